@@ -1,0 +1,7 @@
+//! cvmtune's cost model. No I/O, no `unsafe`, nothing of PostgreSQL's.
+
+#![forbid(unsafe_code)]
+
+mod parameters;
+
+pub use parameters::{DEFAULT_COST_UNIT_NS, Name, OutOfRange, Parameter, Parameters, Source};

@@ -1,0 +1,1 @@
+//! Measurements to parameters. No I/O.

@@ -1,0 +1,35 @@
+//! How every subcommand prints.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Print JSON instead of text
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints `value` as JSON, or else what `text` makes of it.
+    pub fn print<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+        let printed = if self.json {
+            serde_json::to_string_pretty(value)?
+        } else {
+            text(value)
+        };
+        match writeln!(io::stdout(), "{}", printed.trim_end()) {
+            // `cvmtune … | head` is not a failure.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => Ok(written?),
+        }
+    }
+}
+
+pub fn fail(error: &anyhow::Error) -> ExitCode {
+    let _ = writeln!(io::stderr(), "cvmtune: {error:#}");
+    ExitCode::FAILURE
+}

@@ -1,0 +1,12 @@
+//! The `cvmtune` command and daemon. `docs/architecture.md` maps the modules.
+
+pub mod calibrate;
+pub mod cli;
+pub mod daemon;
+pub mod doctor;
+pub mod input;
+pub mod platform;
+pub mod probe;
+pub mod publish;
+pub mod report;
+pub mod sample;

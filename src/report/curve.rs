@@ -1,0 +1,1 @@
+//! The latency curve, drawn in a terminal.

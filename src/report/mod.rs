@@ -1,0 +1,4 @@
+//! Tables, plots and numbers for a person to read.
+
+pub mod curve;
+pub mod text;

@@ -1,0 +1,66 @@
+//! Numbers and tables as a terminal shows them.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use comfy_table::{Table, presets};
+use cvmtune_model::{Name, Parameters};
+
+/// Aligned columns with no borders. An empty `header` prints no header row.
+pub fn table<Row: Into<comfy_table::Row>>(
+    header: &[&str],
+    rows: impl IntoIterator<Item = Row>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    if !header.is_empty() {
+        table.set_header(header);
+    }
+    table.trim_fmt()
+}
+
+/// Three significant digits, which is as many as any of our measurements has.
+pub fn number(value: f64) -> String {
+    let magnitude = value.abs();
+    if magnitude == 0.0 || magnitude >= 100.0 {
+        format!("{value:.0}")
+    } else if magnitude < 1e-3 {
+        format!("{value:.2e}")
+    } else {
+        let decimals = (2.0 - magnitude.log10().floor()) as usize;
+        format!("{value:.decimals$}")
+    }
+}
+
+pub fn bytes(count: u64) -> String {
+    ByteSize(count).to_string()
+}
+
+/// To the second, such as `2h 5m 3s`.
+pub fn age(age: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(age.as_secs())).to_string()
+}
+
+pub fn parameters(parameters: &Parameters) -> String {
+    let rows = parameters.iter().map(|(name, parameter)| {
+        let value = match name {
+            Name::CacheBudgetBytes => bytes(parameter.value as u64),
+            _ => format!("{} {}", number(parameter.value), name.unit()),
+        };
+        [
+            name.as_str().into(),
+            value,
+            parameter.source.as_str().into(),
+        ]
+    });
+    table(&["parameter", "value", "source"], rows)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn numbers_keep_three_digits() {
+        let printed = [0.0, 1.9e-5, 0.0077, 2.2, 33.33, 5000.4].map(super::number);
+        assert_eq!(printed, ["0", "1.90e-5", "0.00770", "2.20", "33.3", "5000"]);
+    }
+}

@@ -1,0 +1,5 @@
+//! Passive measurement: counters, bounce buffers and procfs.
+
+mod reading;
+
+pub use reading::*;

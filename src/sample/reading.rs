@@ -1,0 +1,123 @@
+//! What the samplers yield: plain data, so that it can cross a pipe or be replayed.
+//!
+//! Counts cover one interval, not the sampler's lifetime: a restarted sampler loses no total.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// Why a source has no reading.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unavailable {
+    pub cause: String,
+    /// What the operator can do about it. Absent where nothing can be done, as with no PMU.
+    pub fix: Option<String>,
+}
+
+pub type Reading<T> = Result<T, Unavailable>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Cycles,
+    Instructions,
+    DtlbMisses,
+    ItlbMisses,
+    CacheMisses,
+    /// A software event: it opens without a PMU, and shows that the cgroup is still followed.
+    CpuClockNs,
+}
+
+/// Events in one interval, scaled for multiplexing. Each event opens, and fails, on its own.
+pub type Counts = BTreeMap<Event, Reading<f64>>;
+
+/// Traffic through the bounce buffers in one interval.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bounces {
+    /// By the kernel's name for the DMA device, such as `0000:00:04.0`.
+    pub devices: BTreeMap<String, DeviceBounces>,
+    /// Mappings that the kernel counted and the ring had no room for.
+    pub lost_events: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeviceBounces {
+    /// Includes `estimated_bytes`.
+    pub bytes: u64,
+    /// Includes this device's share of the lost events.
+    pub mappings: u64,
+    /// The part of `bytes` that stands for lost events.
+    pub estimated_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Pool {
+    pub size_bytes: u64,
+    pub used_bytes: u64,
+    /// The most in use during the interval.
+    pub peak_used_bytes: u64,
+}
+
+/// One interval from the sources that need capabilities.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KernelReadings {
+    pub interval_seconds: f64,
+    pub machine: Counts,
+    pub postgres: Counts,
+    pub bounces: Reading<Bounces>,
+    pub pool: Reading<Pool>,
+}
+
+/// Bytes that the disks behind one DMA device moved in one interval.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct DiskTraffic {
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+/// Totals since boot, over all CPUs.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Cpu {
+    pub steal_seconds: f64,
+}
+
+/// Time in which some task waited for a resource.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Stall {
+    /// Share of the last ten seconds, from 0 to 1.
+    pub recent_ratio: f64,
+    pub total_seconds: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Pressure {
+    pub cpu: Stall,
+    pub memory: Stall,
+    pub io: Stall,
+}
+
+/// Totals since boot.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Faults {
+    pub minor: u64,
+    pub major: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Memory {
+    pub total_bytes: u64,
+    pub available_bytes: u64,
+    /// Absent on a kernel built without them, as are the two below.
+    pub transparent_huge_bytes: Option<u64>,
+    pub reserved_huge_bytes: Option<u64>,
+    pub reserved_huge_free_bytes: Option<u64>,
+}
+
+/// The sources that anyone may read.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SystemReadings {
+    pub cpu: Reading<Cpu>,
+    pub pressure: Reading<Pressure>,
+    pub faults: Reading<Faults>,
+    pub memory: Reading<Memory>,
+}
