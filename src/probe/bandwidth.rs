@@ -1,0 +1,49 @@
+//! One core's bandwidth to DRAM, in bytes a second.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use super::ProbeError;
+use super::arena::{Arena, LINE_BYTES};
+use super::timer::Timer;
+
+/// swiotlb's largest mapping. A far larger `memcpy` would bypass the caches, as a bounce does not.
+const BLOCK_BYTES: usize = 256 << 10;
+/// Long enough to push out of the caches what the probe before left there.
+const WARM_UP: Duration = Duration::from_millis(15);
+
+pub fn stream(arena: &mut Arena, timer: &mut Timer) -> Result<f64, ProbeError> {
+    let mut blocks = arena.bytes().chunks_exact(BLOCK_BYTES).cycle();
+    let block_ns = timer.ns_per_unit(WARM_UP, |count| {
+        blocks.by_ref().take(count).for_each(read_lines);
+    })?;
+    Ok(bytes_per_second(block_ns))
+}
+
+/// Each byte counts once, though it is both read and written.
+pub fn copy(arena: &mut Arena, timer: &mut Timer) -> Result<f64, ProbeError> {
+    let memory = arena.bytes();
+    let half = memory.len() / 2;
+    let mut from = 0;
+    let block_ns = timer.ns_per_unit(WARM_UP, |count| {
+        for _ in 0..count {
+            black_box(&mut *memory).copy_within(from..from + BLOCK_BYTES, half + from);
+            from = (from + BLOCK_BYTES) % half;
+        }
+    })?;
+    Ok(bytes_per_second(block_ns))
+}
+
+/// One load fetches a whole line, so this is bound by memory with or without vector code.
+#[inline(never)]
+fn read_lines(block: &[u8]) {
+    let mut sum = 0;
+    for line in block.as_chunks::<LINE_BYTES>().0 {
+        sum ^= line[0];
+    }
+    black_box(sum);
+}
+
+fn bytes_per_second(block_ns: f64) -> f64 {
+    BLOCK_BYTES as f64 / block_ns * 1e9
+}

@@ -1,0 +1,135 @@
+//! How much memory a sweep takes, and whether that is enough to reach DRAM.
+
+use super::arena::HUGE_PAGE_BYTES;
+use super::{LatencyPoint, ProbeError, SLOWEST_CACHE_NS};
+
+const MIB: u64 = 1 << 20;
+/// The process itself, and the arena's page tables.
+const OVERHEAD_BYTES: u64 = 16 * MIB;
+const SMALLEST_ARENA_BYTES: u64 = 64 * MIB;
+/// 65,536 small pages.
+const FULL_ARENA_BYTES: u64 = 256 * MIB;
+const LARGEST_ARENA_BYTES: u64 = 2048 * MIB;
+/// Hypervisors report constants as low as 8 MiB on processors that have this much.
+const LEAST_ASSUMED_L3_BYTES: u64 = 32 * MIB;
+/// A chase this many times the size of a cache mostly misses it, whatever its policy.
+const CACHES_TO_DRAM: u64 = 4;
+/// The most that latency rises over a doubling of size once the caches are out of the picture.
+const LEVEL_RISE: f64 = 1.25;
+
+/// What a full sweep wants. It takes more only if allowed, and the L3 is over 64 MiB.
+pub const DEFAULT_MEMORY_BYTES: u64 = FULL_ARENA_BYTES + OVERHEAD_BYTES;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Budget {
+    /// The most that the process may have resident at once.
+    pub memory_bytes: u64,
+    pub l3_reported_bytes: Option<u64>,
+}
+
+/// What a sweep may take of the memory that is free: a quarter is left for others to grow into.
+pub fn usable_memory(max_bytes: u64, headroom_bytes: u64) -> u64 {
+    max_bytes.min(headroom_bytes / 4 * 3)
+}
+
+impl Budget {
+    pub(super) fn arena_bytes(self) -> Result<u64, ProbeError> {
+        let allowed = self.memory_bytes.saturating_sub(OVERHEAD_BYTES);
+        if allowed < SMALLEST_ARENA_BYTES {
+            return Err(ProbeError::TooLittleMemory {
+                allowed_bytes: self.memory_bytes,
+                needed_bytes: SMALLEST_ARENA_BYTES + OVERHEAD_BYTES,
+            });
+        }
+        let wanted = self.surely_dram_bytes().max(FULL_ARENA_BYTES);
+        Ok(wanted.min(allowed) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES)
+    }
+
+    /// A guest often gets a fraction of the reported L3, so a curve that ends short of
+    /// [`Self::surely_dram_bytes`] still passes if it ends level, and slower than any cache.
+    pub(super) fn check_reached_dram(self, curve: &[LatencyPoint]) -> Result<(), ProbeError> {
+        let largest_bytes = curve.last().map_or(0, |point| point.size_bytes);
+        let half = curve
+            .iter()
+            .rfind(|point| point.size_bytes <= largest_bytes / 2);
+        let ends_in_dram = half.zip(curve.last()).is_some_and(|(half, last)| {
+            last.latency_ns > SLOWEST_CACHE_NS && last.latency_ns <= half.latency_ns * LEVEL_RISE
+        });
+        if ends_in_dram || largest_bytes >= self.surely_dram_bytes() {
+            return Ok(());
+        }
+        Err(ProbeError::DramNotReached {
+            largest_bytes,
+            needed_bytes: self.surely_dram_bytes() + OVERHEAD_BYTES,
+        })
+    }
+
+    fn surely_dram_bytes(self) -> u64 {
+        let l3_bytes = self.l3_reported_bytes.unwrap_or(0);
+        (l3_bytes.max(LEAST_ASSUMED_L3_BYTES))
+            .saturating_mul(CACHES_TO_DRAM)
+            .min(LARGEST_ARENA_BYTES)
+            .next_multiple_of(HUGE_PAGE_BYTES)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn budget(memory_mib: u64, l3_mib: u64) -> Budget {
+        Budget {
+            memory_bytes: memory_mib * MIB,
+            l3_reported_bytes: Some(l3_mib * MIB),
+        }
+    }
+
+    /// The last doubling of a synthetic curve.
+    fn ending(largest_mib: u64, half_ns: f64, last_ns: f64) -> [LatencyPoint; 2] {
+        [(largest_mib / 2, half_ns), (largest_mib, last_ns)].map(|(mib, latency_ns)| LatencyPoint {
+            size_bytes: mib * MIB,
+            latency_ns,
+        })
+    }
+
+    #[test]
+    fn the_arena_shrinks_to_the_budget_and_grows_only_for_a_large_l3() {
+        let arena_mib = |memory, l3| budget(memory, l3).arena_bytes().unwrap() / MIB;
+        assert_eq!(arena_mib(DEFAULT_MEMORY_BYTES / MIB, 32), 256);
+        assert_eq!(arena_mib(8192, 32), 256);
+        assert_eq!(arena_mib(8192, 105), 420);
+        assert_eq!(arena_mib(8192, u64::MAX / MIB), 2048);
+        assert_eq!(arena_mib(101, 32), 84);
+    }
+
+    #[test]
+    fn a_256_mib_cgroup_is_enough_for_a_32_mib_l3() {
+        let memory_bytes = usable_memory(DEFAULT_MEMORY_BYTES, 240 * MIB);
+        assert_eq!(memory_bytes, 180 * MIB);
+        let budget = budget(memory_bytes / MIB, 32);
+        assert!(budget.arena_bytes().unwrap() >= budget.surely_dram_bytes());
+    }
+
+    #[test]
+    fn too_little_memory_names_what_is_needed() {
+        let refusal = budget(79, 32).arena_bytes().unwrap_err().to_string();
+        assert!(refusal.contains("at least 80.0 MiB"), "{refusal}");
+        assert!(budget(80, 32).arena_bytes().is_ok());
+        assert!(budget(0, 32).arena_bytes().is_err());
+    }
+
+    #[test]
+    fn a_cache_is_never_passed_off_as_dram() {
+        let check = |curve: [_; 2]| budget(272, 300).check_reached_dram(&curve);
+        let inside_l3 = check(ending(256, 33.0, 35.0)).unwrap_err().to_string();
+        assert!(inside_l3.contains("need 1.2 GiB"), "{inside_l3}");
+        assert!(check(ending(256, 40.0, 90.0)).is_err(), "still climbing");
+        assert!(check(ending(256, 120.0, 130.0)).is_ok());
+    }
+
+    #[test]
+    fn far_past_the_l3_any_timings_pass_as_an_emulator_needs() {
+        let flat = ending(256, 20.0, 20.0);
+        assert!(budget(272, 32).check_reached_dram(&flat).is_ok());
+    }
+}
