@@ -1,12 +1,56 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::platform::{self, Certainty, Detection};
+use crate::report::text;
+
+const EXAMPLES: &str = "\
+Examples:
+  cvmtune detect                              this machine
+  sudo cvmtune detect                         the same, and read the SEV status MSR
+  cvmtune detect --json | jq -r .technology   none, sev, sev-es, sev-snp or tdx
+  cvmtune detect --capture db1                a machine saved by `cvmtune doctor --save db1`";
+
+/// Say whether this is a confidential VM, and of which kind
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// Read a saved machine: a folder with `cpuid -r` output in cpuid.txt (at most 16 MiB)
+    #[arg(long, value_name = "DIR")]
+    capture: Option<PathBuf>,
     #[command(flatten)]
     output: super::output::Output,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    args.output.print(&(), |()| String::new())?;
-    anyhow::bail!("not built yet")
+    let detection = match &args.capture {
+        Some(dir) => platform::detect_capture(dir)?,
+        None => platform::detect_here(),
+    };
+    args.output.print(&detection, describe)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(detection: &Detection) -> String {
+    let size = |bytes: Option<u64>| bytes.map_or("none".into(), text::bytes);
+    let epc = Some(detection.sgx_epc_bytes).filter(|&bytes| bytes > 0);
+    let facts = [
+        ["technology", detection.technology.as_str()],
+        ["certainty", detection.certainty.as_str()],
+        ["L3 reported", &size(detection.l3_reported_bytes)],
+        ["SGX EPC", &size(epc)],
+    ];
+    let evidence = (detection.evidence.iter()).map(|item| [&item.source, &item.finding]);
+    let is_unconfirmed =
+        detection.technology.is_confidential() && detection.certainty == Certainty::Probable;
+    let advice = if is_unconfirmed {
+        "To confirm it, run in the guest: sudo modprobe msr && sudo cvmtune detect\n"
+    } else {
+        ""
+    };
+    format!(
+        "{}\n\n{}\n\n{advice}Detection is not attestation: a host can fake this evidence.",
+        text::table(&[], facts),
+        text::table(&["evidence", "finding"], evidence),
+    )
 }

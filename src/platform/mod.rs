@@ -1,1 +1,23 @@
-//! What this machine is.
+//! What this machine is: its confidential technology, its hardware and its free memory.
+
+mod capture;
+mod cpu;
+mod detection;
+mod dump;
+mod hardware;
+mod kernel;
+mod memory;
+mod verdict;
+
+pub use capture::{detect_capture, save_capture};
+pub use detection::{Certainty, Detection, Evidence, Technology};
+pub use hardware::Hardware;
+pub use memory::memory_headroom_bytes;
+
+/// What this machine is. A source that cannot be read is no evidence, so this never fails.
+pub fn detect_here() -> Detection {
+    let Some(cpu) = cpu::Cpu::here() else {
+        return verdict::without_cpuid();
+    };
+    verdict::decide(cpu, &kernel::Kernel::here(cpu))
+}
