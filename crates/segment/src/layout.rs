@@ -1,0 +1,194 @@
+//! The segment's bytes, free of I/O. Every number is little-endian.
+
+use std::time::Duration;
+
+use crc::{CRC_64_XZ, Crc};
+use cvmtune_model::{OutOfRange, Parameter, Parameters, Source};
+
+use crate::Heartbeat;
+
+pub(crate) const MAGIC: [u8; 8] = *b"CVMTUNE\0";
+/// Changes only when a field moves or changes its meaning. Appending one changes the length.
+const VERSION: u32 = 1;
+/// What this release writes, and the least that it reads.
+pub(crate) const LENGTH: usize = 136;
+/// No release may write more.
+pub(crate) const MAX_LENGTH: usize = 4096;
+
+const CHECKSUM_AT: usize = 16;
+const BODY_AT: usize = 24;
+const NEVER_MEASURED: i64 = i64::MIN;
+
+pub(crate) static CRC: Crc<u64> = Crc::<u64>::new(&CRC_64_XZ);
+
+/// What the daemon publishes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Contents {
+    pub parameters: Parameters,
+    /// When the probes last ran.
+    pub measured_at_unix_seconds: Option<i64>,
+}
+
+/// One whole, valid copy of a segment.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Snapshot {
+    pub contents: Contents,
+    /// Grows by one with each write.
+    pub sequence: u64,
+    pub heartbeat: Heartbeat,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the segment is cut short, at {0} bytes; a running daemon rewrites it within a second")]
+    Truncated(usize),
+    #[error("the file is not a cvmtune segment; check the path, and that the daemon is running")]
+    NotASegment,
+    #[error(
+        "the segment has layout version {0} and this reader knows version {VERSION}; \
+         install the daemon and the extension from one release, then restart PostgreSQL"
+    )]
+    Version(u32),
+    #[error("the segment fails its checksum; a running daemon rewrites it within a second")]
+    Checksum,
+    #[error("the segment holds a bad value: {0}; restart the daemon")]
+    Value(#[from] OutOfRange),
+}
+
+impl Snapshot {
+    pub fn heartbeat_age(&self) -> Duration {
+        self.heartbeat.age_at(&Heartbeat::now())
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let measured_at = self.contents.measured_at_unix_seconds;
+        let mut bytes = Vec::with_capacity(LENGTH);
+        bytes.extend(MAGIC);
+        bytes.extend(VERSION.to_le_bytes());
+        bytes.extend([0; BODY_AT - 12]); // length and checksum, which `seal` fills in
+        bytes.extend(self.sequence.to_le_bytes());
+        bytes.extend(self.heartbeat.boot_id.to_le_bytes());
+        bytes.extend(self.heartbeat.boot_ns.to_le_bytes());
+        bytes.extend(self.heartbeat.unix_seconds.to_le_bytes());
+        bytes.extend(measured_at.unwrap_or(NEVER_MEASURED).to_le_bytes());
+        // Listed, not iterated: the layout must not follow a change in the model's order.
+        let set = &self.contents.parameters;
+        for parameter in [
+            set.cache_budget_bytes,
+            set.eta_dm,
+            set.eta_rmp,
+            set.alpha_rmp,
+            set.cost_unit_ns,
+        ] {
+            bytes.extend(parameter.value.to_le_bytes());
+            bytes.extend(source_code(parameter.source).to_le_bytes());
+        }
+        bytes.resize(LENGTH, 0);
+        seal(&mut bytes);
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let mut fields = Fields { bytes, at: 0 };
+        if fields.next()? != MAGIC {
+            return Err(DecodeError::NotASegment);
+        }
+        let version = u32::from_le_bytes(fields.next()?);
+        if version != VERSION {
+            return Err(DecodeError::Version(version));
+        }
+        let length = u32::from_le_bytes(fields.next()?) as usize;
+        if bytes.len() < length.max(LENGTH) {
+            return Err(DecodeError::Truncated(bytes.len()));
+        }
+        if u64::from_le_bytes(fields.next()?) != checksum(bytes) {
+            return Err(DecodeError::Checksum);
+        }
+        let sequence = u64::from_le_bytes(fields.next()?);
+        let heartbeat = Heartbeat {
+            boot_id: u128::from_le_bytes(fields.next()?),
+            boot_ns: u64::from_le_bytes(fields.next()?),
+            unix_seconds: i64::from_le_bytes(fields.next()?),
+        };
+        let measured_at = i64::from_le_bytes(fields.next()?);
+        let parameters = Parameters {
+            cache_budget_bytes: fields.parameter()?,
+            eta_dm: fields.parameter()?,
+            eta_rmp: fields.parameter()?,
+            alpha_rmp: fields.parameter()?,
+            cost_unit_ns: fields.parameter()?,
+        };
+        parameters.check()?;
+        let contents = Contents {
+            parameters,
+            measured_at_unix_seconds: (measured_at != NEVER_MEASURED).then_some(measured_at),
+        };
+        Ok(Self {
+            contents,
+            sequence,
+            heartbeat,
+        })
+    }
+}
+
+struct Fields<'a> {
+    bytes: &'a [u8],
+    at: usize,
+}
+
+impl Fields<'_> {
+    fn next<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
+        let field = self.bytes.get(self.at..).and_then(<[u8]>::first_chunk);
+        self.at += N;
+        field
+            .copied()
+            .ok_or(DecodeError::Truncated(self.bytes.len()))
+    }
+
+    fn parameter(&mut self) -> Result<Parameter, DecodeError> {
+        let value = f64::from_le_bytes(self.next()?);
+        let source = source_of(u32::from_le_bytes(self.next()?));
+        Ok(Parameter::new(value, source))
+    }
+}
+
+fn seal(bytes: &mut [u8]) {
+    let length = bytes.len() as u32;
+    bytes[12..CHECKSUM_AT].copy_from_slice(&length.to_le_bytes());
+    let sum = checksum(bytes);
+    bytes[CHECKSUM_AT..BODY_AT].copy_from_slice(&sum.to_le_bytes());
+}
+
+/// Covers everything but itself, so also the fields that a later release appends.
+fn checksum(bytes: &[u8]) -> u64 {
+    let mut digest = CRC.digest();
+    digest.update(&bytes[..CHECKSUM_AT]);
+    digest.update(&bytes[BODY_AT..]);
+    digest.finalize()
+}
+
+fn source_code(source: Source) -> u32 {
+    match source {
+        Source::Default => 0,
+        Source::Measured => 1,
+        Source::Adjusted => 2,
+        Source::Tuned => 3,
+        Source::Config => 4,
+        Source::Setting => 5,
+    }
+}
+
+fn source_of(code: u32) -> Source {
+    match code {
+        0 => Source::Default,
+        1 => Source::Measured,
+        3 => Source::Tuned,
+        4 => Source::Config,
+        5 => Source::Setting,
+        // A later daemon's new source must not cost us its value. This label claims the least.
+        _ => Source::Adjusted,
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;
