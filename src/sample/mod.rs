@@ -1,5 +1,18 @@
-//! Passive measurement: counters, bounce buffers and procfs.
+//! Passive measurement: counters, bounce buffers and procfs. `docs/sources.md` has the methods.
 
+mod counters;
+mod device_name;
+mod disks;
+mod kernel;
+mod perf;
+mod postmaster;
 mod reading;
+mod refusal;
+mod retry;
+mod swiotlb;
+mod system;
 
+pub use disks::Disks;
+pub use kernel::{KernelOptions, KernelSampler};
+pub use postmaster::{Postmaster, find_postmaster};
 pub use reading::*;

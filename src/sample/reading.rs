@@ -14,6 +14,22 @@ pub struct Unavailable {
     pub fix: Option<String>,
 }
 
+impl Unavailable {
+    pub(super) fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            cause: cause.into(),
+            fix: Some(fix.into()),
+        }
+    }
+
+    pub(super) fn without_fix(cause: impl Into<String>) -> Self {
+        Self {
+            cause: cause.into(),
+            fix: None,
+        }
+    }
+}
+
 pub type Reading<T> = Result<T, Unavailable>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,6 +42,22 @@ pub enum Event {
     CacheMisses,
     /// A software event: it opens without a PMU, and shows that the cgroup is still followed.
     CpuClockNs,
+}
+
+impl Event {
+    pub const ALL: [Self; 6] = [
+        Self::Cycles,
+        Self::Instructions,
+        Self::DtlbMisses,
+        Self::ItlbMisses,
+        Self::CacheMisses,
+        Self::CpuClockNs,
+    ];
+
+    /// Whether it takes a PMU.
+    pub fn is_hardware(self) -> bool {
+        self != Self::CpuClockNs
+    }
 }
 
 /// Events in one interval, scaled for multiplexing. Each event opens, and fails, on its own.

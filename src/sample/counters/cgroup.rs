@@ -1,0 +1,93 @@
+//! The cgroup directory through which perf observes a process.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use procfs::process::MountInfo;
+use procfs::{FromRead, ProcessCGroups};
+
+use crate::sample::system::unreadable;
+use crate::sample::{Reading, Unavailable};
+
+const OWN_CGROUP: &str = "start PostgreSQL in a cgroup of its own: \
+                          with its systemd unit, or under systemd-run --scope";
+
+/// A process's place in the hierarchy that has the `perf_event` controller.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Membership {
+    version_1: bool,
+    path: PathBuf,
+}
+
+impl Membership {
+    /// `process` is a pid, or `self`.
+    pub fn of(root: &Path, process: &str) -> Reading<Self> {
+        let file = root.join("proc").join(process).join("cgroup");
+        let ProcessCGroups(groups) =
+            ProcessCGroups::from_file(&file).map_err(|error| unreadable(&file, error))?;
+        // Version 2 has the controller unless a version 1 hierarchy has taken it.
+        groups
+            .iter()
+            .find(|group| group.controllers.iter().any(|name| name == "perf_event"))
+            .or_else(|| groups.iter().find(|group| group.hierarchy == 0))
+            .map(|group| Self {
+                version_1: group.hierarchy != 0,
+                path: (&group.pathname).into(),
+            })
+            .ok_or_else(|| {
+                Unavailable::new(
+                    "no cgroup hierarchy has the perf_event controller",
+                    "boot with systemd.unified_cgroup_hierarchy=1",
+                )
+            })
+    }
+
+    /// Where the cgroup is mounted, provided that its counts would be PostgreSQL's.
+    pub fn directory(&self, root: &Path) -> Reading<PathBuf> {
+        if self.path == Path::new("/") {
+            let cause = "PostgreSQL is in the root cgroup, with every other process";
+            return Err(Unavailable::new(
+                cause,
+                if self.version_1 {
+                    "give PostgreSQL a perf_event cgroup, or boot with systemd.unified_cgroup_hierarchy=1"
+                } else {
+                    OWN_CGROUP
+                },
+            ));
+        }
+        // The probes' misses would be taken for PostgreSQL's.
+        if Self::of(root, "self")?.path.starts_with(&self.path) {
+            return Err(Unavailable::new(
+                "PostgreSQL shares its cgroup with cvmtune",
+                OWN_CGROUP,
+            ));
+        }
+        let file = root.join("proc/self/mountinfo");
+        let mounts = fs::read(&file).map_err(|error| unreadable(&file, error))?;
+        String::from_utf8_lossy(&mounts)
+            .lines()
+            .filter_map(|line| MountInfo::from_line(line).ok())
+            .find_map(|mount| self.under(&mount))
+            .map(|directory| root.join(directory))
+            .ok_or_else(|| {
+                Unavailable::new(
+                    "PostgreSQL's cgroup is not under any cgroup mount that cvmtune can see",
+                    "mount the host's /sys/fs/cgroup; in Docker also add --cgroupns host",
+                )
+            })
+    }
+
+    /// The directory, without its leading slash, if `mount` holds it.
+    fn under(&self, mount: &MountInfo) -> Option<PathBuf> {
+        let right_hierarchy = if self.version_1 {
+            mount.fs_type == "cgroup" && mount.super_options.contains_key("perf_event")
+        } else {
+            mount.fs_type == "cgroup2"
+        };
+        let below = self.path.strip_prefix(&mount.root).ok()?;
+        // `..` marks a cgroup outside our cgroup namespace.
+        let inside = below.components().all(|part| part != Component::ParentDir);
+        let mount_point = mount.mount_point.strip_prefix("/").ok()?;
+        (right_hierarchy && inside).then(|| mount_point.join(below))
+    }
+}

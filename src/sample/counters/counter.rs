@@ -1,0 +1,59 @@
+//! One event, opened on its own and summed over CPUs.
+
+use std::io;
+
+use perf_event::Counter;
+
+use super::encoding;
+use super::scale::{Tally, scaled_total};
+use crate::sample::perf::Scope;
+use crate::sample::{Event, Reading, Unavailable};
+
+pub struct EventCounter {
+    /// Each with its totals at the previous read.
+    descriptors: Vec<(Counter, Tally)>,
+    stood_still: bool,
+}
+
+impl EventCounter {
+    pub fn open(event: Event, scope: Scope) -> io::Result<Self> {
+        let descriptors = encoding::builders(event, scope)
+            .iter_mut()
+            .map(|builder| Ok((builder.enabled(true).build()?, Tally::default())))
+            .collect::<io::Result<_>>()?;
+        Ok(Self {
+            descriptors,
+            stood_still: false,
+        })
+    }
+
+    /// The count since the previous read. The outer error means that the counter is broken; the
+    /// inner one concerns this interval alone.
+    pub fn read(&mut self) -> Reading<Reading<f64>> {
+        let mut interval = Vec::with_capacity(self.descriptors.len());
+        for (counter, previous) in &mut self.descriptors {
+            let read = counter.read_count_and_time().map_err(|error| {
+                Unavailable::without_fix(format!("cannot read the counter: {error}"))
+            })?;
+            let total = Tally {
+                count: read.count,
+                enabled_ns: read.time_enabled,
+                running_ns: read.time_running,
+            };
+            interval.push(total.since(*previous));
+            *previous = total;
+        }
+        self.stood_still = interval.iter().any(|cpu| cpu.enabled_ns == 0);
+        Ok(scaled_total(&interval).ok_or_else(|| {
+            Unavailable::new(
+                "the event was never scheduled: the hardware counters are all in use",
+                "stop other profilers, or free a counter with sysctl kernel.nmi_watchdog=0",
+            )
+        }))
+    }
+
+    /// Whether a CPU's clock stopped in the last interval. For the machine, it went offline.
+    pub fn stood_still(&self) -> bool {
+        self.stood_still
+    }
+}

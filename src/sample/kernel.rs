@@ -1,0 +1,131 @@
+//! The sources that need capabilities, read together once an interval.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::counters::{Counters, all_unavailable};
+use super::swiotlb::Swiotlb;
+use super::{KernelReadings, Reading, Unavailable, perf};
+
+const CPU_CHECK_PERIOD: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KernelOptions {
+    pub counters: bool,
+    pub swiotlb: bool,
+    /// For each CPU. Rounded up to a power of two of pages, and at most 64 MiB.
+    pub ring_bytes: u64,
+    /// Without it, the postmaster is found among the running processes.
+    pub postmaster_pid_file: Option<PathBuf>,
+}
+
+/// Reads counters and bounce buffers. It blocks, so give it a thread of its own.
+pub struct KernelSampler {
+    root: PathBuf,
+    options: KernelOptions,
+    cpus: Reading<Vec<usize>>,
+    next_cpu_check: Instant,
+    counters: Option<Counters>,
+    swiotlb: Option<Swiotlb>,
+    last_read: Instant,
+}
+
+impl KernelSampler {
+    /// Opens what it can and starts counting. What it cannot open shows in the readings.
+    pub fn new(options: KernelOptions) -> Self {
+        perf::raise_descriptor_limit();
+        let root = Path::new("/");
+        let mut sampler = Self {
+            root: root.to_owned(),
+            options,
+            cpus: perf::online_cpus(root),
+            next_cpu_check: Instant::now() + CPU_CHECK_PERIOD,
+            counters: None,
+            swiotlb: None,
+            last_read: Instant::now(),
+        };
+        sampler.open();
+        sampler
+    }
+
+    /// Blocks for `interval`, then returns all that happened since the previous readings.
+    pub fn sample(&mut self, interval: Duration) -> KernelReadings {
+        match &mut self.swiotlb {
+            Some(swiotlb) => swiotlb.watch(interval),
+            None => std::thread::sleep(interval),
+        }
+        let now = Instant::now();
+        let (machine, postgres) = self
+            .counters
+            .as_mut()
+            .map(Counters::read)
+            .unwrap_or_else(|| {
+                let off = all_unavailable(&switched_off("counters are"));
+                (off.clone(), off)
+            });
+        let (bounces, pool) = self.swiotlb.as_mut().map(Swiotlb::read).unwrap_or_else(|| {
+            let off = switched_off("swiotlb is");
+            (Err(off.clone()), Err(off))
+        });
+        let interval_seconds = (now - self.last_read).as_secs_f64();
+        self.last_read = now;
+        // Straight after reading, so that whatever opens now covers all of the next interval.
+        self.maintain(now);
+        KernelReadings {
+            interval_seconds,
+            machine,
+            postgres,
+            bounces,
+            pool,
+        }
+    }
+
+    fn open(&mut self) {
+        // The old events go first: two sets may not fit the limits.
+        (self.counters, self.swiotlb) = (None, None);
+        let Self {
+            root,
+            options,
+            cpus,
+            ..
+        } = self;
+        if options.swiotlb {
+            self.swiotlb = Some(Swiotlb::open(root, cpus.clone(), options.ring_bytes));
+        }
+        if options.counters {
+            let pid_file = options.postmaster_pid_file.clone();
+            self.counters = Some(Counters::open(root, cpus.clone(), pid_file));
+        }
+        self.last_read = Instant::now();
+    }
+
+    fn maintain(&mut self, now: Instant) {
+        if now >= self.next_cpu_check {
+            self.next_cpu_check = now + CPU_CHECK_PERIOD;
+            let cpus = perf::online_cpus(&self.root);
+            // A CPU that went offline and came back has left its events dead.
+            if cpus != self.cpus
+                || self.counters.as_ref().is_some_and(Counters::lost_a_cpu)
+                || self.swiotlb.as_mut().is_some_and(Swiotlb::lost_a_cpu)
+            {
+                self.cpus = cpus;
+                return self.open();
+            }
+        }
+        if let Some(counters) = &mut self.counters {
+            counters.maintain(now);
+        }
+        if let Some(swiotlb) = &mut self.swiotlb {
+            swiotlb.maintain(now);
+        }
+    }
+}
+
+fn switched_off(subject: &str) -> Unavailable {
+    Unavailable::new(
+        format!("{subject} switched off in the config"),
+        "switch the source on there",
+    )
+}

@@ -1,0 +1,108 @@
+//! What counters and the tracepoint share: whom an event observes, and on which CPUs.
+
+use std::fs::File;
+use std::path::Path;
+
+use perf_event::Builder;
+use perf_event::events::Event;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::{Reading, Unavailable};
+
+/// The most that Linux can be built for.
+const MAX_CPUS: usize = 8192;
+
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    /// The calling thread in user mode, which needs no privilege up to `perf_event_paranoid=2`.
+    OwnUserCode,
+    #[cfg(test)]
+    OwnThread,
+    Machine(&'a [usize]),
+    Cgroup(&'a File, &'a [usize]),
+}
+
+impl<'a> Scope<'a> {
+    /// One builder for each descriptor that the scope takes. The events start disabled.
+    pub fn builders(self, event: impl Event) -> Vec<Builder<'a>> {
+        let mut builder = Builder::new(event);
+        if matches!(self, Self::OwnUserCode) {
+            return vec![builder];
+        }
+        // The crate leaves the kernel out by default, and a tracepoint would then count nothing.
+        builder.include_kernel().include_hv();
+        let cpus = match self {
+            Self::Machine(cpus) => {
+                builder.any_pid();
+                cpus
+            }
+            Self::Cgroup(directory, cpus) => {
+                builder.observe_cgroup(directory);
+                cpus
+            }
+            _ => return vec![builder],
+        };
+        cpus.iter()
+            .map(|&cpu| builder.one_cpu(cpu).clone())
+            .collect()
+    }
+}
+
+pub fn online_cpus(root: &Path) -> Reading<Vec<usize>> {
+    let path = root.join("sys/devices/system/cpu/online");
+    let list = std::fs::read_to_string(&path).ok();
+    list.and_then(|list| parse_cpu_list(&list)).ok_or_else(|| {
+        Unavailable::new(
+            format!("cannot read the list of CPUs from {}", path.display()),
+            "mount sysfs at /sys",
+        )
+    })
+}
+
+fn parse_cpu_list(list: &str) -> Option<Vec<usize>> {
+    let mut cpus = Vec::new();
+    for range in list.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
+        if first > last || last >= MAX_CPUS {
+            return None;
+        }
+        cpus.extend(first..=last);
+    }
+    Some(cpus)
+}
+
+/// Events take a descriptor each on every CPU, which passes the usual soft limit of 1,024.
+pub fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If this fails and it matters, opening an event says so.
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offline_cpus_are_left_out() {
+        assert_eq!(parse_cpu_list("0-2,5,7-8\n"), Some(vec![0, 1, 2, 5, 7, 8]));
+        for bad in ["", "3-1", "0-", "0-99999999999", "a"] {
+            assert_eq!(parse_cpu_list(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn the_soft_descriptor_limit_reaches_the_hard_one() {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let current = maximum.map(|limit| limit - 1);
+        setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
+        raise_descriptor_limit();
+        assert_eq!(getrlimit(Resource::Nofile).current, maximum);
+    }
+}

@@ -1,0 +1,72 @@
+//! What one ring has lost, from the kernel's counts and the samples that were read.
+//!
+//! A full ring keeps the start of a burst, whose sizes need not be like the rest. So the kernel
+//! counts for us: for each bit of the size, the events that have it set. Those counts add up to
+//! the bytes, whether or not a sample was kept.
+
+use std::ops::RangeInclusive;
+
+/// No mapping exceeds 256 KiB. Each bit costs the kernel a test on every event, so the lowest,
+/// worth less than 64 bytes together, are left to the samples.
+pub const COUNTED_BITS: RangeInclusive<u32> = 6..=18;
+const COUNTED_MASK: u64 = (2 << *COUNTED_BITS.end()) - (1 << *COUNTED_BITS.start());
+
+/// Totals since the ring was opened.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Totals {
+    pub events: u64,
+    /// The part of the sizes that lies in `COUNTED_BITS`.
+    pub counted_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Loss {
+    pub events: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    /// Read as samples, or already reported as lost.
+    accounted: Totals,
+    /// The kernel's totals at the end of the previous interval.
+    previous: Totals,
+    /// This interval's samples, and the part of their sizes that the kernel does not count.
+    samples: u64,
+    uncounted_bytes: u64,
+    mean_uncounted_bytes: f64,
+}
+
+impl Ledger {
+    pub fn record(&mut self, bytes: u64) {
+        self.accounted.events += 1;
+        self.accounted.counted_bytes += bytes & COUNTED_MASK;
+        self.samples += 1;
+        self.uncounted_bytes = self.uncounted_bytes.saturating_add(bytes & !COUNTED_MASK);
+    }
+
+    /// Ends an interval. `kernel` was read before the ring's last drain, or not at all if it was idle.
+    ///
+    /// The kernel counts an event just before it writes the sample. Unless the ring was full, a
+    /// missing sample is therefore given until the next interval to arrive.
+    pub fn settle(&mut self, kernel: Option<Totals>, was_full: bool) -> Loss {
+        let latest = kernel.unwrap_or(self.previous);
+        let due = if was_full { latest } else { self.previous };
+        self.previous = latest;
+        if self.samples > 0 {
+            self.mean_uncounted_bytes = self.uncounted_bytes as f64 / self.samples as f64;
+            (self.samples, self.uncounted_bytes) = (0, 0);
+        }
+        let events = due.events.saturating_sub(self.accounted.events);
+        let counted_bytes = due
+            .counted_bytes
+            .saturating_sub(self.accounted.counted_bytes);
+        self.accounted.events += events;
+        self.accounted.counted_bytes += counted_bytes;
+        let uncounted_bytes = (events as f64 * self.mean_uncounted_bytes).round() as u64;
+        Loss {
+            events,
+            bytes: counted_bytes.saturating_add(uncounted_bytes),
+        }
+    }
+}

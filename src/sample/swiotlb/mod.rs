@@ -1,0 +1,103 @@
+//! Bounce buffers: the traffic through them, and how full their pool is.
+
+mod devices;
+mod format;
+mod ledger;
+mod pool;
+mod ring;
+mod sys;
+mod tracefs;
+mod tracer;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use self::pool::PoolGauge;
+use self::tracer::Tracer;
+use super::perf::Scope;
+use super::retry::Retried;
+use super::{Bounces, Pool, Reading};
+
+const BUSY_POLL_PERIOD: Duration = Duration::from_millis(20);
+const MODEST_POLL_PERIOD: Duration = Duration::from_millis(250);
+/// Less than this in an interval cannot fill a pool, and a confidential VM's network is never silent.
+const BUSY_BYTES: u64 = 1 << 20;
+
+pub struct Swiotlb {
+    root: PathBuf,
+    cpus: Reading<Vec<usize>>,
+    ring_bytes: u64,
+    tracer: Retried<Tracer>,
+    pool: Retried<PoolGauge>,
+    previous_bytes: u64,
+}
+
+impl Swiotlb {
+    pub fn open(root: &Path, cpus: Reading<Vec<usize>>, ring_bytes: u64) -> Self {
+        let now = Instant::now();
+        Self {
+            tracer: Retried::new(open_tracer(root, &cpus, ring_bytes), now),
+            pool: Retried::new(PoolGauge::open(root), now),
+            root: root.to_owned(),
+            cpus,
+            ring_bytes,
+            previous_bytes: 0,
+        }
+    }
+
+    /// For `interval`, empties the rings as they fill and looks at the pool for its peak.
+    pub fn watch(&mut self, interval: Duration) {
+        let start = Instant::now();
+        let mut last_poll = start;
+        while let Some(left) = interval.checked_sub(start.elapsed()) {
+            let traffic = self.tracer.get().ok().map(Tracer::sampled_bytes);
+            let period = poll_period(traffic.map(|bytes| bytes.max(self.previous_bytes)))
+                .filter(|_| self.pool.get().is_ok())
+                .unwrap_or(Duration::MAX);
+            let until_poll = period.saturating_sub(last_poll.elapsed());
+            if let (Duration::ZERO, Ok(pool)) = (until_poll, self.pool.get_mut()) {
+                pool.poll();
+                last_poll = Instant::now();
+                continue;
+            }
+            match self.tracer.get_mut() {
+                Ok(tracer) => tracer.wait_and_drain(left.min(until_poll)),
+                Err(_) => std::thread::sleep(left.min(until_poll)),
+            }
+        }
+    }
+
+    pub fn read(&mut self) -> (Reading<Bounces>, Reading<Pool>) {
+        let bounces = self.tracer.read(Tracer::read);
+        let devices = bounces.iter().flat_map(|bounces| bounces.devices.values());
+        self.previous_bytes = devices
+            .map(|device| device.bytes)
+            .fold(0, u64::saturating_add);
+        (bounces, self.pool.read(PoolGauge::read))
+    }
+
+    pub fn maintain(&mut self, now: Instant) {
+        self.tracer
+            .retry(now, || open_tracer(&self.root, &self.cpus, self.ring_bytes));
+        self.pool.retry(now, || PoolGauge::open(&self.root));
+    }
+
+    pub fn lost_a_cpu(&mut self) -> bool {
+        self.tracer.get_mut().is_ok_and(Tracer::lost_a_cpu)
+    }
+}
+
+fn open_tracer(root: &Path, cpus: &Reading<Vec<usize>>, ring_bytes: u64) -> Reading<Tracer> {
+    let format = tracefs::bounce_format(root)?;
+    let cpus = cpus.as_ref().map_err(Clone::clone)?;
+    Tracer::open(root, format, Scope::Machine(cpus), ring_bytes)
+}
+
+/// How often to look at the pool within an interval. Traffic is unknown without the tracepoint.
+fn poll_period(traffic_bytes: Option<u64>) -> Option<Duration> {
+    match traffic_bytes {
+        None => Some(MODEST_POLL_PERIOD),
+        Some(BUSY_BYTES..) => Some(BUSY_POLL_PERIOD),
+        Some(_) => None,
+    }
+}

@@ -1,0 +1,91 @@
+//! The pool's size and use, from debugfs.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::tracefs::unreadable;
+use crate::sample::{Pool, Reading, Unavailable};
+
+const SLOT_BYTES: u64 = 2048;
+const SIZE: &str = "io_tlb_nslabs";
+const USED: &str = "io_tlb_used";
+/// Since boot, unless someone resets it. Linux 6.1 lacks it, and lockdown hides it.
+const HIGH_WATER: &str = "io_tlb_used_hiwater";
+
+pub struct PoolGauge {
+    directory: PathBuf,
+    peak_bytes: u64,
+    high_water_bytes: Option<u64>,
+}
+
+impl PoolGauge {
+    pub fn open(root: &Path) -> Reading<Self> {
+        let debugfs = root.join("sys/kernel/debug");
+        let directory = debugfs.join("swiotlb");
+        match gauge_bytes(&directory, SIZE) {
+            Ok(0) => Err(no_pool()),
+            Ok(_) => Ok(Self {
+                peak_bytes: 0,
+                high_water_bytes: gauge_bytes(&directory, HIGH_WATER).ok(),
+                directory,
+            }),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(unreadable(&directory.join(SIZE), &error))
+            }
+            Err(_) if fs::read_dir(&debugfs).is_ok_and(|mut all| all.next().is_some()) => {
+                Err(no_pool())
+            }
+            Err(_) => Err(Unavailable::new(
+                "debugfs is not mounted",
+                "sudo mount -t debugfs debugfs /sys/kernel/debug; \
+                 for a container, bind that directory from the host",
+            )),
+        }
+    }
+
+    /// Notes the present use. A failure shows when the interval is read.
+    pub fn poll(&mut self) {
+        if let Ok(used_bytes) = gauge_bytes(&self.directory, USED) {
+            self.peak_bytes = self.peak_bytes.max(used_bytes);
+        }
+    }
+
+    pub fn read(&mut self) -> Reading<Pool> {
+        let gauge = |name| {
+            gauge_bytes(&self.directory, name)
+                .map_err(|error| unreadable(&self.directory.join(name), &error))
+        };
+        let (size_bytes, used_bytes) = (gauge(SIZE)?, gauge(USED)?);
+        let mut peak_used_bytes = self.peak_bytes.max(used_bytes);
+        if let Some(before) = self.high_water_bytes {
+            let now = gauge(HIGH_WATER).unwrap_or(before);
+            // If the mark moved, the pool reached it during this interval.
+            if now != before {
+                peak_used_bytes = peak_used_bytes.max(now);
+            }
+            self.high_water_bytes = Some(now);
+        }
+        // The next interval begins at this level.
+        self.peak_bytes = used_bytes;
+        Ok(Pool {
+            size_bytes,
+            used_bytes,
+            peak_used_bytes,
+        })
+    }
+}
+
+/// Opens the file each time: an open one keeps its first value.
+fn gauge_bytes(directory: &Path, name: &str) -> io::Result<u64> {
+    let text = fs::read_to_string(directory.join(name))?;
+    let slots = text.trim().parse::<u64>().ok();
+    slots
+        .and_then(|slots| slots.checked_mul(SLOT_BYTES))
+        .ok_or_else(|| io::Error::other("it does not hold a number of slots"))
+}
+
+fn no_pool() -> Unavailable {
+    Unavailable::without_fix(
+        "the kernel has no swiotlb pool; a plain VM needs none, and bounces only with swiotlb=force",
+    )
+}
