@@ -51,6 +51,10 @@ impl Arena {
         Ok(Self { map, used })
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.used.len()
+    }
+
     pub fn bytes(&mut self) -> &mut [u8] {
         &mut self.map[self.used.clone()]
     }

@@ -4,7 +4,7 @@ use super::arena::HUGE_PAGE_BYTES;
 use super::{LatencyPoint, ProbeError, SLOWEST_CACHE_NS};
 
 const MIB: u64 = 1 << 20;
-/// The process itself, and the arena's page tables.
+/// The process itself, its page tables and the translation probe's packed chain.
 const OVERHEAD_BYTES: u64 = 16 * MIB;
 const SMALLEST_ARENA_BYTES: u64 = 64 * MIB;
 /// 65,536 small pages.
@@ -14,7 +14,7 @@ const LARGEST_ARENA_BYTES: u64 = 2048 * MIB;
 const LEAST_ASSUMED_L3_BYTES: u64 = 32 * MIB;
 /// A chase this many times the size of a cache mostly misses it, whatever its policy.
 const CACHES_TO_DRAM: u64 = 4;
-/// The most that latency rises over a doubling of size once the caches are out of the picture.
+/// The most that latency rises past half the largest size once the caches are out of the picture.
 const LEVEL_RISE: f64 = 1.25;
 
 /// What a full sweep wants. It takes more only if allowed, and the L3 is over 64 MiB.
@@ -49,11 +49,15 @@ impl Budget {
     /// [`Self::surely_dram_bytes`] still passes if it ends level, and slower than any cache.
     pub(super) fn check_reached_dram(self, curve: &[LatencyPoint]) -> Result<(), ProbeError> {
         let largest_bytes = curve.last().map_or(0, |point| point.size_bytes);
-        let half = curve
+        let (rest, last_doubling) =
+            curve.split_at(curve.partition_point(|point| point.size_bytes <= largest_bytes / 2));
+        // The fastest, because noise only ever slows a point.
+        let end_ns = last_doubling
             .iter()
-            .rfind(|point| point.size_bytes <= largest_bytes / 2);
-        let ends_in_dram = half.zip(curve.last()).is_some_and(|(half, last)| {
-            last.latency_ns > SLOWEST_CACHE_NS && last.latency_ns <= half.latency_ns * LEVEL_RISE
+            .map(|point| point.latency_ns)
+            .reduce(f64::min);
+        let ends_in_dram = rest.last().zip(end_ns).is_some_and(|(half, end_ns)| {
+            end_ns > SLOWEST_CACHE_NS && end_ns <= half.latency_ns * LEVEL_RISE
         });
         if ends_in_dram || largest_bytes >= self.surely_dram_bytes() {
             return Ok(());

@@ -1,15 +1,36 @@
 //! Load latency by working-set size.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use super::arena::{Arena, LINE_BYTES};
-use super::timer::Timer;
-use super::{LatencyPoint, ProbeError, chain};
+use super::chain::Chain;
+use super::timer::{Timer, median};
+use super::{LatencyPoint, ProbeError};
 
 /// A load that takes longer than this is taken to have gone to DRAM.
 pub const SLOWEST_CACHE_NS: f64 = 60.0;
 const SMALLEST_BYTES: f64 = 16.0 * 1024.0;
+/// A neighbour's burst can outlast all the samples of one size, but seldom hits it twice.
+const PASSES: usize = 3;
+/// Larger chains take long to link, so each is measured in one pass only.
+const LARGEST_REPEATED_BYTES: u64 = 32 << 20;
+/// The share of a shared cache that a chase can hold depends on its pace, so the quick lap
+/// that warms the lines is followed by some of the real thing.
+const SETTLE: Duration = Duration::from_millis(5);
+
+/// The sizes that each pass measures. Neighbouring large ones fall in different passes.
+pub fn passes(largest_bytes: u64) -> [Vec<u64>; PASSES] {
+    std::array::from_fn(|pass| {
+        (sizes(largest_bytes).into_iter().enumerate())
+            .filter(|&(step, bytes)| bytes <= LARGEST_REPEATED_BYTES || step % PASSES == pass)
+            .map(|(_, bytes)| bytes)
+            .collect()
+    })
+}
 
 /// Two sizes to each doubling, ending at `largest_bytes`.
-pub fn sizes(largest_bytes: u64) -> Vec<u64> {
+fn sizes(largest_bytes: u64) -> Vec<u64> {
     (0..)
         .map(|step| SMALLEST_BYTES * (f64::from(step) / 2.0).exp2())
         // A size just short of the last would tell nothing new.
@@ -19,16 +40,30 @@ pub fn sizes(largest_bytes: u64) -> Vec<u64> {
         .collect()
 }
 
-pub fn measure(
-    arena: &mut Arena,
-    size_bytes: u64,
-    timer: &mut Timer,
-) -> Result<LatencyPoint, ProbeError> {
-    let lines = size_bytes as usize / LINE_BYTES;
-    Ok(LatencyPoint {
-        size_bytes,
-        latency_ns: chain::latency_ns(arena.bytes(), lines, |line| line, timer)?,
-    })
+/// The timings so far, by size.
+#[derive(Default)]
+pub struct Curve(BTreeMap<u64, Vec<f64>>);
+
+impl Curve {
+    pub fn measure(
+        &mut self,
+        arena: &mut Arena,
+        size_bytes: u64,
+        timer: &mut Timer,
+    ) -> Result<(), ProbeError> {
+        let mut chain = Chain::new(arena.bytes(), size_bytes as usize / LINE_BYTES, |line| line);
+        let latency_ns = timer.ns_per_unit(SETTLE, |loads| chain.advance(loads))?;
+        self.0.entry(size_bytes).or_default().push(latency_ns);
+        Ok(())
+    }
+
+    pub fn medians(self) -> Vec<LatencyPoint> {
+        let point = |(size_bytes, mut timings): (u64, Vec<f64>)| LatencyPoint {
+            size_bytes,
+            latency_ns: median(&mut timings),
+        };
+        self.0.into_iter().map(point).collect()
+    }
 }
 
 #[cfg(test)]
@@ -38,6 +73,8 @@ mod tests {
         for largest_bytes in (64..=512).step_by(2).map(|mib| mib << 20) {
             let sizes = super::sizes(largest_bytes);
             assert_eq!(sizes.last(), Some(&largest_bytes));
+            let passes = super::passes(largest_bytes).concat();
+            assert!(sizes.iter().all(|size| passes.contains(size)));
             for pair in sizes.windows(2) {
                 let step = pair[1] as f64 / pair[0] as f64;
                 assert!((1.09..1.56).contains(&step), "{pair:?}");

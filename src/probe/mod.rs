@@ -15,6 +15,7 @@ pub use budget::{Budget, DEFAULT_MEMORY_BYTES, usable_memory};
 pub use error::ProbeError;
 pub(crate) use latency::SLOWEST_CACHE_NS;
 pub use sweep::{LatencyPoint, Sweep, Translation};
+pub(crate) use timer::median;
 
 use arena::{Arena, Pages};
 use timer::Timer;
@@ -38,8 +39,12 @@ pub enum Stage {
 /// Runs every probe once, on the calling thread, which stays on one CPU meanwhile.
 pub fn run(budget: Budget, mut progress: impl FnMut(Progress)) -> Result<Sweep, ProbeError> {
     let arena_bytes = budget.arena_bytes()?;
-    let sizes = latency::sizes(arena_bytes);
-    let steps = sizes.len() as u64 + 3;
+    let passes = latency::passes(arena_bytes);
+    let steps = passes
+        .iter()
+        .map(|sizes| sizes.len() as u64 + 1)
+        .sum::<u64>()
+        + 2;
     let mut steps_done = 0;
     let mut begin = |stage| {
         progress(Progress {
@@ -56,16 +61,19 @@ pub fn run(budget: Budget, mut progress: impl FnMut(Progress)) -> Result<Sweep, 
     let mut arena = Arena::new(arena_bytes, Pages::Huge, &timer)?;
     let huge_pages = arena.is_on_huge_pages();
 
-    let mut latency_curve = Vec::new();
-    for size_bytes in sizes {
-        begin(Stage::Latency { size_bytes });
-        latency_curve.push(latency::measure(&mut arena, size_bytes, &mut timer)?);
+    let mut curve = latency::Curve::default();
+    let (mut streams, mut copies) = (Vec::new(), Vec::new());
+    for sizes in passes {
+        for size_bytes in sizes {
+            begin(Stage::Latency { size_bytes });
+            curve.measure(&mut arena, size_bytes, &mut timer)?;
+        }
+        begin(Stage::Bandwidth);
+        streams.push(bandwidth::stream(&mut arena, &mut timer)?);
+        copies.push(bandwidth::copy(&mut arena, &mut timer)?);
     }
+    let latency_curve = curve.medians();
     budget.check_reached_dram(&latency_curve)?;
-
-    begin(Stage::Bandwidth);
-    let stream_bytes_per_second = bandwidth::stream(&mut arena, &mut timer)?;
-    let copy_bytes_per_second = bandwidth::copy(&mut arena, &mut timer)?;
 
     begin(Stage::Translation);
     let translation = translation::measure(arena, huge_pages, &mut timer)?;
@@ -74,8 +82,8 @@ pub fn run(budget: Budget, mut progress: impl FnMut(Progress)) -> Result<Sweep, 
         latency_curve,
         huge_pages,
         translation,
-        stream_bytes_per_second,
-        copy_bytes_per_second,
+        stream_bytes_per_second: median(&mut streams),
+        copy_bytes_per_second: median(&mut copies),
         samples_kept: timer.samples_kept,
         samples_preempted: timer.samples_preempted,
         duration_seconds: timer.elapsed().as_secs_f64(),

@@ -8,10 +8,10 @@ use super::ProbeError;
 
 /// Well under a scheduler's time slice, so that most samples run whole on a busy machine.
 const SAMPLE: Duration = Duration::from_micros(400);
-const SAMPLES: usize = 41;
+const SAMPLES: usize = 21;
 const FEWEST_SAMPLES: usize = 5;
 /// One measurement settles for [`FEWEST_SAMPLES`] after this long.
-const MEASUREMENT: Duration = Duration::from_millis(200);
+const MEASUREMENT: Duration = Duration::from_millis(80);
 /// All measurements do once the sweep has run this long.
 const HURRY_AFTER: Duration = Duration::from_secs(15);
 /// Only time off the CPU counts here: an emulator is slow, but not starved.
@@ -55,25 +55,39 @@ impl Timer {
         loop {
             self.check_deadline()?;
             let so_far = began.read();
-            let hurried = so_far.wall > MEASUREMENT || self.elapsed() > HURRY_AFTER;
+            let hurried = so_far.wall > MEASUREMENT || self.is_late();
             if kept.len() >= if hurried { FEWEST_SAMPLES } else { SAMPLES } {
                 self.samples_kept += kept.len() as u64;
                 return Ok(median(&mut kept));
             }
 
-            let stopwatch = Stopwatch::start();
-            work(units);
-            let sample = stopwatch.read();
-
-            if sample.was_preempted() {
-                self.samples_preempted += 1;
-            } else if sample.wall < SAMPLE / 2 {
+            match self.sample(|| work(units)) {
+                None => {}
                 // Too short: reading the clock would show in it.
-                units = units.saturating_mul(2);
-            } else if hurried || so_far.cpu >= warm_up {
-                kept.push(sample.wall.as_nanos() as f64 / units as f64);
+                Some(took) if took < SAMPLE / 2 => units = units.saturating_mul(2),
+                Some(took) if hurried || so_far.cpu >= warm_up => {
+                    kept.push(took.as_nanos() as f64 / units as f64);
+                }
+                Some(_) => {}
             }
         }
+    }
+
+    /// How long `work` took, unless it lost the CPU.
+    pub fn sample(&mut self, work: impl FnOnce()) -> Option<Duration> {
+        let stopwatch = Stopwatch::start();
+        work();
+        let spent = stopwatch.read();
+        if spent.was_preempted() {
+            self.samples_preempted += 1;
+            return None;
+        }
+        Some(spent.wall)
+    }
+
+    /// Whether the sweep is late, so that each measurement should settle for its least.
+    pub fn is_late(&self) -> bool {
+        self.elapsed() > HURRY_AFTER
     }
 }
 
