@@ -1,1 +1,15 @@
-//! Measurements to parameters. No I/O.
+//! Measurements to parameters, and their smoothing. No I/O.
+
+mod bounce_share;
+mod counter_factor;
+mod excess;
+pub mod knee;
+mod level;
+mod live;
+mod profile;
+
+pub use counter_factor::CounterState;
+pub use excess::Excess;
+pub use level::Level;
+pub use live::{Live, Overrides, Policy};
+pub use profile::Profile;

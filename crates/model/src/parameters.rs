@@ -80,7 +80,7 @@ impl Name {
             Self::CacheBudgetBytes => 1024.0..=(1u64 << 40) as f64,
             Self::EtaDm => 0.0..=1.0,
             Self::EtaRmp | Self::AlphaRmp => 0.0..=1000.0,
-            Self::CostUnitNs => 1.0..=1e7,
+            Self::CostUnitNs => 10.0..=1e7,
         }
     }
 
