@@ -1,12 +1,211 @@
+//! `cvmtune calibrate`: one sweep of the probes, and the parameters that follow from it.
+
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::calibrate::{Excess, Profile};
+use crate::platform::{self, Hardware};
+use crate::probe::{self, Budget, Stage, Sweep};
+use crate::report::{curve, text};
+
+const EXAMPLES: &str = "\
+Examples:
+  cvmtune calibrate                        Draw the latency curve and show the parameters
+  cvmtune calibrate --json > plain.json    Save this machine's profile
+  cvmtune calibrate --baseline plain.json  Show what this machine pays over that one
+  cvmtune calibrate --max-memory 150MiB    Use less memory";
+
+/// Measure this machine once, and show the cost parameters that follow
+///
+/// Takes one core for a few seconds. It stores and publishes nothing.
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// Add the excess over another machine, given its `calibrate --json`
+    #[arg(long, value_name = "PROFILE")]
+    baseline: Option<PathBuf>,
+    /// The most memory to use; never more than three quarters of what is free
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(probe::DEFAULT_MEMORY_BYTES))]
+    max_memory: ByteSize,
     #[command(flatten)]
     output: super::output::Output,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    args.output.print(&(), |()| String::new())?;
-    anyhow::bail!("not built yet")
+#[derive(Serialize)]
+struct Calibration {
+    #[serde(flatten)]
+    profile: Profile,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    excess: Option<Excess>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let baseline = args.baseline.as_deref().map(read_baseline).transpose()?;
+    let l3_reported_bytes = platform::detect_here().l3_reported_bytes;
+    let headroom_bytes = platform::memory_headroom_bytes(Path::new("/"))?;
+    let budget = Budget {
+        memory_bytes: probe::usable_memory(args.max_memory.0, headroom_bytes),
+        l3_reported_bytes,
+    };
+    let sweep = sweep_with_progress(budget).with_context(|| {
+        let free = text::bytes(headroom_bytes);
+        format!(
+            "cannot calibrate with --max-memory {} and {free} free",
+            args.max_memory
+        )
+    })?;
+    let profile = Profile::new(
+        sweep,
+        Hardware::here(),
+        l3_reported_bytes,
+        Timestamp::now(),
+        None,
+    )?;
+    let excess = baseline
+        .as_ref()
+        .map(|baseline| Excess::over(baseline, &profile));
+    args.output.print(
+        &Calibration { profile, excess },
+        |Calibration { profile, excess }| {
+            let mut sections = vec![
+                drawing(profile),
+                measurements(profile),
+                text::parameters(&profile.parameters()),
+            ];
+            if let Some((excess, baseline)) = excess.as_ref().zip(baseline.as_ref()) {
+                sections.push(comparison(profile, baseline, excess));
+            }
+            sections.join("\n\n")
+        },
+    )?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn read_baseline(path: &Path) -> Result<Profile> {
+    let json = crate::input::read_text(path, Profile::LIMIT_BYTES)?;
+    Profile::parse(&json).with_context(|| format!("cannot use {} as a baseline", path.display()))
+}
+
+/// indicatif draws nothing unless stderr is a terminal.
+fn sweep_with_progress(budget: Budget) -> Result<Sweep> {
+    let bar = ProgressBar::no_length()
+        .with_style(ProgressStyle::with_template("{bar:30} {msg}")?)
+        .with_finish(ProgressFinish::AndClear);
+    Ok(probe::run(budget, |progress| {
+        bar.set_length(progress.steps);
+        bar.set_position(progress.steps_done);
+        bar.set_message(match progress.stage {
+            Stage::Allocating => "touching memory".into(),
+            Stage::Latency { size_bytes } => format!("latency over {}", text::bytes(size_bytes)),
+            Stage::Bandwidth => "bandwidth".into(),
+            Stage::Translation => "translation".into(),
+        });
+    })?)
+}
+
+fn drawing(profile: &Profile) -> String {
+    let mut marks = vec![("cache budget", profile.level.cache_budget_bytes)];
+    marks.extend(
+        profile
+            .l3_reported_bytes
+            .map(|bytes| ("reported L3", bytes)),
+    );
+    let pages = if profile.sweep.huge_pages {
+        "on huge pages"
+    } else {
+        "on small pages, so with translation"
+    };
+    let drawing = curve::draw(&profile.sweep.latency_curve, &marks);
+    format!("Latency of a random load by working set, {pages}\n\n{drawing}")
+}
+
+fn measurements(Profile { level, sweep, .. }: &Profile) -> String {
+    let translation = &sweep.translation;
+    let against_huge = translation.small_against_huge_ns;
+    let samples = format!(
+        "{} kept and {} preempted, in {:.1} s",
+        sweep.samples_kept, sweep.samples_preempted, sweep.duration_seconds
+    );
+    let rows = [
+        ("cache latency", ns(level.cache_latency_ns)),
+        ("DRAM latency", ns(level.dram_latency_ns)),
+        (
+            "translation",
+            format!(
+                "{} over {} pages",
+                ns(level.translation_ns),
+                translation.pages
+            ),
+        ),
+        (
+            "  small against huge pages",
+            against_huge.map_or("not measured: no huge pages were granted".into(), ns),
+        ),
+        (
+            "  many pages against few",
+            ns(translation.equal_footprint_ns),
+        ),
+        ("streaming", rate(level.bandwidth_bytes_per_second)),
+        ("copying", rate(level.copy_bytes_per_second)),
+        ("samples", samples),
+    ];
+    text::table(
+        &["measurement", "value"],
+        rows.map(|(name, value)| [name.into(), value]),
+    )
+}
+
+fn comparison(here: &Profile, baseline: &Profile, excess: &Excess) -> String {
+    let row = |name: &str, show: fn(f64) -> String, field: fn(&Profile) -> f64, excess: f64| {
+        let sign = if excess > 0.0 { "+" } else { "" };
+        let excess = format!("{sign}{}", show(excess));
+        [
+            name.into(),
+            show(field(here)),
+            show(field(baseline)),
+            excess,
+        ]
+    };
+    let rows = [
+        row(
+            "DRAM latency",
+            ns,
+            |p| p.level.dram_latency_ns,
+            excess.dram_latency_ns,
+        ),
+        row(
+            "translation",
+            ns,
+            |p| p.level.translation_ns,
+            excess.translation_ns,
+        ),
+        row(
+            "streaming",
+            rate,
+            |p| p.level.bandwidth_bytes_per_second,
+            excess.bandwidth_bytes_per_second,
+        ),
+        row("eta_dm", text::number, |p| p.eta_dm, excess.eta_dm),
+        row("eta_rmp", text::number, |p| p.eta_rmp, excess.eta_rmp),
+    ];
+    let mut comparison = text::table(&["", "here", "baseline", "excess"], rows);
+    comparison += "\n\nThe excess is the whole difference between two runs, noise included.";
+    if baseline.hardware.cpu_signature != here.hardware.cpu_signature {
+        comparison += "\nThe baseline has another processor, which may explain all of it.";
+    }
+    comparison
+}
+
+fn ns(value: f64) -> String {
+    format!("{} ns", text::number(value))
+}
+
+fn rate(bytes_per_second: f64) -> String {
+    format!("{} GB/s", text::number(bytes_per_second / 1e9))
 }
