@@ -1,1 +1,19 @@
+//! Private servers for cvmtune's tests and benchmarks, and the means to wait for them.
+//!
+//! A helper that cannot do its job panics with the cause, which fails the test that called it.
 
+#![forbid(unsafe_code)]
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod cluster;
+mod installation;
+mod process;
+mod skip;
+mod wait;
+
+pub use cluster::{Cluster, ClusterBuilder};
+pub use installation::extension_is_built;
+pub use process::ChildGuard;
+pub use rustix::process::Signal;
+pub use skip::{skip, skip_without_pmu};
+pub use wait::{PATIENCE, wait_for};

@@ -1,0 +1,236 @@
+//! A PostgreSQL cluster of one test's own, in a temporary directory, on a unix socket only.
+
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use postgres::{Client, NoTls};
+use rustix::process::{Signal, geteuid};
+use tempfile::TempDir;
+
+use crate::process::output_of;
+use crate::{ChildGuard, PATIENCE, installation, wait_for};
+
+/// The server refuses to run as root.
+const NOBODY: u32 = 65_534;
+const SUPERUSER: &str = "postgres";
+
+#[derive(Debug, Default)]
+pub struct ClusterBuilder {
+    with_extension: bool,
+    settings: Vec<(String, String)>,
+}
+
+impl ClusterBuilder {
+    /// Stages the built extension and points `cvmtune.segment` at [`Cluster::segment`].
+    /// Preloading it and `CREATE EXTENSION` are left to the test.
+    pub fn with_extension(mut self) -> Self {
+        self.with_extension = true;
+        self
+    }
+
+    pub fn setting(mut self, name: &str, value: &str) -> Self {
+        self.settings.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    pub fn start(self) -> Cluster {
+        let directory = TempDir::with_prefix("cvmtune-pg-").unwrap();
+        fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
+        let mut cluster = Cluster {
+            bin: installation::stage(&directory.path().join("install"), self.with_extension),
+            postmaster: None,
+            directory,
+        };
+        cluster.initdb();
+        cluster.set("listen_addresses", "");
+        cluster.set("unix_socket_directories", &text(&cluster.data_dir()));
+        cluster.set("fsync", "off");
+        if self.with_extension {
+            cluster.set("cvmtune.segment", &text(&cluster.segment()));
+        }
+        for (name, value) in &self.settings {
+            cluster.set(name, value);
+        }
+        cluster.resume();
+        cluster
+    }
+}
+
+/// Stops, and removes its files, when dropped.
+#[derive(Debug)]
+pub struct Cluster {
+    bin: PathBuf,
+    postmaster: Option<ChildGuard>,
+    directory: TempDir,
+}
+
+impl Cluster {
+    pub fn builder() -> ClusterBuilder {
+        ClusterBuilder::default()
+    }
+
+    /// A directory for the test's own files, which the server can enter.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// Also holds the socket, so that other users of the machine cannot connect.
+    pub fn data_dir(&self) -> PathBuf {
+        self.directory().join("data")
+    }
+
+    /// Where the extension looks, unless the test says otherwise. Nothing is there at first.
+    pub fn segment(&self) -> PathBuf {
+        self.directory().join("run/parameters")
+    }
+
+    pub fn postmaster_pid(&self) -> u32 {
+        self.postmaster.as_ref().expect("a running server").id()
+    }
+
+    pub fn dsn(&self) -> String {
+        let host = text(&self.data_dir());
+        format!("host='{host}' port=5432 user={SUPERUSER} dbname=postgres")
+    }
+
+    #[track_caller]
+    pub fn connect(&self) -> Client {
+        Client::connect(&self.dsn(), NoTls).expect("a connection")
+    }
+
+    /// Runs `sql` in a new session, and returns its rows with `|` between the columns.
+    #[track_caller]
+    pub fn psql(&self, sql: &str) -> String {
+        output_of(self.program("psql").args(["-XqAt", "-c", sql]))
+    }
+
+    pub fn pgbench(&self) -> Command {
+        self.program("pgbench")
+    }
+
+    /// One of PostgreSQL's programs, aimed at this cluster whatever the environment says.
+    pub fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(self.bin.join(name));
+        command
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("PGHOST", self.data_dir())
+            .env("PGUSER", SUPERUSER)
+            .current_dir(self.directory())
+            .stdin(Stdio::null());
+        command
+    }
+
+    /// Appends to postgresql.conf, for the next reload or restart.
+    pub fn set(&self, name: &str, value: &str) {
+        let value = value.replace('\\', r"\\").replace('\'', "''");
+        let path = self.data_dir().join("postgresql.conf");
+        let mut file = File::options().append(true).open(path).unwrap();
+        writeln!(file, "{name} = '{value}'").unwrap();
+    }
+
+    /// Returns once new sessions have the new settings. Open ones follow a moment later.
+    pub fn reload(&self) {
+        let loaded_at = || self.psql("SELECT pg_conf_load_time()");
+        let before = loaded_at();
+        self.psql("SELECT pg_reload_conf()");
+        wait_for("a reload", PATIENCE, || {
+            (loaded_at() != before).then_some(())
+        });
+    }
+
+    pub fn restart(&mut self) {
+        self.stop();
+        self.resume();
+    }
+
+    /// A fast shutdown, which must succeed.
+    pub fn stop(&mut self) {
+        let postmaster = self.postmaster.as_mut().expect("a running server");
+        postmaster.signal(Signal::INT);
+        assert!(postmaster.wait_for_exit().success());
+        self.postmaster = None;
+    }
+
+    /// Starts a stopped server.
+    pub fn resume(&mut self) {
+        assert!(self.postmaster.is_none(), "the server is running");
+        let mut options = File::options();
+        let log = options.create(true).append(true).open(self.log_path());
+        let mut command = self.server_program("postgres");
+        command.stdout(Stdio::null()).stderr(log.unwrap());
+        let dsn = self.dsn();
+        let postmaster = self.postmaster.insert(ChildGuard::spawn(&mut command));
+        wait_for("PostgreSQL to start", PATIENCE, || {
+            assert!(postmaster.is_running(), "PostgreSQL did not start");
+            Client::connect(&dsn, NoTls).ok()
+        });
+    }
+
+    /// All that the server has logged, across restarts.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn assert_no_crash(&self) {
+        // A crash that is not logged yet makes this fail, or at least gives the postmaster time.
+        self.psql("SELECT 1");
+        let log = self.log();
+        for sign in ["terminated by signal", "terminating any other", "PANIC:"] {
+            assert!(!log.contains(sign), "a server process crashed: {sign}");
+        }
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.directory().join("server.log")
+    }
+
+    fn server_program(&self, name: &str) -> Command {
+        let mut command = self.program(name);
+        command.arg("-D").arg(self.data_dir());
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    fn initdb(&self) {
+        fs::create_dir(self.data_dir()).unwrap();
+        if geteuid().is_root() {
+            chown(self.data_dir(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        output_of(
+            self.server_program("initdb")
+                .args(["--no-sync", "--no-locale", "--encoding=UTF8"])
+                .args(["--auth=trust", "--username", SUPERUSER])
+                // Spares initdb a search through every time zone.
+                .env("TZ", "GMT"),
+        );
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("The server's log:\n{}", self.log());
+        }
+        if let Some(mut postmaster) = self.postmaster.take() {
+            // Unlike a kill, an immediate shutdown ends the backends and frees shared memory.
+            postmaster.signal(Signal::QUIT);
+            let start = Instant::now();
+            while postmaster.is_running() && start.elapsed() < PATIENCE {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        }
+    }
+}
+
+fn text(path: &Path) -> String {
+    path.to_str().expect("a UTF-8 TMPDIR").to_owned()
+}

@@ -1,0 +1,22 @@
+use std::io::Write;
+
+/// Says that a test cannot run here. In CI, where everything is installed, that is a failure.
+#[track_caller]
+pub fn skip(test_name: &str, reason: &str) {
+    announce(test_name, reason);
+    assert!(
+        std::env::var_os("CI").is_none_or(|value| value.is_empty()),
+        "{test_name} may not be skipped in CI: {reason}"
+    );
+}
+
+/// The one skip that CI allows: for tests that need hardware performance counters.
+pub fn skip_without_pmu(test_name: &str, reason: &str) {
+    announce(test_name, reason);
+}
+
+fn announce(test_name: &str, reason: &str) {
+    // The harness captures `eprintln!`, and would hide this since the test passes.
+    let line = format!("SKIPPED {test_name}: {reason}\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
