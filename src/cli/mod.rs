@@ -2,15 +2,24 @@
 
 mod calibrate;
 mod detect;
+mod doctor;
 mod output;
+mod run;
+mod status;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::daemon::{helper, sweeper};
+
 /// Measures this machine and publishes live cost parameters to PostgreSQL's planner.
 #[derive(Parser)]
 #[command(name = "cvmtune", version)]
+#[command(after_help = "Examples:
+  cvmtune calibrate    measure this machine once
+  cvmtune run          keep measuring, and publish
+  cvmtune doctor       find what stands between the daemon and PostgreSQL")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -20,12 +29,31 @@ pub struct Cli {
 enum Command {
     Detect(detect::Args),
     Calibrate(calibrate::Args),
+    Run(run::Args),
+    Status(status::Args),
+    Doctor(doctor::Args),
+    // The daemon's own children. They may change in any release.
+    #[command(hide = true)]
+    Helper {
+        orders: String,
+    },
+    #[command(hide = true)]
+    Sweep {
+        max_memory_bytes: u64,
+    },
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Detect(args) => detect::run(&args),
         Command::Calibrate(args) => calibrate::run(&args),
+        Command::Run(args) => run::run(&args),
+        Command::Status(args) => status::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Helper { orders } => helper::serve(&orders).map(|()| ExitCode::SUCCESS),
+        Command::Sweep { max_memory_bytes } => {
+            sweeper::serve(max_memory_bytes).map(|()| ExitCode::SUCCESS)
+        }
     };
     outcome.unwrap_or_else(|error| output::fail(&error))
 }

@@ -1,1 +1,13 @@
-//! The daemon.
+//! The daemon: its config, its schedule, its stored state and its child processes.
+
+mod child;
+pub mod config;
+mod event_loop;
+pub mod helper;
+pub mod places;
+mod schedule;
+mod state;
+pub mod store;
+pub mod sweeper;
+
+pub use event_loop::run;

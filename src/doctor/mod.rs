@@ -1,1 +1,61 @@
-//! Each link of the chain.
+//! Each link of the chain from the hardware to the planner, with its cause and its fix.
+
+mod daemon;
+mod finding;
+mod postmaster;
+mod server;
+mod sources;
+
+use anyhow::Result;
+
+pub use finding::{Finding, State};
+
+use crate::daemon::config::Config;
+use crate::daemon::places::Flags;
+use crate::platform::{self, Detection};
+
+/// With `dsn` PostgreSQL is asked; without, its process is looked at from outside.
+pub fn examine(flags: &Flags, dsn: Option<&str>) -> Result<Vec<Finding>> {
+    let (config, config_finding) = match Config::load(flags.config.as_deref()) {
+        Ok(config) => (config, Finding::ok("config", "valid")),
+        Err(error) => (
+            Config::default(),
+            Finding::failed(
+                "config",
+                format!("{error:#}"),
+                "mend the file; the daemon does not start with it",
+            ),
+        ),
+    };
+    let segment = flags.segment_to_read(&config)?;
+    let status = daemon::ask(&segment);
+    let running = status.as_ref().ok().map(|(_, status)| status);
+
+    let detection = running.map_or_else(platform::detect_here, |status| status.platform.clone());
+    let mut findings = vec![
+        of_platform(&detection),
+        config_finding,
+        daemon::of_process(&status),
+    ];
+    findings.extend(running.map_or_else(|| sources::try_here(&config), sources::of_daemon));
+    findings.extend(running.and_then(|status| daemon::of_profile(status, &config)));
+    findings.push(daemon::of_segment(&segment));
+    findings.extend(match dsn {
+        Some(dsn) => server::examine(dsn, &segment),
+        None => postmaster::examine(&config, &segment),
+    });
+    Ok(findings)
+}
+
+fn of_platform(detection: &Detection) -> Finding {
+    let detail = if detection.technology.is_confidential() {
+        format!(
+            "{} ({})",
+            detection.technology.as_str(),
+            detection.certainty.as_str()
+        )
+    } else {
+        "not a confidential VM; the parameters price its ordinary memory".into()
+    };
+    Finding::ok("platform", detail)
+}

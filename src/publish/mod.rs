@@ -1,1 +1,10 @@
-//! What the daemon shows.
+//! What the daemon shows over HTTP. It is handed a snapshot: a scrape measures nothing.
+
+mod exposition;
+pub mod health;
+pub mod http;
+pub mod metrics;
+mod snapshot;
+mod totals;
+
+pub use snapshot::{Snapshot, Status};

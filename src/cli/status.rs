@@ -1,0 +1,100 @@
+//! `cvmtune status`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use cvmtune_model::Parameters;
+use cvmtune_segment::LIVE_WITHIN;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::output::Output;
+use crate::daemon::config::Config;
+use crate::daemon::places::Flags;
+use crate::report::text;
+
+/// Show what the daemon publishes, and how old it is
+///
+/// Reads the segment, as PostgreSQL does. Exits with 1 unless it is live.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cvmtune status
+  cvmtune status --segment /dev/shm/cvmtune/parameters --json")]
+pub struct Args {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Report {
+    /// `live` or `stale`.
+    state: &'static str,
+    segment: String,
+    heartbeat_age_seconds: f64,
+    measured_at: Option<Timestamp>,
+    measured_age_seconds: Option<u64>,
+    parameters: Parameters,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    // A named segment needs no config, and so still answers while the config is broken.
+    let config = match args.flags.segment {
+        Some(_) => Config::default(),
+        None => Config::load(args.flags.config.as_deref())?,
+    };
+    let segment = args.flags.segment_to_read(&config)?;
+    let snapshot = cvmtune_segment::read(&segment).with_context(|| {
+        format!(
+            "nothing is published at {} (`cvmtune doctor` says why)",
+            segment.display()
+        )
+    })?;
+    let heartbeat_age = snapshot.heartbeat_age();
+    let is_live = heartbeat_age < LIVE_WITHIN;
+    let measured_at = snapshot
+        .contents
+        .measured_at_unix_seconds
+        .and_then(|second| Timestamp::from_second(second).ok());
+    let report = Report {
+        state: if is_live { "live" } else { "stale" },
+        segment: segment.display().to_string(),
+        heartbeat_age_seconds: heartbeat_age.as_secs_f64(),
+        measured_at,
+        measured_age_seconds: measured_at.and_then(|then| {
+            Timestamp::now()
+                .duration_since(then)
+                .as_secs()
+                .try_into()
+                .ok()
+        }),
+        parameters: snapshot.contents.parameters,
+    };
+    args.output.print(&report, |report| {
+        let measured = match (report.measured_age_seconds, report.measured_at) {
+            (Some(seconds), _) => {
+                format!("measured {} ago", text::age(Duration::from_secs(seconds)))
+            }
+            (None, Some(then)) => format!("measured at {then}, which is ahead of the clock"),
+            (None, None) => "not measured yet".into(),
+        };
+        let Report {
+            state,
+            segment,
+            parameters,
+            ..
+        } = report;
+        let written = text::age(heartbeat_age);
+        format!(
+            "{state}: {segment} was written {written} ago; {measured}\n\n{}",
+            text::parameters(parameters)
+        )
+    })?;
+    Ok(if is_live {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}

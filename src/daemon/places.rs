@@ -1,0 +1,103 @@
+//! Where the daemon listens and keeps its files: flags first, then the config, then defaults.
+
+use std::env;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::config::Config;
+use crate::input;
+
+pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9877);
+const SYSTEM_SEGMENT: &str = "/run/cvmtune/parameters";
+const SYSTEM_STATE_DIR: &str = "/var/lib/cvmtune";
+
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct Flags {
+    /// The config file [default: /etc/cvmtune/cvmtune.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The segment that PostgreSQL reads [default: /run/cvmtune/parameters; without root, under
+    /// $XDG_RUNTIME_DIR or the state directory]
+    #[arg(long, value_name = "PATH")]
+    pub segment: Option<PathBuf>,
+    /// Where the profile is kept [default: /var/lib/cvmtune; without root, ~/.local/state/cvmtune]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+}
+
+impl Flags {
+    pub fn state_dir(&self, config: &Config) -> Result<PathBuf> {
+        let named = self.state_dir.clone().or_else(|| config.state_dir.clone());
+        let default = || {
+            if is_root() {
+                return Some(SYSTEM_STATE_DIR.into());
+            }
+            let base = absolute_var("XDG_STATE_HOME")
+                .or_else(|| Some(env::home_dir()?.join(".local/state")));
+            Some(base?.join("cvmtune"))
+        };
+        let path = named
+            .or_else(default)
+            .context("this user has no home directory; pass --state-dir DIR")?;
+        Ok(std::path::absolute(path)?)
+    }
+
+    /// Where a daemon started with these flags writes.
+    pub fn segment_to_write(&self, config: &Config) -> Result<PathBuf> {
+        if let Some(named) = self.segment.as_ref().or(config.segment.as_ref()) {
+            return Ok(std::path::absolute(named)?);
+        }
+        if is_root() {
+            return Ok(SYSTEM_SEGMENT.into());
+        }
+        match absolute_var("XDG_RUNTIME_DIR").filter(|dir| dir.is_dir()) {
+            Some(runtime_dir) => Ok(runtime_dir.join("cvmtune/parameters")),
+            None => Ok(self.state_dir(config)?.join("parameters")),
+        }
+    }
+
+    /// Where to look for a daemon: the user's own if it runs, or else the service.
+    pub fn segment_to_read(&self, config: &Config) -> Result<PathBuf> {
+        let own = self.segment_to_write(config);
+        let system = Path::new(SYSTEM_SEGMENT);
+        let is_named =
+            self.segment.is_some() || self.state_dir.is_some() || config.segment.is_some();
+        let own_runs = own.as_ref().is_ok_and(|own| address_note(own).exists());
+        if is_named || own_runs || !system.parent().is_some_and(Path::exists) {
+            own
+        } else {
+            Ok(system.into())
+        }
+    }
+}
+
+/// The file beside the segment in which a running daemon says where it listens.
+pub fn address_note(segment: &Path) -> PathBuf {
+    segment.with_added_extension("address")
+}
+
+pub fn read_address_note(segment: &Path) -> Option<SocketAddr> {
+    input::read_text(&address_note(segment), 256)
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
+}
+
+pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.replacen("localhost:", "127.0.0.1:", 1)
+        .parse()
+        .map_err(|_| "write an IP address and a port, such as 127.0.0.1:9877")
+}
+
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+fn absolute_var(name: &str) -> Option<PathBuf> {
+    env::var_os(name)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute())
+}

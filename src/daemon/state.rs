@@ -1,0 +1,308 @@
+//! What the daemon knows, and how each event changes it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::Result;
+use cvmtune_model::Parameters;
+use cvmtune_segment::{Contents, Writer};
+use jiff::{Timestamp, ZonedDateTime};
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::config::Config;
+use super::schedule::{Decision, Schedule};
+use super::store;
+use crate::calibrate::{Excess, Live, Policy, Profile};
+use crate::platform::{self, Hardware};
+use crate::probe::Sweep;
+use crate::publish::Snapshot;
+use crate::publish::health::{self, Health, Healths};
+use crate::report::text;
+use crate::sample::{Disks, KernelReadings, SystemReadings, Unavailable};
+
+pub struct State {
+    pub config: Config,
+    policy: Policy,
+    baseline: Option<Profile>,
+    state_dir: PathBuf,
+    writer: Writer,
+    live: Live,
+    schedule: Schedule,
+    is_put_off: bool,
+    /// Absent while no bounces are read, so that the first interval after is not a long one.
+    disks: Option<Disks>,
+    snapshot: watch::Sender<Snapshot>,
+}
+
+impl State {
+    pub fn new(config: Config, segment: &Path, writer: Writer, state_dir: PathBuf) -> Self {
+        let profile = store::restore_profile(&state_dir, &Hardware::here());
+        let age = profile
+            .as_ref()
+            .and_then(|profile| profile.age(Timestamp::now()));
+        if let Some(age) = age {
+            info!("using the stored profile, measured {} ago", text::age(age));
+        }
+        let published = profile.as_ref().and(cvmtune_segment::read(segment).ok());
+        let mut snapshot = Snapshot::new(platform::detect_here());
+        let probes = profile.as_ref().ok_or_else(|| Unavailable {
+            cause: "the first sweep has not finished".into(),
+            fix: Some("wait a few seconds".into()),
+        });
+        snapshot
+            .status
+            .sources
+            .insert("probes".into(), Health::of(&probes));
+        let counters = profile.as_ref().and_then(|profile| profile.counters);
+        snapshot.profile = profile;
+
+        let mut state = Self {
+            policy: config.policy(),
+            config: Config::default(),
+            baseline: None,
+            state_dir,
+            writer,
+            live: Live::new(
+                counters,
+                published.map(|segment| segment.contents.parameters),
+            ),
+            schedule: Schedule::new(Instant::now(), age),
+            is_put_off: false,
+            disks: None,
+            snapshot: watch::Sender::new(snapshot),
+        };
+        state.configure(Ok(config));
+        state
+    }
+
+    pub fn snapshots(&self) -> watch::Receiver<Snapshot> {
+        self.snapshot.subscribe()
+    }
+
+    /// A config that did not load leaves the old one in force.
+    pub fn configure(&mut self, loaded: Result<Config>) {
+        self.note_task(
+            "config",
+            Health::of_outcome(
+                &loaded,
+                "mend the file and reload; the old config is in force",
+            ),
+        );
+        let Ok(config) = loaded else {
+            return;
+        };
+        self.baseline = None;
+        match config.probes.baseline.as_deref().map(store::read_profile) {
+            Some(baseline) => {
+                self.note_task(
+                    "baseline",
+                    Health::of_outcome(&baseline, "mend probes.baseline and reload"),
+                );
+                self.baseline = baseline.ok();
+            }
+            None => self
+                .snapshot
+                .send_modify(|snapshot| drop(snapshot.status.tasks.remove("baseline"))),
+        }
+        self.policy = config.policy();
+        self.config = config;
+        self.schedule.retry_now();
+    }
+
+    /// Brings the parameters up to date and writes them, with a heartbeat, to the segment.
+    pub fn publish(&mut self) {
+        self.snapshot.send_modify(|snapshot| {
+            let profile = snapshot.profile.as_ref();
+            let parameters = self.live.update(profile, &self.policy);
+            let status = &mut snapshot.status;
+            if parameters != status.parameters {
+                snapshot.parameter_changes += u64::from(status.parameters.is_some());
+                info!("publishing {}", parameters.map_or("nothing".into(), describe));
+            }
+            status.parameters = parameters;
+            status.measured_at = profile.map(|profile| profile.measured_at);
+            status.excess = self.baseline.as_ref().zip(profile).map(|(base, this)| Excess::over(base, this));
+            if let Some(parameters) = parameters {
+                let measured_at_unix_seconds = status.measured_at.map(Timestamp::as_second);
+                let written = self.writer.publish(&Contents { parameters, measured_at_unix_seconds });
+                let fix = "make the segment's directory writable by the daemon, with room for one small file";
+                note(&mut status.tasks, "segment", Health::of_outcome(&written.map_err(Into::into), fix));
+            }
+        });
+    }
+
+    pub fn read_system(&mut self) {
+        let readings = SystemReadings::read(Path::new("/"));
+        self.snapshot.send_modify(|snapshot| {
+            for (name, health) in health::of_system(&readings) {
+                note(&mut snapshot.status.sources, name, health);
+            }
+            snapshot.system = Some(readings);
+        });
+    }
+
+    pub async fn take_readings(&mut self, readings: KernelReadings) {
+        let traffic = if readings.bounces.is_ok() {
+            Some(
+                self.disks
+                    .get_or_insert_with(|| Disks::new(Path::new("/")))
+                    .traffic(),
+            )
+        } else {
+            self.disks = None;
+            None
+        };
+        let disks = traffic.as_ref().and_then(|traffic| traffic.as_ref().ok());
+        self.live
+            .observe(&readings, disks.unwrap_or(&BTreeMap::new()), &self.policy);
+
+        let counters = self.live.counter_state();
+        let mut is_profile_changed = false;
+        self.snapshot.send_modify(|snapshot| {
+            let disk_health = traffic
+                .as_ref()
+                .map(|traffic| ("disks", Health::of(traffic)));
+            for (name, health) in health::of_kernel(&readings).into_iter().chain(disk_health) {
+                note(&mut snapshot.status.sources, name, health);
+            }
+            snapshot.bounced_share = disks.map(|_| self.live.bounced_share(&self.policy));
+            snapshot.counter_factor = counters
+                .filter(|_| self.policy.follow_counters)
+                .map(|state| state.factor);
+            snapshot.totals.add(readings);
+            snapshot.status.pool = snapshot.totals.pool();
+            if let Some(profile) = &mut snapshot.profile {
+                is_profile_changed = std::mem::replace(&mut profile.counters, counters) != counters;
+            }
+        });
+        if is_profile_changed {
+            self.store_profile().await;
+        }
+    }
+
+    pub fn is_sweep_due(&mut self) -> bool {
+        let decision = {
+            let snapshot = self.snapshot.borrow();
+            let pressure = snapshot
+                .system
+                .as_ref()
+                .and_then(|system| system.pressure.as_ref().ok());
+            let local_time = || ZonedDateTime::now().time();
+            self.schedule.decide(
+                &self.config.probes,
+                Instant::now(),
+                local_time,
+                pressure,
+                snapshot.profile.is_some(),
+            )
+        };
+        let was_put_off = std::mem::replace(
+            &mut self.is_put_off,
+            matches!(decision, Decision::PutOff(_)),
+        );
+        if let Decision::PutOff(why) = &decision {
+            self.snapshot.send_modify(|snapshot| {
+                if !was_put_off {
+                    snapshot.sweeps.put_off += 1;
+                    info!("{}", why.cause);
+                }
+                // With a profile in hand, waiting is no fault: its age tells the rest.
+                if snapshot.profile.is_none() {
+                    snapshot
+                        .status
+                        .sources
+                        .insert("probes".into(), Health::of(&Err::<(), _>(why.clone())));
+                }
+            });
+        }
+        decision == Decision::Sweep
+    }
+
+    /// A failed sweep leaves the last profile in force.
+    pub async fn take_sweep(&mut self, sweep: Result<Sweep>) {
+        let measured = sweep.and_then(|sweep| {
+            let snapshot = self.snapshot.borrow();
+            let l3_bytes = snapshot.status.platform.l3_reported_bytes;
+            Profile::new(
+                sweep,
+                Hardware::here(),
+                l3_bytes,
+                Timestamp::now(),
+                snapshot.profile.as_ref(),
+            )
+        });
+        let succeeded = measured.is_ok();
+        self.schedule.record(Instant::now(), succeeded);
+        self.snapshot.send_modify(|snapshot| {
+            let fix = "the daemon tries again by itself; a reload makes it try at once";
+            note(
+                &mut snapshot.status.sources,
+                "probes",
+                Health::of_outcome(&measured, fix),
+            );
+            match measured {
+                Ok(profile) => {
+                    snapshot.sweeps.measured += 1;
+                    snapshot.profile = Some(profile);
+                }
+                Err(_) => snapshot.sweeps.failed += 1,
+            }
+        });
+        if succeeded {
+            self.store_profile().await;
+        }
+    }
+
+    async fn store_profile(&mut self) {
+        let Some(profile) = self.snapshot.borrow().profile.clone() else {
+            return;
+        };
+        let state_dir = self.state_dir.clone();
+        // On a thread, so that scrapes are answered while a busy disk syncs.
+        let saved =
+            tokio::task::spawn_blocking(move || store::save_profile(&state_dir, &profile)).await;
+        let fix =
+            "make the state directory writable by the daemon; until then each start measures anew";
+        self.note_task(
+            "store",
+            Health::of_outcome(&saved.unwrap_or_else(|error| Err(error.into())), fix),
+        );
+    }
+
+    fn note_task(&self, name: &str, health: Health) {
+        self.snapshot
+            .send_modify(|snapshot| note(&mut snapshot.status.tasks, name, health));
+    }
+}
+
+/// Records a health, and logs it when it is news.
+fn note(healths: &mut Healths, name: &str, health: Health) {
+    let known = healths.get(name);
+    if known == Some(&health) {
+        return;
+    }
+    match &health.why_not {
+        Some(Unavailable {
+            cause,
+            fix: Some(fix),
+        }) => warn!("{name}: {cause}. Fix: {fix}"),
+        Some(Unavailable { cause, fix: None }) => info!("{name}: {cause}"),
+        None if known.is_some() => info!("{name}: working"),
+        None => {}
+    }
+    healths.insert(name.to_owned(), health);
+}
+
+fn describe(parameters: Parameters) -> String {
+    let each = parameters.iter().map(|(name, parameter)| {
+        format!(
+            "{}={} ({})",
+            name.as_str(),
+            text::number(parameter.value),
+            parameter.source.as_str()
+        )
+    });
+    each.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,49 @@
+//! A sweep, in a process of its own: its memory goes back whole, and if memory runs out
+//! meanwhile the kernel kills it and neither PostgreSQL nor the daemon.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::child;
+use crate::platform;
+use crate::probe::{self, Budget, Sweep};
+
+const TIMEOUT: Duration = Duration::from_secs(180);
+
+pub(super) async fn sweep(max_memory_bytes: u64) -> Result<Sweep> {
+    let mut command = child::command("sweep");
+    command
+        .arg(max_memory_bytes.to_string())
+        .stderr(Stdio::piped());
+    let output = tokio::time::timeout(TIMEOUT, command.output())
+        .await
+        .map_err(|_| anyhow!("the sweep did not finish in {} s", TIMEOUT.as_secs()))?
+        .context("cannot start the sweep")?;
+    ensure!(
+        output.status.success(),
+        "the sweep was ended ({})",
+        output.status
+    );
+    serde_json::from_slice::<Result<Sweep, String>>(&output.stdout)
+        .context("the sweep's result is unreadable")?
+        .map_err(anyhow::Error::msg)
+}
+
+/// The child's side.
+pub fn serve(max_memory_bytes: u64) -> Result<()> {
+    child::adopt(c"cvmtune-sweep");
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    let measure = || -> Result<Sweep> {
+        let headroom_bytes = platform::memory_headroom_bytes(Path::new("/"))?;
+        let budget = Budget {
+            memory_bytes: probe::usable_memory(max_memory_bytes, headroom_bytes),
+            l3_reported_bytes: platform::detect_here().l3_reported_bytes,
+        };
+        Ok(probe::run(budget, |_| ())?)
+    };
+    let outcome = measure().map_err(|error| format!("{error:#}"));
+    Ok(serde_json::to_writer(std::io::stdout(), &outcome)?)
+}

@@ -1,0 +1,89 @@
+//! The daemon, its profile and its segment.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use cvmtune_segment::{LIVE_WITHIN, ReadError};
+use jiff::Timestamp;
+
+use super::Finding;
+use crate::daemon::config::Config;
+use crate::daemon::places;
+use crate::publish::Status;
+use crate::report::text;
+
+const START: &str = "start it with `sudo systemctl start cvmtune` or `cvmtune run`; if it runs, pass the same --segment here";
+
+/// The running daemon's own account: it may hold privileges that this command lacks.
+pub fn ask(segment: &Path) -> Result<(SocketAddr, Status)> {
+    let mut address = places::read_address_note(segment)
+        .with_context(|| format!("no daemon is running on {}", segment.display()))?;
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let get = || -> Result<Status> {
+        let client = ureq::Agent::config_builder().proxy(None).max_redirects(0);
+        let client = client
+            .timeout_global(Some(Duration::from_secs(5)))
+            .build()
+            .new_agent();
+        let mut response = client.get(format!("http://{address}/status.json")).call()?;
+        Ok(serde_json::from_str(
+            &response.body_mut().read_to_string()?,
+        )?)
+    };
+    Ok((
+        address,
+        get().with_context(|| format!("the daemon does not answer at {address}"))?,
+    ))
+}
+
+pub fn of_process(answer: &Result<(SocketAddr, Status)>) -> Finding {
+    match answer {
+        Ok((address, Status { pid, release, .. })) => Finding::ok(
+            "daemon",
+            format!("release {release}, pid {pid}, serving http://{address}/metrics"),
+        ),
+        Err(error) => Finding::failed("daemon", format!("{error:#}"), START),
+    }
+}
+
+pub fn of_profile(status: &Status, config: &Config) -> Option<Finding> {
+    let age: Duration = Timestamp::now()
+        .duration_since(status.measured_at?)
+        .try_into()
+        .ok()?;
+    let day = Duration::from_hours(24);
+    let expected = config.probes.interval + config.probes.window.map_or(Duration::ZERO, |_| day);
+    let detail = format!("measured {} ago", text::age(age));
+    Some(if age > expected * 3 {
+        let fix = "the daemon's log says why sweeps are put off; raise probes.max_cpu_pressure, or set probes.window to quiet hours";
+        Finding::warning("profile", detail, fix)
+    } else {
+        Finding::ok("profile", detail)
+    })
+}
+
+pub fn of_segment(segment: &Path) -> Finding {
+    let path = segment.display();
+    match cvmtune_segment::read(segment).map(|snapshot| snapshot.heartbeat_age()) {
+        Ok(age) if age < LIVE_WITHIN => Finding::ok("segment", format!("{path} is live")),
+        Ok(age) => Finding::failed(
+            "segment",
+            format!("{path} was last written {} ago", text::age(age)),
+            "start the daemon; PostgreSQL holds the last parameters until cvmtune.max_age",
+        ),
+        Err(ReadError::Absent) => Finding::failed(
+            "segment",
+            format!("{path} does not exist"),
+            "the daemon makes it with its first parameters; see `daemon` and `probes` above",
+        ),
+        Err(error) => Finding::failed(
+            "segment",
+            format!("{path}: {error}"),
+            "a running daemon makes a damaged segment anew within a second",
+        ),
+    }
+}

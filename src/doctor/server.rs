@@ -1,0 +1,102 @@
+//! PostgreSQL's own account of the extension.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use postgres::{Client, NoTls};
+
+use super::Finding;
+
+pub const PRELOAD: &str = "install the extension (postgresql-N-cvmtune, or `make install`), add cvmtune to \
+    shared_preload_libraries, restart PostgreSQL and run CREATE EXTENSION cvmtune";
+
+pub fn examine(dsn: &str, segment: &Path) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let Err(error) = connect(dsn).and_then(|mut client| ask(&mut client, segment, &mut findings))
+    {
+        let fix = "check --dsn, such as 'host=/var/run/postgresql user=postgres dbname=app'";
+        findings.push(Finding::failed("postgres", format!("{error:#}"), fix));
+    }
+    findings
+}
+
+fn connect(dsn: &str) -> Result<Client> {
+    // The parser's own message may quote a piece of the password.
+    let mut config: postgres::Config = dsn
+        .parse()
+        .ok()
+        .context("the DSN is neither a URL nor key=value pairs")?;
+    config
+        .application_name("cvmtune doctor")
+        .connect_timeout(Duration::from_secs(10));
+    let mut client = config.connect(NoTls)?;
+    client.batch_execute("SET search_path = pg_catalog; SET statement_timeout = '10s'")?;
+    Ok(client)
+}
+
+fn ask(client: &mut Client, segment: &Path, findings: &mut Vec<Finding>) -> Result<()> {
+    // pg_settings leaves out what the role may not see, where current_setting would fail.
+    let row = client.query_one(
+        "SELECT current_setting('server_version'),
+                current_database()::text,
+                EXISTS (SELECT FROM pg_available_extensions WHERE name = 'cvmtune'),
+                EXISTS (SELECT FROM pg_extension WHERE extname = 'cvmtune'),
+                EXISTS (SELECT FROM pg_settings WHERE name = 'cvmtune.max_age'),
+                (SELECT setting FROM pg_settings WHERE name = 'cvmtune.segment')",
+        &[],
+    )?;
+    let (version, database): (String, String) = (row.try_get(0)?, row.try_get(1)?);
+    let (is_installed, is_created, is_preloaded): (bool, bool, bool) =
+        (row.try_get(2)?, row.try_get(3)?, row.try_get(4)?);
+    let reads: Option<String> = row.try_get(5)?;
+
+    findings.push(Finding::ok("postgres", format!("version {version}")));
+    findings.push(match (is_preloaded, is_installed) {
+        (true, _) => Finding::ok("preload", "the extension is loaded"),
+        (_, true) => Finding::failed(
+            "preload",
+            "the extension is installed but not preloaded",
+            "add cvmtune to shared_preload_libraries, keeping what is there, and restart PostgreSQL",
+        ),
+        _ => Finding::failed("preload", "the extension is not installed for this server", PRELOAD),
+    });
+    if let Some(reads) = reads.filter(|reads| !is_same_file(Path::new(reads), segment)) {
+        let literal = segment.display().to_string().replace('\'', "''");
+        findings.push(Finding::warning(
+            "segment_path",
+            format!("PostgreSQL reads {reads}, not {}", segment.display()),
+            format!(
+                "ALTER SYSTEM SET cvmtune.segment = '{literal}'; then SELECT pg_reload_conf();"
+            ),
+        ));
+    }
+    if !is_created {
+        let cause = format!("database {database} lacks the extension's views");
+        findings.push(Finding::warning(
+            "extension",
+            cause,
+            "run CREATE EXTENSION cvmtune in it",
+        ));
+        return Ok(());
+    }
+    let row = client.query_one("SELECT state::text, reason::text FROM cvmtune.status", &[])?;
+    let (state, reason): (String, Option<String>) = (row.try_get(0)?, row.try_get(1)?);
+    findings.push(if state == "live" {
+        Finding::ok("extension", "live")
+    } else {
+        let cause = format!("{state}: {}", reason.unwrap_or_default());
+        Finding::failed(
+            "extension",
+            cause,
+            "mend the first failed link above; PostgreSQL then follows by itself",
+        )
+    });
+    Ok(())
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    a == b
+        || a.canonicalize()
+            .is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}

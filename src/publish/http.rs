@@ -1,0 +1,90 @@
+//! The routes, and a server that slow or idle clients cannot wear down.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use jiff::Timestamp;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use super::{Snapshot, metrics};
+
+/// Past this many the oldest is closed, so a new scrape always gets in.
+const MOST_CONNECTIONS: usize = 32;
+const MOST_REQUEST_BYTES: usize = 16 << 10;
+/// It also ends an idle connection, so it is longer than a usual scrape interval.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(90);
+
+type Latest = State<watch::Receiver<Snapshot>>;
+
+pub async fn serve(listener: TcpListener, snapshots: watch::Receiver<Snapshot>) {
+    let routes = Router::new()
+        .route("/metrics", get(scrape))
+        .route("/healthz", get(health))
+        .route("/profile.json", get(profile))
+        .route("/status.json", get(status))
+        .fallback((
+            StatusCode::NOT_FOUND,
+            "try /metrics, /healthz, /profile.json or /status.json\n",
+        ))
+        .with_state(snapshots);
+    let mut connections = VecDeque::<JoinHandle<_>>::new();
+    loop {
+        let accepted = listener.accept().await;
+        connections.retain(|connection| !connection.is_finished());
+        // Accepting fails when descriptors run out, which closing a connection also mends.
+        if (accepted.is_err() || connections.len() >= MOST_CONNECTIONS)
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+            let _ = oldest.await;
+        }
+        let Ok((stream, _)) = accepted else {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEADER_TIMEOUT)
+            .max_buf_size(MOST_REQUEST_BYTES)
+            .serve_connection(
+                TokioIo::new(stream),
+                TowerToHyperService::new(routes.clone()),
+            );
+        connections.push_back(tokio::spawn(connection));
+    }
+}
+
+async fn scrape(State(latest): Latest) -> Response {
+    match metrics::render(&latest.borrow(), Timestamp::now()) {
+        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
+    }
+}
+
+async fn health(State(latest): Latest) -> (StatusCode, String) {
+    match latest.borrow().fault() {
+        None => (StatusCode::OK, "ok\n".into()),
+        Some(fault) => (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}\n")),
+    }
+}
+
+async fn profile(State(latest): Latest) -> Response {
+    match &latest.borrow().profile {
+        Some(profile) => Json(profile).into_response(),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "nothing is measured yet\n").into_response(),
+    }
+}
+
+async fn status(State(latest): Latest) -> Response {
+    Json(&latest.borrow().status).into_response()
+}

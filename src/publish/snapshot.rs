@@ -1,0 +1,93 @@
+//! All that the daemon knows at one moment.
+
+use cvmtune_model::Parameters;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::health::Healths;
+use super::totals::Totals;
+use crate::calibrate::{Excess, Profile};
+use crate::platform::Detection;
+use crate::sample::{Pool, SystemReadings};
+
+/// `/status.json`, which `doctor` reads.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub version: u32,
+    pub release: String,
+    pub pid: u32,
+    pub platform: Detection,
+    pub parameters: Option<Parameters>,
+    pub measured_at: Option<Timestamp>,
+    pub excess: Option<Excess>,
+    /// Its peak is that of the last minute.
+    pub pool: Option<Pool>,
+    /// What the daemon reads.
+    pub sources: Healths,
+    /// What it does: write the segment, store the profile, load the config and the baseline.
+    pub tasks: Healths,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Sweeps {
+    pub measured: u64,
+    pub failed: u64,
+    pub put_off: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Snapshot {
+    pub status: Status,
+    pub profile: Option<Profile>,
+    pub parameter_changes: u64,
+    pub sweeps: Sweeps,
+    pub bounced_share: Option<f64>,
+    pub counter_factor: Option<f64>,
+    pub totals: Totals,
+    pub system: Option<SystemReadings>,
+}
+
+impl Snapshot {
+    pub fn new(platform: Detection) -> Self {
+        Self {
+            status: Status {
+                version: 1,
+                release: env!("CARGO_PKG_VERSION").into(),
+                pid: std::process::id(),
+                platform,
+                parameters: None,
+                measured_at: None,
+                excess: None,
+                pool: None,
+                sources: Healths::new(),
+                tasks: Healths::new(),
+            },
+            profile: None,
+            parameter_changes: 0,
+            sweeps: Sweeps::default(),
+            bounced_share: None,
+            counter_factor: None,
+            totals: Totals::default(),
+            system: None,
+        }
+    }
+
+    /// Why PostgreSQL cannot be getting parameters from this daemon, if it cannot.
+    pub fn fault(&self) -> Option<&str> {
+        let Status {
+            parameters,
+            sources,
+            tasks,
+            ..
+        } = &self.status;
+        let (health, otherwise) = match parameters {
+            None => (
+                sources.get("probes"),
+                Some("the first sweep has not finished"),
+            ),
+            Some(_) => (tasks.get("segment"), None),
+        };
+        let why_not = health.and_then(|health| health.why_not.as_ref());
+        why_not.map(|why| why.cause.as_str()).or(otherwise)
+    }
+}
