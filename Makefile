@@ -1,0 +1,81 @@
+# `make help` lists the targets.
+
+PREFIX ?= /usr/local
+DESTDIR ?=
+
+# The newest of Debian's servers that is installed; else Debian 12's, which is then installed.
+debian_servers := $(sort $(wildcard /usr/lib/postgresql/1[5-8]/bin/postgres))
+debian_bindir := $(dir $(lastword /usr/lib/postgresql/15/bin/postgres $(debian_servers)))
+PG_CONFIG ?= $(if $(wildcard /etc/debian_version),$(debian_bindir)pg_config,pg_config)
+export PG_CONFIG
+
+# Empty for a PostgreSQL that is not Debian's: it brings its own server and headers.
+debian_major := $(patsubst /usr/lib/postgresql/%/bin/pg_config,%,$(filter /usr/lib/postgresql/%/bin/pg_config,$(PG_CONFIG)))
+build_packages := build-essential libclang-dev $(debian_major:%=postgresql-server-dev-%)
+demo_packages := $(build_packages) $(debian_major:%=postgresql-%)
+test_packages := $(demo_packages) prometheus cpuid
+lint_packages := $(build_packages) shellcheck
+bench_packages := build-essential prometheus-node-exporter
+ci_packages := $(test_packages) $(lint_packages)
+
+target := $(or $(CARGO_TARGET_DIR),target)
+binary := $(target)/release/cvmtune
+extension_manifest := --manifest-path crates/extension/Cargo.toml
+
+.PHONY: build demo test install lint lint-extension bench help
+# Cargo uses every core already, and two runs of apt would collide.
+.NOTPARALLEL:
+
+build: need-build ## Build the daemon and the extension (the default)
+	cargo build --release --locked
+	scripts/build-extension "$(PG_CONFIG)"
+
+demo: need-demo build ## Measure this machine, and follow it from a private PostgreSQL
+	scripts/demo "$(binary)" "$(PG_CONFIG)"
+
+test: need-test ## Run the tests, on private PostgreSQL clusters
+	scripts/build-extension "$(PG_CONFIG)"
+	cargo test --workspace --locked --no-fail-fast
+
+# Under sudo nothing is built: root may have no cargo, and would leave its files in the checkout.
+install: ## Install the daemon and the extension: make && sudo make install
+	@if [ -O . ] && command -v cargo >/dev/null; then $(MAKE) --no-print-directory build; fi
+	@library=$$(scripts/build-extension --path "$(PG_CONFIG)") && for file in "$(binary)" "$$library"; do \
+		[ -e "$$file" ] || { echo "$$file is not built. First run, without sudo: make PG_CONFIG=$(PG_CONFIG)" >&2; exit 1; }; \
+	done
+	install -D --mode 755 "$(binary)" "$(DESTDIR)$(PREFIX)/bin/cvmtune"
+	scripts/install-extension "$(PG_CONFIG)" "$(DESTDIR)"
+
+lint: need-lint ## Run rustfmt, shellcheck and clippy, with warnings denied
+	cargo fmt --all --check
+	cargo fmt $(extension_manifest) --check
+	shellcheck .ci/run $$(find scripts -type f)
+	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	@$(MAKE) --no-print-directory lint-extension
+
+# In the folder and environment of build-extension, so that PostgreSQL's bindings are made once.
+lint-extension:
+	library=$$(scripts/build-extension "$(PG_CONFIG)") && folder=$${library%/*/*} && \
+	PGRX_PG_CONFIG_PATH=$$(realpath --no-symlinks "$$(command -v "$(PG_CONFIG)")") \
+	BINDGEN_EXTRA_CLANG_ARGS="$$BINDGEN_EXTRA_CLANG_ARGS -idirafter '$$folder/include'" \
+	cargo clippy $(extension_manifest) --release --locked --target-dir "$$folder" \
+		--features "$$(basename "$${library%/*}")" -- --deny warnings
+
+bench: need-bench ## Measure cvmtune beside its peers; wants a quiet machine
+	cargo bench --locked --bench '$(or $(ONLY),*)'
+
+need-%:
+	@scripts/need-rust
+	@scripts/need-packages $(sort $($*_packages))
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | while IFS='|' read -r name text; do \
+		printf '  make %-8s %s\n' "$$name" "$$text"; \
+	done
+	@printf '\n'
+	@printf '  %-13s %s\n' \
+		PG_CONFIG= 'The PostgreSQL to build for, 15 to 18 (now $(PG_CONFIG))' \
+		PREFIX= 'The daemon goes in PREFIX/bin (now $(PREFIX))' \
+		DESTDIR= 'Install under this folder, for packaging' \
+		ONLY= 'Run one benchmark, such as ONLY=daemon'
+	@printf '\nA target installs the Debian packages that it lacks, and says so first.\n'
