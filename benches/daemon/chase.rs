@@ -1,10 +1,11 @@
 //! A textbook pointer chase, which shares no code with the probes that it checks.
 
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use memmap2::{Advice, MmapMut};
+use rustix::time::{ClockId, clock_gettime};
 
 pub const BYTES: usize = 256 << 20;
 const LINE_BYTES: usize = 64;
@@ -41,10 +42,12 @@ pub fn run(pages: Pages) -> Result<Chase> {
 
     let lap = || (0..LINES).fold(black_box(0), |at, _| usize::from_ne_bytes(words[at]));
     black_box(lap());
-    let start = Instant::now();
+    // CPU time, so that time spent waiting for a core is not taken for latency.
+    let start = clock_gettime(ClockId::ThreadCPUTime);
     black_box(lap());
+    let elapsed = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime) - start)?;
     Ok(Chase {
-        latency_ns: start.elapsed().as_nanos() as f64 / LINES as f64,
+        latency_ns: elapsed.as_nanos() as f64 / LINES as f64,
         huge_share: huge_bytes(memory.as_ptr().addr() as u64)? as f64 / BYTES as f64,
     })
 }
