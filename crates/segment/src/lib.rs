@@ -5,12 +5,16 @@
 #![forbid(unsafe_code)]
 
 mod heartbeat;
+mod held;
 mod layout;
 mod lock;
+mod mirror;
 mod reader;
 mod writer;
 
 pub use heartbeat::{Heartbeat, LIVE_WITHIN};
+pub use held::{Held, State};
 pub use layout::{Contents, DecodeError, Snapshot};
+pub use mirror::Mirror;
 pub use reader::{ReadError, read};
 pub use writer::{WriteError, Writer};
