@@ -1,0 +1,67 @@
+//! Places the cluster's one [`Mirror`] in PostgreSQL's shared memory.
+
+#![allow(unsafe_code)]
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use cvmtune_segment::Mirror;
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::{pg_guard, pg_sys};
+
+type Hook = Option<unsafe extern "C-unwind" fn()>;
+
+static PREVIOUS_REQUEST_HOOK: OnceLock<Hook> = OnceLock::new();
+static PREVIOUS_STARTUP_HOOK: OnceLock<Hook> = OnceLock::new();
+/// Set in the postmaster, again after each crash, and inherited by the processes that it forks.
+static MIRROR: AtomicPtr<Mirror> = AtomicPtr::new(std::ptr::null_mut());
+
+/// Only while preloading.
+pub fn request() {
+    // SAFETY: the postmaster has one thread, and calls these hooks only after preloading.
+    unsafe {
+        PREVIOUS_REQUEST_HOOK.get_or_init(|| pg_sys::shmem_request_hook);
+        PREVIOUS_STARTUP_HOOK.get_or_init(|| pg_sys::shmem_startup_hook);
+        pg_sys::shmem_request_hook = Some(reserve);
+        pg_sys::shmem_startup_hook = Some(attach);
+    }
+}
+
+/// `None` without preloading.
+pub fn mirror() -> Option<&'static Mirror> {
+    // SAFETY: null, or initialised by `attach` in memory that stays mapped for as long as a
+    // backend or worker lives. A `Mirror` is all atomics, so other processes may write to it.
+    unsafe { MIRROR.load(Ordering::Relaxed).as_ref() }
+}
+
+#[pg_guard]
+extern "C-unwind" fn reserve() {
+    call(&PREVIOUS_REQUEST_HOOK);
+    // SAFETY: this is the hook from which the server allows the call.
+    unsafe { pg_sys::RequestAddinShmemSpace(size_of::<Mirror>()) }
+}
+
+#[pg_guard]
+extern "C-unwind" fn attach() {
+    call(&PREVIOUS_STARTUP_HOOK);
+    let mut found = false;
+    // SAFETY: the server returns cache-line aligned memory of this size, or raises an error. On
+    // Linux this hook runs before any other process is attached, so it needs no lock.
+    unsafe {
+        let name = c"cvmtune mirror".as_ptr();
+        let mirror =
+            pg_sys::ShmemInitStruct(name, size_of::<Mirror>(), &mut found).cast::<Mirror>();
+        if !found {
+            mirror.write(Mirror::new());
+        }
+        MIRROR.store(mirror, Ordering::Relaxed);
+    }
+}
+
+fn call(previous: &OnceLock<Hook>) {
+    if let Some(&Some(hook)) = previous.get() {
+        // SAFETY: another library's hook, called when the server would have called it. The
+        // boundary keeps its errors from jumping over Rust frames.
+        unsafe { pg_guard_ffi_boundary(|| hook()) }
+    }
+}

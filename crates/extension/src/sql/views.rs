@@ -1,0 +1,39 @@
+//! `cvmtune.parameters` and `cvmtune.status`.
+
+use pgrx::prelude::*;
+
+use crate::feed;
+
+#[pg_extern]
+fn cvmtune_parameters() -> TableIterator<
+    'static,
+    (
+        name!(name, &'static str),
+        name!(value, f64),
+        name!(unit, &'static str),
+        name!(source, &'static str),
+    ),
+> {
+    let set = feed::parameters().into_iter().flat_map(|set| set.iter());
+    TableIterator::new(set.map(|(name, parameter)| {
+        let source = parameter.source.as_str();
+        (name.as_str(), parameter.value, name.unit(), source)
+    }))
+}
+
+#[pg_extern]
+fn cvmtune_status() -> TableIterator<
+    'static,
+    (
+        name!(state, &'static str),
+        name!(reason, Option<String>),
+        name!(age, Option<Interval>),
+    ),
+> {
+    let status = feed::status();
+    let age = status.age.and_then(|age| {
+        let microseconds = i64::try_from(age.as_micros()).ok()?;
+        Interval::new(0, 0, microseconds).ok()
+    });
+    TableIterator::once((status.state.as_str(), status.reason, age))
+}

@@ -1,0 +1,10 @@
+//! The extension inside a real PostgreSQL, the one that `PG_CONFIG` names.
+//! Run `scripts/build-extension` first: these tests use the library that it left.
+#![cfg(test)]
+
+mod access;
+mod damage;
+mod states;
+mod support;
+mod unpreloaded;
+mod worker;
