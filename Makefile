@@ -20,9 +20,8 @@ ci_packages := $(test_packages) $(lint_packages)
 
 target := $(or $(CARGO_TARGET_DIR),target)
 binary := $(target)/release/cvmtune
-extension_manifest := --manifest-path crates/extension/Cargo.toml
 
-.PHONY: build demo test install lint lint-extension bench help
+.PHONY: build demo test install lint bench help
 # Cargo uses every core already, and two runs of apt would collide.
 .NOTPARALLEL:
 
@@ -48,18 +47,9 @@ install: ## Install the daemon and the extension: make && sudo make install
 
 lint: need-lint ## Run rustfmt, shellcheck and clippy, with warnings denied
 	cargo fmt --all --check
-	cargo fmt $(extension_manifest) --check
 	shellcheck .ci/run $$(find scripts -type f)
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
-	@$(MAKE) --no-print-directory lint-extension
-
-# In the folder and environment of build-extension, so that PostgreSQL's bindings are made once.
-lint-extension:
-	library=$$(scripts/build-extension "$(PG_CONFIG)") && folder=$${library%/*/*} && \
-	PGRX_PG_CONFIG_PATH=$$(realpath --no-symlinks "$$(command -v "$(PG_CONFIG)")") \
-	BINDGEN_EXTRA_CLANG_ARGS="$$BINDGEN_EXTRA_CLANG_ARGS -idirafter '$$folder/include'" \
-	cargo clippy $(extension_manifest) --release --locked --target-dir "$$folder" \
-		--features "$$(basename "$${library%/*}")" -- --deny warnings
+	scripts/build-extension --lint "$(PG_CONFIG)"
 
 bench: need-bench ## Measure cvmtune beside its peers; wants a quiet machine
 	cargo bench --locked --bench '$(or $(ONLY),*)'
