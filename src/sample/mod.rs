@@ -3,6 +3,8 @@
 mod counters;
 mod device_name;
 mod disks;
+#[cfg(test)]
+mod fake_root;
 mod kernel;
 mod perf;
 mod postmaster;

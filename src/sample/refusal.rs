@@ -120,3 +120,49 @@ pub fn lockdown() -> Unavailable {
         "boot with lockdown=integrity, if your policy allows it",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample::fake_root::fake_root;
+
+    fn explain(errno: i32, paranoid: &str, pmu: &str, hardware: bool) -> (String, Option<String>) {
+        let root = fake_root(&[
+            ("proc/sys/kernel/perf_event_paranoid", paranoid),
+            (&format!("sys/bus/event_source/devices/{pmu}"), "0"),
+        ]);
+        let error = io::Error::from_raw_os_error(errno);
+        let reason = Circumstances::read(root.path()).explain(&error, hardware);
+        (reason.cause, reason.fix)
+    }
+
+    #[test]
+    fn no_pmu_has_no_fix_even_behind_a_denial() {
+        for errno in [libc::ENOENT, libc::EACCES, libc::EPERM] {
+            let (cause, fix) = explain(errno, "3\n", "software/type", true);
+            assert!(cause.starts_with("no PMU") && fix.is_none(), "{cause}");
+        }
+        for pmu in ["cpu/type", "cpu_core/cpus"] {
+            let (cause, fix) = explain(libc::ENOENT, "2\n", pmu, true);
+            assert!(cause.contains("does not offer") && fix.is_none(), "{cause}");
+        }
+    }
+
+    #[test]
+    fn each_errno_has_its_own_fix() {
+        for (errno, paranoid, expected_cause, expected_fix) in [
+            (libc::EACCES, "2\n", "is 2", "CAP_PERFMON"),
+            (libc::EACCES, "3\n", "is 3", "CAP_SYS_ADMIN"),
+            (libc::EACCES, "4\n", "is 4", "CAP_SYS_ADMIN"),
+            (libc::EACCES, "-1\n", "allows them", "SELinux"),
+            (libc::EPERM, "2\n", "seccomp", "--cap-add PERFMON"),
+            (libc::EMFILE, "2\n", "descriptors", "LimitNOFILE="),
+        ] {
+            let (cause, fix) = explain(errno, paranoid, "software/type", false);
+            assert!(cause.contains(expected_cause), "{cause}");
+            assert!(fix.unwrap().contains(expected_fix), "{cause}");
+        }
+        let ring = ring_refused(&io::Error::from_raw_os_error(libc::EPERM), 1 << 20);
+        assert!(ring.cause.contains("1024 KiB") && ring.fix.unwrap().contains("mlock_kb"));
+    }
+}

@@ -91,3 +91,57 @@ impl Membership {
         (right_hierarchy && inside).then(|| mount_point.join(below))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample::fake_root::fake_root;
+
+    const UNIFIED: &str = "30 1 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n";
+    const HYBRID: &str = "31 1 0:27 / /cg/cpu rw - cgroup cgroup rw,cpu\n\
+                          32 1 0:28 / /cg/unified rw - cgroup2 cgroup2 rw\n\
+                          33 1 0:29 / /cg/perf rw - cgroup cgroup rw,perf_event\n";
+
+    fn directory(postgres: &str, mounts: &str) -> String {
+        let root = fake_root(&[
+            ("proc/7/cgroup", postgres),
+            ("proc/self/cgroup", "0::/system.slice/cvmtune.service\n"),
+            ("proc/self/mountinfo", mounts),
+        ]);
+        match Membership::of(root.path(), "7").and_then(|found| found.directory(root.path())) {
+            Ok(path) => path.strip_prefix(&root).unwrap().display().to_string(),
+            Err(reason) => format!("{}; {}", reason.cause, reason.fix.unwrap()),
+        }
+    }
+
+    #[test]
+    fn the_hierarchy_with_perf_event_is_chosen() {
+        assert_eq!(
+            directory("0::/system.slice/pg\n", UNIFIED),
+            "sys/fs/cgroup/system.slice/pg"
+        );
+        assert_eq!(directory("1:cpu:/a\n0::/pg\n", HYBRID), "cg/unified/pg");
+        assert_eq!(directory("0::/a\n2:perf_event:/pg\n", HYBRID), "cg/perf/pg");
+        let subtree = "30 1 0:26 /pod /cg rw - cgroup2 cgroup2 rw\n";
+        assert_eq!(directory("0::/pod/pg\n", subtree), "cg/pg");
+    }
+
+    #[test]
+    fn a_cgroup_that_is_not_postgres_own_is_refused() {
+        for (postgres, mounts, expected) in [
+            ("0::/\n", UNIFIED, "root cgroup"),
+            (
+                "2:perf_event:/\n0::/pg\n",
+                HYBRID,
+                "unified_cgroup_hierarchy",
+            ),
+            ("0::/system.slice\n", UNIFIED, "shares its cgroup"),
+            ("0::/../pg\n", UNIFIED, "--cgroupns host"),
+            ("0::/pg\n", "", "not under any cgroup mount"),
+            ("1:cpu:/pg\n", HYBRID, "no cgroup hierarchy"),
+        ] {
+            let said = directory(postgres, mounts);
+            assert!(said.contains(expected), "{said}");
+        }
+    }
+}

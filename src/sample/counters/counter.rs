@@ -57,3 +57,38 @@ impl EventCounter {
         self.stood_still
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rustix::time::{ClockId, clock_gettime};
+
+    use super::*;
+
+    fn thread_cpu_ns() -> f64 {
+        let time = clock_gettime(ClockId::ThreadCPUTime);
+        time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
+    }
+
+    #[test]
+    fn each_read_covers_its_own_interval() {
+        let mut counter = match EventCounter::open(Event::CpuClockNs, Scope::OwnUserCode) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return cvmtune_testkit::skip(
+                    "each_read_covers_its_own_interval",
+                    &error.to_string(),
+                );
+            }
+            opened => opened.unwrap(),
+        };
+        let start_ns = thread_cpu_ns();
+        while thread_cpu_ns() - start_ns < 50e6 {}
+        let before_first_read = std::time::Instant::now();
+        let busy_ns = counter.read().flatten().unwrap();
+        let idle_ns = counter.read().flatten().unwrap();
+        assert!(busy_ns > 45e6, "{busy_ns}");
+        assert!(
+            idle_ns <= before_first_read.elapsed().as_nanos() as f64 + 1e6,
+            "{idle_ns}"
+        );
+    }
+}

@@ -147,3 +147,19 @@ fn wait(has_pid_file: bool, since_seen: Option<Duration>) -> Duration {
 fn not_yet_followed() -> Unavailable {
     Unavailable::without_fix("PostgreSQL's cgroup is not followed yet")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn processes_are_scanned_often_only_while_a_restart_is_likely() {
+        assert_eq!(wait(false, Some(Duration::from_secs(10))), CHECK_PERIOD);
+        assert_eq!(
+            wait(false, Some(Duration::from_secs(600))),
+            SLOW_SCAN_PERIOD
+        );
+        assert_eq!(wait(false, None), SLOW_SCAN_PERIOD);
+        assert_eq!(wait(true, None), CHECK_PERIOD);
+    }
+}

@@ -41,3 +41,44 @@ fn verdict(unit: &str, count: f64, iterations: u32) -> Reading<()> {
          the host does not give this guest a working PMU"
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plausible_count_passes() {
+        assert_eq!(verdict("instructions", 4e6, 1_000_000), Ok(()));
+        let starved = verdict("instructions", 395.0, 1_000_000).unwrap_err();
+        assert!(starved.cause.contains("395 instructions"), "{starved:?}");
+        for count in [0.0, 2.8e14, f64::NAN] {
+            assert!(verdict("cycles", count, 1_000_000).is_err());
+        }
+    }
+
+    #[test]
+    fn a_software_clock_sees_the_known_loop() {
+        if let Err(error) = EventCounter::open(Event::CpuClockNs, Scope::OwnUserCode) {
+            assert_eq!(error.kind(), std::io::ErrorKind::PermissionDenied);
+            return cvmtune_testkit::skip(
+                "a_software_clock_sees_the_known_loop",
+                &error.to_string(),
+            );
+        }
+        // No CPU takes more than 20 steps in a nanosecond, so the loop was not optimised away.
+        assert!(count_known_loop(Event::CpuClockNs).unwrap() > f64::from(ITERATIONS) / 20.0);
+    }
+
+    #[test]
+    fn hardware_counters_see_the_known_loop() {
+        let name = "hardware_counters_see_the_known_loop";
+        let Some(instructions) = count_known_loop(Event::Instructions) else {
+            return cvmtune_testkit::skip_without_pmu(name, "instructions cannot be counted here");
+        };
+        if let Err(reason) = run() {
+            return cvmtune_testkit::skip_without_pmu(name, &reason.cause);
+        }
+        let each_step = instructions / f64::from(ITERATIONS);
+        assert!((1.0..200.0).contains(&each_step), "{each_step}");
+    }
+}

@@ -120,3 +120,73 @@ fn shares(mut amount: u64, weights: impl Iterator<Item = u64> + Clone) -> Vec<(u
         })
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loss_is_shared_out_whole_and_marked() {
+        let (mut names, mut traffic, mut devices) =
+            (Names::default(), Traffic::default(), BTreeMap::new());
+        traffic.record(names.slot(b"disk"), 900);
+        traffic.record(names.slot(b"net"), 100);
+        traffic.report(
+            Loss {
+                events: 5,
+                bytes: 10_001,
+            },
+            &names,
+            &mut devices,
+        );
+        assert_eq!(
+            devices["disk"],
+            DeviceBounces {
+                bytes: 9_900,
+                mappings: 3,
+                estimated_bytes: 9_000
+            }
+        );
+        assert_eq!(
+            devices["net"],
+            DeviceBounces {
+                bytes: 1_101,
+                mappings: 4,
+                estimated_bytes: 1_001
+            }
+        );
+
+        devices.clear();
+        traffic.report(Loss::default(), &names, &mut devices);
+        assert!(devices.is_empty());
+        traffic.report(
+            Loss {
+                events: 2,
+                bytes: 10,
+            },
+            &names,
+            &mut devices,
+        );
+        assert_eq!(
+            devices["disk"],
+            DeviceBounces {
+                bytes: 9,
+                mappings: 1,
+                estimated_bytes: 9
+            }
+        );
+    }
+
+    #[test]
+    fn names_are_bounded_and_no_byte_is_dropped() {
+        let (mut names, mut traffic, mut devices) =
+            (Names::default(), Traffic::default(), BTreeMap::new());
+        for number in 0..1000 {
+            traffic.record(names.slot(format!("\"{number}").as_bytes()), 1);
+        }
+        traffic.report(Loss::default(), &names, &mut devices);
+        assert_eq!(devices.len(), MAX_DEVICES + 1);
+        assert_eq!(devices["_0"].bytes, 1);
+        assert_eq!(devices[OTHER].bytes, 1000 - MAX_DEVICES as u64);
+    }
+}

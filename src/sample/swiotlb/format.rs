@@ -89,3 +89,93 @@ impl<'a> Field<'a> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const V6_1: &str = include_str!("../../../tests/fixtures/sample/bounced-6.1.format");
+    const V6_12: &str = include_str!("../../../tests/fixtures/sample/bounced-6.12.format");
+    const SHIFTED: &str = include_str!("../../../tests/fixtures/sample/bounced-shifted.format");
+
+    fn parse(text: &str) -> Result<Format, String> {
+        Format::parse(text, "dev_name", "size")
+    }
+
+    /// Synthetic: 8,192 bytes for `0000:00:04.0`.
+    fn record(name_offset: usize) -> Vec<u8> {
+        let mut fields = [0xEE; 68];
+        fields[name_offset..][..4].copy_from_slice(&(13u32 << 16 | 48).to_ne_bytes());
+        fields[32..40].copy_from_slice(&8192u64.to_ne_bytes());
+        fields[48..61].copy_from_slice(b"0000:00:04.0\0");
+        [&68u32.to_ne_bytes()[..], &fields].concat()
+    }
+
+    #[test]
+    fn each_kernels_layout_decodes() {
+        for (text, id, name_offset) in [(V6_1, 401, 8), (V6_12, 437, 8), (SHIFTED, 388, 12)] {
+            let (format, record) = (parse(text).unwrap(), record(name_offset));
+            assert_eq!(format.id, id);
+            assert_eq!(
+                format.decode(&record),
+                Some(Mapping {
+                    device: b"0000:00:04.0",
+                    bytes: 8192
+                })
+            );
+            assert!((0..record.len()).all(|length| format.decode(&record[..length]).is_none()));
+        }
+    }
+
+    #[test]
+    fn an_unknown_layout_is_refused_not_guessed() {
+        for (from, to, expected) in [
+            ("ID: 401", "", "no ID"),
+            ("size_t size;", "size_t length;", "no field size"),
+            ("__data_loc", "__rel_loc", "not a __data_loc"),
+            ("offset:32;\tsize:8", "offset:32;\tsize:3", "3 bytes wide"),
+        ] {
+            assert!(
+                parse(&V6_1.replace(from, to))
+                    .unwrap_err()
+                    .contains(expected)
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 1000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn no_damage_to_a_format_panics(at in 0..V6_1.len(), cut in 0..20usize, noise: Vec<u8>) {
+            let mut text = V6_1.as_bytes().to_vec();
+            text.splice(at..(at + cut).min(V6_1.len()), noise);
+            if let Ok(format) = parse(&String::from_utf8_lossy(&text)) {
+                let record = record(8);
+                prop_assert!(format.decode(&record).is_none_or(|found| found.device.len() < 68));
+            }
+        }
+
+        #[test]
+        fn no_record_or_offset_panics(
+            name_offset in prop_oneof![0..80usize, Just(usize::MAX)],
+            size_offset in prop_oneof![0..80usize, Just(usize::MAX)],
+            length in 0..120u32,
+            fields in prop::collection::vec(prop_oneof![Just(0u8), 0..40u8, any::<u8>()], 0..120),
+        ) {
+            let format = Format { name_offset, size_offset, ..parse(V6_1).unwrap() };
+            let record = [&length.to_ne_bytes()[..], &fields].concat();
+            for bytes in [&record, &fields] {
+                prop_assert!(format.decode(bytes).is_none_or(|found| found.device.len() < bytes.len()));
+            }
+        }
+    }
+}

@@ -31,6 +31,7 @@ pub struct Ledger {
     accounted: Totals,
     /// The kernel's totals at the end of the previous interval.
     previous: Totals,
+    was_full_before: bool,
     /// This interval's samples, and the part of their sizes that the kernel does not count.
     samples: u64,
     uncounted_bytes: u64,
@@ -51,8 +52,13 @@ impl Ledger {
     /// missing sample is therefore given until the next interval to arrive.
     pub fn settle(&mut self, kernel: Option<Totals>, was_full: bool) -> Loss {
         let latest = kernel.unwrap_or(self.previous);
-        let due = if was_full { latest } else { self.previous };
-        self.previous = latest;
+        // A ring that filled just after `kernel` was read shows its loss one interval later.
+        let due = if was_full || self.was_full_before {
+            latest
+        } else {
+            self.previous
+        };
+        (self.previous, self.was_full_before) = (latest, was_full);
         if self.samples > 0 {
             self.mean_uncounted_bytes = self.uncounted_bytes as f64 / self.samples as f64;
             (self.samples, self.uncounted_bytes) = (0, 0);
@@ -68,5 +74,57 @@ impl Ledger {
             events,
             bytes: counted_bytes.saturating_add(uncounted_bytes),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kernel(sizes: &[u64]) -> Option<Totals> {
+        let counted_bytes = sizes.iter().map(|size| size & COUNTED_MASK).sum();
+        Some(Totals {
+            events: sizes.len() as u64,
+            counted_bytes,
+        })
+    }
+
+    #[test]
+    fn large_mappings_lost_behind_small_ones_are_recovered() {
+        let mut ledger = Ledger::default();
+        ledger.record(16);
+        let loss = ledger.settle(kernel(&[16, 262_144, 4096 + 16]), true);
+        assert_eq!(
+            loss,
+            Loss {
+                events: 2,
+                bytes: 262_144 + 4096 + 2 * 16
+            }
+        );
+        assert_eq!(ledger.settle(None, false), Loss::default());
+    }
+
+    #[test]
+    fn an_event_in_flight_is_not_lost() {
+        let mut ledger = Ledger::default();
+        ledger.record(4096);
+        assert_eq!(ledger.settle(kernel(&[4096, 8192]), false), Loss::default());
+        ledger.record(8192);
+        assert_eq!(ledger.settle(kernel(&[4096, 8192]), false), Loss::default());
+        assert_eq!(ledger.settle(None, false), Loss::default());
+    }
+
+    #[test]
+    fn an_event_that_never_arrives_is_lost_once() {
+        let mut ledger = Ledger::default();
+        assert_eq!(ledger.settle(kernel(&[8192]), false), Loss::default());
+        assert_eq!(
+            ledger.settle(None, false),
+            Loss {
+                events: 1,
+                bytes: 8192
+            }
+        );
+        assert_eq!(ledger.settle(None, false), Loss::default());
     }
 }

@@ -49,20 +49,23 @@ impl Swiotlb {
     pub fn watch(&mut self, interval: Duration) {
         let start = Instant::now();
         let mut last_poll = start;
-        while let Some(left) = interval.checked_sub(start.elapsed()) {
+        loop {
             let traffic = self.tracer.get().ok().map(Tracer::sampled_bytes);
-            let period = poll_period(traffic.map(|bytes| bytes.max(self.previous_bytes)))
-                .filter(|_| self.pool.get().is_ok())
-                .unwrap_or(Duration::MAX);
-            let until_poll = period.saturating_sub(last_poll.elapsed());
-            if let (Duration::ZERO, Ok(pool)) = (until_poll, self.pool.get_mut()) {
-                pool.poll();
-                last_poll = Instant::now();
-                continue;
+            let period = poll_period(traffic.map(|bytes| bytes.max(self.previous_bytes)));
+            let mut timeout = Duration::MAX;
+            if let (Some(period), Ok(pool)) = (period, self.pool.get_mut()) {
+                if last_poll.elapsed() >= period {
+                    pool.poll();
+                    last_poll = Instant::now();
+                }
+                timeout = period.saturating_sub(last_poll.elapsed());
             }
+            let Some(left) = interval.checked_sub(start.elapsed()) else {
+                return;
+            };
             match self.tracer.get_mut() {
-                Ok(tracer) => tracer.wait_and_drain(left.min(until_poll)),
-                Err(_) => std::thread::sleep(left.min(until_poll)),
+                Ok(tracer) => tracer.wait_and_drain(left.min(timeout)),
+                Err(_) => std::thread::sleep(left.min(timeout)),
             }
         }
     }
@@ -99,5 +102,39 @@ fn poll_period(traffic_bytes: Option<u64>) -> Option<Duration> {
         None => Some(MODEST_POLL_PERIOD),
         Some(BUSY_BYTES..) => Some(BUSY_POLL_PERIOD),
         Some(_) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample::fake_root::fake_root;
+
+    #[test]
+    fn the_pool_is_polled_fast_only_under_traffic() {
+        assert_eq!(poll_period(Some(5_000)), None);
+        assert_eq!(poll_period(Some(64 << 20)), Some(BUSY_POLL_PERIOD));
+    }
+
+    #[test]
+    fn without_the_tracepoint_the_pool_is_still_watched() {
+        let used = "sys/kernel/debug/swiotlb/io_tlb_used";
+        let root = fake_root(&[
+            ("sys/kernel/debug/swiotlb/io_tlb_nslabs", "1024"),
+            (used, "512"),
+        ]);
+        let mut swiotlb = Swiotlb::open(root.path(), Ok(vec![0]), 4096);
+        swiotlb.watch(MODEST_POLL_PERIOD + Duration::from_millis(50));
+        std::fs::write(root.path().join(used), "0").unwrap();
+        let (bounces, pool) = swiotlb.read();
+        assert_eq!(bounces.unwrap_err().cause, "tracefs is not mounted");
+        assert_eq!(
+            pool,
+            Ok(Pool {
+                size_bytes: 2 << 20,
+                used_bytes: 0,
+                peak_used_bytes: 1 << 20
+            })
+        );
     }
 }

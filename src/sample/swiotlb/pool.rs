@@ -89,3 +89,59 @@ fn no_pool() -> Unavailable {
         "the kernel has no swiotlb pool; a plain VM needs none, and bounces only with swiotlb=force",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample::fake_root::fake_root;
+
+    fn pool_root() -> tempfile::TempDir {
+        fake_root(&[
+            ("sys/kernel/debug/swiotlb/io_tlb_nslabs", "32768\n"),
+            ("sys/kernel/debug/swiotlb/io_tlb_used", "1\n"),
+        ])
+    }
+
+    fn set(root: impl AsRef<Path>, name: &str, slots: u64) {
+        let path = root.as_ref().join("sys/kernel/debug/swiotlb").join(name);
+        fs::write(path, format!("{slots}\n")).unwrap();
+    }
+
+    #[test]
+    fn the_peak_belongs_to_its_interval() {
+        let root = pool_root();
+        let mut gauge = PoolGauge::open(root.path()).unwrap();
+        set(&root, USED, 512);
+        gauge.poll();
+        set(&root, USED, 2);
+        let expected = Pool {
+            size_bytes: 64 << 20,
+            used_bytes: 4096,
+            peak_used_bytes: 1 << 20,
+        };
+        assert_eq!(gauge.read(), Ok(expected));
+        assert_eq!(gauge.read().unwrap().peak_used_bytes, 4096);
+    }
+
+    #[test]
+    fn the_high_water_mark_counts_only_when_it_moves() {
+        let root = pool_root();
+        set(&root, HIGH_WATER, 100);
+        let mut gauge = PoolGauge::open(root.path()).unwrap();
+        assert_eq!(gauge.read().unwrap().peak_used_bytes, 2048);
+        set(&root, HIGH_WATER, 1024);
+        assert_eq!(gauge.read().unwrap().peak_used_bytes, 2 << 20);
+        assert_eq!(gauge.read().unwrap().peak_used_bytes, 2048);
+    }
+
+    #[test]
+    fn no_pool_is_told_from_no_debugfs() {
+        let reason = |directory| {
+            PoolGauge::open(fake_root(&[(directory, "")]).path())
+                .err()
+                .unwrap()
+        };
+        assert_eq!(reason("sys/kernel/debug/swiotlb/"), no_pool());
+        assert_eq!(reason("sys/kernel/debug/").cause, "debugfs is not mounted");
+    }
+}

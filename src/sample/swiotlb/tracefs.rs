@@ -53,3 +53,53 @@ pub fn unreadable(path: &Path, error: &std::io::Error) -> Unavailable {
         "run as the cvmtune service or with sudo, or grant CAP_DAC_READ_SEARCH",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample::fake_root::fake_root;
+
+    fn find(files: &[(&str, &str)]) -> Reading<Format> {
+        bounce_format(fake_root(files).path())
+    }
+
+    #[test]
+    fn either_mount_point_will_do() {
+        let text = include_str!("../../../tests/fixtures/sample/bounced-6.12.format");
+        for mount_point in MOUNT_POINTS {
+            assert_eq!(
+                find(&[(&format!("{mount_point}/{FORMAT}"), text)])
+                    .unwrap()
+                    .id,
+                437
+            );
+        }
+    }
+
+    #[test]
+    fn each_absence_has_its_own_cause() {
+        let mounted = ("sys/kernel/tracing/events/", "");
+        let modes = "sys/kernel/security/lockdown";
+        let not_a_file = format!("sys/kernel/tracing/{FORMAT}/");
+        for (files, expected) in [
+            (&[("sys/kernel/tracing/", "")][..], "not mounted"),
+            (&[mounted], "has no swiotlb:swiotlb_bounced"),
+            (&[(&not_a_file, "")], "cannot read"),
+            (
+                &[(modes, "none [integrity] confidentiality\n")],
+                "not mounted",
+            ),
+            (
+                &[mounted, (modes, "none integrity [confidentiality]\n")],
+                "lockdown=confidentiality",
+            ),
+            (
+                &[("proc/cmdline", "quiet lockdown=confidentiality\n")],
+                "lockdown=confidentiality",
+            ),
+        ] {
+            let cause = find(files).unwrap_err().cause;
+            assert!(cause.contains(expected), "{cause}");
+        }
+    }
+}

@@ -86,3 +86,6 @@ fn capacity_bytes(wanted_bytes: u64) -> usize {
         .max(rustix::param::page_size())
         .next_power_of_two()
 }
+
+#[cfg(test)]
+mod tests;
