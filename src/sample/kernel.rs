@@ -60,7 +60,7 @@ impl KernelSampler {
         let (machine, postgres) = self
             .counters
             .as_mut()
-            .map(Counters::read)
+            .map(|counters| counters.read(now))
             .unwrap_or_else(|| {
                 let off = all_unavailable(&switched_off("counters are"));
                 (off.clone(), off)

@@ -49,7 +49,7 @@ impl Follower {
     }
 
     /// Drops the counters of a cgroup that is gone or made anew: they would read zero for ever.
-    pub fn check_cgroup(&mut self) {
+    pub fn check_cgroup(&mut self, now: Instant) {
         let Ok(cgroup) = self.cgroup.get() else {
             return;
         };
@@ -58,8 +58,8 @@ impl Follower {
                 "PostgreSQL's cgroup was removed, as it is by a stop or a restart",
                 "start PostgreSQL; it is followed again by itself",
             );
-            self.next_check = Instant::now();
-            self.lose(reason, self.next_check);
+            self.next_check = now;
+            self.lose(reason, now);
         }
     }
 

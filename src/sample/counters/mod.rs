@@ -46,9 +46,9 @@ impl Counters {
     }
 
     /// The machine's counts and PostgreSQL's, since the previous call.
-    pub fn read(&mut self) -> (Counts, Counts) {
+    pub fn read(&mut self, now: Instant) -> (Counts, Counts) {
         let (mut machine, mut postgres) = (Counts::new(), Counts::new());
-        self.postgres.check_cgroup();
+        self.postgres.check_cgroup(now);
         for (&event, counter) in &mut self.machine {
             // What the machine cannot count a cgroup cannot either, and that is the deeper cause.
             let in_cgroup = match counter.get() {
