@@ -1,0 +1,10 @@
+//! The real daemon, driven as an operator drives it.
+
+#![cfg(test)]
+
+mod commands;
+mod harness;
+mod lifecycle;
+mod postgres;
+mod prometheus;
+mod reload;

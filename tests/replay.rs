@@ -1,0 +1,264 @@
+//! Synthetic readings replayed through the daemon's own logic: what moves the parameters, and
+//! what must not.
+
+#![cfg(test)]
+
+use std::collections::BTreeMap;
+
+use cvmtune::calibrate::{Live, Policy, Profile};
+use cvmtune::daemon::config::Config;
+use cvmtune::sample::{Bounces, Counts, DeviceBounces, DiskTraffic, Event, KernelReadings, Unavailable};
+use cvmtune_model::{Name, Parameter, Parameters, Source};
+
+const DISK: &str = "0000:00:04.0";
+const NETWORK: &str = "0000:00:05.0";
+const MIB: u64 = 1 << 20;
+const STEP_SECONDS: u64 = 10;
+const HOUR: u64 = 3600;
+
+/// CPI, then dTLB, iTLB and cache misses a cycle, from Zhang, Li and Sabek.
+const PLAIN_VM: [f64; 4] = [1.28, 1.51e-4, 1.11e-3, 2.65e-3];
+const SEV_SNP: [f64; 4] = [2.33, 1.93e-4, 3.30e-3, 2.09e-3];
+
+/// A second's activity.
+#[derive(Default, Clone, Copy)]
+struct Load {
+    read_bytes: u64,
+    written_bytes: u64,
+    network_bytes: u64,
+    disk_bypasses_swiotlb: bool,
+    /// Cycles, and the rates above.
+    postgres: Option<(f64, [f64; 4])>,
+}
+
+fn queries(rates: [f64; 4]) -> Load {
+    Load { postgres: Some((2e9, rates)), ..Load::default() }
+}
+
+struct Replay {
+    live: Live,
+    profile: Profile,
+    policy: Policy,
+    published: Parameters,
+    changes: u32,
+}
+
+impl Replay {
+    fn new() -> Self {
+        let profile = Profile::parse(include_str!("fixtures/formats/profile-v1.json")).unwrap();
+        let policy = Config::default().policy();
+        let mut live = Live::new(None, None);
+        let published = live.update(Some(&profile), &policy).unwrap();
+        Self { live, profile, policy, published, changes: 0 }
+    }
+
+    fn publish(&mut self) -> Parameters {
+        let next = self.live.update(Some(&self.profile), &self.policy).unwrap();
+        self.changes += u32::from(next != self.published);
+        self.published = next;
+        next
+    }
+
+    fn run(&mut self, seconds: u64, mut load: impl FnMut(&Parameters) -> Load) -> Parameters {
+        for _ in 0..seconds / STEP_SECONDS {
+            let (readings, disks) = readings(load(&self.published));
+            // As they will cross the helper's pipe.
+            let readings = serde_json::from_str(&serde_json::to_string(&readings).unwrap()).unwrap();
+            self.live.observe(&readings, &disks, &self.policy);
+            self.publish();
+        }
+        self.published
+    }
+
+    fn sweep(&mut self, latency_factor: f64) -> Parameters {
+        let mut sweep = Replay::new().profile.sweep;
+        sweep.latency_curve.iter_mut().for_each(|point| point.latency_ns *= latency_factor);
+        sweep.stream_bytes_per_second /= latency_factor;
+        let old = &self.profile;
+        self.profile = Profile::new(sweep, old.hardware.clone(), old.l3_reported_bytes, old.measured_at, Some(old)).unwrap();
+        self.publish()
+    }
+}
+
+fn readings(load: Load) -> (KernelReadings, BTreeMap<String, DiskTraffic>) {
+    let device = |name: &str, bytes: u64| {
+        (name.to_owned(), DeviceBounces { bytes: bytes * STEP_SECONDS, mappings: bytes / 4096, estimated_bytes: 0 })
+    };
+    let disk_bytes = if load.disk_bypasses_swiotlb { 0 } else { load.read_bytes + load.written_bytes };
+    let postgres = load.postgres.map_or(Counts::new(), |(cycles, [cpi, dtlb, itlb, cache])| {
+        let a_cycle = [
+            (Event::Cycles, 1.0),
+            (Event::Instructions, 1.0 / cpi),
+            (Event::DtlbMisses, dtlb),
+            (Event::ItlbMisses, itlb),
+            (Event::CacheMisses, cache),
+        ];
+        a_cycle.map(|(event, rate)| (event, Ok(rate * cycles * STEP_SECONDS as f64))).into()
+    });
+    let readings = KernelReadings {
+        interval_seconds: STEP_SECONDS as f64,
+        machine: Counts::new(),
+        postgres,
+        bounces: Ok(Bounces {
+            devices: [device(DISK, disk_bytes), device(NETWORK, load.network_bytes)].into(),
+            lost_events: 0,
+        }),
+        pool: Err(Unavailable { cause: "synthetic".into(), fix: None }),
+    };
+    let traffic = DiskTraffic {
+        read_bytes: load.read_bytes * STEP_SECONDS,
+        written_bytes: load.written_bytes * STEP_SECONDS,
+    };
+    (readings, [(DISK.to_owned(), traffic)].into())
+}
+
+#[test]
+fn bounced_reads_raise_eta_dm_alone_and_it_settles_back() {
+    let mut replay = Replay::new();
+    let level = replay.published;
+    let scanning = replay.run(600, |_| Load { read_bytes: 400 * MIB, ..Load::default() });
+
+    let two_copies = 2e9 / replay.profile.level.copy_bytes_per_second / 5000.0;
+    let ratio = scanning.eta_dm.value / (level.eta_dm.value + two_copies);
+    assert!((1.0 / 1.15..=1.0 + 1e-9).contains(&ratio), "{ratio}");
+    assert_eq!(scanning.eta_dm.source, Source::Adjusted);
+    assert_eq!(Parameters { eta_dm: level.eta_dm, ..scanning }, level);
+    assert_eq!(replay.run(600, |_| Load::default()), level);
+}
+
+#[test]
+fn a_disks_bounces_are_split_between_its_reads_and_writes() {
+    let mut replay = Replay::new();
+    replay.run(HOUR, |_| Load { read_bytes: 50 * MIB, written_bytes: 300 * MIB, ..Load::default() });
+    assert!((replay.live.bounced_share(&replay.policy) - 0.25).abs() < 1e-6);
+}
+
+#[test]
+fn network_writes_and_unbounced_reads_move_nothing() {
+    let mut replay = Replay::new();
+    replay.run(HOUR, |_| Load { network_bytes: 900 * MIB, ..Load::default() });
+    replay.run(HOUR, |_| Load { written_bytes: 900 * MIB, ..Load::default() });
+    let beside_network = Load { read_bytes: 900 * MIB, network_bytes: 900 * MIB, ..Load::default() };
+    replay.run(HOUR, |_| Load { disk_bypasses_swiotlb: true, ..beside_network });
+    assert_eq!(replay.changes, 0);
+}
+
+#[test]
+fn the_papers_counters_raise_eta_rmp_alone_and_slowly() {
+    let mut replay = Replay::new();
+    let level = replay.run(HOUR, |_| queries(PLAIN_VM));
+    assert_eq!(replay.run(590, |_| queries(SEV_SNP)), level);
+
+    let raised = replay.run(HOUR, |_| queries(SEV_SNP));
+    assert!((1.45..=1.5).contains(&(raised.eta_rmp.value / level.eta_rmp.value)), "{raised:?}");
+    assert_eq!(raised.eta_rmp.source, Source::Adjusted);
+    assert_eq!(Parameters { eta_rmp: level.eta_rmp, ..raised }, level);
+}
+
+#[test]
+fn lighter_counters_lower_eta_rmp_to_its_limit() {
+    let mut replay = Replay::new();
+    let level = replay.run(HOUR, |_| queries(SEV_SNP));
+    let lowered = replay.run(6 * HOUR, |_| queries(PLAIN_VM));
+    assert!((0.8..0.85).contains(&(lowered.eta_rmp.value / level.eta_rmp.value)));
+}
+
+#[test]
+fn the_factor_survives_a_restart_but_not_the_loss_of_the_counters() {
+    let mut replay = Replay::new();
+    let level = replay.run(HOUR, |_| queries(PLAIN_VM));
+    let raised = replay.run(HOUR, |_| queries(SEV_SNP));
+    replay.live = Live::new(replay.live.counter_state(), None);
+    assert_eq!(replay.run(HOUR, |_| Load::default()), raised);
+    assert_eq!(replay.run(6 * HOUR, |_| Load::default()), level);
+}
+
+#[test]
+fn an_idle_database_sets_no_baseline() {
+    let mut replay = Replay::new();
+    replay.run(24 * HOUR, |_| Load { postgres: Some((1e6, SEV_SNP)), ..Load::default() });
+    assert_eq!(replay.live.counter_state(), None);
+}
+
+#[test]
+fn noise_alone_changes_nothing() {
+    for seed in 0..5 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut replay = Replay::new();
+        for hour in 0..24 {
+            replay.run(HOUR, |_| Load {
+                read_bytes: random.u64(0..4 * MIB),
+                ..queries(PLAIN_VM.map(|rate| rate * (0.7 + 0.6 * random.f64())))
+            });
+            let neighbour = if hour % 6 == 0 { 3.0 } else { 1.0 };
+            replay.sweep(neighbour * (0.95 + 0.1 * random.f64()));
+        }
+        assert_eq!(replay.changes, 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_lasting_change_in_the_probes_is_followed() {
+    let mut replay = Replay::new();
+    let level = replay.published.eta_dm.value;
+    assert_eq!(replay.sweep(2.0).eta_dm.value, level);
+    assert!((replay.sweep(2.0).eta_dm.value / level - 2.0).abs() < 1e-9);
+}
+
+/// The plan mix follows `eta_rmp`: `burden` maps its ratio to the level to a ratio of the counters.
+fn changes_on_the_last_days(burden: impl Fn(f64) -> f64) -> (u32, Replay) {
+    let mut replay = Replay::new();
+    let level = replay.run(HOUR, |_| queries(PLAIN_VM)).eta_rmp.value;
+    let mix = |now: &Parameters| {
+        let [cpi, dtlb, itlb, cache] = PLAIN_VM;
+        queries([cpi * burden(now.eta_rmp.value / level), dtlb, itlb, cache])
+    };
+    replay.run(4 * HOUR, mix);
+    assert!(replay.changes > 0, "the loop was never disturbed");
+    replay.changes = 0;
+    replay.run(48 * HOUR, mix);
+    (replay.changes, replay)
+}
+
+#[test]
+fn the_closed_loop_settles_however_the_plans_respond() {
+    for gain in [-4.0, -1.0, -0.3, 0.5, 2.0] {
+        assert_eq!(changes_on_the_last_days(|ratio| 1.4 * ratio.powf(gain)).0, 0, "gain {gain}");
+    }
+    for threshold in [1.01, 1.1, 1.2, 1.3, 1.45] {
+        let flip = |ratio| if ratio < threshold { 2.0 } else { 0.6 };
+        assert_eq!(changes_on_the_last_days(flip).0, 0, "one plan flips at {threshold}");
+    }
+}
+
+#[test]
+fn a_loop_that_came_to_rest_still_follows_an_outside_change() {
+    let (_, mut replay) = changes_on_the_last_days(|ratio| if ratio < 1.1 { 2.0 } else { 0.6 });
+    replay.run(2 * HOUR, |_| queries(SEV_SNP.map(|rate| rate * 2.0)));
+    assert!(replay.live.counter_state().unwrap().factor > 1.28);
+}
+
+#[test]
+fn an_override_is_exact_however_small_the_change() {
+    let mut replay = Replay::new();
+    let level = replay.published;
+    let value = level.eta_dm.value * 1.001;
+    replay.policy.overrides = vec![(Name::EtaDm, value)];
+    let scanning = replay.run(600, |_| Load { read_bytes: 400 * MIB, ..Load::default() });
+    assert_eq!(scanning.eta_dm, Parameter::new(value, Source::Config));
+
+    replay.policy.overrides = vec![(Name::CostUnitNs, 5100.0)];
+    let repriced = replay.run(HOUR, |_| Load::default());
+    assert!((repriced.eta_rmp.value * 5100.0 - level.eta_rmp.value * 5000.0).abs() < 1e-9);
+}
+
+#[test]
+fn nothing_is_published_until_every_parameter_is_measured_or_set() {
+    let mut policy = Config::default().policy();
+    let mut live = Live::new(None, None);
+    for name in [Name::EtaDm, Name::EtaRmp, Name::AlphaRmp, Name::CacheBudgetBytes] {
+        assert_eq!(live.update(None, &policy), None);
+        policy.overrides.push((name, *name.range().start()));
+    }
+    assert!(live.update(None, &policy).is_some());
+}
