@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 
 use cvmtune::calibrate::{Live, Policy, Profile};
 use cvmtune::daemon::config::Config;
-use cvmtune::sample::{Bounces, Counts, DeviceBounces, DiskTraffic, Event, KernelReadings, Unavailable};
+use cvmtune::sample::{
+    Bounces, Counts, DeviceBounces, DiskTraffic, Event, KernelReadings, Unavailable,
+};
 use cvmtune_model::{Name, Parameter, Parameters, Source};
 
 const DISK: &str = "0000:00:04.0";
@@ -32,7 +34,10 @@ struct Load {
 }
 
 fn queries(rates: [f64; 4]) -> Load {
-    Load { postgres: Some((2e9, rates)), ..Load::default() }
+    Load {
+        postgres: Some((2e9, rates)),
+        ..Load::default()
+    }
 }
 
 struct Replay {
@@ -49,7 +54,13 @@ impl Replay {
         let policy = Config::default().policy();
         let mut live = Live::new(None, None);
         let published = live.update(Some(&profile), &policy).unwrap();
-        Self { live, profile, policy, published, changes: 0 }
+        Self {
+            live,
+            profile,
+            policy,
+            published,
+            changes: 0,
+        }
     }
 
     fn publish(&mut self) -> Parameters {
@@ -63,7 +74,8 @@ impl Replay {
         for _ in 0..seconds / STEP_SECONDS {
             let (readings, disks) = readings(load(&self.published));
             // As they will cross the helper's pipe.
-            let readings = serde_json::from_str(&serde_json::to_string(&readings).unwrap()).unwrap();
+            let readings =
+                serde_json::from_str(&serde_json::to_string(&readings).unwrap()).unwrap();
             self.live.observe(&readings, &disks, &self.policy);
             self.publish();
         }
@@ -72,38 +84,70 @@ impl Replay {
 
     fn sweep(&mut self, latency_factor: f64) -> Parameters {
         let mut sweep = Replay::new().profile.sweep;
-        sweep.latency_curve.iter_mut().for_each(|point| point.latency_ns *= latency_factor);
+        sweep
+            .latency_curve
+            .iter_mut()
+            .for_each(|point| point.latency_ns *= latency_factor);
         sweep.stream_bytes_per_second /= latency_factor;
         let old = &self.profile;
-        self.profile = Profile::new(sweep, old.hardware.clone(), old.l3_reported_bytes, old.measured_at, Some(old)).unwrap();
+        self.profile = Profile::new(
+            sweep,
+            old.hardware.clone(),
+            old.l3_reported_bytes,
+            old.measured_at,
+            Some(old),
+        )
+        .unwrap();
         self.publish()
     }
 }
 
 fn readings(load: Load) -> (KernelReadings, BTreeMap<String, DiskTraffic>) {
     let device = |name: &str, bytes: u64| {
-        (name.to_owned(), DeviceBounces { bytes: bytes * STEP_SECONDS, mappings: bytes / 4096, estimated_bytes: 0 })
+        (
+            name.to_owned(),
+            DeviceBounces {
+                bytes: bytes * STEP_SECONDS,
+                mappings: bytes / 4096,
+                estimated_bytes: 0,
+            },
+        )
     };
-    let disk_bytes = if load.disk_bypasses_swiotlb { 0 } else { load.read_bytes + load.written_bytes };
-    let postgres = load.postgres.map_or(Counts::new(), |(cycles, [cpi, dtlb, itlb, cache])| {
-        let a_cycle = [
-            (Event::Cycles, 1.0),
-            (Event::Instructions, 1.0 / cpi),
-            (Event::DtlbMisses, dtlb),
-            (Event::ItlbMisses, itlb),
-            (Event::CacheMisses, cache),
-        ];
-        a_cycle.map(|(event, rate)| (event, Ok(rate * cycles * STEP_SECONDS as f64))).into()
-    });
+    let disk_bytes = if load.disk_bypasses_swiotlb {
+        0
+    } else {
+        load.read_bytes + load.written_bytes
+    };
+    let postgres = load
+        .postgres
+        .map_or(Counts::new(), |(cycles, [cpi, dtlb, itlb, cache])| {
+            let a_cycle = [
+                (Event::Cycles, 1.0),
+                (Event::Instructions, 1.0 / cpi),
+                (Event::DtlbMisses, dtlb),
+                (Event::ItlbMisses, itlb),
+                (Event::CacheMisses, cache),
+            ];
+            a_cycle
+                .map(|(event, rate)| (event, Ok(rate * cycles * STEP_SECONDS as f64)))
+                .into()
+        });
     let readings = KernelReadings {
         interval_seconds: STEP_SECONDS as f64,
         machine: Counts::new(),
         postgres,
         bounces: Ok(Bounces {
-            devices: [device(DISK, disk_bytes), device(NETWORK, load.network_bytes)].into(),
+            devices: [
+                device(DISK, disk_bytes),
+                device(NETWORK, load.network_bytes),
+            ]
+            .into(),
             lost_events: 0,
         }),
-        pool: Err(Unavailable { cause: "synthetic".into(), fix: None }),
+        pool: Err(Unavailable {
+            cause: "synthetic".into(),
+            fix: None,
+        }),
     };
     let traffic = DiskTraffic {
         read_bytes: load.read_bytes * STEP_SECONDS,
@@ -116,30 +160,56 @@ fn readings(load: Load) -> (KernelReadings, BTreeMap<String, DiskTraffic>) {
 fn bounced_reads_raise_eta_dm_alone_and_it_settles_back() {
     let mut replay = Replay::new();
     let level = replay.published;
-    let scanning = replay.run(600, |_| Load { read_bytes: 400 * MIB, ..Load::default() });
+    let scanning = replay.run(600, |_| Load {
+        read_bytes: 400 * MIB,
+        ..Load::default()
+    });
 
     let two_copies = 2e9 / replay.profile.level.copy_bytes_per_second / 5000.0;
     let ratio = scanning.eta_dm.value / (level.eta_dm.value + two_copies);
     assert!((1.0 / 1.15..=1.0 + 1e-9).contains(&ratio), "{ratio}");
     assert_eq!(scanning.eta_dm.source, Source::Adjusted);
-    assert_eq!(Parameters { eta_dm: level.eta_dm, ..scanning }, level);
+    assert_eq!(
+        Parameters {
+            eta_dm: level.eta_dm,
+            ..scanning
+        },
+        level
+    );
     assert_eq!(replay.run(600, |_| Load::default()), level);
 }
 
 #[test]
 fn a_disks_bounces_are_split_between_its_reads_and_writes() {
     let mut replay = Replay::new();
-    replay.run(HOUR, |_| Load { read_bytes: 50 * MIB, written_bytes: 300 * MIB, ..Load::default() });
+    replay.run(HOUR, |_| Load {
+        read_bytes: 50 * MIB,
+        written_bytes: 300 * MIB,
+        ..Load::default()
+    });
     assert!((replay.live.bounced_share(&replay.policy) - 0.25).abs() < 1e-6);
 }
 
 #[test]
 fn network_writes_and_unbounced_reads_move_nothing() {
     let mut replay = Replay::new();
-    replay.run(HOUR, |_| Load { network_bytes: 900 * MIB, ..Load::default() });
-    replay.run(HOUR, |_| Load { written_bytes: 900 * MIB, ..Load::default() });
-    let beside_network = Load { read_bytes: 900 * MIB, network_bytes: 900 * MIB, ..Load::default() };
-    replay.run(HOUR, |_| Load { disk_bypasses_swiotlb: true, ..beside_network });
+    replay.run(HOUR, |_| Load {
+        network_bytes: 900 * MIB,
+        ..Load::default()
+    });
+    replay.run(HOUR, |_| Load {
+        written_bytes: 900 * MIB,
+        ..Load::default()
+    });
+    let beside_network = Load {
+        read_bytes: 900 * MIB,
+        network_bytes: 900 * MIB,
+        ..Load::default()
+    };
+    replay.run(HOUR, |_| Load {
+        disk_bypasses_swiotlb: true,
+        ..beside_network
+    });
     assert_eq!(replay.changes, 0);
 }
 
@@ -150,9 +220,18 @@ fn the_papers_counters_raise_eta_rmp_alone_and_slowly() {
     assert_eq!(replay.run(590, |_| queries(SEV_SNP)), level);
 
     let raised = replay.run(HOUR, |_| queries(SEV_SNP));
-    assert!((1.45..=1.5).contains(&(raised.eta_rmp.value / level.eta_rmp.value)), "{raised:?}");
+    assert!(
+        (1.45..=1.5).contains(&(raised.eta_rmp.value / level.eta_rmp.value)),
+        "{raised:?}"
+    );
     assert_eq!(raised.eta_rmp.source, Source::Adjusted);
-    assert_eq!(Parameters { eta_rmp: level.eta_rmp, ..raised }, level);
+    assert_eq!(
+        Parameters {
+            eta_rmp: level.eta_rmp,
+            ..raised
+        },
+        level
+    );
 }
 
 #[test]
@@ -176,7 +255,10 @@ fn the_factor_survives_a_restart_but_not_the_loss_of_the_counters() {
 #[test]
 fn an_idle_database_sets_no_baseline() {
     let mut replay = Replay::new();
-    replay.run(24 * HOUR, |_| Load { postgres: Some((1e6, SEV_SNP)), ..Load::default() });
+    replay.run(24 * HOUR, |_| Load {
+        postgres: Some((1e6, SEV_SNP)),
+        ..Load::default()
+    });
     assert_eq!(replay.live.counter_state(), None);
 }
 
@@ -223,11 +305,19 @@ fn changes_on_the_last_days(burden: impl Fn(f64) -> f64) -> (u32, Replay) {
 #[test]
 fn the_closed_loop_settles_however_the_plans_respond() {
     for gain in [-4.0, -1.0, -0.3, 0.5, 2.0] {
-        assert_eq!(changes_on_the_last_days(|ratio| 1.4 * ratio.powf(gain)).0, 0, "gain {gain}");
+        assert_eq!(
+            changes_on_the_last_days(|ratio| 1.4 * ratio.powf(gain)).0,
+            0,
+            "gain {gain}"
+        );
     }
     for threshold in [1.01, 1.1, 1.2, 1.3, 1.45] {
         let flip = |ratio| if ratio < threshold { 2.0 } else { 0.6 };
-        assert_eq!(changes_on_the_last_days(flip).0, 0, "one plan flips at {threshold}");
+        assert_eq!(
+            changes_on_the_last_days(flip).0,
+            0,
+            "one plan flips at {threshold}"
+        );
     }
 }
 
@@ -244,7 +334,10 @@ fn an_override_is_exact_however_small_the_change() {
     let level = replay.published;
     let value = level.eta_dm.value * 1.001;
     replay.policy.overrides = vec![(Name::EtaDm, value)];
-    let scanning = replay.run(600, |_| Load { read_bytes: 400 * MIB, ..Load::default() });
+    let scanning = replay.run(600, |_| Load {
+        read_bytes: 400 * MIB,
+        ..Load::default()
+    });
     assert_eq!(scanning.eta_dm, Parameter::new(value, Source::Config));
 
     replay.policy.overrides = vec![(Name::CostUnitNs, 5100.0)];
@@ -256,7 +349,12 @@ fn an_override_is_exact_however_small_the_change() {
 fn nothing_is_published_until_every_parameter_is_measured_or_set() {
     let mut policy = Config::default().policy();
     let mut live = Live::new(None, None);
-    for name in [Name::EtaDm, Name::EtaRmp, Name::AlphaRmp, Name::CacheBudgetBytes] {
+    for name in [
+        Name::EtaDm,
+        Name::EtaRmp,
+        Name::AlphaRmp,
+        Name::CacheBudgetBytes,
+    ] {
         assert_eq!(live.update(None, &policy), None);
         policy.overrides.push((name, *name.range().start()));
     }

@@ -236,7 +236,7 @@ impl State {
         let succeeded = measured.is_ok();
         self.schedule.record(Instant::now(), succeeded);
         self.snapshot.send_modify(|snapshot| {
-            let fix = "the daemon tries again by itself; a reload makes it try at once";
+            let fix = "for memory, see probes.max_memory and the cgroup's limit; the daemon tries again by itself, and at once on a reload";
             note(
                 &mut snapshot.status.sources,
                 "probes",

@@ -116,7 +116,7 @@ fn parameters(out: &mut Exposition, snapshot: &Snapshot) {
         snapshot.bounced_share,
     );
     out.single(
-        "counter_factor",
+        "eta_rmp_factor",
         "What PostgreSQL's counters multiply eta_rmp by.",
         snapshot.counter_factor,
     );

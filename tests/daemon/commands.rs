@@ -12,31 +12,51 @@ fn status_shows_what_is_published() {
     let (is_live, status) = daemon.json("status", &[]);
     assert!(is_live && status["state"] == "live", "{status}");
     assert_eq!(status["parameters"], daemon.status()["parameters"]);
-    assert_eq!(status["parameters"]["alpha_rmp"], serde_json::json!({"value": 3.0, "source": "config"}));
+    assert_eq!(
+        status["parameters"]["alpha_rmp"],
+        serde_json::json!({"value": 3.0, "source": "config"})
+    );
 }
 
 #[test]
 fn status_without_a_daemon_names_the_path() {
     let daemon = Daemon::prepare("");
     let message = refusal(&daemon.command("status").output().unwrap());
-    assert!(message.contains(&format!("nothing is published at {}", daemon.segment.display())), "{message}");
+    assert!(
+        message.contains(&format!(
+            "nothing is published at {}",
+            daemon.segment.display()
+        )),
+        "{message}"
+    );
 }
 
 #[test]
 fn doctor_agrees_with_the_metrics_on_every_source_and_sees_the_daemon_die() {
     let mut daemon = Daemon::running("[postgres]\npid_file = \"/no/such/postmaster.pid\"\n");
-    wait_for("the first readings", PATIENCE, || daemon.metric("cvmtune_source_up{source=\"swiotlb_pool\"}"));
+    wait_for("the first readings", PATIENCE, || {
+        daemon.metric("cvmtune_source_up{source=\"swiotlb_pool\"}")
+    });
     let (is_ok, report) = daemon.json("doctor", &[]);
     assert!(is_ok, "{report:#}");
     for source in daemon.status()["sources"].as_object().unwrap().keys() {
-        let is_up = daemon.metric(&format!("cvmtune_source_up{{source=\"{source}\"}}")) == Some(1.0);
+        let is_up =
+            daemon.metric(&format!("cvmtune_source_up{{source=\"{source}\"}}")) == Some(1.0);
         assert_eq!(finding(&report, source)["state"] == "ok", is_up, "{source}");
     }
 
     daemon.stop(Signal::KILL);
     let (is_ok, report) = daemon.json("doctor", &[]);
-    assert!(!is_ok && finding(&report, "daemon")["state"] == "failed", "{report:#}");
-    assert!(finding(&report, "daemon")["fix"].as_str().unwrap().contains("cvmtune run"));
+    assert!(
+        !is_ok && finding(&report, "daemon")["state"] == "failed",
+        "{report:#}"
+    );
+    assert!(
+        finding(&report, "daemon")["fix"]
+            .as_str()
+            .unwrap()
+            .contains("cvmtune run")
+    );
     assert_eq!(finding(&report, "memory")["state"], "ok");
 }
 
@@ -44,15 +64,27 @@ fn doctor_agrees_with_the_metrics_on_every_source_and_sees_the_daemon_die() {
 fn doctor_saves_a_capture_that_detect_reads() {
     let daemon = Daemon::prepare("");
     let capture = daemon.path("capture");
-    assert!(daemon.json("doctor", &["--save", capture.to_str().unwrap()]).0);
-    assert_eq!(cvmtune::platform::detect_capture(&capture).unwrap().l3_reported_bytes, cvmtune::platform::detect_here().l3_reported_bytes);
+    assert!(
+        daemon
+            .json("doctor", &["--save", capture.to_str().unwrap()])
+            .0
+    );
+    assert_eq!(
+        cvmtune::platform::detect_capture(&capture)
+            .unwrap()
+            .l3_reported_bytes,
+        cvmtune::platform::detect_here().l3_reported_bytes
+    );
 }
 
 #[test]
 fn doctor_never_prints_a_password() {
     let daemon = Daemon::prepare("");
     let socket_dir = daemon.path("no-server");
-    for dsn in [format!("host={} user=a password=hunter2", socket_dir.display()), "password=a hunter2=".into()] {
+    for dsn in [
+        format!("host={} user=a password=hunter2", socket_dir.display()),
+        "password=a hunter2=".into(),
+    ] {
         let (_, report) = daemon.json("doctor", &["--dsn", &dsn]);
         assert_eq!(finding(&report, "postgres")["state"], "failed");
         assert!(!report.to_string().contains("hunter2"), "{report}");
@@ -62,8 +94,15 @@ fn doctor_never_prints_a_password() {
 #[test]
 fn every_command_has_json_and_examples() {
     for subcommand in ["detect", "calibrate", "run", "status", "doctor"] {
-        let help = Command::new(BINARY).args([subcommand, "--help"]).output().unwrap().stdout;
+        let help = Command::new(BINARY)
+            .args([subcommand, "--help"])
+            .output()
+            .unwrap()
+            .stdout;
         let help = String::from_utf8(help).unwrap();
-        assert!(help.contains("--json") && help.contains("Examples:"), "{help}");
+        assert!(
+            help.contains("--json") && help.contains("Examples:"),
+            "{help}"
+        );
     }
 }

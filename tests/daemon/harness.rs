@@ -15,7 +15,11 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_cvmtune");
 /// A recorded profile, relabelled as this machine's, so that a test need not wait for a sweep.
 pub fn recorded_profile() -> Profile {
     let recorded = Profile::parse(include_str!("../fixtures/formats/profile-v1.json")).unwrap();
-    Profile { hardware: Hardware::here(), measured_at: jiff::Timestamp::now(), ..recorded }
+    Profile {
+        hardware: Hardware::here(),
+        measured_at: jiff::Timestamp::now(),
+        ..recorded
+    }
 }
 
 pub struct Daemon {
@@ -28,7 +32,11 @@ impl Daemon {
     /// Not started, and with no profile.
     pub fn prepare(config: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let daemon = Self { process: None, segment: dir.path().join("run/parameters"), dir };
+        let daemon = Self {
+            process: None,
+            segment: dir.path().join("run/parameters"),
+            dir,
+        };
         fs::write(daemon.path("config.toml"), config).unwrap();
         daemon
     }
@@ -50,15 +58,26 @@ impl Daemon {
 
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = Command::new(BINARY);
-        command.arg(subcommand).arg("--config").arg(self.path("config.toml"));
-        command.arg("--segment").arg(&self.segment).arg("--state-dir").arg(self.path("state"));
+        command
+            .arg(subcommand)
+            .arg("--config")
+            .arg(self.path("config.toml"));
+        command
+            .arg("--segment")
+            .arg(&self.segment)
+            .arg("--state-dir")
+            .arg(self.path("state"));
         command
     }
 
     pub fn start(&mut self) -> &mut Self {
         let _ = fs::remove_file(cvmtune::daemon::places::address_note(&self.segment));
         let log = File::create(self.path("log")).unwrap();
-        self.process = Some(ChildGuard::spawn(self.command("run").args(["--listen", "127.0.0.1:0"]).stderr(log)));
+        self.process = Some(ChildGuard::spawn(
+            self.command("run")
+                .args(["--listen", "127.0.0.1:0"])
+                .stderr(log),
+        ));
         self
     }
 
@@ -74,7 +93,9 @@ impl Daemon {
     }
 
     pub fn address(&self) -> std::net::SocketAddr {
-        wait_for("the daemon to listen", PATIENCE, || cvmtune::daemon::places::read_address_note(&self.segment))
+        wait_for("the daemon to listen", PATIENCE, || {
+            cvmtune::daemon::places::read_address_note(&self.segment)
+        })
     }
 
     pub fn get(&self, route: &str) -> (u16, String) {
@@ -88,15 +109,21 @@ impl Daemon {
     /// `series` is a name with its labels, as the scrape prints it.
     pub fn metric(&self, series: &str) -> Option<f64> {
         let scrape = self.get("/metrics").1;
-        scrape.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+        scrape
+            .lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
     pub fn wait_for_metric(&self, series: &str, value: f64) {
-        wait_for(&format!("{series} = {value}"), PATIENCE, || (self.metric(series) == Some(value)).then_some(()));
+        wait_for(&format!("{series} = {value}"), PATIENCE, || {
+            (self.metric(series) == Some(value)).then_some(())
+        });
     }
 
     pub fn wait_until_healthy(&self) {
-        wait_for("/healthz", PATIENCE, || (self.get("/healthz").0 == 200).then_some(()));
+        wait_for("/healthz", PATIENCE, || {
+            (self.get("/healthz").0 == 200).then_some(())
+        });
     }
 
     pub fn log(&self) -> String {
@@ -105,16 +132,32 @@ impl Daemon {
 
     /// Whether it succeeded, and what it printed.
     pub fn json(&self, subcommand: &str, arguments: &[&str]) -> (bool, Value) {
-        let output = self.command(subcommand).arg("--json").args(arguments).output().unwrap();
-        let printed = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+        let output = self
+            .command(subcommand)
+            .arg("--json")
+            .args(arguments)
+            .output()
+            .unwrap();
+        let printed =
+            serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
         (output.status.success(), printed)
     }
 }
 
 pub fn get(url: &str) -> Result<(u16, String), ureq::Error> {
-    let client = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
-    let mut response = client.timeout_global(Some(PATIENCE)).build().new_agent().get(url).call()?;
-    Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
+    let client = ureq::Agent::config_builder()
+        .proxy(None)
+        .http_status_as_error(false);
+    let mut response = client
+        .timeout_global(Some(PATIENCE))
+        .build()
+        .new_agent()
+        .get(url)
+        .call()?;
+    Ok((
+        response.status().as_u16(),
+        response.body_mut().read_to_string()?,
+    ))
 }
 
 pub fn refusal(output: &Output) -> String {
@@ -124,5 +167,8 @@ pub fn refusal(output: &Output) -> String {
 
 pub fn finding<'a>(report: &'a Value, name: &str) -> &'a Value {
     let findings = report["findings"].as_array().unwrap();
-    findings.iter().find(|finding| finding["name"] == name).unwrap_or_else(|| panic!("no {name} in {report:#}"))
+    findings
+        .iter()
+        .find(|finding| finding["name"] == name)
+        .unwrap_or_else(|| panic!("no {name} in {report:#}"))
 }

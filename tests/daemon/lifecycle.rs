@@ -16,10 +16,14 @@ use crate::harness::{BINARY, Daemon, recorded_profile, refusal};
 
 const MEASURED: &str = "cvmtune_sweeps_total{outcome=\"measured\"}";
 /// Too little for any sweep, so that one fails at once.
-const NO_MEMORY: &str = "[probes]\nmax_memory = \"32 MiB\"\nmax_cpu_pressure = 1\nmax_memory_pressure = 1\n";
+const NO_MEMORY: &str =
+    "[probes]\nmax_memory = \"32 MiB\"\nmax_cpu_pressure = 1\nmax_memory_pressure = 1\n";
 
 fn old_profile() -> Profile {
-    Profile { measured_at: jiff::Timestamp::now() - jiff::SignedDuration::from_hours(2), ..recorded_profile() }
+    Profile {
+        measured_at: jiff::Timestamp::now() - jiff::SignedDuration::from_hours(2),
+        ..recorded_profile()
+    }
 }
 
 #[test]
@@ -29,13 +33,25 @@ fn it_measures_publishes_and_reuses_the_profile_after_a_restart() {
     let profile = Profile::parse(&daemon.get("/profile.json").1).unwrap();
     assert_eq!(daemon.metric(MEASURED), Some(1.0));
     assert_eq!(daemon.metric("cvmtune_eta_dm"), Some(profile.eta_dm));
-    assert_eq!(cvmtune_segment::read(&daemon.segment).unwrap().contents.parameters, profile.parameters());
+    assert_eq!(
+        cvmtune_segment::read(&daemon.segment)
+            .unwrap()
+            .contents
+            .parameters,
+        profile.parameters()
+    );
 
     assert!(daemon.stop(Signal::TERM).success());
-    assert!(cvmtune_segment::read(&daemon.segment).is_ok(), "the segment stays for PostgreSQL");
+    assert!(
+        cvmtune_segment::read(&daemon.segment).is_ok(),
+        "the segment stays for PostgreSQL"
+    );
     daemon.start().wait_until_healthy();
     assert_eq!(daemon.metric(MEASURED), Some(0.0));
-    assert_eq!(Profile::parse(&daemon.get("/profile.json").1).unwrap(), profile);
+    assert_eq!(
+        Profile::parse(&daemon.get("/profile.json").1).unwrap(),
+        profile
+    );
 }
 
 #[test]
@@ -43,8 +59,14 @@ fn a_profile_from_other_hardware_is_dropped() {
     let mut profile = recorded_profile();
     profile.hardware.memory_bytes *= 2;
     let mut daemon = Daemon::prepare(NO_MEMORY).with_profile(&profile);
-    daemon.start().wait_for_metric("cvmtune_sweeps_total{outcome=\"failed\"}", 1.0);
-    assert!(daemon.log().contains("the hardware has changed"), "{}", daemon.log());
+    daemon
+        .start()
+        .wait_for_metric("cvmtune_sweeps_total{outcome=\"failed\"}", 1.0);
+    assert!(
+        daemon.log().contains("the hardware has changed"),
+        "{}",
+        daemon.log()
+    );
     assert_eq!(daemon.metric("cvmtune_eta_dm"), None);
     assert!(!daemon.segment.exists());
     let (code, cause) = daemon.get("/healthz");
@@ -53,28 +75,49 @@ fn a_profile_from_other_hardware_is_dropped() {
 
 #[test]
 fn a_later_releases_profile_is_kept_aside() {
-    let mut daemon = Daemon::prepare(NO_MEMORY).with_profile(&Profile { version: 99, ..recorded_profile() });
+    let mut daemon = Daemon::prepare(NO_MEMORY).with_profile(&Profile {
+        version: 99,
+        ..recorded_profile()
+    });
     daemon.start().address();
     assert!(daemon.log().contains("version 99"), "{}", daemon.log());
-    assert!(fs::read_to_string(daemon.path("state/profile.json.unreadable")).unwrap().contains("\"version\": 99"));
+    assert!(
+        fs::read_to_string(daemon.path("state/profile.json.unreadable"))
+            .unwrap()
+            .contains("\"version\": 99")
+    );
 }
 
 #[test]
 fn a_failed_sweep_keeps_the_last_values_and_shows_their_age() {
     let mut daemon = Daemon::prepare(NO_MEMORY).with_profile(&old_profile());
-    daemon.start().wait_for_metric("cvmtune_source_up{source=\"probes\"}", 0.0);
+    daemon
+        .start()
+        .wait_for_metric("cvmtune_source_up{source=\"probes\"}", 0.0);
     assert_eq!(daemon.get("/healthz").0, 200);
     assert_eq!(daemon.metric("cvmtune_eta_dm"), Some(old_profile().eta_dm));
     assert!(daemon.metric("cvmtune_profile_age_seconds").unwrap() >= 7200.0);
-    assert!(daemon.json("status", &[]).1["measured_age_seconds"].as_u64().unwrap() >= 7200);
+    assert!(
+        daemon.json("status", &[]).1["measured_age_seconds"]
+            .as_u64()
+            .unwrap()
+            >= 7200
+    );
 }
 
 #[test]
 fn a_sweep_outside_the_window_is_put_off() {
-    let in_hours = |hours| (jiff::ZonedDateTime::now() + jiff::SignedDuration::from_hours(hours)).time().strftime("%H:%M").to_string();
+    let in_hours = |hours| {
+        (jiff::ZonedDateTime::now() + jiff::SignedDuration::from_hours(hours))
+            .time()
+            .strftime("%H:%M")
+            .to_string()
+    };
     let config = format!("[probes]\nwindow = \"{}-{}\"\n", in_hours(6), in_hours(7));
     let mut daemon = Daemon::prepare(&config).with_profile(&old_profile());
-    daemon.start().wait_for_metric("cvmtune_sweeps_total{outcome=\"put_off\"}", 1.0);
+    daemon
+        .start()
+        .wait_for_metric("cvmtune_sweeps_total{outcome=\"put_off\"}", 1.0);
     assert_eq!(daemon.metric(MEASURED), Some(0.0));
     assert_eq!(daemon.get("/healthz").0, 200);
 }
@@ -82,8 +125,15 @@ fn a_sweep_outside_the_window_is_put_off() {
 #[test]
 fn a_second_daemon_on_the_segment_is_refused() {
     let daemon = Daemon::running("");
-    let second = daemon.command("run").args(["--listen", "127.0.0.1:0"]).output().unwrap();
-    assert!(refusal(&second).contains(&daemon.status()["pid"].to_string()), "{second:?}");
+    let second = daemon
+        .command("run")
+        .args(["--listen", "127.0.0.1:0"])
+        .output()
+        .unwrap();
+    assert!(
+        refusal(&second).contains(&daemon.status()["pid"].to_string()),
+        "{second:?}"
+    );
     assert_eq!(daemon.get("/healthz").0, 200);
 }
 
@@ -104,23 +154,34 @@ fn a_killed_helper_is_replaced_and_none_outlives_the_daemon() {
     let pid = daemon.status()["pid"].as_i64().unwrap() as i32;
     let helper_other_than = |old: i32| {
         wait_for("a helper", PATIENCE, || {
-            let mut all = procfs::process::all_processes().unwrap().filter_map(|process| process.ok()?.stat().ok());
-            all.find(|stat| stat.ppid == pid && stat.comm == "cvmtune-helper" && stat.pid != old).map(|stat| stat.pid)
+            let mut all = procfs::process::all_processes()
+                .unwrap()
+                .filter_map(|process| process.ok()?.stat().ok());
+            all.find(|stat| stat.ppid == pid && stat.comm == "cvmtune-helper" && stat.pid != old)
+                .map(|stat| stat.pid)
         })
     };
     let first = helper_other_than(0);
     kill_process(Pid::from_raw(first).unwrap(), Signal::KILL).unwrap();
     let second = helper_other_than(first);
-    assert!(daemon.log().contains("the helper process stopped"), "{}", daemon.log());
+    assert!(
+        daemon.log().contains("the helper process stopped"),
+        "{}",
+        daemon.log()
+    );
 
     daemon.stop(Signal::KILL);
-    wait_for("the helper to end", PATIENCE, || (!Process::new(second).is_ok_and(|helper| helper.is_alive())).then_some(()));
+    wait_for("the helper to end", PATIENCE, || {
+        (!Process::new(second).is_ok_and(|helper| helper.is_alive())).then_some(())
+    });
 }
 
 #[test]
 fn idle_and_oversized_requests_leave_the_next_scrape_unharmed() {
     let daemon = Daemon::running("");
-    let mut idle: Vec<_> = (0..200).map(|_| TcpStream::connect(daemon.address()).unwrap()).collect();
+    let mut idle: Vec<_> = (0..200)
+        .map(|_| TcpStream::connect(daemon.address()).unwrap())
+        .collect();
     let oversized = format!("GET / HTTP/1.1\r\nx: {}", "y".repeat(1 << 20));
     let _ = idle.last_mut().unwrap().write_all(oversized.as_bytes());
     assert!(daemon.metric("cvmtune_eta_dm").is_some());
@@ -132,13 +193,30 @@ fn it_finds_its_own_places_without_root() {
     let home = tempfile::tempdir().unwrap();
     fs::set_permissions(&home, fs::Permissions::from_mode(0o777)).unwrap();
     let binary = home.path().join("cvmtune");
-    assert!(Command::new("cp").arg(BINARY).arg(&binary).status().unwrap().success());
+    assert!(
+        Command::new("cp")
+            .arg(BINARY)
+            .arg(&binary)
+            .status()
+            .unwrap()
+            .success()
+    );
     let config = home.path().join("config.toml");
-    let overrides = "[parameters]\ncache_budget_bytes = 65536\neta_dm = 0\neta_rmp = 0\nalpha_rmp = 0\n";
-    fs::write(&config, format!("listen = \"127.0.0.1:0\"\n{overrides}{NO_MEMORY}")).unwrap();
+    let overrides =
+        "[parameters]\ncache_budget_bytes = 65536\neta_dm = 0\neta_rmp = 0\nalpha_rmp = 0\n";
+    fs::write(
+        &config,
+        format!("listen = \"127.0.0.1:0\"\n{overrides}{NO_MEMORY}"),
+    )
+    .unwrap();
     let as_user = |subcommand| {
         let mut command = Command::new(&binary);
-        command.arg(subcommand).arg("--config").arg(&config).env_clear().env("HOME", home.path());
+        command
+            .arg(subcommand)
+            .arg("--config")
+            .arg(&config)
+            .env_clear()
+            .env("HOME", home.path());
         if geteuid().is_root() {
             command.uid(65534).gid(65534);
         }
@@ -146,8 +224,16 @@ fn it_finds_its_own_places_without_root() {
     };
     let _daemon = ChildGuard::spawn(as_user("run").stderr(Stdio::null()));
     let segment = home.path().join(".local/state/cvmtune/parameters");
-    wait_for("the daemon", PATIENCE, || cvmtune::daemon::places::read_address_note(&segment));
+    wait_for("the daemon", PATIENCE, || {
+        cvmtune::daemon::places::read_address_note(&segment)
+    });
     let status = String::from_utf8(as_user("status").output().unwrap().stdout).unwrap();
-    assert!(status.starts_with(&format!("live: {}", segment.display())), "{status}");
-    assert!(status.contains("64.0 KiB") && status.contains("not measured yet"), "{status}");
+    assert!(
+        status.starts_with(&format!("live: {}", segment.display())),
+        "{status}"
+    );
+    assert!(
+        status.contains("64.0 KiB") && status.contains("not measured yet"),
+        "{status}"
+    );
 }

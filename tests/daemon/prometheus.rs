@@ -8,7 +8,9 @@ use std::process::{Command, Stdio};
 use cvmtune::calibrate::Excess;
 use cvmtune::publish::health::Health;
 use cvmtune::publish::{Snapshot, metrics};
-use cvmtune::sample::{Bounces, Counts, DeviceBounces, Event, KernelReadings, Pool, SystemReadings, Unavailable};
+use cvmtune::sample::{
+    Bounces, Counts, DeviceBounces, Event, KernelReadings, Pool, SystemReadings, Unavailable,
+};
 use cvmtune_testkit::{ChildGuard, PATIENCE, skip, wait_for};
 
 use crate::harness::{Daemon, get, recorded_profile};
@@ -25,14 +27,27 @@ fn is_installed(program: &str, test_name: &str) -> bool {
 
 /// Synthetic: a second on a machine where every source works.
 fn readings() -> KernelReadings {
-    let counts: Counts = Event::ALL.map(|event| (event, Ok(if event == Event::Cycles { 30.0 } else { 20.0 }))).into();
-    let device = DeviceBounces { bytes: 8192, mappings: 2, estimated_bytes: 4096 };
+    let counts: Counts = Event::ALL
+        .map(|event| (event, Ok(if event == Event::Cycles { 30.0 } else { 20.0 })))
+        .into();
+    let device = DeviceBounces {
+        bytes: 8192,
+        mappings: 2,
+        estimated_bytes: 4096,
+    };
     KernelReadings {
         interval_seconds: 1.0,
         machine: counts.clone(),
         postgres: counts,
-        bounces: Ok(Bounces { devices: [(AWKWARD_DEVICE.into(), device)].into(), lost_events: 1 }),
-        pool: Ok(Pool { size_bytes: 4096, used_bytes: 0, peak_used_bytes: 2048 }),
+        bounces: Ok(Bounces {
+            devices: [(AWKWARD_DEVICE.into(), device)].into(),
+            lost_events: 1,
+        }),
+        pool: Ok(Pool {
+            size_bytes: 4096,
+            used_bytes: 0,
+            peak_used_bytes: 2048,
+        }),
     }
 }
 
@@ -42,8 +57,14 @@ fn full_snapshot() -> Snapshot {
     snapshot.status.platform.l3_reported_bytes = profile.l3_reported_bytes;
     snapshot.status.parameters = Some(profile.parameters());
     snapshot.status.excess = Some(Excess::over(&profile, &profile));
-    snapshot.status.sources.insert("probes".into(), Health::of(&Ok(())));
-    snapshot.status.tasks.insert("segment".into(), Health::of(&Ok(())));
+    snapshot
+        .status
+        .sources
+        .insert("probes".into(), Health::of(&Ok(())));
+    snapshot
+        .status
+        .tasks
+        .insert("segment".into(), Health::of(&Ok(())));
     snapshot.profile = Some(profile);
     (snapshot.bounced_share, snapshot.counter_factor) = (Some(0.5), Some(1.0));
     snapshot.totals.add(readings());
@@ -73,16 +94,30 @@ fn intervals_add_up_and_a_lost_source_leaves_no_zero() {
         r#"cvmtune_swiotlb_bounced_bytes_total{device="disk\"} 1\nfake{\\"} 16384"#,
         "cvmtune_swiotlb_lost_events_total 2",
     ] {
-        assert!(scrape.lines().any(|scraped| scraped == line), "no {line} in {scrape}");
+        assert!(
+            scrape.lines().any(|scraped| scraped == line),
+            "no {line} in {scrape}"
+        );
     }
 
-    let why = Unavailable { cause: "synthetic".into(), fix: None };
-    let mut lossy = KernelReadings { bounces: Err(why.clone()), ..readings() };
+    let why = Unavailable {
+        cause: "synthetic".into(),
+        fix: None,
+    };
+    let mut lossy = KernelReadings {
+        bounces: Err(why.clone()),
+        ..readings()
+    };
     lossy.postgres.insert(Event::Cycles, Err(why));
     lossy.machine.insert(Event::Instructions, Ok(0.0));
     snapshot.totals.add(lossy);
     let scrape = render(&snapshot);
-    for gone in ["bounced_bytes", "lost_events", "cycles_total{scope=\"postgres\"}", "cycles_per_instruction"] {
+    for gone in [
+        "bounced_bytes",
+        "lost_events",
+        "cycles_total{scope=\"postgres\"}",
+        "cycles_per_instruction",
+    ] {
         assert!(!scrape.contains(gone), "{gone} in {scrape}");
     }
     assert!(scrape.contains("cvmtune_cycles_total{scope=\"machine\"} 90\n"));
@@ -92,19 +127,37 @@ fn intervals_add_up_and_a_lost_source_leaves_no_zero() {
 fn the_pools_peak_lasts_a_minute() {
     let mut snapshot = full_snapshot();
     for second in 1..=60 {
-        let quiet = Pool { size_bytes: 4096, used_bytes: 0, peak_used_bytes: 0 };
-        snapshot.totals.add(KernelReadings { pool: Ok(quiet), ..readings() });
-        assert_eq!(snapshot.totals.pool().unwrap().peak_used_bytes, if second < 60 { 2048 } else { 0 });
+        let quiet = Pool {
+            size_bytes: 4096,
+            used_bytes: 0,
+            peak_used_bytes: 0,
+        };
+        snapshot.totals.add(KernelReadings {
+            pool: Ok(quiet),
+            ..readings()
+        });
+        assert_eq!(
+            snapshot.totals.pool().unwrap().peak_used_bytes,
+            if second < 60 { 2048 } else { 0 }
+        );
     }
 }
 
 #[test]
 fn the_manual_lists_exactly_the_exported_metrics() {
     let scrape = render(&full_snapshot());
-    let exported: BTreeSet<_> = scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
+    let exported: BTreeSet<_> = scrape
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
+        .collect();
     let manual = include_str!("../../docs/metrics.md").lines();
     let listed = manual.filter_map(|line| line.strip_prefix("| `")?.split(['`', '{']).next());
-    assert_eq!(listed.filter(|name| name.starts_with("cvmtune_")).collect::<BTreeSet<_>>(), exported);
+    assert_eq!(
+        listed
+            .filter(|name| name.starts_with("cvmtune_"))
+            .collect::<BTreeSet<_>>(),
+        exported
+    );
 }
 
 #[test]
@@ -116,7 +169,11 @@ fn promtool_accepts_a_real_scrape_and_a_full_one() {
     for scrape in [daemon.get("/metrics").1, render(&full_snapshot())] {
         fs::write(daemon.path("scrape"), scrape).unwrap();
         let input = File::open(daemon.path("scrape")).unwrap();
-        let checked = Command::new("promtool").args(["check", "metrics"]).stdin(input).output().unwrap();
+        let checked = Command::new("promtool")
+            .args(["check", "metrics"])
+            .stdin(input)
+            .output()
+            .unwrap();
         assert!(checked.status.success(), "{checked:?}");
     }
 }
@@ -132,18 +189,32 @@ fn a_real_prometheus_scrapes_the_daemon() {
         daemon.address()
     );
     fs::write(daemon.path("prometheus.yml"), config).unwrap();
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     let _prometheus = ChildGuard::spawn(
         Command::new("prometheus")
-            .arg(format!("--config.file={}", daemon.path("prometheus.yml").display()))
-            .arg(format!("--storage.tsdb.path={}", daemon.path("tsdb").display()))
+            .arg(format!(
+                "--config.file={}",
+                daemon.path("prometheus.yml").display()
+            ))
+            .arg(format!(
+                "--storage.tsdb.path={}",
+                daemon.path("tsdb").display()
+            ))
             .arg(format!("--web.listen-address={address}"))
             .stderr(Stdio::null()),
     );
     let value = wait_for("Prometheus to hold the series", PATIENCE, || {
-        let (_, answer) = get(&format!("http://{address}/api/v1/query?query=cvmtune_cache_budget_bytes")).ok()?;
+        let (_, answer) = get(&format!(
+            "http://{address}/api/v1/query?query=cvmtune_cache_budget_bytes"
+        ))
+        .ok()?;
         let answer: serde_json::Value = serde_json::from_str(&answer).ok()?;
-        answer["data"]["result"][0]["value"][1].as_str().map(str::to_owned)
+        answer["data"]["result"][0]["value"][1]
+            .as_str()
+            .map(str::to_owned)
     });
     assert_eq!(value, "3145728");
 }
