@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::calibrate::{Excess, Profile};
+use crate::daemon::store::read_profile;
 use crate::platform::{self, Hardware};
 use crate::probe::{self, Budget, Stage, Sweep};
 use crate::report::{curve, text};
@@ -46,7 +47,7 @@ struct Calibration {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let baseline = args.baseline.as_deref().map(read_baseline).transpose()?;
+    let baseline = args.baseline.as_deref().map(read_profile).transpose()?;
     let l3_reported_bytes = platform::detect_here().l3_reported_bytes;
     let headroom_bytes = platform::memory_headroom_bytes(Path::new("/"))?;
     let budget = Budget {
@@ -85,11 +86,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         },
     )?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn read_baseline(path: &Path) -> Result<Profile> {
-    let json = crate::input::read_text(path, Profile::LIMIT_BYTES)?;
-    Profile::parse(&json).with_context(|| format!("cannot use {} as a baseline", path.display()))
 }
 
 /// indicatif draws nothing unless stderr is a terminal.

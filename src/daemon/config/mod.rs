@@ -94,7 +94,7 @@ impl Default for Sampling {
             interval: Duration::from_secs(1),
             counters: true,
             swiotlb: true,
-            ring_bytes: 256 << 10,
+            ring_bytes: 512 << 10,
             reference_scan_bytes_per_second: 200 << 20,
             bounce_smoothing: Duration::from_secs(60),
         }

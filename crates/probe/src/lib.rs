@@ -13,9 +13,9 @@ mod translation;
 
 pub use budget::{Budget, DEFAULT_MEMORY_BYTES, usable_memory};
 pub use error::ProbeError;
-pub(crate) use latency::SLOWEST_CACHE_NS;
+pub use latency::SLOWEST_CACHE_NS;
 pub use sweep::{LatencyPoint, Sweep, Translation};
-pub(crate) use timer::median;
+pub use timer::median;
 
 use arena::{Arena, Pages};
 use timer::Timer;
