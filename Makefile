@@ -18,6 +18,9 @@ lint_packages := $(build_packages) shellcheck
 bench_packages := build-essential prometheus-node-exporter
 ci_packages := $(test_packages) $(lint_packages)
 
+# Most tests wait for a server, not for a core.
+export RUST_TEST_THREADS ?= 6
+
 target := $(or $(CARGO_TARGET_DIR),target)
 binary := $(target)/release/cvmtune
 

@@ -52,7 +52,7 @@ impl Replay {
     fn new() -> Self {
         let profile = Profile::parse(include_str!("fixtures/formats/profile-v1.json")).unwrap();
         let policy = Config::default().policy();
-        let mut live = Live::new(None, None);
+        let mut live = Live::new(None, None, &policy);
         let published = live.update(Some(&profile), &policy).unwrap();
         Self {
             live,
@@ -247,7 +247,8 @@ fn the_factor_survives_a_restart_but_not_the_loss_of_the_counters() {
     let mut replay = Replay::new();
     let level = replay.run(HOUR, |_| queries(PLAIN_VM));
     let raised = replay.run(HOUR, |_| queries(SEV_SNP));
-    replay.live = Live::new(replay.live.counter_state(), None);
+    replay.profile.counters = replay.live.counter_state();
+    replay.live = Live::new(Some(&replay.profile), None, &replay.policy);
     assert_eq!(replay.run(HOUR, |_| Load::default()), raised);
     assert_eq!(replay.run(6 * HOUR, |_| Load::default()), level);
 }
@@ -348,7 +349,7 @@ fn an_override_is_exact_however_small_the_change() {
 #[test]
 fn nothing_is_published_until_every_parameter_is_measured_or_set() {
     let mut policy = Config::default().policy();
-    let mut live = Live::new(None, None);
+    let mut live = Live::new(None, None, &Config::default().policy());
     for name in [
         Name::EtaDm,
         Name::EtaRmp,
@@ -359,4 +360,39 @@ fn nothing_is_published_until_every_parameter_is_measured_or_set() {
         policy.overrides.push((name, *name.range().start()));
     }
     assert!(live.update(None, &policy).is_some());
+}
+
+#[test]
+fn a_restart_in_mid_scan_keeps_eta_dm_and_lets_it_settle() {
+    let mut replay = Replay::new();
+    let level = replay.published;
+    let scan = Load {
+        read_bytes: 100 * MIB,
+        ..Load::default()
+    };
+    let raised = replay.run(600, |_| scan);
+    assert!(raised.eta_dm.value > level.eta_dm.value);
+    replay.live = Live::new(Some(&replay.profile), Some(raised), &replay.policy);
+    assert_eq!(replay.publish(), raised);
+    assert_eq!(replay.run(600, |_| Load::default()), level);
+}
+
+#[test]
+fn the_first_quiet_sweep_replaces_a_provisional_one() {
+    let mut replay = Replay::new();
+    replay.profile.provisional = true;
+    let busy = replay.profile.level.bandwidth_bytes_per_second;
+    replay.sweep(0.5);
+    assert_eq!(replay.profile.level.bandwidth_bytes_per_second, busy * 2.0);
+    assert!(!replay.profile.provisional);
+}
+
+#[test]
+fn a_profile_with_an_impossible_parameter_is_refused() {
+    let damaged = Profile {
+        eta_dm: -1.0,
+        ..Replay::new().profile
+    };
+    let refusal = Profile::parse(&serde_json::to_string(&damaged).unwrap()).unwrap_err();
+    assert!(format!("{refusal:#}").contains("eta_dm must be from 0 to 1"));
 }

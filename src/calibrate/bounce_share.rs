@@ -20,6 +20,12 @@ impl BounceShare {
         self.smoothed_bytes_per_second += weight * (rate - self.smoothed_bytes_per_second);
     }
 
+    pub fn at(share: f64, reference_bytes_per_second: f64) -> Self {
+        Self {
+            smoothed_bytes_per_second: share.clamp(0.0, 1.0) * reference_bytes_per_second,
+        }
+    }
+
     pub fn share(&self, reference_bytes_per_second: f64) -> f64 {
         let share = self.smoothed_bytes_per_second / reference_bytes_per_second;
         if share >= LEAST_SHARE {

@@ -38,9 +38,15 @@ pub fn find(curve: &[LatencyPoint]) -> Option<Knee> {
         });
     }
     // Page walks can lift the largest sizes well above a plateau that is DRAM already.
-    let cache_latency_ns = last_plateau_ns(&curve, clearly_cache_ns.min(SLOWEST_CACHE_NS))
-        .unwrap_or(smallest.latency_ns);
-    let midpoint_ns = cache_latency_ns.midpoint(dram_latency_ns);
+    let cache_ceiling_ns = clearly_cache_ns.min(SLOWEST_CACHE_NS);
+    let last_cache = plateaus(&curve).rfind(|plateau| plateau.slowest_ns < cache_ceiling_ns);
+    let cache_latency_ns = last_cache.map_or(smallest.latency_ns, |plateau| plateau.middle_ns);
+    let least_dram_ns = SLOWEST_CACHE_NS.max(cache_latency_ns * CACHE_ADVANTAGE);
+    let first_dram_ns = plateaus(&curve)
+        .map(|plateau| plateau.middle_ns)
+        .filter(|&middle_ns| middle_ns > least_dram_ns)
+        .fold(dram_latency_ns, f64::min);
+    let midpoint_ns = cache_latency_ns.midpoint(first_dram_ns);
     let last_cached = curve.iter().rfind(|point| point.latency_ns < midpoint_ns);
     Some(Knee {
         cache_budget_bytes: last_cached.unwrap_or(smallest).size_bytes,
@@ -73,17 +79,25 @@ fn last_doubling(curve: &[LatencyPoint]) -> Vec<f64> {
     points.map(|point| point.latency_ns).collect()
 }
 
-/// The latency of the last doubling of size that is level, and faster than `ceiling_ns`.
-fn last_plateau_ns(curve: &[LatencyPoint], ceiling_ns: f64) -> Option<f64> {
-    let least_end_bytes = curve.first()?.size_bytes.saturating_mul(2);
+struct Plateau {
+    middle_ns: f64,
+    slowest_ns: f64,
+}
+
+/// Each doubling of size over which the curve is level.
+fn plateaus(curve: &[LatencyPoint]) -> impl DoubleEndedIterator<Item = Plateau> {
+    let least_end_bytes = (curve.first()).map_or(0, |point| point.size_bytes.saturating_mul(2));
     let first_end = curve.partition_point(|point| point.size_bytes < least_end_bytes);
-    (first_end..curve.len()).rev().find_map(|end| {
+    (first_end..curve.len()).filter_map(|end| {
         let mut latencies = last_doubling(&curve[..=end]);
         let middle_ns = median(&mut latencies);
         let [fastest_ns, .., slowest_ns] = latencies[..] else {
             return None;
         };
-        (slowest_ns < ceiling_ns && slowest_ns <= fastest_ns * PLATEAU_SPREAD).then_some(middle_ns)
+        (slowest_ns <= fastest_ns * PLATEAU_SPREAD).then_some(Plateau {
+            middle_ns,
+            slowest_ns,
+        })
     })
 }
 
@@ -204,12 +218,14 @@ mod tests {
 
     #[test]
     fn dram_below_a_rise_in_page_walks_is_not_a_cache() {
-        let walks = curve(|step, kib| match kib {
-            ..=2048 => three_caches(step, kib).min(4.0),
-            2049..=65_536 => 110.0,
-            _ => 180.0,
-        });
-        assert_eq!(knee(&walks), (2048, 4.0, 180.0));
+        for tail_ns in [180.0, 400.0] {
+            let walks = curve(|step, kib| match kib {
+                ..=2048 => three_caches(step, kib).min(4.0),
+                2049..=65_536 => 110.0,
+                _ => tail_ns,
+            });
+            assert_eq!(knee(&walks), (2048, 4.0, tail_ns));
+        }
     }
 
     #[test]

@@ -37,10 +37,12 @@ pub struct Live {
 
 impl Live {
     /// `published` is what plans saw before a restart, which the dead band then protects.
-    pub fn new(counters: Option<CounterState>, published: Option<Parameters>) -> Self {
+    pub fn new(profile: Option<&Profile>, published: Option<Parameters>, policy: &Policy) -> Self {
+        let share = (profile.zip(published))
+            .map_or(0.0, |(profile, published)| share_behind(published, profile));
         Self {
-            bounces: BounceShare::default(),
-            counters: CounterFactor::new(counters),
+            bounces: BounceShare::at(share, policy.reference_scan_bytes_per_second),
+            counters: CounterFactor::new(profile.and_then(|profile| profile.counters)),
             published,
         }
     }
@@ -116,6 +118,25 @@ impl Live {
             cost_unit_ns,
         })
     }
+}
+
+/// The bounced share that gives the published `eta_dm`, so that a restart in mid-scan keeps it.
+fn share_behind(published: Parameters, profile: &Profile) -> f64 {
+    if published.eta_dm.source != Source::Adjusted {
+        return 0.0;
+    }
+    let [none, all] = [0.0, 1.0].map(|bounced_share| {
+        let adjustment = Adjustment {
+            bounced_share,
+            ..Adjustment::NONE
+        };
+        let level = profile.unclamped_level();
+        level
+            .parameters(published.cost_unit_ns, adjustment)
+            .eta_dm
+            .value
+    });
+    (published.eta_dm.value - none) / (all - none)
 }
 
 fn is_worth_a_change(name: Name, old: Parameter, new: Parameter) -> bool {

@@ -49,6 +49,9 @@ const METHODS: [(&str, &str); 10] = [
 pub struct Profile {
     pub version: u64,
     pub measured_at: Timestamp,
+    /// Measured under CPU pressure, for want of anything else. The next sweep replaces it.
+    #[serde(default)]
+    pub provisional: bool,
     pub hardware: Hardware,
     pub l3_reported_bytes: Option<u64>,
     /// The median of `recent_levels`.
@@ -86,6 +89,7 @@ impl Profile {
         let latest = Level::of_sweep(&sweep, l3_reported_bytes)
             .context("the sweep's timings are not physical; check the guest's clock source")?;
         let mut recent_levels = previous
+            .filter(|previous| !previous.provisional)
             .map(|p| p.recent_levels.clone())
             .unwrap_or_default();
         recent_levels.push(latest);
@@ -100,6 +104,7 @@ impl Profile {
         Ok(Self {
             version: VERSION,
             measured_at,
+            provisional: false,
             hardware,
             l3_reported_bytes,
             level: Level {
@@ -141,6 +146,14 @@ impl Profile {
                 && profile.counters.is_none_or(|state| state.is_physical()),
             "the profile holds a measurement that is zero or negative ({FIX})"
         );
+        for (name, value) in [
+            (Name::EtaDm, profile.eta_dm),
+            (Name::EtaRmp, profile.eta_rmp),
+            (Name::AlphaRmp, profile.alpha_rmp),
+            (Name::CostUnitNs, profile.cost_unit_ns),
+        ] {
+            (name.check(value)).with_context(|| format!("the profile is damaged ({FIX})"))?;
+        }
         Ok(profile)
     }
 

@@ -72,14 +72,18 @@ fn describe(report: &Report) -> String {
         lines.push(format!("{:<8} {name:<18} {detail}", state.as_str()));
         lines.extend(fix.iter().map(|fix| format!("{:>27} {fix}", "fix:")));
     }
-    let failed = report
-        .findings
-        .iter()
-        .filter(|finding| finding.state == State::Failed);
-    let failed: Vec<_> = failed.map(|finding| finding.name.as_str()).collect();
-    lines.push(match failed.as_slice() {
-        [] => "\nNo link has failed.".into(),
-        names => format!("\nFailed: {}. Start with the first.", names.join(", ")),
+    let names_in = |state| {
+        let found = report
+            .findings
+            .iter()
+            .filter(|finding| finding.state == state);
+        let names: Vec<_> = found.map(|finding| finding.name.as_str()).collect();
+        (!names.is_empty()).then(|| names.join(", "))
+    };
+    lines.push(match (names_in(State::Failed), names_in(State::Warning)) {
+        (Some(failed), _) => format!("\nFailed: {failed}. Start with the first."),
+        (None, Some(warned)) => format!("\nWorth a look: {warned}."),
+        (None, None) => "\nEvery link works.".into(),
     });
     lines.extend(
         report

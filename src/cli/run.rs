@@ -37,6 +37,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     } else {
         log.init();
     }
-    daemon::run(&args.flags, args.listen)?;
-    Ok(ExitCode::SUCCESS)
+    match daemon::run(&args.flags, args.listen) {
+        Err(error) if args.json => {
+            tracing::error!("{error:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        outcome => outcome.map(|()| ExitCode::SUCCESS),
+    }
 }

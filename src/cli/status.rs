@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::output::Output;
 use crate::daemon::config::Config;
-use crate::daemon::places::Flags;
+use crate::daemon::places::{self, Flags};
 use crate::report::text;
 
 /// Show what the daemon publishes, and how old it is
@@ -33,6 +33,8 @@ struct Report {
     /// `live` or `stale`.
     state: &'static str,
     segment: String,
+    /// The heartbeat stays live for a while after the daemon has stopped.
+    daemon_stopped: bool,
     heartbeat_age_seconds: f64,
     measured_at: Option<Timestamp>,
     measured_age_seconds: Option<u64>,
@@ -46,12 +48,20 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         None => Config::load(args.flags.config.as_deref())?,
     };
     let segment = args.flags.segment_to_read(&config)?;
-    let snapshot = cvmtune_segment::read(&segment).with_context(|| {
-        format!(
-            "nothing is published at {} (`cvmtune doctor` says why)",
-            segment.display()
-        )
-    })?;
+    let snapshot = match cvmtune_segment::read(&segment) {
+        Err(reason) if args.output.json => {
+            let (segment, reason) = (segment.display().to_string(), reason.to_string());
+            let report = serde_json::json!({"state": "none", "segment": segment, "reason": reason});
+            args.output.print(&report, |_| String::new())?;
+            return Ok(ExitCode::FAILURE);
+        }
+        read => read.with_context(|| {
+            format!(
+                "nothing is published at {} (`cvmtune doctor` says why)",
+                segment.display()
+            )
+        })?,
+    };
     let heartbeat_age = snapshot.heartbeat_age();
     let is_live = heartbeat_age < LIVE_WITHIN;
     let measured_at = snapshot
@@ -61,6 +71,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let report = Report {
         state: if is_live { "live" } else { "stale" },
         segment: segment.display().to_string(),
+        daemon_stopped: !places::address_note(&segment).exists(),
         heartbeat_age_seconds: heartbeat_age.as_secs_f64(),
         measured_at,
         measured_age_seconds: measured_at.and_then(|then| {
@@ -87,8 +98,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             ..
         } = report;
         let written = text::age(heartbeat_age);
+        let stopped = if report.daemon_stopped {
+            "; the daemon has stopped"
+        } else {
+            ""
+        };
         format!(
-            "{state}: {segment} was written {written} ago; {measured}\n\n{}",
+            "{state}: {segment} was written {written} ago; {measured}{stopped}\n\n{}",
             text::parameters(parameters)
         )
     })?;

@@ -14,6 +14,8 @@ pub enum Decision {
     NotDue,
     PutOff(Unavailable),
     Sweep,
+    /// Under CPU pressure, as there is nothing to publish without it.
+    ProvisionalSweep,
 }
 
 #[derive(Debug)]
@@ -86,10 +88,12 @@ impl Schedule {
             Some(pressure) if pressure.memory.recent_ratio > config.max_memory_pressure => {
                 put_off("under memory pressure", "max_memory_pressure")
             }
-            Some(pressure)
-                if has_profile && pressure.cpu.recent_ratio > config.max_cpu_pressure =>
-            {
-                put_off("under CPU pressure", "max_cpu_pressure")
+            Some(pressure) if pressure.cpu.recent_ratio > config.max_cpu_pressure => {
+                if has_profile {
+                    put_off("under CPU pressure", "max_cpu_pressure")
+                } else {
+                    Decision::ProvisionalSweep
+                }
             }
             _ => Decision::Sweep,
         }
@@ -128,6 +132,7 @@ mod tests {
             has_profile,
         ) {
             Decision::PutOff(why) => Some(why.cause),
+            Decision::ProvisionalSweep => Some("provisional".into()),
             decision => {
                 assert_eq!(decision, Decision::Sweep);
                 None
@@ -169,7 +174,7 @@ mod tests {
             under(0.9, 0.0, true).unwrap(),
             "the sweep is put off under CPU pressure"
         );
-        assert_eq!(under(0.9, 0.0, false), None);
+        assert_eq!(under(0.9, 0.0, false).unwrap(), "provisional");
         assert_eq!(
             under(0.0, 0.1, false).unwrap(),
             "the sweep is put off under memory pressure"

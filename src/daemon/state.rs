@@ -30,7 +30,8 @@ pub struct State {
     writer: Writer,
     live: Live,
     schedule: Schedule,
-    is_put_off: bool,
+    /// While a sweep runs, the decision that started it.
+    decision: Decision,
     /// Absent while no bounces are read, so that the first interval after is not a long one.
     disks: Option<Disks>,
     snapshot: watch::Sender<Snapshot>,
@@ -46,7 +47,8 @@ impl State {
             info!("using the stored profile, measured {} ago", text::age(age));
         }
         let published = profile.as_ref().and(cvmtune_segment::read(segment).ok());
-        let mut snapshot = Snapshot::new(platform::detect_here());
+        let is_provisional = profile.as_ref().is_some_and(|profile| profile.provisional);
+        let mut snapshot = Snapshot::new(platform::detect_here(), segment);
         let probes = profile.as_ref().ok_or_else(|| Unavailable {
             cause: "the first sweep has not finished".into(),
             fix: Some("wait a few seconds".into()),
@@ -55,21 +57,20 @@ impl State {
             .status
             .sources
             .insert("probes".into(), Health::of(&probes));
-        let counters = profile.as_ref().and_then(|profile| profile.counters);
+        let policy = config.policy();
+        let published = published.map(|segment| segment.contents.parameters);
+        let live = Live::new(profile.as_ref(), published, &policy);
         snapshot.profile = profile;
 
         let mut state = Self {
-            policy: config.policy(),
+            policy,
             config: Config::default(),
             baseline: None,
             state_dir,
             writer,
-            live: Live::new(
-                counters,
-                published.map(|segment| segment.contents.parameters),
-            ),
-            schedule: Schedule::new(Instant::now(), age),
-            is_put_off: false,
+            live,
+            schedule: Schedule::new(Instant::now(), age.filter(|_| !is_provisional)),
+            decision: Decision::NotDue,
             disks: None,
             snapshot: watch::Sender::new(snapshot),
         };
@@ -123,6 +124,7 @@ impl State {
             }
             status.parameters = parameters;
             status.measured_at = profile.map(|profile| profile.measured_at);
+            status.provisional = profile.is_some_and(|profile| profile.provisional);
             status.excess = self.baseline.as_ref().zip(profile).map(|(base, this)| Excess::over(base, this));
             if let Some(parameters) = parameters {
                 let measured_at_unix_seconds = status.measured_at.map(Timestamp::as_second);
@@ -198,11 +200,9 @@ impl State {
                 snapshot.profile.is_some(),
             )
         };
-        let was_put_off = std::mem::replace(
-            &mut self.is_put_off,
-            matches!(decision, Decision::PutOff(_)),
-        );
-        if let Decision::PutOff(why) = &decision {
+        let was_put_off = matches!(self.decision, Decision::PutOff(_));
+        self.decision = decision;
+        if let Decision::PutOff(why) = &self.decision {
             self.snapshot.send_modify(|snapshot| {
                 if !was_put_off {
                     snapshot.sweeps.put_off += 1;
@@ -217,7 +217,7 @@ impl State {
                 }
             });
         }
-        decision == Decision::Sweep
+        matches!(self.decision, Decision::Sweep | Decision::ProvisionalSweep)
     }
 
     /// A failed sweep leaves the last profile in force.
@@ -233,8 +233,13 @@ impl State {
                 snapshot.profile.as_ref(),
             )
         });
+        let provisional = self.decision == Decision::ProvisionalSweep;
         let succeeded = measured.is_ok();
         self.schedule.record(Instant::now(), succeeded);
+        if succeeded && provisional {
+            info!("measured under CPU pressure; the first quiet moment measures again");
+            self.schedule = Schedule::new(Instant::now(), None);
+        }
         self.snapshot.send_modify(|snapshot| {
             let fix = "for memory, see probes.max_memory and the cgroup's limit; the daemon tries again by itself, and at once on a reload";
             note(
@@ -245,7 +250,7 @@ impl State {
             match measured {
                 Ok(profile) => {
                     snapshot.sweeps.measured += 1;
-                    snapshot.profile = Some(profile);
+                    snapshot.profile = Some(Profile { provisional, ..profile });
                 }
                 Err(_) => snapshot.sweeps.failed += 1,
             }

@@ -34,7 +34,10 @@ pub fn restore_profile(state_dir: &Path, hardware: &Hardware) -> Option<Profile>
         Err(error) if input::is_missing(&error) => {}
         Err(error) => {
             // It may be a later release's, so the next sweep must not overwrite it.
-            let aside = path.with_added_extension("unreadable");
+            let mut aside = path.with_added_extension("unreadable");
+            if aside.exists() {
+                aside.add_extension(jiff::Timestamp::now().as_millisecond().to_string());
+            }
             match fs::rename(&path, &aside) {
                 Ok(()) => warn!("{error:#}; it is kept as {}", aside.display()),
                 Err(_) => warn!("{error:#}"),

@@ -4,11 +4,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cvmtune_segment::{LIVE_WITHIN, ReadError};
 use jiff::Timestamp;
 
-use super::Finding;
+use super::{Finding, is_same_file};
 use crate::daemon::config::Config;
 use crate::daemon::places;
 use crate::publish::Status;
@@ -34,10 +34,16 @@ pub fn ask(segment: &Path) -> Result<(SocketAddr, Status)> {
             &response.body_mut().read_to_string()?,
         )?)
     };
-    Ok((
-        address,
-        get().with_context(|| format!("the daemon does not answer at {address}"))?,
-    ))
+    let status = get().with_context(|| format!("the daemon does not answer at {address}"))?;
+    // A killed daemon leaves its note behind, and another may have taken the port.
+    let its_segment = Path::new(&status.segment);
+    ensure!(
+        !its_segment.exists() || is_same_file(its_segment, segment),
+        "no daemon is running on {}; the one at {address} writes {}",
+        segment.display(),
+        status.segment
+    );
+    Ok((address, status))
 }
 
 pub fn of_process(answer: &Result<(SocketAddr, Status)>) -> Finding {
@@ -58,7 +64,11 @@ pub fn of_profile(status: &Status, config: &Config) -> Option<Finding> {
     let day = Duration::from_hours(24);
     let expected = config.probes.interval + config.probes.window.map_or(Duration::ZERO, |_| day);
     let detail = format!("measured {} ago", text::age(age));
-    Some(if age > expected * 3 {
+    Some(if status.provisional {
+        let fix =
+            "wait: the daemon measures again once CPU pressure is under probes.max_cpu_pressure";
+        Finding::warning("profile", format!("{detail}, under CPU pressure"), fix)
+    } else if age > expected * 3 {
         let fix = "the daemon's log says why sweeps are put off; raise probes.max_cpu_pressure, or set probes.window to quiet hours";
         Finding::warning("profile", detail, fix)
     } else {

@@ -6,6 +6,9 @@ mod postmaster;
 mod server;
 mod sources;
 
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
 use anyhow::Result;
 
 pub use finding::{Finding, State};
@@ -58,4 +61,9 @@ fn of_platform(detection: &Detection) -> Finding {
         "not a confidential VM; the parameters price its ordinary memory".into()
     };
     Finding::ok("platform", detail)
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino())).ok();
+    a == b || identity(a).is_some_and(|a| Some(a) == identity(b))
 }

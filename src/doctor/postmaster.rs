@@ -19,7 +19,11 @@ pub fn examine(config: &Config, segment: &Path) -> Vec<Finding> {
             let fix = why
                 .fix
                 .map_or(ASK.to_owned(), |fix| format!("{fix}; or {ASK}"));
-            return vec![Finding::warning("postgres", why.cause, fix)];
+            // Without a named cluster, this may be a machine that only exports metrics.
+            return vec![match config.postgres.pid_file {
+                Some(_) => Finding::failed("postgres", why.cause, fix),
+                None => Finding::warning("postgres", why.cause, fix),
+            }];
         }
     };
     let mut findings = vec![Finding::ok(

@@ -1,17 +1,35 @@
 //! PostgreSQL's own account of the extension.
 
 use std::path::Path;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use postgres::{Client, NoTls};
 
-use super::Finding;
+use super::{Finding, is_same_file};
 
 pub const PRELOAD: &str = "install the extension (postgresql-N-cvmtune, or `make install`), add cvmtune to \
     shared_preload_libraries, restart PostgreSQL and run CREATE EXTENSION cvmtune";
 
+/// A stopped server accepts a connection and then says nothing, past any timeout of its own.
+const DEADLINE: Duration = Duration::from_secs(15);
+
 pub fn examine(dsn: &str, segment: &Path) -> Vec<Finding> {
+    let (sender, answer) = mpsc::channel();
+    let (dsn, segment) = (dsn.to_owned(), segment.to_owned());
+    std::thread::spawn(move || sender.send(converse(&dsn, &segment)));
+    answer.recv_timeout(DEADLINE).unwrap_or_else(|_| {
+        let cause = format!("no answer in {} s", DEADLINE.as_secs());
+        vec![Finding::failed(
+            "postgres",
+            cause,
+            "check that --dsn names PostgreSQL, and that psql gets through",
+        )]
+    })
+}
+
+fn converse(dsn: &str, segment: &Path) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Err(error) = connect(dsn).and_then(|mut client| ask(&mut client, segment, &mut findings))
     {
@@ -61,9 +79,17 @@ fn ask(client: &mut Client, segment: &Path, findings: &mut Vec<Finding>) -> Resu
         ),
         _ => Finding::failed("preload", "the extension is not installed for this server", PRELOAD),
     });
-    if let Some(reads) = reads.filter(|reads| !is_same_file(Path::new(reads), segment)) {
+    let status = is_created
+        .then(|| client.query_one("SELECT state::text, reason::text FROM cvmtune.status", &[]))
+        .transpose()?;
+    let is_live = status
+        .as_ref()
+        .is_some_and(|row| row.try_get(0).is_ok_and(|state: &str| state == "live"));
+    // A live server in a container reads the same file by another path.
+    if let Some(reads) = reads.filter(|reads| !is_live && !is_same_file(Path::new(reads), segment))
+    {
         let literal = segment.display().to_string().replace('\'', "''");
-        findings.push(Finding::warning(
+        findings.push(Finding::failed(
             "segment_path",
             format!("PostgreSQL reads {reads}, not {}", segment.display()),
             format!(
@@ -71,7 +97,7 @@ fn ask(client: &mut Client, segment: &Path, findings: &mut Vec<Finding>) -> Resu
             ),
         ));
     }
-    if !is_created {
+    let Some(row) = status else {
         let cause = format!("database {database} lacks the extension's views");
         findings.push(Finding::warning(
             "extension",
@@ -79,10 +105,9 @@ fn ask(client: &mut Client, segment: &Path, findings: &mut Vec<Finding>) -> Resu
             "run CREATE EXTENSION cvmtune in it",
         ));
         return Ok(());
-    }
-    let row = client.query_one("SELECT state::text, reason::text FROM cvmtune.status", &[])?;
+    };
     let (state, reason): (String, Option<String>) = (row.try_get(0)?, row.try_get(1)?);
-    findings.push(if state == "live" {
+    findings.push(if is_live {
         Finding::ok("extension", "live")
     } else {
         let cause = format!("{state}: {}", reason.unwrap_or_default());
@@ -93,10 +118,4 @@ fn ask(client: &mut Client, segment: &Path, findings: &mut Vec<Finding>) -> Resu
         )
     });
     Ok(())
-}
-
-fn is_same_file(a: &Path, b: &Path) -> bool {
-    a == b
-        || a.canonicalize()
-            .is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }

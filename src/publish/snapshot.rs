@@ -1,5 +1,7 @@
 //! All that the daemon knows at one moment.
 
+use std::path::Path;
+
 use cvmtune_model::Parameters;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -16,9 +18,12 @@ pub struct Status {
     pub version: u32,
     pub release: String,
     pub pid: u32,
+    pub segment: String,
     pub platform: Detection,
     pub parameters: Option<Parameters>,
     pub measured_at: Option<Timestamp>,
+    /// Whether the profile was measured under CPU pressure, and awaits a quiet moment.
+    pub provisional: bool,
     pub excess: Option<Excess>,
     /// Its peak is that of the last minute.
     pub pool: Option<Pool>,
@@ -48,15 +53,17 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn new(platform: Detection) -> Self {
+    pub fn new(platform: Detection, segment: &Path) -> Self {
         Self {
             status: Status {
                 version: 1,
                 release: env!("CARGO_PKG_VERSION").into(),
                 pid: std::process::id(),
+                segment: segment.display().to_string(),
                 platform,
                 parameters: None,
                 measured_at: None,
+                provisional: false,
                 excess: None,
                 pool: None,
                 sources: Healths::new(),

@@ -29,6 +29,29 @@ fn status_without_a_daemon_names_the_path() {
         )),
         "{message}"
     );
+    let (is_live, status) = daemon.json("status", &[]);
+    assert!(!is_live && status["state"] == "none", "{status}");
+}
+
+#[test]
+fn doctor_does_not_take_another_daemon_for_a_dead_one() {
+    let (other, mut dead) = (Daemon::running(""), Daemon::running(""));
+    dead.stop(Signal::KILL);
+    let note = cvmtune::daemon::places::address_note(&dead.segment);
+    std::fs::write(note, other.address().to_string()).unwrap();
+    let (_, report) = dead.json("doctor", &[]);
+    assert_eq!(finding(&report, "daemon")["state"], "failed");
+}
+
+#[test]
+fn doctor_gives_up_on_a_server_that_never_answers() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let dsn = format!(
+        "host=127.0.0.1 user=a port={}",
+        silent.local_addr().unwrap().port()
+    );
+    let (is_ok, report) = Daemon::prepare("").json("doctor", &["--dsn", &dsn]);
+    assert!(!is_ok && finding(&report, "postgres")["state"] == "failed");
 }
 
 #[test]
@@ -38,7 +61,8 @@ fn doctor_agrees_with_the_metrics_on_every_source_and_sees_the_daemon_die() {
         daemon.metric("cvmtune_source_up{source=\"swiotlb_pool\"}")
     });
     let (is_ok, report) = daemon.json("doctor", &[]);
-    assert!(is_ok, "{report:#}");
+    assert!(!is_ok && finding(&report, "postgres")["state"] == "failed");
+    assert_eq!(finding(&report, "daemon")["state"], "ok");
     for source in daemon.status()["sources"].as_object().unwrap().keys() {
         let is_up =
             daemon.metric(&format!("cvmtune_source_up{{source=\"{source}\"}}")) == Some(1.0);

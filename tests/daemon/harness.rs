@@ -11,6 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_cvmtune");
+pub const WHATEVER_THE_PRESSURE: &str = "[probes]\nmax_cpu_pressure = 1\nmax_memory_pressure = 1\n";
 
 /// A recorded profile, relabelled as this machine's, so that a test need not wait for a sweep.
 pub fn recorded_profile() -> Profile {
@@ -26,6 +27,7 @@ pub struct Daemon {
     process: Option<ChildGuard>,
     pub segment: PathBuf,
     dir: TempDir,
+    is_short_of_memory: bool,
 }
 
 impl Daemon {
@@ -36,9 +38,18 @@ impl Daemon {
             process: None,
             segment: dir.path().join("run/parameters"),
             dir,
+            is_short_of_memory: false,
         };
         fs::write(daemon.path("config.toml"), config).unwrap();
         daemon
+    }
+
+    /// With too little memory for any sweep, so that one fails at once.
+    pub fn short_of_memory() -> Self {
+        Self {
+            is_short_of_memory: true,
+            ..Self::prepare(WHATEVER_THE_PRESSURE)
+        }
     }
 
     pub fn with_profile(self, profile: &Profile) -> Self {
@@ -58,6 +69,10 @@ impl Daemon {
 
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = Command::new(BINARY);
+        if self.is_short_of_memory {
+            command = Command::new("prlimit");
+            command.args(["--data=50000000", BINARY]);
+        }
         command
             .arg(subcommand)
             .arg("--config")

@@ -12,12 +12,19 @@ use cvmtune_testkit::{ChildGuard, PATIENCE, Signal, wait_for};
 use procfs::process::Process;
 use rustix::process::{Pid, geteuid, kill_process};
 
-use crate::harness::{BINARY, Daemon, recorded_profile, refusal};
+use crate::harness::{BINARY, Daemon, WHATEVER_THE_PRESSURE, recorded_profile, refusal};
 
 const MEASURED: &str = "cvmtune_sweeps_total{outcome=\"measured\"}";
-/// Too little for any sweep, so that one fails at once.
-const NO_MEMORY: &str =
-    "[probes]\nmax_memory = \"32 MiB\"\nmax_cpu_pressure = 1\nmax_memory_pressure = 1\n";
+
+fn closed_window() -> String {
+    let in_hours = |hours| {
+        (jiff::ZonedDateTime::now() + jiff::SignedDuration::from_hours(hours))
+            .time()
+            .strftime("%H:%M")
+            .to_string()
+    };
+    format!("[probes]\nwindow = \"{}-{}\"\n", in_hours(6), in_hours(7))
+}
 
 fn old_profile() -> Profile {
     Profile {
@@ -28,7 +35,7 @@ fn old_profile() -> Profile {
 
 #[test]
 fn it_measures_publishes_and_reuses_the_profile_after_a_restart() {
-    let mut daemon = Daemon::prepare("[probes]\nmax_memory_pressure = 1\n");
+    let mut daemon = Daemon::prepare(WHATEVER_THE_PRESSURE);
     daemon.start().wait_until_healthy();
     let profile = Profile::parse(&daemon.get("/profile.json").1).unwrap();
     assert_eq!(daemon.metric(MEASURED), Some(1.0));
@@ -58,7 +65,7 @@ fn it_measures_publishes_and_reuses_the_profile_after_a_restart() {
 fn a_profile_from_other_hardware_is_dropped() {
     let mut profile = recorded_profile();
     profile.hardware.memory_bytes *= 2;
-    let mut daemon = Daemon::prepare(NO_MEMORY).with_profile(&profile);
+    let mut daemon = Daemon::short_of_memory().with_profile(&profile);
     daemon
         .start()
         .wait_for_metric("cvmtune_sweeps_total{outcome=\"failed\"}", 1.0);
@@ -70,12 +77,12 @@ fn a_profile_from_other_hardware_is_dropped() {
     assert_eq!(daemon.metric("cvmtune_eta_dm"), None);
     assert!(!daemon.segment.exists());
     let (code, cause) = daemon.get("/healthz");
-    assert!(code == 503 && cause.contains("32.0 MiB"), "{code} {cause}");
+    assert!(code == 503 && cause.contains("memory"), "{code} {cause}");
 }
 
 #[test]
 fn a_later_releases_profile_is_kept_aside() {
-    let mut daemon = Daemon::prepare(NO_MEMORY).with_profile(&Profile {
+    let mut daemon = Daemon::short_of_memory().with_profile(&Profile {
         version: 99,
         ..recorded_profile()
     });
@@ -86,11 +93,20 @@ fn a_later_releases_profile_is_kept_aside() {
             .unwrap()
             .contains("\"version\": 99")
     );
+
+    daemon.stop(Signal::TERM);
+    fs::write(daemon.path("state/profile.json"), "damaged").unwrap();
+    daemon.start().address();
+    assert_eq!(
+        fs::read_dir(daemon.path("state")).unwrap().count(),
+        2,
+        "both are kept"
+    );
 }
 
 #[test]
 fn a_failed_sweep_keeps_the_last_values_and_shows_their_age() {
-    let mut daemon = Daemon::prepare(NO_MEMORY).with_profile(&old_profile());
+    let mut daemon = Daemon::short_of_memory().with_profile(&old_profile());
     daemon
         .start()
         .wait_for_metric("cvmtune_source_up{source=\"probes\"}", 0.0);
@@ -107,14 +123,7 @@ fn a_failed_sweep_keeps_the_last_values_and_shows_their_age() {
 
 #[test]
 fn a_sweep_outside_the_window_is_put_off() {
-    let in_hours = |hours| {
-        (jiff::ZonedDateTime::now() + jiff::SignedDuration::from_hours(hours))
-            .time()
-            .strftime("%H:%M")
-            .to_string()
-    };
-    let config = format!("[probes]\nwindow = \"{}-{}\"\n", in_hours(6), in_hours(7));
-    let mut daemon = Daemon::prepare(&config).with_profile(&old_profile());
+    let mut daemon = Daemon::prepare(&closed_window()).with_profile(&old_profile());
     daemon
         .start()
         .wait_for_metric("cvmtune_sweeps_total{outcome=\"put_off\"}", 1.0);
@@ -206,7 +215,7 @@ fn it_finds_its_own_places_without_root() {
         "[parameters]\ncache_budget_bytes = 65536\neta_dm = 0\neta_rmp = 0\nalpha_rmp = 0\n";
     fs::write(
         &config,
-        format!("listen = \"127.0.0.1:0\"\n{overrides}{NO_MEMORY}"),
+        format!("listen = \"127.0.0.1:0\"\n{overrides}{}", closed_window()),
     )
     .unwrap();
     let as_user = |subcommand| {

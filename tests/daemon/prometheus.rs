@@ -53,7 +53,7 @@ fn readings() -> KernelReadings {
 
 fn full_snapshot() -> Snapshot {
     let profile = recorded_profile();
-    let mut snapshot = Snapshot::new(cvmtune::platform::detect_here());
+    let mut snapshot = Snapshot::new(cvmtune::platform::detect_here(), "segment".as_ref());
     snapshot.status.platform.l3_reported_bytes = profile.l3_reported_bytes;
     snapshot.status.parameters = Some(profile.parameters());
     snapshot.status.excess = Some(Excess::over(&profile, &profile));

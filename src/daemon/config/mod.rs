@@ -43,7 +43,7 @@ pub struct Probes {
     pub window: Option<Window>,
     #[serde(
         rename = "max_memory",
-        deserialize_with = "value::size::<_, { 32 << 20 }, { 1 << 40 }>"
+        deserialize_with = "value::size::<_, { 80 << 20 }, { 1 << 40 }>"
     )]
     pub max_memory_bytes: u64,
     #[serde(deserialize_with = "value::share")]

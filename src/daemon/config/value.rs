@@ -49,7 +49,7 @@ pub fn size<'de, D: Deserializer<'de>, const LEAST: u64, const MOST: u64>(
         .filter(|bytes| (LEAST..=MOST).contains(bytes))
         .ok_or_else(|| {
             Error::custom(format!(
-                "write a size from \"{}\" to \"{}\"",
+                "write a size from \"{}\" to \"{}\", in quotes and with its unit",
                 ByteSize(LEAST),
                 ByteSize(MOST)
             ))
