@@ -44,14 +44,16 @@ impl Process {
         }
     }
 
-    /// Of the process and its live descendants. A page that they share counts for each.
-    pub fn resident_bytes(&self) -> Result<u64> {
+    /// Of the process and its live descendants. A shared page counts for each under `Rss`, and
+    /// is split among all that map it under `Pss`.
+    pub fn resident_bytes(&self, field: &str) -> Result<u64> {
         let mut bytes = 0;
         for member in self.family()? {
             // Exact, unlike the counters in stat and status.
             let rollup = procfs::process::Process::new(member.pid)?.smaps_rollup()?;
             let total = rollup.memory_map_rollup.iter().next();
-            bytes += (total.and_then(|map| map.extension.map.get("Rss"))).context("no Rss")?;
+            bytes +=
+                (total.and_then(|map| map.extension.map.get(field))).context("no such field")?;
         }
         Ok(bytes)
     }

@@ -16,7 +16,7 @@ use common::table::{self, Figure, Target};
 use server::Server;
 use tempfile::tempdir;
 
-/// Each figure but the last two is the median of this many rounds.
+/// Each figure but memory and CPU at rest is the median of this many rounds.
 const ROUNDS: usize = 5;
 const SCRAPES_A_ROUND: u32 = 50;
 const IDLE: Duration = Duration::from_secs(60);
@@ -31,6 +31,7 @@ struct Round {
     /// A cold start and stop included, so an upper bound.
     sweep_cpu_seconds: f64,
     dram_latency_ns: f64,
+    translation_ns: f64,
     on_huge_pages: Chase,
     on_default_pages: Chase,
 }
@@ -49,23 +50,34 @@ fn main() -> Result<()> {
         peer: None,
         target: Target::AtMost(limit),
     };
-    let latency = |pages: &str, chase: fn(&Round) -> &Chase| Figure {
-        name: format!(
-            "DRAM latency; {} MiB on {pages} pages ({:.0}% huge)",
-            chase::BYTES >> 20,
-            100.0 * over_rounds(&|round| chase(round).huge_share)
-        ),
-        unit: "ns",
-        ours: over_rounds(&|round| round.dram_latency_ns),
-        peer: Some(("plain chase", over_rounds(&|round| chase(round).latency_ns))),
-        target: Target::Within(0.15),
-    };
+    let latency =
+        |what: &str, ours: fn(&Round) -> f64, pages: &str, chase: fn(&Round) -> &Chase| Figure {
+            name: format!(
+                "{what}; {} MiB on {pages} pages ({:.0}% huge)",
+                chase::BYTES >> 20,
+                100.0 * over_rounds(&|round| chase(round).huge_share)
+            ),
+            unit: "ns",
+            ours: over_rounds(&ours),
+            peer: Some(("plain chase", over_rounds(&|round| chase(round).latency_ns))),
+            target: Target::Within(0.15),
+        };
     let mut figures = vec![
         start("cold", |round| round.cold_seconds, 5.0),
         start("cold, every core busy", |round| round.busy_seconds, 30.0),
         start("from a stored profile", |round| round.stored_seconds, 0.2),
-        latency("huge", |round| &round.on_huge_pages),
-        latency("default", |round| &round.on_default_pages),
+        latency(
+            "DRAM latency",
+            |round| round.dram_latency_ns,
+            "huge",
+            |round| &round.on_huge_pages,
+        ),
+        latency(
+            "DRAM latency and translation",
+            |round| round.dram_latency_ns + round.translation_ns,
+            "default",
+            |round| &round.on_default_pages,
+        ),
     ];
     figures.extend(running_costs(over_rounds(&|r| r.sweep_cpu_seconds))?);
     table::print(&figures);
@@ -75,12 +87,15 @@ fn main() -> Result<()> {
 fn round() -> Result<Round> {
     let (state, busy_state) = (tempdir()?, tempdir()?);
     let cold = Server::daemon(state.path())?;
-    let (cold_seconds, dram_latency_ns) = (cold.ready_after.as_secs_f64(), cold.dram_latency_ns()?);
+    let cold_seconds = cold.ready_after.as_secs_f64();
+    let dram_latency_ns = cold.measured("dram_latency_ns")?;
+    let translation_ns = cold.measured("translation_ns")?;
     let sweep_cpu_seconds = cold.process.stop()?.as_secs_f64();
     Ok(Round {
         cold_seconds,
         sweep_cpu_seconds,
         dram_latency_ns,
+        translation_ns,
         on_huge_pages: chase::run(Pages::Huge)?,
         on_default_pages: chase::run(Pages::Default)?,
         stored_seconds: seconds_to_measured_parameters(state.path())?,
@@ -90,7 +105,7 @@ fn round() -> Result<Round> {
 
 fn seconds_to_measured_parameters(state: &std::path::Path) -> Result<f64> {
     let daemon = Server::daemon(state)?;
-    (daemon.dram_latency_ns()).context("the first parameters were not measured ones")?;
+    (daemon.measured("dram_latency_ns")).context("the first parameters were not measured ones")?;
     daemon.process.stop()?;
     Ok(daemon.ready_after.as_secs_f64())
 }
@@ -114,7 +129,7 @@ fn with_every_core_busy<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// Of a daemon that has swept once, beside prometheus-node-exporter.
-fn running_costs(sweep_cpu_seconds: f64) -> Result<[Figure; 3]> {
+fn running_costs(sweep_cpu_seconds: f64) -> Result<[Figure; 4]> {
     eprintln!("Scrapes, then {} s at rest", IDLE.as_secs());
     let dir = tempdir()?;
     let ours = Server::daemon(dir.path())?;
@@ -131,7 +146,18 @@ fn running_costs(sweep_cpu_seconds: f64) -> Result<[Figure; 3]> {
     })?;
     let idle_percent = 100.0 * idle_cpu.div_duration_f64(IDLE);
     let sweep_percent = 100.0 * sweep_cpu_seconds / SWEEP_INTERVAL.as_secs_f64();
-    let mib = |server: &Server| anyhow::Ok(server.process.resident_bytes()? as f64 / 1_048_576.0);
+    let memory = |field| {
+        let mib = |server: &Server| {
+            anyhow::Ok(server.process.resident_bytes(field)? as f64 / 1_048_576.0)
+        };
+        anyhow::Ok(Figure {
+            name: format!("Resident memory between probes, {field} of all processes"),
+            unit: "MiB",
+            ours: mib(&ours)?,
+            peer: Some((PEER, mib(&peer)?)),
+            target: Target::RatioAtMost(0.5),
+        })
+    };
     Ok([
         Figure {
             name: "CPU for a scrape".into(),
@@ -140,13 +166,8 @@ fn running_costs(sweep_cpu_seconds: f64) -> Result<[Figure; 3]> {
             peer: Some((PEER, median(peer_scrapes_ms))),
             target: Target::RatioAtMost(0.1),
         },
-        Figure {
-            name: "Resident memory between probes".into(),
-            unit: "MiB",
-            ours: mib(&ours)?,
-            peer: Some((PEER, mib(&peer)?)),
-            target: Target::RatioAtMost(0.5),
-        },
+        memory("Rss")?,
+        memory("Pss")?,
         Figure {
             name: format!("CPU at rest (idle {idle_percent:.3} + sweep {sweep_percent:.3})"),
             unit: "% of a core",

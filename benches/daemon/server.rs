@@ -65,9 +65,9 @@ impl Server {
         })
     }
 
-    pub fn dram_latency_ns(&self) -> Result<f64> {
+    pub fn measured(&self, field: &str) -> Result<f64> {
         let profile: serde_json::Value = serde_json::from_str(&self.client.get("/profile.json")?)?;
-        (profile["dram_latency_ns"].as_f64()).context("the profile has no measured DRAM latency")
+        (profile[field].as_f64()).with_context(|| format!("the profile has no {field}"))
     }
 
     /// The mean over `count` scrapes on one connection, uncompressed.

@@ -20,9 +20,11 @@ pub fn examine(config: &Config, segment: &Path) -> Vec<Finding> {
                 .fix
                 .map_or(ASK.to_owned(), |fix| format!("{fix}; or {ASK}"));
             // Without a named cluster, this may be a machine that only exports metrics.
-            return vec![match config.postgres.pid_file {
-                Some(_) => Finding::failed("postgres", why.cause, fix),
-                None => Finding::warning("postgres", why.cause, fix),
+            return vec![match &config.postgres.pid_file {
+                Some(file) if file.try_exists().is_ok() => {
+                    Finding::failed("postgres", why.cause, fix)
+                }
+                _ => Finding::warning("postgres", why.cause, fix),
             }];
         }
     };
