@@ -16,7 +16,10 @@ demo_packages := $(build_packages) $(debian_major:%=postgresql-%)
 test_packages := $(demo_packages) prometheus cpuid
 lint_packages := $(build_packages) shellcheck
 bench_packages := build-essential prometheus-node-exporter
-ci_packages := $(test_packages) $(lint_packages)
+deb_packages := $(build_packages) xz-utils
+guest_packages := $(deb_packages) mmdebstrap e2fsprogs
+image_packages := buildah mmdebstrap jq curl
+ci_packages := $(test_packages) $(lint_packages) $(guest_packages)
 
 # Most tests wait for a server, not for a core.
 export RUST_TEST_THREADS ?= 6
@@ -24,7 +27,7 @@ export RUST_TEST_THREADS ?= 6
 target := $(or $(CARGO_TARGET_DIR),target)
 binary := $(target)/release/cvmtune
 
-.PHONY: build demo test install lint bench help
+.PHONY: build demo test test-guest test-image deb install lint bench help
 # Cargo uses every core already, and two runs of apt would collide.
 .NOTPARALLEL:
 
@@ -39,6 +42,16 @@ test: need-test ## Run the tests, on private PostgreSQL clusters
 	scripts/build-extension "$(PG_CONFIG)"
 	cargo test --workspace --locked --no-fail-fast
 
+test-guest: PG_CONFIG = /usr/lib/postgresql/15/bin/pg_config
+test-guest: need-guest build ## Test the packages in an emulated guest with real bounce buffers
+	tests/guest/run "$(binary)" $(ONLY)
+
+test-image: need-image ## Build the Dockerfile with buildah, and run the image; needs root
+	scripts/test-image
+
+deb: need-deb build ## Make the two Debian packages, in target/deb
+	scripts/build-debs "$(binary)" "$(PG_CONFIG)" "$(target)/deb"
+
 # Under sudo nothing is built: root may have no cargo, and would leave its files in the checkout.
 install: ## Install the daemon and the extension: make && sudo make install
 	@if [ -O . ] && command -v cargo >/dev/null; then $(MAKE) --no-print-directory build; fi
@@ -50,7 +63,7 @@ install: ## Install the daemon and the extension: make && sudo make install
 
 lint: need-lint ## Run rustfmt, shellcheck and clippy, with warnings denied
 	cargo fmt --all --check
-	shellcheck .ci/run $$(find scripts -type f)
+	shellcheck --external-sources .ci/run $$(find scripts tests/guest -type f) packaging/*/p*
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
 	scripts/build-extension --lint "$(PG_CONFIG)"
 
@@ -62,13 +75,13 @@ need-%:
 	@scripts/need-packages $(sort $($*_packages))
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | while IFS='|' read -r name text; do \
-		printf '  make %-8s %s\n' "$$name" "$$text"; \
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | while IFS='|' read -r name text; do \
+		printf '  make %-10s %s\n' "$$name" "$$text"; \
 	done
 	@printf '\n'
-	@printf '  %-13s %s\n' \
+	@printf '  %-15s %s\n' \
 		PG_CONFIG= 'The PostgreSQL to build for, 15 to 18 (now $(PG_CONFIG))' \
 		PREFIX= 'The daemon goes in PREFIX/bin (now $(PREFIX))' \
 		DESTDIR= 'Install under this folder, for packaging' \
-		ONLY= 'Run one benchmark, such as ONLY=daemon'
+		ONLY= 'Run one benchmark or guest, such as ONLY=daemon or ONLY=6.12'
 	@printf '\nA target installs the Debian packages that it lacks, and says so first.\n'

@@ -3,10 +3,12 @@
 mod calibrate;
 mod detect;
 mod doctor;
+mod manual;
 mod output;
 mod run;
 mod status;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -32,14 +34,18 @@ enum Command {
     Run(run::Args),
     Status(status::Args),
     Doctor(doctor::Args),
-    // The daemon's own children. They may change in any release.
+    // For the daemon and the packages. They may change in any release.
     #[command(hide = true)]
     Helper {
-        orders: String,
+        config: Option<PathBuf>,
     },
     #[command(hide = true)]
     Sweep {
         max_memory_bytes: u64,
+    },
+    #[command(hide = true)]
+    Manual {
+        share_dir: PathBuf,
     },
 }
 
@@ -50,7 +56,8 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Status(args) => status::run(&args),
         Command::Doctor(args) => doctor::run(&args),
-        Command::Helper { orders } => helper::serve(&orders).map(|()| ExitCode::SUCCESS),
+        Command::Helper { config } => helper::serve(config.as_deref()).map(|()| ExitCode::SUCCESS),
+        Command::Manual { share_dir } => manual::write(&share_dir).map(|()| ExitCode::SUCCESS),
         Command::Sweep { max_memory_bytes } => {
             sweeper::serve(max_memory_bytes).map(|()| ExitCode::SUCCESS)
         }

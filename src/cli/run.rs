@@ -1,6 +1,7 @@
 //! `cvmtune run`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -21,6 +22,10 @@ pub struct Args {
     listen: Option<SocketAddr>,
     #[command(flatten)]
     flags: places::Flags,
+    /// Get counters and bounces from the helper behind this socket, as the systemd unit does
+    /// [default: start a helper process]
+    #[arg(long, value_name = "PATH", env = "CVMTUNE_HELPER_SOCKET")]
+    helper_socket: Option<PathBuf>,
     /// Log JSON, an object a line, instead of text
     #[arg(long)]
     json: bool,
@@ -37,7 +42,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     } else {
         log.init();
     }
-    match daemon::run(&args.flags, args.listen) {
+    match daemon::run(&args.flags, args.listen, args.helper_socket.as_deref()) {
         Err(error) if args.json => {
             tracing::error!("{error:#}");
             Ok(ExitCode::FAILURE)

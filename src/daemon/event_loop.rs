@@ -5,35 +5,52 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cvmtune_segment::Writer;
+use cvmtune_segment::{WriteError, Writer};
+use rustix::thread::CapabilitySet;
+use sd_notify::NotifyState;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Interval, MissedTickBehavior};
 use tracing::{info, warn};
 
 use super::config::Config;
-use super::helper::{self, Orders};
+use super::helper::Launcher;
 use super::places::{self, DEFAULT_ADDRESS, Flags};
 use super::state::State;
-use super::{store, sweeper};
+use super::{privilege, store, sweeper};
+use crate::platform;
 use crate::publish::http;
+use crate::sample::{KernelOptions, KernelReadings};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// procfs is the dearest read at rest, and its pressure figures average ten seconds anyway.
 const HEARTBEATS_PER_SYSTEM_READ: u64 = 5;
 
 /// Runs until SIGTERM or SIGINT. The segment stays behind, for PostgreSQL to hold.
-pub fn run(flags: &Flags, listen: Option<SocketAddr>) -> Result<()> {
+pub fn run(flags: &Flags, listen: Option<SocketAddr>, helper_socket: Option<&Path>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     runtime.block_on(async {
         let config = Config::load(flags.config.as_deref())?;
+        // Both take capabilities, which then go: no request is read, and no thread started, before.
+        let detection = platform::detect_here();
+        let launcher = match helper_socket {
+            Some(path) => Launcher::Socket(path.into()),
+            None => Launcher::Child { config_file: flags.config.clone() },
+        };
+        let link = launcher.launch().await;
+        let was_privileged = privilege::keep_only(CapabilitySet::empty())?;
+
         let segment = flags.segment_to_write(&config)?;
         let state_dir = flags.state_dir(&config)?;
-        let writer = Writer::lock(&segment)?;
+        let writer = Writer::lock(&segment).inspect_err(|error| {
+            if was_privileged && matches!(error, WriteError::Io { .. }) {
+                warn!("the daemon gives up its capabilities, so even root writes only where the mode lets it");
+            }
+        })?;
         let address = listen.or(config.listen).unwrap_or(DEFAULT_ADDRESS);
         let listener = TcpListener::bind(address).await.with_context(|| {
             format!("cannot listen on {address} (choose another address with --listen)")
@@ -45,21 +62,29 @@ pub fn run(flags: &Flags, listen: Option<SocketAddr>) -> Result<()> {
             state_dir.display()
         );
 
-        let state = State::new(config, &segment, writer, state_dir);
+        let state = State::new(config, detection, &segment, writer, state_dir);
         tokio::spawn(http::serve(listener, state.snapshots()));
         let note = places::address_note(&segment);
-        let outcome = serve(state, flags, &note, address).await;
+        let (sender, readings) = mpsc::channel(4);
+        let reloads = watch::Sender::new(());
+        tokio::spawn(launcher.supervise(link, sender, reloads.subscribe()));
+        let outcome = serve(state, flags, &note, address, readings, reloads).await;
         let _ = std::fs::remove_file(note);
         outcome
     })
 }
 
-async fn serve(mut state: State, flags: &Flags, note: &Path, address: SocketAddr) -> Result<()> {
+async fn serve(
+    mut state: State,
+    flags: &Flags,
+    note: &Path,
+    address: SocketAddr,
+    mut readings: mpsc::Receiver<KernelReadings>,
+    helper_reloads: watch::Sender<()>,
+) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let (sender, mut readings) = mpsc::channel(4);
-    let mut helper = tokio::spawn(helper::supervise(orders(&state.config), sender.clone()));
     let mut sweeps = JoinSet::new();
     let mut heartbeat = heartbeat();
     let mut heartbeats = 0u64;
@@ -74,6 +99,7 @@ async fn serve(mut state: State, flags: &Flags, note: &Path, address: SocketAddr
                         let _ = store::replace(note, format!("{address}\n").as_bytes());
                     }
                 }
+                tell_systemd(if heartbeats == 0 { NotifyState::Ready } else { NotifyState::Watchdog });
                 heartbeats += 1;
                 if sweeps.is_empty() && state.is_sweep_due() {
                     sweeps.spawn(sweeper::sweep(state.config.probes.max_memory_bytes));
@@ -85,11 +111,10 @@ async fn serve(mut state: State, flags: &Flags, note: &Path, address: SocketAddr
                 state.publish();
             }
             _ = hangup.recv() => {
-                let before = orders(&state.config);
+                let before = for_helper(&state.config);
                 reload(&mut state, flags);
-                if orders(&state.config) != before {
-                    helper.abort();
-                    helper = tokio::spawn(helper::supervise(orders(&state.config), sender.clone()));
+                if for_helper(&state.config) != before {
+                    helper_reloads.send_replace(());
                 }
             }
             _ = terminate.recv() => break,
@@ -114,11 +139,13 @@ fn reload(state: &mut State, flags: &Flags) {
     state.publish();
 }
 
-fn orders(config: &Config) -> Orders {
-    Orders {
-        interval: config.sampling.interval,
-        options: config.kernel_options(),
-    }
+fn for_helper(config: &Config) -> (Duration, KernelOptions) {
+    (config.sampling.interval, config.kernel_options())
+}
+
+/// Does nothing outside systemd. Under it, a message that is lost shows as a timeout.
+fn tell_systemd(state: NotifyState) {
+    let _ = sd_notify::notify(&[state]);
 }
 
 fn heartbeat() -> Interval {

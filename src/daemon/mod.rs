@@ -5,6 +5,7 @@ pub mod config;
 mod event_loop;
 pub mod helper;
 pub mod places;
+mod privilege;
 mod schedule;
 mod state;
 pub mod store;

@@ -15,7 +15,7 @@ use super::config::Config;
 use super::schedule::{Decision, Schedule};
 use super::store;
 use crate::calibrate::{Excess, Live, Policy, Profile};
-use crate::platform::{self, Hardware};
+use crate::platform::{Detection, Hardware};
 use crate::probe::Sweep;
 use crate::publish::Snapshot;
 use crate::publish::health::{self, Health, Healths};
@@ -38,7 +38,13 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(config: Config, segment: &Path, writer: Writer, state_dir: PathBuf) -> Self {
+    pub fn new(
+        config: Config,
+        detection: Detection,
+        segment: &Path,
+        writer: Writer,
+        state_dir: PathBuf,
+    ) -> Self {
         let profile = store::restore_profile(&state_dir, &Hardware::here());
         let age = profile
             .as_ref()
@@ -48,7 +54,7 @@ impl State {
         }
         let published = profile.as_ref().and(cvmtune_segment::read(segment).ok());
         let is_provisional = profile.as_ref().is_some_and(|profile| profile.provisional);
-        let mut snapshot = Snapshot::new(platform::detect_here(), segment);
+        let mut snapshot = Snapshot::new(detection, segment);
         let probes = profile.as_ref().ok_or_else(|| Unavailable {
             cause: "the first sweep has not finished".into(),
             fix: Some("wait a few seconds".into()),

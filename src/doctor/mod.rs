@@ -41,6 +41,9 @@ pub fn examine(flags: &Flags, dsn: Option<&str>) -> Result<Vec<Finding>> {
         daemon::of_process(&status),
     ];
     findings.extend(running.map_or_else(|| sources::try_here(&config), sources::of_daemon));
+    if !detection.technology.is_confidential() {
+        sources::explain_no_bounces(&mut findings);
+    }
     findings.extend(running.and_then(|status| daemon::of_profile(status, &config)));
     findings.push(daemon::of_segment(&segment));
     findings.extend(match dsn {

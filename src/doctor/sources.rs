@@ -45,6 +45,20 @@ pub fn try_here(config: &Config) -> Vec<Finding> {
         .collect()
 }
 
+/// On a plain VM a tracepoint that works can still have nothing to report.
+pub fn explain_no_bounces(findings: &mut [Finding]) {
+    let is_forced = |word: &str| {
+        word.starts_with("swiotlb=") && word.split(['=', ',']).any(|part| part == "force")
+    };
+    let boot = std::fs::read_to_string("/proc/cmdline");
+    if boot.is_ok_and(|line| !line.split_whitespace().any(is_forced))
+        && let Some(finding) = (findings.iter_mut())
+            .find(|finding| finding.name == "swiotlb_bounces" && finding.state == State::Ok)
+    {
+        finding.detail = "traced, but expect none: a plain VM booted without swiotlb=force".into();
+    }
+}
+
 fn of_source(name: &str, health: &Health, pool: Option<Pool>) -> Finding {
     match (&health.why_not, pool) {
         (Some(why), _) => Finding::unavailable(name, why),

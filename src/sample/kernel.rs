@@ -3,15 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use super::counters::{Counters, all_unavailable};
 use super::swiotlb::Swiotlb;
 use super::{KernelReadings, Reading, Unavailable, perf};
 
 const CPU_CHECK_PERIOD: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct KernelOptions {
     pub counters: bool,
     pub swiotlb: bool,

@@ -26,6 +26,18 @@ fn closed_window() -> String {
     format!("[probes]\nwindow = \"{}-{}\"\n", in_hours(6), in_hours(7))
 }
 
+fn helper_of(daemon: i32, other_than: i32) -> i32 {
+    wait_for("a helper", PATIENCE, || {
+        let mut all = procfs::process::all_processes()
+            .unwrap()
+            .filter_map(|process| process.ok()?.stat().ok());
+        all.find(|stat| {
+            stat.ppid == daemon && stat.comm == "cvmtune-helper" && stat.pid != other_than
+        })
+        .map(|stat| stat.pid)
+    })
+}
+
 fn old_profile() -> Profile {
     Profile {
         measured_at: jiff::Timestamp::now() - jiff::SignedDuration::from_hours(2),
@@ -161,18 +173,9 @@ fn a_damaged_segment_is_made_anew() {
 fn a_killed_helper_is_replaced_and_none_outlives_the_daemon() {
     let mut daemon = Daemon::running("");
     let pid = daemon.status()["pid"].as_i64().unwrap() as i32;
-    let helper_other_than = |old: i32| {
-        wait_for("a helper", PATIENCE, || {
-            let mut all = procfs::process::all_processes()
-                .unwrap()
-                .filter_map(|process| process.ok()?.stat().ok());
-            all.find(|stat| stat.ppid == pid && stat.comm == "cvmtune-helper" && stat.pid != old)
-                .map(|stat| stat.pid)
-        })
-    };
-    let first = helper_other_than(0);
+    let first = helper_of(pid, 0);
     kill_process(Pid::from_raw(first).unwrap(), Signal::KILL).unwrap();
-    let second = helper_other_than(first);
+    let second = helper_of(pid, first);
     assert!(
         daemon.log().contains("the helper process stopped"),
         "{}",
@@ -183,6 +186,41 @@ fn a_killed_helper_is_replaced_and_none_outlives_the_daemon() {
     wait_for("the helper to end", PATIENCE, || {
         (!Process::new(second).is_ok_and(|helper| helper.is_alive())).then_some(())
     });
+}
+
+#[test]
+fn only_the_helper_keeps_capabilities_and_it_keeps_them_across_a_reload() {
+    let ours = Process::myself().unwrap().status().unwrap().capprm;
+    if !geteuid().is_root() {
+        return cvmtune_testkit::skip("only_the_helper_keeps_capabilities", "it needs root");
+    }
+    let mut daemon = Daemon::running("");
+    let pid = daemon.status()["pid"].as_i64().unwrap() as i32;
+    let helper = helper_of(pid, 0);
+    daemon.reload("[sampling]\ncounters = false\n");
+    wait_for("the reload", PATIENCE, || {
+        let status = daemon.status();
+        status["sources"]["machine_counters"]["cause"]
+            .as_str()?
+            .contains("off")
+            .then_some(())
+    });
+    for thread in Process::new(pid).unwrap().tasks().unwrap().flatten() {
+        let held = thread.status().unwrap();
+        assert_eq!(
+            [
+                held.capprm,
+                held.capeff,
+                held.capinh,
+                held.capbnd.unwrap(),
+                held.capamb.unwrap()
+            ],
+            [0; 5]
+        );
+    }
+    // DAC_READ_SEARCH, IPC_LOCK, SYS_ADMIN and PERFMON.
+    let kept = ours & (1 << 2 | 1 << 14 | 1 << 21 | 1 << 38);
+    assert_eq!(Process::new(helper).unwrap().status().unwrap().capeff, kept);
 }
 
 #[test]

@@ -1,0 +1,109 @@
+//! The daemon's side: it keeps a helper running, and passes its readings on.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
+use tokio::net::UnixStream;
+use tokio::process::Child;
+use tokio::sync::{mpsc, watch};
+
+use super::{RETRY_DELAY, nothing_read};
+use crate::daemon::child;
+use crate::sample::KernelReadings;
+
+const SILENCE_LIMIT: Duration = Duration::from_secs(60);
+
+pub enum Launcher {
+    /// A child, which has the capabilities that the daemon has at that moment.
+    Child { config_file: Option<PathBuf> },
+    /// systemd starts a helper for each connection to this socket.
+    Socket(PathBuf),
+}
+
+pub struct Link {
+    output: Box<dyn AsyncRead + Send + Unpin>,
+    child: Option<Child>,
+}
+
+impl Launcher {
+    pub async fn launch(&self) -> Result<Link> {
+        Ok(match self {
+            Self::Child { config_file } => {
+                let mut child = child::command("helper")
+                    .arg("--")
+                    .args(config_file)
+                    .spawn()?;
+                Link {
+                    output: Box::new(child.stdout.take().context("it has no pipe")?),
+                    child: Some(child),
+                }
+            }
+            Self::Socket(path) => Link {
+                output: Box::new(
+                    (UnixStream::connect(path).await)
+                        .with_context(|| format!("cannot connect to {}", path.display()))?,
+                ),
+                child: None,
+            },
+        })
+    }
+
+    /// Each change of `reloads` has the helper load the config again.
+    pub async fn supervise(
+        self,
+        mut link: Result<Link>,
+        readings: mpsc::Sender<KernelReadings>,
+        mut reloads: watch::Receiver<()>,
+    ) -> Infallible {
+        let fix = match self {
+            Self::Child { .. } => "wait for the next; restart the daemon to give it capabilities",
+            Self::Socket(_) => "wait for the next; see `journalctl -u 'cvmtune-helper*'`",
+        };
+        loop {
+            let ended = async { link?.relay(&readings, &mut reloads).await }.await;
+            if let Err(error) = ended {
+                let cause = format!("the helper process stopped ({error:#})");
+                let _ = readings.send(nothing_read(cause, fix)).await;
+                tokio::time::sleep(RETRY_DELAY).await;
+            }
+            link = self.launch().await;
+        }
+    }
+}
+
+impl Link {
+    /// Returns `Ok` when a reload takes a new helper.
+    async fn relay(
+        mut self,
+        readings: &mpsc::Sender<KernelReadings>,
+        reloads: &mut watch::Receiver<()>,
+    ) -> Result<()> {
+        let mut lines = BufReader::new(self.output).lines();
+        loop {
+            let line = tokio::time::timeout(SILENCE_LIMIT, lines.next_line())
+                .await
+                .context("it fell silent")?;
+            let Some(line) = line? else {
+                match &mut self.child {
+                    Some(child) => bail!("{}", child.wait().await?),
+                    None => bail!("it hung up"),
+                }
+            };
+            readings.send(serde_json::from_str(&line)?).await?;
+            // After a reading: no interval is cut short, and a child has its signal handler.
+            if reloads.has_changed()? {
+                reloads.mark_unchanged();
+                let pid = self.child.as_ref().and_then(Child::id);
+                match pid.and_then(|pid| Pid::from_raw(pid as i32)) {
+                    // A new child would have no capabilities.
+                    Some(pid) => kill_process(pid, Signal::HUP)?,
+                    None => return Ok(()),
+                }
+            }
+        }
+    }
+}

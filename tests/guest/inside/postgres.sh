@@ -1,0 +1,130 @@
+# shellcheck shell=bash
+# PostgreSQL, with the extension loaded.
+
+is_live() {
+    [[ $(sql 'SELECT state FROM cvmtune.status') == live ]]
+}
+
+eta_dm() {
+    sql "SELECT value FROM cvmtune.parameters WHERE name = 'eta_dm'"
+}
+
+# eta_dm_is COMPARISON
+eta_dm_is() {
+    holds "$(eta_dm) $1"
+}
+
+is_measured_for_good() {
+    get /status.json | jq --exit-status '.provisional == false'
+}
+
+restart_postgres() {
+    systemctl restart postgresql@15-main
+    wait_until "PostgreSQL" sql 'SELECT 1'
+}
+
+check_postgres() {
+    sql "ALTER SYSTEM SET shared_preload_libraries = 'cvmtune'"
+    restart_postgres
+    sql 'CREATE EXTENSION cvmtune'
+    wait_until "the state live" is_live
+    cvmtune doctor >/dev/null
+    runuser -u postgres -- cvmtune doctor --dsn 'host=/var/run/postgresql user=postgres' >/dev/null
+}
+
+check_cold_scan() {
+    configure $'reference_scan_rate = "1 MiB"\nbounce_smoothing = "2s"'
+    mkfs.ext4 -q -F -E lazy_itable_init=0,lazy_journal_init=0 /dev/vdc
+    mount /dev/vdc /mnt
+    install --directory --owner postgres /mnt/space
+    sql "CREATE TABLESPACE bouncing LOCATION '/mnt/space'"
+    sql "CREATE UNLOGGED TABLE cold WITH (fillfactor = 10) TABLESPACE bouncing
+         AS SELECT i, repeat('x', 700) FROM generate_series(1, 8000) i"
+    restart_postgres
+    wait_until "a quiet sweep" is_measured_for_good
+    wait_until "no bounced reads" bounced_share_is_zero
+    sleep 2
+    local level raised
+    level=$(eta_dm)
+
+    sync
+    echo 1 >/proc/sys/vm/drop_caches
+    sql 'SELECT count(*) FROM cold' >/dev/null
+    wait_until "eta_dm to rise from $level" eta_dm_is "> 1.15 * $level"
+    raised=$(eta_dm)
+    wait_until "no bounced reads" bounced_share_is_zero
+    wait_until "eta_dm to settle at $level" eta_dm_is "<= 1.15 * $level"
+    echo "  eta_dm: $level, then $raised, then $(eta_dm)"
+}
+
+bounced_share_is_zero() {
+    [[ $(metric cvmtune_bounced_share) == 0 ]]
+}
+
+postgres_clock() {
+    metric 'cvmtune_cpu_clock_seconds_total{scope="postgres"}'
+}
+
+check_cgroup() {
+    local cgroup=/sys/fs/cgroup/system.slice/system-postgresql.slice/postgresql@15-main.service inode before
+    wait_until "PostgreSQL's cgroup" source_is_up postgres_cgroup
+    inode=$(stat --format %i "$cgroup")
+    restart_postgres
+    [[ $(stat --format %i "$cgroup") != "$inode" ]] || fail "the restart kept the cgroup, so this shows nothing"
+    sleep 2
+    wait_until "the new cgroup" source_is_up postgres_cgroup
+    before=$(postgres_clock)
+    sql "DO \$\$ BEGIN WHILE clock_timestamp() < now() + '2 s' LOOP END LOOP; END \$\$"
+    sleep 2
+    holds "$(postgres_clock) > $before + 0.3"
+}
+
+# Queries run, in new sessions, all the while that COMMAND does, and must see the same parameters.
+serves_throughout() {
+    local parameters='SELECT pg_postmaster_start_time(), array_agg(p) FROM cvmtune.parameters p' before loop
+    before=$(sql "$parameters")
+    rm -f /root/stop
+    while [[ ! -e /root/stop ]]; do
+        sql "$parameters" 2>&1 || true
+        sleep 0.2
+    done >/root/answers &
+    loop=$!
+    "$@"
+    touch /root/stop
+    wait $loop
+    echo "  $(wc --lines </root/answers) queries meanwhile"
+    [[ $(sort --unique /root/answers) == "$before" ]] || fail "PostgreSQL's answers changed: $(uniq /root/answers)"
+}
+
+# Whatever ends the daemon ends its helper too.
+is_another_helper() {
+    local helper
+    helper=$(helper_pid) && [[ $helper != "$1" ]] && source_is_up swiotlb_bounces && source_is_up swiotlb_pool
+}
+
+# A heartbeat counts as live for 30 s, so the state alone would not show that the new daemon is read.
+has_a_heartbeat_since() {
+    [[ $(sql "SELECT state = 'live' AND clock_timestamp() - age > to_timestamp($1) FROM cvmtune.status") == t ]]
+}
+
+recovers_from() {
+    local helper
+    helper=$(helper_pid)
+    "$@" >/dev/null
+    wait_until "a new helper with all its sources" is_another_helper "$helper"
+    wait_until "a new heartbeat in PostgreSQL" has_a_heartbeat_since "$EPOCHREALTIME"
+}
+
+check_kills() {
+    serves_throughout recovers_from kill -KILL "$(helper_pid)"
+    has_never_restarted
+    serves_throughout recovers_from kill -KILL "$(daemon_pid)"
+}
+
+check_upgrade() {
+    local config
+    config=$(</etc/cvmtune/cvmtune.toml)
+    serves_throughout recovers_from dpkg --install /in/revision-2/*.deb
+    [[ $(dpkg-query --show --showformat "\${Version}" cvmtune) == *-2 ]]
+    [[ $(</etc/cvmtune/cvmtune.toml) == "$config" ]]
+}

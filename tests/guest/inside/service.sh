@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# The packages and the unit.
+
+postgres_fingerprint() {
+    head --lines 3 /var/lib/postgresql/15/main/postmaster.pid
+    find /etc/postgresql /var/lib/postgresql/15/main/postgresql.auto.conf -type f -exec md5sum {} +
+}
+
+check_install() {
+    local before
+    wait_until "PostgreSQL" sql 'SELECT 1'
+    before=$(postgres_fingerprint)
+    dpkg --install /in/revision-1/*.deb >/dev/null
+    systemctl --quiet is-enabled cvmtune
+    wait_until "the first parameters" get /healthz
+    has_never_restarted
+    [[ $(postgres_fingerprint) == "$before" ]] || fail "installing edited or restarted PostgreSQL"
+    doctor_says preload fix shared_preload_libraries
+    runuser -u postgres -- cvmtune status >/dev/null
+    zgrep --quiet calibrate /usr/share/man/man1/cvmtune.1.gz
+    bash -c 'source /usr/share/bash-completion/completions/cvmtune && complete -p cvmtune' >/dev/null
+    # udev reads a disk again after each write to it.
+    udevadm control --stop-exec-queue
+}
+
+check_sandbox() {
+    [[ $(</proc/sys/kernel/perf_event_paranoid) == 3 ]]
+    local unit
+    for unit in cvmtune.service "$(ps --no-headers --format unit:80 "$(helper_pid)")"; do
+        systemd-analyze verify --man=no --recursive-errors=no "$unit"
+        systemd-analyze security --threshold=20 "$unit" | tail --lines 1 | grep --only-matching 'level for [^:]*: [0-9.]*'
+    done
+    [[ $(stat --format %U "/proc/$(daemon_pid)") == cvmtune ]]
+    local sets
+    sets=$(grep --no-filename '^Cap' "/proc/$(daemon_pid)"/task/*/status | cut -f 2 | sort --unique)
+    [[ $sets == 0000000000000000 ]] || fail "the serving process has capability sets $sets"
+    # SYS_ADMIN, PERFMON and DAC_READ_SEARCH.
+    grep --quiet '^CapPrm:.0000004000200004' "/proc/$(helper_pid)/status"
+    holds "$(metric cvmtune_swiotlb_pool_size_bytes) == 64 * 2^20"
+    metric cvmtune_swiotlb_pool_used_bytes >/dev/null
+    metric 'cvmtune_cpu_clock_seconds_total{scope="machine"}' >/dev/null
+    [[ $(systemctl show --property WatchdogTimestampMonotonic --value cvmtune) -gt \
+        $(systemctl show --property ActiveEnterTimestampMonotonic --value cvmtune) ]]
+}
+
+check_detect() {
+    cvmtune detect --json | jq --exit-status '.technology == "none"' >/dev/null
+    metric 'cvmtune_platform_info{certainty="confirmed",technology="none"}' >/dev/null
+    # The trap is really there: the leaf answers with the SEV bit set, though it is out of range.
+    cvmtune doctor --save /root/capture >/dev/null
+    local eax
+    eax=$(grep --max-count 1 --only-matching --perl-regexp '0x8000001f 0x00: eax=\K\w+' /root/capture/cpuid.txt)
+    echo "  leaf 0x8000001F has EAX=$eax"
+    ((eax & 2))
+}
+
+check_removal() {
+    local refusal
+    ! refusal=$(dpkg --remove postgresql-15-cvmtune 2>&1) || fail "the extension was removed from under PostgreSQL"
+    [[ $refusal == */var/lib/postgresql/15/main*shared_preload_libraries* ]] || fail "$refusal"
+    sql 'DROP EXTENSION cvmtune'
+    sql 'ALTER SYSTEM RESET shared_preload_libraries'
+
+    # Stopped, and set in an included file with a folder before the name.
+    systemctl stop postgresql@15-main
+    echo "shared_preload_libraries = 'auto_explain, \"\$libdir/cvmtune\"'" >/etc/postgresql/15/main/conf.d/a.conf
+    ! dpkg --remove postgresql-15-cvmtune >/dev/null 2>&1 || fail "an included file was overlooked"
+    echo "shared_preload_libraries = 'auto_explain' # , cvmtune" >/etc/postgresql/15/main/conf.d/a.conf
+
+    dpkg --purge postgresql-15-cvmtune cvmtune >/dev/null
+    systemctl start postgresql@15-main
+    wait_until "PostgreSQL" sql 'SELECT 1'
+    local left
+    left=$(find / /run -xdev -name '*cvmtune*' -not -path '/in/*' -not -path '/run/systemd/*'; getent passwd cvmtune; getent group cvmtune; pgrep cvmtune) || true
+    [[ -z $left ]] || fail "the purge left: $left"
+}
