@@ -6,7 +6,7 @@ use std::path::Path;
 use procfs::process::{MMapPath, Process};
 
 use super::Finding;
-use super::server::PRELOAD;
+use super::server::not_preloaded;
 use crate::daemon::config::Config;
 use crate::sample::find_postmaster;
 
@@ -57,11 +57,11 @@ fn of_library(postmaster: &Process) -> Finding {
     {
         Finding::ok("preload", "the postmaster has loaded the extension")
     } else {
-        Finding::failed(
-            "preload",
-            "the postmaster has not loaded the extension",
-            PRELOAD,
-        )
+        // Where Debian's and PostgreSQL's own packages keep libraries.
+        let library = postmaster
+            .exe()
+            .map(|exe| exe.with_file_name("../lib/cvmtune.so"));
+        not_preloaded(library.is_ok_and(|library| library.exists()))
     }
 }
 

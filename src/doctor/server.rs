@@ -9,8 +9,19 @@ use postgres::{Client, NoTls};
 
 use super::{Finding, is_same_file};
 
-pub const PRELOAD: &str = "install the extension (postgresql-N-cvmtune, or `make install`), add cvmtune to \
-    shared_preload_libraries, restart PostgreSQL and run CREATE EXTENSION cvmtune";
+pub fn not_preloaded(is_known_installed: bool) -> Finding {
+    const LOAD: &str = "add cvmtune to shared_preload_libraries, keeping what is there, restart \
+        PostgreSQL and run CREATE EXTENSION cvmtune";
+    if is_known_installed {
+        return Finding::failed(
+            "preload",
+            "the extension is installed but not preloaded",
+            LOAD,
+        );
+    }
+    let fix = format!("install the extension (postgresql-N-cvmtune, or `make install`), {LOAD}");
+    Finding::failed("preload", "PostgreSQL has not loaded the extension", fix)
+}
 
 /// A stopped server accepts a connection and then says nothing, past any timeout of its own.
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -70,14 +81,10 @@ fn ask(client: &mut Client, segment: &Path, findings: &mut Vec<Finding>) -> Resu
     let reads: Option<String> = row.try_get(5)?;
 
     findings.push(Finding::ok("postgres", format!("version {version}")));
-    findings.push(match (is_preloaded, is_installed) {
-        (true, _) => Finding::ok("preload", "the extension is loaded"),
-        (_, true) => Finding::failed(
-            "preload",
-            "the extension is installed but not preloaded",
-            "add cvmtune to shared_preload_libraries, keeping what is there, and restart PostgreSQL",
-        ),
-        _ => Finding::failed("preload", "the extension is not installed for this server", PRELOAD),
+    findings.push(if is_preloaded {
+        Finding::ok("preload", "the extension is loaded")
+    } else {
+        not_preloaded(is_installed)
     });
     let status = is_created
         .then(|| client.query_one("SELECT state::text, reason::text FROM cvmtune.status", &[]))

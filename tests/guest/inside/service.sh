@@ -15,6 +15,7 @@ check_install() {
     wait_until "the first parameters" get /healthz
     has_never_restarted
     [[ $(postgres_fingerprint) == "$before" ]] || fail "installing edited or restarted PostgreSQL"
+    doctor_says preload detail "installed but not preloaded"
     doctor_says preload fix shared_preload_libraries
     runuser -u postgres -- cvmtune status >/dev/null
     zgrep --quiet calibrate /usr/share/man/man1/cvmtune.1.gz
@@ -45,7 +46,7 @@ check_sandbox() {
 
 check_detect() {
     cvmtune detect --json | jq --exit-status '.technology == "none"' >/dev/null
-    metric 'cvmtune_platform_info{certainty="confirmed",technology="none"}' >/dev/null
+    [[ $(metric cvmtune_confidential) == 0 ]]
     # The trap is really there: the leaf answers with the SEV bit set, though it is out of range.
     cvmtune doctor --save /root/capture >/dev/null
     local eax
