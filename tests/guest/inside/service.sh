@@ -48,9 +48,8 @@ check_detect() {
     cvmtune detect --json | jq --exit-status '.technology == "none"' >/dev/null
     [[ $(metric cvmtune_confidential) == 0 ]]
     # The trap is really there: the leaf answers with the SEV bit set, though it is out of range.
-    cvmtune doctor --save /root/capture >/dev/null
     local eax
-    eax=$(grep --max-count 1 --only-matching --perl-regexp '0x8000001f 0x00: eax=\K\w+' /root/capture/cpuid.txt)
+    eax=$(cpuid -1 -r -l 0x8000001f | grep --only-matching --perl-regexp 'eax=\K\w+')
     echo "  leaf 0x8000001F has EAX=$eax"
     ((eax & 2))
 }
