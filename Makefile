@@ -17,7 +17,7 @@ test_packages := $(demo_packages) prometheus cpuid
 lint_packages := $(build_packages) shellcheck
 bench_packages := build-essential prometheus-node-exporter
 deb_packages := $(build_packages) xz-utils
-guest_packages := $(deb_packages) mmdebstrap e2fsprogs
+guest_packages := build-essential libclang-dev postgresql-server-dev-15 xz-utils mmdebstrap e2fsprogs
 image_packages := buildah mmdebstrap jq curl
 ci_packages := $(test_packages) $(lint_packages) $(guest_packages)
 

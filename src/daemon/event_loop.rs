@@ -67,7 +67,7 @@ pub fn run(flags: &Flags, listen: Option<SocketAddr>, helper_socket: Option<&Pat
         let note = places::address_note(&segment);
         let (sender, readings) = mpsc::channel(4);
         let reloads = watch::Sender::new(());
-        tokio::spawn(launcher.supervise(link, sender, reloads.subscribe()));
+        tokio::spawn(launcher.supervise(link, was_privileged, sender, reloads.subscribe()));
         let outcome = serve(state, flags, &note, address, readings, reloads).await;
         let _ = std::fs::remove_file(note);
         outcome

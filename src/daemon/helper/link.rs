@@ -11,7 +11,7 @@ use tokio::net::UnixStream;
 use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
 
-use super::{RETRY_DELAY, nothing_read};
+use super::{RETRY_DELAY, advise_a_restart, nothing_read};
 use crate::daemon::child;
 use crate::sample::KernelReadings;
 
@@ -56,20 +56,28 @@ impl Launcher {
     pub async fn supervise(
         self,
         mut link: Result<Link>,
+        was_privileged: bool,
         readings: mpsc::Sender<KernelReadings>,
         mut reloads: watch::Receiver<()>,
     ) -> Infallible {
         let fix = match self {
-            Self::Child { .. } => "wait for the next; restart the daemon to give it capabilities",
+            Self::Child { .. } => "wait for the next",
             Self::Socket(_) => "wait for the next; see `journalctl -u 'cvmtune-helper*'`",
         };
+        let mut has_lost_capabilities = false;
         loop {
-            let ended = async { link?.relay(&readings, &mut reloads).await }.await;
+            let ended = async {
+                link?
+                    .relay(&readings, &mut reloads, has_lost_capabilities)
+                    .await
+            }
+            .await;
             if let Err(error) = ended {
                 let cause = format!("the helper process stopped ({error:#})");
                 let _ = readings.send(nothing_read(cause, fix)).await;
                 tokio::time::sleep(RETRY_DELAY).await;
             }
+            has_lost_capabilities = was_privileged && matches!(self, Self::Child { .. });
             link = self.launch().await;
         }
     }
@@ -81,6 +89,7 @@ impl Link {
         mut self,
         readings: &mpsc::Sender<KernelReadings>,
         reloads: &mut watch::Receiver<()>,
+        has_lost_capabilities: bool,
     ) -> Result<()> {
         let mut lines = BufReader::new(self.output).lines();
         loop {
@@ -93,7 +102,11 @@ impl Link {
                     None => bail!("it hung up"),
                 }
             };
-            readings.send(serde_json::from_str(&line)?).await?;
+            let mut read = serde_json::from_str(&line)?;
+            if has_lost_capabilities {
+                advise_a_restart(&mut read);
+            }
+            readings.send(read).await?;
             // After a reading: no interval is cut short, and a child has its signal handler.
             if reloads.has_changed()? {
                 reloads.mark_unchanged();

@@ -61,6 +61,7 @@ check_full_pool() {
 check_no_bounces() {
     dd status=none if=/dev/vdc iflag=direct of=/dev/null bs=1M count=16
     sleep 3
+    source_is_up swiotlb_bounces
     [[ $(bounced_bytes) == 0 ]]
     doctor_says swiotlb_bounces detail "without swiotlb=force"
     doctor_says swiotlb_pool detail "no swiotlb pool"

@@ -65,7 +65,14 @@ check_removal() {
     systemctl stop postgresql@15-main
     echo "shared_preload_libraries = 'auto_explain, \"\$libdir/cvmtune\"'" >/etc/postgresql/15/main/conf.d/a.conf
     ! dpkg --remove postgresql-15-cvmtune >/dev/null 2>&1 || fail "an included file was overlooked"
+    echo "work_mem = 4 MB" >>/etc/postgresql/15/main/conf.d/a.conf
+    ! dpkg --remove postgresql-15-cvmtune >/dev/null 2>&1 || fail "a mistake in the config hid the setting"
     echo "shared_preload_libraries = 'auto_explain' # , cvmtune" >/etc/postgresql/15/main/conf.d/a.conf
+
+    dpkg --remove cvmtune >/dev/null
+    ! pgrep --exact cvmtune || fail "the daemon outlived its package"
+    dpkg --install /in/revision-2/cvmtune_*.deb >/dev/null
+    wait_until "the daemon, installed again" get /healthz
 
     dpkg --purge postgresql-15-cvmtune cvmtune >/dev/null
     systemctl start postgresql@15-main
