@@ -11,3 +11,4 @@ pub mod platform;
 pub mod publish;
 pub mod report;
 pub mod sample;
+pub mod workload;

@@ -4,6 +4,7 @@
 
 mod access;
 mod damage;
+mod planner;
 mod states;
 mod support;
 mod unpreloaded;

@@ -3,10 +3,14 @@
 //! One crashed process restarts the whole cluster, so nothing here may crash, and no backend may
 //! wait for the daemon or for another backend.
 
+mod explain;
 mod feed;
+mod paths;
+mod planner;
 mod server;
 mod settings;
 mod sql;
+mod tally;
 
 use pgrx::pg_guard;
 
@@ -16,4 +20,6 @@ pgrx::pg_module_magic!();
 pub extern "C-unwind" fn _PG_init() {
     settings::define();
     feed::install();
+    paths::install();
+    planner::install();
 }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cost;
 mod parameters;
 
 pub use parameters::{DEFAULT_COST_UNIT_NS, Name, OutOfRange, Parameter, Parameters, Source};

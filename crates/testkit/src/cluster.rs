@@ -22,6 +22,7 @@ const SUPERUSER: &str = "postgres";
 #[derive(Debug, Default)]
 pub struct ClusterBuilder {
     with_extension: bool,
+    with_stand_in: bool,
     settings: Vec<(String, String)>,
 }
 
@@ -30,6 +31,12 @@ impl ClusterBuilder {
     /// Preloading it and `CREATE EXTENSION` are left to the test.
     pub fn with_extension(mut self) -> Self {
         self.with_extension = true;
+        self
+    }
+
+    /// Stages `custom_paths`, which stands in for another extension with path hooks.
+    pub fn with_stand_in(mut self) -> Self {
+        self.with_stand_in = true;
         self
     }
 
@@ -46,6 +53,9 @@ impl ClusterBuilder {
             postmaster: None,
             directory,
         };
+        if self.with_stand_in {
+            installation::add_stand_in(&cluster.bin);
+        }
         cluster.initdb();
         cluster.set("listen_addresses", "");
         cluster.set("unix_socket_directories", &text(&cluster.data_dir()));

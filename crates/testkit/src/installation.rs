@@ -19,8 +19,21 @@ fn script(name: &str) -> Command {
 
 /// Whether `scripts/build-extension` has been run for the PostgreSQL under test.
 pub fn extension_is_built() -> bool {
-    let library = output_of(script("build-extension").arg("--path").arg(pg_config()));
-    Path::new(&library).exists()
+    library().exists()
+}
+
+fn library() -> PathBuf {
+    output_of(script("build-extension").arg("--path").arg(pg_config())).into()
+}
+
+pub(crate) fn add_stand_in(bin: &Path) {
+    const NAME: &str = "custom_paths.so";
+    let libraries = output_of(Command::new(bin.join("pg_config")).arg("--pkglibdir"));
+    std::fs::copy(
+        library().with_file_name(NAME),
+        Path::new(&libraries).join(NAME),
+    )
+    .unwrap();
 }
 
 /// Stages a private installation in `directory`, and returns its bin directory.

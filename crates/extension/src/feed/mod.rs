@@ -3,7 +3,6 @@
 //! With preloading, a background worker mirrors the segment into shared memory and backends read
 //! that. Without, each backend mirrors it for itself when it is asked.
 
-mod shared;
 mod worker;
 
 use std::cell::RefCell;
@@ -13,7 +12,8 @@ use std::time::Duration;
 use cvmtune_model::Parameters;
 use cvmtune_segment::{Heartbeat, Held, Mirror, State};
 
-use crate::{server, settings};
+use crate::server::{self, shared};
+use crate::settings;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// A backend stands in for a worker that is this late, or that never got a process slot.
@@ -70,7 +70,7 @@ fn with_held<T>(use_it: impl FnOnce(&Held) -> T) -> T {
 }
 
 fn fresh_mirror() -> &'static Mirror {
-    if let Some(mirror) = shared::mirror() {
+    if let Some(shared::Shared { mirror, .. }) = shared::get() {
         // Never after an unfinished look: a hung file system would catch one backend after another.
         if mirror.due_in(STAND_IN_AFTER).is_zero() && !mirror.is_looking() {
             mirror.refresh(&settings::segment(), STAND_IN_AFTER);

@@ -9,8 +9,9 @@ use std::time::Duration;
 use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, SignalWakeFlags};
 use pgrx::{log, pg_guard, pg_sys};
 
-use super::{LOOK_INTERVAL, shared};
-use crate::{server, settings};
+use super::LOOK_INTERVAL;
+use crate::server::{self, shared};
+use crate::settings;
 
 pub fn register() {
     // With no database connection it starts with the postmaster, on a standby too.
@@ -25,7 +26,7 @@ pub fn register() {
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
     BackgroundWorker::attach_signal_handlers(SignalWakeFlags::SIGHUP | SignalWakeFlags::SIGTERM);
-    let Some(mirror) = shared::mirror() else {
+    let Some(shared::Shared { mirror, .. }) = shared::get() else {
         return;
     };
     let mut logged_state = "";

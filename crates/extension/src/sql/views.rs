@@ -1,8 +1,8 @@
-//! `cvmtune.parameters` and `cvmtune.status`.
+//! `cvmtune.parameters`, `cvmtune.status` and `cvmtune.counters`.
 
 use pgrx::prelude::*;
 
-use crate::feed;
+use crate::{feed, settings, tally};
 
 #[pg_extern]
 fn cvmtune_parameters() -> TableIterator<
@@ -14,7 +14,9 @@ fn cvmtune_parameters() -> TableIterator<
         name!(source, &'static str),
     ),
 > {
-    let set = feed::parameters().into_iter().flat_map(|set| set.iter());
+    let set = settings::parameters()
+        .into_iter()
+        .flat_map(|set| set.iter());
     TableIterator::new(set.map(|(name, parameter)| {
         let source = parameter.source.as_str();
         (name.as_str(), parameter.value, name.unit(), source)
@@ -36,4 +38,20 @@ fn cvmtune_status() -> TableIterator<
         Interval::new(0, 0, microseconds).ok()
     });
     TableIterator::once((status.state.as_str(), status.reason, age))
+}
+
+#[pg_extern]
+fn cvmtune_counters() -> TableIterator<
+    'static,
+    (
+        name!(name, &'static str),
+        name!(session, i64),
+        name!(server, Option<i64>),
+    ),
+> {
+    TableIterator::new(
+        tally::counts().map(|(name, session, server)| {
+            (name, session as i64, server.map(|count| count as i64))
+        }),
+    )
 }

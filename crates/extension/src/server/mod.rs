@@ -2,6 +2,10 @@
 
 #![allow(unsafe_code)]
 
+pub mod errors;
+pub mod list;
+pub mod shared;
+
 use std::ffi::CStr;
 
 use pgrx::pg_sys;

@@ -1,4 +1,4 @@
-//! Places the cluster's one [`Mirror`] in PostgreSQL's shared memory.
+//! Places what the cluster's processes share in PostgreSQL's shared memory.
 
 #![allow(unsafe_code)]
 
@@ -9,12 +9,19 @@ use cvmtune_segment::Mirror;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{pg_guard, pg_sys};
 
+use crate::tally::Tally;
+
+pub struct Shared {
+    pub mirror: Mirror,
+    pub tally: Tally,
+}
+
 type Hook = Option<unsafe extern "C-unwind" fn()>;
 
 static PREVIOUS_REQUEST_HOOK: OnceLock<Hook> = OnceLock::new();
 static PREVIOUS_STARTUP_HOOK: OnceLock<Hook> = OnceLock::new();
 /// Set in the postmaster, again after each crash, and inherited by the processes that it forks.
-static MIRROR: AtomicPtr<Mirror> = AtomicPtr::new(std::ptr::null_mut());
+static SHARED: AtomicPtr<Shared> = AtomicPtr::new(std::ptr::null_mut());
 
 /// Only while preloading.
 pub fn request() {
@@ -28,17 +35,17 @@ pub fn request() {
 }
 
 /// `None` without preloading.
-pub fn mirror() -> Option<&'static Mirror> {
+pub fn get() -> Option<&'static Shared> {
     // SAFETY: null, or initialised by `attach` in memory that stays mapped for as long as a
-    // backend or worker lives. A `Mirror` is all atomics, so other processes may write to it.
-    unsafe { MIRROR.load(Ordering::Relaxed).as_ref() }
+    // backend or worker lives. It is all atomics, so other processes may write to it.
+    unsafe { SHARED.load(Ordering::Relaxed).as_ref() }
 }
 
 #[pg_guard]
 extern "C-unwind" fn reserve() {
     call(&PREVIOUS_REQUEST_HOOK);
     // SAFETY: this is the hook from which the server allows the call.
-    unsafe { pg_sys::RequestAddinShmemSpace(size_of::<Mirror>()) }
+    unsafe { pg_sys::RequestAddinShmemSpace(size_of::<Shared>()) }
 }
 
 #[pg_guard]
@@ -48,13 +55,16 @@ extern "C-unwind" fn attach() {
     // SAFETY: the server returns cache-line aligned memory of this size, or raises an error. On
     // Linux this hook runs before any other process is attached, so it needs no lock.
     unsafe {
-        let name = c"cvmtune mirror".as_ptr();
-        let mirror =
-            pg_sys::ShmemInitStruct(name, size_of::<Mirror>(), &mut found).cast::<Mirror>();
+        let name = c"cvmtune".as_ptr();
+        let shared =
+            pg_sys::ShmemInitStruct(name, size_of::<Shared>(), &mut found).cast::<Shared>();
         if !found {
-            mirror.write(Mirror::new());
+            shared.write(Shared {
+                mirror: Mirror::new(),
+                tally: Tally::new(),
+            });
         }
-        MIRROR.store(mirror, Ordering::Relaxed);
+        SHARED.store(shared, Ordering::Relaxed);
     }
 }
 

@@ -1,0 +1,119 @@
+//! `cvmtune.explain`: the server's own EXPLAIN, run once for each plan, so that it is the server
+//! that checks privileges and executes nothing.
+
+mod nodes;
+mod statement;
+
+use std::cell::RefCell;
+use std::ffi::CString;
+use std::rc::Rc;
+
+use cvmtune_model::cost::Prices;
+
+pub use nodes::Node;
+
+use crate::paths::Pricing;
+use crate::paths::ledger::Entry;
+use crate::planner::{self, Calibrated, Plan, Request};
+use crate::server::errors::Raised;
+use crate::settings::{self, Mode};
+
+thread_local! {
+    static UNDER_WAY: RefCell<Option<Rc<Explanation>>> = const { RefCell::new(None) };
+}
+
+struct Explanation {
+    command: CString,
+    is_calibrated: bool,
+    prices: Result<Prices, &'static str>,
+    /// One for each plan: a rule can make several of one statement.
+    plannings: RefCell<Vec<Planning>>,
+}
+
+struct Planning {
+    /// Absent where nothing was priced.
+    ledger: Option<Vec<Entry>>,
+    note: Option<String>,
+}
+
+/// The nodes of the stock plan and of the calibrated one.
+pub fn explain(query: &[u8]) -> Result<[Vec<Node>; 2], String> {
+    let command = statement::explain_command(query)?;
+    let prices = match settings::parameters() {
+        _ if !settings::is_enabled() => Err("cvmtune.enabled is off"),
+        Some(parameters) => Ok(Prices::from(&parameters)),
+        None => Err("there are no parameters; see cvmtune.status"),
+    };
+    let nodes_of = |is_calibrated| {
+        let explanation = Rc::new(Explanation {
+            command: command.clone(),
+            is_calibrated,
+            prices,
+            plannings: RefCell::default(),
+        });
+        let _earlier = Earlier(UNDER_WAY.replace(Some(explanation.clone())));
+        let json = statement::run(&command)?;
+        nodes::read(&json, &explanation.plannings.borrow())
+    };
+    Ok([nodes_of(false)?, nodes_of(true)?])
+}
+
+/// Plans the statement that is being explained, and no other that runs meanwhile.
+pub fn intercept(request: &Request) -> Option<Result<Plan, Raised>> {
+    let explanation = UNDER_WAY.with_borrow(Clone::clone)?;
+    (request.source() == Some(&explanation.command)).then(|| {
+        let (plan, planning) = explanation.plan(request)?;
+        explanation.plannings.borrow_mut().push(planning);
+        Ok(plan)
+    })
+}
+
+impl Explanation {
+    fn plan(&self, request: &Request) -> Result<(Plan, Planning), Raised> {
+        let unpriced = |plan, why: &str| {
+            let note = self
+                .is_calibrated
+                .then(|| format!("the stock plan, as {why}"));
+            Ok((plan, Planning { ledger: None, note }))
+        };
+        let prices = match self.prices {
+            _ if request.is_cursor() => {
+                return unpriced(request.plan_in_place()?, "a cursor is not charged");
+            }
+            Err(why) => return unpriced(request.plan_in_place()?, why),
+            Ok(prices) => prices,
+        };
+        let priced = |plan, pricing: &Pricing, note: Option<&str>| {
+            Ok((
+                plan,
+                Planning {
+                    ledger: Some(pricing.take_ledger()),
+                    note: note.map(Into::into),
+                },
+            ))
+        };
+        if !self.is_calibrated {
+            let survey = Rc::new(Pricing::survey(prices));
+            return priced(survey.during(|| request.plan_in_place())?, &survey, None);
+        }
+        let stock = request.plan_a_copy()?.compact();
+        let note = if stock.cost() < settings::above_cost() {
+            Some("not in use: the stock cost is below cvmtune.above_cost")
+        } else {
+            (settings::mode() != Mode::Always).then_some("not in use: cvmtune.mode is not always")
+        };
+        let pricing = Rc::new(Pricing::with_ledger(prices));
+        match planner::calibrate(request, &stock, &pricing)? {
+            Calibrated::Plan(plan) => priced(plan, &pricing, note),
+            Calibrated::Refused(why) => unpriced(stock, &why),
+        }
+    }
+}
+
+struct Earlier(Option<Rc<Explanation>>);
+
+impl Drop for Earlier {
+    fn drop(&mut self) {
+        UNDER_WAY.set(self.0.take());
+    }
+}

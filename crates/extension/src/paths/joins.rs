@@ -1,0 +1,200 @@
+//! Charging a join relation's paths, one pair of inputs at a time.
+//!
+//! By the time of the hook the planner has set this pair's paths, uncharged, against the charged
+//! ones of earlier pairs, and may have freed those. So copies of them are saved after each pair.
+
+use super::Pricing;
+use super::charge::Charges;
+use super::ledger::Uncharged;
+use super::nodes::{Candidate, Hidden, Join, Lists, Operator, Path, Saved};
+use super::overrides::Switches;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    Merge,
+    NestedLoop { material: bool, memoize: bool },
+    Hash,
+}
+
+pub fn price(pricing: &Pricing, join: &Join) {
+    let found = join.rel.lists();
+    let is_of_this_pair = |path: &Path| {
+        path.inputs()
+            .is_some_and(|[outer, _]| outer.rel() == join.outer)
+    };
+    let of_this_pair = found.paths().filter(is_of_this_pair);
+    let best = match best_so_far(join) {
+        Ok(best) => best,
+        Err(why) => return of_this_pair.for_each(|path| pricing.leave(path, None, why)),
+    };
+    // A pair can come twice, as for a semi-join that is also tried as an inner one.
+    let new = of_this_pair.filter(|path| !best.paths().any(|old| old.is_twin_of(*path)));
+    if new.clone().next().is_none() {
+        return;
+    }
+    // A penalty only raises a cost, so what lost to a free path stays beaten.
+    if pricing.is_survey || new.clone().all(|path| pricing.is_free(path)) {
+        for path in new {
+            pricing.charge(path, None);
+        }
+        best.discard();
+    } else {
+        join.rel.replace_lists(best);
+        Passes { pricing, join }.run();
+        // Before 18 a vast penalty can outweigh the cost that keeps a pass to its method.
+        if join.rel.lists().has_complete_path() {
+            found.discard();
+        } else {
+            join.rel.replace_lists(found);
+        }
+    }
+    join.save(Saved::Best(join.rel.lists().copies_of_joins()));
+}
+
+fn best_so_far(join: &Join) -> Result<Lists, Uncharged> {
+    if join.is_foreign() {
+        return Err(Uncharged::ForeignTable);
+    }
+    if join.may_skip_the_hook() {
+        return Err(Uncharged::Pseudoconstant);
+    }
+    match join.saved() {
+        // Another extension's path cannot be copied, and may point to ours.
+        Saved::Best(best) if join.rel.lists().paths().all(|path| path.inputs().is_some()) => {
+            Ok(best)
+        }
+        _ => {
+            join.save(Saved::LeftAlone);
+            Err(Uncharged::CustomPath)
+        }
+    }
+}
+
+struct Passes<'a> {
+    pricing: &'a Pricing,
+    join: &'a Join,
+}
+
+impl Passes<'_> {
+    /// In the planner's own order, which breaks ties.
+    fn run(&self) {
+        let (join, users) = (self.join, Switches::now());
+        // A full join has no other methods, so the planner tries both whatever the switches say.
+        if join.is_full() {
+            self.admit(self.make(Method::Merge, Hidden::Nothing));
+        } else if join.has_merge_clauses() {
+            self.admit(self.make(Method::Merge, Hidden::InnerPathsBut(None)));
+        }
+        if join.allows_nested_loop() {
+            self.nested_loops();
+        }
+        if users.hashjoin || join.is_full() {
+            self.hash_joins();
+        }
+    }
+
+    fn nested_loops(&self) {
+        let make =
+            |material, memoize, hidden| self.make(Method::NestedLoop { material, memoize }, hidden);
+        let inner_paths = self.join.inner_paths();
+        // One pass is enough when no path that lost in it can have a lower penalty than a winner.
+        let together = make(true, true, Hidden::Nothing);
+        if self.join.is_inner_made_unique()
+            || together
+                .iter()
+                .all(|made| self.has_least_penalty(made.path, &inner_paths))
+        {
+            return self.admit(together);
+        }
+        together.into_iter().for_each(Candidate::discard);
+
+        for &inner in &inner_paths {
+            let only = Hidden::InnerPathsBut(Some(inner));
+            let made = make(false, true, only);
+            if !made.iter().all(|made| {
+                self.charges(made.path)
+                    .is_none_or(|charges| charges.is_cache_free())
+            }) {
+                self.admit(make(false, false, only));
+            }
+            self.admit(made);
+        }
+        self.admit(make(true, false, Hidden::InnerPathsBut(None)));
+    }
+
+    fn has_least_penalty(&self, nested_loop: Path, inner_paths: &[Path]) -> bool {
+        let (Some(charges), Some([_, inner])) = (self.charges(nested_loop), nested_loop.inputs())
+        else {
+            return false;
+        };
+        let is_smallest = || {
+            inner_paths
+                .iter()
+                .all(|other| other.rows().bytes() >= inner.rows().bytes())
+        };
+        charges.is_cache_free() && (charges.own.is_free() || is_smallest())
+    }
+
+    fn hash_joins(&self) {
+        let made = self.make(Method::Hash, Hidden::OuterPaths);
+        // A table for each worker pays more than a shared one, which it may just have beaten.
+        let has_private_table = made
+            .iter()
+            .any(|made| made.is_partial && !made.path.is_parallel_aware());
+        if has_private_table && self.join.has_partial_inner() && !self.join.is_inner_made_unique() {
+            let (shared, others): (Vec<_>, Vec<_>) = (self
+                .make(Method::Hash, Hidden::PrivateHashInputs)
+                .into_iter())
+            .partition(|made| made.path.is_parallel_aware());
+            others.into_iter().for_each(Candidate::discard);
+            self.admit(shared);
+        }
+        self.admit(made);
+    }
+
+    /// The paths of one method that, uncharged, hold their own against the best so far.
+    fn make(&self, method: Method, hidden: Hidden) -> Vec<Candidate> {
+        let (is_nested_loop, material, memoize) = match method {
+            Method::NestedLoop { material, memoize } => (true, material, memoize),
+            // A merge join's own Materialize is part of its cost.
+            Method::Merge => (false, true, false),
+            Method::Hash => (false, false, false),
+        };
+        let narrow = |users: Switches| Switches {
+            nestloop: users.nestloop && is_nested_loop,
+            mergejoin: users.mergejoin && method == Method::Merge,
+            hashjoin: users.hashjoin && method == Method::Hash,
+            material: users.material && material,
+            memoize: users.memoize && memoize,
+            join_hook: None,
+        };
+        let rel = self.join.rel;
+        let mut made = rel.collect(rel.lists().shadows(), || {
+            self.pricing.pass(narrow, || self.join.make_paths(hidden))
+        });
+        made.retain(|candidate| {
+            let is_wanted = match candidate.path.operator() {
+                Operator::MergeJoin { .. } => method == Method::Merge,
+                Operator::NestedLoop { .. } => is_nested_loop,
+                Operator::HashJoin { .. } => method == Method::Hash,
+                _ => false,
+            };
+            if !is_wanted {
+                candidate.discard();
+            }
+            is_wanted
+        });
+        made
+    }
+
+    fn admit(&self, candidates: Vec<Candidate>) {
+        for candidate in candidates {
+            self.pricing.charge(candidate.path, None);
+            self.join.rel.add(candidate);
+        }
+    }
+
+    fn charges(&self, path: Path) -> Option<Charges> {
+        Charges::of(path, &self.pricing.prices)
+    }
+}

@@ -1,0 +1,17 @@
+//! Charging paths so that the planner compares them at their calibrated cost.
+//!
+//! The planner frees a losing path before any hook sees it. So each relation's paths are made
+//! again, in passes over classes of equal penalty, and charged before they meet another class.
+
+mod charge;
+mod hooks;
+mod joins;
+pub mod ledger;
+mod nodes;
+mod overrides;
+mod pricing;
+mod scans;
+
+pub use hooks::install;
+pub use overrides::{KeepSwitches, is_any_method_disabled};
+pub use pricing::{Pricing, set_aside};

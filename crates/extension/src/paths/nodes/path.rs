@@ -1,0 +1,241 @@
+//! One path.
+
+use cvmtune_model::cost::{IndexScan, Rows, Table};
+use pgrx::pg_sys::{self, NodeTag, Oid};
+
+use crate::server::list;
+
+/// Valid until it is freed, which adding it or a better one to a relation may do.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Path(pub(super) *mut pg_sys::Path);
+
+#[derive(Clone, Copy)]
+pub enum Operator {
+    SeqScan(Table),
+    BitmapScan(Table, f64),
+    IndexScan {
+        table: Table,
+        scan: IndexScan,
+        index: Oid,
+        is_index_only: bool,
+    },
+    NestedLoop {
+        outer: Path,
+        inner: Path,
+    },
+    MergeJoin {
+        outer: Path,
+        inner: Path,
+    },
+    HashJoin {
+        outer: Path,
+        inner: Path,
+    },
+    Materialize,
+    Memoize {
+        entries: f64,
+    },
+    TidScan,
+    Append,
+    Other,
+}
+
+impl Path {
+    fn header(&self) -> &pg_sys::Path {
+        // SAFETY: a live path, which the planner does not touch while we run.
+        unsafe { &*self.0 }
+    }
+
+    pub fn operator(self) -> Operator {
+        // SAFETY: the node's tag names its struct, whose pointers the planner has set.
+        unsafe {
+            let inputs = || {
+                let join = &*self.0.cast::<pg_sys::JoinPath>();
+                (Self(join.outerjoinpath), Self(join.innerjoinpath))
+            };
+            match self.header().type_ {
+                NodeTag::T_Path if self.header().pathtype == NodeTag::T_SeqScan => {
+                    Operator::SeqScan(self.table())
+                }
+                NodeTag::T_BitmapHeapPath => {
+                    let (mut cost, mut selectivity) = (0.0, 0.0);
+                    let bitmap = (*self.0.cast::<pg_sys::BitmapHeapPath>()).bitmapqual;
+                    pg_sys::cost_bitmap_tree_node(bitmap, &mut cost, &mut selectivity);
+                    Operator::BitmapScan(self.table(), selectivity)
+                }
+                NodeTag::T_IndexPath => {
+                    let path = &*self.0.cast::<pg_sys::IndexPath>();
+                    let is_index_only = path.path.pathtype == NodeTag::T_IndexOnlyScan;
+                    let skipped_share = if is_index_only {
+                        (*path.path.parent).allvisfrac
+                    } else {
+                        0.0
+                    };
+                    let scan = IndexScan {
+                        index_pages: (*path.indexinfo).pages.into(),
+                        selectivity: path.indexselectivity,
+                        heap_share: 1.0 - skipped_share,
+                        rows_out: path.path.rows,
+                    };
+                    Operator::IndexScan {
+                        table: self.table(),
+                        scan,
+                        index: (*path.indexinfo).indexoid,
+                        is_index_only,
+                    }
+                }
+                tag @ (NodeTag::T_NestPath | NodeTag::T_MergePath | NodeTag::T_HashPath) => {
+                    let (outer, inner) = inputs();
+                    match tag {
+                        NodeTag::T_NestPath => Operator::NestedLoop { outer, inner },
+                        NodeTag::T_MergePath => Operator::MergeJoin { outer, inner },
+                        _ => Operator::HashJoin { outer, inner },
+                    }
+                }
+                NodeTag::T_MaterialPath => Operator::Materialize,
+                NodeTag::T_MemoizePath => Operator::Memoize {
+                    entries: (*self.0.cast::<pg_sys::MemoizePath>()).est_entries.into(),
+                },
+                NodeTag::T_TidPath | NodeTag::T_TidRangePath => Operator::TidScan,
+                NodeTag::T_AppendPath => Operator::Append,
+                _ => Operator::Other,
+            }
+        }
+    }
+
+    /// The outer and inner input of one of the three joins.
+    pub fn inputs(self) -> Option<[Self; 2]> {
+        match self.join_bytes().map(|_| self.operator())? {
+            Operator::NestedLoop { outer, inner }
+            | Operator::MergeJoin { outer, inner }
+            | Operator::HashJoin { outer, inner } => Some([outer, inner]),
+            _ => None,
+        }
+    }
+
+    /// Those of an Append.
+    pub fn subpaths(self) -> Vec<Self> {
+        if self.header().type_ != NodeTag::T_AppendPath {
+            return Vec::new();
+        }
+        // SAFETY: the tag names the struct.
+        unsafe {
+            list::items((*self.0.cast::<pg_sys::AppendPath>()).subpaths)
+                .map(Self)
+                .collect()
+        }
+    }
+
+    pub fn rel(self) -> super::Rel {
+        super::Rel(self.header().parent)
+    }
+
+    pub fn rows(self) -> Rows {
+        // SAFETY: every path has a target.
+        let width = unsafe { (*self.header().pathtarget).width };
+        Rows {
+            count: self.header().rows,
+            width_bytes: width.into(),
+        }
+    }
+
+    pub fn total_cost(self) -> f64 {
+        self.header().total_cost
+    }
+
+    pub fn is_parameterized(self) -> bool {
+        !self.header().param_info.is_null()
+    }
+
+    pub fn is_parallel_aware(self) -> bool {
+        self.header().parallel_aware
+    }
+
+    /// How many processes the planner takes to share this path's work.
+    pub fn parallel_divisor(self) -> f64 {
+        /// The share of its time that the leader loses to each worker.
+        const LEADERS_LOSS: f64 = 0.3;
+        let workers = f64::from(self.header().parallel_workers);
+        // SAFETY: a plain global.
+        let leader_helps = unsafe { pg_sys::parallel_leader_participation } || workers == 0.0;
+        workers
+            + if leader_helps {
+                (1.0 - LEADERS_LOSS * workers).max(0.0)
+            } else {
+                0.0
+            }
+    }
+
+    pub fn add_cost(self, startup: f64, total: f64) {
+        // SAFETY: a live path, with no reference to it held.
+        unsafe {
+            (*self.0).startup_cost += startup;
+            (*self.0).total_cost += total;
+        }
+    }
+
+    /// Whether one join path is a copy of the other. Addresses are reused, so they prove nothing.
+    pub fn is_twin_of(self, other: Self) -> bool {
+        let key = |path: &Self| {
+            let path = path.header();
+            (
+                path.type_,
+                path.startup_cost,
+                path.total_cost,
+                path.pathkeys,
+                path.param_info,
+            )
+        };
+        key(&self) == key(&other) && self.inputs() == other.inputs()
+    }
+
+    /// A copy of one of the three joins.
+    pub(super) fn copy_of_join(self) -> Option<Self> {
+        // SAFETY: the size is that of the struct that the tag names.
+        self.join_bytes().map(|bytes| unsafe { self.copy(bytes) })
+    }
+
+    /// What `add_path` compares, and nothing that could be taken for a real path.
+    pub(super) fn shadow(self) -> Self {
+        // SAFETY: every path starts with this struct, and the copy is retagged as just that.
+        unsafe {
+            let shadow = self.copy(size_of::<pg_sys::Path>());
+            ((*shadow.0).type_, (*shadow.0).pathtype) = (NodeTag::T_Path, NodeTag::T_Invalid);
+            shadow
+        }
+    }
+
+    /// Only for a path that nothing points to.
+    pub(super) fn free(self) {
+        // SAFETY: paths are allocated one by one, and `add_path` frees them the same way.
+        unsafe { pg_sys::pfree(self.0.cast()) }
+    }
+
+    unsafe fn copy(self, bytes: usize) -> Self {
+        // SAFETY: the caller promises that the path has this many bytes.
+        unsafe {
+            let copy = pg_sys::palloc(bytes).cast::<u8>();
+            copy.copy_from_nonoverlapping(self.0.cast(), bytes);
+            Self(copy.cast())
+        }
+    }
+
+    fn join_bytes(self) -> Option<usize> {
+        match self.header().type_ {
+            NodeTag::T_NestPath => Some(size_of::<pg_sys::NestPath>()),
+            NodeTag::T_MergePath => Some(size_of::<pg_sys::MergePath>()),
+            NodeTag::T_HashPath => Some(size_of::<pg_sys::HashPath>()),
+            _ => None,
+        }
+    }
+
+    fn table(self) -> Table {
+        // SAFETY: every path has a relation.
+        let rel = unsafe { &*self.header().parent };
+        Table {
+            pages: rel.pages.into(),
+            tuples: rel.tuples,
+            page_bytes: pg_sys::BLCKSZ.into(),
+        }
+    }
+}

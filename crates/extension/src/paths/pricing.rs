@@ -1,0 +1,139 @@
+//! The state of one calibrated planning, and which one is under way.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use cvmtune_model::cost::Prices;
+use pgrx::pg_sys::Oid;
+
+use super::charge::Charges;
+use super::ledger::{Entry, Outcome, Uncharged};
+use super::nodes::Path;
+use super::overrides::{Switched, Switches};
+
+thread_local! {
+    static CURRENT: RefCell<Option<Rc<Pricing>>> = const { RefCell::new(None) };
+}
+
+pub struct Pricing {
+    pub(super) prices: Prices,
+    /// Only notes what the stock paths would be charged.
+    pub(super) is_survey: bool,
+    ledger: Option<RefCell<Vec<Entry>>>,
+    passes: Cell<u64>,
+    /// During a pass, the switches that it replaced.
+    users_switches: Cell<Option<Switches>>,
+    /// Scans that the planner made for an Append alone, and that are charged already.
+    pub(super) reparameterized: RefCell<HashSet<Path>>,
+}
+
+impl Pricing {
+    pub fn new(prices: Prices) -> Self {
+        Self {
+            prices,
+            is_survey: false,
+            ledger: None,
+            passes: Cell::new(0),
+            users_switches: Cell::new(None),
+            reparameterized: RefCell::default(),
+        }
+    }
+
+    pub fn with_ledger(prices: Prices) -> Self {
+        Self {
+            ledger: Some(RefCell::default()),
+            ..Self::new(prices)
+        }
+    }
+
+    pub fn survey(prices: Prices) -> Self {
+        Self {
+            is_survey: true,
+            ..Self::with_ledger(prices)
+        }
+    }
+
+    /// Applies to the paths that are made while `plan` runs.
+    pub fn during<T>(self: &Rc<Self>, plan: impl FnOnce() -> T) -> T {
+        let _earlier = Aside {
+            earlier: CURRENT.replace(Some(self.clone())),
+            _switched: None,
+        };
+        plan()
+    }
+
+    pub fn passes(&self) -> u64 {
+        self.passes.get()
+    }
+
+    pub fn take_ledger(&self) -> Vec<Entry> {
+        self.ledger.as_ref().map(RefCell::take).unwrap_or_default()
+    }
+
+    /// Runs one pass, under the user's switches as `narrow` leaves them.
+    pub(super) fn pass(
+        &self,
+        narrow: impl FnOnce(Switches) -> Switches,
+        make_paths: impl FnOnce(),
+    ) {
+        self.passes.set(self.passes.get() + 1);
+        let users = Switches::now();
+        self.users_switches.set(Some(users));
+        let _switched = narrow(users).apply();
+        make_paths();
+        self.users_switches.set(None);
+    }
+
+    /// Adds the path's penalty to its cost, and returns that.
+    pub(super) fn charge(&self, path: Path, table: Option<Oid>) -> f64 {
+        let Some(charges) = Charges::of(path, &self.prices) else {
+            return 0.0;
+        };
+        if !self.is_survey {
+            path.add_cost(charges.own.startup, charges.total());
+        }
+        self.note(path, table, Ok(charges));
+        charges.total()
+    }
+
+    pub(super) fn is_free(&self, path: Path) -> bool {
+        Charges::of(path, &self.prices).is_none_or(|charges| charges.is_free())
+    }
+
+    pub(super) fn leave(&self, path: Path, table: Option<Oid>, why: Uncharged) {
+        self.note(path, table, Err(why));
+    }
+
+    fn note(&self, path: Path, table: Option<Oid>, outcome: Outcome) {
+        if let Some(ledger) = &self.ledger {
+            let entry = Entry::new(path, table, outcome);
+            ledger.borrow_mut().extend(entry);
+        }
+    }
+}
+
+pub(super) fn current() -> Option<Rc<Pricing>> {
+    CURRENT.with_borrow(Clone::clone)
+}
+
+/// Puts the planning that was under way back when dropped.
+pub struct Aside {
+    earlier: Option<Rc<Pricing>>,
+    _switched: Option<Switched>,
+}
+
+/// A user's function can plan in the middle of a pass, and must see none of it.
+pub fn set_aside() -> Option<Aside> {
+    let earlier = CURRENT.take()?;
+    Some(Aside {
+        _switched: earlier.users_switches.get().map(Switches::apply),
+        earlier: Some(earlier),
+    })
+}
+
+impl Drop for Aside {
+    fn drop(&mut self) {
+        CURRENT.set(self.earlier.take());
+    }
+}

@@ -1,0 +1,57 @@
+//! The planner hook.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_char, c_int};
+use std::sync::OnceLock;
+
+use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
+
+use super::{Request, rule};
+use crate::server::errors;
+use crate::{explain, paths};
+
+pub(super) type Planner = unsafe extern "C-unwind" fn(
+    *mut Query,
+    *const c_char,
+    c_int,
+    ParamListInfo,
+) -> *mut PlannedStmt;
+
+// pgrx's own declaration would catch what it raises.
+unsafe extern "C-unwind" {
+    fn standard_planner(
+        query: *mut Query,
+        text: *const c_char,
+        options: c_int,
+        values: ParamListInfo,
+    ) -> *mut PlannedStmt;
+}
+
+static PREVIOUS: OnceLock<Planner> = OnceLock::new();
+
+pub fn install() {
+    // SAFETY: a plain global, and a server process has one thread.
+    unsafe {
+        PREVIOUS.get_or_init(|| pg_sys::planner_hook.unwrap_or(standard_planner));
+        pg_sys::planner_hook = Some(plan);
+    }
+}
+
+unsafe extern "C-unwind" fn plan(
+    query: *mut Query,
+    text: *const c_char,
+    options: c_int,
+    values: ParamListInfo,
+) -> *mut PlannedStmt {
+    let planner = PREVIOUS.get().copied().unwrap_or(standard_planner);
+    // SAFETY: these are the server's arguments, and this frame has no destructor to jump over.
+    unsafe {
+        errors::hook(|| {
+            let _aside = paths::set_aside();
+            let request = Request::new(planner, query, text, options, values);
+            let plan = explain::intercept(&request).unwrap_or_else(|| rule::choose(&request))?;
+            Ok(plan.into_raw())
+        })
+    }
+}

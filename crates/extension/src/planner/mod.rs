@@ -1,0 +1,12 @@
+//! Which plan a statement gets.
+
+mod cheap;
+mod hook;
+mod plan;
+mod request;
+mod rule;
+
+pub use hook::install;
+pub use plan::Plan;
+pub use request::Request;
+pub use rule::{Calibrated, calibrate};

@@ -1,0 +1,119 @@
+//! One call of the planner.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::ptr::null_mut;
+
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, Node, NodeTag, ParamListInfo, Query};
+
+use super::hook::Planner;
+use super::plan::{Arena, Plan};
+use crate::server::errors::{self, Raised};
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    planner: Planner,
+    query: *mut Query,
+    text: *const c_char,
+    options: c_int,
+    values: ParamListInfo,
+}
+
+impl Request {
+    /// # Safety
+    /// The arguments of the hook call that the result lives in.
+    pub(super) unsafe fn new(
+        planner: Planner,
+        query: *mut Query,
+        text: *const c_char,
+        options: c_int,
+        values: ParamListInfo,
+    ) -> Self {
+        Self {
+            planner,
+            query,
+            text,
+            options,
+            values,
+        }
+    }
+
+    /// The planner scribbles on the query, so this comes last.
+    pub fn plan_in_place(&self) -> Result<Plan, Raised> {
+        // SAFETY: what the planner returned.
+        Ok(unsafe { Plan::new(self.plan(self.query)?, None) })
+    }
+
+    /// Plans a copy, in memory of its own.
+    pub fn plan_a_copy(&self) -> Result<Plan, Raised> {
+        // After an error, what is left open may point into it. Its parent's end frees it then.
+        let arena = ManuallyDrop::new(Arena::new());
+        let _inside = arena.enter();
+        // SAFETY: a query is a node, and the planner returns its plan in the current context.
+        unsafe {
+            let statement = self.plan(pg_sys::copyObjectImpl(self.query.cast()).cast())?;
+            Ok(Plan::new(statement, Some(ManuallyDrop::into_inner(arena))))
+        }
+    }
+
+    fn plan(&self, query: *mut Query) -> Result<*mut pg_sys::PlannedStmt, Raised> {
+        let Self {
+            planner,
+            text,
+            options,
+            values,
+            ..
+        } = *self;
+        // SAFETY: the call that the server would have made.
+        unsafe { errors::catching(|| planner(query, text, options, values)) }
+    }
+
+    /// `WHERE CURRENT OF` works with some plans only, so a cursor keeps the one that it has.
+    pub fn is_cursor(&self) -> bool {
+        self.options as u32 & (pg_sys::CURSOR_OPT_FAST_PLAN | pg_sys::CURSOR_OPT_SCROLL) != 0
+    }
+
+    /// The text that the statement is in. It may hold others.
+    pub fn source(&self) -> Option<&CStr> {
+        // SAFETY: null, or a string that outlives the call.
+        (!self.text.is_null()).then(|| unsafe { CStr::from_ptr(self.text) })
+    }
+
+    /// The statement's own part of that, or all of it where the server does not say.
+    pub fn statement_text(&self) -> Option<&[u8]> {
+        let source = self.source()?.to_bytes();
+        // SAFETY: the hook's argument.
+        let (start, length) = unsafe { ((*self.query).stmt_location, (*self.query).stmt_len) };
+        let rest = source
+            .get(usize::try_from(start).unwrap_or(0)..)
+            .unwrap_or(source);
+        let own = usize::try_from(length).ok().filter(|&length| length > 0);
+        Some(own.and_then(|length| rest.get(..length)).unwrap_or(rest))
+    }
+
+    /// Whether it has `$1` or the like, and so may get a generic plan or custom ones.
+    pub fn has_parameters(&self) -> bool {
+        // SAFETY: a query that has not been planned in place.
+        unsafe { pg_sys::query_tree_walker(self.query, Some(finds_parameter), null_mut(), 0) }
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn finds_parameter(node: *mut Node, context: *mut c_void) -> bool {
+    // SAFETY: the walker passes null or a node, whose tag names its struct.
+    unsafe {
+        match node.as_ref().map(|node| node.type_) {
+            None => false,
+            Some(NodeTag::T_Param) => {
+                (*node.cast::<pg_sys::Param>()).paramkind == pg_sys::ParamKind::PARAM_EXTERN
+            }
+            Some(NodeTag::T_Query) => {
+                pg_sys::query_tree_walker(node.cast(), Some(finds_parameter), context, 0)
+            }
+            Some(_) => pg_sys::expression_tree_walker(node, Some(finds_parameter), context),
+        }
+    }
+}

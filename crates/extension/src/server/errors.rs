@@ -1,0 +1,119 @@
+//! PostgreSQL's errors, carried through Rust untouched.
+//!
+//! pgrx turns an error into a panic and raises a likeness of it, without its context, its fields
+//! or a SQLSTATE of the user's own. That will not do for a hook that every statement passes.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys::{self, errcodes::PgSqlErrorCode, panic::pgrx_extern_c_guard};
+
+// pgrx's own declarations would catch what these raise.
+unsafe extern "C-unwind" {
+    fn pg_re_throw() -> !;
+    fn ReThrowError(error: *mut pg_sys::ErrorData) -> !;
+}
+
+/// An error that is still in flight, as in a `PG_CATCH` block: only tidy up, and pass it on.
+#[must_use]
+pub struct Raised(());
+
+/// Runs a call into C, and stops an error from jumping over the caller's frames.
+///
+/// # Safety
+/// `call` must not panic, nor hold anything with a destructor, as an error jumps out of it.
+pub unsafe fn catching<T: Copy>(call: impl FnOnce() -> T + Copy) -> Result<T, Raised> {
+    let mut returned = None;
+    // SAFETY: the steps of PG_TRY, on the server's one thread. The jump buffer is taken off the
+    // stack of handlers before it dies.
+    unsafe {
+        let handlers = pg_sys::PG_exception_stack;
+        let contexts = pg_sys::error_context_stack;
+        let memory = pg_sys::CurrentMemoryContext;
+        let jumped = cee_scape::call_with_sigsetjmp(false, |buffer| {
+            pg_sys::PG_exception_stack = std::ptr::from_ref(buffer).cast_mut().cast();
+            returned = Some(call());
+            0
+        });
+        pg_sys::PG_exception_stack = handlers;
+        if jumped != 0 {
+            pg_sys::error_context_stack = contexts;
+            pg_sys::CurrentMemoryContext = memory;
+        }
+    }
+    returned.ok_or(Raised(()))
+}
+
+/// The body of a hook. A panic becomes an error, and an error in flight goes on as it was.
+///
+/// # Safety
+/// C must be the caller's caller, and the caller must hold nothing with a destructor.
+pub unsafe fn hook<T: Copy>(body: impl FnOnce() -> Result<T, Raised>) -> T {
+    // SAFETY: both jump only over frames without destructors, and `Raised` proves an error in flight.
+    unsafe { pgrx_extern_c_guard(body).unwrap_or_else(|_| pg_re_throw()) }
+}
+
+pub enum Attempt<T> {
+    Done(T),
+    /// Undone, with this SQLSTATE and message.
+    Failed(String),
+}
+
+/// Runs `work` in a subtransaction, and gets over an error unless it was meant to end the
+/// statement. In parallel mode, which allows no subtransaction, every error goes on.
+pub fn attempt<T>(work: impl FnOnce() -> Result<T, Raised>) -> Result<Attempt<T>, Raised> {
+    // SAFETY: the steps of a PL/pgSQL block with an EXCEPTION clause, which may run wherever
+    // planning does. Each exit ends the subtransaction and puts both globals back.
+    unsafe {
+        if pg_sys::IsInParallelMode() {
+            return work().map(Attempt::Done);
+        }
+        let (memory, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        let resume =
+            || (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, owner);
+        pg_sys::BeginInternalSubTransaction(std::ptr::null());
+        pg_sys::CurrentMemoryContext = memory;
+
+        // A panic is raised as an error inside, so that both take one path.
+        let (mut work, mut outcome) = (Some(work), None);
+        let slots = (&raw mut work, &raw mut outcome);
+        let returned = catching(move || {
+            pgrx_extern_c_guard(|| *slots.1 = (*slots.0).take().map(|work| work()))
+        });
+        if let (Ok(()), Some(Ok(value))) = (returned, outcome) {
+            pg_sys::ReleaseCurrentSubTransaction();
+            resume();
+            return Ok(Attempt::Done(value));
+        }
+
+        pg_sys::CurrentMemoryContext = memory;
+        let error = pg_sys::CopyErrorData();
+        pg_sys::FlushErrorState();
+        pg_sys::RollbackAndReleaseCurrentSubTransaction();
+        resume();
+        let code = sqlstate((*error).sqlerrcode);
+        // A cancel or a timeout, a deadlock, a conflict with recovery.
+        if code.starts_with("57")
+            || code.starts_with("40")
+            || (*error).sqlerrcode == PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE as i32
+        {
+            return catching(|| ReThrowError(error)).map(|()| Attempt::Failed(code));
+        }
+        let message = (*error)
+            .message
+            .as_ref()
+            .map(|text| CStr::from_ptr(text).to_string_lossy());
+        Ok(Attempt::Failed(format!(
+            "{code}: {}",
+            message.unwrap_or_default()
+        )))
+    }
+}
+
+/// Five characters, packed in six bits each.
+fn sqlstate(packed: i32) -> String {
+    (0..5)
+        .map(|at| char::from(b'0' + (packed >> (6 * at) & 0x3F) as u8))
+        .collect()
+}

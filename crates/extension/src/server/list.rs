@@ -1,0 +1,17 @@
+//! Reading the server's lists.
+
+#![allow(unsafe_code)]
+
+use pgrx::pg_sys::List;
+
+/// The pointers in a list, which may be NIL.
+///
+/// # Safety
+/// `list` must hold pointers to `T`, and stay as it is while the iterator is in use.
+pub unsafe fn items<T>(list: *mut List) -> impl Iterator<Item = *mut T> + Clone {
+    // SAFETY: the caller's promise, and a list has `length` cells.
+    unsafe {
+        let length = list.as_ref().map_or(0, |list| list.length as usize);
+        (0..length).map(move |at| (*(*list).elements.add(at)).ptr_value.cast())
+    }
+}

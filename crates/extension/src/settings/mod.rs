@@ -1,0 +1,172 @@
+//! Every `cvmtune.*` setting.
+
+mod replan;
+
+use std::ffi::{CString, OsString};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source};
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
+
+use crate::{feed, server};
+
+#[derive(Clone, Copy, PartialEq, PostgresGucEnum)]
+pub enum Mode {
+    #[name = c"off"]
+    Off,
+    #[name = c"observe"]
+    Observe,
+    #[name = c"always"]
+    Always,
+}
+
+const ABOVE_COST: usize = 0;
+const ETA_DM: usize = 1;
+const ETA_RMP: usize = 2;
+const ALPHA_RMP: usize = 3;
+
+static SEGMENT: GucSetting<Option<CString>> =
+    GucSetting::<Option<CString>>::new(Some(c"/run/cvmtune/parameters"));
+static MAX_AGE_SECONDS: GucSetting<i32> = GucSetting::<i32>::new(24 * 60 * 60);
+static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
+static MODE: GucSetting<Mode> = GucSetting::<Mode>::new(Mode::Observe);
+static CACHE_BUDGET_KIB: GucSetting<i32> = GucSetting::<i32>::new(-1);
+static NUMBERS: [GucSetting<f64>; 4] = [
+    GucSetting::<f64>::new(10_000.0),
+    GucSetting::<f64>::new(-1.0),
+    GucSetting::<f64>::new(-1.0),
+    GucSetting::<f64>::new(-1.0),
+];
+
+pub fn define() {
+    const LIVE: &std::ffi::CStr = c"-1 uses the daemon's live value.";
+    let most = |name: Name| *name.range().end();
+    replan::define_enabled([
+        c"cvmtune.enabled",
+        c"Lets cvmtune take part in planning.",
+        c"Off overrides every cvmtune.mode, also for statements that are prepared already.",
+    ]);
+    replan::define_mode([
+        c"cvmtune.mode",
+        c"What cvmtune does with a statement above cvmtune.above_cost.",
+        c"observe counts the plans that would change, and always runs them.",
+    ]);
+    replan::define_number::<ABOVE_COST>(
+        [
+            c"cvmtune.above_cost",
+            c"A query whose stock cost is below this keeps its stock plan.",
+            c"0 calibrates every query, and -1 none.",
+        ],
+        f64::MAX,
+    );
+    replan::define_number::<ETA_DM>(
+        [
+            c"cvmtune.eta_dm",
+            c"The cost of moving a byte that does not fit the cache.",
+            LIVE,
+        ],
+        most(Name::EtaDm),
+    );
+    replan::define_number::<ETA_RMP>(
+        [
+            c"cvmtune.eta_rmp",
+            c"The cost of translating one random access.",
+            LIVE,
+        ],
+        most(Name::EtaRmp),
+    );
+    replan::define_number::<ALPHA_RMP>(
+        [
+            c"cvmtune.alpha_rmp",
+            c"What a cache miss adds to an access, in translations.",
+            LIVE,
+        ],
+        most(Name::AlphaRmp),
+    );
+    replan::define_cache_budget(
+        [
+            c"cvmtune.cache_budget",
+            c"The CPU cache that one backend really gets.",
+            LIVE,
+        ],
+        (most(Name::CacheBudgetBytes) / 1024.0) as i32,
+    );
+    GucRegistry::define_string_guc(
+        c"cvmtune.segment",
+        c"The file in which the cvmtune daemon publishes its parameters.",
+        c"The same path as the daemon's --segment.",
+        &SEGMENT,
+        // It makes the server open a file, so it is never an ordinary role's to set. With
+        // preloading the cluster shares one copy, so it is not a session's either.
+        if server::is_preloading() {
+            GucContext::Sighup
+        } else {
+            GucContext::Suset
+        },
+        GucFlags::SUPERUSER_ONLY,
+    );
+    GucRegistry::define_int_guc(
+        c"cvmtune.max_age",
+        c"How long the last valid parameters are held after the daemon's last heartbeat.",
+        c"0 uses parameters only while they are live.",
+        &MAX_AGE_SECONDS,
+        0,
+        i32::MAX,
+        GucContext::Suset,
+        GucFlags::UNIT_S,
+    );
+    server::reserve_setting_prefix(c"cvmtune");
+}
+
+pub fn segment() -> PathBuf {
+    OsString::from_vec(SEGMENT.get().unwrap_or_default().into_bytes()).into()
+}
+
+pub fn max_age() -> Duration {
+    Duration::from_secs(MAX_AGE_SECONDS.get().unsigned_abs().into())
+}
+
+pub fn is_enabled() -> bool {
+    ENABLED.get()
+}
+
+pub fn mode() -> Mode {
+    if is_enabled() && above_cost().is_finite() {
+        MODE.get()
+    } else {
+        Mode::Off
+    }
+}
+
+pub fn above_cost() -> f64 {
+    unless_negative(NUMBERS[ABOVE_COST].get()).unwrap_or(f64::INFINITY)
+}
+
+/// The daemon's set under this session's overrides. Call it once for a plan.
+pub fn parameters() -> Option<Parameters> {
+    let live = feed::parameters();
+    let choose = |name: Name, setting: f64| {
+        let set = unless_negative(setting).map(|value| value.max(*name.range().start()));
+        set.map(|value| Parameter::new(value, Source::Setting))
+            .or(live.map(|live| live[name]))
+    };
+    Some(Parameters {
+        cache_budget_bytes: choose(
+            Name::CacheBudgetBytes,
+            f64::from(CACHE_BUDGET_KIB.get()) * 1024.0,
+        )?,
+        eta_dm: choose(Name::EtaDm, NUMBERS[ETA_DM].get())?,
+        eta_rmp: choose(Name::EtaRmp, NUMBERS[ETA_RMP].get())?,
+        alpha_rmp: choose(Name::AlphaRmp, NUMBERS[ALPHA_RMP].get())?,
+        cost_unit_ns: live.map_or(
+            Parameter::new(DEFAULT_COST_UNIT_NS, Source::Default),
+            |live| live.cost_unit_ns,
+        ),
+    })
+}
+
+fn unless_negative(value: f64) -> Option<f64> {
+    (value >= 0.0).then_some(value)
+}

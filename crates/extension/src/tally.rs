@@ -1,0 +1,89 @@
+//! Counts of what the planner hook did, and the pace of observing. Nothing here takes a lock.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use cvmtune_segment::Heartbeat;
+
+use crate::server::shared;
+
+/// So observing takes a hundredth of one core, at most.
+const PAUSE_PER_OBSERVATION: u32 = 100;
+const LEAST_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub enum Counter {
+    Copied,
+    Observed,
+    WouldChange,
+    Calibrated,
+    Changed,
+    Passes,
+    Fallbacks,
+}
+
+/// In the order of [`Counter`].
+const NAMES: [&str; 7] = [
+    "copied",
+    "observed",
+    "would_change",
+    "calibrated",
+    "changed",
+    "passes",
+    "fallbacks",
+];
+
+pub struct Tally {
+    counts: [AtomicU64; NAMES.len()],
+    next_observation_boot_ns: AtomicU64,
+}
+
+static SESSION: Tally = Tally::new();
+
+impl Tally {
+    pub const fn new() -> Self {
+        Self {
+            counts: [const { AtomicU64::new(0) }; NAMES.len()],
+            next_observation_boot_ns: AtomicU64::new(0),
+        }
+    }
+}
+
+fn server() -> Option<&'static Tally> {
+    shared::get().map(|shared| &shared.tally)
+}
+
+pub fn add(counter: Counter, count: u64) {
+    for tally in [Some(&SESSION), server()].into_iter().flatten() {
+        tally.counts[counter as usize].fetch_add(count, Relaxed);
+    }
+}
+
+/// Each name, with this session's count and, given preloading, the server's.
+pub fn counts() -> impl Iterator<Item = (&'static str, u64, Option<u64>)> {
+    NAMES.into_iter().enumerate().map(|(at, name)| {
+        let count = |tally: &Tally| tally.counts[at].load(Relaxed);
+        (name, count(&SESSION), server().map(count))
+    })
+}
+
+pub fn is_observation_due() -> bool {
+    Heartbeat::now().boot_ns
+        >= server()
+            .unwrap_or(&SESSION)
+            .next_observation_boot_ns
+            .load(Relaxed)
+}
+
+pub fn put_off_observing(last_took: Duration) {
+    let pause = last_took
+        .saturating_mul(PAUSE_PER_OBSERVATION)
+        .max(LEAST_PAUSE);
+    let next = Heartbeat::now()
+        .boot_ns
+        .saturating_add(pause.as_nanos() as u64);
+    server()
+        .unwrap_or(&SESSION)
+        .next_observation_boot_ns
+        .fetch_max(next, Relaxed);
+}

@@ -1,0 +1,3 @@
+//! Data and queries to measure the planner with.
+
+pub mod tpch;

@@ -1,0 +1,10 @@
+//! The cost model inside the planner.
+
+mod company;
+mod everywhere;
+mod exact;
+mod explain;
+mod modes;
+mod neutral;
+mod random;
+mod session;

@@ -1,0 +1,193 @@
+//! At zero penalties the passes must give the stock plan, and at any penalties the stock rows.
+
+use cvmtune::workload::tpch;
+use cvmtune_testkit::Cluster;
+
+use super::random;
+use super::session::{self, PARALLEL, Session};
+
+const PENALTIES: [&str; 3] = [
+    "-c cvmtune.eta_dm=2e-5 -c cvmtune.eta_rmp=0.008",
+    "-c cvmtune.eta_dm=0.05 -c cvmtune.eta_rmp=0",
+    "-c cvmtune.eta_dm=0 -c cvmtune.eta_rmp=10",
+];
+
+/// How the plan differs from stock's, costs included.
+fn difference(session: &mut Session, query: &str) -> Option<String> {
+    let explain = |session: &mut Session| session.text(&format!("EXPLAIN {query}"));
+    let passes = session.counter("passes");
+    let (calibrated, stock) = (explain(session), session.stock(explain));
+    assert!(
+        session.counter("passes") > passes,
+        "no pass ran for {query}"
+    );
+    (calibrated != stock).then(|| format!("{query}\n{calibrated}\nagainst stock's\n{stock}"))
+}
+
+#[test]
+fn tpch_is_neutral_at_zero_and_gives_the_same_rows_under_penalties() {
+    let Some((cluster, mut session)) = session::start() else {
+        return;
+    };
+    tpch::load(&mut cluster.connect(), "tpc h", 0.02).unwrap();
+    session.run("SET search_path = \"tpc h\"");
+    assert_eq!(session.text("SELECT count(*) FROM orders"), "30000");
+    let queries = tpch::queries(0.02);
+    assert_eq!(queries.len(), 22);
+    for settings in ["RESET max_parallel_workers_per_gather", PARALLEL] {
+        for query in &queries {
+            if let Some(difference) = difference(session.run(settings), &query.sql) {
+                panic!("Q{}: {difference}", query.number);
+            }
+        }
+    }
+    session.run(
+        "SET cvmtune.eta_dm = 2e-4; SET cvmtune.eta_rmp = 0.03; SET cvmtune.cache_budget = '64kB'",
+    );
+    for query in &queries {
+        session.assert_stock_rows(&query.sql);
+    }
+    assert!(session.counter("changed") >= 10.0);
+    assert_eq!(session.counter("fallbacks"), 0.0);
+
+    let refusal = tpch::load(&mut cluster.connect(), "tpc h", 0.01).unwrap_err();
+    assert!(refusal.to_string().contains("drop it, or name another"));
+}
+
+#[test]
+fn random_joins_are_neutral_at_zero() {
+    let Some((_cluster, mut session)) = session::start() else {
+        return;
+    };
+    session
+        .run(&random::tables())
+        .run("VACUUM")
+        .run("SET cvmtune.cache_budget = '1kB'");
+    let differences: Vec<_> = random::seeds(400)
+        .filter_map(|seed| {
+            let case = random::case(seed);
+            let difference = difference(session.run(&case.settings), &case.query);
+            session.run("ROLLBACK");
+            Some(format!("seed {seed}: {}\n{}", case.settings, difference?))
+        })
+        .collect();
+    assert!(
+        differences.is_empty(),
+        "{} differ:\n{}",
+        differences.len(),
+        differences.join("\n\n")
+    );
+    assert_eq!(session.counter("fallbacks"), 0.0);
+}
+
+#[test]
+fn random_joins_give_the_same_rows_under_penalties() {
+    let Some((cluster, mut session)) = session::start() else {
+        return;
+    };
+    session.run(&random::tables()).run("VACUUM");
+    for seed in random::seeds(400) {
+        let case = random::case(seed);
+        session.run(&case.settings).run(&random::penalties(seed));
+        session.assert_stock_rows(&case.query);
+        session.run("ROLLBACK");
+    }
+    assert!(session.counter("changed") >= 100.0);
+    assert!(!cluster.log().contains("using the stock plan"));
+}
+
+#[test]
+fn forbidding_a_method_finds_no_cheaper_plan() {
+    let Some((_cluster, mut session)) = session::start() else {
+        return;
+    };
+    session.run(&random::tables()).run("VACUUM");
+    let mut faults = Vec::new();
+    for seed in random::seeds(120) {
+        let case = random::case(seed);
+        session.run(&case.settings).run(&random::penalties(seed));
+        let cost =
+            |session: &mut Session| session.plan(&case.query)["Total Cost"].as_f64().unwrap();
+        let chosen = cost(&mut session);
+        // A plan that holds a disabled node is not chosen by its cost.
+        let is_comparable = !case.settings.contains("= off");
+        for method in random::METHODS.into_iter().filter(|_| is_comparable) {
+            let forbid = format!("SAVEPOINT s; SET enable_{method} = off");
+            let forbidden = cost(session.run(&forbid));
+            let stock_forbidden = session.stock(cost);
+            let stock = session.run("ROLLBACK TO s").stock(cost);
+            if forbidden < chosen * 0.98 && stock_forbidden >= stock * 0.98 {
+                faults.push(format!(
+                    "seed {seed}, {method}: {forbidden} against {chosen}: {} {}; {}",
+                    case.settings,
+                    random::penalties(seed),
+                    case.query
+                ));
+            }
+        }
+        session.run("ROLLBACK");
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// What psql prints for a script in a new database, and the errors.
+fn script(cluster: &Cluster, name: &str, options: &str) -> (String, Vec<String>) {
+    cluster.psql("DROP DATABASE IF EXISTS script");
+    cluster.psql("CREATE DATABASE script");
+    let output = (cluster.program("psql").args(["-X", "-d", "script", "-f"]))
+        .arg(format!("{}/tests/fixtures/sql/{name}.sql", env!("CARGO_MANIFEST_DIR")))
+        .env("PGOPTIONS", format!("-c cvmtune.mode=always -c cvmtune.above_cost=0 -c cvmtune.alpha_rmp=2 -c cvmtune.cache_budget=1kB -c max_parallel_workers_per_gather=2 {options}"))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let errors = String::from_utf8(output.stderr).unwrap();
+    let errors = errors
+        .lines()
+        .filter(|line| line.contains("ERROR:"))
+        .map(Into::into);
+    (String::from_utf8(output.stdout).unwrap(), errors.collect())
+}
+
+#[test]
+fn the_traps_are_neutral_at_zero() {
+    let Some((cluster, _)) = session::start() else {
+        return;
+    };
+    let passes = || cluster.psql("SELECT server FROM cvmtune.counters WHERE name = 'passes'");
+    let stock = script(&cluster, "traps", "-c cvmtune.mode=off");
+    assert_eq!(passes(), "0");
+    assert_eq!(
+        script(
+            &cluster,
+            "traps",
+            "-c cvmtune.eta_dm=0 -c cvmtune.eta_rmp=0"
+        ),
+        stock
+    );
+    assert_ne!(passes(), "0");
+}
+
+#[test]
+fn the_scripts_give_the_same_rows_and_errors_under_penalties() {
+    let Some((cluster, _)) = session::start() else {
+        return;
+    };
+    for (name, expected_errors) in [("traps", 0), ("scenarios", 1)] {
+        let without_plans = |options| {
+            let (output, errors) = script(&cluster, name, options);
+            // From a plan's heading to the end of its table.
+            let before_plan =
+                |table: &str| table.split("QUERY PLAN").next().unwrap().trim().to_owned();
+            (
+                output.split("\n\n").map(before_plan).collect::<Vec<_>>(),
+                errors,
+            )
+        };
+        let stock = without_plans("-c cvmtune.mode=off");
+        assert_eq!(stock.1.len(), expected_errors, "{:?}", stock.1);
+        for options in PENALTIES {
+            assert_eq!(without_plans(options), stock, "{name} with {options}");
+        }
+    }
+    cluster.assert_no_crash();
+}
