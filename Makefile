@@ -15,7 +15,7 @@ build_packages := build-essential libclang-dev $(debian_major:%=postgresql-serve
 demo_packages := $(build_packages) $(debian_major:%=postgresql-%)
 test_packages := $(demo_packages) prometheus cpuid
 lint_packages := $(build_packages) shellcheck
-bench_packages := build-essential prometheus-node-exporter
+bench_packages := $(demo_packages) prometheus-node-exporter
 deb_packages := $(build_packages) xz-utils
 guest_packages := build-essential libclang-dev postgresql-server-dev-15 xz-utils mmdebstrap e2fsprogs
 image_packages := buildah mmdebstrap jq curl
@@ -68,6 +68,7 @@ lint: need-lint ## Run rustfmt, shellcheck and clippy, with warnings denied
 	scripts/build-extension --lint "$(PG_CONFIG)"
 
 bench: need-bench ## Measure cvmtune beside its peers; wants a quiet machine
+	scripts/build-extension "$(PG_CONFIG)"
 	cargo bench --locked --bench '$(or $(ONLY),*)'
 
 need-%:

@@ -8,68 +8,65 @@ use crate::support;
 
 const SWITCHES: &str = "SELECT string_agg(name, ',') FROM pg_settings WHERE name LIKE 'enable%' AND setting <> boot_val";
 
-/// A function that runs whenever a path is made for `a.id = b.v` through the index, as a
-/// function's selectivity is estimated each time. `test.act` is what it does in mid-pass.
-const IN_A_PASS: &str = "
-    CREATE FUNCTION spy() RETURNS int STABLE LANGUAGE plpgsql SET enable_sort = on AS $$
-    BEGIN
-        IF current_setting('enable_hashjoin') = 'off' THEN
-            RAISE LOG 'in a pass';
-            EXECUTE current_setting('test.act');
-        END IF;
-        RETURN 1;
-    END $$";
-const SPIED: &str = "SELECT count(*) FROM b JOIN a ON a.id = b.g + spy() WHERE a.pad <> b.pad";
+/// The planner calls a stable function each time it costs the index scan that uses it.
+const SPIED: &str = "EXPLAIN SELECT count(*) FROM b JOIN a ON a.id = b.g + spy()";
 
+/// The function runs `act` only once the stock planning and the planner's own pass are over.
 fn start_spying(act: &str) -> Option<(Cluster, Session)> {
     let (cluster, mut session) = session::start()?;
+    session.run(&format!(
+        "CREATE SEQUENCE calls; SET test.calls_before_passes = 1000000;
+         CREATE FUNCTION act() RETURNS void LANGUAGE plpgsql SET enable_hashjoin = on
+         AS $$ DECLARE plan text; BEGIN RAISE LOG 'in a % pass', 'scan'; {act}; END $$;
+         CREATE FUNCTION spy() RETURNS int STABLE LANGUAGE plpgsql AS $$ BEGIN
+             IF nextval('calls') > current_setting('test.calls_before_passes')::int THEN PERFORM act(); END IF;
+             RETURN 1;
+         END $$"
+    ));
+    session.stock(|session| session.text(SPIED));
     session
-        .run(IN_A_PASS)
-        .run(&format!("SET test.act = $act${act}$act$"))
-        .run("SET cvmtune.eta_rmp = 0.01");
+        .run("SELECT set_config('test.calls_before_passes', (3 * currval('calls'))::text, false)");
+    session.run("SET cvmtune.eta_rmp = 0.01");
     Some((cluster, session))
 }
 
 #[test]
-fn planning_in_mid_pass_sees_the_users_switches() {
-    let act = format!(
-        "DO $$ DECLARE plan text; BEGIN
-        EXECUTE 'EXPLAIN (FORMAT JSON) {JOIN}' INTO plan; ASSERT plan ~ 'Hash Join';
-        BEGIN PERFORM 1 / 0; EXCEPTION WHEN division_by_zero THEN END; END $$"
-    );
-    let Some((cluster, mut session)) = start_spying(&act) else {
-        return;
-    };
-    // Without statements of its own that a stable function may not run.
-    session.run("CREATE FUNCTION act() RETURNS void VOLATILE LANGUAGE plpgsql AS $$ BEGIN EXECUTE current_setting('test.inner'); END $$");
-    session.run(&format!(
-        "SET test.inner = $act${act}$act$; SET test.act = 'SELECT act()'"
-    ));
-    let expected = session.stock(|session| session.text(SPIED));
-    assert_eq!(session.text(SPIED), expected);
-    assert!(cluster.log().contains("in a pass"));
+fn a_function_can_plan_and_catch_errors_in_mid_pass() {
+    let Some((cluster, mut session)) = start_spying(&format!(
+        "SET LOCAL cvmtune.mode = off;
+         EXECUTE 'EXPLAIN (FORMAT JSON) TABLE a' INTO plan;
+         ASSERT (plan::json->0->'Plan'->>'Total Cost')::float8 < 1000, 'the outer planning charged it';
+         SET LOCAL cvmtune.mode = always;
+         EXECUTE 'EXPLAIN (FORMAT JSON) {JOIN}' INTO plan;
+         BEGIN EXECUTE 'SELECT 1 / 0'; EXCEPTION WHEN division_by_zero THEN END"
+    )) else { return };
+    let plan = session.run("SET cvmtune.eta_dm = 0.01").text(SPIED);
+    assert!(cluster.log().contains("in a scan pass"));
     assert_eq!(
         (session.counter("fallbacks"), session.text(SWITCHES)),
         (0.0, String::new())
     );
+    assert_eq!(
+        session
+            .run("SET test.calls_before_passes = 1000000")
+            .text(SPIED),
+        plan
+    );
 }
 
 #[test]
-fn an_error_in_mid_pass_leaves_the_stock_plan_and_no_setting() {
-    let Some((cluster, mut session)) = start_spying("SELECT fails()") else {
+fn an_error_in_mid_pass_leaves_the_stock_plan_and_the_transaction() {
+    let Some((cluster, mut session)) = start_spying("RAISE division_by_zero") else {
         return;
     };
-    session.run("CREATE FUNCTION fails() RETURNS int LANGUAGE sql SET enable_hashjoin = on AS 'SELECT 1 / (random() * 0)::int'");
-    let explain = format!("EXPLAIN {SPIED}");
-    assert_eq!(
-        session.run("BEGIN").text(&explain),
-        session.stock(|session| session.text(&explain))
-    );
+    let plan = session.run("BEGIN").text(SPIED);
     assert!(
         cluster
             .log()
             .contains("using the stock plan, as the calibrated planning failed (22012")
     );
+    session.run("SET test.calls_before_passes = 1000000");
+    assert_eq!(plan, session.stock(|session| session.text(SPIED)));
     assert_eq!(
         (
             session.counter("fallbacks"),
@@ -80,17 +77,49 @@ fn an_error_in_mid_pass_leaves_the_stock_plan_and_no_setting() {
 }
 
 #[test]
-fn a_timeout_in_mid_pass_ends_the_statement_and_leaves_no_setting() {
-    let Some((cluster, mut session)) = start_spying("SELECT pg_sleep(600)") else {
+fn a_cancel_in_mid_pass_ends_the_statement() {
+    let Some((cluster, mut session)) =
+        start_spying("PERFORM pg_cancel_backend(pg_backend_pid()), pg_sleep(60)")
+    else {
         return;
     };
-    let error = session.run("SET statement_timeout = '3s'").error(SPIED);
-    assert_eq!(*error.code(), SqlState::QUERY_CANCELED);
-    assert!(cluster.log().contains("in a pass"));
-    assert_eq!(session.run("RESET statement_timeout").text(SWITCHES), "");
+    assert_eq!(*session.error(SPIED).code(), SqlState::QUERY_CANCELED);
+    assert!(cluster.log().contains("in a scan pass"));
     session
         .run(DEAR_HASHING)
         .assert_new_plan_and_stock_rows(JOIN);
+}
+
+#[test]
+fn timeouts_among_the_join_passes_leave_no_setting() {
+    let Some((_cluster, mut session)) = session::start() else {
+        return;
+    };
+    let joins: String = (0..7)
+        .map(|at| format!(" JOIN a t{at} USING (id)"))
+        .collect();
+    session.run(DEAR_HASHING).run("SET enable_memoize = off");
+    let (mut timeout_ms, mut timeouts_among_passes) = (1, 0);
+    // The timeout closes in on the second planning, however fast this machine is.
+    wait_for("20 timeouts among the passes", PATIENCE, || {
+        let passes = session.counter("passes");
+        let outcome = session.0.batch_execute(&format!(
+            "SET LOCAL statement_timeout = {timeout_ms}; EXPLAIN SELECT FROM b {joins}"
+        ));
+        // A timeout that fires as the statement ends cancels the next.
+        let _ = session.0.batch_execute("SELECT");
+        match outcome {
+            Ok(()) => timeout_ms = timeout_ms * 2 / 3 + 1,
+            Err(error) => {
+                assert_eq!(error.code(), Some(&SqlState::QUERY_CANCELED));
+                timeouts_among_passes += u32::from(session.counter("passes") > passes + 100.0);
+                timeout_ms += timeout_ms / 8 + 1;
+            }
+        }
+        assert_eq!(session.text(SWITCHES), "enable_memoize");
+        (timeouts_among_passes == 20).then_some(())
+    });
+    session.assert_new_plan_and_stock_rows(JOIN);
 }
 
 #[test]

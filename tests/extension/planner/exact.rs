@@ -297,7 +297,8 @@ fn an_index_nested_loop_gives_way_as_eta_rmp_grows() {
 
 #[test]
 fn a_partition_without_the_index_keeps_its_penalty_under_append() {
-    let Some((_cluster, mut session)) = start("hashjoin mergejoin material memoize") else {
+    let Some((_cluster, mut session)) = start("hashjoin mergejoin material memoize bitmapscan")
+    else {
         return;
     };
     session.run(

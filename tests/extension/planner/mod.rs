@@ -1,5 +1,6 @@
 //! The cost model inside the planner.
 
+mod cheapest;
 mod company;
 mod everywhere;
 mod exact;

@@ -54,6 +54,21 @@ fn tpch_is_neutral_at_zero_and_gives_the_same_rows_under_penalties() {
     assert!(refusal.to_string().contains("drop it, or name another"));
 }
 
+/// The random joins whose plan or costs are not stock's, and the passes that ran.
+fn random_differences(session: &mut Session, eta: &str) -> (Vec<String>, f64) {
+    session.run(&format!(
+        "SET cvmtune.eta_dm = {eta}; SET cvmtune.eta_rmp = {eta}"
+    ));
+    let passes = session.counter("passes");
+    let differences = random::seeds(400).filter_map(|seed| {
+        let case = random::case(seed);
+        let difference = difference(session.run(&case.settings), &case.query);
+        session.run("ROLLBACK");
+        Some(format!("seed {seed}: {}\n{}", case.settings, difference?))
+    });
+    (differences.collect(), session.counter("passes") - passes)
+}
+
 #[test]
 fn random_joins_are_neutral_at_zero() {
     let Some((_cluster, mut session)) = session::start() else {
@@ -63,18 +78,21 @@ fn random_joins_are_neutral_at_zero() {
         .run(&random::tables())
         .run("VACUUM")
         .run("SET cvmtune.cache_budget = '1kB'");
-    let differences: Vec<_> = random::seeds(400)
-        .filter_map(|seed| {
-            let case = random::case(seed);
-            let difference = difference(session.run(&case.settings), &case.query);
-            session.run("ROLLBACK");
-            Some(format!("seed {seed}: {}\n{}", case.settings, difference?))
-        })
-        .collect();
+    let (differences, passes_at_zero) = random_differences(&mut session, "0");
+    assert!(differences.is_empty(), "{}", differences.join("\n\n"));
+
+    // A join whose winners cost nothing more needs no pass. This forces them all, and still
+    // changes no cost. The planner takes costs within 1% as equal, so order decides a few.
+    let (differences, passes) = random_differences(&mut session, "1e-200");
+    let seeds = random::seeds(400).end as usize;
+    println!(
+        "{} of {seeds} differ with every pass forced",
+        differences.len()
+    );
+    assert!(passes > 2.0 * passes_at_zero);
     assert!(
-        differences.is_empty(),
-        "{} differ:\n{}",
-        differences.len(),
+        differences.len() <= seeds / 100,
+        "{}",
         differences.join("\n\n")
     );
     assert_eq!(session.counter("fallbacks"), 0.0);
@@ -94,40 +112,6 @@ fn random_joins_give_the_same_rows_under_penalties() {
     }
     assert!(session.counter("changed") >= 100.0);
     assert!(!cluster.log().contains("using the stock plan"));
-}
-
-#[test]
-fn forbidding_a_method_finds_no_cheaper_plan() {
-    let Some((_cluster, mut session)) = session::start() else {
-        return;
-    };
-    session.run(&random::tables()).run("VACUUM");
-    let mut faults = Vec::new();
-    for seed in random::seeds(120) {
-        let case = random::case(seed);
-        session.run(&case.settings).run(&random::penalties(seed));
-        let cost =
-            |session: &mut Session| session.plan(&case.query)["Total Cost"].as_f64().unwrap();
-        let chosen = cost(&mut session);
-        // A plan that holds a disabled node is not chosen by its cost.
-        let is_comparable = !case.settings.contains("= off");
-        for method in random::METHODS.into_iter().filter(|_| is_comparable) {
-            let forbid = format!("SAVEPOINT s; SET enable_{method} = off");
-            let forbidden = cost(session.run(&forbid));
-            let stock_forbidden = session.stock(cost);
-            let stock = session.run("ROLLBACK TO s").stock(cost);
-            if forbidden < chosen * 0.98 && stock_forbidden >= stock * 0.98 {
-                faults.push(format!(
-                    "seed {seed}, {method}: {forbidden} against {chosen}: {} {}; {}",
-                    case.settings,
-                    random::penalties(seed),
-                    case.query
-                ));
-            }
-        }
-        session.run("ROLLBACK");
-    }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
 /// What psql prints for a script in a new database, and the errors.

@@ -32,8 +32,10 @@ pub fn price(pricing: &Pricing, join: &Join) {
     if new.clone().next().is_none() {
         return;
     }
-    // A penalty only raises a cost, so what lost to a free path stays beaten.
-    if pricing.is_survey || new.clone().all(|path| pricing.is_free(path)) {
+    // A penalty only raises a cost, so what lost to a free path stays beaten. That also
+    // keeps near-ties as the planner broke them, which the passes' other order might not.
+    let is_free = |path| Charges::of(path, &pricing.prices).is_none_or(|charges| charges.total() == 0.0);
+    if pricing.is_survey || new.clone().all(is_free) {
         for path in new {
             pricing.charge(path, None);
         }
