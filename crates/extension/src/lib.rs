@@ -7,6 +7,7 @@ mod explain;
 mod feed;
 mod paths;
 mod planner;
+mod scoped;
 mod server;
 mod settings;
 mod sql;

@@ -15,12 +15,14 @@ pub use nodes::Node;
 use crate::paths::Pricing;
 use crate::paths::ledger::Entry;
 use crate::planner::{self, Calibrated, Plan, Request};
+use crate::scoped::{Scoped, Slot};
 use crate::server::errors::Raised;
 use crate::settings::{self, Mode};
 
 thread_local! {
-    static UNDER_WAY: RefCell<Option<Rc<Explanation>>> = const { RefCell::new(None) };
+    static SLOT: Slot<Explanation> = const { Slot::new(None) };
 }
+static UNDER_WAY: Scoped<Explanation> = Scoped::new(&SLOT);
 
 struct Explanation {
     command: CString,
@@ -51,16 +53,20 @@ pub fn explain(query: &[u8]) -> Result<[Vec<Node>; 2], String> {
             prices,
             plannings: RefCell::default(),
         });
-        let _earlier = Earlier(UNDER_WAY.replace(Some(explanation.clone())));
+        let _under_way = UNDER_WAY.set(Some(explanation.clone()));
         let json = statement::run(&command)?;
         nodes::read(&json, &explanation.plannings.borrow())
     };
     Ok([nodes_of(false)?, nodes_of(true)?])
 }
 
+pub fn is_under_way() -> bool {
+    UNDER_WAY.is_set()
+}
+
 /// Plans the statement that is being explained, and no other that runs meanwhile.
 pub fn intercept(request: &Request) -> Option<Result<Plan, Raised>> {
-    let explanation = UNDER_WAY.with_borrow(Clone::clone)?;
+    let explanation = UNDER_WAY.get()?;
     (request.source() == Some(&explanation.command)).then(|| {
         let (plan, planning) = explanation.plan(request)?;
         explanation.plannings.borrow_mut().push(planning);
@@ -107,13 +113,5 @@ impl Explanation {
             Calibrated::Plan(plan) => priced(plan, &pricing, note),
             Calibrated::Refused(why) => unpriced(stock, &why),
         }
-    }
-}
-
-struct Earlier(Option<Rc<Explanation>>);
-
-impl Drop for Earlier {
-    fn drop(&mut self) {
-        UNDER_WAY.set(self.0.take());
     }
 }

@@ -63,6 +63,9 @@ unsafe extern "C-unwind" fn join_hook(
 /// # Safety
 /// As for [`errors::hook`].
 unsafe fn if_pricing(work: impl FnOnce(&Pricing) + Copy) {
+    if !pricing::is_pricing() {
+        return;
+    }
     // SAFETY: the caller's promise.
     unsafe {
         errors::hook(|| {

@@ -34,7 +34,8 @@ pub fn price(pricing: &Pricing, join: &Join) {
     }
     // A penalty only raises a cost, so what lost to a free path stays beaten. That also
     // keeps near-ties as the planner broke them, which the passes' other order might not.
-    let is_free = |path| Charges::of(path, &pricing.prices).is_none_or(|charges| charges.total() == 0.0);
+    let is_free =
+        |path| Charges::of(path, &pricing.prices).is_none_or(|charges| charges.total() == 0.0);
     if pricing.is_survey || new.clone().all(is_free) {
         for path in new {
             pricing.charge(path, None);

@@ -14,4 +14,4 @@ mod scans;
 
 pub use hooks::install;
 pub use overrides::{KeepSwitches, is_any_method_disabled};
-pub use pricing::{Pricing, set_aside};
+pub use pricing::{Pricing, is_pricing, set_aside};

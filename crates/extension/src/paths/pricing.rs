@@ -10,11 +10,13 @@ use pgrx::pg_sys::Oid;
 use super::charge::Charges;
 use super::ledger::{Entry, Outcome, Uncharged};
 use super::nodes::Path;
-use super::overrides::{Switched, Switches};
+use super::overrides::Switches;
+use crate::scoped::{Scoped, Slot};
 
 thread_local! {
-    static CURRENT: RefCell<Option<Rc<Pricing>>> = const { RefCell::new(None) };
+    static SLOT: Slot<Pricing> = const { Slot::new(None) };
 }
+static CURRENT: Scoped<Pricing> = Scoped::new(&SLOT);
 
 pub struct Pricing {
     pub(super) prices: Prices,
@@ -56,10 +58,7 @@ impl Pricing {
 
     /// Applies to the paths that are made while `plan` runs.
     pub fn during<T>(self: &Rc<Self>, plan: impl FnOnce() -> T) -> T {
-        let _earlier = Aside {
-            earlier: CURRENT.replace(Some(self.clone())),
-            _switched: None,
-        };
+        let _current = CURRENT.set(Some(self.clone()));
         plan()
     }
 
@@ -114,26 +113,16 @@ impl Pricing {
 }
 
 pub(super) fn current() -> Option<Rc<Pricing>> {
-    CURRENT.with_borrow(Clone::clone)
+    CURRENT.get()
 }
 
-/// Puts the planning that was under way back when dropped.
-pub struct Aside {
-    earlier: Option<Rc<Pricing>>,
-    _switched: Option<Switched>,
+pub fn is_pricing() -> bool {
+    CURRENT.is_set()
 }
 
-/// A user's function can plan in the middle of a pass, and must see none of it.
-pub fn set_aside() -> Option<Aside> {
-    let earlier = CURRENT.take()?;
-    Some(Aside {
-        _switched: earlier.users_switches.get().map(Switches::apply),
-        earlier: Some(earlier),
-    })
-}
-
-impl Drop for Aside {
-    fn drop(&mut self) {
-        CURRENT.set(self.earlier.take());
-    }
+/// A user's function can plan in the middle of a pass, and must see none of it. Dropping the
+/// result puts the pass back.
+pub fn set_aside() -> Option<impl Sized> {
+    let switched = CURRENT.get()?.users_switches.get().map(Switches::apply);
+    Some((switched, CURRENT.set(None)))
 }

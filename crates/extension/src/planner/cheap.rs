@@ -1,22 +1,26 @@
 //! This backend's memory of cheap statements, so that a repeat is not copied.
 
-use std::cell::RefCell;
 use std::hash::Hasher;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 const SLOTS: usize = 2048;
 /// Past the five custom plans after which a prepared statement gets its generic one.
 const TRUSTED_AFTER: u32 = 8;
 
-#[derive(Clone, Copy, Default)]
+/// Atomics only because a static must be: they are cheaper to reach than a thread-local.
 struct Slot {
-    key: u64,
-    plannings: u32,
-    highest_cost: f32,
+    key: AtomicU64,
+    plannings: AtomicU32,
+    highest_cost: AtomicU32,
 }
 
-thread_local! {
-    static SEEN: RefCell<Vec<Slot>> = RefCell::new(vec![Slot::default(); SLOTS]);
-}
+static SEEN: [Slot; SLOTS] = [const {
+    Slot {
+        key: AtomicU64::new(0),
+        plannings: AtomicU32::new(0),
+        highest_cost: AtomicU32::new(0),
+    }
+}; SLOTS];
 
 /// A statement, whatever its constants. Two that share a key cost at most one stock plan.
 #[derive(Clone, Copy)]
@@ -25,41 +29,61 @@ pub struct Key(u64);
 impl Key {
     pub fn of(text: &[u8]) -> Self {
         let mut hasher = rustc_hash::FxHasher::default();
-        let (mut is_in_quotes, mut is_in_name) = (false, false);
-        for &byte in text {
-            is_in_quotes ^= byte == b'\'';
-            is_in_name =
-                byte.is_ascii_alphabetic() || byte == b'_' || is_in_name && byte.is_ascii_digit();
-            if !is_in_quotes && (is_in_name || !byte.is_ascii_digit()) {
-                hasher.write_u8(byte);
-            }
+        let mut rest = text;
+        while let Some(start) = rest
+            .iter()
+            .position(|&byte| byte == b'\'' || byte.is_ascii_digit())
+        {
+            let (before, from) = rest.split_at(start);
+            let is_quote = from.starts_with(b"'");
+            let is_end = |byte: &u8| {
+                if is_quote {
+                    *byte == b'\''
+                } else {
+                    !byte.is_ascii_digit()
+                }
+            };
+            let length = from
+                .iter()
+                .skip(1)
+                .position(is_end)
+                .map_or(from.len(), |at| at + 1 + usize::from(is_quote));
+            let is_in_name = !is_quote
+                && before
+                    .last()
+                    .is_some_and(|&byte| byte.is_ascii_alphabetic() || byte == b'_');
+            let (kept, _) = rest.split_at(if is_in_name { start + length } else { start });
+            hasher.write(kept);
+            rest = from.split_at(length).1;
         }
+        hasher.write(rest);
         Self(hasher.finish())
     }
 
     pub fn has_always_cost_under(self, cost: f64) -> bool {
-        self.with_slot(|slot| {
-            slot.plannings >= TRUSTED_AFTER && f64::from(slot.highest_cost) < cost
-        })
+        let slot = self.slot();
+        slot.key.load(Relaxed) == self.0
+            && slot.plannings.load(Relaxed) >= TRUSTED_AFTER
+            && f64::from(f32::from_bits(slot.highest_cost.load(Relaxed))) < cost
     }
 
     pub fn note(self, cost: f64) {
-        self.with_slot(|slot| {
-            slot.plannings = slot.plannings.saturating_add(1);
-            slot.highest_cost = slot.highest_cost.max(cost as f32);
-        });
+        let slot = self.slot();
+        let (plannings, highest_cost) = if slot.key.load(Relaxed) == self.0 {
+            (
+                slot.plannings.load(Relaxed),
+                f32::from_bits(slot.highest_cost.load(Relaxed)),
+            )
+        } else {
+            (0, 0.0)
+        };
+        slot.key.store(self.0, Relaxed);
+        slot.plannings.store(plannings.saturating_add(1), Relaxed);
+        slot.highest_cost
+            .store(highest_cost.max(cost as f32).to_bits(), Relaxed);
     }
 
-    fn with_slot<T>(self, use_it: impl FnOnce(&mut Slot) -> T) -> T {
-        SEEN.with_borrow_mut(|slots| {
-            let slot = &mut slots[self.0 as usize % SLOTS];
-            if slot.key != self.0 {
-                *slot = Slot {
-                    key: self.0,
-                    ..Slot::default()
-                };
-            }
-            use_it(slot)
-        })
+    fn slot(self) -> &'static Slot {
+        &SEEN[self.0 as usize % SLOTS]
     }
 }

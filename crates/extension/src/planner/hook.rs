@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 
 use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
-use super::{Request, rule};
+use super::rule::{self, Triage};
+use super::{Plan, Request};
 use crate::server::errors;
 use crate::{explain, paths};
 
@@ -47,10 +48,29 @@ unsafe extern "C-unwind" fn plan(
     let planner = PREVIOUS.get().copied().unwrap_or(standard_planner);
     // SAFETY: these are the server's arguments, and this frame has no destructor to jump over.
     unsafe {
+        let request = Request::new(planner, query, text, options, values);
+        let triage = Triage::of(&request);
+        // The cheap statement's way. With nothing to undo, an error may jump straight past.
+        if triage.is_surely_stock && !paths::is_pricing() && !explain::is_under_way() {
+            let stock = Plan::new(planner(query, text, options, values), None);
+            triage.note(&stock);
+            return stock.into_raw();
+        }
+        with_care(&request, triage)
+    }
+}
+
+/// # Safety
+/// As for [`errors::hook`].
+#[cold]
+#[inline(never)]
+unsafe fn with_care(request: &Request, triage: Triage) -> *mut PlannedStmt {
+    // SAFETY: the caller's promise.
+    unsafe {
         errors::hook(|| {
             let _aside = paths::set_aside();
-            let request = Request::new(planner, query, text, options, values);
-            let plan = explain::intercept(&request).unwrap_or_else(|| rule::choose(&request))?;
+            let plan =
+                explain::intercept(request).unwrap_or_else(|| rule::choose(request, triage))?;
             Ok(plan.into_raw())
         })
     }

@@ -22,17 +22,45 @@ pub enum Calibrated {
     Refused(String),
 }
 
-pub fn choose(request: &Request) -> Result<Plan, Raised> {
-    let mode = settings::mode();
-    if mode == Mode::Off || request.is_cursor() {
-        return request.plan_in_place();
+/// What is known of a statement before it is planned.
+#[derive(Clone, Copy)]
+pub struct Triage {
+    key: Option<Key>,
+    pub is_surely_stock: bool,
+}
+
+impl Triage {
+    /// Every statement passes here, outside any guard: it must neither panic nor raise an error.
+    pub fn of(request: &Request) -> Self {
+        let mode = settings::mode();
+        if mode == Mode::Off || request.is_cursor() {
+            return Self {
+                key: None,
+                is_surely_stock: true,
+            };
+        }
+        let key = request.statement_text().map(Key::of);
+        let is_cheap = key.is_some_and(|key| key.has_always_cost_under(settings::above_cost()));
+        Self {
+            key,
+            is_surely_stock: is_cheap || mode == Mode::Observe && !tally::is_observation_due(),
+        }
     }
-    let above_cost = settings::above_cost();
-    let key = request.statement_text().map(Key::of);
-    let note = |stock: &Plan| key.into_iter().for_each(|key| key.note(stock.cost()));
-    let is_wanted = !key.is_some_and(|key| key.has_always_cost_under(above_cost))
-        && (mode == Mode::Always || tally::is_observation_due());
-    let Some(parameters) = is_wanted.then(settings::parameters).flatten() else {
+
+    pub fn note(self, stock: &Plan) {
+        if let Some(key) = self.key {
+            key.note(stock.cost());
+        }
+    }
+}
+
+pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
+    let (mode, above_cost) = (settings::mode(), settings::above_cost());
+    let note = |stock: &Plan| triage.note(stock);
+    let Some(parameters) = (!triage.is_surely_stock)
+        .then(settings::parameters)
+        .flatten()
+    else {
         return request.plan_in_place().inspect(note);
     };
 

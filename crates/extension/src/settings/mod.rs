@@ -1,6 +1,7 @@
 //! Every `cvmtune.*` setting.
 
 mod replan;
+mod unchecked;
 
 use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStringExt;
@@ -129,19 +130,19 @@ pub fn max_age() -> Duration {
 }
 
 pub fn is_enabled() -> bool {
-    ENABLED.get()
+    unchecked::read(&ENABLED)
 }
 
 pub fn mode() -> Mode {
     if is_enabled() && above_cost().is_finite() {
-        MODE.get()
+        unchecked::read(&MODE)
     } else {
         Mode::Off
     }
 }
 
 pub fn above_cost() -> f64 {
-    unless_negative(NUMBERS[ABOVE_COST].get()).unwrap_or(f64::INFINITY)
+    unless_negative(unchecked::read(&NUMBERS[ABOVE_COST])).unwrap_or(f64::INFINITY)
 }
 
 /// The daemon's set under this session's overrides. Call it once for a plan.
