@@ -96,7 +96,7 @@ fn timeouts_among_the_join_passes_leave_no_setting() {
         return;
     };
     let joins: String = (0..7)
-        .map(|at| format!(" JOIN a t{at} USING (id)"))
+        .map(|at| format!(" JOIN a t{at} USING (v)"))
         .collect();
     session.run(DEAR_HASHING).run("SET enable_memoize = off");
     let (mut timeout_ms, mut timeouts_among_passes) = (1, 0);
