@@ -63,23 +63,7 @@ pub fn figures(cluster: &Cluster) -> Result<Vec<Figure>> {
             format!("{tables} tables, {shape}{search}"),
             query(shape, tables),
         );
-        eprintln!("Planning {name}");
-        let mut sessions = [
-            session(cluster, MODES[0], settings)?,
-            session(cluster, MODES[1], settings)?,
-        ];
-        let [ours, peer] = in_turns(ROUNDS, |side| {
-            let start = Instant::now();
-            sessions[side].batch_execute(&query)?;
-            Ok(start.elapsed().as_secs_f64() * 1e3)
-        })?;
-        figures.push(Figure {
-            name: format!("Planning {name}"),
-            unit: "ms",
-            ours,
-            peer: Some(("stock", peer)),
-            target: Target::RatioAtMost(4.0),
-        });
+        figures.push(planning_time(cluster, &name, &query, settings)?);
         if tables == 16 {
             let [ours, peer] = in_turns(3, |side| {
                 peak_mib(&mut session(cluster, MODES[side], settings)?, &query)
@@ -93,7 +77,41 @@ pub fn figures(cluster: &Cluster) -> Result<Vec<Figure>> {
             });
         }
     }
+    figures.push(with_many_indexes(cluster)?);
     Ok(figures)
+}
+
+fn with_many_indexes(cluster: &Cluster) -> Result<Figure> {
+    for number in 0..8 {
+        let index = |key| format!("CREATE INDEX ON t{number} (id, k{key});");
+        cluster.psql(&(1..=10).map(index).collect::<String>());
+    }
+    planning_time(
+        cluster,
+        "8 tables, snowflake, 12 indexes each",
+        &query("snowflake", 8),
+        "",
+    )
+}
+
+fn planning_time(cluster: &Cluster, name: &str, query: &str, settings: &str) -> Result<Figure> {
+    eprintln!("Planning {name}");
+    let mut sessions = [
+        session(cluster, MODES[0], settings)?,
+        session(cluster, MODES[1], settings)?,
+    ];
+    let [ours, peer] = in_turns(ROUNDS, |side| {
+        let start = Instant::now();
+        sessions[side].batch_execute(query)?;
+        Ok(start.elapsed().as_secs_f64() * 1e3)
+    })?;
+    Ok(Figure {
+        name: format!("Planning {name}"),
+        unit: "ms",
+        ours,
+        peer: Some(("stock", peer)),
+        target: Target::RatioAtMost(4.0),
+    })
 }
 
 /// A new backend's peak resident memory, less the files and shared memory in it.

@@ -68,22 +68,27 @@ pub fn counts() -> impl Iterator<Item = (&'static str, u64, Option<u64>)> {
 }
 
 pub fn is_observation_due() -> bool {
-    Heartbeat::now().boot_ns
-        >= server()
-            .unwrap_or(&SESSION)
-            .next_observation_boot_ns
-            .load(Relaxed)
+    Heartbeat::now().boot_ns >= next_observation().load(Relaxed)
+}
+
+/// Of many backends that find it due, one gets it.
+pub fn claim_observation(stock_took: Duration) -> bool {
+    let now_ns = Heartbeat::now().boot_ns;
+    let claim = |due_ns| (now_ns >= due_ns).then(|| after_pause(now_ns, stock_took));
+    next_observation()
+        .fetch_update(Relaxed, Relaxed, claim)
+        .is_ok()
 }
 
 pub fn put_off_observing(last_took: Duration) {
-    let pause = last_took
-        .saturating_mul(PAUSE_PER_OBSERVATION)
-        .max(LEAST_PAUSE);
-    let next = Heartbeat::now()
-        .boot_ns
-        .saturating_add(pause.as_nanos() as u64);
-    server()
-        .unwrap_or(&SESSION)
-        .next_observation_boot_ns
-        .fetch_max(next, Relaxed);
+    next_observation().fetch_max(after_pause(Heartbeat::now().boot_ns, last_took), Relaxed);
+}
+
+fn after_pause(now_ns: u64, took: Duration) -> u64 {
+    let pause = took.saturating_mul(PAUSE_PER_OBSERVATION).max(LEAST_PAUSE);
+    now_ns.saturating_add(pause.as_nanos() as u64)
+}
+
+fn next_observation() -> &'static AtomicU64 {
+    &server().unwrap_or(&SESSION).next_observation_boot_ns
 }

@@ -201,3 +201,32 @@ fn the_choice_between_generic_and_custom_plans_is_stocks() {
         "4"
     );
 }
+
+#[test]
+fn a_statement_that_is_slow_to_plan_is_not_observed() {
+    let Some((_cluster, mut session)) = session::start() else {
+        return;
+    };
+    session.run("CREATE FUNCTION slow(s float8) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(s); RETURN 1; END $$");
+    session.run("SET cvmtune.mode = observe; SET cvmtune.above_cost = 100");
+    session.run("SELECT count(*) FROM a WHERE v > slow(0.3)");
+    session
+        .run("SET statement_timeout = '10s'")
+        .run("SELECT count(*) FROM a WHERE v > slow(0.11)");
+    assert_eq!(session.counter("observed"), 0.0);
+}
+
+#[test]
+fn cheap_custom_plans_do_not_hide_a_dear_generic_one() {
+    let Some((_cluster, mut session)) = session::start() else {
+        return;
+    };
+    session.run("SET cvmtune.above_cost = 100; SET plan_cache_mode = force_custom_plan; PREPARE q(int) AS SELECT * FROM a WHERE id < $1");
+    for _ in 0..12 {
+        session.run("EXECUTE q(3)");
+    }
+    session
+        .run("SET plan_cache_mode = force_generic_plan")
+        .run("EXECUTE q(3)");
+    assert_eq!(session.counter("calibrated"), 1.0);
+}

@@ -4,7 +4,6 @@ use std::hash::Hasher;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 const SLOTS: usize = 2048;
-/// Past the five custom plans after which a prepared statement gets its generic one.
 const TRUSTED_AFTER: u32 = 8;
 
 /// Atomics only because a static must be: they are cheaper to reach than a thread-local.
@@ -27,8 +26,9 @@ static SEEN: [Slot; SLOTS] = [const {
 pub struct Key(u64);
 
 impl Key {
-    pub fn of(text: &[u8]) -> Self {
-        let mut hasher = rustc_hash::FxHasher::default();
+    /// A generic plan is kept for good, so it may not pass as cheap on its custom plans' record.
+    pub fn of(text: &[u8], is_custom: bool) -> Self {
+        let mut hasher = rustc_hash::FxHasher::with_seed(is_custom.into());
         let mut rest = text;
         while let Some(start) = rest
             .iter()

@@ -52,7 +52,7 @@ unsafe extern "C-unwind" fn plan(
         let triage = Triage::of(&request);
         // The cheap statement's way. With nothing to undo, an error may jump straight past.
         if triage.is_surely_stock && !paths::is_pricing() && !explain::is_under_way() {
-            let stock = Plan::new(planner(query, text, options, values), None);
+            let stock = Plan::new(planner(query, text, options, values));
             triage.note(&stock);
             return stock.into_raw();
         }

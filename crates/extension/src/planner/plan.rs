@@ -64,9 +64,19 @@ impl Drop for Arena {
 
 impl Plan {
     /// # Safety
-    /// `statement` is what the planner returned, in `arena` if there is one.
-    pub(super) unsafe fn new(statement: *mut PlannedStmt, arena: Option<Arena>) -> Self {
-        Self { statement, arena }
+    /// `statement` is what the planner returned.
+    pub(super) unsafe fn new(statement: *mut PlannedStmt) -> Self {
+        Self {
+            statement,
+            arena: None,
+        }
+    }
+
+    pub(super) fn owning(self, arena: Arena) -> Self {
+        Self {
+            arena: Some(arena),
+            ..self
+        }
     }
 
     /// For the server. The memory goes when the caller's own does.

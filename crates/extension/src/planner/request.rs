@@ -44,19 +44,31 @@ impl Request {
     /// The planner scribbles on the query, so this comes last.
     pub fn plan_in_place(&self) -> Result<Plan, Raised> {
         // SAFETY: what the planner returned.
-        Ok(unsafe { Plan::new(self.plan(self.query)?, None) })
+        Ok(unsafe { Plan::new(self.plan(self.query)?) })
     }
 
     /// Plans a copy, in memory of its own.
     pub fn plan_a_copy(&self) -> Result<Plan, Raised> {
         // After an error, what is left open may point into it. Its parent's end frees it then.
         let arena = ManuallyDrop::new(Arena::new());
+        Ok(self
+            .plan_a_copy_in(&arena)?
+            .owning(ManuallyDrop::into_inner(arena)))
+    }
+
+    /// The result must be made the arena's owner.
+    pub(super) fn plan_a_copy_in(&self, arena: &Arena) -> Result<Plan, Raised> {
         let _inside = arena.enter();
-        // SAFETY: a query is a node, and the planner returns its plan in the current context.
+        // SAFETY: a query is a node, and the planner returns a plan.
         unsafe {
-            let statement = self.plan(pg_sys::copyObjectImpl(self.query.cast()).cast())?;
-            Ok(Plan::new(statement, Some(ManuallyDrop::into_inner(arena))))
+            Ok(Plan::new(
+                self.plan(pg_sys::copyObjectImpl(self.query.cast()).cast())?,
+            ))
         }
+    }
+
+    pub fn has_values(&self) -> bool {
+        !self.values.is_null()
     }
 
     fn plan(&self, query: *mut Query) -> Result<*mut pg_sys::PlannedStmt, Raised> {

@@ -1,20 +1,28 @@
 //! When a statement is planned a second time, and which plan it then runs.
 
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cvmtune_model::cost::Prices;
 use pgrx::log;
 
 use super::cheap::Key;
+use super::plan::Arena;
 use super::{Plan, Request};
 use crate::paths::{self, KeepSwitches, Pricing};
+use crate::server;
 use crate::server::errors::{self, Attempt, Raised};
 use crate::settings::{self, Mode};
 use crate::tally::{self, Counter};
 
 /// What a method that is switched off adds to a plan's cost, before 18.
 const DISABLE_COST: f64 = 1e10;
+
+/// A statement is not observed if its stock planning took longer than this, or than one such
+/// share of its timeout.
+const SLOWEST_OBSERVED: Duration = Duration::from_millis(250);
+const TIMEOUT_SHARES: u32 = 100;
 
 pub enum Calibrated {
     Plan(Plan),
@@ -39,7 +47,9 @@ impl Triage {
                 is_surely_stock: true,
             };
         }
-        let key = request.statement_text().map(Key::of);
+        let key = request
+            .statement_text()
+            .map(|text| Key::of(text, request.has_values()));
         let is_cheap = key.is_some_and(|key| key.has_always_cost_under(settings::above_cost()));
         Self {
             key,
@@ -65,14 +75,10 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     };
 
     tally::add(Counter::Copied, 1);
-    let stock = request.plan_a_copy().inspect(note)?;
-    if stock.cost() < above_cost {
-        return Ok(stock);
-    }
     let started = Instant::now();
-    if mode == Mode::Observe {
-        // Before it as well, so that other backends do not all observe meanwhile.
-        tally::put_off_observing(started.elapsed());
+    let stock = request.plan_a_copy().inspect(note)?;
+    if stock.cost() < above_cost || mode == Mode::Observe && !may_observe(started.elapsed()) {
+        return Ok(stock);
     }
     let stock = stock.compact();
     let pricing = Rc::new(Pricing::new(Prices::from(&parameters)));
@@ -96,14 +102,26 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     Ok(plan)
 }
 
+/// An observation gains the statement nothing, so it may not cost it much either.
+fn may_observe(stock_took: Duration) -> bool {
+    let limit = server::statement_timeout().map_or(SLOWEST_OBSERVED, |timeout| {
+        SLOWEST_OBSERVED.min(timeout / TIMEOUT_SHARES)
+    });
+    stock_took <= limit && !server::is_in_parallel_mode() && tally::claim_observation(stock_took)
+}
+
 pub fn calibrate(
     request: &Request,
     stock: &Plan,
     pricing: &Rc<Pricing>,
 ) -> Result<Calibrated, Raised> {
     let _switches = KeepSwitches::new();
-    let mut plan = match errors::attempt(|| pricing.during(|| request.plan_a_copy()))? {
-        Attempt::Done(plan) => plan,
+    // Freed only once no error is in flight.
+    let arena = ManuallyDrop::new(Arena::new());
+    let attempt = errors::attempt(|| pricing.during(|| request.plan_a_copy_in(&arena)))?;
+    let arena = ManuallyDrop::into_inner(arena);
+    let mut plan = match attempt {
+        Attempt::Done(plan) => plan.owning(arena),
         Attempt::Failed(error) => {
             let reason = format!("the calibrated planning failed ({error})");
             log!("cvmtune: using the stock plan, as {reason}");

@@ -7,6 +7,7 @@ pub mod list;
 pub mod shared;
 
 use std::ffi::CStr;
+use std::time::Duration;
 
 use pgrx::pg_sys;
 
@@ -32,4 +33,15 @@ pub fn reload_settings() {
 pub fn exit_for_restart() {
     // SAFETY: the ordinary way out of a server process. Status 1 does not count as a crash.
     unsafe { pg_sys::proc_exit(1) }
+}
+
+pub fn statement_timeout() -> Option<Duration> {
+    // SAFETY: a plain global.
+    let milliseconds = u64::try_from(unsafe { pg_sys::StatementTimeout }).ok()?;
+    (milliseconds > 0).then(|| Duration::from_millis(milliseconds))
+}
+
+pub fn is_in_parallel_mode() -> bool {
+    // SAFETY: it only reads the transaction's state.
+    unsafe { pg_sys::IsInParallelMode() }
 }

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 mod join;
+mod one_index;
 mod path;
 mod rel;
 mod scan;

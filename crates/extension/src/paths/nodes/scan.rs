@@ -23,8 +23,8 @@ pub enum Source {
 #[derive(Clone, Copy)]
 pub enum ScanPass {
     Sequential,
-    /// Index and index-only scans of the index at this position.
-    Index(usize),
+    /// Index and index-only scans of one index.
+    Index(*mut IndexOptInfo),
     Bitmap,
     Tid,
 }
@@ -70,7 +70,7 @@ impl Scan {
 
     /// In the planner's own order, which breaks ties.
     pub fn passes(&self) -> Vec<ScanPass> {
-        let indexes = (self.indexes().enumerate()).map(|(at, _)| ScanPass::Index(at));
+        let indexes = self.indexes().map(ScanPass::Index);
         [ScanPass::Sequential]
             .into_iter()
             .chain(indexes)
@@ -99,18 +99,22 @@ impl Scan {
                 ScanPass::Tid => {
                     pg_sys::create_tidscan_paths(root, rel);
                 }
-                ScanPass::Index(_) | ScanPass::Bitmap => {
-                    // Abilities are hidden, never an index: estimates find statistics through the list.
-                    let mut hidden = Vec::new();
-                    for (at, index) in self.indexes().enumerate() {
-                        if !matches!(pass, ScanPass::Bitmap) {
-                            hidden.push(Override::new(&raw mut (*index).amhasgetbitmap, false));
-                        }
-                        if !matches!(pass, ScanPass::Index(wanted) if wanted == at) {
-                            hidden.push(Override::new(&raw mut (*index).amhasgettuple, false));
-                            hidden.push(Override::new(&raw mut (*index).amcanparallel, false));
-                        }
-                    }
+                ScanPass::Index(index) => {
+                    let hide = |index: *mut IndexOptInfo| {
+                        Override::new(&raw mut (*index).amhasgetbitmap, false)
+                    };
+                    let _hidden: Vec<_> = self.indexes().map(hide).collect();
+                    super::one_index::create_paths(root, rel, index);
+                }
+                ScanPass::Bitmap => {
+                    let hide = |index: *mut IndexOptInfo| {
+                        [
+                            &raw mut (*index).amhasgettuple,
+                            &raw mut (*index).amcanparallel,
+                        ]
+                        .map(|ability| Override::new(ability, false))
+                    };
+                    let _hidden: Vec<_> = self.indexes().map(hide).collect();
                     pg_sys::create_index_paths(root, rel);
                 }
             }
