@@ -13,7 +13,7 @@ export PG_CONFIG
 debian_major := $(patsubst /usr/lib/postgresql/%/bin/pg_config,%,$(filter /usr/lib/postgresql/%/bin/pg_config,$(PG_CONFIG)))
 build_packages := build-essential libclang-dev $(debian_major:%=postgresql-server-dev-%)
 demo_packages := $(build_packages) $(debian_major:%=postgresql-%)
-test_packages := $(demo_packages) prometheus cpuid
+test_packages := $(demo_packages) prometheus cpuid openssl
 lint_packages := $(build_packages) shellcheck
 bench_packages := $(demo_packages) prometheus-node-exporter
 deb_packages := $(build_packages) xz-utils

@@ -396,3 +396,14 @@ fn a_profile_with_an_impossible_parameter_is_refused() {
     let refusal = Profile::parse(&serde_json::to_string(&damaged).unwrap()).unwrap_err();
     assert!(format!("{refusal:#}").contains("eta_dm must be from 0 to 1"));
 }
+
+#[test]
+fn bounces_move_nothing_where_page_costs_include_storage() {
+    let mut replay = Replay::new();
+    replay.policy.pages_include_storage = true;
+    replay.run(600, |_| Load {
+        read_bytes: 100 * MIB,
+        ..Load::default()
+    });
+    assert_eq!(replay.changes, 0);
+}

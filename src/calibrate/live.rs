@@ -26,6 +26,9 @@ pub struct Policy {
     pub reference_scan_bytes_per_second: f64,
     pub bounce_smoothing: Duration,
     pub follow_counters: bool,
+    pub measured_cost_unit_ns: Option<f64>,
+    /// Then they hold the cost of bouncing already.
+    pub pages_include_storage: bool,
 }
 
 #[derive(Debug)]
@@ -98,10 +101,18 @@ impl Live {
                 .find(|(overridden, _)| *overridden == name);
             found.map(|&(_, value)| Parameter::new(value, Source::Config))
         };
-        let cost_unit_ns = overridden(Name::CostUnitNs).unwrap_or(DEFAULT_UNIT);
+        let cost_unit_ns = overridden(Name::CostUnitNs)
+            .or(policy
+                .measured_cost_unit_ns
+                .map(|ns| Parameter::new(ns, Source::Measured)))
+            .unwrap_or(DEFAULT_UNIT);
         let counters = self.counters.state().filter(|_| policy.follow_counters);
         let adjustment = Adjustment {
-            bounced_share: self.bounced_share(policy),
+            bounced_share: if policy.pages_include_storage {
+                0.0
+            } else {
+                self.bounced_share(policy)
+            },
             counter_factor: counters.map_or(1.0, |state| state.factor),
         };
         let measured = profile.map(|profile| {

@@ -10,6 +10,7 @@ use super::output::Output;
 use crate::daemon::places::Flags;
 use crate::doctor::{self, Finding, State};
 use crate::platform;
+use crate::postgres::connection::Dsn;
 
 /// Check every source and every link to PostgreSQL, with the cause and the fix of each fault
 ///
@@ -25,7 +26,7 @@ pub struct Args {
     save: Option<PathBuf>,
     /// Ask this PostgreSQL about the extension: a URL, or key=value pairs
     #[arg(long)]
-    dsn: Option<String>,
+    dsn: Option<Dsn>,
     #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
@@ -43,7 +44,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if let Some(dir) = &args.save {
         platform::save_capture(dir)?;
     }
-    let findings = doctor::examine(&args.flags, args.dsn.as_deref())?;
+    let findings = doctor::examine(&args.flags, args.dsn.as_ref())?;
     let report = Report {
         ok: findings
             .iter()

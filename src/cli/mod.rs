@@ -6,6 +6,7 @@ mod doctor;
 mod manual;
 mod output;
 mod run;
+mod settings;
 mod status;
 
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::daemon::{helper, sweeper};
+use crate::daemon::{errand, helper, sweeper};
 
 /// Measures this machine and publishes live cost parameters to PostgreSQL's planner.
 #[derive(Parser)]
@@ -34,6 +35,7 @@ enum Command {
     Run(run::Args),
     Status(status::Args),
     Doctor(doctor::Args),
+    Settings(settings::Args),
     // For the daemon and the packages. They may change in any release.
     #[command(hide = true)]
     Helper {
@@ -43,6 +45,8 @@ enum Command {
     Sweep {
         max_memory_bytes: u64,
     },
+    #[command(hide = true)]
+    Errand,
     #[command(hide = true)]
     Manual {
         share_dir: PathBuf,
@@ -56,6 +60,8 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Status(args) => status::run(&args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Settings(args) => settings::run(&args),
+        Command::Errand => errand::serve().map(|()| ExitCode::SUCCESS),
         Command::Helper { config } => helper::serve(config.as_deref()).map(|()| ExitCode::SUCCESS),
         Command::Manual { share_dir } => manual::write(&share_dir).map(|()| ExitCode::SUCCESS),
         Command::Sweep { max_memory_bytes } => {

@@ -1,8 +1,12 @@
 //! This program again, as a child that does not outlive the daemon.
 
 use std::process::Stdio;
+use std::time::Duration;
 
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::process::Command;
 
 pub fn command(subcommand: &str) -> Command {
@@ -23,4 +27,29 @@ pub fn command(subcommand: &str) -> Command {
 pub fn adopt(name: &std::ffi::CStr) {
     let _ = set_parent_process_death_signal(Some(Signal::KILL));
     let _ = rustix::thread::set_name(name);
+}
+
+/// What a child that does one job passes to [`report`].
+pub async fn outcome<T: DeserializeOwned>(
+    mut command: Command,
+    job: &str,
+    timeout: Duration,
+) -> Result<T> {
+    let output = tokio::time::timeout(timeout, command.stderr(Stdio::piped()).output())
+        .await
+        .map_err(|_| anyhow!("{job} did not finish in {} s", timeout.as_secs()))?
+        .with_context(|| format!("cannot start {job}"))?;
+    ensure!(
+        output.status.success(),
+        "{job} was ended ({})",
+        output.status
+    );
+    serde_json::from_slice::<Result<T, String>>(&output.stdout)
+        .with_context(|| format!("the result of {job} is unreadable"))?
+        .map_err(anyhow::Error::msg)
+}
+
+pub fn report<T: Serialize>(job: impl FnOnce() -> Result<T>) -> Result<()> {
+    let outcome = job().map_err(|error| format!("{error:#}"));
+    Ok(serde_json::to_writer(std::io::stdout(), &outcome)?)
 }

@@ -19,7 +19,7 @@ use super::config::Config;
 use super::helper::Launcher;
 use super::places::{self, DEFAULT_ADDRESS, Flags};
 use super::state::State;
-use super::{privilege, store, sweeper};
+use super::{errand, privilege, sweeper};
 use crate::platform;
 use crate::publish::http;
 use crate::sample::{KernelOptions, KernelReadings};
@@ -86,6 +86,7 @@ async fn serve(
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut sweeps = JoinSet::new();
+    let mut errands = JoinSet::new();
     let mut heartbeat = heartbeat();
     let mut heartbeats = 0u64;
     loop {
@@ -96,15 +97,21 @@ async fn serve(
                     state.read_system();
                     if heartbeats == 0 || !note.exists() {
                         // Only `doctor` misses it, and says so.
-                        let _ = store::replace(note, format!("{address}\n").as_bytes());
+                        let _ = crate::stored::replace(note, format!("{address}\n").as_bytes());
                     }
                 }
                 tell_systemd(if heartbeats == 0 { NotifyState::Ready } else { NotifyState::Watchdog });
                 heartbeats += 1;
-                if sweeps.is_empty() && state.is_sweep_due() {
-                    sweeps.spawn(sweeper::sweep(state.config.probes.max_memory_bytes));
+                // One at a time, as each would disturb the other's timings.
+                if sweeps.is_empty() && errands.is_empty() {
+                    if state.is_sweep_due() {
+                        sweeps.spawn(sweeper::sweep(state.config.probes.max_memory_bytes));
+                    } else if let Some(due) = state.due_errand() {
+                        errands.spawn(errand::run(due));
+                    }
                 }
             }
+            Some(done) = errands.join_next() => state.take_errand(done.unwrap_or_else(|error| Err(error.into()))),
             Some(readings) = readings.recv() => state.take_readings(readings).await,
             Some(sweep) = sweeps.join_next() => {
                 state.take_sweep(sweep.unwrap_or_else(|error| Err(error.into()))).await;

@@ -2,6 +2,7 @@
 
 mod child;
 pub mod config;
+pub mod errand;
 mod event_loop;
 pub mod helper;
 pub mod places;

@@ -1,16 +1,14 @@
-//! The files that the daemon keeps. Each is replaced whole or not at all.
+//! The stored profile.
 
-use std::fs::{self, File, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tracing::warn;
 
 use crate::calibrate::Profile;
-use crate::input;
 use crate::platform::Hardware;
+use crate::{input, stored};
 
 pub fn profile_path(state_dir: &Path) -> PathBuf {
     state_dir.join("profile.json")
@@ -48,31 +46,5 @@ pub fn restore_profile(state_dir: &Path, hardware: &Hardware) -> Option<Profile>
 }
 
 pub fn save_profile(state_dir: &Path, profile: &Profile) -> Result<()> {
-    replace(
-        &profile_path(state_dir),
-        &serde_json::to_vec_pretty(profile)?,
-    )
-}
-
-/// The temporary file has a fixed name, so that a kill in mid-write leaves at most one behind.
-pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
-    let write = || -> Result<()> {
-        let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else {
-            anyhow::bail!("it is not a file's path");
-        };
-        fs::create_dir_all(dir)?;
-        let _ = fs::remove_file(path.with_added_extension("new"));
-        let mut file = tempfile::Builder::new()
-            .prefix(name)
-            .rand_bytes(0)
-            .suffix(".new")
-            .tempfile_in(dir)?;
-        file.write_all(contents)?;
-        file.as_file()
-            .set_permissions(Permissions::from_mode(0o644))?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(File::open(dir)?.sync_all()?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    stored::write(&profile_path(state_dir), profile)
 }

@@ -2,10 +2,9 @@
 //! meanwhile the kernel kills it and neither PostgreSQL nor the daemon.
 
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::Result;
 
 use super::child;
 use crate::platform;
@@ -15,21 +14,8 @@ const TIMEOUT: Duration = Duration::from_secs(180);
 
 pub(super) async fn sweep(max_memory_bytes: u64) -> Result<Sweep> {
     let mut command = child::command("sweep");
-    command
-        .arg(max_memory_bytes.to_string())
-        .stderr(Stdio::piped());
-    let output = tokio::time::timeout(TIMEOUT, command.output())
-        .await
-        .map_err(|_| anyhow!("the sweep did not finish in {} s", TIMEOUT.as_secs()))?
-        .context("cannot start the sweep")?;
-    ensure!(
-        output.status.success(),
-        "the sweep was ended ({})",
-        output.status
-    );
-    serde_json::from_slice::<Result<Sweep, String>>(&output.stdout)
-        .context("the sweep's result is unreadable")?
-        .map_err(anyhow::Error::msg)
+    command.arg(max_memory_bytes.to_string());
+    child::outcome(command, "the sweep", TIMEOUT).await
 }
 
 /// The child's side.
@@ -44,6 +30,5 @@ pub fn serve(max_memory_bytes: u64) -> Result<()> {
         };
         Ok(probe::run(budget, |_| ())?)
     };
-    let outcome = measure().map_err(|error| format!("{error:#}"));
-    Ok(serde_json::to_writer(std::io::stdout(), &outcome)?)
+    child::report(measure)
 }

@@ -16,9 +16,10 @@ pub use finding::{Finding, State};
 use crate::daemon::config::Config;
 use crate::daemon::places::Flags;
 use crate::platform::{self, Detection};
+use crate::postgres::connection::Dsn;
 
 /// With `dsn` PostgreSQL is asked; without, its process is looked at from outside.
-pub fn examine(flags: &Flags, dsn: Option<&str>) -> Result<Vec<Finding>> {
+pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
     let (config, config_finding) = match Config::load(flags.config.as_deref()) {
         Ok(config) => (config, Finding::ok("config", "valid")),
         Err(error) => (
@@ -47,7 +48,7 @@ pub fn examine(flags: &Flags, dsn: Option<&str>) -> Result<Vec<Finding>> {
     findings.extend(running.and_then(|status| daemon::of_profile(status, &config)));
     findings.push(daemon::of_segment(&segment));
     findings.extend(match dsn {
-        Some(dsn) => server::examine(dsn, &segment),
+        Some(dsn) => server::examine(dsn, &segment, config.settings.feed),
         None => postmaster::examine(&config, &segment),
     });
     Ok(findings)

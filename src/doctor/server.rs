@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use postgres::{Client, NoTls};
+use anyhow::Result;
+use postgres::Client;
 
 use super::{Finding, is_same_file};
+use crate::postgres::connection::{self, Dsn};
 
 pub fn not_preloaded(is_known_installed: bool) -> Finding {
     const LOAD: &str = "add cvmtune to shared_preload_libraries, keeping what is there, restart \
@@ -26,10 +27,10 @@ pub fn not_preloaded(is_known_installed: bool) -> Finding {
 /// A stopped server accepts a connection and then says nothing, past any timeout of its own.
 const DEADLINE: Duration = Duration::from_secs(15);
 
-pub fn examine(dsn: &str, segment: &Path) -> Vec<Finding> {
+pub fn examine(dsn: &Dsn, segment: &Path, is_feeding: bool) -> Vec<Finding> {
     let (sender, answer) = mpsc::channel();
     let (dsn, segment) = (dsn.to_owned(), segment.to_owned());
-    std::thread::spawn(move || sender.send(converse(&dsn, &segment)));
+    std::thread::spawn(move || sender.send(converse(&dsn, &segment, is_feeding)));
     answer.recv_timeout(DEADLINE).unwrap_or_else(|_| {
         let cause = format!("no answer in {} s", DEADLINE.as_secs());
         vec![Finding::failed(
@@ -40,28 +41,22 @@ pub fn examine(dsn: &str, segment: &Path) -> Vec<Finding> {
     })
 }
 
-fn converse(dsn: &str, segment: &Path) -> Vec<Finding> {
+fn converse(dsn: &Dsn, segment: &Path, is_feeding: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Err(error) = connect(dsn).and_then(|mut client| ask(&mut client, segment, &mut findings))
-    {
+    if let Err(error) = connection::connect(dsn).and_then(|mut server| {
+        ask(&mut server.client, segment, &mut findings)?;
+        findings.extend(
+            is_feeding
+                .then(|| of_feed(&mut server.client))
+                .transpose()?
+                .flatten(),
+        );
+        Ok(())
+    }) {
         let fix = "check --dsn, such as 'host=/var/run/postgresql user=postgres dbname=app'";
         findings.push(Finding::failed("postgres", format!("{error:#}"), fix));
     }
     findings
-}
-
-fn connect(dsn: &str) -> Result<Client> {
-    // The parser's own message may quote a piece of the password.
-    let mut config: postgres::Config = dsn
-        .parse()
-        .ok()
-        .context("the DSN is neither a URL nor key=value pairs")?;
-    config
-        .application_name("cvmtune doctor")
-        .connect_timeout(Duration::from_secs(10));
-    let mut client = config.connect(NoTls)?;
-    client.batch_execute("SET search_path = pg_catalog; SET statement_timeout = '10s'")?;
-    Ok(client)
 }
 
 fn ask(client: &mut Client, segment: &Path, findings: &mut Vec<Finding>) -> Result<()> {
@@ -125,4 +120,17 @@ fn ask(client: &mut Client, segment: &Path, findings: &mut Vec<Finding>) -> Resu
         )
     });
     Ok(())
+}
+
+fn of_feed(client: &mut Client) -> Result<Option<Finding>> {
+    let row = client.query_one(
+        "SELECT lower(current_setting('cvmtune.mode', true)) = 'guarded' IS TRUE OR EXISTS (
+             SELECT FROM pg_db_role_setting, unnest(setconfig) one WHERE lower(one) = 'cvmtune.mode=guarded')",
+        &[],
+    )?;
+    Ok(row.try_get::<_, bool>(0)?.then(|| Finding::warning(
+        "feed",
+        "settings.feed and cvmtune.mode = guarded are both on, and the feed moves the guard's baseline",
+        "switch settings.feed off: the extension uses the measured units without it",
+    )))
 }

@@ -37,19 +37,28 @@ const V2: Version = Version {
 /// The least of `MemAvailable` and the room under each limit of this process's cgroup and of
 /// the ancestors that it can see. Clean file cache counts as room. `root` is `/` outside tests.
 pub fn memory_headroom_bytes(root: &Path) -> Result<u64> {
+    headroom_bytes(root, "self")
+}
+
+/// The same for another process. One that cannot be seen counts as having no limit.
+pub fn memory_headroom_of_bytes(pid: i32) -> Result<u64> {
+    headroom_bytes(Path::new("/"), &pid.to_string())
+}
+
+fn headroom_bytes(root: &Path, process: &str) -> Result<u64> {
     let meminfo = root.join("proc/meminfo");
     let available_kib = (read(&meminfo)?.and_then(|text| field(&text, "MemAvailable:")))
         .with_context(|| format!("cannot find MemAvailable in {}", meminfo.display()))?;
     let mut least = available_kib.saturating_mul(1024);
-    for (folder, version) in cgroup_folders(root)? {
+    for (folder, version) in cgroup_folders(root, process)? {
         least = least.min(room_bytes(&folder, version)?);
     }
     Ok(least)
 }
 
-/// The folders of this process's memory cgroup and its ancestors, under every mount of them.
-fn cgroup_folders(root: &Path) -> Result<Vec<(PathBuf, &'static Version)>> {
-    let path = root.join("proc/self/cgroup");
+/// The folders of a process's memory cgroup and its ancestors, under every mount of them.
+fn cgroup_folders(root: &Path, process: &str) -> Result<Vec<(PathBuf, &'static Version)>> {
+    let path = root.join(format!("proc/{process}/cgroup"));
     let groups = ProcessCGroups::from_buf_read(read(&path)?.unwrap_or_default().as_bytes())
         .with_context(|| format!("cannot understand {}", path.display()))?;
     let mountinfo = read(&root.join("proc/self/mountinfo"))?.unwrap_or_default();

@@ -12,7 +12,7 @@ mod verdict;
 pub use capture::{detect_capture, save_capture};
 pub use detection::{Certainty, Detection, Evidence, Technology};
 pub use hardware::Hardware;
-pub use memory::memory_headroom_bytes;
+pub use memory::{memory_headroom_bytes, memory_headroom_of_bytes};
 
 /// What this machine is. A source that cannot be read is no evidence, so this never fails.
 pub fn detect_here() -> Detection {

@@ -15,6 +15,7 @@ pub fn render(snapshot: &Snapshot, now: Timestamp) -> prometheus::Result<String>
     daemon(&mut out, &snapshot.status);
     parameters(&mut out, snapshot);
     probes(&mut out, snapshot, now);
+    super::settings::render(&mut out, snapshot, now);
     counters(&mut out, &snapshot.totals);
     swiotlb(&mut out, &snapshot.totals);
     if let Some(readings) = &snapshot.system {

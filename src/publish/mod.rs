@@ -4,6 +4,7 @@ mod exposition;
 pub mod health;
 pub mod http;
 pub mod metrics;
+mod settings;
 mod snapshot;
 mod totals;
 

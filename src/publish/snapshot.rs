@@ -1,8 +1,9 @@
 //! All that the daemon knows at one moment.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use cvmtune_model::Parameters;
+use cvmtune_model::{Parameters, Setting};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use super::health::Healths;
 use super::totals::Totals;
 use crate::calibrate::{Excess, Profile};
 use crate::platform::Detection;
+use crate::postgres::units::Measurement;
 use crate::sample::{Pool, SystemReadings};
 
 /// `/status.json`, which `doctor` reads.
@@ -44,6 +46,9 @@ pub struct Sweeps {
 pub struct Snapshot {
     pub status: Status,
     pub profile: Option<Profile>,
+    pub units: Option<Measurement>,
+    pub setting_changes: BTreeMap<Setting, u64>,
+    pub settings_left_alone: BTreeSet<Setting>,
     pub parameter_changes: u64,
     pub sweeps: Sweeps,
     pub bounced_share: Option<f64>,
@@ -70,6 +75,9 @@ impl Snapshot {
                 tasks: Healths::new(),
             },
             profile: None,
+            units: None,
+            setting_changes: BTreeMap::new(),
+            settings_left_alone: BTreeSet::new(),
             parameter_changes: 0,
             sweeps: Sweeps::default(),
             bounced_share: None,

@@ -117,7 +117,7 @@ fn doctor_never_prints_a_password() {
 
 #[test]
 fn every_command_has_json_and_examples() {
-    for subcommand in ["detect", "calibrate", "run", "status", "doctor"] {
+    for subcommand in ["detect", "calibrate", "run", "status", "doctor", "settings"] {
         let help = Command::new(BINARY)
             .args([subcommand, "--help"])
             .output()

@@ -8,3 +8,4 @@ mod lifecycle;
 mod postgres;
 mod prometheus;
 mod reload;
+mod units;

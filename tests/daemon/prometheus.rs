@@ -66,6 +66,14 @@ fn full_snapshot() -> Snapshot {
         .tasks
         .insert("segment".into(), Health::of(&Ok(())));
     snapshot.profile = Some(profile);
+    snapshot.units =
+        serde_json::from_str(include_str!("../fixtures/formats/units-v1.json")).unwrap();
+    snapshot
+        .setting_changes
+        .insert(cvmtune_model::Setting::SeqPageCost, 1);
+    snapshot
+        .settings_left_alone
+        .insert(cvmtune_model::Setting::SeqPageCost);
     (snapshot.bounced_share, snapshot.counter_factor) = (Some(0.5), Some(1.0));
     snapshot.totals.add(readings());
     let stall = serde_json::json!({"recent_ratio": 0.1, "total_seconds": 1.0});

@@ -35,6 +35,7 @@ pub fn contents(alpha_rmp: f64) -> Contents {
             alpha_rmp: Parameter::new(alpha_rmp, Source::Config),
             cost_unit_ns: Parameter::new(5_000.0, Source::Default),
         },
+        units: Default::default(),
         measured_at_unix_seconds: None,
     }
 }

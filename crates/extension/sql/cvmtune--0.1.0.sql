@@ -19,6 +19,17 @@ RETURNS TABLE (name text, session int8, server int8)
 LANGUAGE c VOLATILE PARALLEL RESTRICTED ROWS 7
 AS 'MODULE_PATHNAME', 'cvmtune_counters_wrapper';
 
+CREATE FUNCTION cvmtune._units()
+RETURNS TABLE (name text, measured float8)
+LANGUAGE c VOLATILE PARALLEL RESTRICTED ROWS 5
+AS 'MODULE_PATHNAME', 'cvmtune_units_wrapper';
+
+CREATE VIEW cvmtune.cost_units AS
+SELECT name, measured * CASE name WHEN 'effective_cache_size' THEN 1
+                        ELSE pg_catalog.current_setting('cpu_tuple_cost')::float8 END AS value
+FROM cvmtune._units();
+COMMENT ON VIEW cvmtune.cost_units IS 'The measured cost settings that calibrated plans are made with';
+
 CREATE FUNCTION cvmtune.explain(query text)
 RETURNS TABLE (plan text, node int4, depth int4, operation text,
                startup_cost float8, total_cost float8, rows float8,
@@ -37,4 +48,4 @@ COMMENT ON VIEW cvmtune.parameters IS 'The cost parameters in force; empty in st
 CREATE VIEW cvmtune.status AS SELECT * FROM cvmtune._status();
 COMMENT ON VIEW cvmtune.status IS 'Whether the parameters are live, holding or none, and why';
 
-GRANT SELECT ON cvmtune.counters, cvmtune.parameters, cvmtune.status TO PUBLIC;
+GRANT SELECT ON cvmtune.cost_units, cvmtune.counters, cvmtune.parameters, cvmtune.status TO PUBLIC;

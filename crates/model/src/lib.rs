@@ -4,5 +4,7 @@
 
 pub mod cost;
 mod parameters;
+mod units;
 
 pub use parameters::{DEFAULT_COST_UNIT_NS, Name, OutOfRange, Parameter, Parameters, Source};
+pub use units::{Setting, Units};

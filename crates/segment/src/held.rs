@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cvmtune_model::Parameters;
+use cvmtune_model::{Parameters, Units};
 
 use crate::{Heartbeat, LIVE_WITHIN, Snapshot};
 
@@ -56,6 +56,13 @@ impl Held {
         } else {
             State::None
         }
+    }
+
+    /// Those of the last valid copy, whatever its age.
+    pub fn units(&self) -> Units {
+        self.snapshot
+            .map(|snapshot| snapshot.contents.units)
+            .unwrap_or_default()
     }
 
     /// Why `state` is not live.

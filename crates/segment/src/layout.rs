@@ -3,18 +3,27 @@
 use std::time::Duration;
 
 use crc::{CRC_64_XZ, Crc};
-use cvmtune_model::{OutOfRange, Parameter, Parameters, Source};
+use cvmtune_model::{OutOfRange, Parameter, Parameters, Setting, Source, Units};
 
 use crate::Heartbeat;
 
 pub(crate) const MAGIC: [u8; 8] = *b"CVMTUNE\0";
 /// Changes only when a field moves or changes its meaning. Appending one changes the length.
 const VERSION: u32 = 1;
-/// What this release writes, and the least that it reads.
-pub(crate) const LENGTH: usize = 136;
+/// What this release writes.
+pub(crate) const LENGTH: usize = 176;
+/// The least that it reads: a segment may end before the units.
+const UNITS_AT: usize = 136;
 /// No release may write more.
 pub(crate) const MAX_LENGTH: usize = 4096;
 
+const UNITS: [Setting; 5] = [
+    Setting::SeqPageCost,
+    Setting::RandomPageCost,
+    Setting::CpuIndexTupleCost,
+    Setting::CpuOperatorCost,
+    Setting::EffectiveCacheSize,
+];
 const CHECKSUM_AT: usize = 16;
 const BODY_AT: usize = 24;
 const NEVER_MEASURED: i64 = i64::MIN;
@@ -25,6 +34,7 @@ pub(crate) static CRC: Crc<u64> = Crc::<u64>::new(&CRC_64_XZ);
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Contents {
     pub parameters: Parameters,
+    pub units: Units,
     /// When the probes last ran.
     pub measured_at_unix_seconds: Option<i64>,
 }
@@ -83,7 +93,10 @@ impl Snapshot {
             bytes.extend(parameter.value.to_le_bytes());
             bytes.extend(source_code(parameter.source).to_le_bytes());
         }
-        bytes.resize(LENGTH, 0);
+        bytes.resize(UNITS_AT, 0);
+        for setting in UNITS {
+            bytes.extend(self.contents.units[setting].unwrap_or(0.0).to_le_bytes());
+        }
         seal(&mut bytes);
         bytes
     }
@@ -98,7 +111,7 @@ impl Snapshot {
             return Err(DecodeError::Version(version));
         }
         let length = u32::from_le_bytes(fields.next()?) as usize;
-        if bytes.len() < length.max(LENGTH) {
+        if bytes.len() < length.max(UNITS_AT) {
             return Err(DecodeError::Truncated(bytes.len()));
         }
         if u64::from_le_bytes(fields.next()?) != checksum(bytes) {
@@ -119,8 +132,11 @@ impl Snapshot {
             cost_unit_ns: fields.parameter()?,
         };
         parameters.check()?;
+        fields.at = UNITS_AT;
+        let unit = |setting| Some((setting, f64::from_le_bytes(fields.next().ok()?)));
         let contents = Contents {
             parameters,
+            units: UNITS.into_iter().filter_map(unit).collect(),
             measured_at_unix_seconds: (measured_at != NEVER_MEASURED).then_some(measured_at),
         };
         Ok(Self {

@@ -50,6 +50,7 @@ impl ClusterBuilder {
         fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
         let mut cluster = Cluster {
             bin: installation::stage(&directory.path().join("install"), self.with_extension),
+            port: 5432,
             postmaster: None,
             directory,
         };
@@ -75,6 +76,7 @@ impl ClusterBuilder {
 #[derive(Debug)]
 pub struct Cluster {
     bin: PathBuf,
+    port: u16,
     postmaster: Option<ChildGuard>,
     directory: TempDir,
 }
@@ -105,7 +107,10 @@ impl Cluster {
 
     pub fn dsn(&self) -> String {
         let host = text(&self.data_dir());
-        format!("host='{host}' port=5432 user={SUPERUSER} dbname=postgres")
+        format!(
+            "host='{host}' port={} user={SUPERUSER} dbname=postgres",
+            self.port
+        )
     }
 
     #[track_caller]
@@ -130,6 +135,7 @@ impl Cluster {
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
             .env("PGHOST", self.data_dir())
+            .env("PGPORT", self.port.to_string())
             .env("PGUSER", SUPERUSER)
             .current_dir(self.directory())
             .stdin(Stdio::null());
@@ -152,6 +158,14 @@ impl Cluster {
         wait_for("a reload", PATIENCE, || {
             (loaded_at() != before).then_some(())
         });
+    }
+
+    /// Restarts it. Its `pg_hba.conf` should ask for a password first.
+    pub fn listen_on_loopback(&mut self, port: u16) {
+        self.set("listen_addresses", "127.0.0.1");
+        self.set("port", &port.to_string());
+        self.port = port;
+        self.restart();
     }
 
     pub fn restart(&mut self) {

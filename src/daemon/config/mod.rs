@@ -15,6 +15,7 @@ pub use window::Window;
 
 use crate::calibrate::Policy;
 use crate::input;
+use crate::postgres::connection::Dsn;
 use crate::sample::KernelOptions;
 
 const SYSTEM_PATH: &str = "/etc/cvmtune/cvmtune.toml";
@@ -32,6 +33,7 @@ pub struct Config {
     pub probes: Probes,
     pub sampling: Sampling,
     pub postgres: Postgres,
+    pub settings: Settings,
     parameters: Parameters,
 }
 
@@ -106,6 +108,27 @@ impl Default for Sampling {
 pub struct Postgres {
     #[serde(deserialize_with = "value::absolute_path")]
     pub pid_file: Option<PathBuf>,
+    pub dsn: Option<Dsn>,
+    pub primary_dsn: Option<Dsn>,
+    #[serde(deserialize_with = "value::absolute_path")]
+    pub scratch_dir: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [settings] section")]
+pub struct Settings {
+    #[serde(deserialize_with = "value::duration::<_, 3_600_000, 31_536_000_000>")]
+    pub measure_interval: Duration,
+    pub feed: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            measure_interval: Duration::from_hours(7 * 24),
+            feed: false,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -168,6 +191,8 @@ impl Config {
             reference_scan_bytes_per_second: self.sampling.reference_scan_bytes_per_second as f64,
             bounce_smoothing: self.sampling.bounce_smoothing,
             follow_counters: self.sampling.counters,
+            measured_cost_unit_ns: None,
+            pages_include_storage: false,
         }
     }
 

@@ -9,3 +9,4 @@ mod modes;
 mod neutral;
 mod random;
 mod session;
+mod units;

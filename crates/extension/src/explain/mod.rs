@@ -8,13 +8,14 @@ use std::cell::RefCell;
 use std::ffi::CString;
 use std::rc::Rc;
 
+use cvmtune_model::Units;
 use cvmtune_model::cost::Prices;
 
 pub use nodes::Node;
 
 use crate::paths::Pricing;
 use crate::paths::ledger::Entry;
-use crate::planner::{self, Calibrated, Plan, Request};
+use crate::planner::{self, Calibrated, Costs, Plan, Request};
 use crate::scoped::{Scoped, Slot};
 use crate::server::errors::Raised;
 use crate::settings::{self, Mode};
@@ -27,7 +28,7 @@ static UNDER_WAY: Scoped<Explanation> = Scoped::new(&SLOT);
 struct Explanation {
     command: CString,
     is_calibrated: bool,
-    prices: Result<Prices, &'static str>,
+    prices: Result<(Prices, Units), &'static str>,
     /// One for each plan: a rule can make several of one statement.
     plannings: RefCell<Vec<Planning>>,
 }
@@ -43,7 +44,7 @@ pub fn explain(query: &[u8]) -> Result<[Vec<Node>; 2], String> {
     let command = statement::explain_command(query)?;
     let prices = match settings::parameters() {
         _ if !settings::is_enabled() => Err("cvmtune.enabled is off"),
-        Some(parameters) => Ok(Prices::from(&parameters)),
+        Some((parameters, units)) => Ok((Prices::from(&parameters), units)),
         None => Err("there are no parameters; see cvmtune.status"),
     };
     let nodes_of = |is_calibrated| {
@@ -82,7 +83,7 @@ impl Explanation {
                 .then(|| format!("the stock plan, as {why}"));
             Ok((plan, Planning { ledger: None, note }))
         };
-        let prices = match self.prices {
+        let (prices, units) = match self.prices {
             _ if request.is_cursor() => {
                 return unpriced(request.plan_in_place()?, "a cursor is not charged");
             }
@@ -108,9 +109,12 @@ impl Explanation {
         } else {
             (settings::mode() != Mode::Always).then_some("not in use: cvmtune.mode is not always")
         };
-        let pricing = Rc::new(Pricing::with_ledger(prices));
+        let costs = Costs::measured(units, &stock);
+        let notes: Vec<_> = note.into_iter().chain(costs.err()).collect();
+        let note = (!notes.is_empty()).then(|| notes.join("; "));
+        let pricing = Rc::new(Pricing::with_ledger(prices).with_costs(costs.unwrap_or_default()));
         match planner::calibrate(request, &stock, &pricing)? {
-            Calibrated::Plan(plan) => priced(plan, &pricing, note),
+            Calibrated::Plan(plan) => priced(plan, &pricing, note.as_deref()),
             Calibrated::Refused(why) => unpriced(stock, &why),
         }
     }

@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cvmtune_model::Parameters;
+use cvmtune_model::{Parameters, Units};
 use cvmtune_segment::{Heartbeat, Held, Mirror, State};
 
 use crate::server::{self, shared};
@@ -42,8 +42,14 @@ pub fn install() {
 }
 
 /// The set to plan with. It takes no lock and raises no error. Call it once for a plan.
-pub fn parameters() -> Option<Parameters> {
-    with_held(|held| held.state(&Heartbeat::now(), settings::max_age())).parameters()
+pub fn published() -> Option<(Parameters, Units)> {
+    with_held(|held| {
+        Some((
+            held.state(&Heartbeat::now(), settings::max_age())
+                .parameters()?,
+            held.units(),
+        ))
+    })
 }
 
 pub fn status() -> Status {

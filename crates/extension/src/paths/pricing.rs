@@ -11,6 +11,7 @@ use super::charge::Charges;
 use super::ledger::{Entry, Outcome, Uncharged};
 use super::nodes::Path;
 use super::overrides::Switches;
+use crate::planner::Costs;
 use crate::scoped::{Scoped, Slot};
 
 thread_local! {
@@ -23,6 +24,8 @@ pub struct Pricing {
     /// Only notes what the stock paths would be charged.
     pub(super) is_survey: bool,
     ledger: Option<RefCell<Vec<Entry>>>,
+    /// The measured units, and the costs that they replace.
+    costs: Option<[Costs; 2]>,
     passes: Cell<u64>,
     /// During a pass, the switches that it replaced.
     users_switches: Cell<Option<Switches>>,
@@ -36,6 +39,7 @@ impl Pricing {
             prices,
             is_survey: false,
             ledger: None,
+            costs: None,
             passes: Cell::new(0),
             users_switches: Cell::new(None),
             reparameterized: RefCell::default(),
@@ -56,9 +60,17 @@ impl Pricing {
         }
     }
 
+    pub fn with_costs(self, measured: Option<Costs>) -> Self {
+        Self {
+            costs: measured.map(|measured| [measured, Costs::now()]),
+            ..self
+        }
+    }
+
     /// Applies to the paths that are made while `plan` runs.
     pub fn during<T>(self: &Rc<Self>, plan: impl FnOnce() -> T) -> T {
         let _current = CURRENT.set(Some(self.clone()));
+        let _replaced = self.costs.map(|[measured, _]| measured.apply());
         plan()
     }
 
@@ -123,6 +135,10 @@ pub fn is_pricing() -> bool {
 /// A user's function can plan in the middle of a pass, and must see none of it. Dropping the
 /// result puts the pass back.
 pub fn set_aside() -> Option<impl Sized> {
-    let switched = CURRENT.get()?.users_switches.get().map(Switches::apply);
-    Some((switched, CURRENT.set(None)))
+    let pricing = CURRENT.get()?;
+    let switched = pricing.users_switches.get().map(Switches::apply);
+    let replaced = pricing
+        .costs
+        .map(|[measured, originals]| originals.where_still(measured).apply());
+    Some((switched, replaced, CURRENT.set(None)))
 }

@@ -5,8 +5,10 @@ mod hook;
 mod plan;
 mod request;
 mod rule;
+mod units;
 
 pub use hook::install;
 pub use plan::Plan;
 pub use request::Request;
 pub use rule::{Calibrated, calibrate};
+pub use units::Costs;

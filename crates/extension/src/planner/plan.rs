@@ -102,6 +102,11 @@ impl Plan {
         unsafe { (*self.statement).planTree.as_ref() }.map_or(0.0, |root| root.total_cost)
     }
 
+    pub(super) fn relations(&self) -> Vec<pg_sys::Oid> {
+        // SAFETY: a live plan.
+        unsafe { list::oids((*self.statement).relationOids) }
+    }
+
     /// JIT's thresholds are in stock costs.
     pub(super) fn take_jit_from(&mut self, stock: &Self) {
         // SAFETY: two live plans.

@@ -9,7 +9,7 @@ use pgrx::log;
 
 use super::cheap::Key;
 use super::plan::Arena;
-use super::{Plan, Request};
+use super::{Costs, Plan, Request};
 use crate::paths::{self, KeepSwitches, Pricing};
 use crate::server;
 use crate::server::errors::{self, Attempt, Raised};
@@ -67,7 +67,7 @@ impl Triage {
 pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     let (mode, above_cost) = (settings::mode(), settings::above_cost());
     let note = |stock: &Plan| triage.note(stock);
-    let Some(parameters) = (!triage.is_surely_stock)
+    let Some((parameters, units)) = (!triage.is_surely_stock)
         .then(settings::parameters)
         .flatten()
     else {
@@ -81,7 +81,10 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
         return Ok(stock);
     }
     let stock = stock.compact();
-    let pricing = Rc::new(Pricing::new(Prices::from(&parameters)));
+    let pricing = Rc::new(
+        Pricing::new(Prices::from(&parameters))
+            .with_costs(Costs::measured(units, &stock).unwrap_or_default()),
+    );
     let outcome = calibrate(request, &stock, &pricing);
     if mode == Mode::Observe {
         tally::put_off_observing(started.elapsed());
@@ -116,6 +119,7 @@ pub fn calibrate(
     pricing: &Rc<Pricing>,
 ) -> Result<Calibrated, Raised> {
     let _switches = KeepSwitches::new();
+    let _costs = Costs::now().apply();
     // Freed only once no error is in flight.
     let arena = ManuallyDrop::new(Arena::new());
     let attempt = errors::attempt(|| pricing.during(|| request.plan_a_copy_in(&arena)))?;

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use pgrx::pg_sys::List;
+use pgrx::pg_sys::{List, Oid};
 
 /// The pointers in a list, which may be NIL.
 ///
@@ -13,5 +13,17 @@ pub unsafe fn items<T>(list: *mut List) -> impl Iterator<Item = *mut T> + Clone 
     unsafe {
         let length = list.as_ref().map_or(0, |list| list.length as usize);
         (0..length).map(move |at| (*(*list).elements.add(at)).ptr_value.cast())
+    }
+}
+
+/// # Safety
+/// `list` must be NIL, or a list of object ids.
+pub unsafe fn oids(list: *mut List) -> Vec<Oid> {
+    // SAFETY: the caller's promise, and a list has `length` cells.
+    unsafe {
+        let length = list.as_ref().map_or(0, |list| list.length as usize);
+        (0..length)
+            .map(|at| (*(*list).elements.add(at)).oid_value)
+            .collect()
     }
 }

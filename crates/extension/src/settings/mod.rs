@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source};
+use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source, Units};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
 
 use crate::{feed, server};
@@ -32,6 +32,7 @@ static SEGMENT: GucSetting<Option<CString>> =
     GucSetting::<Option<CString>>::new(Some(c"/run/cvmtune/parameters"));
 static MAX_AGE_SECONDS: GucSetting<i32> = GucSetting::<i32>::new(24 * 60 * 60);
 static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
+static UNITS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static MODE: GucSetting<Mode> = GucSetting::<Mode>::new(Mode::Observe);
 static CACHE_BUDGET_KIB: GucSetting<i32> = GucSetting::<i32>::new(-1);
 static NUMBERS: [GucSetting<f64>; 4] = [
@@ -48,6 +49,11 @@ pub fn define() {
         c"cvmtune.enabled",
         c"Lets cvmtune take part in planning.",
         c"Off overrides every cvmtune.mode, also for statements that are prepared already.",
+    ]);
+    replan::define_units([
+        c"cvmtune.units",
+        c"Makes the calibrated plan with the measured cost units.",
+        c"Off keeps the server's own cost settings.",
     ]);
     replan::define_mode([
         c"cvmtune.mode",
@@ -146,14 +152,14 @@ pub fn above_cost() -> f64 {
 }
 
 /// The daemon's set under this session's overrides. Call it once for a plan.
-pub fn parameters() -> Option<Parameters> {
-    let live = feed::parameters();
+pub fn parameters() -> Option<(Parameters, Units)> {
+    let (live, units) = feed::published().unzip();
     let choose = |name: Name, setting: f64| {
         let set = unless_negative(setting).map(|value| value.max(*name.range().start()));
         set.map(|value| Parameter::new(value, Source::Setting))
             .or(live.map(|live| live[name]))
     };
-    Some(Parameters {
+    let parameters = Parameters {
         cache_budget_bytes: choose(
             Name::CacheBudgetBytes,
             f64::from(CACHE_BUDGET_KIB.get()) * 1024.0,
@@ -165,7 +171,11 @@ pub fn parameters() -> Option<Parameters> {
             Parameter::new(DEFAULT_COST_UNIT_NS, Source::Default),
             |live| live.cost_unit_ns,
         ),
-    })
+    };
+    Some((
+        parameters,
+        units.filter(|_| UNITS.get()).unwrap_or_default(),
+    ))
 }
 
 fn unless_negative(value: f64) -> Option<f64> {

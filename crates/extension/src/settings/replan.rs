@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_int, c_void};
 use pgrx::guc::GucEnum;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_guard, pg_sys};
 
-use super::{CACHE_BUDGET_KIB, ENABLED, MODE, Mode, NUMBERS};
+use super::{CACHE_BUDGET_KIB, ENABLED, MODE, Mode, NUMBERS, UNITS};
 
 /// A setting's name, summary and details.
 pub type Texts = [&'static CStr; 3];
@@ -25,6 +25,23 @@ pub fn define_enabled([name, summary, details]: Texts) {
             GucFlags::default(),
             None,
             Some(assign_enabled),
+            None,
+        )
+    }
+}
+
+pub fn define_units([name, summary, details]: Texts) {
+    // SAFETY: as above.
+    unsafe {
+        GucRegistry::define_bool_guc_with_hooks(
+            name,
+            summary,
+            details,
+            &UNITS,
+            GucContext::Userset,
+            GucFlags::default(),
+            None,
+            Some(assign_units),
             None,
         )
     }
@@ -99,6 +116,11 @@ unsafe extern "C-unwind" fn assign_mode(new: c_int, _extra: *mut c_void) {
 #[pg_guard]
 unsafe extern "C-unwind" fn assign_cache_budget(new: c_int, _extra: *mut c_void) {
     replan_if(new != CACHE_BUDGET_KIB.get() && MODE.get() == Mode::Always);
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn assign_units(new: bool, _extra: *mut c_void) {
+    replan_if(new != UNITS.get() && MODE.get() == Mode::Always);
 }
 
 fn price_is_assigned(setting: &GucSetting<f64>, new: f64) {

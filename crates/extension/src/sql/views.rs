@@ -1,4 +1,4 @@
-//! `cvmtune.parameters`, `cvmtune.status` and `cvmtune.counters`.
+//! The views.
 
 use pgrx::prelude::*;
 
@@ -16,7 +16,7 @@ fn cvmtune_parameters() -> TableIterator<
 > {
     let set = settings::parameters()
         .into_iter()
-        .flat_map(|set| set.iter());
+        .flat_map(|(set, _)| set.iter());
     TableIterator::new(set.map(|(name, parameter)| {
         let source = parameter.source.as_str();
         (name.as_str(), parameter.value, name.unit(), source)
@@ -54,4 +54,12 @@ fn cvmtune_counters() -> TableIterator<
             (name, session as i64, server.map(|count| count as i64))
         }),
     )
+}
+
+#[pg_extern]
+fn cvmtune_units() -> TableIterator<'static, (name!(name, &'static str), name!(measured, f64))> {
+    let units = settings::parameters()
+        .into_iter()
+        .flat_map(|(_, units)| units.iter());
+    TableIterator::new(units.map(|(setting, measured)| (setting.as_str(), measured)))
 }

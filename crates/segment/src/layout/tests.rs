@@ -15,6 +15,7 @@ pub(crate) fn sample() -> Snapshot {
                 alpha_rmp: Parameter::new(2.2, Source::Config),
                 cost_unit_ns: Parameter::new(5_000.0, Source::Default),
             },
+            units: Units::default(),
             measured_at_unix_seconds: Some(1_700_000_000),
         },
         sequence: 42,
@@ -79,12 +80,16 @@ fn every_flipped_bit_and_every_cut_is_caught() {
 prop_compose! {
     fn snapshots()(
         values in Name::ALL.map(Name::range),
+        units in Setting::ALL.map(|setting| proptest::option::of(setting.range())),
         sources in [0..6u32, 0..6, 0..6, 0..6, 0..6],
         measured_at in proptest::option::of(i64::MIN + 1..),
         (sequence, boot_id, boot_ns, unix_seconds) in any::<(u64, u128, u64, i64)>(),
     ) -> Snapshot {
         let mut contents = sample().contents;
         contents.measured_at_unix_seconds = measured_at;
+        for (setting, value) in Setting::ALL.into_iter().zip(units) {
+            contents.units[setting] = value;
+        }
         for (i, name) in Name::ALL.into_iter().enumerate() {
             contents.parameters[name] = Parameter::new(values[i], source_of(sources[i]));
         }

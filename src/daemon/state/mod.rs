@@ -1,5 +1,7 @@
 //! What the daemon knows, and how each event changes it.
 
+mod units;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -29,6 +31,7 @@ pub struct State {
     state_dir: PathBuf,
     writer: Writer,
     live: Live,
+    units: units::UnitsState,
     schedule: Schedule,
     /// While a sweep runs, the decision that started it.
     decision: Decision,
@@ -75,6 +78,7 @@ impl State {
             state_dir,
             writer,
             live,
+            units: Default::default(),
             schedule: Schedule::new(Instant::now(), age.filter(|_| !is_provisional)),
             decision: Decision::NotDue,
             disks: None,
@@ -116,10 +120,12 @@ impl State {
         self.policy = config.policy();
         self.config = config;
         self.schedule.retry_now();
+        self.units.retry_now();
     }
 
     /// Brings the parameters up to date and writes them, with a heartbeat, to the segment.
     pub fn publish(&mut self) {
+        self.follow_stored_units();
         self.snapshot.send_modify(|snapshot| {
             let profile = snapshot.profile.as_ref();
             let parameters = self.live.update(profile, &self.policy);
@@ -134,7 +140,8 @@ impl State {
             status.excess = self.baseline.as_ref().zip(profile).map(|(base, this)| Excess::over(base, this));
             if let Some(parameters) = parameters {
                 let measured_at_unix_seconds = status.measured_at.map(Timestamp::as_second);
-                let written = self.writer.publish(&Contents { parameters, measured_at_unix_seconds });
+                let units = snapshot.units.as_ref().map(|measured| measured.units()).unwrap_or_default();
+                let written = self.writer.publish(&Contents { parameters, units, measured_at_unix_seconds });
                 let fix = "make the segment's directory writable by the daemon, with room for one small file";
                 note(&mut status.tasks, "segment", Health::of_outcome(&written.map_err(Into::into), fix));
             }

@@ -1,0 +1,102 @@
+//! Whether measured cost units are steady, tell cached from uncached data, and make TPC-H faster.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod workload;
+
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use common::table::{self, Figure, Target};
+use cvmtune::postgres::connection::connect;
+use cvmtune::postgres::units::{Measurement, measure_or_import};
+use cvmtune::workload::tpch;
+use cvmtune_model::Setting;
+use cvmtune_testkit::Cluster;
+
+const SCALE: f64 = 1.0;
+
+fn measure(cluster: &Cluster, previous: Option<&Measurement>) -> Result<Measurement> {
+    measure_or_import(
+        &mut connect(&cluster.dsn().into())?,
+        None,
+        Some(cluster.directory()),
+        previous,
+    )
+}
+
+fn ratio(measurement: &Measurement, setting: Setting) -> f64 {
+    measurement
+        .estimates
+        .get(&setting)
+        .map_or(f64::NAN, |estimate| estimate.measured.median)
+}
+
+fn main() -> Result<()> {
+    let settings = [
+        ("shared_buffers", "3GB"),
+        ("work_mem", "64MB"),
+        ("maintenance_work_mem", "512MB"),
+        ("jit", "off"),
+        ("autovacuum", "off"),
+        ("max_parallel_workers_per_gather", "0"),
+        ("wal_level", "minimal"),
+        ("max_wal_senders", "0"),
+    ];
+    let mut cluster = settings
+        .iter()
+        .fold(Cluster::builder(), |builder, (name, value)| {
+            builder.setting(name, value)
+        })
+        .start();
+    println!("PostgreSQL {}", cluster.psql("SHOW server_version"));
+    eprintln!("Loading TPC-H at scale {SCALE}");
+    tpch::load(&mut cluster.connect(), "tpch", SCALE)?;
+    rustix::fs::sync();
+    workload::warm(&cluster)?;
+
+    let mut measurements = Vec::new();
+    for number in 1..=5 {
+        eprintln!("Measurement {number} of 5");
+        measurements.push(measure(&cluster, None)?);
+    }
+    let spread = |setting: Setting| {
+        let ratios = || {
+            measurements
+                .iter()
+                .map(|measurement| ratio(measurement, setting))
+        };
+        Figure {
+            name: format!("{}, highest of five", setting.as_str()),
+            unit: "tuples",
+            ours: ratios().fold(0.0, f64::max),
+            peer: Some(("lowest", ratios().fold(f64::INFINITY, f64::min))),
+            target: Target::RatioAtMost(1.25),
+        }
+    };
+    let mut figures: Vec<_> = Setting::ALL.into_iter().take(4).map(spread).collect();
+    let cached = measurements.last().context("no measurement")?;
+    figures.extend(workload::figures(&cluster, cached)?);
+
+    eprintln!("Uncached data");
+    let before = measure(&cluster, None)?;
+    cluster.restart();
+    for file in std::fs::read_dir(cluster.data_dir().join("base/5"))? {
+        let file = File::open(file?.path())?;
+        file.sync_all()?;
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+    }
+    cluster.psql("SELECT count(o_comment) FROM tpch.orders");
+    let uncached = measure(&cluster, Some(&before))?;
+    figures.extend(
+        [Setting::SeqPageCost, Setting::RandomPageCost].map(|setting| Figure {
+            name: format!("{}, uncached", setting.as_str()),
+            unit: "tuples",
+            ours: ratio(&uncached, setting),
+            peer: Some(("cached", ratio(cached, setting))),
+            target: Target::RatioAtLeast(1.25),
+        }),
+    );
+    table::print(&figures);
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! The measured cost units, in place of the server's own while a calibrated plan is made.
+
+#![allow(unsafe_code)]
+
+use std::sync::OnceLock;
+
+use cvmtune_model::{Setting, Units};
+use pgrx::pg_sys::{self, GucSource, Oid, config_generic};
+
+use super::Plan;
+use crate::server::list;
+
+/// In the order of [`Setting::ALL`], with the cache in pages.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Costs([f64; 5]);
+
+/// Holds the costs to go back to.
+pub struct Replaced(Costs);
+
+impl Costs {
+    pub fn now() -> Self {
+        // SAFETY: plain globals, and a server process has one thread.
+        Self(unsafe {
+            [
+                pg_sys::seq_page_cost,
+                pg_sys::random_page_cost,
+                pg_sys::cpu_index_tuple_cost,
+                pg_sys::cpu_operator_cost,
+                pg_sys::effective_cache_size.into(),
+            ]
+        })
+    }
+
+    /// The costs are one set, so one that someone chose for this query keeps them all.
+    pub fn measured(units: Units, stock: &Plan) -> Result<Option<Self>, &'static str> {
+        if units == Units::default() {
+            return Ok(None);
+        }
+        if is_any_set_below_the_server() {
+            return Err(
+                "the measured units are left out: a cost is set for this session, role or database",
+            );
+        }
+        if stock.relations().into_iter().any(has_tablespace_costs) {
+            return Err("the measured units are left out: a tablespace has costs of its own");
+        }
+        let mut costs = Self::now();
+        for (setting, measured) in units.iter() {
+            costs.0[setting as usize] = match setting {
+                Setting::EffectiveCacheSize => measured / f64::from(pg_sys::BLCKSZ),
+                // SAFETY: as above.
+                _ => setting.anchored(measured, unsafe { pg_sys::cpu_tuple_cost }),
+            };
+        }
+        costs.0[Setting::EffectiveCacheSize as usize] =
+            f64::from(costs.0[Setting::EffectiveCacheSize as usize] as i32);
+        Ok(Some(costs))
+    }
+
+    /// These, but for those that a function's own SET has changed since `applied` was.
+    pub fn where_still(self, applied: Self) -> Self {
+        let now = Self::now();
+        Self(std::array::from_fn(|at| {
+            if now.0[at] == applied.0[at] {
+                self.0[at]
+            } else {
+                now.0[at]
+            }
+        }))
+    }
+
+    pub fn apply(self) -> Replaced {
+        let earlier = Replaced(Self::now());
+        self.write();
+        earlier
+    }
+
+    fn write(self) {
+        let [seq_page, random_page, index_tuple, operator, cache_pages] = self.0;
+        // SAFETY: as above.
+        unsafe {
+            (pg_sys::seq_page_cost, pg_sys::random_page_cost) = (seq_page, random_page);
+            (pg_sys::cpu_index_tuple_cost, pg_sys::cpu_operator_cost) = (index_tuple, operator);
+            pg_sys::effective_cache_size = cache_pages as i32;
+        }
+    }
+}
+
+impl Drop for Replaced {
+    fn drop(&mut self) {
+        self.0.write();
+    }
+}
+
+fn is_any_set_below_the_server() -> bool {
+    /// The addresses of the server's records of them, which are static.
+    static RECORDS: OnceLock<Vec<usize>> = OnceLock::new();
+    // SAFETY: the server gives an array of this many records, each with a name.
+    let find = || unsafe {
+        #[cfg(feature = "pg15")]
+        let (all, count) = (pg_sys::get_guc_variables(), pg_sys::GetNumConfigOptions());
+        #[cfg(not(feature = "pg15"))]
+        let (all, count) = {
+            let mut count = 0;
+            (pg_sys::get_guc_variables(&mut count), count)
+        };
+        let is_cost = |record: &*mut config_generic| {
+            let name = std::ffi::CStr::from_ptr((**record).name).to_bytes();
+            name == b"cpu_tuple_cost"
+                || Setting::ALL
+                    .iter()
+                    .any(|setting| setting.as_str().as_bytes() == name)
+        };
+        (0..count as usize)
+            .map(|at| *all.add(at))
+            .filter(is_cost)
+            .map(|record| record.expose_provenance())
+            .collect()
+    };
+    RECORDS.get_or_init(find).iter().any(|&address| {
+        // SAFETY: as above.
+        let source =
+            unsafe { (*std::ptr::with_exposed_provenance::<config_generic>(address)).source };
+        source > GucSource::PGC_S_ARGV
+    })
+}
+
+fn has_tablespace_costs(relation: Oid) -> bool {
+    // A tablespace without costs of its own answers with the server's.
+    let _marked = Costs([-1.0, -1.0, 0.0, 0.0, 1.0]).apply();
+    // SAFETY: the stock planning has just used this relation. The lock is one that it took, or weaker.
+    unsafe {
+        let lock = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
+        let opened = pg_sys::try_relation_open(relation, lock);
+        if opened.is_null() {
+            return false;
+        }
+        let indexes = list::oids(pg_sys::RelationGetIndexList(opened));
+        pg_sys::relation_close(opened, lock);
+        indexes.into_iter().chain([relation]).any(|part| {
+            let (mut random, mut sequential) = (0.0, 0.0);
+            pg_sys::get_tablespace_page_costs(
+                pg_sys::get_rel_tablespace(part),
+                &mut random,
+                &mut sequential,
+            );
+            random >= 0.0 || sequential >= 0.0
+        })
+    }
+}

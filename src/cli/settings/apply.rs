@@ -1,0 +1,176 @@
+//! `cvmtune settings apply` and `revert`.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::Target;
+use super::measure::How;
+use crate::cli::output::Output;
+use crate::postgres::settings::{self, Change};
+use crate::postgres::units::Measurement;
+
+/// Set the stored units with ALTER SYSTEM, and reload. Measures first if none are stored
+///
+/// For a server without the extension: this changes every query's costs, with no guard.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cvmtune settings apply --dsn 'dbname=app' --dry-run
+  cvmtune settings apply --dsn 'dbname=app' --format patroni | patronictl edit-config --apply -")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    how: How,
+    /// Print the statements, and run none
+    #[arg(long)]
+    dry_run: bool,
+    /// Print a snippet instead
+    #[arg(long)]
+    format: Option<Format>,
+    /// Go ahead although Patroni manages the cluster
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Conf,
+    Patroni,
+}
+
+/// Restore what ALTER SYSTEM held before cvmtune first changed it
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cvmtune settings revert --dsn 'dbname=app'")]
+pub struct RevertArgs {
+    #[command(flatten)]
+    target: Target,
+    /// Print the statements, and run none
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Report {
+    changes: Vec<Change>,
+    carried_out: bool,
+    /// Why the page costs leave storage out, if they do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cached_only: Option<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let place = args.target.place()?;
+    let mut server = place.connect()?;
+    let carried_out = !args.dry_run && args.format.is_none();
+    if carried_out {
+        settings::check_alterable(&mut server.client, args.force)?;
+    }
+    let measurement = match Measurement::load(&place.state_dir)? {
+        Some(stored) => stored,
+        None => {
+            let measured = args.how.measure(&place, &mut server)?;
+            // A running daemon would publish it, which a dry run must not bring about.
+            if carried_out {
+                measured.save(&place.state_dir)?;
+            }
+            measured
+        }
+    };
+    let changes = settings::changes(
+        measurement.units(),
+        &settings::in_force(&mut server.client)?,
+    );
+    ensure!(
+        !changes.is_empty(),
+        "nothing is recommended; run `cvmtune settings measure` when the server is quieter"
+    );
+    if carried_out {
+        settings::apply(&mut server.client, &changes, &place.state_dir)?;
+    }
+    args.output.print(
+        &Report {
+            changes,
+            carried_out,
+            cached_only: measurement.cached_only,
+        },
+        |report| {
+            let (comment, body) = match args.format {
+                None => (
+                    "--",
+                    report.statements("Done, and reloaded. `cvmtune settings revert` undoes it."),
+                ),
+                Some(Format::Conf) => ("#", report.snippet("", " = ")),
+                Some(Format::Patroni) => (
+                    "#",
+                    format!(
+                        "postgresql:\n  parameters:\n{}",
+                        report.snippet("    ", ": ")
+                    ),
+                ),
+            };
+            let warning = report
+                .cached_only
+                .iter()
+                .map(|why| format!("{comment} Page costs are cached-only, as {why}.\n"));
+            warning.chain([body]).collect()
+        },
+    )
+}
+
+pub fn revert(args: &RevertArgs) -> Result<()> {
+    let place = args.target.place()?;
+    let changes = settings::revert(&mut place.connect()?.client, &place.state_dir, args.dry_run)?;
+    let report = Report {
+        carried_out: !args.dry_run && !changes.is_empty(),
+        changes,
+        cached_only: None,
+    };
+    args.output
+        .print(&report, |report| match report.changes[..] {
+            [] => format!(
+                "Nothing to revert: {} holds no backup.",
+                place.state_dir.display()
+            ),
+            _ if place.config.settings.feed => report.statements(
+                "Done, and reloaded. Switch settings.feed off, or the daemon starts again.",
+            ),
+            _ => report.statements("Done, and reloaded."),
+        })
+}
+
+impl Report {
+    fn statements(&self, done: &str) -> String {
+        let line = |change: &Change| {
+            format!(
+                "{};  -- was {}\n",
+                change.statement(),
+                change.from.as_deref().unwrap_or("not set")
+            )
+        };
+        let ending = if self.carried_out {
+            done
+        } else {
+            "A dry run: nothing was changed."
+        };
+        format!(
+            "{}-- {ending}",
+            self.changes.iter().map(line).collect::<String>()
+        )
+    }
+
+    fn snippet(&self, indent: &str, separator: &str) -> String {
+        let line = |change: &Change| {
+            Some(format!(
+                "{indent}{}{separator}{}\n",
+                change.setting.as_str(),
+                change.to.as_ref()?
+            ))
+        };
+        self.changes.iter().filter_map(line).collect()
+    }
+}

@@ -1,0 +1,113 @@
+//! `cvmtune settings measure` and `show`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::report::Report;
+use super::{Place, Target};
+use crate::cli::output::Output;
+use crate::postgres::connection::{Dsn, Server};
+use crate::postgres::settings::in_force;
+use crate::postgres::units::{self, Measurement};
+
+/// Measure the cost units, compare them with the settings, and store them
+///
+/// Keeps one backend busy for 10 to 30 s, on 100 MB of temporary data, and changes no setting.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cvmtune settings measure --dsn 'dbname=app'
+  sudo cvmtune settings measure --dsn 'dbname=app user=tuner' --scratch-dir /var/lib/postgresql
+  cvmtune settings measure --dsn 'dbname=app' --import primary-units.json")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    how: How,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct How {
+    /// A folder on the data's device, for the storage probe. Without it page costs are cached-only
+    #[arg(long, value_name = "DIR")]
+    scratch_dir: Option<PathBuf>,
+    /// On a standby, which cannot make scratch data: measure on this primary instead
+    #[arg(long, value_name = "DSN")]
+    primary_dsn: Option<Dsn>,
+    /// Take the units from a primary's units.json instead of measuring
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["scratch_dir", "primary_dsn"])]
+    import: Option<PathBuf>,
+}
+
+/// Print the stored units
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cvmtune settings show
+  cvmtune settings show --dsn 'dbname=app'    # beside the server's settings")]
+pub struct ShowArgs {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl How {
+    pub fn measure(&self, place: &Place, server: &mut Server) -> Result<Measurement> {
+        if let Some(file) = &self.import {
+            return Ok(Measurement::read(file)?.into_imported());
+        }
+        let previous = Measurement::load(&place.state_dir)?;
+        let configured = &place.config.postgres;
+        let scratch_dir = self
+            .scratch_dir
+            .as_ref()
+            .or(configured.scratch_dir.as_ref());
+        let primary = self
+            .primary_dsn
+            .as_ref()
+            .or(configured.primary_dsn.as_ref());
+        let spinner =
+            indicatif::ProgressBar::new_spinner().with_message("Measuring, for up to 30 s");
+        spinner.enable_steady_tick(std::time::Duration::from_millis(250));
+        let measured = units::measure_or_import(
+            server,
+            primary,
+            scratch_dir.map(PathBuf::as_path),
+            previous.as_ref(),
+        );
+        spinner.finish_and_clear();
+        measured
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let place = args.target.place()?;
+    let mut server = place.connect()?;
+    let measurement = args.how.measure(&place, &mut server)?;
+    let saved = measurement.save(&place.state_dir);
+    let stored_in = matches!(saved, Ok(true)).then(|| Measurement::path(&place.state_dir));
+    // Also after a failure to store it, which should not cost the result.
+    args.output.print(
+        &Report::new(measurement, Some(&in_force(&mut server.client)?), stored_in),
+        Report::describe,
+    )?;
+    if !saved? {
+        eprintln!("The stored measurement recommends more than this one, so it is kept.");
+    }
+    Ok(())
+}
+
+pub fn show(args: &ShowArgs) -> Result<()> {
+    let place = args.target.place()?;
+    let path = Measurement::path(&place.state_dir);
+    let measurement = Measurement::read(&path)?;
+    let server = (args.target.dsn.as_ref())
+        .map(|_| in_force(&mut place.connect()?.client))
+        .transpose()?;
+    args.output.print(
+        &Report::new(measurement, server.as_ref(), Some(path)),
+        Report::describe,
+    )
+}

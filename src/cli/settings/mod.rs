@@ -1,0 +1,92 @@
+//! `cvmtune settings`.
+
+mod apply;
+mod function_cost;
+mod measure;
+mod report;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::daemon::config::Config;
+use crate::daemon::places::Flags;
+use crate::postgres::connection::{self, Dsn, Server};
+
+/// Measure PostgreSQL's own cost units, and put them into its planner settings
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cvmtune settings measure --dsn 'dbname=app' --scratch-dir /var/lib/postgresql
+  cvmtune settings apply --dsn 'dbname=app' --dry-run
+  cvmtune settings revert --dsn 'dbname=app'
+
+Each subcommand has --json.")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Measure(measure::Args),
+    Show(measure::ShowArgs),
+    Apply(apply::Args),
+    Revert(apply::RevertArgs),
+    FunctionCost(function_cost::Args),
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// A URL or key=value pairs [default: postgres.dsn in the config; then the PG* variables]
+    #[arg(long)]
+    dsn: Option<Dsn>,
+    /// The config file [default: /etc/cvmtune/cvmtune.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the units and the backup are kept; a daemon reads its own [default: as for `run`]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+}
+
+struct Place {
+    config: Config,
+    dsn: Dsn,
+    state_dir: PathBuf,
+}
+
+impl Target {
+    fn place(&self) -> Result<Place> {
+        let config = Config::load(self.config.as_deref())?;
+        let flags = Flags {
+            state_dir: self.state_dir.clone(),
+            ..Flags::default()
+        };
+        Ok(Place {
+            dsn: self
+                .dsn
+                .clone()
+                .or(config.postgres.dsn.clone())
+                .unwrap_or_default(),
+            state_dir: flags.state_dir(&config)?,
+            config,
+        })
+    }
+}
+
+impl Place {
+    fn connect(&self) -> Result<Server> {
+        connection::connect(&self.dsn)
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    match &args.command {
+        Command::Measure(args) => measure::run(args),
+        Command::Show(args) => measure::show(args),
+        Command::Apply(args) => apply::run(args),
+        Command::Revert(args) => apply::revert(args),
+        Command::FunctionCost(args) => function_cost::run(args),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}

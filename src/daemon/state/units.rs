@@ -1,0 +1,161 @@
+//! The daemon's part in PostgreSQL's cost units: it follows the stored ones, and sends errands.
+
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use jiff::{Timestamp, ZonedDateTime};
+use tracing::info;
+
+use super::State;
+use crate::daemon::errand::{Done, Errand};
+use crate::daemon::schedule::{Decision, Schedule};
+use crate::postgres::units::Measurement;
+use crate::publish::health::Health;
+
+const ERRAND_PERIOD: Duration = Duration::from_secs(300);
+const RETRY_AFTER: Duration = Duration::from_secs(15);
+/// After a measurement that failed or was too noisy, as each one loads the server.
+const MEASURING_PAUSE: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+pub struct UnitsState {
+    /// The stored file's inode and change time, when it was last read.
+    seen: Option<(u64, i64, i64)>,
+    next_errand: Option<Instant>,
+    last_measuring: Option<Instant>,
+}
+
+impl UnitsState {
+    /// A new config may be the fix for the last failure.
+    pub fn retry_now(&mut self) {
+        (self.next_errand, self.last_measuring) = (None, None);
+    }
+}
+
+impl State {
+    /// A file that cannot be read leaves the last units in force, and a deleted one none.
+    pub(super) fn follow_stored_units(&mut self) {
+        let file = Measurement::path(&self.state_dir).metadata().ok();
+        let identity = file.map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+        if std::mem::replace(&mut self.units.seen, identity) != identity {
+            let loaded = Measurement::load(&self.state_dir);
+            self.note_task(
+                "units",
+                Health::of_outcome(
+                    &loaded,
+                    "move the file away, and run `cvmtune settings measure`",
+                ),
+            );
+            if let Ok(measurement) = loaded {
+                info!("the stored cost units have changed");
+                self.snapshot
+                    .send_modify(|snapshot| snapshot.units = measurement);
+            }
+        }
+        let snapshot = self.snapshot.borrow();
+        self.policy.measured_cost_unit_ns = snapshot
+            .units
+            .as_ref()
+            .and_then(Measurement::trusted_cost_unit_ns);
+        self.policy.pages_include_storage = snapshot
+            .units
+            .as_ref()
+            .is_some_and(Measurement::includes_storage);
+    }
+
+    pub fn due_errand(&mut self) -> Option<Errand> {
+        let dsn = self.config.postgres.dsn.clone()?;
+        let now = Instant::now();
+        if self.units.next_errand.is_some_and(|next| now < next) {
+            return None;
+        }
+        self.units.next_errand = Some(now + ERRAND_PERIOD);
+        Some(Errand {
+            dsn,
+            primary_dsn: self.config.postgres.primary_dsn.clone(),
+            scratch_dir: self.config.postgres.scratch_dir.clone(),
+            state_dir: self.state_dir.clone(),
+            measures: self.is_measuring_due(now),
+            feeds: self.config.settings.feed,
+        })
+    }
+
+    fn is_measuring_due(&self, now: Instant) -> bool {
+        let snapshot = self.snapshot.borrow();
+        let whole = snapshot.units.as_ref().filter(|units| units.is_whole());
+        let age = whole.map(|units| {
+            Timestamp::now()
+                .duration_since(units.measured_at)
+                .unsigned_abs()
+        });
+        let pressure = snapshot
+            .system
+            .as_ref()
+            .and_then(|system| system.pressure.as_ref().ok());
+        // The probes' window and limits on pressure hold for this too.
+        let moment = Schedule::new(now, None).decide(
+            &self.config.probes,
+            now,
+            || ZonedDateTime::now().time(),
+            pressure,
+            true,
+        );
+        age.is_none_or(|age| age >= self.config.settings.measure_interval)
+            && self
+                .units
+                .last_measuring
+                .is_none_or(|last| now - last >= MEASURING_PAUSE)
+            && moment == Decision::Sweep
+    }
+
+    /// With the server away, the last units stay in force.
+    pub fn take_errand(&mut self, done: Result<Done>) {
+        self.note_task(
+            "postgres",
+            Health::of_outcome(
+                &done,
+                "start PostgreSQL, or mend postgres.dsn; the daemon tries again by itself",
+            ),
+        );
+        let Ok(Done { measured, fed }) = done else {
+            self.units.next_errand = Some(Instant::now() + RETRY_AFTER);
+            return;
+        };
+        if let Some(measured) = measured {
+            self.units.last_measuring = Some(Instant::now());
+            let fix = "the daemon tries again in an hour, and at once on a reload";
+            self.note_task(
+                "measure",
+                Health::of_outcome(&measured.map_err(|cause| anyhow!(cause)), fix),
+            );
+        }
+        let Some(fed) = fed.map(|fed| fed.map_err(|cause| anyhow!(cause))) else {
+            return self
+                .snapshot
+                .send_modify(|snapshot| drop(snapshot.status.tasks.remove("feed")));
+        };
+        self.note_task(
+            "feed",
+            Health::of_outcome(&fed, "mend that, or switch settings.feed off"),
+        );
+        let Ok(fed) = fed else { return };
+        self.snapshot.send_modify(|snapshot| {
+            for (change, reason) in &fed.changes {
+                info!(
+                    "{}, from {}, as {reason}",
+                    change.statement(),
+                    change.from.as_deref().unwrap_or_default()
+                );
+                *snapshot.setting_changes.entry(change.setting).or_default() += 1;
+            }
+            for setting in fed.left_alone.difference(&snapshot.settings_left_alone) {
+                info!(
+                    "someone else has set {}, so the feed leaves it alone",
+                    setting.as_str()
+                );
+            }
+            snapshot.settings_left_alone = fed.left_alone;
+        });
+    }
+}

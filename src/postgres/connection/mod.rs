@@ -1,0 +1,121 @@
+//! Connecting as libpq does: a DSN, then the `PG*` variables, then `.pgpass`.
+
+mod dsn;
+mod passfile;
+mod tls;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use postgres::config::Host;
+use postgres::{Client, Config};
+use serde::{Deserialize, Serialize};
+
+const VARIABLES: [(&str, &str); 14] = [
+    ("host", "PGHOST"),
+    ("hostaddr", "PGHOSTADDR"),
+    ("port", "PGPORT"),
+    ("dbname", "PGDATABASE"),
+    ("user", "PGUSER"),
+    ("password", "PGPASSWORD"),
+    ("passfile", "PGPASSFILE"),
+    ("options", "PGOPTIONS"),
+    ("connect_timeout", "PGCONNECT_TIMEOUT"),
+    ("channel_binding", "PGCHANNELBINDING"),
+    ("sslmode", "PGSSLMODE"),
+    ("sslrootcert", "PGSSLROOTCERT"),
+    ("sslcert", "PGSSLCERT"),
+    ("sslkey", "PGSSLKEY"),
+];
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// It may hold a password, so it cannot be printed.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Dsn(String);
+
+impl fmt::Debug for Dsn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Dsn(…)")
+    }
+}
+
+impl From<String> for Dsn {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+pub struct Server {
+    pub client: Client,
+    /// Reached by a unix socket or on loopback, so probably on this machine.
+    pub is_near: bool,
+}
+
+pub fn connect(dsn: &Dsn) -> Result<Server> {
+    // No message quotes the DSN: any piece of a mistyped one may be a piece of the password.
+    let mut options = dsn::parse(&dsn.0).context("the DSN is neither a URL nor key=value pairs")?;
+    if options.contains_key("service") || std::env::var_os("PGSERVICE").is_some() {
+        bail!("connection services are not read; give the host, the user and the database instead");
+    }
+    for (key, variable) in VARIABLES {
+        if let Ok(value) = std::env::var(variable) {
+            options.entry(key.into()).or_insert(value);
+        }
+    }
+    options.retain(|_, value| !value.is_empty());
+    if !options.contains_key("host") {
+        let socket_dir = ["/var/run/postgresql", "/tmp"]
+            .into_iter()
+            .find(|dir| Path::new(dir).is_dir());
+        let host = options
+            .get("hostaddr")
+            .cloned()
+            .or(socket_dir.map(Into::into));
+        options.extend(host.map(|host| ("host".into(), host)));
+    }
+    if !options.contains_key("user") {
+        options.insert(
+            "user".into(),
+            whoami::username().context("give a user in the DSN")?,
+        );
+    }
+    let passfile = options
+        .remove("passfile")
+        .map(PathBuf::from)
+        .or_else(|| in_home(".pgpass"));
+    let tls = tls::Options::take_from(&mut options)?;
+    let mut config: Config = (dsn::join(&options).parse().ok())
+        .context("the DSN has an unknown key or a bad value; docs/settings.md lists the keys")?;
+
+    let is_socket = config
+        .get_hosts()
+        .iter()
+        .all(|host| matches!(host, Host::Unix(_)));
+    let is_loopback = |host: &Host| matches!(host, Host::Tcp(name) if ["localhost", "127.0.0.1", "::1"].contains(&name.as_str()));
+    let is_near = is_socket || config.get_hosts().iter().all(is_loopback);
+    if config.get_password().is_none()
+        && let Some(password) = passfile::password(passfile.as_deref(), &config)?
+    {
+        config.password(password);
+    }
+    if config.get_connect_timeout().is_none() {
+        config.connect_timeout(PATIENCE);
+    }
+    if config.get_application_name().is_none() {
+        config.application_name("cvmtune");
+    }
+    config.tcp_user_timeout(PATIENCE).notice_callback(drop);
+    let connector = tls.configure(&mut config, is_socket)?;
+    let mut client = config
+        .connect(connector)
+        .context("cannot connect to PostgreSQL")?;
+    client.batch_execute("SET search_path = pg_catalog, pg_temp; SET statement_timeout = '10s'; SET default_transaction_read_only = off")?;
+    Ok(Server { client, is_near })
+}
+
+fn in_home(name: &str) -> Option<PathBuf> {
+    Some(std::env::home_dir()?.join(name))
+}

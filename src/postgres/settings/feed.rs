@@ -1,0 +1,123 @@
+//! The daemon's own, cautious way to the recommended settings.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use cvmtune_model::{Setting, Units};
+use jiff::{SignedDuration, Timestamp};
+use postgres::Client;
+use serde::{Deserialize, Serialize};
+
+use super::backup::Backup;
+use super::{Change, InForce, server, spelled, targets};
+
+const LARGEST_STEP: f64 = 1.5;
+const DEAD_BAND: f64 = 1.25;
+const LEAST_GAP: SignedDuration = SignedDuration::from_hours(1);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Fed {
+    /// Each with its reason.
+    pub changes: Vec<(Change, String)>,
+    pub left_alone: BTreeSet<Setting>,
+}
+
+pub fn feed(client: &mut Client, units: Units, state_dir: &Path) -> Result<Fed> {
+    server::check_alterable(client, false)?;
+    let mut backup = Backup::open(state_dir, client)?;
+    let in_force = server::in_force(client)?;
+    let mut left_alone = backup.others_changes()?;
+    left_alone.extend(
+        in_force
+            .settings
+            .iter()
+            .filter(|(_, current)| current.is_overridden)
+            .map(|(setting, _)| setting),
+    );
+
+    let is_due = backup
+        .changed_at()
+        .is_none_or(|then| Timestamp::now().duration_since(then).abs() >= LEAST_GAP);
+    let changes = if is_due {
+        steps(units, &in_force, &left_alone)
+    } else {
+        Vec::new()
+    };
+    if !changes.is_empty() {
+        let plain: Vec<_> = changes.iter().map(|(change, _)| change.clone()).collect();
+        backup.carry_out(client, &plain)?;
+    }
+    Ok(Fed {
+        changes,
+        left_alone,
+    })
+}
+
+fn steps(
+    units: Units,
+    in_force: &InForce,
+    left_alone: &BTreeSet<Setting>,
+) -> Vec<(Change, String)> {
+    const PAGES: [Setting; 2] = [Setting::SeqPageCost, Setting::RandomPageCost];
+    // Moving one page cost alone could make a random page the cheaper.
+    let is_held = |setting| {
+        left_alone.contains(&setting)
+            || PAGES.contains(&setting) && PAGES.iter().any(|page| left_alone.contains(page))
+    };
+    let step = |(setting, target): (Setting, f64)| {
+        let now = in_force.settings.get(&setting)?.value;
+        let is_far = target > now * DEAD_BAND || now > target * DEAD_BAND;
+        (is_far && now > 0.0 && !is_held(setting)).then(|| {
+            let next = target.clamp(now / LARGEST_STEP, now * LARGEST_STEP);
+            let change = Change {
+                setting,
+                from: Some(spelled(setting, now)),
+                to: Some(spelled(setting, next)),
+            };
+            (
+                change,
+                format!("the measured value is {}", spelled(setting, target)),
+            )
+        })
+    };
+    targets(units, in_force)
+        .into_iter()
+        .filter_map(step)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::server::Current;
+    use super::*;
+
+    fn next(now: f64, measured_tuples: f64, left_alone: &[Setting]) -> Option<String> {
+        let current = Current {
+            value: now,
+            least: 0.0,
+            most: 5.0,
+            is_overridden: false,
+        };
+        let in_force = InForce {
+            cpu_tuple_cost: 0.01,
+            settings: [(Setting::RandomPageCost, current)].into(),
+        };
+        let units = [(Setting::RandomPageCost, measured_tuples)]
+            .into_iter()
+            .collect();
+        steps(units, &in_force, &left_alone.iter().copied().collect())
+            .pop()?
+            .0
+            .to
+    }
+
+    #[test]
+    fn a_step_is_bounded_and_stops_at_the_dead_band_and_the_servers_limit() {
+        assert_eq!(next(4.0, 26.0, &[]).unwrap(), "2.67");
+        assert_eq!(next(0.35, 26.0, &[]).unwrap(), "0.260");
+        assert_eq!(next(0.3, 26.0, &[]), None);
+        assert_eq!(next(3.5, 9000.0, &[]).unwrap(), "5.00");
+        assert_eq!(next(4.0, 26.0, &[Setting::SeqPageCost]), None);
+    }
+}

@@ -1,0 +1,100 @@
+//! Putting measured units into a server's own settings, and taking them out again.
+
+mod backup;
+pub mod feed;
+mod server;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use cvmtune_model::{Setting, Units};
+use postgres::Client;
+use serde::{Deserialize, Serialize};
+
+pub use server::{InForce, check_alterable, in_force};
+
+use crate::report::text::number;
+use backup::Backup;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub setting: Setting,
+    pub from: Option<String>,
+    /// Absent where the setting is reset.
+    pub to: Option<String>,
+}
+
+impl Change {
+    pub fn statement(&self) -> String {
+        let name = self.setting.as_str();
+        match &self.to {
+            // Doubling both is right for an escape string, whatever the server's settings.
+            Some(value) if value.contains('\\') => format!(
+                "ALTER SYSTEM SET {name} = E'{}'",
+                value.replace('\\', r"\\").replace('\'', "''")
+            ),
+            Some(value) => format!("ALTER SYSTEM SET {name} = '{}'", value.replace('\'', "''")),
+            None => format!("ALTER SYSTEM RESET {name}"),
+        }
+    }
+}
+
+/// A cost or bytes, as postgresql.conf takes it.
+pub fn spelled(setting: Setting, value: f64) -> String {
+    match setting {
+        Setting::EffectiveCacheSize => format!("{:.0}MB", (value / 1_048_576.0).floor().max(1.0)),
+        _ => number(value),
+    }
+}
+
+/// The recommended values, anchored on the server's `cpu_tuple_cost` and within its bounds.
+pub fn targets(units: Units, server: &InForce) -> BTreeMap<Setting, f64> {
+    let target = |(setting, measured): (Setting, f64)| {
+        let current = server.settings.get(&setting)?;
+        Some((
+            setting,
+            setting
+                .anchored(measured, server.cpu_tuple_cost)
+                .max(current.least)
+                .min(current.most),
+        ))
+    };
+    units.iter().filter_map(target).collect()
+}
+
+pub fn changes(units: Units, server: &InForce) -> Vec<Change> {
+    let change = |(setting, target)| Change {
+        setting,
+        from: server
+            .settings
+            .get(&setting)
+            .map(|current| spelled(setting, current.value)),
+        to: Some(spelled(setting, target)),
+    };
+    targets(units, server).into_iter().map(change).collect()
+}
+
+/// [`check_alterable`] comes first.
+pub fn apply(client: &mut Client, changes: &[Change], state_dir: &Path) -> Result<()> {
+    let mut backup = Backup::open(state_dir, client)?;
+    backup.forget_others_changes();
+    backup.carry_out(client, changes)
+}
+
+/// What reverting changes, or would. Nothing, if there is no backup.
+pub fn revert(client: &mut Client, state_dir: &Path, is_dry_run: bool) -> Result<Vec<Change>> {
+    if !backup::path(state_dir).try_exists()? {
+        return Ok(Vec::new());
+    }
+    server::check_alterable(client, true)?;
+    let backup = Backup::open(state_dir, client)?;
+    let changes = backup.undoing();
+    if !is_dry_run {
+        server::alter(client, &changes)?;
+        // Last, so that a revert which is cut short can be run again.
+        std::fs::remove_file(backup::path(state_dir))
+            .context("the settings are back, but the backup cannot be removed")?;
+    }
+    Ok(changes)
+}

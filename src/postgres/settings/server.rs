@@ -1,0 +1,127 @@
+//! The server's side of its settings.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use cvmtune_model::Setting;
+use postgres::Client;
+
+use super::Change;
+
+/// Each in the unit that [`Setting::anchored`] gives.
+#[derive(Debug, Clone, Copy)]
+pub struct Current {
+    pub value: f64,
+    pub least: f64,
+    pub most: f64,
+    /// Whether this connection's role, database or options hide the server's own value.
+    pub is_overridden: bool,
+}
+
+pub struct InForce {
+    pub cpu_tuple_cost: f64,
+    pub settings: BTreeMap<Setting, Current>,
+}
+
+pub fn in_force(client: &mut Client) -> Result<InForce> {
+    let read = client.prepare(
+        "SELECT setting::float8 * scale, min_val::float8 * scale, least(max_val::numeric, 1e15)::float8 * scale,
+                source NOT IN ('default', 'configuration file')
+         FROM pg_settings, LATERAL (SELECT coalesce(pg_size_bytes(unit), 1)) s (scale) WHERE name = $1",
+    )?;
+    let mut current = |name: &str| {
+        let row = client.query_one(&read, &[&name])?;
+        anyhow::Ok(Current {
+            value: row.try_get(0)?,
+            least: row.try_get(1)?,
+            most: row.try_get(2)?,
+            is_overridden: row.try_get(3)?,
+        })
+    };
+    let cpu_tuple_cost = current("cpu_tuple_cost")?.value;
+    let settings = Setting::ALL.map(|setting| Ok((setting, current(setting.as_str())?)));
+    Ok(InForce {
+        cpu_tuple_cost,
+        settings: settings.into_iter().collect::<Result<_>>()?,
+    })
+}
+
+/// Before anything is changed, so that a refusal never leaves half of the set.
+pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> {
+    let names = Setting::ALL.map(Setting::as_str);
+    let row = client.query_one(
+        "SELECT current_setting('allow_alter_system', true) = 'off' IS TRUE, ARRAY(
+             SELECT format('GRANT %s TO %I;', what, current_user) FROM (
+                 SELECT 'ALTER SYSTEM ON PARAMETER ' || name, has_parameter_privilege(name, 'ALTER SYSTEM') FROM unnest($1::text[]) name
+                 UNION ALL SELECT 'EXECUTE ON FUNCTION ' || f, has_function_privilege(f, 'EXECUTE')
+                           FROM unnest('{pg_reload_conf(),pg_show_all_file_settings()}'::text[]) f
+             ) needed (what, is_granted) WHERE NOT is_granted)",
+        &[&&names[..]],
+    )?;
+    ensure!(
+        !row.try_get::<_, bool>(0)?,
+        "allow_alter_system is off, so something else manages this server's settings; give it the snippet from --format conf"
+    );
+    let missing: Vec<String> = row.try_get(1)?;
+    ensure!(
+        missing.is_empty(),
+        "grants are missing: {}",
+        missing.join(" ")
+    );
+
+    let row = client.query_one(
+        "SELECT EXISTS (SELECT FROM pg_show_all_file_settings() WHERE sourcefile LIKE '%/postgresql.base.conf')
+                OR EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'Patroni%'),
+                (SELECT sourcefile || ', line ' || sourceline FROM pg_show_all_file_settings() WHERE error = 'syntax error' LIMIT 1)",
+        &[],
+    )?;
+    ensure!(
+        allows_patroni || !row.try_get::<_, bool>(0)?,
+        "Patroni manages this cluster, and ALTER SYSTEM would change one member behind its back; give `patronictl edit-config` the snippet from --format patroni, or use --force"
+    );
+    let mistake: Option<String> = row.try_get(1)?;
+    ensure!(
+        mistake.is_none(),
+        "a reload would do nothing, as there is a syntax error in {}",
+        mistake.unwrap_or_default()
+    );
+    Ok(())
+}
+
+/// What ALTER SYSTEM has set, exactly as it was written.
+pub fn altered(client: &mut Client) -> Result<BTreeMap<Setting, String>> {
+    let rows = client.query("SELECT lower(name), setting FROM pg_show_all_file_settings() WHERE sourcefile LIKE '%/postgresql.auto.conf' ORDER BY seqno", &[])?;
+    let ours = |row: &postgres::Row| {
+        let name: &str = row.try_get(0).ok()?;
+        Some((
+            Setting::ALL
+                .into_iter()
+                .find(|setting| setting.as_str() == name)?,
+            row.try_get(1).ok()?,
+        ))
+    };
+    Ok(rows.iter().filter_map(ours).collect())
+}
+
+/// The same for a primary and its standbys.
+pub fn cluster_id(client: &mut Client) -> Result<String> {
+    Ok(client
+        .query_one(
+            "SELECT system_identifier::text FROM pg_control_system()",
+            &[],
+        )?
+        .try_get(0)?)
+}
+
+/// One reload at the end, so that no query is planned with half of the set.
+pub fn alter(client: &mut Client, changes: &[Change]) -> Result<()> {
+    for change in changes {
+        (client.batch_execute(&change.statement())).with_context(|| {
+            format!(
+                "{} failed; `cvmtune settings revert` restores what was there",
+                change.statement()
+            )
+        })?;
+    }
+    Ok(client.batch_execute("SELECT pg_reload_conf()")?)
+}

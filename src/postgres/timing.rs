@@ -1,0 +1,42 @@
+//! Timing a query on the server's own clock, so that the network adds nothing.
+
+use anyhow::{Context, Result};
+use postgres::{GenericClient, SimpleQueryMessage};
+
+/// Nothing but the executor may be in the times, and the plans must be the ones intended.
+pub const PLAIN_EXECUTION: &str = "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL cvmtune.mode = off";
+
+pub struct Timing {
+    pub ns: f64,
+    pub node_type: String,
+}
+
+pub fn time(client: &mut impl GenericClient, query: &str) -> Result<Timing> {
+    let messages = client.simple_query(&format!(
+        "EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {query}"
+    ))?;
+    let json = messages.iter().find_map(|message| match message {
+        SimpleQueryMessage::Row(row) => row.try_get(0).ok()?,
+        _ => None,
+    });
+    let plans: serde_json::Value = serde_json::from_str(json.context("EXPLAIN gave no plan")?)?;
+    Ok(Timing {
+        ns: plans[0]["Execution Time"]
+            .as_f64()
+            .context("EXPLAIN gave no time")?
+            * 1e6,
+        node_type: plans[0]["Plan"]["Node Type"]
+            .as_str()
+            .unwrap_or_default()
+            .into(),
+    })
+}
+
+/// The operators that [`longer_filter`] has over [`FILTER`].
+pub const MORE_OPERATORS: f64 = 12.0;
+/// One operator on the `int` column `a`, which no row passes.
+pub const FILTER: &str = "a < 0";
+
+pub fn longer_filter() -> String {
+    format!("a{} < 0", " + 1".repeat(MORE_OPERATORS as usize))
+}

@@ -1,0 +1,38 @@
+//! The metrics of PostgreSQL's cost units and of the feed.
+
+use jiff::Timestamp;
+
+use super::Snapshot;
+use super::exposition::Exposition;
+
+pub fn render(out: &mut Exposition, snapshot: &Snapshot, now: Timestamp) {
+    if let Some(measured) = &snapshot.units {
+        let mut family = out.family(
+            "recommended_setting",
+            "A planner setting as measured: a cost, or bytes for the cache.",
+        );
+        for (setting, value) in measured.units().iter() {
+            family.series(
+                &[("setting", setting.as_str())],
+                setting.anchored(value, measured.cpu_tuple_cost),
+            );
+        }
+        let age = now.duration_since(measured.measured_at).as_secs();
+        out.single(
+            "settings_age_seconds",
+            "Time since the settings were measured.",
+            (age >= 0).then_some(age as f64),
+        );
+    }
+    let mut family = out.family("setting_changes_total", "Changes that the feed has made.");
+    for (setting, &count) in &snapshot.setting_changes {
+        family.series(&[("setting", setting.as_str())], count as f64);
+    }
+    let mut family = out.family(
+        "setting_left_alone",
+        "1 for a setting that someone else has set, and the feed leaves alone.",
+    );
+    for setting in &snapshot.settings_left_alone {
+        family.series(&[("setting", setting.as_str())], 1.0);
+    }
+}

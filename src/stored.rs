@@ -1,0 +1,60 @@
+//! The files that cvmtune keeps. Each has a version, and is replaced whole or not at all.
+
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::input;
+
+const LIMIT_BYTES: u64 = 1 << 20;
+
+/// `None` if there is no such file.
+pub fn read<T: DeserializeOwned>(path: &Path, version: u64) -> Result<Option<T>> {
+    let json = match input::read_text(path, LIMIT_BYTES) {
+        Err(error) if input::is_missing(&error) => return Ok(None),
+        read => read?,
+    };
+    let parse = || {
+        let value: serde_json::Value = serde_json::from_str(&json)?;
+        match value["version"].as_u64() {
+            Some(found) if found == version => Ok(Some(serde_json::from_value(value)?)),
+            Some(found) => bail!(
+                "it has version {found} and this cvmtune reads version {version}; upgrade cvmtune"
+            ),
+            None => bail!("it has no version, so cvmtune did not write it"),
+        }
+    };
+    parse().with_context(|| format!("cannot use {}", path.display()))
+}
+
+pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, &serde_json::to_vec_pretty(value)?)
+}
+
+/// The temporary file has a fixed name, so that a kill in mid-write leaves at most one behind.
+pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
+    let write = || -> Result<()> {
+        let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else {
+            anyhow::bail!("it is not a file's path");
+        };
+        fs::create_dir_all(dir)?;
+        let _ = fs::remove_file(path.with_added_extension("new"));
+        let mut file = tempfile::Builder::new()
+            .prefix(name)
+            .rand_bytes(0)
+            .suffix(".new")
+            .tempfile_in(dir)?;
+        file.write_all(contents)?;
+        file.as_file()
+            .set_permissions(Permissions::from_mode(0o644))?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(File::open(dir)?.sync_all()?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,160 @@
+//! Changing a server's settings, and changing them back.
+
+use std::fs;
+
+use cvmtune::postgres::settings::feed::feed;
+use cvmtune::postgres::units::Measurement;
+use cvmtune_model::Setting;
+use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
+
+use crate::tool::{Tool, outcome};
+
+fn altered(cluster: &Cluster) -> String {
+    cluster.psql("SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_file_settings WHERE sourcefile LIKE '%auto.conf'")
+}
+
+fn wait_until_shown(cluster: &Cluster, name: &str, value: &str) {
+    wait_for("the reload", PATIENCE, || {
+        (cluster.psql(&format!("SHOW {name}")) == value).then_some(())
+    });
+}
+
+#[test]
+fn revert_restores_exactly_what_two_applies_replaced() {
+    let (cluster, tool) = (
+        Cluster::builder().setting("seq_page_cost", "0.9").start(),
+        Tool::with_units(),
+    );
+    cluster.psql("ALTER SYSTEM SET random_page_cost = '1.10'");
+    cluster.psql("ALTER SYSTEM SET work_mem = '5MB'");
+    let before = altered(&cluster);
+    let print = |arguments: &[&str]| {
+        outcome(tool.command("apply", &cluster.dsn()).args(arguments)).unwrap()
+    };
+    assert!(
+        print(&["--dry-run"])
+            .starts_with("ALTER SYSTEM SET seq_page_cost = '0.140';  -- was 0.900\n")
+    );
+    assert!(
+        print(&["--format", "conf"])
+            .ends_with("cpu_operator_cost = 0.00250\neffective_cache_size = 8192MB\n")
+    );
+    assert!(
+        print(&["--format", "patroni"])
+            .starts_with("postgresql:\n  parameters:\n    seq_page_cost: 0.140\n")
+    );
+    assert_eq!(altered(&cluster), before);
+
+    print(&[]);
+    print(&[]);
+    wait_until_shown(&cluster, "random_page_cost", "0.26");
+    assert!(
+        outcome(&mut tool.command("revert", &Cluster::builder().start().dsn()))
+            .unwrap_err()
+            .contains("another cluster's")
+    );
+    tool.json("revert", &cluster, &[]);
+    assert_eq!(altered(&cluster), before);
+    wait_until_shown(&cluster, "seq_page_cost", "0.9");
+    assert_eq!(tool.json("revert", &cluster, &[])["carried_out"], false);
+}
+
+#[test]
+fn a_backup_from_a_crash_in_mid_apply_restores_it_too() {
+    let (cluster, tool) = (Cluster::builder().start(), Tool::new());
+    let id = cluster.psql("SELECT system_identifier FROM pg_control_system()");
+    let backup =
+        include_str!("../fixtures/formats/settings-backup-v1.json").replace("synthetic", &id);
+    fs::write(tool.path("settings-backup.json"), backup).unwrap();
+    cluster.psql("ALTER SYSTEM SET seq_page_cost = '0.140'");
+    tool.json("revert", &cluster, &[]);
+    assert_eq!(altered(&cluster), "random_page_cost=1.10");
+}
+
+#[test]
+fn nothing_is_changed_unless_the_backup_is_written_first() {
+    let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
+    fs::create_dir(tool.path("settings-backup.json.new")).unwrap();
+    assert!(
+        outcome(&mut tool.command("apply", &cluster.dsn()))
+            .unwrap_err()
+            .contains("cannot write")
+    );
+    assert_eq!(altered(&cluster), "");
+}
+
+#[test]
+fn the_missing_grants_that_it_names_are_enough() {
+    let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
+    cluster.psql("CREATE ROLE \"the tuner\" LOGIN");
+    let run = |subcommand| {
+        outcome(&mut tool.command(
+            subcommand,
+            &cluster.dsn().replace("user=postgres", "user='the tuner'"),
+        ))
+    };
+    let refusal = run("apply").unwrap_err();
+    assert_eq!(altered(&cluster), "");
+    cluster.psql(refusal.split_once("grants are missing: ").unwrap().1);
+    run("apply").unwrap();
+    assert!(altered(&cluster).contains("seq_page_cost=0.140"));
+    run("revert").unwrap();
+    assert_eq!(altered(&cluster), "");
+}
+
+#[test]
+fn patroni_and_a_disabled_alter_system_are_explained() {
+    let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
+    let apply = |arguments: &[&str]| outcome(tool.command("apply", &cluster.dsn()).args(arguments));
+    // Synthetic: the file that Patroni moves a cluster's own config to.
+    fs::write(
+        cluster.data_dir().join("postgresql.base.conf"),
+        "work_mem = 5MB\n",
+    )
+    .unwrap();
+    cluster.set("include", "postgresql.base.conf");
+    assert!(apply(&[]).unwrap_err().contains("--format patroni"));
+    assert_eq!(altered(&cluster), "");
+    apply(&["--force"]).unwrap();
+
+    if cluster.psql("SELECT current_setting('server_version_num')::int >= 170000") == "t" {
+        cluster.set("allow_alter_system", "off");
+        cluster.reload();
+        assert!(
+            apply(&["--force"])
+                .unwrap_err()
+                .contains("allow_alter_system is off")
+        );
+    }
+}
+
+#[test]
+fn the_feed_steps_once_an_hour_and_backs_off_from_anothers_value() {
+    let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
+    let units = Measurement::read(&tool.path("units.json")).unwrap().units();
+    let step = || feed(&mut cluster.connect(), units, &tool.path("")).unwrap();
+    assert_eq!(step().changes.len(), 4);
+    assert_eq!(
+        altered(&cluster),
+        "cpu_index_tuple_cost=0.00750 effective_cache_size=6144MB random_page_cost=2.67 seq_page_cost=0.667"
+    );
+    wait_until_shown(&cluster, "seq_page_cost", "0.667");
+    assert!(step().changes.is_empty());
+
+    cluster.psql("ALTER SYSTEM RESET effective_cache_size");
+    cluster.reload();
+    let path = tool.path("settings-backup.json");
+    let mut backup: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    backup["changed_at"] = (jiff::Timestamp::now() - jiff::SignedDuration::from_mins(61))
+        .to_string()
+        .into();
+    fs::write(path, backup.to_string()).unwrap();
+    assert_eq!(step().left_alone, [Setting::EffectiveCacheSize].into());
+    assert_eq!(
+        altered(&cluster),
+        "cpu_index_tuple_cost=0.0100 random_page_cost=1.78 seq_page_cost=0.445"
+    );
+
+    tool.json("revert", &cluster, &[]);
+    assert_eq!(altered(&cluster), "");
+}

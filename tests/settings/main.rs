@@ -1,0 +1,7 @@
+//! `cvmtune settings`, against a real PostgreSQL.
+#![cfg(test)]
+
+mod apply;
+mod connections;
+mod measure;
+mod tool;
