@@ -13,19 +13,28 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 
 /// Measures side 0 and side 1 in turns, each going first in every other round. Gives side 1's
 /// median, and side 0's as that times the median of the rounds' ratios, which cancels slow drift.
-pub fn in_turns(
+pub fn in_turns<const N: usize>(
     rounds: usize,
-    mut measure: impl FnMut(usize) -> anyhow::Result<f64>,
-) -> anyhow::Result<[f64; 2]> {
-    let (mut ratios, mut peers) = (Vec::new(), Vec::new());
+    mut measure: impl FnMut(usize) -> anyhow::Result<[f64; N]>,
+) -> anyhow::Result<[[f64; 2]; N]> {
+    let mut pairs = Vec::new();
     for round in 0..rounds {
-        let mut values = [0.0; 2];
+        let mut pair = [[0.0; N]; 2];
         for side in [round % 2, 1 - round % 2] {
-            values[side] = measure(side)?;
+            pair[side] = measure(side)?;
         }
-        ratios.push(values[0] / values[1]);
-        peers.push(values[1]);
+        pairs.push(pair);
     }
-    let peer = median(peers);
-    Ok([median(ratios) * peer, peer])
+    Ok(std::array::from_fn(|at| {
+        let peer = median(pairs.iter().map(|[_, peer]| peer[at]).collect());
+        [
+            peer * median(
+                pairs
+                    .iter()
+                    .map(|[ours, peer]| ours[at] / peer[at])
+                    .collect(),
+            ),
+            peer,
+        ]
+    }))
 }

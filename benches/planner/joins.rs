@@ -65,8 +65,11 @@ pub fn figures(cluster: &Cluster) -> Result<Vec<Figure>> {
         );
         figures.push(planning_time(cluster, &name, &query, settings)?);
         if tables == 16 {
-            let [ours, peer] = in_turns(3, |side| {
-                peak_mib(&mut session(cluster, MODES[side], settings)?, &query)
+            let [[ours, peer]] = in_turns(3, |side| {
+                Ok([peak_mib(
+                    &mut session(cluster, MODES[side], settings)?,
+                    &query,
+                )?])
             })?;
             figures.push(Figure {
                 name: format!("Peak memory, {name}"),
@@ -100,10 +103,10 @@ fn planning_time(cluster: &Cluster, name: &str, query: &str, settings: &str) -> 
         session(cluster, MODES[0], settings)?,
         session(cluster, MODES[1], settings)?,
     ];
-    let [ours, peer] = in_turns(ROUNDS, |side| {
+    let [[ours, peer]] = in_turns(ROUNDS, |side| {
         let start = Instant::now();
         sessions[side].batch_execute(query)?;
-        Ok(start.elapsed().as_secs_f64() * 1e3)
+        Ok([start.elapsed().as_secs_f64() * 1e3])
     })?;
     Ok(Figure {
         name: format!("Planning {name}"),

@@ -16,26 +16,18 @@ const PARAMETERS: [(&str, &str); 4] = [
     ("cvmtune.cache_budget", "3MB"),
 ];
 
-fn server(is_loaded: bool) -> Cluster {
-    let mut builder = Cluster::builder()
-        .setting("autovacuum", "off")
-        .setting("jit", "off");
-    if is_loaded {
-        builder = builder
-            .with_extension()
-            .setting("shared_preload_libraries", "cvmtune");
-        for (name, value) in PARAMETERS {
-            builder = builder.setting(name, value);
-        }
-    }
-    builder.start()
-}
-
 fn main() -> Result<()> {
-    let (loaded, stock) = (server(true), server(false));
-    println!("PostgreSQL {}", stock.psql("SHOW server_version"));
-    let mut figures = oltp::figures(&loaded, &stock)?;
-    figures.extend(joins::figures(&loaded)?);
+    let quiet = [("autovacuum", "off"), ("jit", "off")];
+    let settings = PARAMETERS.iter().chain(&quiet);
+    let mut server = settings
+        .fold(
+            Cluster::builder().with_extension(),
+            |builder, (name, value)| builder.setting(name, value),
+        )
+        .start();
+    println!("PostgreSQL {}", server.psql("SHOW server_version"));
+    let mut figures = oltp::figures(&mut server)?;
+    figures.extend(joins::figures(&server)?);
     common::table::print(&figures);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Cheap statements, on a server with the extension and on one without.
+//! Cheap statements, with the extension loaded and without.
 
 use std::process::Command;
 
@@ -9,8 +9,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 use crate::common::in_turns;
 use crate::common::table::{Figure, Target};
 
-const PGBENCH_ROUNDS: usize = 121;
-const PLANNING_ROUNDS: usize = 201;
+const ROUNDS: usize = 121;
 
 /// Plans a statement again and again inside the server, and gives the microseconds for one.
 const PLANNING: &str = "
@@ -24,59 +23,63 @@ const PLANNING: &str = "
         RETURN total * 1000 / 500;
     END $$";
 
-pub fn figures(loaded: &Cluster, stock: &Cluster) -> Result<Vec<Figure>> {
-    let servers = [loaded, stock];
-    for server in servers {
-        output(server.pgbench().args(["--initialize", "--quiet"]))?;
-        server.psql(PLANNING);
-    }
+/// One server, started anew for each turn: two servers differ by 2% however alike they are set up.
+pub fn figures(server: &mut Cluster) -> Result<Vec<Figure>> {
+    output(server.pgbench().args(["--initialize", "--quiet"]))?;
+    server.psql(PLANNING);
     let everywhere = sched_getaffinity(None)?;
     // Waking a process on another core is slower, and far noisier, than all that is measured here.
     let mut one = CpuSet::new();
     one.set(sched_getcpu());
-    pin(servers, &one)?;
+    sched_setaffinity(None, &one)?;
 
-    let mut figures = Vec::new();
-    for protocol in ["simple", "prepared"] {
-        eprintln!("pgbench -S, {protocol}");
-        let [ours, peer] = in_turns(PGBENCH_ROUNDS, |side| {
-            transactions_per_second(servers[side], protocol)
-        })?;
-        figures.push(Figure {
-            name: format!("pgbench -S, {protocol}"),
-            unit: "tps",
-            ours,
-            peer: Some(("not loaded", peer)),
-            target: Target::RatioAtLeast(0.99),
-        });
-    }
-    for mode in ["observe", "always"] {
-        eprintln!("Planning a cheap statement, {mode}");
-        let script = format!("SET cvmtune.mode = {mode}; SELECT planning_us() * 0 + planning_us()");
-        let [ours, peer] = in_turns(PLANNING_ROUNDS, |side| {
-            Ok(servers[side].psql(&script).parse()?)
-        })?;
-        figures.push(Figure {
-            name: format!("Planning a repeated cheap statement, {mode}"),
-            unit: "µs",
-            ours,
-            peer: Some(("not loaded", peer)),
-            target: Target::RatioAtMost(1.03),
-        });
-    }
-    pin(servers, &everywhere)?;
-    Ok(figures)
-}
+    eprintln!("Cheap statements, {ROUNDS} rounds");
+    let measured = in_turns(ROUNDS, |side| {
+        server.set("shared_preload_libraries", ["cvmtune", ""][side]);
+        server.restart();
+        server.psql("SELECT sum(abalance) FROM pgbench_accounts");
+        let planning_us = |mode| {
+            anyhow::Ok(
+                server
+                    .psql(&format!(
+                        "SET cvmtune.mode = {mode}; SELECT planning_us() * 0 + planning_us()"
+                    ))
+                    .parse()?,
+            )
+        };
+        Ok([
+            transactions_per_second(server, "simple")?,
+            transactions_per_second(server, "prepared")?,
+            planning_us("observe")?,
+            planning_us("always")?,
+        ])
+    })?;
+    sched_setaffinity(None, &everywhere)?;
+    server.set("shared_preload_libraries", "cvmtune");
+    server.restart();
 
-/// This program and the servers, and so all that they start from now on.
-fn pin(servers: [&Cluster; 2], cpus: &CpuSet) -> Result<()> {
-    for server in servers {
-        sched_setaffinity(
-            rustix::process::Pid::from_raw(server.postmaster_pid() as i32),
-            cpus,
-        )?;
-    }
-    Ok(sched_setaffinity(None, cpus)?)
+    let kinds = [
+        ("pgbench -S, simple", "tps", Target::RatioAtLeast(0.99)),
+        ("pgbench -S, prepared", "tps", Target::RatioAtLeast(0.99)),
+        (
+            "Planning a repeated cheap statement, observe",
+            "µs",
+            Target::RatioAtMost(1.03),
+        ),
+        (
+            "Planning a repeated cheap statement, always",
+            "µs",
+            Target::RatioAtMost(1.03),
+        ),
+    ];
+    let figure = |((name, unit, target), [ours, peer]): ((&str, _, _), [f64; 2])| Figure {
+        name: name.into(),
+        unit,
+        ours,
+        peer: Some(("not loaded", peer)),
+        target,
+    };
+    Ok(kinds.into_iter().zip(measured).map(figure).collect())
 }
 
 fn transactions_per_second(server: &Cluster, protocol: &str) -> Result<f64> {

@@ -63,6 +63,8 @@ impl Options {
             Mode::Prefer => SslMode::Prefer,
             _ => SslMode::Require,
         });
+        // It lacks only post-quantum key exchange, and is a fraction of the size of the one that has it.
+        #[allow(deprecated)]
         let provider = Arc::new(crypto::ring::default_provider());
         let verifier = Verifier {
             roots: self.roots()?,
