@@ -102,7 +102,7 @@ pub fn measure(client: &mut Client, function: &str, samples: &str) -> Result<Fun
     // In the target list nothing can reorder the call or leave it out.
     let with_call = format!("SELECT {call} FROM pg_temp.cvmtune_calls");
     let without_call = format!(
-        "SELECT {} FROM pg_temp.cvmtune_calls",
+        "SELECT {} IS NULL FROM pg_temp.cvmtune_calls",
         names.last().map_or("1", String::as_str)
     );
     let mut calls = sample_count;

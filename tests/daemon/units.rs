@@ -1,5 +1,7 @@
 //! PostgreSQL's cost units in the daemon.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use cvmtune_model::{Parameter, Setting, Source};
@@ -8,6 +10,14 @@ use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
 use crate::harness::{Daemon, WHATEVER_THE_PRESSURE, finding, recorded_profile};
 
 const UNITS: &str = include_str!("../fixtures/formats/units-v1.json");
+
+/// The daemon gives up root's right to enter any folder, and the socket is in the data folder.
+fn open_to_the_daemon(cluster: Cluster) -> Cluster {
+    let group = rustix::process::getegid().as_raw();
+    std::os::unix::fs::chown(cluster.data_dir(), None, Some(group)).unwrap();
+    std::fs::set_permissions(cluster.data_dir(), Permissions::from_mode(0o750)).unwrap();
+    cluster
+}
 
 fn store_units(daemon: &Daemon) {
     let fresh = UNITS.replace("2026-01-01T00:00:00Z", &jiff::Timestamp::now().to_string());
@@ -44,7 +54,7 @@ fn stored_units_are_published_within_two_seconds_and_outlast_a_damaged_file() {
 
 #[test]
 fn with_a_connection_it_measures_by_itself_and_changes_no_setting() {
-    let cluster = Cluster::builder().start();
+    let cluster = open_to_the_daemon(Cluster::builder().start());
     let daemon = Daemon::running(&format!(
         "[postgres]\ndsn = {:?}\n{WHATEVER_THE_PRESSURE}",
         cluster.dsn()
@@ -60,9 +70,11 @@ fn with_a_connection_it_measures_by_itself_and_changes_no_setting() {
 
 #[test]
 fn the_feed_waits_for_the_server_and_logs_and_counts_its_changes() {
-    let mut cluster = Cluster::builder()
-        .setting("cvmtune.mode", "guarded")
-        .start();
+    let mut cluster = open_to_the_daemon(
+        Cluster::builder()
+            .setting("cvmtune.mode", "guarded")
+            .start(),
+    );
     cluster.stop();
     let config = format!(
         "[postgres]\ndsn = {:?}\n[settings]\nfeed = true\n",

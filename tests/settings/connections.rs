@@ -39,13 +39,8 @@ fn scram_and_verify_full_by_every_way_of_giving_them() {
     )
     .unwrap();
     cluster.set("ssl", "on");
-    cluster.listen_on_loopback(
-        TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap()
-            .port(),
-    );
+    let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr();
+    cluster.listen_on_loopback(free.unwrap().port());
 
     let port = cluster.psql("SHOW port");
     let (ca, other) = (

@@ -44,6 +44,7 @@ impl Change {
 pub fn spelled(setting: Setting, value: f64) -> String {
     match setting {
         Setting::EffectiveCacheSize => format!("{:.0}MB", (value / 1_048_576.0).floor().max(1.0)),
+        _ if (1e-5..1e-3).contains(&value) => format!("{value:.6}"),
         _ => number(value),
     }
 }

@@ -20,15 +20,29 @@ pub struct Round {
     pub random_page_ns: f64,
 }
 
-/// The tables are temporary and never committed, so they end with the run, however that ends.
+/// The tables are temporary, so they end with the connection however that ends.
 pub fn run(client: &mut Client, is_enough: impl Fn(&[Round]) -> bool) -> Result<Vec<Round>> {
+    client.batch_execute("SET temp_buffers = '160MB'; SET temp_tablespaces = ''")?;
+    client.batch_execute(&format!(
+        "SET LOCAL statement_timeout = '6s'; SET LOCAL synchronous_commit = off;
+         CREATE TEMP TABLE narrow AS SELECT a, a AS ordered FROM generate_series(1, {ROWS}) a;
+         CREATE TEMP TABLE wide AS
+             SELECT a, ordered, (a::int8 * {SCATTER} % {ROWS})::int AS scattered, repeat('x', 160) AS pad FROM narrow;
+         CREATE INDEX ON narrow (ordered); CREATE INDEX ON wide (ordered); CREATE INDEX ON wide (scattered)"
+    ))?;
+    let rounds = time_rounds(client, is_enough);
+    let dropped = client.batch_execute(
+        "SET LOCAL synchronous_commit = off; DROP TABLE pg_temp.narrow, pg_temp.wide",
+    );
+    rounds.and_then(|rounds| Ok(dropped.map(|()| rounds)?))
+}
+
+fn time_rounds(client: &mut Client, is_enough: impl Fn(&[Round]) -> bool) -> Result<Vec<Round>> {
+    // As most of a real table is: a page that is not all-visible has dearer tuples.
+    client.batch_execute("VACUUM (FREEZE) pg_temp.narrow, pg_temp.wide")?;
     let mut run = client.transaction()?;
     run.batch_execute(&format!(
-        "{PLAIN_EXECUTION}; SET LOCAL temp_buffers = '160MB'; SET LOCAL temp_tablespaces = '';
-         SET LOCAL enable_bitmapscan = off; SET LOCAL enable_indexscan = on; SET LOCAL statement_timeout = '6s';
-         CREATE TEMP TABLE narrow AS SELECT a, a AS ordered FROM generate_series(1, {ROWS}) a;
-         CREATE TEMP TABLE wide AS SELECT a, a AS ordered, (a::int8 * {SCATTER} % {ROWS})::int AS scattered, repeat('x', 160) AS pad FROM narrow;
-         CREATE INDEX ON narrow (ordered); CREATE INDEX ON wide (ordered); CREATE INDEX ON wide (scattered)"
+        "{PLAIN_EXECUTION}; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_indexscan = on"
     ))?;
     let sizes = run.query_one("SELECT pg_relation_size('narrow')::float8 / b, pg_relation_size('wide')::float8 / b FROM CAST(current_setting('block_size') AS int) b", &[])?;
     let pages = [sizes.try_get(0)?, sizes.try_get(1)?];
