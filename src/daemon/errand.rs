@@ -56,6 +56,7 @@ pub fn serve() -> Result<()> {
                 errand.scratch_dir.as_deref(),
                 stored()?.as_ref(),
             )?;
+            let found = found.keeping_storage_of(stored()?.as_ref());
             found.save(&errand.state_dir)?;
             anyhow::ensure!(found.is_whole(), "an interval was too wide to trust");
             Ok(())

@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 
 use super::config::Config;
 use crate::input;
+use crate::postgres::settings;
+use crate::postgres::units::Measurement;
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9877);
 const SYSTEM_SEGMENT: &str = "/run/cvmtune/parameters";
@@ -42,6 +44,19 @@ impl Flags {
             .or_else(default)
             .context("this user has no home directory; pass --state-dir DIR")?;
         Ok(std::path::absolute(path)?)
+    }
+
+    /// The system's, for any user, once it holds units or a backup: a second backup would take
+    /// cvmtune's own values for the originals.
+    pub fn state_dir_of_settings(&self, config: &Config) -> Result<PathBuf> {
+        let system = Path::new(SYSTEM_STATE_DIR);
+        let is_used = [Measurement::path(system), settings::backup_path(system)]
+            .iter()
+            .any(|file| file.exists());
+        if is_used && self.state_dir.is_none() && config.state_dir.is_none() {
+            return Ok(system.into());
+        }
+        self.state_dir(config)
     }
 
     /// Where a daemon started with these flags writes.

@@ -51,6 +51,11 @@ pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
         Some(dsn) => server::examine(dsn, &segment, config.settings.feed),
         None => postmaster::examine(&config, &segment),
     });
+    // The daemon's connection may be closed to this user, so only its answer on the feed counts.
+    if let (None, Some(configured), true) = (dsn, &config.postgres.dsn, config.settings.feed) {
+        let found = server::examine(configured, &segment, true).into_iter();
+        findings.extend(found.filter(|finding| finding.name == "feed"));
+    }
     Ok(findings)
 }
 

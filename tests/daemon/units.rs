@@ -110,7 +110,7 @@ fn the_feed_waits_for_the_server_and_logs_and_counts_its_changes() {
         .contains("hunter2")
     );
     assert_eq!(
-        finding(&daemon.json("doctor", &["--dsn", &cluster.dsn()]).1, "feed")["state"],
+        finding(&daemon.json("doctor", &[]).1, "feed")["state"],
         "warning"
     );
 }

@@ -63,8 +63,8 @@ fn revert_restores_exactly_what_two_applies_replaced() {
 fn a_backup_from_a_crash_in_mid_apply_restores_it_too() {
     let (cluster, tool) = (Cluster::builder().start(), Tool::new());
     let id = cluster.psql("SELECT system_identifier FROM pg_control_system()");
-    let backup =
-        include_str!("../fixtures/formats/settings-backup-v1.json").replace("synthetic", &id);
+    let backup = include_str!("../fixtures/formats/settings-backup-v1.json")
+        .replace("synthetic", &format!("{id} on localhost:5432"));
     fs::write(tool.path("settings-backup.json"), backup).unwrap();
     cluster.psql("ALTER SYSTEM SET seq_page_cost = '0.140'");
     tool.json("revert", &cluster, &[]);
@@ -157,4 +157,35 @@ fn the_feed_steps_once_an_hour_and_backs_off_from_anothers_value() {
 
     tool.json("revert", &cluster, &[]);
     assert_eq!(altered(&cluster), "");
+}
+
+#[test]
+fn a_value_set_between_two_applies_is_what_revert_restores() {
+    let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
+    tool.json("apply", &cluster, &[]);
+    cluster.psql("ALTER SYSTEM SET random_page_cost = 2");
+    tool.json("apply", &cluster, &[]);
+    tool.json("revert", &cluster, &[]);
+    assert_eq!(altered(&cluster), "random_page_cost=2");
+}
+
+#[test]
+fn a_config_that_would_not_reload_or_a_hidden_anchor_is_refused() {
+    let tool = Tool::with_units();
+    for (name, value) in [("include", "missing.conf"), ("no_such_setting", "1")] {
+        let cluster = Cluster::builder().start();
+        let own_anchor = cluster.dsn() + " options=-ccpu_tuple_cost=1";
+        assert!(
+            outcome(&mut tool.command("apply", &own_anchor))
+                .unwrap_err()
+                .contains("its own cpu_tuple_cost")
+        );
+        cluster.set(name, value);
+        assert!(
+            outcome(&mut tool.command("apply", &cluster.dsn()))
+                .unwrap_err()
+                .contains("a reload would do nothing")
+        );
+    }
+    assert!(!tool.path("settings-backup.json").exists());
 }

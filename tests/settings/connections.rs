@@ -95,6 +95,15 @@ fn scram_and_verify_full_by_every_way_of_giving_them() {
         ),
         (by_address("verify-full"), "not valid for name"),
         (pairs("password=a hunter=2"), "unknown key"),
+        (pairs("user= password=hunter:2"), "has no value"),
+        (
+            pairs("password=hunter:2 sslmode=verify-ca sslrootcert=system"),
+            "needs sslmode=verify-full",
+        ),
+        (
+            pairs("password=hunter:2 host=/none hostaddr=127.0.0.1 sslmode=verify-full"),
+            "needs a root certificate",
+        ),
     ] {
         let refusal = connect(&dsn, &[]).unwrap_err();
         assert!(

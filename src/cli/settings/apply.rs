@@ -81,10 +81,9 @@ pub fn run(args: &Args) -> Result<()> {
             measured
         }
     };
-    let changes = settings::changes(
-        measurement.units(),
-        &settings::in_force(&mut server.client)?,
-    );
+    let in_force = settings::in_force(&mut server.client)?;
+    in_force.check_anchor()?;
+    let changes = settings::changes(measurement.units(), &in_force);
     ensure!(
         !changes.is_empty(),
         "nothing is recommended; run `cvmtune settings measure` when the server is quieter"

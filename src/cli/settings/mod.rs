@@ -68,7 +68,7 @@ impl Target {
                 .clone()
                 .or(config.postgres.dsn.clone())
                 .unwrap_or_default(),
-            state_dir: flags.state_dir(&config)?,
+            state_dir: flags.state_dir_of_settings(&config)?,
             config,
         })
     }

@@ -15,7 +15,7 @@ use crate::publish::health::Health;
 
 const ERRAND_PERIOD: Duration = Duration::from_secs(300);
 const RETRY_AFTER: Duration = Duration::from_secs(15);
-/// After a measurement that failed or was too noisy, as each one loads the server.
+/// After a measurement that failed or was too noisy, as each one loads the server. It doubles each time.
 const MEASURING_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
@@ -24,6 +24,9 @@ pub struct UnitsState {
     seen: Option<(u64, i64, i64)>,
     next_errand: Option<Instant>,
     last_measuring: Option<Instant>,
+    failed_measurings: u32,
+    /// When the errand under way began, if it measures.
+    measuring_since: Option<Instant>,
 }
 
 impl UnitsState {
@@ -71,12 +74,14 @@ impl State {
             return None;
         }
         self.units.next_errand = Some(now + ERRAND_PERIOD);
+        let measures = self.is_measuring_due(now);
+        self.units.measuring_since = measures.then_some(now);
         Some(Errand {
             dsn,
             primary_dsn: self.config.postgres.primary_dsn.clone(),
             scratch_dir: self.config.postgres.scratch_dir.clone(),
             state_dir: self.state_dir.clone(),
-            measures: self.is_measuring_due(now),
+            measures,
             feeds: self.config.settings.feed,
         })
     }
@@ -102,10 +107,11 @@ impl State {
             true,
         );
         age.is_none_or(|age| age >= self.config.settings.measure_interval)
-            && self
-                .units
-                .last_measuring
-                .is_none_or(|last| now - last >= MEASURING_PAUSE)
+            && self.units.last_measuring.is_none_or(|last| {
+                now - last
+                    >= MEASURING_PAUSE
+                        * (1 << self.units.failed_measurings.saturating_sub(1).min(7))
+            })
             && moment == Decision::Sweep
     }
 
@@ -118,13 +124,24 @@ impl State {
                 "start PostgreSQL, or mend postgres.dsn; the daemon tries again by itself",
             ),
         );
+        let measured = done.as_ref().ok().and_then(|done| done.measured.as_ref());
+        // One that failed late has loaded the server too.
+        if (self.units.measuring_since)
+            .is_some_and(|since| measured.is_some() || since.elapsed() > RETRY_AFTER)
+        {
+            self.units.last_measuring = Some(Instant::now());
+            self.units.failed_measurings = if measured.is_some_and(Result::is_ok) {
+                0
+            } else {
+                self.units.failed_measurings.saturating_add(1)
+            };
+        }
         let Ok(Done { measured, fed }) = done else {
             self.units.next_errand = Some(Instant::now() + RETRY_AFTER);
             return;
         };
         if let Some(measured) = measured {
-            self.units.last_measuring = Some(Instant::now());
-            let fix = "the daemon tries again in an hour, and at once on a reload";
+            let fix = "the daemon tries again in an hour or more, and at once on a reload";
             self.note_task(
                 "measure",
                 Health::of_outcome(&measured.map_err(|cause| anyhow!(cause)), fix),

@@ -29,6 +29,16 @@ const VARIABLES: [(&str, &str); 14] = [
     ("sslcert", "PGSSLCERT"),
     ("sslkey", "PGSSLKEY"),
 ];
+/// To ignore these would connect elsewhere, or with less care, than psql does.
+const UNSUPPORTED: [&str; 7] = [
+    "PGSERVICE",
+    "PGSSLCRL",
+    "PGSSLCRLDIR",
+    "PGREQUIREAUTH",
+    "PGREQUIRESSL",
+    "PGREQUIREPEER",
+    "PGSSLMINPROTOCOLVERSION",
+];
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// It may hold a password, so it cannot be printed.
@@ -57,13 +67,28 @@ pub struct Server {
 pub fn connect(dsn: &Dsn) -> Result<Server> {
     // No message quotes the DSN: any piece of a mistyped one may be a piece of the password.
     let mut options = dsn::parse(&dsn.0).context("the DSN is neither a URL nor key=value pairs")?;
-    if options.contains_key("service") || std::env::var_os("PGSERVICE").is_some() {
-        bail!("connection services are not read; give the host, the user and the database instead");
+    if let Some(variable) = UNSUPPORTED
+        .into_iter()
+        .find(|variable| std::env::var_os(variable).is_some())
+    {
+        bail!("cvmtune cannot honour {variable}; unset it to connect without");
     }
     for (key, variable) in VARIABLES {
         if let Ok(value) = std::env::var(variable) {
             options.entry(key.into()).or_insert(value);
         }
+    }
+    // As from an empty shell variable before it. The server's refusal would quote the name.
+    let has_swallowed_a_password = |key| {
+        options
+            .get(key)
+            .is_some_and(|name: &String| name.contains("password=") || name.contains("://"))
+    };
+    if ["host", "user", "dbname", "options"]
+        .into_iter()
+        .any(has_swallowed_a_password)
+    {
+        bail!("a key in the DSN has no value, or a URL for one");
     }
     options.retain(|_, value| !value.is_empty());
     if !options.contains_key("host") {
@@ -90,12 +115,18 @@ pub fn connect(dsn: &Dsn) -> Result<Server> {
     let mut config: Config = (dsn::join(&options).parse().ok())
         .context("the DSN has an unknown key or a bad value; docs/settings.md lists the keys")?;
 
-    let is_socket = config
-        .get_hosts()
-        .iter()
-        .all(|host| matches!(host, Host::Unix(_)));
+    let addresses = config.get_hostaddrs();
+    // An address wins over a socket's folder.
+    let is_socket = addresses.is_empty()
+        && config
+            .get_hosts()
+            .iter()
+            .all(|host| matches!(host, Host::Unix(_)));
     let is_loopback = |host: &Host| matches!(host, Host::Tcp(name) if ["localhost", "127.0.0.1", "::1"].contains(&name.as_str()));
-    let is_near = is_socket || config.get_hosts().iter().all(is_loopback);
+    let is_near = match addresses {
+        [] => is_socket || config.get_hosts().iter().all(is_loopback),
+        _ => addresses.iter().all(std::net::IpAddr::is_loopback),
+    };
     if config.get_password().is_none()
         && let Some(password) = passfile::password(passfile.as_deref(), &config)?
     {

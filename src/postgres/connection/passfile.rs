@@ -20,20 +20,31 @@ pub fn password(file: Option<&Path>, config: &Config) -> Result<Option<String>> 
         "others can read the password file; run chmod 600 {}",
         file.display()
     );
-    let hosts = match config.get_hosts().first() {
-        Some(Host::Tcp(name)) => vec![name.clone()],
-        Some(Host::Unix(dir)) => vec![dir.display().to_string(), "localhost".into()],
-        None => Vec::new(),
-    };
-    let port = config.get_ports().first().unwrap_or(&5432).to_string();
     let user = config.get_user().unwrap_or_default();
     let text = input::read_text(file, LIMIT_BYTES)?;
-    Ok(hosts.iter().find_map(|host| {
-        find(
-            &text,
-            [host, &port, config.get_dbname().unwrap_or(user), user],
-        )
-    }))
+    let of_host = |(at, host): (usize, &Host)| {
+        let ports = config.get_ports();
+        let port = ports.get(at).or(ports.first()).unwrap_or(&5432).to_string();
+        let by_name = |name: &str| {
+            find(
+                &text,
+                [name, &port, config.get_dbname().unwrap_or(user), user],
+            )
+        };
+        match host {
+            Host::Tcp(name) => by_name(name),
+            Host::Unix(dir) => by_name(&dir.to_string_lossy()).or_else(|| by_name("localhost")),
+        }
+    };
+    let mut passwords: Vec<_> = config.get_hosts().iter().enumerate().map(of_host).collect();
+    passwords.dedup();
+    // The driver sends one password to whichever host answers.
+    ensure!(
+        passwords.len() <= 1,
+        "the DSN's hosts have different passwords in {}; name one host",
+        file.display()
+    );
+    Ok(passwords.pop().flatten())
 }
 
 fn find(text: &str, wanted: [&str; 4]) -> Option<String> {

@@ -97,9 +97,17 @@ impl Options {
             (_, None) => bail!(
                 "this sslmode needs a root certificate: set sslrootcert to its file, or to `system`"
             ),
-            (_, Some(file)) if file == *"system" => rustls_native_certs::load_native_certs().certs,
+            (Mode::VerifyFull, Some(file)) if file == *"system" => {
+                rustls_native_certs::load_native_certs().certs
+            }
+            (_, Some(file)) if file == *"system" => {
+                bail!("sslrootcert=system needs sslmode=verify-full")
+            }
             (_, Some(file)) => certificates(&file)?,
         };
+        if in_home(".postgresql/root.crl").is_some_and(|file| file.exists()) {
+            bail!("cvmtune cannot honour ~/.postgresql/root.crl; run it as a user who has none");
+        }
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(found);
         Ok(Some(roots))

@@ -57,8 +57,9 @@ impl Backup {
         });
         ensure!(
             record.cluster_id == cluster_id,
-            "{} is another cluster's; give each cluster its own --state-dir",
-            path.display()
+            "{} is another cluster's ({}, not {cluster_id}); give each server its own --state-dir, or if this one has moved, mend cluster_id there",
+            path.display(),
+            record.cluster_id
         );
         Ok(Self {
             record,
@@ -96,8 +97,12 @@ impl Backup {
         for setting in Setting::ALL {
             let now = self.altered.get(&setting).cloned();
             let change = changes.iter().find(|change| change.setting == setting);
-            if change.is_some() {
-                self.record.originals.entry(setting).or_insert(now.clone());
+            let is_ours = self.record.originals.contains_key(&setting)
+                && (self.record.changes.get(&setting))
+                    .is_some_and(|last| [&last.from, &last.to].contains(&&now));
+            // What someone else has set since is what a revert must bring back.
+            if !is_ours && (change.is_some() || self.record.originals.contains_key(&setting)) {
+                self.record.originals.insert(setting, now.clone());
             }
             let to = change.map_or(now.clone(), |change| change.to.clone());
             self.record.changes.insert(

@@ -27,6 +27,7 @@ pub fn feed(client: &mut Client, units: Units, state_dir: &Path) -> Result<Fed> 
     server::check_alterable(client, false)?;
     let mut backup = Backup::open(state_dir, client)?;
     let in_force = server::in_force(client)?;
+    in_force.check_anchor()?;
     let mut left_alone = backup.others_changes()?;
     left_alone.extend(
         in_force
@@ -65,9 +66,16 @@ fn steps(
         left_alone.contains(&setting)
             || PAGES.contains(&setting) && PAGES.iter().any(|page| left_alone.contains(page))
     };
-    let step = |(setting, target): (Setting, f64)| {
+    let targets = targets(units, in_force);
+    let is_far = |setting: &Setting| {
+        let values = targets.get(setting).zip(in_force.settings.get(setting));
+        values.is_some_and(|(&target, now)| {
+            target > now.value * DEAD_BAND || now.value > target * DEAD_BAND
+        })
+    };
+    let step = |(&setting, &target): (&Setting, &f64)| {
         let now = in_force.settings.get(&setting)?.value;
-        let is_far = target > now * DEAD_BAND || now > target * DEAD_BAND;
+        let is_far = is_far(&setting) || PAGES.contains(&setting) && PAGES.iter().any(is_far);
         (is_far && now > 0.0 && !is_held(setting)).then(|| {
             let next = target.clamp(now / LARGEST_STEP, now * LARGEST_STEP);
             let change = Change {
@@ -81,10 +89,7 @@ fn steps(
             )
         })
     };
-    targets(units, in_force)
-        .into_iter()
-        .filter_map(step)
-        .collect()
+    targets.iter().filter_map(step).collect()
 }
 
 #[cfg(test)]
@@ -101,6 +106,7 @@ mod tests {
         };
         let in_force = InForce {
             cpu_tuple_cost: 0.01,
+            is_anchor_overridden: false,
             settings: [(Setting::RandomPageCost, current)].into(),
         };
         let units = [(Setting::RandomPageCost, measured_tuples)]

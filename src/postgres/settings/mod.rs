@@ -12,6 +12,7 @@ use cvmtune_model::{Setting, Units};
 use postgres::Client;
 use serde::{Deserialize, Serialize};
 
+pub use backup::path as backup_path;
 pub use server::{InForce, check_alterable, in_force};
 
 use crate::report::text::number;

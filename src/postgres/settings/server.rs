@@ -20,7 +20,18 @@ pub struct Current {
 
 pub struct InForce {
     pub cpu_tuple_cost: f64,
+    pub is_anchor_overridden: bool,
     pub settings: BTreeMap<Setting, Current>,
+}
+
+impl InForce {
+    pub fn check_anchor(&self) -> Result<()> {
+        ensure!(
+            !self.is_anchor_overridden,
+            "this role, database or DSN has its own cpu_tuple_cost, which hides the server's; connect as one that has none"
+        );
+        Ok(())
+    }
 }
 
 pub fn in_force(client: &mut Client) -> Result<InForce> {
@@ -38,10 +49,11 @@ pub fn in_force(client: &mut Client) -> Result<InForce> {
             is_overridden: row.try_get(3)?,
         })
     };
-    let cpu_tuple_cost = current("cpu_tuple_cost")?.value;
+    let anchor = current("cpu_tuple_cost")?;
     let settings = Setting::ALL.map(|setting| Ok((setting, current(setting.as_str())?)));
     Ok(InForce {
-        cpu_tuple_cost,
+        cpu_tuple_cost: anchor.value,
+        is_anchor_overridden: anchor.is_overridden,
         settings: settings.into_iter().collect::<Result<_>>()?,
     })
 }
@@ -72,7 +84,8 @@ pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> 
     let row = client.query_one(
         "SELECT EXISTS (SELECT FROM pg_show_all_file_settings() WHERE sourcefile LIKE '%/postgresql.base.conf')
                 OR EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'Patroni%'),
-                (SELECT sourcefile || ', line ' || sourceline FROM pg_show_all_file_settings() WHERE error = 'syntax error' LIMIT 1)",
+                (SELECT concat_ws(': ', sourcefile, sourceline, error) FROM pg_show_all_file_settings()
+                 WHERE error IS NOT NULL AND (name IS NULL OR error LIKE 'unrecognized%') LIMIT 1)",
         &[],
     )?;
     ensure!(
@@ -82,7 +95,7 @@ pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> 
     let mistake: Option<String> = row.try_get(1)?;
     ensure!(
         mistake.is_none(),
-        "a reload would do nothing, as there is a syntax error in {}",
+        "a reload would do nothing, so first mend {}",
         mistake.unwrap_or_default()
     );
     Ok(())
@@ -103,11 +116,14 @@ pub fn altered(client: &mut Client) -> Result<BTreeMap<Setting, String>> {
     Ok(rows.iter().filter_map(ours).collect())
 }
 
-/// The same for a primary and its standbys.
+/// A primary and its standbys share an identifier, but each has its own ALTER SYSTEM.
 pub fn cluster_id(client: &mut Client) -> Result<String> {
     Ok(client
         .query_one(
-            "SELECT system_identifier::text FROM pg_control_system()",
+            "SELECT format('%s on %s:%s', system_identifier,
+                    CASE WHEN inet_server_addr() <<= '127/8' OR inet_server_addr() = '::1' OR inet_server_addr() IS NULL
+                    THEN 'localhost' ELSE host(inet_server_addr()) END, current_setting('port'))
+             FROM pg_control_system()",
             &[],
         )?
         .try_get(0)?)

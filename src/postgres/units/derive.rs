@@ -203,6 +203,27 @@ mod tests {
     }
 
     #[test]
+    fn cached_only_page_costs_can_give_way_to_stored_ones() {
+        let found = |from_storage| {
+            let totals = super::super::reads::tests::totals(0.0, 0.0, 0.0);
+            measurement(
+                &[QUIET; 9],
+                facts(from_storage),
+                totals,
+                Timestamp::UNIX_EPOCH,
+            )
+            .unwrap()
+        };
+        let random = |now, earlier| {
+            found(now).keeping_storage_of(Some(&found(earlier))).units()[Setting::RandomPageCost]
+        };
+        assert_eq!(
+            (random(None, Some(0.25)), random(Some(0.0), Some(0.25))),
+            (Some(536.0), Some(46.0))
+        );
+    }
+
+    #[test]
     fn one_noisy_page_cost_withholds_both() {
         let rounds: Vec<_> = (1..10)
             .map(|at| Round {

@@ -20,6 +20,8 @@ use crate::platform;
 /// Rounds end here once every interval is narrow, and at the limit otherwise.
 const USUAL_TIME: Duration = Duration::from_secs(8);
 const TIME_LIMIT: Duration = Duration::from_secs(22);
+/// A statement that is still running then is cancelled.
+const DEADLINE: Duration = Duration::from_secs(28);
 
 /// A standby cannot make scratch data, so it takes its primary's units.
 pub fn measure_or_import(
@@ -93,7 +95,7 @@ fn measure(
     };
 
     let began_rounds = Instant::now();
-    let rounds = queries::run(&mut server.client, |rounds| {
+    let rounds = queries::run(&mut server.client, started + DEADLINE, |rounds| {
         let is_settled = || {
             derive::estimates(rounds, &facts)
                 .is_some_and(|found| found.values().all(|one| one.is_recommended))

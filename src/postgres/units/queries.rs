@@ -1,5 +1,7 @@
 //! The calibration queries. They come in pairs that differ in one kind of work.
 
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
 use postgres::Client;
 
@@ -21,25 +23,49 @@ pub struct Round {
 }
 
 /// The tables are temporary, so they end with the connection however that ends.
-pub fn run(client: &mut Client, is_enough: impl Fn(&[Round]) -> bool) -> Result<Vec<Round>> {
-    client.batch_execute("SET temp_buffers = '160MB'; SET temp_tablespaces = ''")?;
-    client.batch_execute(&format!(
-        "SET LOCAL statement_timeout = '6s'; SET LOCAL synchronous_commit = off;
-         CREATE TEMP TABLE narrow AS SELECT a, a AS ordered FROM generate_series(1, {ROWS}) a;
-         CREATE TEMP TABLE wide AS
-             SELECT a, ordered, (a::int8 * {SCATTER} % {ROWS})::int AS scattered, repeat('x', 160) AS pad FROM narrow;
-         CREATE INDEX ON narrow (ordered); CREATE INDEX ON wide (ordered); CREATE INDEX ON wide (scattered)"
-    ))?;
-    let rounds = time_rounds(client, is_enough);
+pub fn run(
+    client: &mut Client,
+    deadline: Instant,
+    is_enough: impl Fn(&[Round]) -> bool,
+) -> Result<Vec<Round>> {
+    let rounds =
+        make_tables(client, deadline).and_then(|()| time_rounds(client, deadline, is_enough));
     let dropped = client.batch_execute(
-        "SET LOCAL synchronous_commit = off; DROP TABLE pg_temp.narrow, pg_temp.wide",
+        "SET statement_timeout = '10s'; DROP TABLE IF EXISTS pg_temp.narrow, pg_temp.wide",
     );
     rounds.and_then(|rounds| Ok(dropped.map(|()| rounds)?))
 }
 
-fn time_rounds(client: &mut Client, is_enough: impl Fn(&[Round]) -> bool) -> Result<Vec<Round>> {
-    // As most of a real table is: a page that is not all-visible has dearer tuples.
-    client.batch_execute("VACUUM (FREEZE) pg_temp.narrow, pg_temp.wide")?;
+fn timeout_at(deadline: Instant) -> String {
+    let left = deadline.saturating_duration_since(Instant::now());
+    format!("SET statement_timeout = {}", left.as_millis().max(1))
+}
+
+fn make_tables(client: &mut Client, deadline: Instant) -> Result<()> {
+    for statement in [
+        "SET temp_buffers = '160MB'; SET temp_tablespaces = ''; SET synchronous_commit = off",
+        &format!("CREATE TEMP TABLE narrow AS SELECT a, a AS ordered FROM generate_series(1, {ROWS}) a"),
+        &format!(
+            "CREATE TEMP TABLE wide AS
+             SELECT a, ordered, (a::int8 * {SCATTER} % {ROWS})::int AS scattered, repeat('x', 160) AS pad FROM narrow"
+        ),
+        "CREATE INDEX ON narrow (ordered)",
+        "CREATE INDEX ON wide (ordered)",
+        "CREATE INDEX ON wide (scattered)",
+        // As most of a real table is: a page that is not all-visible has dearer tuples.
+        "VACUUM (FREEZE) pg_temp.narrow, pg_temp.wide",
+    ] {
+        client.batch_execute(&timeout_at(deadline))?;
+        client.batch_execute(statement)?;
+    }
+    Ok(())
+}
+
+fn time_rounds(
+    client: &mut Client,
+    deadline: Instant,
+    is_enough: impl Fn(&[Round]) -> bool,
+) -> Result<Vec<Round>> {
     let mut run = client.transaction()?;
     run.batch_execute(&format!(
         "{PLAIN_EXECUTION}; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_indexscan = on"
@@ -71,7 +97,8 @@ fn time_rounds(client: &mut Client, is_enough: impl Fn(&[Round]) -> bool) -> Res
         for &at in &order {
             let (node_type, query) = &queries[at];
             run.batch_execute(&format!(
-                "SET LOCAL enable_seqscan = {}",
+                "{}; SET LOCAL enable_seqscan = {}",
+                timeout_at(deadline),
                 *node_type == "Seq Scan"
             ))?;
             let timing = time(&mut run, query)?;

@@ -70,11 +70,31 @@ impl Measurement {
         stored::write(&Self::path(state_dir), self).map(|()| true)
     }
 
-    pub fn into_imported(self) -> Self {
+    pub fn into_imported(mut self) -> Self {
+        // That is the other machine's memory.
+        self.estimates.remove(&Setting::EffectiveCacheSize);
         Self {
             imported: true,
             ..self
         }
+    }
+
+    /// Page costs without storage can be many times too low, so they replace none that have it.
+    pub fn keeping_storage_of(mut self, earlier: Option<&Self>) -> Self {
+        if let Some(earlier) =
+            earlier.filter(|earlier| self.cached_only.is_some() && earlier.includes_storage())
+        {
+            for page in [Setting::SeqPageCost, Setting::RandomPageCost] {
+                self.estimates.extend(
+                    earlier
+                        .estimates
+                        .get(&page)
+                        .map(|kept| (page, kept.clone())),
+                );
+            }
+            (self.cached_only, self.storage, self.reads) = (None, earlier.storage, earlier.reads);
+        }
+        self
     }
 
     pub fn is_whole(&self) -> bool {
