@@ -132,7 +132,8 @@ fn with_every_core_busy<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 fn running_costs(sweep_cpu_seconds: f64) -> Result<[Figure; 4]> {
     eprintln!("Scrapes, then {} s at rest", IDLE.as_secs());
     let dir = tempdir()?;
-    let ours = Server::daemon(dir.path())?;
+    let mut ours = Server::daemon(dir.path())?;
+    ours.wait_for_a_quiet_sweep()?;
     let peer = Server::node_exporter(dir.path())?;
 
     let (mut our_scrapes_ms, mut peer_scrapes_ms) = (Vec::new(), Vec::new());

@@ -70,6 +70,18 @@ impl Server {
         (profile[field].as_f64()).with_context(|| format!("the profile has no {field}"))
     }
 
+    /// A first sweep soon after the busy rounds is provisional, and is repeated.
+    pub fn wait_for_a_quiet_sweep(&mut self) -> Result<()> {
+        self.process.wait_for("quiet sweep", || {
+            std::thread::sleep(Duration::from_secs(1));
+            self.client
+                .get("/status.json")
+                .ok()?
+                .contains("\"provisional\":false")
+                .then_some(())
+        })
+    }
+
     /// The mean over `count` scrapes on one connection, uncompressed.
     pub fn cpu_per_scrape(&self, count: u32) -> Result<Duration> {
         let scrape = || (0..count).try_for_each(|_| self.client.get("/metrics").map(drop));

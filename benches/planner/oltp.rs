@@ -9,7 +9,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 use crate::common::in_turns;
 use crate::common::table::{Figure, Target};
 
-const ROUNDS: usize = 121;
+const ROUNDS: usize = 61;
 
 /// Plans a statement again and again inside the server, and gives the microseconds for one.
 const PLANNING: &str = "
@@ -86,7 +86,7 @@ fn transactions_per_second(server: &Cluster, protocol: &str) -> Result<f64> {
     let printed = output(server.pgbench().args([
         "--select-only",
         "--no-vacuum",
-        "--transactions=5000",
+        "--transactions=20000",
         "--protocol",
         protocol,
     ]))?;
