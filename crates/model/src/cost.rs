@@ -2,7 +2,7 @@
 //!
 //! Sizes are in bytes, rows are one worker's for one execution, and costs are in planner units.
 
-use crate::Parameters;
+use crate::{Name, Parameters};
 
 /// ε: how far a working set may pass the cache budget before it is charged.
 const GRACE: f64 = 0.25;
@@ -13,6 +13,7 @@ const HASH_ENTRY_BYTES: f64 = 40.0;
 const ALIGNMENT_BYTES: f64 = 8.0;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Prices {
     pub cache_budget_bytes: f64,
     pub eta_dm: f64,
@@ -97,6 +98,15 @@ impl From<&Parameters> for Prices {
 /// `divisor` is the number of workers that share a scan or a hash table, as the planner counts
 /// them: 1 for a serial one.
 impl Prices {
+    /// With both terms multiplied, as far as their ranges allow.
+    pub fn scaled(self, factor: f64) -> Self {
+        Self {
+            eta_dm: (self.eta_dm * factor).min(*Name::EtaDm.range().end()),
+            eta_rmp: (self.eta_rmp * factor).min(*Name::EtaRmp.range().end()),
+            ..self
+        }
+    }
+
     pub fn sequential_scan(&self, table: Table, divisor: f64) -> Charge {
         self.scan(table.pages * table.page_bytes, divisor)
     }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod cost;
+pub mod guard;
 mod parameters;
 mod units;
 

@@ -1,5 +1,6 @@
 //! PostgreSQL's own cost settings, as measured.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut, RangeInclusive};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +54,8 @@ impl Setting {
 
 /// Each cost in tuples' time, and the cache in bytes. One that is not trusted is absent.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(from = "BTreeMap<Setting, f64>", into = "BTreeMap<Setting, f64>"))]
 pub struct Units([Option<f64>; Setting::ALL.len()]);
 
 impl Units {
@@ -70,6 +73,18 @@ impl FromIterator<(Setting, f64)> for Units {
             units[setting] = setting.range().contains(&value).then_some(value);
         }
         units
+    }
+}
+
+impl From<BTreeMap<Setting, f64>> for Units {
+    fn from(values: BTreeMap<Setting, f64>) -> Self {
+        values.into_iter().collect()
+    }
+}
+
+impl From<Units> for BTreeMap<Setting, f64> {
+    fn from(units: Units) -> Self {
+        units.iter().collect()
     }
 }
 

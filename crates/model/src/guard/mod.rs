@@ -1,0 +1,23 @@
+//! The guard: which plan a statement keeps, decided from its own run times. `docs/guard.md`
+//! explains the rule.
+//!
+//! All state is of fixed size and holds no pointer, so it can live in shared memory. The caller
+//! brings the clock, the dice and the lock.
+
+mod band;
+mod contest;
+mod reason;
+mod recipe;
+mod record;
+mod rule;
+mod table;
+#[cfg(test)]
+mod tests;
+mod times;
+mod watch;
+
+pub use band::{Band, Conditions, End, Reading, Run, Verdict, Want};
+pub use reason::{Hold, Reason};
+pub use recipe::{Basis, Candidate, JoinMethod, Kind, Outline, Recipe};
+pub use record::{Record, Winner};
+pub use table::{Approach, Begun, Change, Common, MOST_TRIALS, Start, StatementId, Table, WAYS, is_known};

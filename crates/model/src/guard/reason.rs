@@ -1,0 +1,69 @@
+//! Why a band has the verdict that it has.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
+pub enum Reason {
+    WouldChange,
+    New,
+    TimesChanged,
+    PlansChanged,
+    ParametersMoved,
+    Unpinned,
+    Differs,
+    Faster,
+    Tuned,
+    Writes,
+    SamePlan,
+    NoFaster,
+    Slower,
+    Cancelled,
+    Failed,
+    Incomparable,
+    Slowed,
+    Pinned,
+}
+
+/// What forbids a trial for now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    Holding,
+    JustStarted,
+    TooLong,
+    NearTimeout,
+}
+
+impl Reason {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::WouldChange => "the calibrated plan differs from stock's",
+            Self::New => "it needs 3 finished stock runs",
+            Self::TimesChanged => "its run times changed",
+            Self::PlansChanged => "the winning parameters now give another plan",
+            Self::ParametersMoved => "the live parameters moved twofold",
+            Self::Unpinned => "it was unpinned",
+            Self::Differs => "a candidate's plan differs from stock's",
+            Self::Faster => "the candidate was clearly faster",
+            Self::Tuned => "cvmtune tune found it faster",
+            Self::Writes => "it writes or locks rows",
+            Self::SamePlan => "no candidate has a plan of its own",
+            Self::NoFaster => "the candidate was not clearly faster",
+            Self::Slower => "the candidate was clearly slower",
+            Self::Cancelled => "the candidate was cancelled or timed out",
+            Self::Failed => "the candidate failed with an error",
+            Self::Incomparable => "too few of its runs could be compared",
+            Self::Slowed => "the adopted plan became slower than stock's was",
+            Self::Pinned => "it was pinned to the stock plan",
+        }
+    }
+}
+
+impl Hold {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Holding => "no trials while the state is holding",
+            Self::JustStarted => "no trials within cvmtune.trial_delay of a start or promotion",
+            Self::TooLong => "its stock time passes cvmtune.trial_max_time",
+            Self::NearTimeout => "its stock time passes a third of statement_timeout",
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! A settled band, as it is stored and exported. `docs/guard.md` gives the format.
+
+use super::band::State;
+use super::recipe::named;
+use super::watch::Watch;
+use super::{Band, Basis, Candidate, Kind, Outline, Reading, Reason, Recipe, StatementId};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Winner {
+    pub candidate: Candidate,
+    pub ms: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Record {
+    pub statement: StatementId,
+    pub stock: Outline,
+    pub stock_ms: Option<f64>,
+    pub reading: Reading,
+    /// Absent for a stock verdict.
+    pub winner: Option<Winner>,
+    pub loser: Option<(Kind, Option<f64>)>,
+    pub reason: Reason,
+    pub pinned: bool,
+    pub basis: Option<Basis>,
+    pub tuned: Option<Recipe>,
+    pub runs: u64,
+    pub trials: u64,
+    pub saved_ms: f64,
+    pub lost_ms: f64,
+    pub decided_at_us: i64,
+    pub last_used_us: i64,
+    pub resting_since_us: Option<i64>,
+    pub reopening_owed: bool,
+}
+
+/// From 1970 to the year 5138.
+const INSTANTS_US: std::ops::Range<i64> = 0..100_000_000_000_000_000;
+
+impl Record {
+    /// For a winner that was timed elsewhere.
+    pub fn tuned(statement: StatementId, stock: Outline, stock_ms: f64, winner: Winner, basis: Basis, now_us: i64) -> Option<Self> {
+        let mut band = Band::new(statement, stock, now_us);
+        (band.basis, band.reading) = (Some(basis), Reading::Whole);
+        band.adopt(Watch::new(winner.candidate, winner.ms, stock_ms, now_us), Reason::Tuned, now_us);
+        band.record()
+    }
+
+    pub fn to_band(&self) -> Result<Band, String> {
+        self.check()?;
+        let state = match (self.winner, self.stock_ms) {
+            // As if last audited long ago.
+            (Some(winner), Some(stock_ms)) => State::Adopted(Watch::new(winner.candidate, winner.ms, stock_ms, 0)),
+            (Some(_), None) => return Err("a winner has no stock_ms to be checked against".into()),
+            (None, _) => State::Stock,
+        };
+        Ok(Band {
+            state,
+            reason: self.reason,
+            is_pinned: self.pinned,
+            reading: self.reading,
+            settled_stock_ms: self.stock_ms,
+            loser: self.loser,
+            basis: self.basis,
+            tuned: self.tuned,
+            runs: self.runs,
+            trials: self.trials,
+            saved_ms: self.saved_ms,
+            lost_ms: self.lost_ms,
+            decided_at_us: Some(self.decided_at_us),
+            resting_since_us: self.resting_since_us,
+            is_reopening_owed: self.reopening_owed,
+            ..Band::new(self.statement, self.stock, self.last_used_us)
+        })
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let winner = self.winner.map(|winner| winner.candidate);
+        let recipes = winner.map(|winner| winner.recipe).into_iter().chain(self.tuned);
+        for prices in recipes.filter_map(|recipe| recipe.penalties).chain(self.basis.map(|basis| basis.prices)) {
+            for (name, value) in named(&prices) {
+                name.check(value).map_err(|error| error.to_string())?;
+            }
+        }
+        let amounts = [
+            Some(self.stock.cost),
+            Some(self.lost_ms),
+            Some(self.saved_ms.abs()),
+            self.stock_ms,
+            self.winner.map(|winner| winner.ms),
+            winner.map(|winner| winner.plan.cost),
+            winner.map(|winner| winner.extra_planning_ms),
+        ];
+        if !amounts.into_iter().flatten().all(|amount| amount.is_finite() && amount >= 0.0) {
+            return Err("a time or a cost is negative, or not a number".into());
+        }
+        if ![self.decided_at_us, self.last_used_us].iter().all(|at| INSTANTS_US.contains(at)) {
+            return Err("a date is out of range".into());
+        }
+        Ok(())
+    }
+}
+
+impl Band {
+    /// None until it is settled. That a statement writes is seen again at no cost.
+    pub fn record(&self) -> Option<Record> {
+        let winner = match self.state {
+            State::Adopted(watch) => Some(Winner { candidate: watch.winner, ms: watch.winner_ms }),
+            State::Stock if self.is_pinned || self.reason != Reason::Writes => None,
+            _ => return None,
+        };
+        Some(Record {
+            statement: self.statement,
+            stock: self.stock,
+            stock_ms: self.settled_stock_ms,
+            reading: self.reading,
+            winner,
+            loser: self.loser,
+            reason: self.reason,
+            pinned: self.is_pinned,
+            basis: self.basis,
+            tuned: self.tuned,
+            runs: self.runs,
+            trials: self.trials,
+            saved_ms: self.saved_ms,
+            lost_ms: self.lost_ms,
+            decided_at_us: self.decided_at_us?,
+            last_used_us: self.last_used_us,
+            resting_since_us: self.resting_since_us,
+            reopening_owed: self.is_reopening_owed,
+        })
+    }
+}

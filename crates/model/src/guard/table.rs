@@ -1,0 +1,227 @@
+//! A bounded table of bands. A statement's bands all lie in one bucket of a few slots.
+
+mod planning;
+mod running;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+pub use planning::Approach;
+pub use running::{Begun, Start};
+
+use super::band::State;
+use super::{Band, Outline, Reason};
+
+/// The slots in a bucket.
+pub const WAYS: usize = 32;
+pub const MOST_TRIALS: usize = 64;
+const MOST_BANDS: usize = 16;
+const DAY_US: i64 = 86_400_000_000;
+/// A verdict that has not been used for so long gives way to any newcomer.
+const IDLE_AFTER_US: i64 = 35 * DAY_US;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct StatementId {
+    pub dbid: u32,
+    pub userid: u32,
+    pub queryid: i64,
+}
+
+/// What belongs to no one band.
+#[derive(Debug, Clone, Copy)]
+pub struct Common {
+    /// The statements that are taking a turn.
+    turns: [Option<StatementId>; MOST_TRIALS],
+    pub trials: u64,
+    pub evictions: u64,
+    /// The net saving at its highest, so that it can be a counter.
+    pub saved_ms: f64,
+    net_saved_ms: f64,
+    pub lost_ms: f64,
+    /// Rises whenever a verdict changes.
+    pub changes: u64,
+}
+
+/// A band whose verdict is news.
+#[derive(Debug, Clone, Copy)]
+pub struct Change {
+    pub band: Band,
+    pub is_removed: bool,
+    /// A plan that sessions may have cached must stop running.
+    pub drops_a_plan: bool,
+}
+
+pub struct Table<'a> {
+    /// For each slot, 0 or a hash of its statement. They may be read without the lock.
+    pub marks: &'a [AtomicU32],
+    pub slots: &'a mut [Option<Band>],
+    pub common: &'a mut Common,
+    pub changes: Vec<Change>,
+}
+
+impl StatementId {
+    fn hash(self) -> u64 {
+        let owner = u64::from(self.dbid) << 32 | u64::from(self.userid);
+        let mixed = (owner.wrapping_mul(0x9E37_79B9_7F4A_7C15) ^ self.queryid as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93);
+        mixed ^ mixed >> 32
+    }
+
+    fn mark(self) -> u32 {
+        (self.hash() >> 32) as u32 | 1
+    }
+
+    fn bucket(self, slots: usize) -> Range<usize> {
+        let first = (self.hash() as u32 as usize).checked_rem(slots / WAYS).map(|bucket| bucket * WAYS);
+        first.map_or(0..0, |first| first..first + WAYS)
+    }
+}
+
+/// Whether the statement may have a band. It needs no lock.
+pub fn is_known(marks: &[AtomicU32], statement: StatementId) -> bool {
+    marked(marks, statement).next().is_some()
+}
+
+fn marked(marks: &[AtomicU32], statement: StatementId) -> impl Iterator<Item = usize> {
+    let mark = statement.mark();
+    (statement.bucket(marks.len())).filter(move |&at| marks.get(at).is_some_and(|found| found.load(Relaxed) == mark))
+}
+
+impl Default for Common {
+    fn default() -> Self {
+        Self { turns: [None; MOST_TRIALS], trials: 0, evictions: 0, saved_ms: 0.0, net_saved_ms: 0.0, lost_ms: 0.0, changes: 0 }
+    }
+}
+
+impl Common {
+    pub fn trials_running(&self) -> usize {
+        self.turns.iter().flatten().count()
+    }
+}
+
+impl Table<'_> {
+    /// Changes the band that this stock plan falls in, if there is one.
+    pub fn update<T>(&mut self, statement: StatementId, stock: &Outline, change: impl FnOnce(&mut Band) -> T) -> Option<T> {
+        self.update_at(self.find(statement, stock)?, change)
+    }
+
+    /// Changes the chosen bands, and counts them.
+    pub fn update_all(&mut self, is_chosen: impl Fn(&Band) -> bool, change: impl Fn(&mut Band)) -> usize {
+        let chosen = self.chosen(is_chosen);
+        chosen.iter().filter_map(|&at| self.update_at(at, &change)).count()
+    }
+
+    pub fn remove_all(&mut self, is_chosen: impl Fn(&Band) -> bool) -> usize {
+        let chosen = self.chosen(is_chosen);
+        chosen.iter().for_each(|&at| self.replace(at, None));
+        chosen.len()
+    }
+
+    /// Puts a settled band in the place of its like. A pin gives way only to another.
+    pub fn insert(&mut self, band: Band, now_us: i64) -> bool {
+        if self.is_pinned(band.statement) && !band.is_pinned {
+            return false;
+        }
+        let place = (self.find(band.statement, &band.stock)).or_else(|| self.room_for(band.statement, now_us));
+        let Some(at) = place else { return false };
+        let epoch = now_us as u32;
+        self.replace(at, Some(Band { epoch, ..band }));
+        self.note(Change { band, is_removed: false, drops_a_plan: false });
+        true
+    }
+
+    /// Notes a statement whose plan would change.
+    pub fn observe(&mut self, statement: StatementId, stock: Outline, now_us: i64) {
+        let mut band = Band::new(statement, stock, now_us);
+        band.enter(State::Observed, Reason::WouldChange);
+        if let Some(at) = self.find_or_add(band) {
+            self.update_at(at, |band| band.last_used_us = now_us);
+        }
+    }
+
+    fn bands_of(&self, statement: StatementId) -> impl Iterator<Item = (usize, &Band)> {
+        let bands = marked(self.marks, statement).filter_map(|at| Some((at, self.slots.get(at)?.as_ref()?)));
+        bands.filter(move |(_, band)| band.statement == statement)
+    }
+
+    fn chosen(&self, is_chosen: impl Fn(&Band) -> bool) -> Vec<usize> {
+        let slots = self.slots.iter().enumerate();
+        slots.filter(|(_, slot)| slot.as_ref().is_some_and(&is_chosen)).map(|(at, _)| at).collect()
+    }
+
+    fn is_pinned(&self, statement: StatementId) -> bool {
+        self.bands_of(statement).any(|(_, band)| band.is_pinned)
+    }
+
+    /// The nearest, as two bands can overlap.
+    fn find(&self, statement: StatementId, stock: &Outline) -> Option<usize> {
+        let like = self.bands_of(statement).filter(|(_, band)| band.stock.is_like(stock));
+        let distance = |band: &Band| band.stock.cost_factor(stock);
+        Some(like.min_by(|one, other| distance(one.1).total_cmp(&distance(other.1)))?.0)
+    }
+
+    fn find_or_add(&mut self, new: Band) -> Option<usize> {
+        self.find(new.statement, &new.stock).or_else(|| {
+            if self.is_pinned(new.statement) {
+                return None;
+            }
+            let at = self.room_for(new.statement, new.last_used_us)?;
+            self.replace(at, Some(new));
+            Some(at)
+        })
+    }
+
+    /// A flood of statements that run once displaces its own kind, not the verdicts.
+    fn room_for(&mut self, statement: StatementId, now_us: i64) -> Option<usize> {
+        let bucket = statement.bucket(self.slots.len());
+        let has_its_fill = self.bands_of(statement).count() >= MOST_BANDS;
+        let band_at = |at: usize| self.slots.get(at)?.as_ref();
+        if !has_its_fill && let Some(empty) = bucket.clone().find(|&at| band_at(at).is_none()) {
+            return Some(empty);
+        }
+        let idle_us = |band: &Band| now_us.saturating_sub(band.last_used_us);
+        let is_learned = |band: &Band| matches!(band.state, State::Trying(_)) || band.record().is_some();
+        let may_go = |band: &Band| {
+            // Or a statement with many bands would repeat its trials without end.
+            let is_own_and_spare = band.statement == statement && (!is_learned(band) || idle_us(band) > DAY_US);
+            !band.is_pinned && (!has_its_fill || is_own_and_spare)
+        };
+        let bands = bucket.filter_map(|at| Some((at, band_at(at)?)));
+        let worth = |band: &Band| (is_learned(band) && idle_us(band) < IDLE_AFTER_US, band.last_used_us);
+        let (at, _) = bands.filter(|(_, band)| may_go(band)).min_by_key(|(_, band)| worth(band))?;
+        self.common.evictions += 1;
+        Some(at)
+    }
+
+    fn replace(&mut self, at: usize, new: Option<Band>) {
+        let (Some(slot), Some(mark)) = (self.slots.get_mut(at), self.marks.get(at)) else { return };
+        mark.store(new.map_or(0, |band| band.statement.mark()), Relaxed);
+        if let Some(band) = std::mem::replace(slot, new).filter(|old| old.record().is_some()) {
+            self.note(Change { band, is_removed: true, drops_a_plan: band.winner().is_some() });
+        }
+    }
+
+    fn update_at<T>(&mut self, at: usize, change: impl FnOnce(&mut Band) -> T) -> Option<T> {
+        let band = self.slots.get_mut(at)?.as_mut()?;
+        let news = |band: &Band| (std::mem::discriminant(&band.state), band.is_pinned);
+        let (before, had_winner) = (news(band), band.winner().is_some());
+        let (trials, saved_ms, lost_ms) = (band.trials, band.saved_ms, band.lost_ms);
+        let result = change(band);
+
+        let common = &mut *self.common;
+        common.trials += band.trials - trials;
+        common.lost_ms += band.lost_ms - lost_ms;
+        common.net_saved_ms += band.saved_ms - saved_ms;
+        common.saved_ms = common.saved_ms.max(common.net_saved_ms);
+        if news(band) != before {
+            let band = *band;
+            self.note(Change { band, is_removed: false, drops_a_plan: had_winner && band.winner().is_none() });
+        }
+        Some(result)
+    }
+
+    fn note(&mut self, change: Change) {
+        self.common.changes += 1;
+        self.changes.push(change);
+    }
+}
