@@ -1,10 +1,11 @@
 //! cvmtune's PostgreSQL extension: the only code that knows PostgreSQL's structs.
 //!
 //! One crashed process restarts the whole cluster, so nothing here may crash, and no backend may
-//! wait for the daemon or for another backend.
+//! wait for the daemon. The one lock is that of the guard's table, which cheap statements never take.
 
 mod explain;
 mod feed;
+mod guard;
 mod paths;
 mod planner;
 mod scoped;
@@ -23,4 +24,5 @@ pub extern "C-unwind" fn _PG_init() {
     feed::install();
     paths::install();
     planner::install();
+    guard::install();
 }

@@ -55,7 +55,10 @@ impl Setting {
 /// Each cost in tuples' time, and the cache in bytes. One that is not trusted is absent.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(from = "BTreeMap<Setting, f64>", into = "BTreeMap<Setting, f64>"))]
+#[cfg_attr(
+    feature = "serde",
+    serde(from = "BTreeMap<Setting, f64>", into = "BTreeMap<Setting, f64>")
+)]
 pub struct Units([Option<f64>; Setting::ALL.len()]);
 
 impl Units {

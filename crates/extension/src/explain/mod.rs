@@ -8,8 +8,7 @@ use std::cell::RefCell;
 use std::ffi::CString;
 use std::rc::Rc;
 
-use cvmtune_model::Units;
-use cvmtune_model::cost::Prices;
+use cvmtune_model::guard::Recipe;
 
 pub use nodes::Node;
 
@@ -28,7 +27,7 @@ static UNDER_WAY: Scoped<Explanation> = Scoped::new(&SLOT);
 struct Explanation {
     command: CString,
     is_calibrated: bool,
-    prices: Result<(Prices, Units), &'static str>,
+    recipe: Result<Recipe, &'static str>,
     /// One for each plan: a rule can make several of one statement.
     plannings: RefCell<Vec<Planning>>,
 }
@@ -42,16 +41,16 @@ struct Planning {
 /// The nodes of the stock plan and of the calibrated one.
 pub fn explain(query: &[u8]) -> Result<[Vec<Node>; 2], String> {
     let command = statement::explain_command(query)?;
-    let prices = match settings::parameters() {
+    let recipe = match settings::basis() {
         _ if !settings::is_enabled() => Err("cvmtune.enabled is off"),
-        Some((parameters, units)) => Ok((Prices::from(&parameters), units)),
+        Some(basis) => Ok(settings::recipe(&basis)),
         None => Err("there are no parameters; see cvmtune.status"),
     };
     let nodes_of = |is_calibrated| {
         let explanation = Rc::new(Explanation {
             command: command.clone(),
             is_calibrated,
-            prices,
+            recipe,
             plannings: RefCell::default(),
         });
         let _under_way = UNDER_WAY.set(Some(explanation.clone()));
@@ -83,38 +82,46 @@ impl Explanation {
                 .then(|| format!("the stock plan, as {why}"));
             Ok((plan, Planning { ledger: None, note }))
         };
-        let (prices, units) = match self.prices {
+        let recipe = match self.recipe {
             _ if request.is_cursor() => {
                 return unpriced(request.plan_in_place()?, "a cursor is not charged");
             }
             Err(why) => return unpriced(request.plan_in_place()?, why),
-            Ok(prices) => prices,
+            Ok(recipe) => recipe,
         };
         let priced = |plan, pricing: &Pricing, note: Option<&str>| {
             Ok((
                 plan,
                 Planning {
-                    ledger: Some(pricing.take_ledger()),
+                    ledger: pricing.take_ledger(),
                     note: note.map(Into::into),
                 },
             ))
         };
         if !self.is_calibrated {
-            let survey = Rc::new(Pricing::survey(prices));
+            let survey = Rc::new(Pricing::survey(recipe.penalties));
             return priced(survey.during(|| request.plan_in_place())?, &survey, None);
         }
         let stock = request.plan_a_copy()?.compact();
         let note = if stock.cost() < settings::above_cost() {
             Some("not in use: the stock cost is below cvmtune.above_cost")
         } else {
-            (settings::mode() != Mode::Always).then_some("not in use: cvmtune.mode is not always")
+            match settings::mode() {
+                Mode::Always => None,
+                Mode::Guarded => Some("in use only if it has won; see cvmtune.queries"),
+                _ => Some("not in use: cvmtune.mode is not always"),
+            }
         };
-        let costs = Costs::measured(units, &stock);
+        let costs = Costs::measured(recipe.units, Some(&stock));
         let notes: Vec<_> = note.into_iter().chain(costs.err()).collect();
         let note = (!notes.is_empty()).then(|| notes.join("; "));
-        let pricing = Rc::new(Pricing::with_ledger(prices).with_costs(costs.unwrap_or_default()));
-        match planner::calibrate(request, &stock, &pricing)? {
-            Calibrated::Plan(plan) => priced(plan, &pricing, note.as_deref()),
+        let pricing = Rc::new(Pricing::of(&recipe, costs.unwrap_or_default()).with_ledger());
+        match planner::calibrate(request, Some(&stock), &pricing)? {
+            Calibrated::Plan(plan) => priced(
+                plan.comparable_with(&stock, request),
+                &pricing,
+                note.as_deref(),
+            ),
             Calibrated::Refused(why) => unpriced(stock, &why),
         }
     }

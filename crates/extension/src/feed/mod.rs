@@ -52,6 +52,15 @@ pub fn published() -> Option<(Parameters, Units)> {
     })
 }
 
+pub fn is_holding() -> bool {
+    with_held(|held| {
+        matches!(
+            held.state(&Heartbeat::now(), settings::max_age()),
+            State::Holding(_)
+        )
+    })
+}
+
 pub fn status() -> Status {
     with_held(|held| {
         let now = Heartbeat::now();

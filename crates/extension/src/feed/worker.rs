@@ -1,5 +1,6 @@
 //! The background worker that looks at the segment each second. It spares backends the file, and
 //! makes sure that there are parameters to hold even if no session asked while the daemon lived.
+//! It also saves the guard's verdicts.
 
 // For the exported name alone.
 #![allow(unsafe_code)]
@@ -11,7 +12,7 @@ use pgrx::{log, pg_guard, pg_sys};
 
 use super::LOOK_INTERVAL;
 use crate::server::{self, shared};
-use crate::settings;
+use crate::{guard, settings};
 
 pub fn register() {
     // With no database connection it starts with the postmaster, on a standby too.
@@ -30,6 +31,7 @@ pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
         return;
     };
     let mut logged_state = "";
+    let mut verdicts = guard::file::Saver::default();
     loop {
         if BackgroundWorker::sighup_received() {
             server::reload_settings();
@@ -48,9 +50,13 @@ pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
             logged_state = state;
         }
 
+        guard::note_recovery();
+        verdicts.save_if_due();
+
         // The latch rounds down to milliseconds.
         let pause = mirror.due_in(LOOK_INTERVAL) + Duration::from_millis(1);
         if !BackgroundWorker::wait_latch(Some(pause)) {
+            verdicts.save();
             return server::exit_for_restart();
         }
     }

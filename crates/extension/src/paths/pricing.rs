@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use cvmtune_model::cost::Prices;
+use cvmtune_model::guard::{JoinMethod, Recipe};
 use pgrx::pg_sys::Oid;
 
 use super::charge::Charges;
@@ -19,8 +20,19 @@ thread_local! {
 }
 static CURRENT: Scoped<Pricing> = Scoped::new(&SLOT);
 
+const FREE: Prices = Prices {
+    cache_budget_bytes: f64::MAX,
+    eta_dm: 0.0,
+    eta_rmp: 0.0,
+    alpha_rmp: 0.0,
+};
+
 pub struct Pricing {
     pub(super) prices: Prices,
+    /// Without, no path is made twice.
+    pub(super) has_penalties: bool,
+    /// With the switches as the user has them.
+    avoided_join: Option<(JoinMethod, Switches)>,
     /// Only notes what the stock paths would be charged.
     pub(super) is_survey: bool,
     ledger: Option<RefCell<Vec<Entry>>>,
@@ -34,43 +46,53 @@ pub struct Pricing {
 }
 
 impl Pricing {
-    pub fn new(prices: Prices) -> Self {
+    /// `measured` is what the recipe's units come to, unless they are left out.
+    pub fn of(recipe: &Recipe, measured: Option<Costs>) -> Self {
         Self {
-            prices,
+            prices: recipe.penalties.unwrap_or(FREE),
+            has_penalties: recipe.penalties.is_some(),
+            avoided_join: recipe.avoided_join.map(|method| (method, Switches::now())),
             is_survey: false,
             ledger: None,
-            costs: None,
+            costs: measured.map(|measured| [measured, Costs::now()]),
             passes: Cell::new(0),
             users_switches: Cell::new(None),
             reparameterized: RefCell::default(),
         }
     }
 
-    pub fn with_ledger(prices: Prices) -> Self {
+    pub fn with_ledger(self) -> Self {
         Self {
-            ledger: Some(RefCell::default()),
-            ..Self::new(prices)
-        }
-    }
-
-    pub fn survey(prices: Prices) -> Self {
-        Self {
-            is_survey: true,
-            ..Self::with_ledger(prices)
-        }
-    }
-
-    pub fn with_costs(self, measured: Option<Costs>) -> Self {
-        Self {
-            costs: measured.map(|measured| [measured, Costs::now()]),
+            ledger: self.has_penalties.then(RefCell::default),
             ..self
         }
+    }
+
+    pub fn survey(penalties: Option<Prices>) -> Self {
+        Self {
+            is_survey: true,
+            ..Self::of(
+                &Recipe {
+                    penalties,
+                    ..Recipe::default()
+                },
+                None,
+            )
+            .with_ledger()
+        }
+    }
+
+    pub fn avoids_a_join(&self) -> bool {
+        self.avoided_join.is_some()
     }
 
     /// Applies to the paths that are made while `plan` runs.
     pub fn during<T>(self: &Rc<Self>, plan: impl FnOnce() -> T) -> T {
         let _current = CURRENT.set(Some(self.clone()));
         let _replaced = self.costs.map(|[measured, _]| measured.apply());
+        let _avoided = self
+            .avoided_join
+            .map(|(method, _)| Switches::now().with(method, false).apply());
         plan()
     }
 
@@ -78,8 +100,8 @@ impl Pricing {
         self.passes.get()
     }
 
-    pub fn take_ledger(&self) -> Vec<Entry> {
-        self.ledger.as_ref().map(RefCell::take).unwrap_or_default()
+    pub fn take_ledger(&self) -> Option<Vec<Entry>> {
+        self.ledger.as_ref().map(RefCell::take)
     }
 
     /// Runs one pass, under the user's switches as `narrow` leaves them.
@@ -125,7 +147,7 @@ impl Pricing {
 }
 
 pub(super) fn current() -> Option<Rc<Pricing>> {
-    CURRENT.get()
+    CURRENT.get().filter(|pricing| pricing.has_penalties)
 }
 
 pub fn is_pricing() -> bool {
@@ -136,7 +158,13 @@ pub fn is_pricing() -> bool {
 /// result puts the pass back.
 pub fn set_aside() -> Option<impl Sized> {
     let pricing = CURRENT.get()?;
-    let switched = pricing.users_switches.get().map(Switches::apply);
+    let outside_a_pass = pricing.users_switches.get();
+    let users = pricing.avoided_join.map(|(method, users)| {
+        outside_a_pass
+            .unwrap_or_else(Switches::now)
+            .with(method, users.allows(method))
+    });
+    let switched = users.or(outside_a_pass).map(Switches::apply);
     let replaced = pricing
         .costs
         .map(|[measured, originals]| originals.where_still(measured).apply());

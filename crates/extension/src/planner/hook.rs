@@ -5,12 +5,13 @@
 use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
 
+use cvmtune_model::guard::StatementId;
 use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use super::rule::{self, Triage};
 use super::{Plan, Request};
 use crate::server::errors;
-use crate::{explain, paths};
+use crate::{explain, guard, paths, settings};
 
 pub(super) type Planner = unsafe extern "C-unwind" fn(
     *mut Query,
@@ -54,7 +55,12 @@ unsafe extern "C-unwind" fn plan(
         if triage.is_surely_stock && !paths::is_pricing() && !explain::is_under_way() {
             let stock = Plan::new(planner(query, text, options, values));
             triage.note(&stock);
-            return stock.into_raw();
+            return match triage.guarded {
+                Some(statement) if stock.cost() >= settings::above_cost() => {
+                    labelled(stock.into_raw(), statement)
+                }
+                _ => stock.into_raw(),
+            };
         }
         with_care(&request, triage)
     }
@@ -72,6 +78,19 @@ unsafe fn with_care(request: &Request, triage: Triage) -> *mut PlannedStmt {
             let plan =
                 explain::intercept(request).unwrap_or_else(|| rule::choose(request, triage))?;
             Ok(plan.into_raw())
+        })
+    }
+}
+
+/// # Safety
+/// As for [`errors::hook`], and `stock` is what the planner returned.
+#[cold]
+#[inline(never)]
+unsafe fn labelled(stock: *mut PlannedStmt, statement: StatementId) -> *mut PlannedStmt {
+    // SAFETY: the caller's promise.
+    unsafe {
+        errors::hook(|| {
+            Ok(guard::planning::label_if_costly(Plan::new(stock), statement).into_raw())
         })
     }
 }

@@ -2,12 +2,15 @@
 
 mod cheap;
 mod hook;
+mod last;
 mod plan;
 mod request;
 mod rule;
+mod shape;
 mod units;
 
 pub use hook::install;
+pub use last::LastPlan;
 pub use plan::Plan;
 pub use request::Request;
 pub use rule::{Calibrated, calibrate};

@@ -2,10 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use std::ptr::null_mut;
+use std::collections::HashSet;
 
-use pgrx::pg_sys::{self, MemoryContext, NodeTag, PlannedStmt};
+use cvmtune_model::guard::Outline;
+use pgrx::pg_sys::{self, MemoryContext, NodeTag, PlanInvalItem, PlannedStmt};
 
+use super::{Request, shape};
 use crate::server::list;
 
 pub struct Plan {
@@ -13,7 +15,7 @@ pub struct Plan {
     arena: Option<Arena>,
 }
 
-/// A child of the memory context that was current, deleted when dropped.
+/// A memory context, deleted when dropped.
 pub(super) struct Arena(MemoryContext);
 
 /// Makes the earlier context current again when dropped.
@@ -21,6 +23,11 @@ pub(super) struct Inside(MemoryContext);
 
 impl Arena {
     pub fn new() -> Self {
+        // SAFETY: a plain global.
+        Self::under(unsafe { pg_sys::CurrentMemoryContext })
+    }
+
+    fn under(parent: MemoryContext) -> Self {
         let [least, first, most] = [
             pg_sys::ALLOCSET_DEFAULT_MINSIZE,
             pg_sys::ALLOCSET_DEFAULT_INITSIZE,
@@ -30,7 +37,7 @@ impl Arena {
         // SAFETY: the name is static, as the server requires.
         Self(unsafe {
             pg_sys::AllocSetContextCreateInternal(
-                pg_sys::CurrentMemoryContext,
+                parent,
                 c"cvmtune planning".as_ptr(),
                 least,
                 first,
@@ -87,14 +94,27 @@ impl Plan {
 
     /// Keeps the plan alone, and frees the many paths that it was chosen from.
     pub fn compact(self) -> Self {
-        let arena = Arena::new();
+        self.copy_into(Arena::new())
+    }
+
+    /// A copy that outlives the transaction.
+    pub fn lasting(&self) -> Self {
+        // SAFETY: a plain global.
+        self.copy_into(Arena::under(unsafe { pg_sys::TopMemoryContext }))
+    }
+
+    fn copy_into(&self, arena: Arena) -> Self {
         let _inside = arena.enter();
-        // SAFETY: the plan cache copies a plan out of its planning's memory the same way.
-        let statement = unsafe { pg_sys::copyObjectImpl(self.statement.cast()).cast() };
         Self {
-            statement,
+            statement: self.copy(),
             arena: Some(arena),
         }
+    }
+
+    /// In the current memory context.
+    pub fn copy(&self) -> *mut PlannedStmt {
+        // SAFETY: the plan cache copies a plan out of its planning's memory the same way.
+        unsafe { pg_sys::copyObjectImpl(self.statement.cast()).cast() }
     }
 
     pub fn cost(&self) -> f64 {
@@ -113,80 +133,81 @@ impl Plan {
         unsafe { (*self.statement).jitFlags = (*stock.statement).jitFlags }
     }
 
+    /// What the planner would decide for a stock plan of this cost.
+    pub fn take_jit_at(&mut self, stock_cost: f64) {
+        let passes = |threshold: f64| (0.0..stock_cost).contains(&threshold);
+        // SAFETY: plain globals, and a live plan.
+        unsafe {
+            let steps = [
+                (true, pg_sys::PGJIT_PERFORM),
+                (passes(pg_sys::jit_optimize_above_cost), pg_sys::PGJIT_OPT3),
+                (passes(pg_sys::jit_inline_above_cost), pg_sys::PGJIT_INLINE),
+                (pg_sys::jit_expressions, pg_sys::PGJIT_EXPR),
+                (pg_sys::jit_tuple_deforming, pg_sys::PGJIT_DEFORM),
+            ];
+            let is_on = pg_sys::jit_enabled && passes(pg_sys::jit_above_cost);
+            let flags = steps.into_iter().filter(|&(is_due, _)| is_on && is_due);
+            (*self.statement).jitFlags = flags.fold(0, |all, (_, flag)| all | flag as i32);
+        }
+    }
+
     /// The plan cache compares the costs at the roots of generic and custom plans.
-    pub(super) fn take_root_cost_from(&mut self, stock: &Self) {
+    pub fn comparable_with(mut self, stock: &Self, request: &Request) -> Self {
+        if request.has_parameters() {
+            self.set_root_cost(stock.cost());
+        }
+        self
+    }
+
+    pub fn set_root_cost(&mut self, cost: f64) {
         // SAFETY: a live plan, with no other reference to it held.
         if let Some(root) = unsafe { (*self.statement).planTree.as_mut() } {
-            root.total_cost = stock.cost();
+            root.total_cost = cost;
             root.startup_cost = root.startup_cost.min(root.total_cost);
         }
     }
 
-    /// What two plans of one query have in common when they differ only in their costs.
-    pub fn shape(&self) -> Vec<[u32; 4]> {
-        let mut shape = Vec::new();
-        // SAFETY: each node's tag names its struct, and the lists hold plans or nulls.
+    pub fn outline(&self) -> Outline {
+        // SAFETY: a live plan.
+        Outline {
+            shape: unsafe { shape::of(self.statement) },
+            cost: self.cost(),
+        }
+    }
+
+    /// Whether the locks that are taken for one serve the other.
+    pub fn has_the_relations_of(&self, other: &Self) -> bool {
+        let set = |plan: &Self| HashSet::<_>::from_iter(plan.relations());
+        set(self) == set(other)
+    }
+
+    /// Makes the plan cache drop this plan whenever it would drop `spare`.
+    pub fn answer_for(&mut self, spare: &Self) {
+        // SAFETY: two live plans, whose lists hold nothing else.
         unsafe {
-            let mut todo: Vec<*mut pg_sys::Plan> =
-                list::items((*self.statement).subplans).collect();
-            todo.push((*self.statement).planTree);
-            while let Some(plan) = todo.pop() {
-                let Some(node) = plan.as_ref() else { continue };
-                let table = || (*plan.cast::<pg_sys::Scan>()).scanrelid;
-                let (mut details, mut children) = ([0; 2], null_mut());
-                match node.type_ {
-                    NodeTag::T_IndexScan => {
-                        details = [table(), (*plan.cast::<pg_sys::IndexScan>()).indexid.into()]
-                    }
-                    NodeTag::T_IndexOnlyScan => {
-                        details = [
-                            table(),
-                            (*plan.cast::<pg_sys::IndexOnlyScan>()).indexid.into(),
-                        ]
-                    }
-                    NodeTag::T_BitmapIndexScan => {
-                        details = [
-                            table(),
-                            (*plan.cast::<pg_sys::BitmapIndexScan>()).indexid.into(),
-                        ]
-                    }
-                    NodeTag::T_SeqScan
-                    | NodeTag::T_SampleScan
-                    | NodeTag::T_FunctionScan
-                    | NodeTag::T_ValuesScan
-                    | NodeTag::T_CteScan
-                    | NodeTag::T_ForeignScan => details[0] = table(),
-                    NodeTag::T_NestLoop | NodeTag::T_MergeJoin | NodeTag::T_HashJoin => {
-                        details[0] = (*plan.cast::<pg_sys::Join>()).jointype
-                    }
-                    NodeTag::T_Agg => details[0] = (*plan.cast::<pg_sys::Agg>()).aggstrategy,
-                    NodeTag::T_Append => children = (*plan.cast::<pg_sys::Append>()).appendplans,
-                    NodeTag::T_MergeAppend => {
-                        children = (*plan.cast::<pg_sys::MergeAppend>()).mergeplans
-                    }
-                    NodeTag::T_BitmapAnd => {
-                        children = (*plan.cast::<pg_sys::BitmapAnd>()).bitmapplans
-                    }
-                    NodeTag::T_BitmapOr => {
-                        children = (*plan.cast::<pg_sys::BitmapOr>()).bitmapplans
-                    }
-                    NodeTag::T_CustomScan => {
-                        children = (*plan.cast::<pg_sys::CustomScan>()).custom_plans
-                    }
-                    NodeTag::T_SubqueryScan => {
-                        todo.push((*plan.cast::<pg_sys::SubqueryScan>()).subplan)
-                    }
-                    _ => {}
-                }
-                shape.push([
-                    node.type_ as u32,
-                    node.parallel_aware.into(),
-                    details[0],
-                    details[1],
-                ]);
-                todo.extend(list::items(children).chain([node.lefttree, node.righttree]));
+            (*self.statement).transientPlan |= (*spare.statement).transientPlan;
+            for item in list::items::<PlanInvalItem>((*spare.statement).invalItems) {
+                self.depend_on((*item).cacheId, (*item).hashValue);
             }
         }
-        shape
+    }
+
+    pub fn depend_on(&mut self, cache: i32, hash: u32) {
+        // SAFETY: a live plan. The current memory lasts at least as long as its own.
+        unsafe {
+            let item = pg_sys::palloc(size_of::<PlanInvalItem>()).cast::<PlanInvalItem>();
+            item.write(PlanInvalItem {
+                type_: NodeTag::T_PlanInvalItem,
+                cacheId: cache,
+                hashValue: hash,
+            });
+            (*self.statement).invalItems =
+                pg_sys::lappend((*self.statement).invalItems, item.cast());
+        }
+    }
+
+    pub fn depend_on_role(&mut self) {
+        // SAFETY: a live plan.
+        unsafe { (*self.statement).dependsOnRole = true }
     }
 }

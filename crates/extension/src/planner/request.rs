@@ -6,11 +6,13 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 
+use cvmtune_model::guard::StatementId;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Node, NodeTag, ParamListInfo, Query};
 
 use super::hook::Planner;
 use super::plan::{Arena, Plan};
+use crate::server;
 use crate::server::errors::{self, Raised};
 
 #[derive(Clone, Copy)]
@@ -69,6 +71,19 @@ impl Request {
 
     pub fn has_values(&self) -> bool {
         !self.values.is_null()
+    }
+
+    /// Whether it is planned without its parameters' values, to be kept.
+    pub fn is_generic(&self) -> bool {
+        !self.has_values() && self.has_parameters()
+    }
+
+    /// None if query ids are off.
+    pub fn statement_id(&self) -> Option<StatementId> {
+        // SAFETY: the hook's argument.
+        #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
+        let queryid = unsafe { (*self.query).queryId } as i64;
+        (queryid != 0).then(|| server::statement_id(queryid))
     }
 
     fn plan(&self, query: *mut Query) -> Result<*mut pg_sys::PlannedStmt, Raised> {

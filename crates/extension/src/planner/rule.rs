@@ -4,17 +4,18 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::cost::Prices;
+use cvmtune_model::Units;
+use cvmtune_model::guard::{Recipe, StatementId};
 use pgrx::log;
 
 use super::cheap::Key;
 use super::plan::Arena;
-use super::{Costs, Plan, Request};
+use super::{Costs, LastPlan, Plan, Request};
 use crate::paths::{self, KeepSwitches, Pricing};
-use crate::server;
 use crate::server::errors::{self, Attempt, Raised};
 use crate::settings::{self, Mode};
 use crate::tally::{self, Counter};
+use crate::{guard, server};
 
 /// What a method that is switched off adds to a plan's cost, before 18.
 const DISABLE_COST: f64 = 1e10;
@@ -34,6 +35,7 @@ pub enum Calibrated {
 #[derive(Clone, Copy)]
 pub struct Triage {
     key: Option<Key>,
+    pub guarded: Option<StatementId>,
     pub is_surely_stock: bool,
 }
 
@@ -44,7 +46,18 @@ impl Triage {
         if mode == Mode::Off || request.is_cursor() {
             return Self {
                 key: None,
+                guarded: None,
                 is_surely_stock: true,
+            };
+        }
+        if mode == Mode::Guarded {
+            let guarded = request.statement_id();
+            let is_known = guarded
+                .is_some_and(|statement| guard::store::is_known(settings::scope(), statement));
+            return Self {
+                key: None,
+                guarded,
+                is_surely_stock: !is_known,
             };
         }
         let key = request
@@ -53,6 +66,7 @@ impl Triage {
         let is_cheap = key.is_some_and(|key| key.has_always_cost_under(settings::above_cost()));
         Self {
             key,
+            guarded: None,
             is_surely_stock: is_cheap || mode == Mode::Observe && !tally::is_observation_due(),
         }
     }
@@ -65,12 +79,12 @@ impl Triage {
 }
 
 pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
+    if let Some(statement) = triage.guarded {
+        return guard::planning::plan(request, statement);
+    }
     let (mode, above_cost) = (settings::mode(), settings::above_cost());
     let note = |stock: &Plan| triage.note(stock);
-    let Some((parameters, units)) = (!triage.is_surely_stock)
-        .then(settings::parameters)
-        .flatten()
-    else {
+    let Some(basis) = (!triage.is_surely_stock).then(settings::basis).flatten() else {
         return request.plan_in_place().inspect(note);
     };
 
@@ -81,11 +95,14 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
         return Ok(stock);
     }
     let stock = stock.compact();
-    let pricing = Rc::new(
-        Pricing::new(Prices::from(&parameters))
-            .with_costs(Costs::measured(units, &stock).unwrap_or_default()),
-    );
-    let outcome = calibrate(request, &stock, &pricing);
+    let costs = Costs::measured(basis.units, Some(&stock));
+    let units = costs.map_or(Units::default(), |_| basis.units);
+    let recipe = Recipe {
+        units,
+        ..settings::recipe(&basis)
+    };
+    let pricing = Rc::new(Pricing::of(&recipe, costs.unwrap_or_default()));
+    let outcome = calibrate(request, Some(&stock), &pricing);
     if mode == Mode::Observe {
         tally::put_off_observing(started.elapsed());
     }
@@ -95,9 +112,29 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
         return Ok(stock);
     };
 
-    let is_different = calibrated.shape() != stock.shape();
+    let (statement, stocks, own) = (
+        request.statement_id(),
+        stock.outline(),
+        calibrated.outline(),
+    );
+    let is_different = own.shape != stocks.shape;
+    if mode == Mode::Always && !stock.relations().is_empty() {
+        LastPlan::note(
+            statement.map_or(0, |statement| statement.queryid),
+            stocks,
+            own,
+            recipe,
+            basis,
+        );
+    } else if let (Mode::Observe, true, Some(statement)) = (mode, is_different, statement) {
+        guard::planning::note_would_change(statement, stocks);
+    }
     let (plan, plannings, differences) = match mode {
-        Mode::Always => (calibrated, Counter::Calibrated, Counter::Changed),
+        Mode::Always => (
+            calibrated.comparable_with(&stock, request),
+            Counter::Calibrated,
+            Counter::Changed,
+        ),
         _ => (stock, Counter::Observed, Counter::WouldChange),
     };
     tally::add(plannings, 1);
@@ -113,9 +150,10 @@ fn may_observe(stock_took: Duration) -> bool {
     stock_took <= limit && !server::is_in_parallel_mode() && tally::claim_observation(stock_took)
 }
 
+/// Without the stock plan, JIT is left to the caller.
 pub fn calibrate(
     request: &Request,
-    stock: &Plan,
+    stock: Option<&Plan>,
     pricing: &Rc<Pricing>,
 ) -> Result<Calibrated, Raised> {
     let _switches = KeepSwitches::new();
@@ -133,17 +171,20 @@ pub fn calibrate(
         }
     };
     let disabled_nodes = |plan: &Plan| (plan.cost() / DISABLE_COST).floor();
-    if !cfg!(feature = "pg18")
-        && paths::is_any_method_disabled()
-        && disabled_nodes(&plan) > disabled_nodes(stock)
-    {
-        return Ok(Calibrated::Refused(
-            "the penalties are large enough to override an enable_* setting".into(),
-        ));
+    if !cfg!(feature = "pg18") && disabled_nodes(&plan) > stock.map_or(0.0, disabled_nodes) {
+        if pricing.avoids_a_join() {
+            return Ok(Calibrated::Refused(
+                "the join method cannot be avoided".into(),
+            ));
+        }
+        if paths::is_any_method_disabled() {
+            return Ok(Calibrated::Refused(
+                "the penalties are large enough to override an enable_* setting".into(),
+            ));
+        }
     }
-    plan.take_jit_from(stock);
-    if request.has_parameters() {
-        plan.take_root_cost_from(stock);
+    if let Some(stock) = stock {
+        plan.take_jit_from(stock);
     }
     Ok(Calibrated::Plan(plan))
 }

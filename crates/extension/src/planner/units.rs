@@ -32,7 +32,7 @@ impl Costs {
     }
 
     /// The costs are one set, so one that someone chose for this query keeps them all.
-    pub fn measured(units: Units, stock: &Plan) -> Result<Option<Self>, &'static str> {
+    pub fn measured(units: Units, plan: Option<&Plan>) -> Result<Option<Self>, &'static str> {
         if units == Units::default() {
             return Ok(None);
         }
@@ -41,7 +41,11 @@ impl Costs {
                 "the measured units are left out: a cost is set for this session, role or database",
             );
         }
-        if stock.relations().into_iter().any(has_tablespace_costs) {
+        if plan
+            .iter()
+            .flat_map(|plan| plan.relations())
+            .any(has_tablespace_costs)
+        {
             return Err("the measured units are left out: a tablespace has costs of its own");
         }
         let mut costs = Self::now();
@@ -128,7 +132,7 @@ fn is_any_set_below_the_server() -> bool {
 fn has_tablespace_costs(relation: Oid) -> bool {
     // A tablespace without costs of its own answers with the server's.
     let _marked = Costs([-1.0, -1.0, 0.0, 0.0, 1.0]).apply();
-    // SAFETY: the stock planning has just used this relation. The lock is one that it took, or weaker.
+    // SAFETY: a planning has just used this relation. The lock is one that it took, or weaker.
     unsafe {
         let lock = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
         let opened = pg_sys::try_relation_open(relation, lock);

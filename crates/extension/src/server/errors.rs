@@ -7,7 +7,7 @@
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, errcodes::PgSqlErrorCode, panic::pgrx_extern_c_guard};
+use pgrx::pg_sys::{self, panic::pgrx_extern_c_guard};
 
 // pgrx's own declarations would catch what these raise.
 unsafe extern "C-unwind" {
@@ -18,6 +18,32 @@ unsafe extern "C-unwind" {
 /// An error that is still in flight, as in a `PG_CATCH` block: only tidy up, and pass it on.
 #[must_use]
 pub struct Raised(());
+
+#[derive(PartialEq)]
+pub enum Cause {
+    /// Also a timeout.
+    Cancel,
+    /// With another transaction, or with recovery.
+    Conflict,
+    Other,
+}
+
+impl Raised {
+    pub fn cause(&self) -> Cause {
+        // SAFETY: an error is in flight.
+        Cause::of(unsafe { pg_sys::geterrcode() })
+    }
+}
+
+impl Cause {
+    fn of(code: i32) -> Self {
+        match sqlstate(code).as_bytes() {
+            [b'5', b'7', ..] => Self::Cancel,
+            [b'4', b'0', ..] | b"55P03" => Self::Conflict,
+            _ => Self::Other,
+        }
+    }
+}
 
 /// Runs a call into C, and stops an error from jumping over the caller's frames.
 ///
@@ -93,11 +119,7 @@ pub fn attempt<T>(work: impl FnOnce() -> Result<T, Raised>) -> Result<Attempt<T>
         pg_sys::RollbackAndReleaseCurrentSubTransaction();
         resume();
         let code = sqlstate((*error).sqlerrcode);
-        // A cancel or a timeout, a deadlock, a conflict with recovery.
-        if code.starts_with("57")
-            || code.starts_with("40")
-            || (*error).sqlerrcode == PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE as i32
-        {
+        if Cause::of((*error).sqlerrcode) != Cause::Other {
             return catching(|| ReThrowError(error)).map(|()| Attempt::Failed(code));
         }
         let message = (*error)

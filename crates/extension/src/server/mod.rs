@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod activity;
 pub mod errors;
 pub mod list;
 pub mod shared;
@@ -9,7 +10,17 @@ pub mod shared;
 use std::ffi::CStr;
 use std::time::Duration;
 
+use cvmtune_model::guard::StatementId;
 use pgrx::pg_sys;
+
+pub use activity::Activity;
+
+pub const MAJOR: u32 = pg_sys::PG_VERSION_NUM / 10_000;
+
+// It cannot fail, and pgrx's own declaration is too slow for a cheap statement.
+unsafe extern "C" {
+    fn GetUserId() -> pg_sys::Oid;
+}
 
 /// True only inside `_PG_init`, when `shared_preload_libraries` is what loads us.
 pub fn is_preloading() -> bool {
@@ -44,4 +55,41 @@ pub fn statement_timeout() -> Option<Duration> {
 pub fn is_in_parallel_mode() -> bool {
     // SAFETY: it only reads the transaction's state.
     unsafe { pg_sys::IsInParallelMode() }
+}
+
+pub fn is_in_recovery() -> bool {
+    // SAFETY: it only reads shared memory.
+    unsafe { pg_sys::RecoveryInProgress() }
+}
+
+/// Shared by a primary and its standbys. Only once shared memory is set up.
+pub fn system_identifier() -> String {
+    // SAFETY: it only reads the control file's copy.
+    unsafe { pg_sys::GetSystemIdentifier() }.to_string()
+}
+
+pub fn role() -> u32 {
+    // SAFETY: it only reads a global.
+    unsafe { GetUserId() }.into()
+}
+
+/// In this database and role.
+pub fn statement_id(queryid: i64) -> StatementId {
+    // SAFETY: a plain global.
+    StatementId {
+        dbid: unsafe { pg_sys::MyDatabaseId }.into(),
+        userid: role(),
+        queryid,
+    }
+}
+
+pub fn may_read_all_stats() -> bool {
+    // SAFETY: called from a SQL function, so in a transaction.
+    unsafe { pg_sys::has_privs_of_role(role().into(), pg_sys::ROLE_PG_READ_ALL_STATS.into()) }
+}
+
+/// Not from the generator behind `random()`, which a user may have seeded.
+pub fn random() -> u32 {
+    // SAFETY: each backend seeds this state when it starts.
+    unsafe { pg_sys::pg_prng_uint32(&raw mut pg_sys::pg_global_prng_state) }
 }

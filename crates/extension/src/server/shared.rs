@@ -9,11 +9,13 @@ use cvmtune_segment::Mirror;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{pg_guard, pg_sys};
 
+use crate::guard::{self, Epoch};
 use crate::tally::Tally;
 
 pub struct Shared {
     pub mirror: Mirror,
     pub tally: Tally,
+    pub epoch: Epoch,
 }
 
 type Hook = Option<unsafe extern "C-unwind" fn()>;
@@ -44,6 +46,7 @@ pub fn get() -> Option<&'static Shared> {
 #[pg_guard]
 extern "C-unwind" fn reserve() {
     call(&PREVIOUS_REQUEST_HOOK);
+    guard::store::reserve();
     // SAFETY: this is the hook from which the server allows the call.
     unsafe { pg_sys::RequestAddinShmemSpace(size_of::<Shared>()) }
 }
@@ -62,10 +65,12 @@ extern "C-unwind" fn attach() {
             shared.write(Shared {
                 mirror: Mirror::new(),
                 tally: Tally::new(),
+                epoch: Epoch::new(),
             });
         }
         SHARED.store(shared, Ordering::Relaxed);
     }
+    guard::store::attach();
 }
 
 fn call(previous: &OnceLock<Hook>) {

@@ -1,5 +1,6 @@
 //! Every `cvmtune.*` setting.
 
+mod guard;
 mod replan;
 mod unchecked;
 
@@ -8,9 +9,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use cvmtune_model::cost::Prices;
+use cvmtune_model::guard::{Basis, JoinMethod, Recipe};
 use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source, Units};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
 
+pub use self::guard::{Scope, max_verdicts, scope, trial_limits};
 use crate::{feed, server};
 
 #[derive(Clone, Copy, PartialEq, PostgresGucEnum)]
@@ -21,12 +25,27 @@ pub enum Mode {
     Observe,
     #[name = c"always"]
     Always,
+    #[name = c"guarded"]
+    Guarded,
+}
+
+#[derive(Clone, Copy, PartialEq, PostgresGucEnum)]
+enum AvoidedJoin {
+    #[name = c"none"]
+    None,
+    #[name = c"nestloop"]
+    Nestloop,
+    #[name = c"hashjoin"]
+    Hashjoin,
+    #[name = c"mergejoin"]
+    Mergejoin,
 }
 
 const ABOVE_COST: usize = 0;
 const ETA_DM: usize = 1;
 const ETA_RMP: usize = 2;
 const ALPHA_RMP: usize = 3;
+const PENALTY_SCALE: usize = 4;
 
 static SEGMENT: GucSetting<Option<CString>> =
     GucSetting::<Option<CString>>::new(Some(c"/run/cvmtune/parameters"));
@@ -35,11 +54,13 @@ static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 static UNITS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static MODE: GucSetting<Mode> = GucSetting::<Mode>::new(Mode::Observe);
 static CACHE_BUDGET_KIB: GucSetting<i32> = GucSetting::<i32>::new(-1);
-static NUMBERS: [GucSetting<f64>; 4] = [
+static AVOIDED_JOIN: GucSetting<AvoidedJoin> = GucSetting::<AvoidedJoin>::new(AvoidedJoin::None);
+static NUMBERS: [GucSetting<f64>; 5] = [
     GucSetting::<f64>::new(10_000.0),
     GucSetting::<f64>::new(-1.0),
     GucSetting::<f64>::new(-1.0),
     GucSetting::<f64>::new(-1.0),
+    GucSetting::<f64>::new(1.0),
 ];
 
 pub fn define() {
@@ -58,7 +79,7 @@ pub fn define() {
     replan::define_mode([
         c"cvmtune.mode",
         c"What cvmtune does with a statement above cvmtune.above_cost.",
-        c"observe counts the plans that would change, and always runs them.",
+        c"observe lists the plans that would change, guarded keeps those that prove faster, and always runs them all.",
     ]);
     replan::define_number::<ABOVE_COST>(
         [
@@ -66,7 +87,7 @@ pub fn define() {
             c"A query whose stock cost is below this keeps its stock plan.",
             c"0 calibrates every query, and -1 none.",
         ],
-        f64::MAX,
+        -1.0..=f64::MAX,
     );
     replan::define_number::<ETA_DM>(
         [
@@ -74,7 +95,7 @@ pub fn define() {
             c"The cost of moving a byte that does not fit the cache.",
             LIVE,
         ],
-        most(Name::EtaDm),
+        -1.0..=most(Name::EtaDm),
     );
     replan::define_number::<ETA_RMP>(
         [
@@ -82,7 +103,7 @@ pub fn define() {
             c"The cost of translating one random access.",
             LIVE,
         ],
-        most(Name::EtaRmp),
+        -1.0..=most(Name::EtaRmp),
     );
     replan::define_number::<ALPHA_RMP>(
         [
@@ -90,8 +111,22 @@ pub fn define() {
             c"What a cache miss adds to an access, in translations.",
             LIVE,
         ],
-        most(Name::AlphaRmp),
+        -1.0..=most(Name::AlphaRmp),
     );
+    replan::define_number::<PENALTY_SCALE>(
+        [
+            c"cvmtune.penalty_scale",
+            c"Multiplies both penalties, outside guarded.",
+            c"0 leaves the measured units alone at work.",
+        ],
+        0.0..=1000.0,
+    );
+    replan::define_avoided_join([
+        c"cvmtune.avoid_join",
+        c"A join method that the calibrated plan does without, outside guarded.",
+        c"The stock plan stays if the method cannot be avoided.",
+    ]);
+    guard::define();
     replan::define_cache_budget(
         [
             c"cvmtune.cache_budget",
@@ -176,6 +211,28 @@ pub fn parameters() -> Option<(Parameters, Units)> {
         parameters,
         units.filter(|_| UNITS.get()).unwrap_or_default(),
     ))
+}
+
+pub fn basis() -> Option<Basis> {
+    parameters().map(|(parameters, units)| Basis {
+        prices: Prices::from(&parameters),
+        units,
+    })
+}
+
+/// What the calibrated plan is made with, outside the guard.
+pub fn recipe(basis: &Basis) -> Recipe {
+    let scale = NUMBERS[PENALTY_SCALE].get();
+    Recipe {
+        penalties: (scale > 0.0).then(|| basis.prices.scaled(scale)),
+        units: basis.units,
+        avoided_join: match AVOIDED_JOIN.get() {
+            AvoidedJoin::None => None,
+            AvoidedJoin::Nestloop => Some(JoinMethod::Nestloop),
+            AvoidedJoin::Hashjoin => Some(JoinMethod::Hashjoin),
+            AvoidedJoin::Mergejoin => Some(JoinMethod::Mergejoin),
+        },
+    }
 }
 
 fn unless_negative(value: f64) -> Option<f64> {

@@ -4,11 +4,13 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_int, c_void};
+use std::ops::RangeInclusive;
 
 use pgrx::guc::GucEnum;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_guard, pg_sys};
 
-use super::{CACHE_BUDGET_KIB, ENABLED, MODE, Mode, NUMBERS, UNITS};
+use super::guard::SCOPE;
+use super::{AVOIDED_JOIN, CACHE_BUDGET_KIB, ENABLED, MODE, Mode, NUMBERS, UNITS};
 
 /// A setting's name, summary and details.
 pub type Texts = [&'static CStr; 3];
@@ -47,18 +49,34 @@ pub fn define_units([name, summary, details]: Texts) {
     }
 }
 
-pub fn define_mode([name, summary, details]: Texts) {
+pub fn define_mode(texts: Texts) {
+    define_enum(texts, &MODE, assign_mode);
+}
+
+pub fn define_scope(texts: Texts) {
+    define_enum(texts, &SCOPE, assign_scope);
+}
+
+pub fn define_avoided_join(texts: Texts) {
+    define_enum(texts, &AVOIDED_JOIN, assign_avoided_join);
+}
+
+fn define_enum<T: GucEnum>(
+    [name, summary, details]: Texts,
+    setting: &'static GucSetting<T>,
+    assign: unsafe extern "C-unwind" fn(c_int, *mut c_void),
+) {
     // SAFETY: as above.
     unsafe {
         GucRegistry::define_enum_guc_with_hooks(
             name,
             summary,
             details,
-            &MODE,
+            setting,
             GucContext::Userset,
             GucFlags::default(),
             None,
-            Some(assign_mode),
+            Some(assign),
             None,
         )
     }
@@ -84,7 +102,7 @@ pub fn define_cache_budget([name, summary, details]: Texts, most_kib: i32) {
 }
 
 /// The hook is not told which setting it serves, so each place in `NUMBERS` gets its own.
-pub fn define_number<const AT: usize>([name, summary, details]: Texts, most: f64) {
+pub fn define_number<const AT: usize>([name, summary, details]: Texts, range: RangeInclusive<f64>) {
     unsafe extern "C-unwind" fn assign<const AT: usize>(new: f64, _extra: *mut c_void) {
         price_is_assigned(&NUMBERS[AT], new);
     }
@@ -93,8 +111,8 @@ pub fn define_number<const AT: usize>([name, summary, details]: Texts, most: f64
         summary,
         details,
         &NUMBERS[AT],
-        -1.0,
-        most,
+        *range.start(),
+        *range.end(),
         GucContext::Userset,
         GucFlags::default(),
         None,
@@ -110,21 +128,38 @@ unsafe extern "C-unwind" fn assign_enabled(new: bool, _extra: *mut c_void) {
 
 #[pg_guard]
 unsafe extern "C-unwind" fn assign_mode(new: c_int, _extra: *mut c_void) {
-    replan_if((new == Mode::Always.to_ordinal()) != (MODE.get() == Mode::Always));
+    let will_change_plans = [Mode::Always, Mode::Guarded]
+        .iter()
+        .any(|mode| new == mode.to_ordinal());
+    replan_if(new != MODE.get().to_ordinal() && (will_change_plans || changes_plans()));
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn assign_scope(new: c_int, _extra: *mut c_void) {
+    replan_if(new != SCOPE.get().to_ordinal() && changes_plans());
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn assign_avoided_join(new: c_int, _extra: *mut c_void) {
+    replan_if(new != AVOIDED_JOIN.get().to_ordinal() && changes_plans());
 }
 
 #[pg_guard]
 unsafe extern "C-unwind" fn assign_cache_budget(new: c_int, _extra: *mut c_void) {
-    replan_if(new != CACHE_BUDGET_KIB.get() && MODE.get() == Mode::Always);
+    replan_if(new != CACHE_BUDGET_KIB.get() && changes_plans());
 }
 
 #[pg_guard]
 unsafe extern "C-unwind" fn assign_units(new: bool, _extra: *mut c_void) {
-    replan_if(new != UNITS.get() && MODE.get() == Mode::Always);
+    replan_if(new != UNITS.get() && changes_plans());
 }
 
 fn price_is_assigned(setting: &GucSetting<f64>, new: f64) {
-    replan_if(new != setting.get() && MODE.get() == Mode::Always);
+    replan_if(new != setting.get() && changes_plans());
+}
+
+fn changes_plans() -> bool {
+    matches!(MODE.get(), Mode::Always | Mode::Guarded)
 }
 
 fn replan_if(is_needed: bool) {

@@ -28,13 +28,7 @@ fn cvmtune_explain(
         name!(note, Option<Vec<u8>>),
     ),
 > {
-    let plans = explain::explain(query).unwrap_or_else(|message| {
-        ereport!(
-            ERROR,
-            PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE,
-            message
-        );
-    });
+    let plans = explain::explain(query).unwrap_or_else(|message| super::refuse(message));
     let rows = ["stock", "calibrated"]
         .into_iter()
         .zip(plans)

@@ -2,4 +2,16 @@
 //! and its column types must be the ones returned here.
 
 mod explain;
+mod queries;
+mod verdicts;
 mod views;
+
+use pgrx::prelude::*;
+
+fn refuse(message: impl Into<String>) -> ! {
+    ereport!(
+        ERROR,
+        PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE,
+        message.into()
+    );
+}

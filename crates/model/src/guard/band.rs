@@ -168,12 +168,20 @@ impl Band {
     }
 
     pub(super) fn is_ready_for_trials(&self) -> bool {
-        matches!(self.state, State::Learning(STOCK_RUNS_BEFORE_A_TRIAL..) | State::Trying(_))
+        matches!(
+            self.state,
+            State::Learning(STOCK_RUNS_BEFORE_A_TRIAL..) | State::Trying(_)
+        )
     }
 
     pub(super) fn hold_under(&self, conditions: &Conditions) -> Option<Hold> {
-        let stock_ms = self.stock_times.median().filter(|_| self.is_ready_for_trials())?;
-        let is_near_timeout = conditions.timeout_ms.is_some_and(|timeout_ms| stock_ms > timeout_ms / TIMEOUT_SHARES);
+        let stock_ms = self
+            .stock_times
+            .median()
+            .filter(|_| self.is_ready_for_trials())?;
+        let is_near_timeout = conditions
+            .timeout_ms
+            .is_some_and(|timeout_ms| stock_ms > timeout_ms / TIMEOUT_SHARES);
         (conditions.hold)
             .or((stock_ms > conditions.trial_max_ms).then_some(Hold::TooLong))
             .or(is_near_timeout.then_some(Hold::NearTimeout))
@@ -182,9 +190,13 @@ impl Band {
     pub(super) fn want(&self, conditions: &Conditions) -> Want {
         match &self.state {
             State::Adopted(watch) => Want::Winner(watch.winner),
-            _ if !self.is_ready_for_trials() || self.hold_under(conditions).is_some() => Want::Nothing,
+            _ if !self.is_ready_for_trials() || self.hold_under(conditions).is_some() => {
+                Want::Nothing
+            }
             State::Trying(contest) => {
-                let running = contest.running().map(|entrant| (entrant.candidate.kind, entrant.candidate.recipe));
+                let running = contest
+                    .running()
+                    .map(|entrant| (entrant.candidate.kind, entrant.candidate.recipe));
                 Want::Candidates(running.collect())
             }
             _ => {
@@ -198,25 +210,44 @@ impl Band {
     /// turn. It can if they are the plans on trial, so that all arms meet the same constants.
     pub fn offer(&mut self, candidates: &[Candidate], conditions: &Conditions) -> bool {
         if let State::Learning(STOCK_RUNS_BEFORE_A_TRIAL..) = self.state {
-            let own_plans = candidates.iter().filter(|candidate| candidate.plan.shape != self.stock.shape);
+            let own_plans = candidates
+                .iter()
+                .filter(|candidate| candidate.plan.shape != self.stock.shape);
             let contest = Contest::new(own_plans.copied());
             self.basis = Some(conditions.basis);
             self.enter(State::Trying(contest), Reason::Differs);
         }
-        let State::Trying(contest) = &mut self.state else { return false };
-        let is_offered = |shape| candidates.iter().any(|candidate| candidate.plan.shape == shape);
-        let is_whole = contest.running().all(|entrant| is_offered(entrant.candidate.plan.shape));
+        let State::Trying(contest) = &mut self.state else {
+            return false;
+        };
+        let is_offered = |shape| {
+            candidates
+                .iter()
+                .any(|candidate| candidate.plan.shape == shape)
+        };
+        let is_whole = contest
+            .running()
+            .all(|entrant| is_offered(entrant.candidate.plan.shape));
         if !is_whole {
             contest.note_stray();
         }
-        candidates.iter().for_each(|candidate| contest.note_planning(candidate));
+        candidates
+            .iter()
+            .for_each(|candidate| contest.note_planning(candidate));
         self.review(conditions);
         is_whole && self.is_ready_for_trials()
     }
 
     /// Takes the plan that [`Want::Winner`] asked for, and says whether it is the one that won.
-    pub fn audit(&mut self, stock: &Outline, plan: Option<Outline>, conditions: &Conditions) -> bool {
-        let State::Adopted(watch) = &mut self.state else { return false };
+    pub fn audit(
+        &mut self,
+        stock: &Outline,
+        plan: Option<Outline>,
+        conditions: &Conditions,
+    ) -> bool {
+        let State::Adopted(watch) = &mut self.state else {
+            return false;
+        };
         let same = plan.filter(|plan| plan.shape == watch.winner.plan.shape);
         if let Some(plan) = same {
             watch.winner.plan.cost = plan.cost / stock.scale_from(&self.stock);

@@ -68,18 +68,27 @@ impl Contest {
                 });
             }
         }
-        Self { entrants, controls: Times::default(), strays: 0 }
+        Self {
+            entrants,
+            controls: Times::default(),
+            strays: 0,
+        }
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Entrant> {
-        self.entrants.iter().flatten().filter(|entrant| entrant.result.is_none())
+        self.entrants
+            .iter()
+            .flatten()
+            .filter(|entrant| entrant.result.is_none())
     }
 
     /// The shape whose turn it is, or none for stock's.
     pub fn draw(&self, dice: u32) -> Option<u32> {
         // Stock has had its warm-up.
         let stock = (None, 1 + self.controls.len());
-        let entrants = self.running().map(|entrant| (Some(entrant.candidate.plan.shape), entrant.turns()));
+        let entrants = self
+            .running()
+            .map(|entrant| (Some(entrant.candidate.plan.shape), entrant.turns()));
         let mut arms: Vec<_> = entrants.chain([stock]).collect();
         let fewest = arms.iter().map(|&(_, turns)| turns).min();
         arms.retain(|&(_, turns)| Some(turns) == fewest);
@@ -104,8 +113,14 @@ impl Contest {
     }
 
     pub fn note_trial(&mut self, shape: u32, showing: Showing, stock: &Times) {
-        let Some(entrant) = self.entrant(shape) else { return };
-        let is_far_slower = |ms| stock.upper_quartile().is_some_and(|slow_ms| ms > FAR_SLOWER * slow_ms);
+        let Some(entrant) = self.entrant(shape) else {
+            return;
+        };
+        let is_far_slower = |ms| {
+            stock
+                .upper_quartile()
+                .is_some_and(|slow_ms| ms > FAR_SLOWER * slow_ms)
+        };
         match showing {
             Showing::Took(ms) => {
                 let ms = ms + entrant.candidate.extra_planning_ms;
@@ -114,7 +129,9 @@ impl Contest {
                     Some(_) => entrant.trials.push(ms),
                 }
             }
-            Showing::TookAtLeast(ms) if is_far_slower(ms) => entrant.result = Some(Err(Reason::Slower)),
+            Showing::TookAtLeast(ms) if is_far_slower(ms) => {
+                entrant.result = Some(Err(Reason::Slower))
+            }
             Showing::TookAtLeast(_) | Showing::Nothing => {
                 entrant.void_trials += 1;
                 if entrant.void_trials >= MOST_VOID_TRIALS {
@@ -132,8 +149,14 @@ impl Contest {
 
     /// The fastest winner, or else the loser that ran fastest.
     pub fn best(&self) -> Option<&Entrant> {
-        let rank = |entrant: &Entrant| [entrant.result().ok(), entrant.ms()].map(|value| value.unwrap_or(f64::MAX));
-        let order = |one: &&Entrant, other: &&Entrant| rank(one).partial_cmp(&rank(other)).unwrap_or(std::cmp::Ordering::Equal);
+        let rank = |entrant: &Entrant| {
+            [entrant.result().ok(), entrant.ms()].map(|value| value.unwrap_or(f64::MAX))
+        };
+        let order = |one: &&Entrant, other: &&Entrant| {
+            rank(one)
+                .partial_cmp(&rank(other))
+                .unwrap_or(std::cmp::Ordering::Equal)
+        };
         self.entrants.iter().flatten().min_by(order)
     }
 
@@ -148,8 +171,15 @@ impl Contest {
 
     fn judge(&mut self, stock: &Times) {
         for entrant in self.entrants.iter_mut().flatten() {
-            let (None, Some(warm_up_ms)) = (entrant.result, entrant.warm_up_ms) else { continue };
-            let evidence = Evidence { warm_up_ms, trials: &entrant.trials, controls: &self.controls, stock };
+            let (None, Some(warm_up_ms)) = (entrant.result, entrant.warm_up_ms) else {
+                continue;
+            };
+            let evidence = Evidence {
+                warm_up_ms,
+                trials: &entrant.trials,
+                controls: &self.controls,
+                stock,
+            };
             entrant.result = match rule::judge(&evidence) {
                 Judgement::Open => None,
                 Judgement::Slower => Some(Err(Reason::Slower)),

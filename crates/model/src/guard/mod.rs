@@ -4,6 +4,8 @@
 //! All state is of fixed size and holds no pointer, so it can live in shared memory. The caller
 //! brings the clock, the dice and the lock.
 
+#[cfg(feature = "serde")]
+mod archive;
 mod band;
 mod contest;
 mod reason;
@@ -16,8 +18,12 @@ mod tests;
 mod times;
 mod watch;
 
+#[cfg(feature = "serde")]
+pub use archive::Archive;
 pub use band::{Band, Conditions, End, Reading, Run, Verdict, Want};
 pub use reason::{Hold, Reason};
 pub use recipe::{Basis, Candidate, JoinMethod, Kind, Outline, Recipe};
 pub use record::{Record, Winner};
-pub use table::{Approach, Begun, Change, Common, MOST_TRIALS, Start, StatementId, Table, WAYS, is_known};
+pub use table::{
+    Approach, Begun, Change, Common, MOST_TRIALS, Start, StatementId, Table, WAYS, is_known,
+};

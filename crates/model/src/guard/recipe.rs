@@ -7,7 +7,11 @@ use crate::{Name, Units};
 const BAND_RADIUS: f64 = std::f64::consts::SQRT_2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 pub enum JoinMethod {
     Nestloop,
     Hashjoin,
@@ -41,7 +45,11 @@ pub struct Outline {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 pub enum Kind {
     Units,
     Penalties,
@@ -74,19 +82,33 @@ impl Kind {
 impl Basis {
     /// The ones that are mild enough for live traffic.
     pub fn recipes(&self) -> impl Iterator<Item = (Kind, Recipe)> + use<> {
-        let alone = Recipe { units: self.units, ..Recipe::default() };
-        let both = Recipe { penalties: Some(self.prices), ..alone };
+        let alone = Recipe {
+            units: self.units,
+            ..Recipe::default()
+        };
+        let both = Recipe {
+            penalties: Some(self.prices),
+            ..alone
+        };
         let has_units = self.units != Units::default();
-        let kind = if has_units { Kind::UnitsAndPenalties } else { Kind::Penalties };
-        has_units.then_some((Kind::Units, alone)).into_iter().chain([(kind, both)])
+        let kind = if has_units {
+            Kind::UnitsAndPenalties
+        } else {
+            Kind::Penalties
+        };
+        has_units
+            .then_some((Kind::Units, alone))
+            .into_iter()
+            .chain([(kind, both)])
     }
 
     /// By a factor of two in any value. Units that have newly been measured count too.
     pub fn has_moved_from(&self, earlier: &Self) -> bool {
         let mut prices = named(&self.prices).into_iter().zip(named(&earlier.prices));
         prices.any(|((_, now), (_, then))| differ_twofold(now, then))
-            || (self.units.iter())
-                .any(|(setting, now)| earlier.units[setting].is_none_or(|then| differ_twofold(now, then)))
+            || (self.units.iter()).any(|(setting, now)| {
+                earlier.units[setting].is_none_or(|then| differ_twofold(now, then))
+            })
     }
 }
 

@@ -41,10 +41,21 @@ const INSTANTS_US: std::ops::Range<i64> = 0..100_000_000_000_000_000;
 
 impl Record {
     /// For a winner that was timed elsewhere.
-    pub fn tuned(statement: StatementId, stock: Outline, stock_ms: f64, winner: Winner, basis: Basis, now_us: i64) -> Option<Self> {
+    pub fn tuned(
+        statement: StatementId,
+        stock: Outline,
+        stock_ms: f64,
+        winner: Winner,
+        basis: Basis,
+        now_us: i64,
+    ) -> Option<Self> {
         let mut band = Band::new(statement, stock, now_us);
         (band.basis, band.reading) = (Some(basis), Reading::Whole);
-        band.adopt(Watch::new(winner.candidate, winner.ms, stock_ms, now_us), Reason::Tuned, now_us);
+        band.adopt(
+            Watch::new(winner.candidate, winner.ms, stock_ms, now_us),
+            Reason::Tuned,
+            now_us,
+        );
         band.record()
     }
 
@@ -52,7 +63,9 @@ impl Record {
         self.check()?;
         let state = match (self.winner, self.stock_ms) {
             // As if last audited long ago.
-            (Some(winner), Some(stock_ms)) => State::Adopted(Watch::new(winner.candidate, winner.ms, stock_ms, 0)),
+            (Some(winner), Some(stock_ms)) => {
+                State::Adopted(Watch::new(winner.candidate, winner.ms, stock_ms, 0))
+            }
             (Some(_), None) => return Err("a winner has no stock_ms to be checked against".into()),
             (None, _) => State::Stock,
         };
@@ -78,8 +91,14 @@ impl Record {
 
     fn check(&self) -> Result<(), String> {
         let winner = self.winner.map(|winner| winner.candidate);
-        let recipes = winner.map(|winner| winner.recipe).into_iter().chain(self.tuned);
-        for prices in recipes.filter_map(|recipe| recipe.penalties).chain(self.basis.map(|basis| basis.prices)) {
+        let recipes = winner
+            .map(|winner| winner.recipe)
+            .into_iter()
+            .chain(self.tuned);
+        for prices in recipes
+            .filter_map(|recipe| recipe.penalties)
+            .chain(self.basis.map(|basis| basis.prices))
+        {
             for (name, value) in named(&prices) {
                 name.check(value).map_err(|error| error.to_string())?;
             }
@@ -93,10 +112,17 @@ impl Record {
             winner.map(|winner| winner.plan.cost),
             winner.map(|winner| winner.extra_planning_ms),
         ];
-        if !amounts.into_iter().flatten().all(|amount| amount.is_finite() && amount >= 0.0) {
+        if !amounts
+            .into_iter()
+            .flatten()
+            .all(|amount| amount.is_finite() && amount >= 0.0)
+        {
             return Err("a time or a cost is negative, or not a number".into());
         }
-        if ![self.decided_at_us, self.last_used_us].iter().all(|at| INSTANTS_US.contains(at)) {
+        if ![self.decided_at_us, self.last_used_us]
+            .iter()
+            .all(|at| INSTANTS_US.contains(at))
+        {
             return Err("a date is out of range".into());
         }
         Ok(())
@@ -107,7 +133,10 @@ impl Band {
     /// None until it is settled. That a statement writes is seen again at no cost.
     pub fn record(&self) -> Option<Record> {
         let winner = match self.state {
-            State::Adopted(watch) => Some(Winner { candidate: watch.winner, ms: watch.winner_ms }),
+            State::Adopted(watch) => Some(Winner {
+                candidate: watch.winner,
+                ms: watch.winner_ms,
+            }),
             State::Stock if self.is_pinned || self.reason != Reason::Writes => None,
             _ => return None,
         };

@@ -45,7 +45,9 @@ pub fn judge(evidence: &Evidence) -> Judgement {
     };
     let latest_ms = trials.iter().next().unwrap_or(warm_up_ms);
     let best_ms = trials.iter().fold(warm_up_ms, f64::min);
-    if latest_ms > FAR_SLOWER * slow_stock_ms || trials.len() > 0 && best_ms > SLOWER * slow_stock_ms {
+    if latest_ms > FAR_SLOWER * slow_stock_ms
+        || trials.len() > 0 && best_ms > SLOWER * slow_stock_ms
+    {
         return Judgement::Slower;
     }
 
@@ -53,19 +55,27 @@ pub fn judge(evidence: &Evidence) -> Judgement {
     if rounds < LEAST_ROUNDS || controls.len() < rounds {
         return Judgement::Open;
     }
-    let ((own, own_variance), (stocks, stock_variance)) = (log_moments(trials), log_moments(controls));
+    let ((own, own_variance), (stocks, stock_variance)) =
+        (log_moments(trials), log_moments(controls));
     let ratio = (own - stocks).exp();
-    let deviation = f64::midpoint(own_variance, stock_variance).sqrt().max(LEAST_DEVIATION);
+    let deviation = f64::midpoint(own_variance, stock_variance)
+        .sqrt()
+        .max(LEAST_DEVIATION);
     let error = deviation * (1.0 / rounds as f64 + 1.0 / controls.len() as f64).sqrt();
     // Student's t, with a higher bar for the early looks.
     let is_beyond_noise = (stocks - own) / error >= 2.0 + 6.0 / rounds as f64;
     // Its own slow runs count in full, and stock's not at all.
     let mean_ms = trials.iter().sum::<f64>() / rounds as f64;
-    let saves_time = controls.median().is_some_and(|median_ms| mean_ms < median_ms);
+    let saves_time = controls
+        .median()
+        .is_some_and(|median_ms| mean_ms < median_ms);
 
     if ratio <= FASTER && is_beyond_noise && saves_time {
         Judgement::Faster(ratio)
-    } else if ratio >= 1.0 || rounds >= ROUNDS_FOR_A_SMALL_GAIN && ratio > FASTER || trials.is_full() {
+    } else if ratio >= 1.0
+        || rounds >= ROUNDS_FOR_A_SMALL_GAIN && ratio > FASTER
+        || trials.is_full()
+    {
         Judgement::NoFaster
     } else {
         Judgement::Open
@@ -76,5 +86,8 @@ pub fn judge(evidence: &Evidence) -> Judgement {
 fn log_moments(times: &Times) -> (f64, f64) {
     let (logs, count) = (times.iter().map(f64::ln), times.len() as f64);
     let mean = logs.clone().sum::<f64>() / count;
-    (mean, logs.map(|log| (log - mean).powi(2)).sum::<f64>() / (count - 1.0))
+    (
+        mean,
+        logs.map(|log| (log - mean).powi(2)).sum::<f64>() / (count - 1.0),
+    )
 }

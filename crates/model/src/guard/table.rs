@@ -63,7 +63,8 @@ pub struct Table<'a> {
 impl StatementId {
     fn hash(self) -> u64 {
         let owner = u64::from(self.dbid) << 32 | u64::from(self.userid);
-        let mixed = (owner.wrapping_mul(0x9E37_79B9_7F4A_7C15) ^ self.queryid as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93);
+        let mixed = (owner.wrapping_mul(0x9E37_79B9_7F4A_7C15) ^ self.queryid as u64)
+            .wrapping_mul(0xD6E8_FEB8_6659_FD93);
         mixed ^ mixed >> 32
     }
 
@@ -72,7 +73,9 @@ impl StatementId {
     }
 
     fn bucket(self, slots: usize) -> Range<usize> {
-        let first = (self.hash() as u32 as usize).checked_rem(slots / WAYS).map(|bucket| bucket * WAYS);
+        let first = (self.hash() as u32 as usize)
+            .checked_rem(slots / WAYS)
+            .map(|bucket| bucket * WAYS);
         first.map_or(0..0, |first| first..first + WAYS)
     }
 }
@@ -84,12 +87,24 @@ pub fn is_known(marks: &[AtomicU32], statement: StatementId) -> bool {
 
 fn marked(marks: &[AtomicU32], statement: StatementId) -> impl Iterator<Item = usize> {
     let mark = statement.mark();
-    (statement.bucket(marks.len())).filter(move |&at| marks.get(at).is_some_and(|found| found.load(Relaxed) == mark))
+    (statement.bucket(marks.len())).filter(move |&at| {
+        marks
+            .get(at)
+            .is_some_and(|found| found.load(Relaxed) == mark)
+    })
 }
 
 impl Default for Common {
     fn default() -> Self {
-        Self { turns: [None; MOST_TRIALS], trials: 0, evictions: 0, saved_ms: 0.0, net_saved_ms: 0.0, lost_ms: 0.0, changes: 0 }
+        Self {
+            turns: [None; MOST_TRIALS],
+            trials: 0,
+            evictions: 0,
+            saved_ms: 0.0,
+            net_saved_ms: 0.0,
+            lost_ms: 0.0,
+            changes: 0,
+        }
     }
 }
 
@@ -101,14 +116,26 @@ impl Common {
 
 impl Table<'_> {
     /// Changes the band that this stock plan falls in, if there is one.
-    pub fn update<T>(&mut self, statement: StatementId, stock: &Outline, change: impl FnOnce(&mut Band) -> T) -> Option<T> {
+    pub fn update<T>(
+        &mut self,
+        statement: StatementId,
+        stock: &Outline,
+        change: impl FnOnce(&mut Band) -> T,
+    ) -> Option<T> {
         self.update_at(self.find(statement, stock)?, change)
     }
 
     /// Changes the chosen bands, and counts them.
-    pub fn update_all(&mut self, is_chosen: impl Fn(&Band) -> bool, change: impl Fn(&mut Band)) -> usize {
+    pub fn update_all(
+        &mut self,
+        is_chosen: impl Fn(&Band) -> bool,
+        change: impl Fn(&mut Band),
+    ) -> usize {
         let chosen = self.chosen(is_chosen);
-        chosen.iter().filter_map(|&at| self.update_at(at, &change)).count()
+        chosen
+            .iter()
+            .filter_map(|&at| self.update_at(at, &change))
+            .count()
     }
 
     pub fn remove_all(&mut self, is_chosen: impl Fn(&Band) -> bool) -> usize {
@@ -122,11 +149,16 @@ impl Table<'_> {
         if self.is_pinned(band.statement) && !band.is_pinned {
             return false;
         }
-        let place = (self.find(band.statement, &band.stock)).or_else(|| self.room_for(band.statement, now_us));
+        let place = (self.find(band.statement, &band.stock))
+            .or_else(|| self.room_for(band.statement, now_us));
         let Some(at) = place else { return false };
         let epoch = now_us as u32;
         self.replace(at, Some(Band { epoch, ..band }));
-        self.note(Change { band, is_removed: false, drops_a_plan: false });
+        self.note(Change {
+            band,
+            is_removed: false,
+            drops_a_plan: false,
+        });
         true
     }
 
@@ -140,13 +172,17 @@ impl Table<'_> {
     }
 
     fn bands_of(&self, statement: StatementId) -> impl Iterator<Item = (usize, &Band)> {
-        let bands = marked(self.marks, statement).filter_map(|at| Some((at, self.slots.get(at)?.as_ref()?)));
+        let bands = marked(self.marks, statement)
+            .filter_map(|at| Some((at, self.slots.get(at)?.as_ref()?)));
         bands.filter(move |(_, band)| band.statement == statement)
     }
 
     fn chosen(&self, is_chosen: impl Fn(&Band) -> bool) -> Vec<usize> {
         let slots = self.slots.iter().enumerate();
-        slots.filter(|(_, slot)| slot.as_ref().is_some_and(&is_chosen)).map(|(at, _)| at).collect()
+        slots
+            .filter(|(_, slot)| slot.as_ref().is_some_and(&is_chosen))
+            .map(|(at, _)| at)
+            .collect()
     }
 
     fn is_pinned(&self, statement: StatementId) -> bool {
@@ -155,9 +191,14 @@ impl Table<'_> {
 
     /// The nearest, as two bands can overlap.
     fn find(&self, statement: StatementId, stock: &Outline) -> Option<usize> {
-        let like = self.bands_of(statement).filter(|(_, band)| band.stock.is_like(stock));
+        let like = self
+            .bands_of(statement)
+            .filter(|(_, band)| band.stock.is_like(stock));
         let distance = |band: &Band| band.stock.cost_factor(stock);
-        Some(like.min_by(|one, other| distance(one.1).total_cmp(&distance(other.1)))?.0)
+        Some(
+            like.min_by(|one, other| distance(one.1).total_cmp(&distance(other.1)))?
+                .0,
+        )
     }
 
     fn find_or_add(&mut self, new: Band) -> Option<usize> {
@@ -180,24 +221,39 @@ impl Table<'_> {
             return Some(empty);
         }
         let idle_us = |band: &Band| now_us.saturating_sub(band.last_used_us);
-        let is_learned = |band: &Band| matches!(band.state, State::Trying(_)) || band.record().is_some();
+        let is_learned =
+            |band: &Band| matches!(band.state, State::Trying(_)) || band.record().is_some();
         let may_go = |band: &Band| {
             // Or a statement with many bands would repeat its trials without end.
-            let is_own_and_spare = band.statement == statement && (!is_learned(band) || idle_us(band) > DAY_US);
+            let is_own_and_spare =
+                band.statement == statement && (!is_learned(band) || idle_us(band) > DAY_US);
             !band.is_pinned && (!has_its_fill || is_own_and_spare)
         };
         let bands = bucket.filter_map(|at| Some((at, band_at(at)?)));
-        let worth = |band: &Band| (is_learned(band) && idle_us(band) < IDLE_AFTER_US, band.last_used_us);
-        let (at, _) = bands.filter(|(_, band)| may_go(band)).min_by_key(|(_, band)| worth(band))?;
+        let worth = |band: &Band| {
+            (
+                is_learned(band) && idle_us(band) < IDLE_AFTER_US,
+                band.last_used_us,
+            )
+        };
+        let (at, _) = bands
+            .filter(|(_, band)| may_go(band))
+            .min_by_key(|(_, band)| worth(band))?;
         self.common.evictions += 1;
         Some(at)
     }
 
     fn replace(&mut self, at: usize, new: Option<Band>) {
-        let (Some(slot), Some(mark)) = (self.slots.get_mut(at), self.marks.get(at)) else { return };
+        let (Some(slot), Some(mark)) = (self.slots.get_mut(at), self.marks.get(at)) else {
+            return;
+        };
         mark.store(new.map_or(0, |band| band.statement.mark()), Relaxed);
         if let Some(band) = std::mem::replace(slot, new).filter(|old| old.record().is_some()) {
-            self.note(Change { band, is_removed: true, drops_a_plan: band.winner().is_some() });
+            self.note(Change {
+                band,
+                is_removed: true,
+                drops_a_plan: band.winner().is_some(),
+            });
         }
     }
 
@@ -215,7 +271,11 @@ impl Table<'_> {
         common.saved_ms = common.saved_ms.max(common.net_saved_ms);
         if news(band) != before {
             let band = *band;
-            self.note(Change { band, is_removed: false, drops_a_plan: had_winner && band.winner().is_none() });
+            self.note(Change {
+                band,
+                is_removed: false,
+                drops_a_plan: had_winner && band.winner().is_none(),
+            });
         }
         Some(result)
     }

@@ -29,7 +29,9 @@ fn about_to_try() -> Server {
 #[test]
 fn an_equal_plan_is_seldom_adopted() {
     for ratios in [&[1.0][..], &[1.0, 1.0]] {
-        let adopted = share(ratios, |server| server.run_until_settled() == Verdict::Adopted);
+        let adopted = share(ratios, |server| {
+            server.run_until_settled() == Verdict::Adopted
+        });
         println!("{} equal candidates: adopted {adopted}", ratios.len());
         assert!(adopted <= 0.05);
     }
@@ -47,7 +49,9 @@ fn a_plan_30_percent_faster_is_adopted_within_20_executions() {
 #[test]
 fn a_slower_plan_is_dropped_within_two_runs_and_a_far_slower_one_after_one() {
     for (ratio, runs) in [(2.0, 2), (20.0, 1)] {
-        let dropped = share(&[ratio], |server| server.run_times(30) == Verdict::Stock && server.band().trials <= runs);
+        let dropped = share(&[ratio], |server| {
+            server.run_times(30) == Verdict::Stock && server.band().trials <= runs
+        });
         println!("{ratio} times slower: dropped within {runs} runs {dropped}");
         assert!(dropped >= 0.995);
     }
@@ -55,10 +59,17 @@ fn a_slower_plan_is_dropped_within_two_runs_and_a_far_slower_one_after_one() {
 
 #[test]
 fn the_faster_of_two_winners_is_kept() {
-    for (ratios, shape) in [([0.7, 0.4], SECOND), ([0.4, 0.7], FIRST), ([3.0, 0.6], SECOND)] {
+    for (ratios, shape) in [
+        ([0.7, 0.4], SECOND),
+        ([0.4, 0.7], FIRST),
+        ([3.0, 0.6], SECOND),
+    ] {
         let kept = share(&ratios, |server| {
             server.run_until_settled();
-            server.band().winner().is_some_and(|winner| winner.plan.shape == shape)
+            server
+                .band()
+                .winner()
+                .is_some_and(|winner| winner.plan.shape == shape)
         });
         assert!(kept >= 0.97, "{ratios:?}: {kept}");
     }
@@ -88,7 +99,8 @@ fn constants_that_change_the_time_a_hundredfold_are_judged_apart() {
     let mut server = Server::new(3, &[]);
     for _ in 0..40 {
         for (cost, ratio) in [(1e4, 2.0), (1e6, 0.5)] {
-            (server.stock.cost, server.ratios) = (cost * (1.0 + server.dice.f64() / 4.0), vec![ratio]);
+            (server.stock.cost, server.ratios) =
+                (cost * (1.0 + server.dice.f64() / 4.0), vec![ratio]);
             server.run();
         }
     }
@@ -113,42 +125,72 @@ fn no_trial_comes_before_three_finished_stock_runs() {
     for end in [End::HalfRead, End::Cancelled, End::Failed, End::Disturbed] {
         assert_eq!(server.run_ending(end), None);
     }
-    assert_eq!([(); 4].map(|()| server.run()), [None, None, None, Some(FIRST)]);
+    assert_eq!(
+        [(); 4].map(|()| server.run()),
+        [None, None, None, Some(FIRST)]
+    );
 }
 
 #[test]
 fn a_trial_that_ends_badly_counts_against_the_candidate() {
-    for (end, reason) in [(End::Cancelled, Reason::Cancelled), (End::Failed, Reason::Failed), (End::Wrote, Reason::Writes)] {
+    for (end, reason) in [
+        (End::Cancelled, Reason::Cancelled),
+        (End::Failed, Reason::Failed),
+        (End::Wrote, Reason::Writes),
+    ] {
         let mut server = about_to_try();
         server.run_ending(end);
-        assert_eq!((server.band().verdict(), server.band().reason), (Verdict::Stock, reason));
+        assert_eq!(
+            (server.band().verdict(), server.band().reason),
+            (Verdict::Stock, reason)
+        );
     }
 }
 
 #[test]
 fn a_lock_wait_or_a_half_read_result_counts_for_nothing() {
-    for (end, load) in [(End::Disturbed, 100.0), (End::HalfRead, 0.01), (End::Finished(Reading::FirstRow), 0.01)] {
+    for (end, load) in [
+        (End::Disturbed, 100.0),
+        (End::HalfRead, 0.01),
+        (End::Finished(Reading::FirstRow), 0.01),
+    ] {
         let mut server = about_to_try();
         server.load = load;
         server.run_ending(end);
         assert_eq!(server.band().candidate(), Some((Kind::Units, None)));
         (0..9).for_each(|_| _ = server.run_ending(end));
-        assert_eq!((server.band().reason, server.band().trials, server.band().lost_ms), (Reason::Incomparable, 4, 0.0));
+        assert_eq!(
+            (
+                server.band().reason,
+                server.band().trials,
+                server.band().lost_ms
+            ),
+            (Reason::Incomparable, 4, 0.0)
+        );
     }
 }
 
 #[test]
 fn each_limit_holds_trials_back_and_says_so() {
     let limits: [(fn(&mut Conditions), Hold); 3] = [
-        (|conditions| conditions.hold = Some(Hold::Holding), Hold::Holding),
+        (
+            |conditions| conditions.hold = Some(Hold::Holding),
+            Hold::Holding,
+        ),
         (|conditions| conditions.trial_max_ms = 50.0, Hold::TooLong),
-        (|conditions| conditions.timeout_ms = Some(200.0), Hold::NearTimeout),
+        (
+            |conditions| conditions.timeout_ms = Some(200.0),
+            Hold::NearTimeout,
+        ),
     ];
     for (limit, hold) in limits {
         let mut server = Server::new(1, &[0.5]);
         limit(&mut server.conditions);
         assert_eq!(server.run_times(30), Verdict::Waiting);
-        assert_eq!((server.band().trials, server.band().reason()), (0, hold.as_str()));
+        assert_eq!(
+            (server.band().trials, server.band().reason()),
+            (0, hold.as_str())
+        );
     }
 }
 
@@ -182,7 +224,10 @@ fn a_winner_that_slows_stops_at_once_but_reopens_at_most_daily() {
     let mut server = adopted();
     server.ratios = vec![1.5];
     server.run_times(5);
-    assert_eq!((server.band().verdict(), server.band().reason), (Verdict::Learning, Reason::Slowed));
+    assert_eq!(
+        (server.band().verdict(), server.band().reason),
+        (Verdict::Learning, Reason::Slowed)
+    );
     server.ratios = vec![0.5];
     assert_eq!(server.run_until_settled(), Verdict::Adopted);
 
@@ -198,7 +243,10 @@ fn a_stock_verdict_reopens_for_a_real_change_after_a_day() {
     let changes: [(fn(&mut Server), Verdict); 3] = [
         (|_| {}, Verdict::Stock),
         (|server| server.load = 3.0, Verdict::Learning),
-        (|server| server.conditions.basis.prices.eta_rmp *= 2.0, Verdict::Learning),
+        (
+            |server| server.conditions.basis.prices.eta_rmp *= 2.0,
+            Verdict::Learning,
+        ),
     ];
     for (change, after_a_day) in changes {
         let mut server = Server::new(1, &[2.0]);
@@ -221,7 +269,9 @@ fn a_plan_that_never_won_is_never_run_on_a_winners_record() {
 #[test]
 fn a_pin_freezes_a_statement_until_it_is_lifted() {
     let mut server = adopted();
-    server.table().update_all(|_| true, |band| band.pin(false, 0));
+    server
+        .table()
+        .update_all(|_| true, |band| band.pin(false, 0));
     server.ratios = vec![20.0];
     assert!((0..20).all(|_| server.run() == Some(FIRST)));
 
@@ -231,7 +281,10 @@ fn a_pin_freezes_a_statement_until_it_is_lifted() {
     server.stock.cost *= 10.0;
     assert!((0..20).all(|_| server.run().is_none()));
     server.table().update_all(|_| true, Band::unpin);
-    assert_eq!(server.bands().iter().map(Band::verdict).collect::<Vec<_>>(), [Verdict::Learning]);
+    assert_eq!(
+        server.bands().iter().map(Band::verdict).collect::<Vec<_>>(),
+        [Verdict::Learning]
+    );
 }
 
 #[test]

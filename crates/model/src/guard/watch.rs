@@ -55,7 +55,10 @@ impl Watch {
 
     /// Why it may not go on running.
     pub fn fault(&self) -> Option<Reason> {
-        let far_slower = self.runs.iter().filter(|&ms| ms > FAR_SLOWER * self.stock_ms);
+        let far_slower = self
+            .runs
+            .iter()
+            .filter(|&ms| ms > FAR_SLOWER * self.stock_ms);
         if far_slower.count() >= 2 || self.lately_ms().is_some_and(|ms| self.is_slow(ms)) {
             return Some(Reason::Slowed);
         }
@@ -63,7 +66,8 @@ impl Watch {
     }
 
     pub fn have_times_changed(&self) -> bool {
-        self.lately_ms().is_some_and(|ms| differ_twofold(ms, self.winner_ms))
+        self.lately_ms()
+            .is_some_and(|ms| differ_twofold(ms, self.winner_ms))
     }
 
     pub fn is_audit_due(&self, now_us: i64) -> bool {
@@ -73,7 +77,11 @@ impl Watch {
     }
 
     pub fn note_audit(&mut self, is_same_plan: bool, now_us: i64) {
-        self.strays = if is_same_plan { 0 } else { self.strays.saturating_add(1) };
+        self.strays = if is_same_plan {
+            0
+        } else {
+            self.strays.saturating_add(1)
+        };
         (self.audited_at_us, self.unaudited_plannings) = (now_us, 0);
         self.audits_owed = self.audits_owed.saturating_sub(1);
     }

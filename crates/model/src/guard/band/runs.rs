@@ -8,7 +8,11 @@ use crate::guard::{Outline, Reason};
 
 /// How much of its result a finished run was asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 pub enum Reading {
     /// As by PL/pgSQL's `SELECT INTO`.
     FirstRow,
@@ -43,7 +47,9 @@ impl Band {
         self.runs = self.runs.saturating_add(1);
         let scale = run.stock.scale_from(&self.stock);
         let ms = run.ms / scale;
-        if let (State::Learning(_), End::Finished(Reading::Whole), Reading::FirstRow) = (self.state, run.end, self.reading) {
+        if let (State::Learning(_), End::Finished(Reading::Whole), Reading::FirstRow) =
+            (self.state, run.end, self.reading)
+        {
             self.reading = Reading::Whole;
             self.learn_again(self.reason);
         }
@@ -73,7 +79,9 @@ impl Band {
                 let state = State::Learning(*runs + 1);
                 self.enter(state, self.reason);
             }
-            State::Trying(contest) if is_turn && is_finished => contest.note_control(ms, &self.stock_times),
+            State::Trying(contest) if is_turn && is_finished => {
+                contest.note_control(ms, &self.stock_times)
+            }
             State::Trying(contest) if is_turn => contest.note_stray(),
             _ => {}
         }
@@ -84,7 +92,9 @@ impl Band {
         if let Some(stock_ms) = self.stock_ms().filter(|_| end != End::Disturbed) {
             self.lost_ms += (ms - stock_ms).max(0.0) * scale;
         }
-        let State::Trying(contest) = &mut self.state else { return };
+        let State::Trying(contest) = &mut self.state else {
+            return;
+        };
         let showing = match end {
             End::Finished(_) => Showing::Took(ms),
             End::HalfRead => Showing::TookAtLeast(ms),
@@ -96,7 +106,9 @@ impl Band {
     }
 
     fn note_adopted_run(&mut self, shape: u32, ms: f64, scale: f64, end: End, now_us: i64) {
-        let State::Adopted(watch) = &mut self.state else { return };
+        let State::Adopted(watch) = &mut self.state else {
+            return;
+        };
         if watch.winner.plan.shape != shape {
             return;
         }
@@ -126,16 +138,26 @@ impl Band {
         if self.is_pinned {
             return;
         }
-        let has_moved = self.basis.is_some_and(|basis| conditions.basis.has_moved_from(&basis));
+        let has_moved = self
+            .basis
+            .is_some_and(|basis| conditions.basis.has_moved_from(&basis));
         let moved = has_moved.then_some(Reason::ParametersMoved);
         let (fault, change) = match &self.state {
             State::Trying(contest) if contest.is_over() => return self.conclude(now_us),
-            State::Adopted(watch) => (watch.fault(), watch.have_times_changed().then_some(Reason::TimesChanged)),
+            State::Adopted(watch) => (
+                watch.fault(),
+                watch.have_times_changed().then_some(Reason::TimesChanged),
+            ),
             State::Stock if self.is_reopening_owed => (None, Some(self.reason)),
-            State::Stock => (None, self.have_stock_times_changed().then_some(Reason::TimesChanged)),
+            State::Stock => (
+                None,
+                self.have_stock_times_changed()
+                    .then_some(Reason::TimesChanged),
+            ),
             _ => return,
         };
-        let has_rested = (self.resting_since_us).is_none_or(|since_us| now_us.saturating_sub(since_us) >= conditions.reopen_after_us);
+        let has_rested = (self.resting_since_us)
+            .is_none_or(|since_us| now_us.saturating_sub(since_us) >= conditions.reopen_after_us);
         match (fault, fault.or(change).or(moved)) {
             (_, Some(reason)) if has_rested => {
                 self.resting_since_us = Some(now_us);
@@ -152,18 +174,29 @@ impl Band {
     }
 
     fn have_stock_times_changed(&self) -> bool {
-        let lately_ms = self.stock_times.latest(RUNS_FOR_A_CHANGE).and_then(|times| times.median());
-        lately_ms.zip(self.settled_stock_ms).is_some_and(|(now, then)| differ_twofold(now, then))
+        let lately_ms = self
+            .stock_times
+            .latest(RUNS_FOR_A_CHANGE)
+            .and_then(|times| times.median());
+        lately_ms
+            .zip(self.settled_stock_ms)
+            .is_some_and(|(now, then)| differ_twofold(now, then))
     }
 
     fn conclude(&mut self, now_us: i64) {
-        let State::Trying(contest) = self.state else { return };
+        let State::Trying(contest) = self.state else {
+            return;
+        };
         let Some(best) = contest.best() else {
             return self.settle_on_stock(Reason::SamePlan, now_us);
         };
         match (best.result(), best.ms(), contest.stock_ms()) {
             (Ok(_), Some(winner_ms), Some(stock_ms)) => {
-                self.adopt(Watch::new(best.candidate, winner_ms, stock_ms, now_us), Reason::Faster, now_us);
+                self.adopt(
+                    Watch::new(best.candidate, winner_ms, stock_ms, now_us),
+                    Reason::Faster,
+                    now_us,
+                );
             }
             (result, ..) => {
                 self.tuned = None;

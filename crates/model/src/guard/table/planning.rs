@@ -35,7 +35,13 @@ impl Table<'_> {
     }
 
     /// If the plan is an adopted band's: what the stock plan would be, and the band's epoch.
-    pub fn recognise(&mut self, statement: StatementId, recipe: &Recipe, plan: Option<Outline>, conditions: &Conditions) -> Option<(Outline, u32)> {
+    pub fn recognise(
+        &mut self,
+        statement: StatementId,
+        recipe: &Recipe,
+        plan: Option<Outline>,
+        conditions: &Conditions,
+    ) -> Option<(Outline, u32)> {
         let own: Vec<_> = (self.bands_of(statement))
             .filter(|(_, band)| band.winner().is_some_and(|winner| winner.recipe == *recipe))
             .map(|(at, _)| at)
@@ -43,8 +49,12 @@ impl Table<'_> {
         let found = own.iter().find_map(|&at| {
             let (band, plan) = (self.slots.get(at)?.as_ref()?, plan?);
             let winner = band.winner().filter(|winner| winner.plan.is_like(&plan))?;
-            let stock = Outline { cost: band.stock.cost * plan.scale_from(&winner.plan), ..band.stock };
-            self.is_unmistakable(band, conditions.now_us).then_some((at, stock, band.epoch))
+            let stock = Outline {
+                cost: band.stock.cost * plan.scale_from(&winner.plan),
+                ..band.stock
+            };
+            self.is_unmistakable(band, conditions.now_us)
+                .then_some((at, stock, band.epoch))
         });
         for at in own {
             self.update_at(at, |band| match (&mut band.state, found) {
@@ -57,13 +67,17 @@ impl Table<'_> {
     }
 
     pub fn want(&self, statement: StatementId, stock: &Outline, conditions: &Conditions) -> Want {
-        let band = self.find(statement, stock).and_then(|at| self.slots.get(at)?.as_ref());
+        let band = self
+            .find(statement, stock)
+            .and_then(|at| self.slots.get(at)?.as_ref());
         band.map_or(Want::Nothing, |band| self.want_of(band, conditions))
     }
 
     fn want_of(&self, band: &Band, conditions: &Conditions) -> Want {
         match band.want(conditions) {
-            Want::Candidates(_) if self.free_turn(band.statement, conditions).is_none() => Want::Nothing,
+            Want::Candidates(_) if self.free_turn(band.statement, conditions).is_none() => {
+                Want::Nothing
+            }
             want => want,
         }
     }
@@ -74,7 +88,10 @@ impl Table<'_> {
         self.bands_of(adopted.statement).all(|(_, other)| {
             shape(other) == shape(adopted)
                 || other.stock.cost_factor(&adopted.stock) > DISTINCT_COST_FACTOR
-                || adopted.decided_at_us.is_some_and(|at_us| other.last_used_us < at_us) && now_us.saturating_sub(other.last_used_us) > DAY_US
+                || adopted
+                    .decided_at_us
+                    .is_some_and(|at_us| other.last_used_us < at_us)
+                    && now_us.saturating_sub(other.last_used_us) > DAY_US
         })
     }
 }

@@ -44,25 +44,50 @@ impl Table<'_> {
             band.hold = band.hold_under(conditions);
             let is_current = start.epoch == Some(band.epoch);
             let winner = band.winner().map(|winner| winner.plan.shape);
-            let turn = free_turn.filter(|_| band.is_ready_for_trials() && band.hold.is_none() && !start.writes);
+            let turn = free_turn
+                .filter(|_| band.is_ready_for_trials() && band.hold.is_none() && !start.writes);
             match &band.state {
-                _ if start.shape.is_some() && start.shape == winner => Begun { shape: winner, ..Begun::default() },
-                _ if start.shape.is_some() => Begun { is_outdated: true, ..Begun::default() },
+                _ if start.shape.is_some() && start.shape == winner => Begun {
+                    shape: winner,
+                    ..Begun::default()
+                },
+                _ if start.shape.is_some() => Begun {
+                    is_outdated: true,
+                    ..Begun::default()
+                },
                 State::Trying(contest) if turn.is_some() && is_current && start.has_candidates => {
-                    Begun { shape: contest.draw(dice), turn, is_outdated: false }
+                    Begun {
+                        shape: contest.draw(dice),
+                        turn,
+                        is_outdated: false,
+                    }
                 }
-                _ => Begun { is_outdated: !is_current && (turn.is_some() || winner.is_some()), ..Begun::default() },
+                _ => Begun {
+                    is_outdated: !is_current && (turn.is_some() || winner.is_some()),
+                    ..Begun::default()
+                },
             }
         };
-        let begun = self.find_or_add(new).and_then(|at| self.update_at(at, decide));
-        let begun = begun.unwrap_or(Begun { is_outdated: start.shape.is_some(), ..Begun::default() });
+        let begun = self
+            .find_or_add(new)
+            .and_then(|at| self.update_at(at, decide));
+        let begun = begun.unwrap_or(Begun {
+            is_outdated: start.shape.is_some(),
+            ..Begun::default()
+        });
         if let Some(turn) = begun.turn.and_then(|at| self.common.turns.get_mut(at)) {
             *turn = Some(start.statement);
         }
         begun
     }
 
-    pub fn finish(&mut self, statement: StatementId, turn: Option<usize>, run: &Run, conditions: &Conditions) {
+    pub fn finish(
+        &mut self,
+        statement: StatementId,
+        turn: Option<usize>,
+        run: &Run,
+        conditions: &Conditions,
+    ) {
         if let Some(turn) = turn.and_then(|at| self.common.turns.get_mut(at)) {
             *turn = None;
         }
@@ -70,9 +95,17 @@ impl Table<'_> {
     }
 
     /// Stock's turns are limited like the candidates', or they would fall at busier moments.
-    pub(super) fn free_turn(&self, statement: StatementId, conditions: &Conditions) -> Option<usize> {
+    pub(super) fn free_turn(
+        &self,
+        statement: StatementId,
+        conditions: &Conditions,
+    ) -> Option<usize> {
         let turns = &self.common.turns;
-        let is_allowed = self.common.trials_running() < conditions.max_trials && !turns.contains(&Some(statement));
-        turns.iter().position(Option::is_none).filter(|_| is_allowed)
+        let is_allowed = self.common.trials_running() < conditions.max_trials
+            && !turns.contains(&Some(statement));
+        turns
+            .iter()
+            .position(Option::is_none)
+            .filter(|_| is_allowed)
     }
 }

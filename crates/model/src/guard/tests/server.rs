@@ -29,22 +29,42 @@ pub struct Server {
 }
 
 pub fn statement(queryid: i64) -> StatementId {
-    StatementId { dbid: 5, userid: 10, queryid }
+    StatementId {
+        dbid: 5,
+        userid: 10,
+        queryid,
+    }
 }
 
 impl Server {
     pub fn new(seed: u64, ratios: &[f64]) -> Self {
         let basis = Basis {
-            prices: Prices { cache_budget_bytes: 3e6, eta_dm: 2e-5, eta_rmp: 0.008, alpha_rmp: 2.0 },
+            prices: Prices {
+                cache_budget_bytes: 3e6,
+                eta_dm: 2e-5,
+                eta_rmp: 0.008,
+                alpha_rmp: 2.0,
+            },
             units: [(Setting::SeqPageCost, 14.0)].into_iter().collect(),
         };
         Self {
             statement: statement(1),
-            stock: Outline { shape: 0, cost: 1e5 },
+            stock: Outline {
+                shape: 0,
+                cost: 1e5,
+            },
             ratios: ratios.to_vec(),
             first_shape: FIRST,
             load: 1.0,
-            conditions: Conditions { now_us: DAY_US, basis, hold: None, trial_max_ms: 1e5, timeout_ms: None, max_trials: 2, reopen_after_us: DAY_US },
+            conditions: Conditions {
+                now_us: DAY_US,
+                basis,
+                hold: None,
+                trial_max_ms: 1e5,
+                timeout_ms: None,
+                max_trials: 2,
+                reopen_after_us: DAY_US,
+            },
             dice: fastrand::Rng::with_seed(seed),
             plannings: 0,
             marks: (0..2 * WAYS).map(|_| AtomicU32::new(0)).collect(),
@@ -54,7 +74,12 @@ impl Server {
     }
 
     pub fn table(&mut self) -> Table<'_> {
-        Table { marks: &self.marks, slots: &mut self.slots, common: &mut self.common, changes: Vec::new() }
+        Table {
+            marks: &self.marks,
+            slots: &mut self.slots,
+            common: &mut self.common,
+            changes: Vec::new(),
+        }
     }
 
     pub fn bands(&self) -> Vec<Band> {
@@ -62,7 +87,11 @@ impl Server {
     }
 
     pub fn band(&self) -> &Band {
-        self.slots.iter().flatten().max_by_key(|band| band.last_used_us).unwrap()
+        self.slots
+            .iter()
+            .flatten()
+            .max_by_key(|band| band.last_used_us)
+            .unwrap()
     }
 
     pub fn run_times(&mut self, count: usize) -> Verdict {
@@ -72,7 +101,9 @@ impl Server {
 
     pub fn run_until_settled(&mut self) -> Verdict {
         let mut verdicts = (0..32).map(|_| self.run_times(1));
-        verdicts.find(|verdict| matches!(verdict, Verdict::Stock | Verdict::Adopted)).expect("a verdict within 32 runs")
+        verdicts
+            .find(|verdict| matches!(verdict, Verdict::Stock | Verdict::Adopted))
+            .expect("a verdict within 32 runs")
     }
 
     /// Returns the shape that ran, unless it was stock's.
@@ -85,7 +116,13 @@ impl Server {
         let ratio = shape.map_or(1.0, |shape| self.ratios[usize::from(shape == SECOND)]);
         let normal = (0..12).map(|_| self.dice.f64()).sum::<f64>() - 6.0;
         let ms = self.stock.cost / 1000.0 * ratio * self.load * (1.0 + NOISE * normal);
-        let run = Run { stock: self.stock, shape, is_turn: turn.is_some(), ms, end };
+        let run = Run {
+            stock: self.stock,
+            shape,
+            is_turn: turn.is_some(),
+            ms,
+            end,
+        };
         let (statement, conditions) = (self.statement, self.conditions);
         self.table().finish(statement, turn, &run, &conditions);
         shape
@@ -99,11 +136,26 @@ impl Server {
 
     fn plan(&mut self) -> Start {
         let (statement, stock, conditions) = (self.statement, self.stock, self.conditions);
-        let plain = Start { statement, stock, shape: None, epoch: None, has_candidates: false, writes: false };
+        let plain = Start {
+            statement,
+            stock,
+            shape: None,
+            epoch: None,
+            has_candidates: false,
+            writes: false,
+        };
         if let Approach::Winner(recipe) = self.table().approach(statement, &conditions) {
             let plan = self.plan_with(&recipe);
-            if let Some((stock, epoch)) = self.table().recognise(statement, &recipe, Some(plan), &conditions) {
-                return Start { stock, shape: Some(plan.shape), epoch: Some(epoch), ..plain };
+            if let Some((stock, epoch)) =
+                self.table()
+                    .recognise(statement, &recipe, Some(plan), &conditions)
+            {
+                return Start {
+                    stock,
+                    shape: Some(plan.shape),
+                    epoch: Some(epoch),
+                    ..plain
+                };
             }
         }
         self.plannings += 1;
@@ -111,16 +163,31 @@ impl Server {
             Want::Nothing => plain,
             Want::Winner(winner) => {
                 let plan = self.plan_with(&winner.recipe);
-                let audit = |band: &mut Band| (band.audit(&stock, Some(plan), &conditions), band.epoch());
+                let audit =
+                    |band: &mut Band| (band.audit(&stock, Some(plan), &conditions), band.epoch());
                 let (is_same, epoch) = self.table().update(statement, &stock, audit).unwrap();
-                Start { shape: is_same.then_some(plan.shape), epoch: Some(epoch), ..plain }
+                Start {
+                    shape: is_same.then_some(plan.shape),
+                    epoch: Some(epoch),
+                    ..plain
+                }
             }
             Want::Candidates(recipes) => {
-                let candidate = |(kind, recipe)| Candidate { kind, recipe, plan: self.plan_with(&recipe), extra_planning_ms: 0.0 };
+                let candidate = |(kind, recipe)| Candidate {
+                    kind,
+                    recipe,
+                    plan: self.plan_with(&recipe),
+                    extra_planning_ms: 0.0,
+                };
                 let candidates: Vec<_> = recipes.into_iter().map(candidate).collect();
                 let offer = |band: &mut Band| (band.offer(&candidates, &conditions), band.epoch());
-                let (has_candidates, epoch) = self.table().update(statement, &stock, offer).unwrap();
-                Start { has_candidates, epoch: Some(epoch), ..plain }
+                let (has_candidates, epoch) =
+                    self.table().update(statement, &stock, offer).unwrap();
+                Start {
+                    has_candidates,
+                    epoch: Some(epoch),
+                    ..plain
+                }
             }
         }
     }
@@ -128,7 +195,13 @@ impl Server {
     fn plan_with(&mut self, recipe: &Recipe) -> Outline {
         self.plannings += 1;
         let at = usize::from(recipe.penalties.is_some());
-        let shape = self.ratios.get(at).map_or(0, |_| [self.first_shape, SECOND][at]);
-        Outline { shape, cost: self.stock.cost / 3.0 }
+        let shape = self
+            .ratios
+            .get(at)
+            .map_or(0, |_| [self.first_shape, SECOND][at]);
+        Outline {
+            shape,
+            cost: self.stock.cost / 3.0,
+        }
     }
 }

@@ -1,0 +1,125 @@
+//! Keeping the verdicts over a restart. The background worker writes them, and the postmaster
+//! reads them.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use cvmtune_model::guard::{Archive, Band, Table};
+use pgrx::log;
+
+use super::{now_us, store};
+use crate::server;
+use crate::settings::Scope;
+
+/// Relative to the data directory.
+const PATH: &str = "pg_stat/cvmtune_verdicts.json";
+const NEW: &str = "pg_stat/cvmtune_verdicts.new";
+const REFUSED: &str = "pg_stat/cvmtune_verdicts.refused";
+const SAVE_INTERVAL: Duration = Duration::from_secs(5);
+
+pub fn archive(scope: Scope) -> Option<Archive> {
+    let verdicts = store::with(scope, |table| {
+        table
+            .slots
+            .iter()
+            .flatten()
+            .filter_map(Band::record)
+            .collect()
+    })?;
+    Some(Archive::new(
+        server::MAJOR,
+        server::system_identifier(),
+        verdicts,
+    ))
+}
+
+pub(super) fn restore(table: &mut Table) {
+    match read() {
+        Ok(bands) => {
+            let (count, now_us) = (bands.len(), now_us());
+            let restored = bands
+                .into_iter()
+                .filter(|&band| table.insert(band, now_us))
+                .count();
+            table.common.changes = 0;
+            log!("cvmtune: restored {restored} of {count} verdicts");
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => {
+            let kept = fs::rename(PATH, REFUSED)
+                .map_or(String::new(), |()| format!("; it is kept as {REFUSED}"));
+            log!(
+                "cvmtune: starting without verdicts, as {PATH} cannot be used: {}{kept}",
+                error.to_string().escape_default()
+            );
+        }
+    }
+}
+
+fn read() -> io::Result<Vec<Band>> {
+    let file = fs::metadata(PATH)?;
+    if !file.is_file() || file.len() > Archive::LIMIT_BYTES as u64 {
+        return Err(io::Error::other(
+            "it is not a regular file of at most 128 MiB",
+        ));
+    }
+    let archive = Archive::parse(&fs::read(PATH)?).map_err(io::Error::other)?;
+    if archive.system_identifier != server::system_identifier() {
+        return Err(io::Error::other("it is another cluster's"));
+    }
+    archive.bands(server::MAJOR).map_err(io::Error::other)
+}
+
+#[derive(Default)]
+pub struct Saver {
+    saved_changes: u64,
+    last_try: Option<Instant>,
+    is_failing: bool,
+}
+
+impl Saver {
+    pub fn save_if_due(&mut self) {
+        if self
+            .last_try
+            .is_some_and(|last| last.elapsed() < SAVE_INTERVAL)
+        {
+            return;
+        }
+        if store::with(Scope::Shared, |table| table.common.changes) != Some(self.saved_changes) {
+            self.save();
+        }
+    }
+
+    pub fn save(&mut self) {
+        let changes = store::with(Scope::Shared, |table| table.common.changes).unwrap_or_default();
+        let Some(archive) =
+            archive(Scope::Shared).filter(|archive| changes > 0 || !archive.verdicts.is_empty())
+        else {
+            return;
+        };
+        self.last_try = Some(Instant::now());
+        let written = write(&archive);
+        match &written {
+            Ok(()) => self.saved_changes = changes,
+            Err(_) if self.is_failing => {}
+            Err(error) => {
+                log!("cvmtune: cannot save the verdicts to {PATH}, and will keep trying: {error}")
+            }
+        }
+        self.is_failing = written.is_err();
+    }
+}
+
+fn write(archive: &Archive) -> io::Result<()> {
+    let replace = || {
+        let mut file = File::create_new(NEW)?;
+        file.write_all(&serde_json::to_vec(archive)?)?;
+        file.sync_all()?;
+        fs::rename(NEW, PATH)
+    };
+    // What a kill or a full disk left.
+    let tidy = || _ = fs::remove_file(NEW);
+    tidy();
+    replace().inspect_err(|_| tidy())
+}

@@ -1,0 +1,19 @@
+//! `cvmtune.mode = guarded`. The decisions are the model's; this brings it plans and times.
+//!
+//! The planner returns the stock plan, or one that has won. A plan on trial is kept aside, and
+//! the executor runs it in the stock plan's place when it is that plan's turn. So the limits hold
+//! however often a plan is cached and run.
+
+mod conditions;
+mod executor;
+pub mod file;
+mod label;
+mod news;
+pub mod planning;
+mod receiver;
+mod run;
+mod spares;
+pub mod store;
+
+pub use conditions::{Epoch, note_recovery, now_us};
+pub use executor::install;

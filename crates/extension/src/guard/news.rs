@@ -1,0 +1,84 @@
+//! Telling the log, and every session's plan cache, of a changed verdict.
+
+#![allow(unsafe_code)]
+
+use cvmtune_model::guard::{Change, StatementId};
+use pgrx::{log, pg_sys};
+
+use crate::settings::Scope;
+
+/// A plan cache drops the plans that depend on a function with some hash. A guarded plan claims
+/// to depend on one with its statement's.
+pub const CACHE: i32 = pg_sys::SysCacheIdentifier::PROCOID as i32;
+
+/// Never 0, which stands for every function.
+pub fn hash(statement: StatementId) -> u32 {
+    (statement.queryid ^ statement.queryid >> 32) as u32 | 1
+}
+
+/// Has this session plan the statement again before its next run.
+pub fn replan_here(statement: StatementId) {
+    // SAFETY: the callbacks only mark entries, and are meant to run at any lock acquisition.
+    unsafe { pg_sys::CallSyscacheCallbacks(CACHE, hash(statement)) }
+}
+
+pub fn spread(changes: &[Change], scope: Scope) {
+    for change in changes {
+        let statement = change.band.statement;
+        if change.drops_a_plan {
+            replan_here(statement);
+        }
+        if scope == Scope::Session {
+            continue;
+        }
+        let cc = pg_sys::SharedInvalCatcacheMsg {
+            id: CACHE as i8,
+            dbId: statement.dbid.into(),
+            hashValue: hash(statement),
+        };
+        // SAFETY: the message needs no transaction, and a spurious one is harmless. Logging would
+        // otherwise act on a cancel, and the remaining news be lost.
+        unsafe {
+            if change.drops_a_plan {
+                let mut message = pg_sys::SharedInvalidationMessage::default();
+                message.cc = cc;
+                pg_sys::SendSharedInvalidMessages(&message, 1);
+            }
+            pg_sys::InterruptHoldoffCount += 1;
+            log!("cvmtune: {}", describe(change));
+            pg_sys::InterruptHoldoffCount -= 1;
+        }
+    }
+}
+
+fn describe(
+    Change {
+        band, is_removed, ..
+    }: &Change,
+) -> String {
+    let StatementId {
+        dbid,
+        userid,
+        queryid,
+    } = band.statement;
+    let subject = format!(
+        "query {queryid} (database {dbid}, role {userid}, stock cost {:.0})",
+        band.stock.cost
+    );
+    if *is_removed {
+        return format!("{subject}: its verdict is removed");
+    }
+    let pinned = if band.is_pinned { " and pinned" } else { "" };
+    let times = match (band.candidate(), band.stock_ms()) {
+        (Some((kind, Some(ms))), Some(stock_ms)) => format!(
+            "; {} took {ms:.1} ms, and stock {stock_ms:.1} ms",
+            kind.as_str()
+        ),
+        _ => String::new(),
+    };
+    format!(
+        "{subject}: verdict {}{pinned}, as {}{times}",
+        band.verdict().as_str(),
+        band.reason()
+    )
+}

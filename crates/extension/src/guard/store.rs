@@ -1,0 +1,146 @@
+//! Where the table of verdicts lies: in shared memory under one lock, or in this backend.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
+
+use cvmtune_model::guard::{self, Band, Change, Common, StatementId, Table, WAYS};
+use pgrx::pg_sys::{self, LWLock};
+
+use super::news;
+use crate::settings::{self, Scope};
+
+const NAME: &CStr = c"cvmtune verdicts";
+const SESSION_SLOTS: usize = 4096;
+
+struct Store {
+    marks: &'static [AtomicU32],
+    /// As many as there are marks.
+    slots: *mut Option<Band>,
+    common: *mut Common,
+    /// Null for a session's own.
+    lock: *mut LWLock,
+}
+
+/// By [`Scope`]. A store is never freed.
+static STORES: [AtomicPtr<Store>; 2] = [const { AtomicPtr::new(null_mut()) }; 2];
+
+struct Locked(*mut LWLock);
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // SAFETY: held by us. What runs under it calls nothing that could raise an error and free it.
+        unsafe { pg_sys::LWLockRelease(self.0) }
+    }
+}
+
+fn shared_slots() -> usize {
+    settings::max_verdicts().next_multiple_of(WAYS)
+}
+
+/// Only from the hook for shared memory requests.
+pub fn reserve() {
+    let slot_bytes = size_of::<AtomicU32>() + size_of::<Option<Band>>();
+    let alignment_bytes = 3 * pg_sys::PG_CACHE_LINE_SIZE as usize;
+    // SAFETY: the caller's promise.
+    unsafe {
+        pg_sys::RequestAddinShmemSpace(
+            shared_slots() * slot_bytes + size_of::<Common>() + alignment_bytes,
+        );
+        pg_sys::RequestNamedLWLockTranche(NAME.as_ptr(), 1);
+    }
+}
+
+/// Only from the shared memory startup hook, which on Linux runs in the postmaster alone.
+pub fn attach() {
+    fn filled<T>(name: &CStr, count: usize, value: impl Fn() -> T) -> *mut T {
+        // SAFETY: the server returns aligned memory of this size, or raises an error.
+        unsafe {
+            let first = pg_sys::ShmemInitStruct(name.as_ptr(), count * size_of::<T>(), &mut false)
+                .cast::<T>();
+            (0..count).for_each(|at| first.add(at).write(value()));
+            first
+        }
+    }
+    let count = shared_slots();
+    let marks = filled(c"cvmtune marks", count, || AtomicU32::new(0));
+    // SAFETY: the marks were just written, and stay mapped. The tranche was requested.
+    let store = unsafe {
+        Store {
+            marks: std::slice::from_raw_parts(marks, count),
+            slots: filled(NAME, count, || None),
+            common: filled(c"cvmtune trials", 1, Common::default),
+            lock: &raw mut (*pg_sys::GetNamedLWLockTranche(NAME.as_ptr())).lock,
+        }
+    };
+    // SAFETY: no other process is attached yet.
+    super::file::restore(&mut unsafe { store.table() });
+    STORES[Scope::Shared as usize].store(Box::leak(Box::new(store)), Relaxed);
+}
+
+/// Takes no lock, and neither panics nor raises an error.
+pub fn is_known(scope: Scope, statement: StatementId) -> bool {
+    existing(scope).is_some_and(|store| guard::is_known(store.marks, statement))
+}
+
+pub fn is_available(scope: Scope) -> bool {
+    scope == Scope::Session || existing(scope).is_some()
+}
+
+/// None for the shared table without preloading. `work` must not call into the server.
+pub fn with<T>(scope: Scope, work: impl FnOnce(&mut Table) -> T) -> Option<T> {
+    if scope == Scope::Session && existing(scope).is_none() {
+        STORES[scope as usize].store(Box::leak(Box::new(Store::private())), Relaxed);
+    }
+    let (result, changes) = existing(scope)?.locked(work);
+    news::spread(&changes, scope);
+    Some(result)
+}
+
+fn existing(scope: Scope) -> Option<&'static Store> {
+    // SAFETY: null, or leaked.
+    unsafe { STORES[scope as usize].load(Relaxed).as_ref() }
+}
+
+impl Store {
+    fn private() -> Self {
+        Self {
+            marks: Vec::from_iter((0..SESSION_SLOTS).map(|_| AtomicU32::new(0))).leak(),
+            slots: vec![None; SESSION_SLOTS].leak().as_mut_ptr(),
+            common: Box::leak(Box::default()),
+            lock: null_mut(),
+        }
+    }
+
+    fn locked<T>(&self, work: impl FnOnce(&mut Table) -> T) -> (T, Vec<Change>) {
+        // SAFETY: the lock keeps other processes out, and `work` cannot come back here.
+        unsafe {
+            let _locked = (!self.lock.is_null()).then(|| {
+                pg_sys::LWLockAcquire(self.lock, pg_sys::LWLockMode::LW_EXCLUSIVE);
+                Locked(self.lock)
+            });
+            let mut table = self.table();
+            (work(&mut table), table.changes)
+        }
+    }
+
+    /// # Safety
+    /// No one else may use the table meanwhile.
+    unsafe fn table(&self) -> Table<'_> {
+        // SAFETY: the caller's promise, and both were initialised.
+        let (slots, common) = unsafe {
+            (
+                std::slice::from_raw_parts_mut(self.slots, self.marks.len()),
+                &mut *self.common,
+            )
+        };
+        Table {
+            marks: self.marks,
+            slots,
+            common,
+            changes: Vec::new(),
+        }
+    }
+}

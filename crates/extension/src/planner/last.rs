@@ -1,0 +1,76 @@
+//! This session's last calibrated plan, which `cvmtune tune` times and may hand to the guard.
+
+use std::cell::Cell;
+
+use cvmtune_model::guard::{Basis, Candidate, Kind, Outline, Recipe, Record, StatementId, Winner};
+use serde::{Deserialize, Serialize};
+
+thread_local!(static LAST: Cell<Option<LastPlan>> = const { Cell::new(None) });
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LastPlan {
+    pub queryid: i64,
+    stock_shape: u32,
+    stock_cost: f64,
+    shape: u32,
+    cost: f64,
+    recipe: Recipe,
+    basis: Basis,
+}
+
+impl LastPlan {
+    pub(super) fn note(queryid: i64, stock: Outline, plan: Outline, recipe: Recipe, basis: Basis) {
+        let (
+            Outline {
+                shape: stock_shape,
+                cost: stock_cost,
+            },
+            Outline { shape, cost },
+        ) = (stock, plan);
+        LAST.set(Some(Self {
+            queryid,
+            stock_shape,
+            stock_cost,
+            shape,
+            cost,
+            recipe,
+            basis,
+        }));
+    }
+
+    pub fn take() -> Option<Self> {
+        LAST.take()
+    }
+
+    /// None if it is the stock plan.
+    pub fn as_winner(
+        &self,
+        statement: StatementId,
+        [stock_ms, ms]: [f64; 2],
+        now_us: i64,
+    ) -> Option<Record> {
+        let stock = Outline {
+            shape: self.stock_shape,
+            cost: self.stock_cost,
+        };
+        let plan = Outline {
+            shape: self.shape,
+            cost: self.cost,
+        };
+        let candidate = Candidate {
+            kind: Kind::Tuned,
+            recipe: self.recipe,
+            plan,
+            extra_planning_ms: 0.0,
+        };
+        Record::tuned(
+            statement,
+            stock,
+            stock_ms,
+            Winner { candidate, ms },
+            self.basis,
+            now_us,
+        )
+        .filter(|_| plan.shape != stock.shape)
+    }
+}

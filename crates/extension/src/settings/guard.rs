@@ -1,0 +1,112 @@
+//! The guard's settings.
+
+use std::time::Duration;
+
+use cvmtune_model::guard::{MOST_TRIALS, WAYS};
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
+
+use super::{replan, unchecked};
+use crate::server;
+
+#[derive(Clone, Copy, PartialEq, PostgresGucEnum)]
+pub enum Scope {
+    #[name = c"shared"]
+    Shared,
+    #[name = c"session"]
+    Session,
+}
+
+pub struct TrialLimits {
+    pub at_once: usize,
+    pub max_time: Duration,
+    pub delay: Duration,
+    pub reopen_after: Duration,
+}
+
+pub(super) static SCOPE: GucSetting<Scope> = GucSetting::<Scope>::new(Scope::Shared);
+static MAX_VERDICTS: GucSetting<i32> = GucSetting::<i32>::new(4096);
+static MAX_TRIALS: GucSetting<i32> = GucSetting::<i32>::new(2);
+static TRIAL_MAX_TIME_MS: GucSetting<i32> = GucSetting::<i32>::new(30_000);
+static TRIAL_DELAY_SECONDS: GucSetting<i32> = GucSetting::<i32>::new(10 * 60);
+static REOPEN_AFTER_SECONDS: GucSetting<i32> = GucSetting::<i32>::new(24 * 60 * 60);
+
+pub(super) fn define() {
+    replan::define_scope([
+        c"cvmtune.verdicts",
+        c"Where the guard keeps its verdicts.",
+        c"session gives this backend a table of its own, to try the guard in.",
+    ]);
+    // The server refuses a setting of this kind from a library that is loaded later.
+    if server::is_preloading() {
+        GucRegistry::define_int_guc(
+            c"cvmtune.max_verdicts",
+            c"How many bands the guard has room for.",
+            c"Each takes about 1kB of shared memory.",
+            &MAX_VERDICTS,
+            WAYS as i32,
+            65_536,
+            GucContext::Postmaster,
+            GucFlags::default(),
+        );
+    }
+    GucRegistry::define_int_guc(
+        c"cvmtune.max_trials",
+        c"How many trials may run at once.",
+        c"0 stops all trials, and keeps the verdicts.",
+        &MAX_TRIALS,
+        0,
+        MOST_TRIALS as i32,
+        GucContext::Sighup,
+        GucFlags::default(),
+    );
+    let times = [
+        (
+            c"cvmtune.trial_max_time",
+            c"A statement whose stock plan takes longer gets no trials.",
+            &TRIAL_MAX_TIME_MS,
+            GucFlags::UNIT_MS,
+        ),
+        (
+            c"cvmtune.trial_delay",
+            c"How long trials wait after a start or a promotion.",
+            &TRIAL_DELAY_SECONDS,
+            GucFlags::UNIT_S,
+        ),
+        (
+            c"cvmtune.reopen_after",
+            c"The least time between two reopenings of a verdict.",
+            &REOPEN_AFTER_SECONDS,
+            GucFlags::UNIT_S,
+        ),
+    ];
+    for (name, summary, setting, unit) in times {
+        GucRegistry::define_int_guc(
+            name,
+            summary,
+            c"",
+            setting,
+            0,
+            i32::MAX,
+            GucContext::Suset,
+            unit,
+        );
+    }
+}
+
+pub fn scope() -> Scope {
+    unchecked::read(&SCOPE)
+}
+
+pub fn max_verdicts() -> usize {
+    MAX_VERDICTS.get() as usize
+}
+
+pub fn trial_limits() -> TrialLimits {
+    let count = |setting: &GucSetting<i32>| u64::from(unchecked::read(setting).unsigned_abs());
+    TrialLimits {
+        at_once: count(&MAX_TRIALS) as usize,
+        max_time: Duration::from_millis(count(&TRIAL_MAX_TIME_MS)),
+        delay: Duration::from_secs(count(&TRIAL_DELAY_SECONDS)),
+        reopen_after: Duration::from_secs(count(&REOPEN_AFTER_SECONDS)),
+    }
+}

@@ -1,0 +1,112 @@
+//! The functions that change verdicts. The SQL script keeps them from ordinary roles.
+
+use cvmtune_model::guard::{Archive, Band, StatementId, Table};
+use pgrx::JsonB;
+use pgrx::prelude::*;
+
+use super::refuse;
+use crate::guard::{file, now_us, store};
+use crate::planner::LastPlan;
+use crate::{server, settings};
+
+#[pg_extern]
+fn cvmtune_pin(queryid: Option<i64>, plan: Option<&[u8]>, role: Option<pg_sys::Oid>) -> i64 {
+    let to_stock = match plan.map(<[u8]>::to_ascii_lowercase).as_deref() {
+        Some(b"current") => false,
+        Some(b"stock") => true,
+        _ => refuse("the plan to pin must be 'current' or 'stock'"),
+    };
+    let (is_chosen, now_us) = (chosen(Some(required(queryid)), role), now_us());
+    change(|table| table.update_all(is_chosen, |band| band.pin(to_stock, now_us)))
+}
+
+#[pg_extern]
+fn cvmtune_unpin(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
+    let is_chosen = chosen(Some(required(queryid)), role);
+    change(|table| table.update_all(|band| band.is_pinned && is_chosen(band), Band::unpin))
+}
+
+#[pg_extern]
+fn cvmtune_reset(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
+    let is_chosen = chosen(queryid, role);
+    change(|table| table.remove_all(is_chosen))
+}
+
+#[pg_extern]
+fn cvmtune_export() -> Option<JsonB> {
+    serde_json::to_value(file::archive(settings::scope()).unwrap_or_else(|| not_preloaded()))
+        .ok()
+        .map(JsonB)
+}
+
+#[pg_extern]
+fn cvmtune_import(json: JsonB) -> i64 {
+    let bands = Archive::parse(json.0.to_string().as_bytes())
+        .and_then(|archive| archive.bands(server::MAJOR));
+    let (bands, now_us) = (
+        bands.unwrap_or_else(|why| refuse(format!("no verdict was imported, as {why}"))),
+        now_us(),
+    );
+    // One at a time, so that no query waits long for the lock.
+    bands
+        .into_iter()
+        .map(|band| change(|table| table.insert(band, now_us).into()))
+        .sum()
+}
+
+#[pg_extern]
+fn cvmtune_last_plan() -> Option<JsonB> {
+    serde_json::to_value(LastPlan::take()?).ok().map(JsonB)
+}
+
+#[pg_extern]
+fn cvmtune_adopt(json: JsonB, stock_ms: f64, candidate_ms: f64, role: pg_sys::Oid) -> bool {
+    let plan: LastPlan = serde_json::from_value(json.0).unwrap_or_else(|error| {
+        refuse(format!(
+            "the plan is not what cvmtune.last_plan() gives ({error})"
+        ))
+    });
+    if plan.queryid == 0 {
+        refuse("the plan has no query id; set compute_query_id to auto or on");
+    }
+    if !(0.0 < candidate_ms && candidate_ms < stock_ms) {
+        refuse("candidate_ms must be above 0 and below stock_ms");
+    }
+    let (statement, now_us) = (
+        StatementId {
+            userid: role.into(),
+            ..server::statement_id(plan.queryid)
+        },
+        now_us(),
+    );
+    let record = plan
+        .as_winner(statement, [stock_ms, candidate_ms], now_us)
+        .unwrap_or_else(|| refuse("the plan is the stock plan"));
+    let band = record.to_band().unwrap_or_else(|why| refuse(why));
+    change(|table| table.insert(band, now_us).into()) > 0
+}
+
+fn required(queryid: Option<i64>) -> i64 {
+    queryid.unwrap_or_else(|| refuse("the query id is null; take it from cvmtune.queries"))
+}
+
+/// A query id means something in one database only.
+fn chosen(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> impl Fn(&Band) -> bool {
+    let here = queryid.map(server::statement_id);
+    move |Band { statement, .. }| {
+        here.is_none_or(|here| (here.dbid, here.queryid) == (statement.dbid, statement.queryid))
+            && role.is_none_or(|role| u32::from(role) == statement.userid)
+    }
+}
+
+fn change(work: impl FnOnce(&mut Table) -> usize) -> i64 {
+    store::with(settings::scope(), work).unwrap_or_else(|| not_preloaded()) as i64
+}
+
+fn not_preloaded() -> ! {
+    ereport!(
+        ERROR,
+        PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+        "there are no verdicts, as cvmtune is not in shared_preload_libraries; add it and restart"
+    );
+}

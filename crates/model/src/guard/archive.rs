@@ -1,0 +1,65 @@
+//! The verdicts as one JSON document: the file that outlives a restart, and the export.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Band, Record};
+
+const VERSION: u64 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Archive {
+    version: u64,
+    /// Query ids and shapes mean nothing to another major version.
+    postgres_major: u32,
+    pub system_identifier: String,
+    pub verdicts: Vec<Record>,
+}
+
+impl Archive {
+    pub const LIMIT_BYTES: usize = 128 << 20;
+
+    pub fn new(postgres_major: u32, system_identifier: String, verdicts: Vec<Record>) -> Self {
+        Self {
+            version: VERSION,
+            postgres_major,
+            system_identifier,
+            verdicts,
+        }
+    }
+
+    pub fn parse(json: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        if json.len() > Self::LIMIT_BYTES {
+            return Err("it is larger than the limit of 128 MiB".into());
+        }
+        let unreadable =
+            |error| format!("it is not what cvmtune.export_verdicts() gives ({error})");
+        let Versioned { version } = serde_json::from_slice(json).map_err(unreadable)?;
+        if version != VERSION {
+            return Err(format!(
+                "it has version {version} and this cvmtune reads version {VERSION}; upgrade cvmtune"
+            ));
+        }
+        serde_json::from_slice(json).map_err(unreadable)
+    }
+
+    /// All of them or none, with the pinned last: a pin keeps later arrivals out.
+    pub fn bands(&self, postgres_major: u32) -> Result<Vec<Band>, String> {
+        if self.postgres_major != postgres_major {
+            return Err(format!(
+                "it is from PostgreSQL {}, whose query ids differ",
+                self.postgres_major
+            ));
+        }
+        let mut bands = self
+            .verdicts
+            .iter()
+            .map(Record::to_band)
+            .collect::<Result<Vec<_>, _>>()?;
+        bands.sort_by_key(|band| (band.is_pinned, band.last_used_us));
+        Ok(bands)
+    }
+}
