@@ -182,7 +182,7 @@ fn too_little_memory_is_refused_with_the_least_that_works() {
     reason = "only wait4 gives one child's peak"
 )]
 fn a_small_memory_limit_is_respected() {
-    let mut command = command(&["--json", "--max-memory", "150MiB"]);
+    let mut command = command(&["--json", "--max-memory", "166MiB"]);
     let child = command
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -200,7 +200,7 @@ fn a_small_memory_limit_is_respected() {
         usage
     };
     let peak_mib = usage.ru_maxrss / 1024;
-    assert!((128..150).contains(&peak_mib), "{peak_mib} MiB: {printed}");
+    assert!((128..166).contains(&peak_mib), "{peak_mib} MiB: {printed}");
 
     if status == 0 {
         let profile: Value = serde_json::from_str(&printed).unwrap();

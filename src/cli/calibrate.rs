@@ -20,7 +20,7 @@ Examples:
   cvmtune calibrate                        Draw the latency curve and show the parameters
   cvmtune calibrate --json > plain.json    Save this machine's profile
   cvmtune calibrate --baseline plain.json  Show what this machine pays over that one
-  cvmtune calibrate --max-memory 150MiB    Use less memory";
+  cvmtune calibrate --max-memory 166MiB    Use less memory";
 
 /// Measure this machine once, and show the cost parameters that follow
 ///

@@ -5,7 +5,7 @@ use super::{LatencyPoint, ProbeError, SLOWEST_CACHE_NS};
 
 const MIB: u64 = 1 << 20;
 /// The process itself, its page tables and the translation probe's packed chain.
-const OVERHEAD_BYTES: u64 = 16 * MIB;
+const OVERHEAD_BYTES: u64 = 32 * MIB;
 const SMALLEST_ARENA_BYTES: u64 = 64 * MIB;
 /// 65,536 small pages.
 const FULL_ARENA_BYTES: u64 = 256 * MIB;
@@ -103,7 +103,7 @@ mod tests {
         assert_eq!(arena_mib(8192, 32), 256);
         assert_eq!(arena_mib(8192, 105), 420);
         assert_eq!(arena_mib(8192, u64::MAX / MIB), 2048);
-        assert_eq!(arena_mib(101, 32), 84);
+        assert_eq!(arena_mib(117, 32), 84);
     }
 
     #[test]
@@ -116,15 +116,15 @@ mod tests {
 
     #[test]
     fn too_little_memory_names_what_is_needed() {
-        let refusal = budget(79, 32).arena_bytes().unwrap_err().to_string();
-        assert!(refusal.contains("at least 80.0 MiB"), "{refusal}");
-        assert!(budget(80, 32).arena_bytes().is_ok());
+        let refusal = budget(95, 32).arena_bytes().unwrap_err().to_string();
+        assert!(refusal.contains("at least 96.0 MiB"), "{refusal}");
+        assert!(budget(96, 32).arena_bytes().is_ok());
         assert!(budget(0, 32).arena_bytes().is_err());
     }
 
     #[test]
     fn a_cache_is_never_passed_off_as_dram() {
-        let check = |curve: [_; 2]| budget(272, 300).check_reached_dram(&curve);
+        let check = |curve: [_; 2]| budget(288, 300).check_reached_dram(&curve);
         let inside_l3 = check(ending(256, 33.0, 35.0)).unwrap_err().to_string();
         assert!(inside_l3.contains("need 1.2 GiB"), "{inside_l3}");
         assert!(check(ending(256, 40.0, 90.0)).is_err(), "still climbing");
@@ -134,6 +134,6 @@ mod tests {
     #[test]
     fn far_past_the_l3_any_timings_pass_as_an_emulator_needs() {
         let flat = ending(256, 20.0, 20.0);
-        assert!(budget(272, 32).check_reached_dram(&flat).is_ok());
+        assert!(budget(288, 32).check_reached_dram(&flat).is_ok());
     }
 }
