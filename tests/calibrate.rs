@@ -171,7 +171,7 @@ fn a_bad_baseline_is_refused_before_the_probes_run() {
 fn too_little_memory_is_refused_with_the_least_that_works() {
     let message = refusal(&["--max-memory", "32MiB"]);
     assert!(message.contains("--max-memory 32.0 MiB"), "{message}");
-    assert!(message.contains("at least 80.0 MiB"), "{message}");
+    assert!(message.contains("at least 96.0 MiB"), "{message}");
     assert!(refusal(&["--max-memory", "plenty"]).contains("--max-memory"));
 }
 

@@ -4,6 +4,7 @@
 
 mod access;
 mod damage;
+mod guard;
 mod planner;
 mod states;
 mod support;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -46,6 +46,26 @@ impl ClusterBuilder {
     }
 
     pub fn start(self) -> Cluster {
+        self.start_from(Cluster::initdb)
+    }
+
+    /// A streaming standby, from a base backup. It has the primary's settings, and then these.
+    pub fn start_as_standby_of(self, primary: &Cluster) -> Cluster {
+        self.start_from(|standby| {
+            let mut backup = standby.server_program("pg_basebackup");
+            output_of(backup.args([
+                "--write-recovery-conf",
+                "--checkpoint=fast",
+                "--no-sync",
+                "--dbname",
+                &primary.dsn(),
+            ]));
+            let socket_lock = format!(".s.PGSQL.{}.lock", primary.port);
+            fs::remove_file(standby.data_dir().join(socket_lock)).unwrap();
+        })
+    }
+
+    fn start_from(self, fill_data_dir: impl FnOnce(&Cluster)) -> Cluster {
         let directory = TempDir::with_prefix("cvmtune-pg-").unwrap();
         fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
         let mut cluster = Cluster {
@@ -57,7 +77,14 @@ impl ClusterBuilder {
         if self.with_stand_in {
             installation::add_stand_in(&cluster.bin);
         }
-        cluster.initdb();
+        fs::DirBuilder::new()
+            .mode(0o700)
+            .create(cluster.data_dir())
+            .unwrap();
+        if geteuid().is_root() {
+            chown(cluster.data_dir(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        fill_data_dir(&cluster);
         cluster.set("listen_addresses", "");
         cluster.set("unix_socket_directories", &text(&cluster.data_dir()));
         cluster.set("fsync", "off");
@@ -225,10 +252,6 @@ impl Cluster {
     }
 
     fn initdb(&self) {
-        fs::create_dir(self.data_dir()).unwrap();
-        if geteuid().is_root() {
-            chown(self.data_dir(), Some(NOBODY), Some(NOBODY)).unwrap();
-        }
         output_of(
             self.server_program("initdb")
                 .args(["--no-sync", "--no-locale", "--encoding=UTF8"])

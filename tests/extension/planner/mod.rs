@@ -8,5 +8,5 @@ mod explain;
 mod modes;
 mod neutral;
 mod random;
-mod session;
+pub mod session;
 mod units;

@@ -66,7 +66,7 @@ fn read() -> io::Result<Vec<Band>> {
     }
     let archive = Archive::parse(&fs::read(PATH)?).map_err(io::Error::other)?;
     if archive.system_identifier != server::system_identifier() {
-        return Err(io::Error::other("it is another cluster's"));
+        return Err(io::Error::other("it belongs to another cluster"));
     }
     archive.bands(server::MAJOR).map_err(io::Error::other)
 }

@@ -45,7 +45,10 @@ pub fn spread(changes: &[Change], scope: Scope) {
                 pg_sys::SendSharedInvalidMessages(&message, 1);
             }
             pg_sys::InterruptHoldoffCount += 1;
+            // The statement's text would be logged too, with its constants.
+            let text = (&raw mut pg_sys::debug_query_string).replace(std::ptr::null());
             log!("cvmtune: {}", describe(change));
+            pg_sys::debug_query_string = text;
             pg_sys::InterruptHoldoffCount -= 1;
         }
     }

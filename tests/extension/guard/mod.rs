@@ -1,0 +1,8 @@
+//! The guard on a real server.
+
+mod access;
+mod limits;
+mod prepared;
+mod stage;
+mod storage;
+mod verdicts;

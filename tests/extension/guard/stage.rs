@@ -1,0 +1,167 @@
+//! A statement that says which plan ran, and takes as long as the test's script gives that plan.
+
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use cvmtune_model::Setting;
+use cvmtune_segment::Writer;
+use cvmtune_testkit::{Cluster, ClusterBuilder};
+
+use crate::planner::session::{self, Session};
+use crate::support;
+
+pub const STOCK: &str = "stock";
+pub const CANDIDATE: &str = "candidate";
+
+/// Stock reads the heap in order, and the synthetic units prefer the index.
+pub fn query(limit: &str) -> String {
+    format!("SELECT act((array_agg(id))[1] = min(id)) FROM a WHERE v <= {limit}")
+}
+
+pub fn usual() -> String {
+    query("2000")
+}
+
+const SCRIPT: &str = "
+    CREATE INDEX a_v ON a (v); DELETE FROM a WHERE v = 1; ANALYZE a;
+    CREATE TABLE script (plan text PRIMARY KEY, action text);
+    INSERT INTO script VALUES ('stock', 'SELECT 1'), ('candidate', 'SELECT 1');
+    CREATE FUNCTION act(is_in_heap_order bool) RETURNS text LANGUAGE plpgsql AS $$
+    DECLARE ran text := CASE WHEN is_in_heap_order THEN 'stock' ELSE 'candidate' END;
+    BEGIN
+        EXECUTE (SELECT action FROM script WHERE plan = ran);
+        RETURN ran;
+    END $$;
+    GRANT SELECT ON a, script TO PUBLIC";
+
+/// Stands in for the daemon, with units and no penalties, until it is dropped.
+pub struct Heart(Option<(Sender<()>, JoinHandle<()>)>);
+
+pub struct Stage {
+    pub heart: Option<Heart>,
+    pub cluster: Cluster,
+}
+
+impl Heart {
+    pub fn beat_for(cluster: &Cluster) -> Self {
+        let mut contents = support::contents(2.0);
+        (
+            contents.parameters.eta_dm.value,
+            contents.parameters.eta_rmp.value,
+        ) = (0.0, 0.0);
+        contents.units = Setting::ALL
+            .into_iter()
+            .zip([14.0, 14.0, 0.1, 0.2, 1e9])
+            .collect();
+        let mut writer = Writer::lock(&cluster.segment()).unwrap();
+        let (stop, stopped) = mpsc::channel();
+        let thread = std::thread::spawn(move || {
+            loop {
+                writer.publish(&contents).unwrap();
+                if stopped.recv_timeout(Duration::from_secs(1)) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
+            }
+        });
+        support::wait_for_state(&mut cluster.connect(), "live");
+        Self(Some((stop, thread)))
+    }
+}
+
+impl Drop for Heart {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Stage {
+    pub fn start() -> Option<Self> {
+        Self::start_with(support::preloaded())
+    }
+
+    pub fn start_with(builder: ClusterBuilder) -> Option<Self> {
+        let builder = session::quiet(builder).setting("cvmtune.above_cost", "100");
+        let cluster = support::start(builder.setting("cvmtune.trial_delay", "0"))?;
+        cluster.psql(session::TABLES);
+        cluster.psql(SCRIPT);
+        Some(Self {
+            heart: Some(Heart::beat_for(&cluster)),
+            cluster,
+        })
+    }
+
+    /// One whose usual query has adopted the candidate.
+    pub fn adopted() -> Option<(Self, Session)> {
+        let stage = Self::start()?;
+        let mut session = stage.session();
+        stage.favour_the_candidate().adopt(&mut session, &usual());
+        Some((stage, session))
+    }
+
+    pub fn session(&self) -> Session {
+        guarded(&self.cluster)
+    }
+
+    pub fn script(&self, plan: &str, action: &str) -> &Self {
+        self.cluster.psql(&format!(
+            "UPDATE script SET action = $a${action}$a$ WHERE plan = '{plan}'"
+        ));
+        self
+    }
+
+    pub fn naps(&self, stock_ms: u32, candidate_ms: u32) -> &Self {
+        let nap = |ms| format!("SELECT pg_sleep({ms} / 1000.0)");
+        self.script(STOCK, &nap(stock_ms))
+            .script(CANDIDATE, &nap(candidate_ms))
+    }
+
+    /// By more than a busy machine can hide.
+    pub fn favour_the_candidate(&self) -> &Self {
+        self.naps(400, 60)
+    }
+
+    /// Runs `sql` until its statement is settled, and returns the plans that ran.
+    #[track_caller]
+    pub fn settle(&self, session: &mut Session, sql: &str) -> Vec<String> {
+        let mut ran = Vec::new();
+        while ran.is_empty() || !["stock", "adopted"].contains(&&*self.latest("verdict")) {
+            assert!(
+                ran.len() < 40,
+                "not settled: {ran:?}: {}",
+                self.latest("verdict, reason")
+            );
+            ran.push(session.text(sql));
+        }
+        ran
+    }
+
+    #[track_caller]
+    pub fn adopt(&self, session: &mut Session, sql: &str) -> Vec<String> {
+        let ran = self.settle(session, sql);
+        assert_eq!(self.latest("verdict"), "adopted", "{}", self.latest("*"));
+        ran
+    }
+
+    /// Columns of the band that was used last.
+    pub fn latest(&self, columns: &str) -> String {
+        let mut session = Session(self.cluster.connect());
+        session.text(&format!(
+            "SELECT {columns} FROM cvmtune.bands ORDER BY last_used DESC LIMIT 1"
+        ))
+    }
+}
+
+pub fn guarded(cluster: &Cluster) -> Session {
+    let mut session = Session(cluster.connect());
+    session.run("SET cvmtune.mode = guarded");
+    session
+}
+
+/// Three stock runs, after which the next is the first trial.
+pub fn learn(session: &mut Session, sql: &str) {
+    assert_eq!([(); 3].map(|()| session.text(sql)), [STOCK; 3]);
+}
