@@ -76,9 +76,11 @@ fn a_statement_that_writes_or_locks_rows_gets_no_trial() {
     let Some(stage) = Stage::start() else { return };
     let mut session = stage.session();
     session.run("CREATE TABLE log (plan text)");
+    session.run("CREATE FUNCTION note(text) RETURNS text LANGUAGE sql AS 'INSERT INTO log VALUES ($1) RETURNING plan'");
     stage.script(STOCK, "INSERT INTO log VALUES ('by a function')");
     for sql in [
         usual(),
+        "SELECT note(max(pad)) FROM a WHERE v <= 2000".into(),
         "UPDATE b SET g = g WHERE id IN (SELECT id FROM a WHERE v <= 2000)".into(),
         "SELECT count(*) FROM (SELECT id FROM a WHERE v <= 2000 FOR SHARE) locked".into(),
         "WITH w AS (DELETE FROM log) SELECT max(pad) FROM a WHERE v <= 2000".into(),

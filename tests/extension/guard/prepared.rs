@@ -1,5 +1,7 @@
 //! Plans that are cached: prepared statements, PL/pgSQL and SQL functions.
 
+use cvmtune_testkit::{PATIENCE, wait_for};
+
 use super::stage::{CANDIDATE, STOCK, Stage, query, usual};
 
 const DROP: &str = "SELECT cvmtune.pin(queryid, 'stock') FROM cvmtune.queries";
@@ -110,4 +112,54 @@ fn dropping_the_index_of_a_plan_on_trial_is_safe() {
     stage.cluster.psql("DROP INDEX a_v");
     assert!((0..4).all(|_| session.text("EXECUTE p") == STOCK));
     stage.cluster.assert_no_crash();
+}
+
+#[test]
+fn a_turn_comes_back_from_a_session_that_is_ended_while_its_executor_starts() {
+    let Some(stage) = Stage::start() else { return };
+    let (mut session, mut holder) = (stage.session(), stage.session());
+    stage.favour_the_candidate();
+    session.run(&format!("PREPARE p AS {}", usual()));
+    assert!((0..6).any(|_| session.text("EXECUTE p") == CANDIDATE));
+    holder.run("BEGIN; REINDEX INDEX a_v");
+    let turns = |count| {
+        wait_for("turns", PATIENCE, || {
+            (stage
+                .cluster
+                .psql("SELECT trials_running FROM cvmtune.guard")
+                == count)
+                .then_some(())
+        })
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| session.0.batch_execute("EXECUTE p").unwrap_err());
+        turns("1");
+        holder.run(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query = 'EXECUTE p'",
+        );
+    });
+    turns("0");
+}
+
+#[test]
+fn a_function_whose_plan_is_dropped_does_not_grow_and_its_text_is_not_logged() {
+    let Some(stage) = Stage::start() else { return };
+    let mut session = stage.session();
+    session.run(&format!(
+        "CREATE FUNCTION s(int) RETURNS text LANGUAGE sql AS $$ {} $$",
+        query("2000 AND id <> $1")
+    ));
+    session.run("SET plan_cache_mode = force_generic_plan");
+    stage
+        .favour_the_candidate()
+        .adopt(&mut session, "SELECT s(0)");
+    stage.naps(0, 0);
+    let sizes = session.lines(
+        "SELECT size FROM (SELECT n, s(0), CASE n WHEN 2 THEN cvmtune.reset() END,
+             CASE WHEN n IN (100, 600) THEN (SELECT sum(total_bytes) + n FROM pg_backend_memory_contexts) END size
+         FROM generate_series(1, 600) n OFFSET 0) calls WHERE size > 0",
+    );
+    let [early, late] = [0, 1].map(|at| sizes[at].parse::<f64>().unwrap());
+    assert!(late - early < 1e6, "{sizes:?}");
+    assert!(!stage.cluster.log().contains("CONTEXT"));
 }

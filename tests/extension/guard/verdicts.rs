@@ -184,6 +184,14 @@ fn a_half_read_result_and_explain_analyze_are_not_finished_runs() {
         while !transaction.query_portal(&portal, 500).unwrap().is_empty() {}
     }
     assert_eq!(stage.latest("trials"), "1");
+
+    // As a driver does that wants one value.
+    for _ in 0..4 {
+        let mut transaction = session.0.transaction().unwrap();
+        let portal = transaction.bind(&usual(), &[]).unwrap();
+        transaction.query_portal(&portal, 1).unwrap();
+    }
+    assert_eq!(stage.latest("runs, trials"), "4|1");
 }
 
 #[test]

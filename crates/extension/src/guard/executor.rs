@@ -2,25 +2,23 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
-use std::ffi::{c_int, c_void};
-use std::mem::ManuallyDrop;
-use std::rc::Rc;
+use std::ffi::c_int;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use cvmtune_model::guard::{End, Reading};
-use pgrx::pg_guard;
-use pgrx::pg_sys::{self, CommandDest, EState, QueryDesc, ScanDirection};
+use pgrx::pg_sys::{self, CommandDest, PlannedStmt, QueryDesc, ScanDirection};
 
 use super::label::Label;
+use super::open::{self, Open};
 use super::receiver::Timed;
 use super::run::Run;
 use super::spares;
+use crate::server::Activity;
 use crate::server::errors::{self, Cause, Raised};
 use crate::settings::{self, Mode};
 
+type EndHook = unsafe extern "C-unwind" fn(*mut QueryDesc);
 type StartHook = unsafe extern "C-unwind" fn(*mut QueryDesc, c_int);
 #[cfg(not(feature = "pg18"))]
 type RunHook = unsafe extern "C-unwind" fn(*mut QueryDesc, ScanDirection::Type, u64, bool);
@@ -29,6 +27,7 @@ type RunHook = unsafe extern "C-unwind" fn(*mut QueryDesc, ScanDirection::Type, 
 
 // pgrx's own declarations would catch what these raise.
 unsafe extern "C-unwind" {
+    fn standard_ExecutorEnd(query: *mut QueryDesc);
     fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
     fn standard_ExecutorRun(
         query: *mut QueryDesc,
@@ -38,24 +37,12 @@ unsafe extern "C-unwind" {
     );
 }
 
-/// `SELECT INTO` asks for one row, or for two if it is strict.
+/// `SELECT INTO` and some drivers ask for one row, or for two to be sure that there is one.
 const MOST_FIRST_ROWS: u64 = 2;
 
 static PREVIOUS_START: OnceLock<StartHook> = OnceLock::new();
 static PREVIOUS_RUN: OnceLock<RunHook> = OnceLock::new();
-/// Every statement asks, and a thread-local in a library costs a call to reach.
-static IS_ANY_OPEN: AtomicBool = AtomicBool::new(false);
-
-struct Open {
-    state: *mut EState,
-    run: Rc<Run>,
-    has_fetched: bool,
-}
-
-thread_local! {
-    /// Not dropped at exit, when shared memory is gone.
-    static OPEN: ManuallyDrop<RefCell<Vec<Open>>> = ManuallyDrop::default();
-}
+static PREVIOUS_END: OnceLock<EndHook> = OnceLock::new();
 
 pub fn install() {
     // SAFETY: plain globals, and a server process has one thread.
@@ -63,6 +50,8 @@ pub fn install() {
         pg_sys::EnableQueryId();
         PREVIOUS_START.get_or_init(|| pg_sys::ExecutorStart_hook.unwrap_or(standard_ExecutorStart));
         PREVIOUS_RUN.get_or_init(|| pg_sys::ExecutorRun_hook.unwrap_or(standard_ExecutorRun));
+        PREVIOUS_END.get_or_init(|| pg_sys::ExecutorEnd_hook.unwrap_or(standard_ExecutorEnd));
+        pg_sys::ExecutorEnd_hook = Some(end_hook);
         pg_sys::ExecutorStart_hook = Some(start_hook);
         pg_sys::ExecutorRun_hook = Some(run_hook);
     }
@@ -75,6 +64,9 @@ unsafe extern "C-unwind" fn start_hook(query: *mut QueryDesc, flags: c_int) {
         .unwrap_or(standard_ExecutorStart);
     // SAFETY: these are the server's arguments, and this frame has no destructor to jump over.
     unsafe {
+        if open::is_any() && writes(&*(*query).plannedstmt) {
+            Activity::note_a_write();
+        }
         match Label::of((*query).plannedstmt) {
             Some(label) => {
                 errors::hook(|| start(query, flags, label, move || previous(query, flags)))
@@ -102,12 +94,33 @@ unsafe extern "C-unwind" fn run_hook(
                 is_once,
             )
         };
-        if IS_ANY_OPEN.load(Relaxed) && direction == ScanDirection::ForwardScanDirection {
+        if open::is_any() && direction == ScanDirection::ForwardScanDirection {
             errors::hook(|| fetch(query, count, call));
         } else {
             call();
         }
     }
+}
+
+unsafe extern "C-unwind" fn end_hook(query: *mut QueryDesc) {
+    let previous = PREVIOUS_END.get().copied().unwrap_or(standard_ExecutorEnd);
+    // SAFETY: as above.
+    unsafe {
+        previous(query);
+        if open::is_any() {
+            errors::hook(|| {
+                Open::of(query).into_iter().for_each(|open| open.close());
+                Ok(())
+            });
+        }
+    }
+}
+
+/// Or locks rows.
+fn writes(plan: &PlannedStmt) -> bool {
+    plan.commandType != pg_sys::CmdType::CMD_SELECT
+        || plan.hasModifyingCTE
+        || !plan.rowMarks.is_null()
 }
 
 /// # Safety
@@ -119,30 +132,29 @@ unsafe fn start(
     label: Label,
     previous: impl FnOnce() + Copy,
 ) -> Result<(), Raised> {
-    // SAFETY: the caller's promise. A spare locks the same relations as the plan that it replaces,
-    // and its copy is in the parent of the executor's own memory.
+    // SAFETY: the caller's promise. A spare locks the same relations as the plan that it replaces.
     unsafe {
         let plan = &*(*query).plannedstmt;
-        let writes = plan.commandType != pg_sys::CmdType::CMD_SELECT
-            || plan.hasModifyingCTE
-            || !plan.rowMarks.is_null();
         #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
-        let begin = || Run::begin(plan.queryId as i64, label, writes);
+        let begin = || Run::begin(plan.queryId as i64, label, writes(plan));
         let Some(run) = (settings::mode() == Mode::Guarded && is_ordinary(&*query, flags))
             .then(begin)
             .flatten()
         else {
             return errors::catching(previous);
         };
-        if run.shape() != label.shape {
-            match label
-                .ticket
-                .and_then(|ticket| spares::copy(ticket, run.shape()))
-            {
-                Some(spare) => (*query).plannedstmt = spare,
-                None => run.keep_the_planned_shape(),
+        let Open { run, .. } = Open::new(query, run, |run| {
+            if run.shape() == label.shape {
+                return None;
             }
-        }
+            let spare = label
+                .ticket
+                .and_then(|ticket| spares::copy(ticket, run.shape()));
+            if spare.is_none() {
+                run.keep_the_planned_shape();
+            }
+            spare
+        });
         run.resume();
         let started = errors::catching(previous);
         // What fails here, such as a privilege check, fails for every plan.
@@ -154,11 +166,7 @@ unsafe fn start(
             },
             Duration::ZERO,
         );
-        started?;
-        if !(*query).estate.is_null() {
-            keep_open((*query).estate, run);
-        }
-        Ok(())
+        started
     }
 }
 
@@ -188,42 +196,6 @@ unsafe fn is_ordinary(query: &QueryDesc, flags: c_int) -> bool {
     is_for_rows && flags as u32 & special == 0 && !crate::server::is_in_parallel_mode()
 }
 
-/// Until the executor's memory goes, which it does however the statement ends.
-unsafe fn keep_open(state: *mut EState, run: Run) {
-    // SAFETY: the callback lives in the memory that it watches, as the server expects.
-    unsafe {
-        let memory = (*state).es_query_cxt;
-        let callback =
-            pg_sys::MemoryContextAllocZero(memory, size_of::<pg_sys::MemoryContextCallback>())
-                .cast::<pg_sys::MemoryContextCallback>();
-        (*callback).func = Some(close);
-        (*callback).arg = state.cast();
-        pg_sys::MemoryContextRegisterResetCallback(memory, callback);
-    }
-    OPEN.with(|open| {
-        open.borrow_mut().push(Open {
-            state,
-            run: Rc::new(run),
-            has_fetched: false,
-        })
-    });
-    IS_ANY_OPEN.store(true, Relaxed);
-}
-
-#[pg_guard]
-unsafe extern "C-unwind" fn close(state: *mut c_void) {
-    let closed = OPEN.with(|open| {
-        let mut open = open.borrow_mut();
-        let at = open.iter().position(|open| open.state == state.cast())?;
-        IS_ANY_OPEN.store(open.len() > 1, Relaxed);
-        Some(open.swap_remove(at))
-    });
-    // If the process is ending in mid-run, a frame that never returns still shares it.
-    if let Some(Open { run, .. }) = closed {
-        run.finish();
-    }
-}
-
 /// # Safety
 /// As for [`start`].
 unsafe fn fetch(
@@ -234,23 +206,10 @@ unsafe fn fetch(
     // SAFETY: the caller's promise. The stand-in receiver is taken off again before it dies.
     unsafe {
         let (state, receiver) = ((*query).estate, (*query).dest);
-        let found = OPEN.with(|open| {
-            let mut open = open.borrow_mut();
-            let open = open.iter_mut().find(|open| open.state == state)?;
-            Some((
-                open.run.clone(),
-                !std::mem::replace(&mut open.has_fetched, true),
-            ))
-        });
-        let Some((run, is_first)) = found else {
+        let Some(Open { run, .. }) = Open::of(query) else {
             return errors::catching(previous);
         };
-        let is_for_a_function = (receiver.as_ref()).is_some_and(|to| {
-            matches!(
-                to.mydest,
-                CommandDest::DestSPI | CommandDest::DestSQLFunction
-            )
-        });
+        let is_first = run.begin_a_fetch();
         let mut timed = Timed::around(receiver);
         if let Some(timed) = &mut timed {
             (*query).dest = std::ptr::from_mut(timed).cast();
@@ -259,7 +218,7 @@ unsafe fn fetch(
         let fetched = errors::catching(previous);
         (*query).dest = receiver;
         let end = match fetched.as_ref().map_err(Raised::cause) {
-            Ok(()) if is_first && is_for_a_function && (1..=MOST_FIRST_ROWS).contains(&count) => {
+            Ok(()) if is_first && (1..=MOST_FIRST_ROWS).contains(&count) => {
                 End::Finished(Reading::FirstRow)
             }
             Ok(()) if count == 0 || (*state).es_processed < count => End::Finished(Reading::Whole),
@@ -268,7 +227,7 @@ unsafe fn fetch(
             Err(Cause::Conflict) => End::Disturbed,
             Err(Cause::Other) => End::Failed,
         };
-        run.pause(end, timed.map_or(Duration::ZERO, |timed| timed.stalled));
+        run.pause(end, timed.map_or(Duration::ZERO, |timed| timed.stalled()));
         fetched
     }
 }

@@ -9,6 +9,7 @@ mod executor;
 pub mod file;
 mod label;
 mod news;
+mod open;
 pub mod planning;
 mod receiver;
 mod run;

@@ -45,10 +45,11 @@ pub fn spread(changes: &[Change], scope: Scope) {
                 pg_sys::SendSharedInvalidMessages(&message, 1);
             }
             pg_sys::InterruptHoldoffCount += 1;
-            // The statement's text would be logged too, with its constants.
+            // The statement and its context would be logged too, with their constants.
             let text = (&raw mut pg_sys::debug_query_string).replace(std::ptr::null());
+            let context = (&raw mut pg_sys::error_context_stack).replace(std::ptr::null_mut());
             log!("cvmtune: {}", describe(change));
-            pg_sys::debug_query_string = text;
+            (pg_sys::debug_query_string, pg_sys::error_context_stack) = (text, context);
             pg_sys::InterruptHoldoffCount -= 1;
         }
     }

@@ -8,14 +8,16 @@ use std::time::Duration;
 use pgrx::pg_sys::{CommandDest, DestReceiver, TupleDesc, TupleTableSlot};
 use rustix::time::{ClockId, clock_gettime};
 
-/// Longer than a tick of the coarse clock, which is cheap enough to read for every row.
-const LEAST_STALL: Duration = Duration::from_millis(11);
+const CLOCKS: [ClockId; 2] = [ClockId::Monotonic, ClockId::ThreadCPUTime];
 
 #[repr(C)]
 pub struct Timed {
     face: DestReceiver,
     inner: *mut DestReceiver,
-    pub stalled: Duration,
+    /// By the coarse clock, which is cheap enough to read for every row.
+    sending: Duration,
+    /// The time, and this process's CPU time, at the start.
+    began: [Duration; 2],
 }
 
 impl Timed {
@@ -40,29 +42,32 @@ impl Timed {
         .then_some(Self {
             face,
             inner,
-            stalled: Duration::ZERO,
+            sending: Duration::ZERO,
+            began: CLOCKS.map(now),
         })
+    }
+
+    /// Sending counts as a wait only as far as the process was off its CPU.
+    pub fn stalled(&self) -> Duration {
+        let [wall, cpu] = [0, 1].map(|at| now(CLOCKS[at]).saturating_sub(self.began[at]));
+        self.sending.min(wall.saturating_sub(cpu))
     }
 }
 
-fn coarse_now() -> Duration {
-    clock_gettime(ClockId::MonotonicCoarse)
-        .try_into()
-        .unwrap_or_default()
+fn now(clock: ClockId) -> Duration {
+    clock_gettime(clock).try_into().unwrap_or_default()
 }
 
 unsafe extern "C-unwind" fn receive(slot: *mut TupleTableSlot, face: *mut DestReceiver) -> bool {
-    let (timed, before) = (face.cast::<Timed>(), coarse_now());
+    let (timed, before) = (face.cast::<Timed>(), now(ClockId::MonotonicCoarse));
     // SAFETY: the face is the first field of a `Timed`, and an error jumps over no destructor.
     unsafe {
         let inner = (*timed).inner;
         let goes_on = (*inner)
             .receiveSlot
             .is_some_and(|receive| receive(slot, inner));
-        let took = coarse_now().saturating_sub(before);
-        if took >= LEAST_STALL {
-            (*timed).stalled = (*timed).stalled.saturating_add(took);
-        }
+        let took = now(ClockId::MonotonicCoarse).saturating_sub(before);
+        (*timed).sending = (*timed).sending.saturating_add(took);
         goes_on
     }
 }

@@ -24,6 +24,7 @@ pub struct Run {
     working_since: Cell<Option<(Instant, Activity)>>,
     /// What would be true if it ended now.
     end: Cell<End>,
+    has_fetched: Cell<bool>,
     is_finished: Cell<bool>,
 }
 
@@ -58,6 +59,7 @@ impl Run {
             took: Cell::default(),
             working_since: Cell::new(None),
             end: Cell::new(End::HalfRead),
+            has_fetched: Cell::new(false),
             is_finished: Cell::new(false),
         };
         if begun.is_outdated {
@@ -73,6 +75,11 @@ impl Run {
     /// The plan that should have run is not at hand.
     pub fn keep_the_planned_shape(&self) {
         self.shape.set(self.start.shape);
+    }
+
+    /// Whether it is the first.
+    pub fn begin_a_fetch(&self) -> bool {
+        !self.has_fetched.replace(true)
     }
 
     pub fn resume(&self) {

@@ -11,7 +11,7 @@ mod units;
 
 pub use hook::install;
 pub use last::LastPlan;
-pub use plan::Plan;
+pub use plan::{Arena, Plan};
 pub use request::Request;
 pub use rule::{Calibrated, calibrate};
 pub use units::Costs;

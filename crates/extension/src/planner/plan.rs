@@ -16,10 +16,10 @@ pub struct Plan {
 }
 
 /// A memory context, deleted when dropped.
-pub(super) struct Arena(MemoryContext);
+pub struct Arena(MemoryContext);
 
 /// Makes the earlier context current again when dropped.
-pub(super) struct Inside(MemoryContext);
+pub struct Inside(MemoryContext);
 
 impl Arena {
     pub fn new() -> Self {
@@ -44,6 +44,11 @@ impl Arena {
                 most,
             )
         })
+    }
+
+    /// It then goes with its parent, unless it is deleted first.
+    pub fn into_raw(self) -> MemoryContext {
+        std::mem::ManuallyDrop::new(self).0
     }
 
     pub fn enter(&self) -> Inside {

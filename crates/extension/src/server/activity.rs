@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use pgrx::pg_sys::{self, CommandId, TransactionId};
 
 static LOCK_WAITS: AtomicU64 = AtomicU64::new(0);
+static NESTED_WRITES: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy)]
 pub struct Activity {
     lock_waits: u64,
-    writes: (TransactionId, CommandId),
+    writes: (TransactionId, CommandId, u64),
 }
 
 impl Activity {
@@ -31,9 +32,15 @@ impl Activity {
                 writes: (
                     pg_sys::GetTopTransactionIdIfAny(),
                     pg_sys::GetCurrentCommandId(false),
+                    NESTED_WRITES.load(Relaxed),
                 ),
             }
         }
+    }
+
+    /// A SQL function's last write leaves no trace in the transaction's state.
+    pub fn note_a_write() {
+        NESTED_WRITES.fetch_add(1, Relaxed);
     }
 
     pub fn has_waited_for_a_lock_since(&self, before: &Self) -> bool {

@@ -140,7 +140,13 @@ impl Band {
     }
 
     pub fn reason(&self) -> &'static str {
-        self.hold.map_or(self.reason.as_str(), Hold::as_str)
+        match (self.hold, &self.state) {
+            (Some(hold), _) => hold.as_str(),
+            (_, State::Learning(STOCK_RUNS_BEFORE_A_TRIAL..)) => {
+                "its candidates are planned once a turn is free"
+            }
+            _ => self.reason.as_str(),
+        }
     }
 
     pub fn epoch(&self) -> u32 {
@@ -183,6 +189,7 @@ impl Band {
             .timeout_ms
             .is_some_and(|timeout_ms| stock_ms > timeout_ms / TIMEOUT_SHARES);
         (conditions.hold)
+            .or((conditions.max_trials == 0).then_some(Hold::NoTrials))
             .or((stock_ms > conditions.trial_max_ms).then_some(Hold::TooLong))
             .or(is_near_timeout.then_some(Hold::NearTimeout))
     }

@@ -32,6 +32,7 @@ pub enum Reason {
 pub enum Hold {
     Holding,
     JustStarted,
+    NoTrials,
     TooLong,
     NearTimeout,
 }
@@ -66,6 +67,7 @@ impl Hold {
         match self {
             Self::Holding => "no trials while the state is holding",
             Self::JustStarted => "no trials within cvmtune.trial_delay of a start or promotion",
+            Self::NoTrials => "cvmtune.max_trials is 0",
             Self::TooLong => "its stock time passes cvmtune.trial_max_time",
             Self::NearTimeout => "its stock time passes a third of statement_timeout",
         }

@@ -224,9 +224,8 @@ impl Table<'_> {
         let is_learned =
             |band: &Band| matches!(band.state, State::Trying(_)) || band.record().is_some();
         let may_go = |band: &Band| {
-            // Or a statement with many bands would repeat its trials without end.
-            let is_own_and_spare =
-                band.statement == statement && (!is_learned(band) || idle_us(band) > DAY_US);
+            // Or a statement with many bands would never finish learning, or repeat its trials.
+            let is_own_and_spare = band.statement == statement && idle_us(band) > DAY_US;
             !band.is_pinned && (!has_its_fill || is_own_and_spare)
         };
         let bands = bucket.filter_map(|at| Some((at, band_at(at)?)));

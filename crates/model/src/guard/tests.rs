@@ -5,6 +5,8 @@ mod server;
 use self::server::{DAY_US, FIRST, SECOND, Server, statement};
 use super::*;
 
+type Change<T> = fn(&mut T);
+
 const SIMULATIONS: u64 = 2000;
 
 /// The share of simulations in which `holds` does, with candidates at these times over stock's.
@@ -172,7 +174,8 @@ fn a_lock_wait_or_a_half_read_result_counts_for_nothing() {
 
 #[test]
 fn each_limit_holds_trials_back_and_says_so() {
-    let limits: [(fn(&mut Conditions), Hold); 3] = [
+    let limits: [(Change<Conditions>, Hold); 4] = [
+        (|conditions| conditions.max_trials = 0, Hold::NoTrials),
         (
             |conditions| conditions.hold = Some(Hold::Holding),
             Hold::Holding,
@@ -240,7 +243,7 @@ fn a_winner_that_slows_stops_at_once_but_reopens_at_most_daily() {
 
 #[test]
 fn a_stock_verdict_reopens_for_a_real_change_after_a_day() {
-    let changes: [(fn(&mut Server), Verdict); 3] = [
+    let changes: [(Change<Server>, Verdict); 3] = [
         (|_| {}, Verdict::Stock),
         (|server| server.load = 3.0, Verdict::Learning),
         (
@@ -303,7 +306,7 @@ fn a_flood_of_statements_leaves_the_verdicts() {
 fn a_record_gives_back_the_verdict_and_a_bad_one_is_refused() {
     let record = adopted().band().record().unwrap();
     assert_eq!(record.to_band().unwrap().record(), Some(record));
-    let damages: [fn(&mut Record); 4] = [
+    let damages: [Change<Record>; 4] = [
         |record| record.stock_ms = None,
         |record| record.stock.cost = f64::NAN,
         |record| record.last_used_us = i64::MAX,
@@ -314,4 +317,15 @@ fn a_record_gives_back_the_verdict_and_a_bad_one_is_refused() {
         damage(&mut damaged);
         assert!(damaged.to_band().is_err());
     }
+}
+
+#[test]
+fn a_statement_with_too_many_bands_learns_its_first_ones() {
+    let mut server = Server::new(1, &[0.5]);
+    for round in 0..24 * 30 {
+        server.stock.shape = 100 + round % 24;
+        server.run();
+    }
+    let verdicts: Vec<_> = server.bands().iter().map(Band::verdict).collect();
+    assert_eq!(verdicts, [Verdict::Adopted; 16]);
 }
