@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -12,6 +12,21 @@ use serde::de::DeserializeOwned;
 use crate::input;
 
 const LIMIT_BYTES: u64 = 1 << 20;
+
+/// Notices when a file is written, replaced or deleted.
+#[derive(Default)]
+pub struct Watch {
+    /// The inode and its change time, at the last look.
+    seen: Option<(u64, i64, i64)>,
+}
+
+impl Watch {
+    pub fn has_changed(&mut self, path: &Path) -> bool {
+        let file = path.metadata().ok();
+        let identity = file.map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+        std::mem::replace(&mut self.seen, identity) != identity
+    }
+}
 
 /// `None` if there is no such file.
 pub fn read<T: DeserializeOwned>(path: &Path, version: u64) -> Result<Option<T>> {

@@ -1,15 +1,15 @@
-//! The parameters in force: the probes' level, moved by the samplers, under the overrides.
+//! The parameters in force: the probes' level, moved by the samplers, under tuning and overrides.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cvmtune_model::{Name, Parameter, Parameters, Source};
 
-use super::Profile;
 use super::bounce_share::{BounceShare, bounced_read_bytes};
 use super::counter_factor::{CounterFactor, CounterState};
 use super::level::Adjustment;
 use super::profile::DEFAULT_UNIT;
+use super::{Profile, Tuned};
 use crate::sample::{DiskTraffic, KernelReadings};
 
 /// A value must move by this ratio before plans see it.
@@ -22,6 +22,7 @@ pub type Overrides = Vec<(Name, f64)>;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Policy {
     pub overrides: Overrides,
+    pub tuned: Option<Tuned>,
     /// The rate of bounced reads at which every scanned byte is taken to bounce.
     pub reference_scan_bytes_per_second: f64,
     pub bounce_smoothing: Duration,
@@ -77,7 +78,7 @@ impl Live {
         self.counters.state()
     }
 
-    /// The set to publish now. `None` while a parameter is neither measured nor overridden.
+    /// The set to publish now. `None` while a parameter is not measured, tuned or overridden.
     pub fn update(&mut self, profile: Option<&Profile>, policy: &Policy) -> Option<Parameters> {
         let mut next = self.candidate(profile, policy);
         if let (Some(next), Some(published)) = (&mut next, self.published)
@@ -120,7 +121,9 @@ impl Live {
                 .unclamped_level()
                 .parameters(cost_unit_ns, adjustment)
         });
-        let choose = |name| overridden(name).or(measured.map(|measured| measured[name]));
+        let tuned = |name| Some(Parameter::new(policy.tuned?.value(name)?, Source::Tuned));
+        let choose =
+            |name| (overridden(name).or(tuned(name))).or(measured.map(|measured| measured[name]));
         Some(Parameters {
             cache_budget_bytes: choose(Name::CacheBudgetBytes)?,
             eta_dm: choose(Name::EtaDm)?,

@@ -7,9 +7,11 @@ pub mod knee;
 mod level;
 mod live;
 mod profile;
+mod tuned;
 
 pub use counter_factor::CounterState;
 pub use excess::Excess;
 pub use level::Level;
 pub use live::{Live, Overrides, Policy};
 pub use profile::Profile;
+pub use tuned::Tuned;

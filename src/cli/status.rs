@@ -12,7 +12,11 @@ use serde::Serialize;
 use super::output::Output;
 use crate::daemon::config::Config;
 use crate::daemon::places::{self, Flags};
+use crate::doctor;
 use crate::report::text;
+
+/// The segment answers without the daemon, so one that hangs is not waited for.
+const DAEMON_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Show what the daemon publishes, and how old it is
 ///
@@ -39,6 +43,9 @@ struct Report {
     measured_at: Option<Timestamp>,
     measured_age_seconds: Option<u64>,
     parameters: Parameters,
+    tuned_at: Option<Timestamp>,
+    /// Why the stored tuned parameters are not in use.
+    tuned_ignored: Option<String>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -68,6 +75,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .contents
         .measured_at_unix_seconds
         .and_then(|second| Timestamp::from_second(second).ok());
+    let daemon = doctor::ask_daemon(&segment, DAEMON_PATIENCE)
+        .ok()
+        .map(|(_, status)| status);
+    let daemon = daemon.as_ref();
     let report = Report {
         state: if is_live { "live" } else { "stale" },
         segment: segment.display().to_string(),
@@ -82,6 +93,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 .ok()
         }),
         parameters: snapshot.contents.parameters,
+        tuned_at: daemon.and_then(|daemon| Some(daemon.tuned?.tuned_at)),
+        tuned_ignored: daemon
+            .and_then(|daemon| Some(daemon.tasks.get("tuned")?.why_not.clone()?.cause)),
     };
     args.output.print(&report, |report| {
         let measured = match (report.measured_age_seconds, report.measured_at) {
@@ -103,8 +117,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         } else {
             ""
         };
+        let tuned = match (report.tuned_at, &report.tuned_ignored) {
+            (Some(then), _) => format!("\ntuned: at {then:.0}"),
+            (_, Some(cause)) => format!("\ntuned: ignored: {cause}"),
+            _ => String::new(),
+        };
         format!(
-            "{state}: {segment} was written {written} ago; {measured}{stopped}\n\n{}",
+            "{state}: {segment} was written {written} ago; {measured}{stopped}{tuned}\n\n{}",
             text::parameters(parameters)
         )
     })?;

@@ -1,12 +1,14 @@
-//! The stored profile.
+//! The stored profile, and the tuned parameters.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::calibrate::Profile;
+use crate::calibrate::{Profile, Tuned};
 use crate::platform::Hardware;
 use crate::{input, stored};
 
@@ -47,4 +49,48 @@ pub fn restore_profile(state_dir: &Path, hardware: &Hardware) -> Option<Profile>
 
 pub fn save_profile(state_dir: &Path, profile: &Profile) -> Result<()> {
     stored::write(&profile_path(state_dir), profile)
+}
+
+#[derive(Serialize, Deserialize)]
+struct TunedFile {
+    #[serde(flatten)]
+    tuned: Tuned,
+    hardware: Hardware,
+}
+
+pub fn tuned_path(state_dir: &Path) -> PathBuf {
+    state_dir.join("tuned.json")
+}
+
+/// Ties the values to this machine.
+pub fn save_tuned(state_dir: &Path, tuned: &Tuned) -> Result<()> {
+    tuned
+        .check()
+        .context("the tuned parameters are not stored")?;
+    let file = TunedFile {
+        tuned: *tuned,
+        hardware: Hardware::here(),
+    };
+    stored::write(&tuned_path(state_dir), &file)
+}
+
+/// `None` if nothing is stored, and an error if that is damaged or from other hardware.
+pub fn load_tuned(state_dir: &Path) -> Result<Option<Tuned>> {
+    let path = tuned_path(state_dir);
+    let Some(TunedFile { tuned, hardware }) = stored::read(&path, Tuned::VERSION)? else {
+        return Ok(None);
+    };
+    (tuned.check()).with_context(|| format!("cannot use {}", path.display()))?;
+    if let Some(change) = hardware.difference(&Hardware::here()) {
+        bail!("{} was tuned on other hardware: {change}", path.display());
+    }
+    Ok(Some(tuned))
+}
+
+pub fn clear_tuned(state_dir: &Path) -> Result<()> {
+    let path = tuned_path(state_dir);
+    match fs::remove_file(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot delete {}", path.display())),
+    }
 }

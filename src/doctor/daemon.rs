@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use cvmtune_model::Source;
 use cvmtune_segment::{LIVE_WITHIN, ReadError};
 use jiff::Timestamp;
 
@@ -17,7 +18,7 @@ use crate::report::text;
 const START: &str = "start it with `sudo systemctl start cvmtune` or `cvmtune run`; if it runs, pass the same --segment here";
 
 /// The running daemon's own account: it may hold privileges that this command lacks.
-pub fn ask(segment: &Path) -> Result<(SocketAddr, Status)> {
+pub fn ask(segment: &Path, patience: Duration) -> Result<(SocketAddr, Status)> {
     let mut address = places::read_address_note(segment)
         .with_context(|| format!("no daemon is running on {}", segment.display()))?;
     if address.ip().is_unspecified() {
@@ -25,10 +26,7 @@ pub fn ask(segment: &Path) -> Result<(SocketAddr, Status)> {
     }
     let get = || -> Result<Status> {
         let client = ureq::Agent::config_builder().proxy(None).max_redirects(0);
-        let client = client
-            .timeout_global(Some(Duration::from_secs(5)))
-            .build()
-            .new_agent();
+        let client = client.timeout_global(Some(patience)).build().new_agent();
         let mut response = client.get(format!("http://{address}/status.json")).call()?;
         Ok(serde_json::from_str(
             &response.body_mut().read_to_string()?,
@@ -74,6 +72,21 @@ pub fn of_profile(status: &Status, config: &Config) -> Option<Finding> {
     } else {
         Finding::ok("profile", detail)
     })
+}
+
+pub fn of_tuning(status: &Status) -> Option<Finding> {
+    let tuned = status.tuned?;
+    let overridden: Vec<_> = (status.parameters?.iter())
+        .filter(|&(name, parameter)| {
+            tuned.value(name).is_some() && parameter.source == Source::Config
+        })
+        .map(|(name, _)| name.as_str())
+        .collect();
+    let mut detail = format!("by `cvmtune tune`, at {:.0}", tuned.tuned_at);
+    if !overridden.is_empty() {
+        detail += &format!("; the config overrides {}", overridden.join(", "));
+    }
+    Some(Finding::ok("tuned", detail))
 }
 
 pub fn of_segment(segment: &Path) -> Finding {

@@ -8,9 +8,11 @@ mod sources;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 
+pub use daemon::ask as ask_daemon;
 pub use finding::{Finding, State};
 
 use crate::daemon::config::Config;
@@ -32,7 +34,7 @@ pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
         ),
     };
     let segment = flags.segment_to_read(&config)?;
-    let status = daemon::ask(&segment);
+    let status = daemon::ask(&segment, Duration::from_secs(5));
     let running = status.as_ref().ok().map(|(_, status)| status);
 
     let detection = running.map_or_else(platform::detect_here, |status| status.platform.clone());
@@ -46,6 +48,7 @@ pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
         sources::explain_no_bounces(&mut findings);
     }
     findings.extend(running.and_then(|status| daemon::of_profile(status, &config)));
+    findings.extend(running.and_then(daemon::of_tuning));
     findings.push(daemon::of_segment(&segment));
     findings.extend(match dsn {
         Some(dsn) => server::examine(dsn, &segment, config.settings.feed),

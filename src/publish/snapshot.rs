@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::health::Healths;
 use super::totals::Totals;
-use crate::calibrate::{Excess, Profile};
+use crate::calibrate::{Excess, Profile, Tuned};
 use crate::platform::Detection;
 use crate::postgres::units::Measurement;
 use crate::sample::{Pool, SystemReadings};
@@ -26,6 +26,8 @@ pub struct Status {
     pub measured_at: Option<Timestamp>,
     /// Whether the profile was measured under CPU pressure, and awaits a quiet moment.
     pub provisional: bool,
+    /// What `cvmtune tune` stored, if it can be used here.
+    pub tuned: Option<Tuned>,
     pub excess: Option<Excess>,
     /// Its peak is that of the last minute.
     pub pool: Option<Pool>,
@@ -69,6 +71,7 @@ impl Snapshot {
                 parameters: None,
                 measured_at: None,
                 provisional: false,
+                tuned: None,
                 excess: None,
                 pool: None,
                 sources: Healths::new(),

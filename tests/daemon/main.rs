@@ -8,4 +8,5 @@ mod lifecycle;
 mod postgres;
 mod prometheus;
 mod reload;
+mod tuned;
 mod units;

@@ -191,6 +191,7 @@ impl Config {
             reference_scan_bytes_per_second: self.sampling.reference_scan_bytes_per_second as f64,
             bounce_smoothing: self.sampling.bounce_smoothing,
             follow_counters: self.sampling.counters,
+            tuned: None,
             measured_cost_unit_ns: None,
             pages_include_storage: false,
         }

@@ -1,5 +1,6 @@
 //! What the daemon knows, and how each event changes it.
 
+mod tuned;
 mod units;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,7 @@ use crate::publish::Snapshot;
 use crate::publish::health::{self, Health, Healths};
 use crate::report::text;
 use crate::sample::{Disks, KernelReadings, SystemReadings, Unavailable};
+use crate::stored::Watch;
 
 pub struct State {
     pub config: Config,
@@ -32,6 +34,7 @@ pub struct State {
     writer: Writer,
     live: Live,
     units: units::UnitsState,
+    tuned_file: Watch,
     schedule: Schedule,
     /// While a sweep runs, the decision that started it.
     decision: Decision,
@@ -79,6 +82,7 @@ impl State {
             writer,
             live,
             units: Default::default(),
+            tuned_file: Watch::default(),
             schedule: Schedule::new(Instant::now(), age.filter(|_| !is_provisional)),
             decision: Decision::NotDue,
             disks: None,
@@ -113,9 +117,7 @@ impl State {
                 );
                 self.baseline = baseline.ok();
             }
-            None => self
-                .snapshot
-                .send_modify(|snapshot| drop(snapshot.status.tasks.remove("baseline"))),
+            None => self.forget_task("baseline"),
         }
         self.policy = config.policy();
         self.config = config;
@@ -126,6 +128,7 @@ impl State {
     /// Brings the parameters up to date and writes them, with a heartbeat, to the segment.
     pub fn publish(&mut self) {
         self.follow_stored_units();
+        self.follow_stored_tuning();
         self.snapshot.send_modify(|snapshot| {
             let profile = snapshot.profile.as_ref();
             let parameters = self.live.update(profile, &self.policy);
@@ -287,6 +290,11 @@ impl State {
             "store",
             Health::of_outcome(&saved.unwrap_or_else(|error| Err(error.into())), fix),
         );
+    }
+
+    fn forget_task(&self, name: &str) {
+        self.snapshot
+            .send_modify(|snapshot| drop(snapshot.status.tasks.remove(name)));
     }
 
     fn note_task(&self, name: &str, health: Health) {

@@ -1,6 +1,5 @@
 //! The daemon's part in PostgreSQL's cost units: it follows the stored ones, and sends errands.
 
-use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -12,6 +11,7 @@ use crate::daemon::errand::{Done, Errand};
 use crate::daemon::schedule::{Decision, Schedule};
 use crate::postgres::units::Measurement;
 use crate::publish::health::Health;
+use crate::stored::Watch;
 
 const ERRAND_PERIOD: Duration = Duration::from_secs(300);
 const RETRY_AFTER: Duration = Duration::from_secs(15);
@@ -20,8 +20,7 @@ const MEASURING_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct UnitsState {
-    /// The stored file's inode and change time, when it was last read.
-    seen: Option<(u64, i64, i64)>,
+    file: Watch,
     next_errand: Option<Instant>,
     last_measuring: Option<Instant>,
     failed_measurings: u32,
@@ -39,9 +38,11 @@ impl UnitsState {
 impl State {
     /// A file that cannot be read leaves the last units in force, and a deleted one none.
     pub(super) fn follow_stored_units(&mut self) {
-        let file = Measurement::path(&self.state_dir).metadata().ok();
-        let identity = file.map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
-        if std::mem::replace(&mut self.units.seen, identity) != identity {
+        if self
+            .units
+            .file
+            .has_changed(&Measurement::path(&self.state_dir))
+        {
             let loaded = Measurement::load(&self.state_dir);
             self.note_task(
                 "units",
@@ -148,9 +149,7 @@ impl State {
             );
         }
         let Some(fed) = fed.map(|fed| fed.map_err(|cause| anyhow!(cause))) else {
-            return self
-                .snapshot
-                .send_modify(|snapshot| drop(snapshot.status.tasks.remove("feed")));
+            return self.forget_task("feed");
         };
         self.note_task(
             "feed",

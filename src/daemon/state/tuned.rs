@@ -1,0 +1,27 @@
+//! The daemon follows the tuned parameters in its state directory.
+
+use super::State;
+use crate::daemon::store;
+use crate::publish::health::Health;
+
+impl State {
+    /// A file that cannot be used stays where it is, and the measured parameters apply.
+    pub(super) fn follow_stored_tuning(&mut self) {
+        let path = store::tuned_path(&self.state_dir);
+        if self.tuned_file.has_changed(&path) {
+            let loaded = store::load_tuned(&self.state_dir);
+            if matches!(loaded, Ok(None)) {
+                self.forget_task("tuned");
+            } else {
+                let fix = format!(
+                    "run `cvmtune tune` again, or delete {}; the measured parameters are in force",
+                    path.display()
+                );
+                self.note_task("tuned", Health::of_outcome(&loaded, &fix));
+            }
+            self.snapshot
+                .send_modify(|snapshot| snapshot.status.tuned = loaded.ok().flatten());
+        }
+        self.policy.tuned = self.snapshot.borrow().status.tuned;
+    }
+}

@@ -1,0 +1,126 @@
+//! Tuned parameters in the daemon. The values are synthetic.
+
+use std::fs;
+use std::time::Duration;
+
+use cvmtune::calibrate::Tuned;
+use cvmtune::daemon::store::{clear_tuned, load_tuned, save_tuned, tuned_path};
+use cvmtune::platform::Hardware;
+use cvmtune_model::cost::Prices;
+use cvmtune_model::{Parameter, Parameters, Source};
+use cvmtune_testkit::{Signal, wait_for};
+use serde_json::{Value, json};
+
+use crate::harness::{Daemon, finding, recorded_profile};
+
+const TASK: &str = "cvmtune_task_up{task=\"tuned\"}";
+
+/// Its `eta_dm` is inside the dead band of the measured one, which must not hold it back.
+fn tuned() -> Tuned {
+    Tuned::new(Prices {
+        cache_budget_bytes: 5e6,
+        eta_dm: recorded_profile().eta_dm * 1.01,
+        eta_rmp: 0.0,
+        alpha_rmp: 7.0,
+    })
+}
+
+fn published_once(daemon: &Daemon, source: Source) -> Parameters {
+    wait_for(source.as_str(), Duration::from_secs(2), || {
+        let parameters = cvmtune_segment::read(&daemon.segment)
+            .ok()?
+            .contents
+            .parameters;
+        (parameters.eta_dm.source == source).then_some(parameters)
+    })
+}
+
+#[test]
+fn tuned_values_rank_between_the_config_and_the_probes_and_outlast_a_restart() {
+    let mut daemon = Daemon::running("[parameters]\nalpha_rmp = 3\n");
+    let (measured, tuned) = (published_once(&daemon, Source::Measured), tuned());
+    save_tuned(&daemon.path("state"), &tuned).unwrap();
+    let expected = Parameters {
+        cache_budget_bytes: Parameter::new(5e6, Source::Tuned),
+        eta_dm: Parameter::new(tuned.eta_dm, Source::Tuned),
+        eta_rmp: Parameter::new(0.0, Source::Tuned),
+        alpha_rmp: Parameter::new(3.0, Source::Config),
+        ..measured
+    };
+    assert_eq!(published_once(&daemon, Source::Tuned), expected);
+
+    daemon.stop(Signal::TERM);
+    daemon.start().wait_for_metric(TASK, 1.0);
+    daemon.reload("[parameters]\nalpha_rmp = 3\n");
+    assert_eq!(published_once(&daemon, Source::Tuned), expected);
+    let report = daemon.json("doctor", &[]).1;
+    let detail = finding(&report, "tuned")["detail"].as_str().unwrap();
+    assert!(
+        detail.ends_with("the config overrides alpha_rmp"),
+        "{detail}"
+    );
+    assert_eq!(
+        daemon.json("status", &[]).1["tuned_at"],
+        json!(tuned.tuned_at)
+    );
+
+    for _twice in 0..2 {
+        clear_tuned(&daemon.path("state")).unwrap();
+    }
+    assert_eq!(published_once(&daemon, Source::Measured), measured);
+    assert_eq!(daemon.metric(TASK), None);
+}
+
+#[test]
+fn a_foreign_or_damaged_file_is_left_alone_and_explained() {
+    let daemon = Daemon::running("");
+    let state = daemon.path("state");
+    save_tuned(&state, &tuned()).unwrap();
+    let whole = fs::read_to_string(tuned_path(&state)).unwrap();
+    let with = |pointer: &str, value: Value| {
+        let mut file: Value = serde_json::from_str(&whole).unwrap();
+        *file.pointer_mut(pointer).unwrap() = value;
+        file.to_string()
+    };
+    for (contents, cause) in [
+        (
+            with("/hardware/cpu_model", json!("Z80")),
+            "CPU model changed from Z80",
+        ),
+        (with("/eta_dm", json!(-1)), "eta_dm must be from 0 to 1"),
+        (with("/version", json!(2)), "it has version 2"),
+        ("{".into(), "cannot use"),
+    ] {
+        save_tuned(&state, &tuned()).unwrap();
+        published_once(&daemon, Source::Tuned);
+        cvmtune::stored::replace(&tuned_path(&state), contents.as_bytes()).unwrap();
+        published_once(&daemon, Source::Measured);
+
+        assert_eq!(daemon.metric(TASK), Some(0.0));
+        let status = daemon.command("status").output().unwrap();
+        assert!(
+            String::from_utf8_lossy(&status.stdout).contains(cause),
+            "{status:?}"
+        );
+        let report = daemon.json("doctor", &[]).1;
+        let found = finding(&report, "daemon_tuned");
+        assert!(found["detail"].as_str().unwrap().contains(cause), "{found}");
+        assert_eq!(fs::read_to_string(tuned_path(&state)).unwrap(), contents);
+    }
+}
+
+#[test]
+fn version_1_is_read_and_a_value_out_of_range_does_not_replace_it() {
+    let state = tempfile::tempdir().unwrap();
+    let file = json!({
+        "version": 1, "tuned_at": "2026-01-01T00:00:00Z", "hardware": Hardware::here(),
+        "cache_budget_bytes": 4194304, "eta_dm": 2e-5, "eta_rmp": 0.01, "alpha_rmp": 2,
+    });
+    fs::write(tuned_path(state.path()), file.to_string()).unwrap();
+    let bad = Tuned {
+        eta_rmp: f64::NAN,
+        ..tuned()
+    };
+    assert!(save_tuned(state.path(), &bad).is_err());
+    assert_eq!(load_tuned(state.path()).unwrap().unwrap().eta_rmp, 0.01);
+}
