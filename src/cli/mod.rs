@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::daemon::{errand, helper, sweeper};
+use crate::daemon::{errand, helper, sweeper, visit};
 
 /// Measures this machine and publishes live cost parameters to PostgreSQL's planner.
 #[derive(Parser)]
@@ -48,6 +48,8 @@ enum Command {
     #[command(hide = true)]
     Errand,
     #[command(hide = true)]
+    Visit,
+    #[command(hide = true)]
     Manual {
         share_dir: PathBuf,
     },
@@ -62,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         Command::Settings(args) => settings::run(&args),
         Command::Errand => errand::serve().map(|()| ExitCode::SUCCESS),
+        Command::Visit => visit::serve().map(|()| ExitCode::SUCCESS),
         Command::Helper { config } => helper::serve(config.as_deref()).map(|()| ExitCode::SUCCESS),
         Command::Manual { share_dir } => manual::write(&share_dir).map(|()| ExitCode::SUCCESS),
         Command::Sweep { max_memory_bytes } => {

@@ -13,6 +13,8 @@ use super::output::Output;
 use crate::daemon::config::Config;
 use crate::daemon::places::{self, Flags};
 use crate::doctor;
+use crate::postgres::extension::Extension;
+use crate::publish::Status;
 use crate::report::text;
 
 /// The segment answers without the daemon, so one that hangs is not waited for.
@@ -20,7 +22,8 @@ const DAEMON_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Show what the daemon publishes, and how old it is
 ///
-/// Reads the segment, as PostgreSQL does. Exits with 1 unless it is live.
+/// Reads the segment, as PostgreSQL does, and asks the daemon about tuning and the guard. Exits
+/// with 1 unless the segment is live.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cvmtune status
@@ -46,6 +49,9 @@ struct Report {
     tuned_at: Option<Timestamp>,
     /// Why the stored tuned parameters are not in use.
     tuned_ignored: Option<String>,
+    /// With the guard's totals, as the daemon last saw them.
+    extension: Option<Extension>,
+    extension_unknown: Option<String>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -79,7 +85,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .ok()
         .map(|(_, status)| status);
     let daemon = daemon.as_ref();
+    let extension = extension_seen_by(daemon);
     let report = Report {
+        extension: extension.ok().cloned(),
+        extension_unknown: extension.err().map(Into::into),
         state: if is_live { "live" } else { "stale" },
         segment: segment.display().to_string(),
         daemon_stopped: !places::address_note(&segment).exists(),
@@ -117,13 +126,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         } else {
             ""
         };
+        let guard = extension.map_or_else(|why| format!("unknown: {}", why.replace('\n', " ")), doctor::guard_summary);
         let tuned = match (report.tuned_at, &report.tuned_ignored) {
             (Some(then), _) => format!("\ntuned: at {then:.0}"),
             (_, Some(cause)) => format!("\ntuned: ignored: {cause}"),
             _ => String::new(),
         };
         format!(
-            "{state}: {segment} was written {written} ago; {measured}{stopped}{tuned}\n\n{}",
+            "{state}: {segment} was written {written} ago; {measured}{stopped}{tuned}\nguard: {guard}\n\n{}",
             text::parameters(parameters)
         )
     })?;
@@ -131,5 +141,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
+    })
+}
+
+/// Or why it has seen nothing.
+fn extension_seen_by(daemon: Option<&Status>) -> Result<&Extension, &str> {
+    let daemon = daemon.ok_or("the daemon does not answer")?;
+    let fault = |task| Some(daemon.tasks.get(task)?.why_not.as_ref()?.cause.as_str());
+    daemon.extension.as_ref().ok_or_else(|| {
+        (fault("postgres").or(fault("extension")))
+            .unwrap_or("the daemon has not asked PostgreSQL; it needs postgres.dsn")
     })
 }

@@ -19,7 +19,7 @@ use super::config::Config;
 use super::helper::Launcher;
 use super::places::{self, DEFAULT_ADDRESS, Flags};
 use super::state::State;
-use super::{errand, privilege, sweeper};
+use super::{errand, privilege, sweeper, visit};
 use crate::platform;
 use crate::publish::http;
 use crate::sample::{KernelOptions, KernelReadings};
@@ -87,6 +87,7 @@ async fn serve(
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut sweeps = JoinSet::new();
     let mut errands = JoinSet::new();
+    let mut visits = JoinSet::new();
     let mut heartbeat = heartbeat();
     let mut heartbeats = 0u64;
     loop {
@@ -102,6 +103,9 @@ async fn serve(
                 }
                 tell_systemd(if heartbeats == 0 { NotifyState::Ready } else { NotifyState::Watchdog });
                 heartbeats += 1;
+                if visits.is_empty() && let Some(dsn) = state.due_visit() {
+                    visits.spawn(visit::run(dsn));
+                }
                 // One at a time, as each would disturb the other's timings.
                 if sweeps.is_empty() && errands.is_empty() {
                     if state.is_sweep_due() {
@@ -112,6 +116,7 @@ async fn serve(
                 }
             }
             Some(done) = errands.join_next() => state.take_errand(done.unwrap_or_else(|error| Err(error.into()))),
+            Some(seen) = visits.join_next() => state.take_visit(seen.unwrap_or_else(|error| Err(error.into()))),
             Some(readings) = readings.recv() => state.take_readings(readings).await,
             Some(sweep) = sweeps.join_next() => {
                 state.take_sweep(sweep.unwrap_or_else(|error| Err(error.into()))).await;

@@ -11,5 +11,6 @@ mod schedule;
 mod state;
 pub mod store;
 pub mod sweeper;
+pub mod visit;
 
 pub use event_loop::run;

@@ -2,6 +2,7 @@
 
 mod daemon;
 mod finding;
+mod guard;
 mod postmaster;
 mod server;
 mod sources;
@@ -14,6 +15,7 @@ use anyhow::Result;
 
 pub use daemon::ask as ask_daemon;
 pub use finding::{Finding, State};
+pub use guard::summary as guard_summary;
 
 use crate::daemon::config::Config;
 use crate::daemon::places::Flags;
@@ -50,14 +52,17 @@ pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
     findings.extend(running.and_then(|status| daemon::of_profile(status, &config)));
     findings.extend(running.and_then(daemon::of_tuning));
     findings.push(daemon::of_segment(&segment));
+    // The daemon may have been started with another config file.
+    let is_feeding =
+        config.settings.feed || running.is_some_and(|status| status.tasks.contains_key("feed"));
     findings.extend(match dsn {
-        Some(dsn) => server::examine(dsn, &segment, config.settings.feed),
+        Some(dsn) => server::examine(dsn, &segment, is_feeding),
         None => postmaster::examine(&config, &segment),
     });
-    // The daemon's connection may be closed to this user, so only its answer on the feed counts.
-    if let (None, Some(configured), true) = (dsn, &config.postgres.dsn, config.settings.feed) {
-        let found = server::examine(configured, &segment, true).into_iter();
-        findings.extend(found.filter(|finding| finding.name == "feed"));
+    if dsn.is_none()
+        && let Some(extension) = running.and_then(|status| status.extension.as_ref())
+    {
+        findings.extend(guard::examine(extension, is_feeding));
     }
     Ok(findings)
 }

@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use postgres::Client;
 
-use super::{Finding, is_same_file};
+use super::{Finding, guard, is_same_file};
 use crate::postgres::connection::{self, Dsn};
+use crate::postgres::extension::{Extension, UNREADABLE_FIX};
 
 pub fn not_preloaded(is_known_installed: bool) -> Finding {
     const LOAD: &str = "add cvmtune to shared_preload_libraries, keeping what is there, restart \
@@ -45,12 +46,16 @@ fn converse(dsn: &Dsn, segment: &Path, is_feeding: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Err(error) = connection::connect(dsn).and_then(|mut server| {
         ask(&mut server.client, segment, &mut findings)?;
-        findings.extend(
-            is_feeding
-                .then(|| of_feed(&mut server.client))
-                .transpose()?
-                .flatten(),
-        );
+        // In a new session: asking has loaded the library into that one, preloaded or not.
+        let mut server = connection::connect(dsn)?;
+        match Extension::read(&mut server.client) {
+            Ok(extension) => findings.extend(guard::examine(&extension, is_feeding)),
+            Err(error) => findings.push(Finding::warning(
+                "guard",
+                format!("{error:#}"),
+                UNREADABLE_FIX,
+            )),
+        }
         Ok(())
     }) {
         let fix = "check --dsn, such as 'host=/var/run/postgresql user=postgres dbname=app'";
@@ -120,17 +125,4 @@ fn ask(client: &mut Client, segment: &Path, findings: &mut Vec<Finding>) -> Resu
         )
     });
     Ok(())
-}
-
-fn of_feed(client: &mut Client) -> Result<Option<Finding>> {
-    let row = client.query_one(
-        "SELECT lower(current_setting('cvmtune.mode', true)) = 'guarded' IS TRUE OR EXISTS (
-             SELECT FROM pg_db_role_setting, unnest(setconfig) one WHERE lower(one) = 'cvmtune.mode=guarded')",
-        &[],
-    )?;
-    Ok(row.try_get::<_, bool>(0)?.then(|| Finding::warning(
-        "feed",
-        "settings.feed and cvmtune.mode = guarded are both on, and the feed moves the guard's baseline",
-        "switch settings.feed off: the extension uses the measured units without it",
-    )))
 }

@@ -1,6 +1,7 @@
-//! Talking to PostgreSQL: its own cost units, and its planner settings.
+//! Talking to PostgreSQL: its own cost units, its planner settings, and the extension.
 
 pub mod connection;
+pub mod extension;
 pub mod function_cost;
 mod interval;
 pub mod settings;

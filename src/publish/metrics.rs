@@ -16,6 +16,9 @@ pub fn render(snapshot: &Snapshot, now: Timestamp) -> prometheus::Result<String>
     parameters(&mut out, snapshot);
     probes(&mut out, snapshot, now);
     super::settings::render(&mut out, snapshot, now);
+    if let Some(extension) = &snapshot.status.extension {
+        super::extension::render(&mut out, extension);
+    }
     counters(&mut out, &snapshot.totals);
     swiotlb(&mut out, &snapshot.totals);
     if let Some(readings) = &snapshot.system {

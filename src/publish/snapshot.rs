@@ -11,6 +11,7 @@ use super::health::Healths;
 use super::totals::Totals;
 use crate::calibrate::{Excess, Profile, Tuned};
 use crate::platform::Detection;
+use crate::postgres::extension::Extension;
 use crate::postgres::units::Measurement;
 use crate::sample::{Pool, SystemReadings};
 
@@ -31,6 +32,8 @@ pub struct Status {
     pub excess: Option<Excess>,
     /// Its peak is that of the last minute.
     pub pool: Option<Pool>,
+    /// Absent without a connection, and while PostgreSQL is away.
+    pub extension: Option<Extension>,
     /// What the daemon reads.
     pub sources: Healths,
     /// What it does: write the segment, store the profile, load the config and the baseline.
@@ -74,6 +77,7 @@ impl Snapshot {
                 tuned: None,
                 excess: None,
                 pool: None,
+                extension: None,
                 sources: Healths::new(),
                 tasks: Healths::new(),
             },

@@ -1,12 +1,13 @@
 //! A daemon in a directory of its own, on a free loopback port.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use cvmtune::calibrate::Profile;
 use cvmtune::platform::Hardware;
-use cvmtune_testkit::{ChildGuard, PATIENCE, Signal, wait_for};
+use cvmtune_testkit::{ChildGuard, Cluster, PATIENCE, Signal, wait_for};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -21,6 +22,14 @@ pub fn recorded_profile() -> Profile {
         measured_at: jiff::Timestamp::now(),
         ..recorded
     }
+}
+
+/// The daemon gives up root's right to enter any folder, and the socket is in the data folder.
+pub fn open_to_the_daemon(cluster: Cluster) -> Cluster {
+    let group = rustix::process::getegid().as_raw();
+    std::os::unix::fs::chown(cluster.data_dir(), None, Some(group)).unwrap();
+    fs::set_permissions(cluster.data_dir(), Permissions::from_mode(0o750)).unwrap();
+    cluster
 }
 
 pub struct Daemon {

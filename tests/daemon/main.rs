@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod commands;
+mod guard;
 mod harness;
 mod lifecycle;
 mod postgres;

@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
 use cvmtune::calibrate::Excess;
+use cvmtune::postgres::extension::{Extension, Guard, State};
 use cvmtune::publish::health::Health;
 use cvmtune::publish::{Snapshot, metrics};
 use cvmtune::sample::{
@@ -65,6 +66,18 @@ fn full_snapshot() -> Snapshot {
         .status
         .tasks
         .insert("segment".into(), Health::of(&Ok(())));
+    snapshot.status.extension = Some(Extension {
+        state: State::Live,
+        enabled: Some(true),
+        modes: ["guarded".into()].into(),
+        lacks_query_ids: false,
+        guard: Some(Guard {
+            trials: 7,
+            saved_seconds: 2.5,
+            lost_seconds: 0.25,
+            ..Guard::default()
+        }),
+    });
     snapshot.profile = Some(profile);
     snapshot.units =
         serde_json::from_str(include_str!("../fixtures/formats/units-v1.json")).unwrap();
@@ -101,6 +114,9 @@ fn intervals_add_up_and_a_lost_source_leaves_no_zero() {
         "cvmtune_cycles_per_instruction{scope=\"machine\"} 1.5",
         r#"cvmtune_swiotlb_bounced_bytes_total{device="disk\"} 1\nfake{\\"} 16384"#,
         "cvmtune_swiotlb_lost_events_total 2",
+        "cvmtune_guard_trials_total 7",
+        "cvmtune_guard_saved_seconds_total 2.5",
+        "cvmtune_guard_lost_seconds_total 0.25",
     ] {
         assert!(
             scrape.lines().any(|scraped| scraped == line),

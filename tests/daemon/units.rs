@@ -1,23 +1,15 @@
 //! PostgreSQL's cost units in the daemon.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use cvmtune_model::{Parameter, Setting, Source};
 use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
 
-use crate::harness::{Daemon, WHATEVER_THE_PRESSURE, finding, recorded_profile};
+use crate::harness::{
+    Daemon, WHATEVER_THE_PRESSURE, finding, open_to_the_daemon, recorded_profile,
+};
 
 const UNITS: &str = include_str!("../fixtures/formats/units-v1.json");
-
-/// The daemon gives up root's right to enter any folder, and the socket is in the data folder.
-fn open_to_the_daemon(cluster: Cluster) -> Cluster {
-    let group = rustix::process::getegid().as_raw();
-    std::os::unix::fs::chown(cluster.data_dir(), None, Some(group)).unwrap();
-    std::fs::set_permissions(cluster.data_dir(), Permissions::from_mode(0o750)).unwrap();
-    cluster
-}
 
 fn store_units(daemon: &Daemon) {
     let fresh = UNITS.replace("2026-01-01T00:00:00Z", &jiff::Timestamp::now().to_string());
@@ -87,6 +79,8 @@ fn the_feed_waits_for_the_server_and_logs_and_counts_its_changes() {
         .wait_for_metric("cvmtune_task_up{task=\"postgres\"}", 0.0);
     assert_eq!(daemon.metric("cvmtune_cost_unit_seconds"), Some(3.2e-6));
 
+    daemon.wait_for_metric("cvmtune_task_up{task=\"feed\"}", 0.0);
+
     cluster.resume();
     daemon.reload(&config);
     daemon.wait_for_metric(
@@ -109,6 +103,8 @@ fn the_feed_waits_for_the_server_and_logs_and_counts_its_changes() {
         .concat()
         .contains("hunter2")
     );
+    daemon.wait_for_metric("cvmtune_task_up{task=\"postgres\"}", 1.0);
+    assert_eq!(daemon.metric("cvmtune_task_up{task=\"feed\"}"), Some(1.0));
     assert_eq!(
         finding(&daemon.json("doctor", &[]).1, "feed")["state"],
         "warning"

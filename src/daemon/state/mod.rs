@@ -1,5 +1,6 @@
 //! What the daemon knows, and how each event changes it.
 
+mod extension;
 mod tuned;
 mod units;
 
@@ -35,6 +36,7 @@ pub struct State {
     live: Live,
     units: units::UnitsState,
     tuned_file: Watch,
+    next_visit: Option<Instant>,
     schedule: Schedule,
     /// While a sweep runs, the decision that started it.
     decision: Decision,
@@ -83,6 +85,7 @@ impl State {
             live,
             units: Default::default(),
             tuned_file: Watch::default(),
+            next_visit: None,
             schedule: Schedule::new(Instant::now(), age.filter(|_| !is_provisional)),
             decision: Decision::NotDue,
             disks: None,
@@ -119,6 +122,13 @@ impl State {
             }
             None => self.forget_task("baseline"),
         }
+        if config.postgres.dsn != self.config.postgres.dsn {
+            self.forget_server();
+        }
+        if !config.settings.feed {
+            self.forget_task("feed");
+        }
+        self.next_visit = None;
         self.policy = config.policy();
         self.config = config;
         self.schedule.retry_now();

@@ -77,7 +77,7 @@ impl State {
         self.units.next_errand = Some(now + ERRAND_PERIOD);
         let measures = self.is_measuring_due(now);
         self.units.measuring_since = measures.then_some(now);
-        Some(Errand {
+        (measures || self.config.settings.feed).then(|| Errand {
             dsn,
             primary_dsn: self.config.postgres.primary_dsn.clone(),
             scratch_dir: self.config.postgres.scratch_dir.clone(),
@@ -118,13 +118,6 @@ impl State {
 
     /// With the server away, the last units stay in force.
     pub fn take_errand(&mut self, done: Result<Done>) {
-        self.note_task(
-            "postgres",
-            Health::of_outcome(
-                &done,
-                "start PostgreSQL, or mend postgres.dsn; the daemon tries again by itself",
-            ),
-        );
         let measured = done.as_ref().ok().and_then(|done| done.measured.as_ref());
         // One that failed late has loaded the server too.
         if (self.units.measuring_since)
@@ -137,8 +130,19 @@ impl State {
                 self.units.failed_measurings.saturating_add(1)
             };
         }
+        // A reload has taken the connection away meanwhile.
+        if self.config.postgres.dsn.is_none() {
+            return;
+        }
         let Ok(Done { measured, fed }) = done else {
             self.units.next_errand = Some(Instant::now() + RETRY_AFTER);
+            let fix = "check PostgreSQL and postgres.dsn; the daemon tries again by itself";
+            let measures = self.units.measuring_since.is_some();
+            for (task, was_due) in [("measure", measures), ("feed", self.config.settings.feed)] {
+                if was_due {
+                    self.note_task(task, Health::of_outcome(&done, fix));
+                }
+            }
             return;
         };
         if let Some(measured) = measured {
@@ -149,12 +153,12 @@ impl State {
             );
         }
         let Some(fed) = fed.map(|fed| fed.map_err(|cause| anyhow!(cause))) else {
-            return self.forget_task("feed");
+            return;
         };
-        self.note_task(
-            "feed",
-            Health::of_outcome(&fed, "mend that, or switch settings.feed off"),
-        );
+        if self.config.settings.feed {
+            let fix = "mend that, or switch settings.feed off";
+            self.note_task("feed", Health::of_outcome(&fed, fix));
+        }
         let Ok(fed) = fed else { return };
         self.snapshot.send_modify(|snapshot| {
             for (change, reason) in &fed.changes {

@@ -1,0 +1,47 @@
+//! What the daemon knows of the extension: what its last visit saw, or nothing.
+
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+
+use super::State;
+use crate::daemon::visit::{PERIOD, Seen};
+use crate::postgres::connection::Dsn;
+use crate::postgres::extension::UNREADABLE_FIX;
+use crate::publish::health::Health;
+
+impl State {
+    pub fn due_visit(&mut self) -> Option<Dsn> {
+        let now = Instant::now();
+        if self.next_visit.is_some_and(|next| now < next) {
+            return None;
+        }
+        self.next_visit = Some(now + PERIOD);
+        self.config.postgres.dsn.clone()
+    }
+
+    pub fn take_visit(&mut self, seen: Result<Seen>) {
+        // A reload has taken the connection away meanwhile.
+        if self.config.postgres.dsn.is_none() {
+            return;
+        }
+        let fix = "start PostgreSQL, or mend postgres.dsn; the daemon tries again by itself";
+        self.note_task("postgres", Health::of_outcome(&seen, fix));
+        let seen = seen.ok().map(|seen| seen.map_err(|cause| anyhow!(cause)));
+        match &seen {
+            Some(seen) => self.note_task("extension", Health::of_outcome(seen, UNREADABLE_FIX)),
+            None => self.forget_task("extension"),
+        }
+        self.snapshot
+            .send_modify(|snapshot| snapshot.status.extension = seen.and_then(Result::ok));
+    }
+
+    /// Nothing that was learnt of one server is shown for another, or for none.
+    pub(super) fn forget_server(&self) {
+        for task in ["postgres", "extension", "measure", "feed"] {
+            self.forget_task(task);
+        }
+        self.snapshot
+            .send_modify(|snapshot| snapshot.status.extension = None);
+    }
+}

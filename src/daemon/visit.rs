@@ -1,0 +1,36 @@
+//! A short look at the extension, in a process of its own as an errand is. It runs beside errands
+//! and sweeps, so that neither makes the metrics stale.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::child;
+use crate::postgres::connection::{self, Dsn};
+use crate::postgres::extension::Extension;
+
+/// Not an argument, which any user could read, as the DSN may hold a password.
+const VARIABLE: &str = "CVMTUNE_VISIT";
+/// Their sum bounds the age of what is exported.
+pub(super) const PERIOD: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(12);
+
+/// What a server that could be reached said.
+pub type Seen = Result<Extension, String>;
+
+pub(super) async fn run(dsn: Dsn) -> Result<Seen> {
+    let mut command = child::command("visit");
+    command.env(VARIABLE, serde_json::to_string(&dsn)?);
+    child::outcome(command, "the look at PostgreSQL", TIMEOUT).await
+}
+
+/// The child's side.
+pub fn serve() -> Result<()> {
+    child::adopt(c"cvmtune-visit");
+    child::report(|| -> Result<Seen> {
+        let dsn = serde_json::from_str(&std::env::var(VARIABLE)?);
+        let dsn = dsn.map_err(|_| anyhow::anyhow!("the DSN is unreadable"))?;
+        let mut server = connection::connect(&dsn)?;
+        Ok(Extension::read(&mut server.client).map_err(|error| format!("{error:#}")))
+    })
+}

@@ -1,0 +1,171 @@
+//! The extension's account of itself: states and totals, and nothing about any one statement.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use postgres::{Client, Row};
+use serde::{Deserialize, Serialize};
+
+pub const MODES: [&str; 4] = ["off", "observe", "always", "guarded"];
+/// What to do when [`Extension::read`] fails.
+pub const UNREADABLE_FIX: &str =
+    "let this role read cvmtune.status and cvmtune.guard; after an upgrade, restart PostgreSQL";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Live,
+    Holding,
+    None,
+    /// Loaded, but this database lacks the views that would say more.
+    NotCreated,
+    NotPreloaded,
+    NotInstalled,
+}
+
+impl State {
+    pub const ALL: [Self; 6] = [
+        Self::Live,
+        Self::Holding,
+        Self::None,
+        Self::NotCreated,
+        Self::NotPreloaded,
+        Self::NotInstalled,
+    ];
+
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Live => "live",
+            Self::Holding => "holding",
+            Self::None => "none",
+            Self::NotCreated => "not_created",
+            Self::NotPreloaded => "not_preloaded",
+            Self::NotInstalled => "not_installed",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Extension {
+    pub state: State,
+    /// `cvmtune.enabled`, where the extension is loaded.
+    pub enabled: Option<bool>,
+    /// Each of [`MODES`] that this connection, a role or a database starts in.
+    pub modes: BTreeSet<String>,
+    /// Whether `compute_query_id` is off somewhere that guarded mode is set; with no such place, here.
+    pub lacks_query_ids: bool,
+    pub guard: Option<Guard>,
+}
+
+/// The row of `cvmtune.guard`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Guard {
+    pub observed: u64,
+    pub learning: u64,
+    pub waiting: u64,
+    pub trying: u64,
+    pub stock: u64,
+    pub adopted: u64,
+    pub pinned: u64,
+    pub trials_running: u64,
+    pub trials: u64,
+    pub evictions: u64,
+    pub saved_seconds: f64,
+    pub lost_seconds: f64,
+}
+
+impl Guard {
+    pub fn statements(&self) -> [(&'static str, u64); 6] {
+        [
+            ("adopted", self.adopted),
+            ("stock", self.stock),
+            ("trying", self.trying),
+            ("learning", self.learning),
+            ("waiting", self.waiting),
+            ("observed", self.observed),
+        ]
+    }
+}
+
+impl Extension {
+    /// Needs no privilege. It changes this session's `cvmtune.*` settings.
+    pub fn read(client: &mut Client) -> Result<Self> {
+        let (modes, lacks_query_ids) = read_defaults(client)?;
+        // Before any view is read, as that would load the library into this one session.
+        let row = client.query_one(
+            "SELECT (SELECT setting = 'on' FROM pg_settings WHERE name = 'cvmtune.enabled'),
+                    EXISTS (SELECT FROM pg_extension WHERE extname = 'cvmtune')",
+            &[],
+        )?;
+        let (enabled, is_created): (Option<bool>, bool) = (row.try_get(0)?, row.try_get(1)?);
+        let (state, guard) = match (enabled, is_created) {
+            (Some(_), true) => read_views(client)?,
+            (Some(_), false) => (State::NotCreated, None),
+            (None, _) if is_installed(client)? => (State::NotPreloaded, None),
+            (None, _) => (State::NotInstalled, None),
+        };
+        Ok(Self {
+            state,
+            enabled,
+            modes,
+            lacks_query_ids,
+            guard,
+        })
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.modes.contains("guarded")
+    }
+}
+
+fn is_installed(client: &mut Client) -> Result<bool> {
+    let sql = "SELECT FROM pg_available_extensions WHERE name = 'cvmtune'";
+    Ok(client.query_opt(sql, &[])?.is_some())
+}
+
+/// A row for this session, and for each role and database that has settings of its own.
+fn read_defaults(client: &mut Client) -> Result<(BTreeSet<String>, bool)> {
+    let rows = client.query(
+        "SELECT lower(coalesce(mode, current_setting('cvmtune.mode', true), '')),
+                lower(coalesce(ids, current_setting('compute_query_id'))) IN ('off', 'false', 'no', '0'),
+                setconfig IS NULL
+         FROM (SELECT setconfig FROM pg_db_role_setting UNION SELECT NULL) scopes, LATERAL (
+             SELECT max(split_part(one, '=', 2)) FILTER (WHERE one ILIKE 'cvmtune.mode=%'),
+                    max(split_part(one, '=', 2)) FILTER (WHERE one ILIKE 'compute_query_id=%')
+             FROM unnest(setconfig) one) own (mode, ids)",
+        &[],
+    )?;
+    let (mut modes, mut lacks_here, mut lacks_where_guarded) = (BTreeSet::new(), false, None);
+    for row in rows {
+        let (mode, lacks): (&str, bool) = (row.try_get(0)?, row.try_get(1)?);
+        lacks_here |= lacks && row.try_get(2)?;
+        if mode == "guarded" {
+            *lacks_where_guarded.get_or_insert(false) |= lacks;
+        }
+        // Until the extension is loaded, the setting takes any text.
+        if MODES.contains(&mode) {
+            modes.insert(mode.to_owned());
+        }
+    }
+    Ok((modes, lacks_where_guarded.unwrap_or(lacks_here)))
+}
+
+fn read_views(client: &mut Client) -> Result<(State, Option<Guard>)> {
+    // The server's totals, whatever this role's defaults, and with no verdict on these queries.
+    client.batch_execute("SET cvmtune.mode = off; SET cvmtune.verdicts = shared")?;
+    let row = client.query_one("SELECT state FROM cvmtune.status", &[])?;
+    let name: &str = row.try_get(0)?;
+    let state = (State::ALL.into_iter().find(|state| state.as_str() == name))
+        .context("the extension is in a state that this release does not know")?;
+    let parse = |row: Row| anyhow::Ok(serde_json::from_str(row.try_get(0)?)?);
+    let row = client.query_opt(
+        "SELECT row_to_json(totals)::text FROM cvmtune.guard totals",
+        &[],
+    )?;
+    Ok((
+        state,
+        row.map(parse)
+            .transpose()
+            .context("cvmtune.guard is unreadable")?,
+    ))
+}
