@@ -1,8 +1,9 @@
-//! What the benchmarks share: the table of figures, and measuring a process from outside.
+//! What the benchmarks share: the table of figures, a server, and measuring a process from outside.
 
 // Each benchmark uses a part.
 #![allow(dead_code)]
 
+pub mod analytics;
 pub mod process;
 pub mod table;
 

@@ -7,6 +7,7 @@ mod workload;
 use std::fs::File;
 
 use anyhow::{Context, Result};
+use common::analytics;
 use common::table::{self, Figure, Target};
 use cvmtune::postgres::connection::connect;
 use cvmtune::postgres::units::{Measurement, measure_or_import};
@@ -33,27 +34,12 @@ fn ratio(measurement: &Measurement, setting: Setting) -> f64 {
 }
 
 fn main() -> Result<()> {
-    let settings = [
-        ("shared_buffers", "3GB"),
-        ("work_mem", "64MB"),
-        ("maintenance_work_mem", "512MB"),
-        ("jit", "off"),
-        ("autovacuum", "off"),
-        ("max_parallel_workers_per_gather", "0"),
-        ("wal_level", "minimal"),
-        ("max_wal_senders", "0"),
-    ];
-    let mut cluster = settings
-        .iter()
-        .fold(Cluster::builder(), |builder, (name, value)| {
-            builder.setting(name, value)
-        })
-        .start();
+    let mut cluster = analytics::server(analytics::AMPLE_BUFFERS).start();
     println!("PostgreSQL {}", cluster.psql("SHOW server_version"));
     eprintln!("Loading TPC-H at scale {SCALE}");
     tpch::load(&mut cluster.connect(), "tpch", SCALE)?;
     rustix::fs::sync();
-    workload::warm(&cluster)?;
+    analytics::warm(&cluster, "tpch")?;
 
     let mut measurements = Vec::new();
     for number in 1..=5 {
@@ -84,7 +70,7 @@ fn main() -> Result<()> {
     for file in std::fs::read_dir(cluster.data_dir().join("base/5"))? {
         let file = File::open(file?.path())?;
         file.sync_all()?;
-        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+        analytics::evict(&file)?;
     }
     cluster.psql("SELECT count(o_comment) FROM tpch.orders");
     let uncached = measure(&cluster, Some(&before))?;

@@ -8,27 +8,12 @@ use cvmtune::postgres::settings::{changes, in_force};
 use cvmtune::postgres::units::Measurement;
 use cvmtune::workload::tpch;
 use cvmtune_testkit::Cluster;
-use postgres::Client;
 
 use crate::SCALE;
+use crate::common::analytics;
 use crate::common::table::{Figure, Target};
 
 const RUNS: usize = 2;
-
-fn session(cluster: &Cluster, settings: &str) -> Result<Client> {
-    let mut session = cluster.connect();
-    session.batch_execute(&format!("SET search_path = tpch; {settings}"))?;
-    Ok(session)
-}
-
-/// Brings all the data into PostgreSQL's buffers, and then gives it a history of cached reads.
-pub fn warm(cluster: &Cluster) -> Result<()> {
-    let mut session = session(cluster, "")?;
-    session.batch_execute("CREATE EXTENSION pg_prewarm; SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'tpch'::regnamespace AND relkind IN ('r', 'i')")?;
-    session.batch_execute("SELECT pg_stat_force_next_flush()")?;
-    session.batch_execute("SELECT pg_stat_reset()")?;
-    Ok(session.batch_execute("SELECT count(*) FROM orders; SELECT pg_stat_force_next_flush()")?)
-}
 
 pub fn figures(cluster: &Cluster, measurement: &Measurement) -> Result<[Figure; 3]> {
     let recommended = changes(measurement.units(), &in_force(&mut cluster.connect())?);
@@ -37,15 +22,11 @@ pub fn figures(cluster: &Cluster, measurement: &Measurement) -> Result<[Figure; 
         .map(|change| change.statement().replace("ALTER SYSTEM ", "") + "; ")
         .collect();
     println!("{measured}");
-    let memory_kib = cvmtune::platform::Hardware::here().memory_bytes / 1024;
-    let pgtune = format!(
-        "SET random_page_cost = 1.1; SET effective_cache_size = '{}kB'",
-        memory_kib * 3 / 4
-    );
+    let session = |settings: &str| analytics::session(cluster, "tpch", settings);
     let mut sessions = [
-        session(cluster, "")?,
-        session(cluster, &pgtune)?,
-        session(cluster, &measured)?,
+        session("")?,
+        session(&analytics::pgtune_settings())?,
+        session(&measured)?,
     ];
 
     // Stock, pgtune, measured, and stock again.
@@ -54,13 +35,7 @@ pub fn figures(cluster: &Cluster, measurement: &Measurement) -> Result<[Figure; 
         // Settings that give the same plan share its times, so that noise cannot tell them apart.
         let mut sides = Vec::new();
         for session in &mut sessions {
-            let lines = session.query(&format!("EXPLAIN (COSTS OFF) {}", query.sql), &[])?;
-            sides.push(
-                lines
-                    .iter()
-                    .map(|line| line.get::<_, &str>(0))
-                    .collect::<String>(),
-            );
+            sides.push(analytics::plan(session, &query.sql)?);
         }
         sides.push("stock again".into());
         let distinct: BTreeMap<_, _> = sides.iter().zip([0, 1, 2, 0]).collect();

@@ -1,0 +1,69 @@
+//! A server for analytic workloads, on which only the plan decides a statement's time.
+
+use std::fs::File;
+
+use anyhow::Result;
+use cvmtune::platform::Hardware;
+use cvmtune_testkit::{Cluster, ClusterBuilder};
+use postgres::Client;
+
+/// Enough for TPC-H at scale 1, with its indexes.
+pub const AMPLE_BUFFERS: &str = "3GB";
+
+pub fn server(shared_buffers: &str) -> ClusterBuilder {
+    let settings = [
+        ("shared_buffers", shared_buffers),
+        ("work_mem", "64MB"),
+        ("maintenance_work_mem", "512MB"),
+        ("jit", "off"),
+        ("autovacuum", "off"),
+        ("max_parallel_workers_per_gather", "0"),
+        ("wal_level", "minimal"),
+        ("max_wal_senders", "0"),
+    ];
+    (settings.iter()).fold(Cluster::builder(), |builder, (name, value)| {
+        builder.setting(name, value)
+    })
+}
+
+pub fn session(cluster: &Cluster, schema: &str, settings: &str) -> Result<Client> {
+    let mut session = cluster.connect();
+    session.batch_execute(&format!("SET search_path = {schema}; {settings}"))?;
+    Ok(session)
+}
+
+/// The two of its settings that move plans here, as it gives them for an SSD.
+pub fn pgtune_settings() -> String {
+    let cache_kib = Hardware::here().memory_bytes / 1024 * 3 / 4;
+    format!("SET random_page_cost = 1.1; SET effective_cache_size = '{cache_kib}kB'")
+}
+
+/// Brings all the data into PostgreSQL's buffers, and then gives it a history of cached reads,
+/// from the schema's table `orders`.
+pub fn warm(cluster: &Cluster, schema: &str) -> Result<()> {
+    let mut session = session(cluster, schema, "")?;
+    session.batch_execute("CREATE EXTENSION pg_prewarm; SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = current_schema::regnamespace AND relkind IN ('r', 'i')")?;
+    session.batch_execute("SELECT pg_stat_force_next_flush()")?;
+    session.batch_execute("SELECT pg_stat_reset()")?;
+    Ok(session.batch_execute("SELECT count(*) FROM orders; SELECT pg_stat_force_next_flush()")?)
+}
+
+pub fn explain(session: &mut Client, options: &str, sql: &str) -> Result<Vec<String>> {
+    let lines = session.query(&format!("EXPLAIN ({options}) {sql}"), &[])?;
+    Ok(lines.iter().map(|line| line.get(0)).collect())
+}
+
+/// Equal for equal plans, whatever their costs.
+pub fn plan(session: &mut Client, sql: &str) -> Result<String> {
+    Ok(explain(session, "COSTS OFF", sql)?.concat())
+}
+
+/// Takes a file's clean pages out of the kernel's cache.
+pub fn evict(file: &File) -> Result<()> {
+    Ok(rustix::fs::fadvise(
+        file,
+        0,
+        None,
+        rustix::fs::Advice::DontNeed,
+    )?)
+}

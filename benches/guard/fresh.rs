@@ -1,0 +1,257 @@
+//! Fresh, interleaved runs, on which no choice of a plan was made.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use cvmtune::report::text;
+use postgres::Client;
+use postgres::error::SqlState;
+
+use crate::common::{analytics, in_turns};
+use crate::stage::Stage;
+use crate::workload::Statement;
+
+const SLOWER_RATIO: f64 = 1.1;
+const CONFIRMING_RUNS: usize = 3;
+const PLANNING_ROUNDS: usize = 101;
+
+#[derive(Clone, Copy)]
+pub enum Arm {
+    Stock,
+    Guarded,
+    Pgtune,
+}
+
+pub struct Verdict {
+    pub text: String,
+    /// Further executions may be trials.
+    pub is_open: bool,
+}
+
+/// The guard's plan beside stock's.
+#[derive(Clone)]
+pub struct Pair {
+    pub verdict: String,
+    pub stock_seconds: f64,
+    pub seconds: f64,
+    /// Whether it looked slower, and further runs bore that out.
+    pub is_slower: bool,
+}
+
+pub struct Comparison {
+    pub guarded: Pair,
+    pub pgtune_seconds: f64,
+    pub stock_again_seconds: f64,
+    seconds_by_plan: BTreeMap<String, f64>,
+    guarded_plan: Option<String>,
+}
+
+pub struct Runner {
+    /// By [`Arm`].
+    sessions: [Client; 3],
+    runs: usize,
+}
+
+impl Runner {
+    pub fn new(stage: &Stage, runs: usize) -> Result<Self> {
+        let sessions = [
+            stage.session("")?,
+            stage.session("SET cvmtune.mode = guarded")?,
+            stage.session(&analytics::pgtune_settings())?,
+        ];
+        Ok(Self { sessions, runs })
+    }
+
+    pub fn seconds(&mut self, arm: Arm, statement: &Statement) -> Result<f64> {
+        let start = Instant::now();
+        match self.sessions[arm as usize].batch_execute(&statement.sql) {
+            Err(error) if error.code() == Some(&SqlState::QUERY_CANCELED) => {
+                println!(
+                    "{} timed out, and counts for the time until then.",
+                    statement.name
+                );
+            }
+            ran => ran.with_context(|| statement.name.clone())?,
+        }
+        Ok(start.elapsed().as_secs_f64())
+    }
+
+    pub fn verdict(&mut self, statement: &Statement) -> Result<Verdict> {
+        let queryid: i64 = self.explained(Arm::Stock, "VERBOSE", statement, "Query Identifier:")?;
+        let row = self.sessions[Arm::Stock as usize].query_opt(
+            "SELECT concat_ws(' ', verdict, CASE verdict WHEN 'adopted' THEN candidate WHEN 'waiting' THEN reason END),
+                    verdict NOT IN ('stock', 'adopted', 'waiting')
+             FROM cvmtune.queries WHERE queryid = $1",
+            &[&queryid],
+        )?;
+        let (text, is_open) =
+            row.map_or(("not judged".into(), false), |row| (row.get(0), row.get(1)));
+        Ok(Verdict { text, is_open })
+    }
+
+    /// Arms with the same plan share its runs, so that noise cannot tell them apart.
+    pub fn beside_stock_and_pgtune(&mut self, statement: &Statement) -> Result<Comparison> {
+        eprintln!("Timing {}", statement.name);
+        let guarded_plan = self.settled_plan(statement)?;
+        let pgtune_plan = self.plan(Arm::Pgtune, statement)?;
+        let mut sides = vec![(Arm::Stock, Some(self.plan(Arm::Stock, statement)?))];
+        for (arm, plan) in [
+            (Arm::Guarded, guarded_plan.clone()),
+            (Arm::Pgtune, Some(pgtune_plan.clone())),
+        ] {
+            if sides.iter().all(|(_, timed)| *timed != plan) {
+                sides.push((arm, plan));
+            }
+        }
+        // With one plan, its time only weights the totals.
+        let runs = if sides.len() == 1 { 1 } else { self.runs };
+        let arms: Vec<_> = sides
+            .iter()
+            .map(|&(arm, _)| arm)
+            .chain([Arm::Stock])
+            .collect();
+        let seconds = self.interleave(statement, &arms, runs)?;
+        let by_plan: BTreeMap<_, _> = sides
+            .into_iter()
+            .map(|(_, plan)| plan)
+            .zip(seconds.clone())
+            .collect();
+        Ok(Comparison {
+            guarded: self.pair(statement, seconds[0], by_plan[&guarded_plan])?,
+            pgtune_seconds: by_plan[&Some(pgtune_plan)],
+            stock_again_seconds: seconds[arms.len() - 1],
+            seconds_by_plan: (by_plan.into_iter())
+                .filter_map(|(plan, seconds)| Some((plan?, seconds)))
+                .collect(),
+            guarded_plan,
+        })
+    }
+
+    /// A plan that `earlier` timed keeps those runs, which `tune` never saw.
+    pub fn beside_stock(&mut self, statement: &Statement, earlier: &Comparison) -> Result<Pair> {
+        let plan = self.settled_plan(statement)?;
+        if plan.is_some() && plan == earlier.guarded_plan {
+            return Ok(Pair {
+                verdict: self.verdict(statement)?.text,
+                ..earlier.guarded.clone()
+            });
+        }
+        if let Some(&seconds) = plan.and_then(|plan| earlier.seconds_by_plan.get(&plan)) {
+            return self.pair(statement, earlier.guarded.stock_seconds, seconds);
+        }
+        eprintln!("Timing {}", statement.name);
+        let seconds = self.interleave(statement, &[Arm::Stock, Arm::Guarded], self.runs)?;
+        self.pair(statement, seconds[0], seconds[1])
+    }
+
+    /// Summed over those statements: under the guard, and stock. `None` if there are none.
+    pub fn planning_ms_of_stock_verdicts(
+        &mut self,
+        statements: &[Statement],
+    ) -> Result<Option<[f64; 2]>> {
+        let mut settled = Vec::new();
+        for statement in statements {
+            if self.verdict(statement)?.text == "stock" {
+                settled.push(statement);
+            }
+        }
+        if settled.is_empty() {
+            return Ok(None);
+        }
+        let [both] = in_turns(PLANNING_ROUNDS, |side| {
+            let arm = [Arm::Guarded, Arm::Stock][side];
+            let each = settled.iter().map(|statement| {
+                self.explained::<f64>(arm, "SUMMARY", statement, "Planning Time:")
+            });
+            Ok([each.sum::<Result<f64>>()?])
+        })?;
+        Ok(Some(both))
+    }
+
+    /// The kernel's word on whether the data was cached.
+    pub fn describe_reads(&mut self) -> Result<String> {
+        let pid = self.sessions[Arm::Stock as usize]
+            .query_one("SELECT pg_backend_pid()", &[])?
+            .get(0);
+        Ok(match procfs::process::Process::new(pid)?.io() {
+            Ok(io) => format!(
+                "Stock's runs read {} from storage.",
+                text::bytes(io.read_bytes)
+            ),
+            Err(error) => format!("What reached storage is unknown: {error}"),
+        })
+    }
+
+    /// The further runs decide only `is_slower`: to retime just the unlucky would flatter the totals.
+    fn pair(&mut self, statement: &Statement, stock_seconds: f64, seconds: f64) -> Result<Pair> {
+        let mut is_slower = seconds > SLOWER_RATIO * stock_seconds;
+        if is_slower {
+            let again = self.interleave(
+                statement,
+                &[Arm::Guarded, Arm::Stock, Arm::Stock],
+                CONFIRMING_RUNS,
+            )?;
+            is_slower = again[0] > SLOWER_RATIO * again[1].max(again[2]);
+            println!(
+                "{} looked slower. Again, guarded and stock twice: {again:.3?} s",
+                statement.name
+            );
+        }
+        Ok(Pair {
+            verdict: self.verdict(statement)?.text,
+            stock_seconds,
+            seconds,
+            is_slower,
+        })
+    }
+
+    /// Each arm's fastest run; but each one's mean where the guard still mixes plans.
+    fn interleave(&mut self, statement: &Statement, arms: &[Arm], runs: usize) -> Result<Vec<f64>> {
+        let is_open = self.verdict(statement)?.is_open;
+        let mut times = vec![Vec::new(); arms.len()];
+        let mut order: Vec<_> = (0..arms.len()).collect();
+        for _ in 0..runs {
+            fastrand::shuffle(&mut order);
+            for &side in &order {
+                times[side].push(self.seconds(arms[side], statement)?);
+            }
+        }
+        let summary = |times: Vec<f64>| match is_open {
+            true => times.iter().sum::<f64>() / runs as f64,
+            false => times.into_iter().fold(f64::INFINITY, f64::min),
+        };
+        Ok(times.into_iter().map(summary).collect())
+    }
+
+    fn settled_plan(&mut self, statement: &Statement) -> Result<Option<String>> {
+        let is_open = self.verdict(statement)?.is_open;
+        (!is_open)
+            .then(|| self.plan(Arm::Guarded, statement))
+            .transpose()
+    }
+
+    fn plan(&mut self, arm: Arm, statement: &Statement) -> Result<String> {
+        analytics::plan(&mut self.sessions[arm as usize], &statement.sql)
+    }
+
+    /// The number after `label` in EXPLAIN's output.
+    fn explained<T: std::str::FromStr>(
+        &mut self,
+        arm: Arm,
+        options: &str,
+        statement: &Statement,
+        label: &str,
+    ) -> Result<T> {
+        let lines = analytics::explain(&mut self.sessions[arm as usize], options, &statement.sql)?;
+        (lines.iter())
+            .find_map(|line| {
+                line.strip_prefix(label)?
+                    .split_whitespace()
+                    .next()?
+                    .parse()
+                    .ok()
+            })
+            .with_context(|| format!("EXPLAIN gave no {label}"))
+    }
+}
