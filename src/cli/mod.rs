@@ -3,11 +3,13 @@
 mod calibrate;
 mod detect;
 mod doctor;
+mod evaluate;
 mod manual;
 mod output;
 mod run;
 mod settings;
 mod status;
+mod workload;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -36,6 +38,7 @@ enum Command {
     Status(status::Args),
     Doctor(doctor::Args),
     Settings(settings::Args),
+    Evaluate(evaluate::Args),
     // For the daemon and the packages. They may change in any release.
     #[command(hide = true)]
     Helper {
@@ -61,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Settings(args) => settings::run(&args),
+        Command::Evaluate(args) => evaluate::run(&args),
         Command::Errand => errand::serve().map(|()| ExitCode::SUCCESS),
         Command::Helper { config } => helper::serve(config.as_deref()).map(|()| ExitCode::SUCCESS),
         Command::Manual { share_dir } => manual::write(&share_dir).map(|()| ExitCode::SUCCESS),

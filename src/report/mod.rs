@@ -1,4 +1,6 @@
 //! Tables, plots and numbers for a person to read.
 
 pub mod curve;
+pub mod html;
+pub mod plot;
 pub mod text;

@@ -32,6 +32,29 @@ pub fn number(value: f64) -> String {
     }
 }
 
+pub fn milliseconds(ms: f64) -> String {
+    if ms.abs() < 1000.0 {
+        format!("{} ms", number(ms))
+    } else {
+        format!("{} s", number(ms / 1000.0))
+    }
+}
+
+pub fn percent(share: f64) -> String {
+    // Adding zero turns a rounded -0 into 0.
+    format!("{:.1}%", (share * 1000.0).round() / 10.0 + 0.0)
+}
+
+/// Such as `1 query` or `2 queries`.
+pub fn count(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// Someone else's text on one line, with nothing that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
 pub fn bytes(count: u64) -> String {
     ByteSize(count).to_string()
 }

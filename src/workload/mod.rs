@@ -1,3 +1,7 @@
 //! Data and queries to measure the planner with.
 
+pub mod evaluate;
+pub mod runner;
+pub mod sources;
+mod statistics;
 pub mod tpch;

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use postgres::config::Host;
-use postgres::{Client, Config};
+use postgres::{CancelToken, Client, Config};
 use serde::{Deserialize, Serialize};
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 const VARIABLES: [(&str, &str); 14] = [
     ("host", "PGHOST"),
@@ -62,6 +63,16 @@ pub struct Server {
     pub client: Client,
     /// Reached by a unix socket or on loopback, so probably on this machine.
     pub is_near: bool,
+    pub canceller: Canceller,
+}
+
+/// Cancels, from any thread, what one connection is running.
+pub struct Canceller(CancelToken, MakeRustlsConnect);
+
+impl Canceller {
+    pub fn cancel(&self) -> Result<()> {
+        Ok(self.0.cancel_query(self.1.clone())?)
+    }
 }
 
 pub fn connect(dsn: &Dsn) -> Result<Server> {
@@ -141,10 +152,14 @@ pub fn connect(dsn: &Dsn) -> Result<Server> {
     config.tcp_user_timeout(PATIENCE).notice_callback(drop);
     let connector = tls.configure(&mut config, is_socket)?;
     let mut client = config
-        .connect(connector)
+        .connect(connector.clone())
         .context("cannot connect to PostgreSQL")?;
     client.batch_execute("SET search_path = pg_catalog, pg_temp; SET statement_timeout = '10s'; SET default_transaction_read_only = off")?;
-    Ok(Server { client, is_near })
+    Ok(Server {
+        canceller: Canceller(client.cancel_token(), connector),
+        client,
+        is_near,
+    })
 }
 
 fn in_home(name: &str) -> Option<PathBuf> {

@@ -2,6 +2,7 @@
 //! Its results are not comparable with published TPC-H results.
 
 mod queries;
+pub mod schema;
 
 use std::fmt::Display;
 use std::io::{BufWriter, Write};

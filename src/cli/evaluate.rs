@@ -1,0 +1,147 @@
+//! `cvmtune evaluate`.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+
+use super::output::Output;
+use super::workload;
+use crate::platform::Hardware;
+use crate::workload::evaluate::{self, Arm, Evaluation, Options};
+use crate::workload::runner::{Interrupt, Runner};
+use crate::workload::sources::Workload;
+use crate::workload::tpch::schema;
+
+/// Time your queries under stock, pgtune's settings, units, penalties, both, and the guard
+///
+/// Each query runs some 20 to 70 times, one at a time, in read-only transactions. No setting and no
+/// verdict of the server's changes. Ctrl-C cancels the query and reports what is finished.
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("queries").required(true).args(["paths", "tpch"])))]
+#[command(
+    override_usage = "cvmtune evaluate [OPTIONS] <PATH>...\n       cvmtune evaluate [OPTIONS] --tpch <SCALE>"
+)]
+#[command(after_help = "Examples:
+  cvmtune evaluate --dsn 'dbname=app' queries/ --html report.html
+  cvmtune evaluate --dsn 'dbname=app' log/postgresql.json --arms guarded --timeout 5m
+  cvmtune evaluate --dsn 'dbname=scratch' --tpch 1 --json > result.json")]
+pub struct Args {
+    #[command(flatten)]
+    workload: workload::Args,
+    /// Load TPC-H into the schema cvmtune_tpch, run it, and drop it. Scale 1 takes about 1.5 GB
+    #[arg(long, value_name = "SCALE")]
+    tpch: Option<f64>,
+    /// Keep TPC-H's schema, which the next run at that scale then uses
+    #[arg(long, conflicts_with = "paths")]
+    keep: bool,
+    /// Timed runs of each query under each arm
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    runs: u16,
+    /// What to compare with stock
+    #[arg(
+        long,
+        value_name = "ARM,…",
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "pgtune,units,penalties,both,guarded"
+    )]
+    arms: Vec<Arm>,
+    /// Run every arm, even one whose plan another has
+    #[arg(long)]
+    no_sharing: bool,
+    /// The server's memory, for pgtune's settings [default: this machine's, if the server is here]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<ByteSize>,
+    /// Also write the HTML report
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Also write the JSON
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    for path in args.html.iter().chain(&args.save) {
+        check_writable(path).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let runner = args.workload.connect()?;
+    let Some(scale) = args.tpch else {
+        let workload = args.workload.read(&runner)?;
+        return evaluate_and_report(args, runner, workload);
+    };
+    let dsn = runner.options.dsn.clone();
+    let spinner = workload::spinner("Loading TPC-H");
+    let is_new = schema::provide(&dsn, scale)?;
+    drop(spinner);
+    let outcome = evaluate_and_report(args, runner, schema::workload(scale));
+    let removal = if is_new && !args.keep {
+        schema::remove(&dsn)
+    } else {
+        Ok(())
+    };
+    removal.and(outcome)
+}
+
+/// Before the run, which may take hours.
+fn check_writable(path: &Path) -> Result<()> {
+    if path.exists() {
+        File::options().append(true).open(path)?;
+    } else {
+        tempfile::tempfile_in(
+            std::path::absolute(path)?
+                .parent()
+                .context("it is not a file's path")?,
+        )?;
+    }
+    Ok(())
+}
+
+fn evaluate_and_report(args: &Args, mut runner: Runner, workload: Workload) -> Result<ExitCode> {
+    let interrupt = runner.options.interrupt.clone();
+    interrupt.catch_signals()?;
+    let memory_here = || runner.is_near.then(|| Hardware::here().memory_bytes);
+    let options = Options {
+        arms: args.arms.clone(),
+        runs: args.runs.into(),
+        memory_bytes: args.memory.map(|size| size.0).or_else(memory_here),
+        shares_runs: !args.no_sharing,
+    };
+    let evaluation =
+        evaluate::evaluate(&mut runner, workload, &options, &workload::progress_bar()?);
+    drop(runner);
+
+    // A failure of one output does not cost the others.
+    let outputs = [
+        args.output.print(&evaluation, evaluate::text::describe),
+        write(args.save.as_deref(), &evaluation, |evaluation| {
+            Ok(serde_json::to_string_pretty(evaluation)?)
+        }),
+        write(args.html.as_deref(), &evaluation, evaluate::html::render),
+    ];
+    outputs.into_iter().collect::<Result<()>>()?;
+    if interrupt.has_come() {
+        return Ok(Interrupt::EXIT_CODE.into());
+    }
+    ensure!(
+        evaluation.stopped.is_none(),
+        "stopped early; the report says why"
+    );
+    ensure!(!evaluation.queries.is_empty(), "every query failed");
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write(
+    path: Option<&Path>,
+    evaluation: &Evaluation,
+    render: fn(&Evaluation) -> Result<String>,
+) -> Result<()> {
+    let Some(path) = path else {
+        return Ok(());
+    };
+    fs::write(path, render(evaluation)?).with_context(|| format!("cannot write {}", path.display()))
+}

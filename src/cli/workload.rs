@@ -1,0 +1,90 @@
+//! What `evaluate` and `tune` share: a server, and queries to run on it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::daemon::config::Config;
+use crate::postgres::connection::Dsn;
+use crate::workload::runner::{Interrupt, Options, Runner};
+use crate::workload::sources::{self, LogFilter, Workload};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// SQL files, PostgreSQL's jsonlog files, or folders of them
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// A URL or key=value pairs [default: postgres.dsn in the config; then the PG* variables]
+    #[arg(long)]
+    dsn: Option<Dsn>,
+    /// The config file [default: /etc/cvmtune/cvmtune.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The longest that one execution may take
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_time)]
+    timeout: Duration,
+    /// Calibrate the queries that cost at least this [default: the server's cvmtune.above_cost]
+    #[arg(long, value_name = "COST", value_parser = parse_cost)]
+    above_cost: Option<f64>,
+    /// How many sets of constants to sample from a log, for each statement
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    constants: u16,
+    /// Take from a log this database's statements [default: the one connected to]
+    #[arg(long, value_name = "NAME")]
+    log_database: Option<String>,
+}
+
+pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    let range = Duration::from_millis(1)..=Duration::from_hours(7 * 24);
+    (humantime::parse_duration(text)
+        .ok()
+        .filter(|time| range.contains(time)))
+    .ok_or("write a time from 1ms to 7d with its unit, such as 90s or 10m")
+}
+
+fn parse_cost(text: &str) -> Result<f64, &'static str> {
+    (text.parse().ok().filter(|cost| (0.0..1e300).contains(cost)))
+        .ok_or("write a planner cost of 0 or more")
+}
+
+impl Args {
+    pub fn connect(&self) -> Result<Runner> {
+        let configured = Config::load(self.config.as_deref())?.postgres.dsn;
+        Runner::connect(Options {
+            dsn: self.dsn.clone().or(configured).unwrap_or_default(),
+            timeout: self.timeout,
+            above_cost: self.above_cost,
+            interrupt: Interrupt::default(),
+        })
+    }
+
+    pub fn read(&self, runner: &Runner) -> Result<Workload> {
+        let filter = LogFilter {
+            database: self
+                .log_database
+                .as_ref()
+                .unwrap_or(&runner.server.database)
+                .clone(),
+            constants_per_statement: self.constants.into(),
+        };
+        let _spinner = spinner("Reading the queries");
+        sources::read(&self.paths, &filter)
+    }
+}
+
+/// Like the bar, it shows only on a terminal, and until it is dropped.
+pub fn spinner(message: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner()
+        .with_message(message)
+        .with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(250));
+    spinner
+}
+
+pub fn progress_bar() -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{elapsed_precise} {bar:24} {pos}/{len} {wide_msg}")?;
+    Ok(spinner("").with_style(style))
+}

@@ -1,0 +1,139 @@
+//! Times as inline SVG.
+
+use anyhow::Result;
+use maud::{Markup, PreEscaped, html};
+use plotters::prelude::*;
+
+use super::text::milliseconds;
+
+const WIDTH: u32 = 900;
+const FONT: (&str, u32) = ("sans-serif", 15);
+const GRID: RGBAColor = RGBAColor(128, 128, 128, 0.25);
+/// Two greys for the baselines, and then hues that stay apart for colour-blind readers.
+const COLOURS: [RGBColor; 7] = [
+    RGBColor(110, 110, 110),
+    RGBColor(175, 175, 175),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+    RGBColor(204, 121, 167),
+    RGBColor(0, 114, 178),
+    RGBColor(0, 158, 115),
+];
+
+pub struct Series<'a> {
+    pub label: &'a str,
+    /// A place in the palette, so that a series looks the same in every plot.
+    pub colour: usize,
+    pub values_ms: Vec<f64>,
+}
+
+impl Series<'_> {
+    fn rgb(&self) -> RGBColor {
+        COLOURS[self.colour % COLOURS.len()]
+    }
+}
+
+/// Positive and never empty, as an axis needs.
+fn extent_ms(series: &[Series]) -> (f64, f64) {
+    let values = || {
+        series
+            .iter()
+            .flat_map(|series| &series.values_ms)
+            .map(|ms| ms.clamp(1e-3, 1e12))
+    };
+    (
+        values().reduce(f64::min).unwrap_or(1.0) / 1.1,
+        values().reduce(f64::max).unwrap_or(1.0) * 1.1,
+    )
+}
+
+/// The cumulative distribution of each series, over a logarithmic axis of time.
+pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
+    let (least_ms, most_ms) = extent_ms(series);
+    let mut svg = String::new();
+    {
+        let area = SVGBackend::with_string(&mut svg, (WIDTH, 340)).into_drawing_area();
+        let mut chart = (ChartBuilder::on(&area)
+            .margin(12)
+            .margin_right(30)
+            .x_label_area_size(28)
+            .y_label_area_size(70))
+        .build_cartesian_2d(least_ms.log10()..most_ms.log10(), 0.0..1.0)?;
+        (chart
+            .configure_mesh()
+            .max_light_lines(0)
+            .bold_line_style(GRID)
+            .axis_style(GRID)
+            .label_style(FONT))
+        .y_labels(6)
+        .y_desc(share_of)
+        .x_label_formatter(&|&exponent| milliseconds(10f64.powf(exponent)))
+        .y_label_formatter(&|share| format!("{:.0}%", share * 100.0))
+        .draw()?;
+        for series in series {
+            let mut sorted = series.values_ms.clone();
+            sorted.sort_by(f64::total_cmp);
+            let share = |count: usize| count as f64 / sorted.len() as f64;
+            let steps = sorted
+                .iter()
+                .enumerate()
+                .flat_map(|(at, ms)| [(ms.log10(), share(at)), (ms.log10(), share(at + 1))]);
+            chart.draw_series(LineSeries::new(steps, series.rgb().stroke_width(2)))?;
+        }
+        area.present()?;
+    }
+    Ok(html! {
+        figure {
+            (PreEscaped(svg))
+            figcaption {
+                @for series in series {
+                    @let RGBColor(red, green, blue) = series.rgb();
+                    span { b style={ "color: rgb(" (red) "," (green) "," (blue) ")" } { "■ " } (series.label) }
+                }
+            }
+        }
+    })
+}
+
+/// A row for each series, with a dot for each value.
+pub fn strips(series: &[Series]) -> Result<Markup> {
+    let rows = series.len().max(1) as i32;
+    let label = |&row: &i32| {
+        series
+            .get((rows - row) as usize)
+            .map_or("", |series| series.label)
+            .to_owned()
+    };
+    let mut svg = String::new();
+    {
+        let area =
+            SVGBackend::with_string(&mut svg, (WIDTH, 60 + 20 * rows as u32)).into_drawing_area();
+        let mut chart = (ChartBuilder::on(&area)
+            .margin(4)
+            .margin_right(30)
+            .x_label_area_size(28)
+            .y_label_area_size(100))
+        .build_cartesian_2d(0.0..extent_ms(series).1, 0..rows + 1)?;
+        (chart
+            .configure_mesh()
+            .max_light_lines(0)
+            .bold_line_style(GRID)
+            .axis_style(GRID)
+            .label_style(FONT))
+        .x_labels(8)
+        .y_labels(series.len() + 2)
+        .x_label_formatter(&|&ms| milliseconds(ms))
+        .y_label_formatter(&label)
+        .draw()?;
+        for (row, series) in (1..=rows).rev().zip(series) {
+            chart.draw_series(
+                series
+                    .values_ms
+                    .iter()
+                    .map(|&ms| Circle::new((ms, row), 4, series.rgb().mix(0.8).filled())),
+            )?;
+        }
+        area.present()?;
+    }
+    Ok(html! { figure { (PreEscaped(svg)) } })
+}

@@ -1,0 +1,94 @@
+//! The user's queries under each way of planning, side by side.
+
+mod arms;
+mod figures;
+pub mod html;
+mod learn;
+mod measure;
+mod result;
+pub mod text;
+mod wording;
+
+use std::collections::BTreeMap;
+
+use indicatif::ProgressBar;
+
+pub use self::arms::Arm;
+pub use self::figures::{Figures, LearningCost, Regression, Totals};
+pub use self::result::{Evaluation, Failed, Learning, Measured, Times};
+use super::runner::{Failure, Runner};
+use super::sources::Workload;
+use crate::report::text::printable;
+
+pub struct Options {
+    /// Besides stock, and stock again.
+    pub arms: Vec<Arm>,
+    pub runs: usize,
+    /// The server's, for pgtune's settings.
+    pub memory_bytes: Option<u64>,
+    pub shares_runs: bool,
+}
+
+pub fn evaluate(
+    runner: &mut Runner,
+    workload: Workload,
+    options: &Options,
+    progress: &ProgressBar,
+) -> Evaluation {
+    let started_at = jiff::Timestamp::now();
+    let (mut arms, mut unavailable) = (BTreeMap::new(), BTreeMap::new());
+    for &arm in [Arm::Stock, Arm::StockAgain].iter().chain(&options.arms) {
+        match arm.planning(&runner.server, options.memory_bytes) {
+            Ok(planning) => drop(arms.insert(arm, planning)),
+            Err(obstacle) => {
+                progress.println(format!(
+                    "{} is unavailable: {}",
+                    arm.label(),
+                    printable(&obstacle)
+                ));
+                unavailable.insert(arm, obstacle);
+            }
+        }
+    }
+
+    let (mut queries, mut failed, mut not_run, mut stopped) =
+        (Vec::new(), Vec::new(), Vec::new(), None);
+    progress.set_length(workload.queries.len() as u64);
+    for query in workload.queries {
+        if stopped.is_none() {
+            let report =
+                |stage: &str| progress.set_message(format!("{}: {stage}", printable(&query.name)));
+            match measure::measure(runner, &query, &arms, options, &report) {
+                Ok(measured) => queries.push(measured),
+                Err(Failure::Query(error)) => failed.push(Failed {
+                    name: query.name.clone(),
+                    error,
+                }),
+                Err(Failure::Stop(reason)) => stopped = Some(reason),
+            }
+            progress.inc(1);
+        }
+        if stopped.is_some() {
+            not_run.push(query.name);
+        }
+    }
+    Evaluation {
+        kind: Evaluation::KIND.into(),
+        version: Evaluation::VERSION,
+        started_at,
+        server: runner.server.clone(),
+        runs: options.runs,
+        timeout_ms: runner.options.timeout.as_secs_f64() * 1e3,
+        settings: arms
+            .into_iter()
+            .map(|(arm, planning)| (arm, planning.0))
+            .collect(),
+        unavailable,
+        stopped,
+        totals: Totals::of(&queries),
+        queries,
+        failed,
+        skipped: workload.skipped,
+        not_run,
+    }
+}

@@ -1,0 +1,130 @@
+//! A result's rows in constant memory, whatever their order.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use postgres::types::Type;
+
+/// How far the order of a summation may move a value: relatively, or absolutely below 1.
+const FLOAT8_TOLERANCE: f64 = 1e-9;
+const FLOAT4_TOLERANCE: f64 = 1e-3;
+
+#[derive(Debug, Clone, Default)]
+pub struct Digest {
+    pub rows: u64,
+    exact: u64,
+    /// For each column, its floats' weighted sum, in units of their tolerance.
+    floats: Vec<f64>,
+}
+
+impl Digest {
+    /// Each value is in PostgreSQL's binary format.
+    pub fn add<'a>(&mut self, row: impl Iterator<Item = (&'a Type, Option<&'a [u8]>)>) {
+        let (mut hasher, mut floats) = (DefaultHasher::new(), Vec::new());
+        for (column, (kind, value)) in row.enumerate() {
+            match value.and_then(|bytes| float(kind, bytes)) {
+                Some((value, tolerance)) if value.is_finite() => {
+                    column.hash(&mut hasher);
+                    floats.push((column, value.asinh() / tolerance));
+                }
+                Some((value, _)) => value.to_string().hash(&mut hasher),
+                // Without the display scale: a group of 1.0 and 1.00 shows whichever came first.
+                None if *kind == Type::NUMERIC => value
+                    .map(|bytes| (bytes.get(..6), bytes.get(8..)))
+                    .hash(&mut hasher),
+                None => value.hash(&mut hasher),
+            }
+        }
+        let hash = hasher.finish();
+        self.rows += 1;
+        self.exact = self.exact.wrapping_add(hash);
+        // It ties a float to the rest of its row.
+        let weight = 0.5 + hash as f64 / u64::MAX as f64;
+        for (column, value) in floats {
+            self.floats.resize(self.floats.len().max(column + 1), 0.0);
+            self.floats[column] += weight * value;
+        }
+    }
+
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let is_near = |(ours, theirs): (&f64, &f64)| (ours - theirs).abs() <= self.rows as f64;
+        (self.rows, self.exact) == (other.rows, other.exact)
+            && self.floats.iter().zip(&other.floats).all(is_near)
+    }
+}
+
+fn float(kind: &Type, bytes: &[u8]) -> Option<(f64, f64)> {
+    match *kind {
+        Type::FLOAT8 => Some((f64::from_be_bytes(bytes.try_into().ok()?), FLOAT8_TOLERANCE)),
+        Type::FLOAT4 => Some((
+            f32::from_be_bytes(bytes.try_into().ok()?).into(),
+            FLOAT4_TOLERANCE,
+        )),
+        _ => None,
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Agreement {
+    Agree,
+    Differ,
+    /// Stock's own rows change from run to run.
+    NotRepeatable,
+    /// One side never finished.
+    Unchecked,
+}
+
+impl Agreement {
+    pub fn of(stock: &[Digest], others: &[Digest]) -> Self {
+        let Some(first) = stock.first() else {
+            return Self::Unchecked;
+        };
+        let all_agree = |digests: &[Digest]| digests.iter().all(|digest| digest.agrees_with(first));
+        match (all_agree(stock), all_agree(others)) {
+            (false, _) => Self::NotRepeatable,
+            _ if others.is_empty() => Self::Unchecked,
+            (true, true) => Self::Agree,
+            (true, false) => Self::Differ,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn digest(rows: &[(Option<&str>, f64)]) -> Digest {
+        let mut digest = Digest::default();
+        for (text, number) in rows {
+            let number = number.to_be_bytes();
+            digest.add(
+                [
+                    (&Type::TEXT, text.map(str::as_bytes)),
+                    (&Type::FLOAT8, Some(&number[..])),
+                ]
+                .into_iter(),
+            );
+        }
+        digest
+    }
+
+    #[test]
+    fn order_and_rounding_do_not_count_and_all_else_does() {
+        let (a, b) = (Some("a"), Some("b"));
+        let stock = digest(&[(a, 0.1 + 0.2 + 0.3), (b, 1e300), (None, f64::NAN)]);
+        assert!(stock.agrees_with(&digest(&[
+            (None, -f64::NAN),
+            (b, 1e300),
+            (a, 0.3 + 0.2 + 0.1)
+        ])));
+        for other in [
+            [(a, 0.600_001), (b, 1e300), (None, f64::NAN)],
+            [(b, 0.6), (a, 1e300), (None, f64::NAN)],
+            [(a, 0.6), (b, 1e300), (Some(""), f64::NAN)],
+            [(a, 0.6), (b, 1e300), (None, 0.0)],
+        ] {
+            assert!(!stock.agrees_with(&digest(&other)), "{other:?}");
+        }
+        assert!(!digest(&[(a, 0.0), (a, 0.0)]).agrees_with(&digest(&[(b, 0.0), (b, 0.0)])));
+    }
+}

@@ -1,0 +1,242 @@
+//! Running a user's query once: in a read-only transaction that is rolled back, and under a timeout.
+//!
+//! One connection serves every way of planning, so that all meet the same caches.
+
+mod digest;
+mod interrupt;
+mod planning;
+mod server;
+mod wire;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use postgres::error::SqlState;
+use postgres::fallible_iterator::FallibleIterator;
+use postgres::{Client, Transaction};
+
+pub use self::digest::{Agreement, Digest};
+pub use self::interrupt::Interrupt;
+pub use self::planning::{Plan, Planning};
+pub use self::server::Server;
+use self::wire::{Raw, Text};
+use super::sources::Query;
+use crate::postgres::connection::{self, Canceller, Dsn};
+
+pub struct Options {
+    pub dsn: Dsn,
+    pub timeout: Duration,
+    pub above_cost: Option<f64>,
+    pub interrupt: Interrupt,
+}
+
+pub struct Runner {
+    pub server: Server,
+    pub is_near: bool,
+    pub options: Options,
+    client: Client,
+    _canceller: Arc<Canceller>,
+}
+
+pub struct Run {
+    pub ms: f64,
+    /// Absent if it was cut off: `ms` is then the limit, and the true time is longer.
+    pub rows: Option<Digest>,
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    /// Of this query alone.
+    Query(String),
+    /// Why nothing more can run.
+    Stop(String),
+}
+
+impl Failure {
+    pub fn under(self, planning: &str) -> Self {
+        match self {
+            Self::Query(error) => Self::Query(format!("under {planning}: {error}")),
+            stop => stop,
+        }
+    }
+}
+
+impl Runner {
+    pub fn connect(options: Options) -> Result<Self> {
+        let (client, canceller, is_near, server) = open(&options)?;
+        Ok(Self {
+            server,
+            is_near,
+            options,
+            client,
+            _canceller: canceller,
+        })
+    }
+
+    /// For cvmtune's own SQL.
+    pub fn ask<T>(
+        &mut self,
+        ask: impl FnOnce(&mut Client) -> Result<T, postgres::Error>,
+    ) -> Result<T, Failure> {
+        self.check_interrupt()?;
+        ask(&mut self.client).map_err(|error| self.failure(&error))
+    }
+
+    /// A log has no parameter types. Where the server cannot infer them, the values become literals.
+    pub fn runnable(&mut self, query: &Query) -> Query {
+        let needs_types = |error: postgres::Error| {
+            error
+                .code()
+                .is_some_and(|code| code.code().starts_with("42"))
+        };
+        let timeout = self.options.timeout;
+        let mut prepare = || {
+            self.within(query, &Planning::STOCK, timeout, |transaction| {
+                transaction.prepare(&query.sql)
+            })
+        };
+        if !query.values.is_empty() && prepare().is_err_and(needs_types) {
+            query.with_values_inlined()
+        } else {
+            query.clone()
+        }
+    }
+
+    pub fn plan(&mut self, query: &Query, planning: &Planning) -> Result<Plan, Failure> {
+        self.check_interrupt()?;
+        let lines = self.within(query, planning, self.options.timeout, |transaction| {
+            let rows = transaction
+                .query_raw(&format!("EXPLAIN (SUMMARY) {}", query.sql), values(query))?;
+            rows.map(|row| row.try_get(0)).collect::<Vec<String>>()
+        });
+        lines
+            .map(|lines| Plan::parse(&lines))
+            .map_err(|error| self.failure(&error))
+    }
+
+    /// The time covers planning, execution and fetching every row.
+    pub fn run(
+        &mut self,
+        query: &Query,
+        planning: &Planning,
+        limit: Duration,
+    ) -> Result<Run, Failure> {
+        self.check_interrupt()?;
+        let limit = Duration::from_millis(whole_ms(limit));
+        let begun = Instant::now();
+        let run = self.within(query, planning, limit, |transaction| {
+            // Anew each time, so that no plan is cached.
+            let statement = transaction.prepare(&query.sql)?;
+            let (started, mut digest) = (Instant::now(), Digest::default());
+            let mut rows = transaction.query_raw(&statement, values(query))?;
+            while let Some(row) = rows.next()? {
+                let value = |at| row.try_get(at).ok().map(|Raw(bytes)| bytes);
+                digest.add(
+                    row.columns()
+                        .iter()
+                        .enumerate()
+                        .map(|(at, column)| (column.type_(), value(at))),
+                );
+            }
+            Ok(Run {
+                ms: started.elapsed().as_secs_f64() * 1e3,
+                rows: Some(digest),
+            })
+        });
+        match run {
+            Err(error)
+                if error.code() == Some(&SqlState::QUERY_CANCELED) && begun.elapsed() >= limit =>
+            {
+                Ok(Run {
+                    ms: limit.as_secs_f64() * 1e3,
+                    rows: None,
+                })
+            }
+            run => run.map_err(|error| self.failure(&error)),
+        }
+    }
+
+    /// The user's text goes only through the extended protocol, which takes one statement at most.
+    fn within<T>(
+        &mut self,
+        query: &Query,
+        planning: &Planning,
+        limit: Duration,
+        work: impl FnOnce(&mut Transaction) -> Result<T, postgres::Error>,
+    ) -> Result<T, postgres::Error> {
+        let mut transaction = self.client.build_transaction().read_only(true).start()?;
+        transaction.batch_execute("SET LOCAL search_path TO DEFAULT")?;
+        for setting in &query.settings {
+            transaction.execute(&format!("SET LOCAL {setting}"), &[])?;
+        }
+        let ours: String = planning
+            .0
+            .iter()
+            .map(|setting| format!("SET LOCAL {setting}; "))
+            .collect();
+        transaction.batch_execute(&format!(
+            "{ours}SET LOCAL statement_timeout = {}",
+            whole_ms(limit)
+        ))?;
+        // Dropping the transaction rolls it back.
+        work(&mut transaction)
+    }
+
+    fn check_interrupt(&self) -> Result<(), Failure> {
+        if self.options.interrupt.has_come() {
+            return Err(Failure::Stop("interrupted".into()));
+        }
+        Ok(())
+    }
+
+    fn failure(&mut self, error: &postgres::Error) -> Failure {
+        if let Err(stop) = self.check_interrupt() {
+            return stop;
+        }
+        if self.client.is_valid(Duration::from_secs(10)).is_err() {
+            match open(&self.options) {
+                Ok((client, canceller, ..)) => (self.client, self._canceller) = (client, canceller),
+                Err(error) => return Failure::Stop(format!("the connection was lost: {error:#}")),
+            }
+        }
+        Failure::Query(
+            error
+                .as_db_error()
+                .map_or_else(|| error.to_string(), |error| error.message().into()),
+        )
+    }
+}
+
+fn open(options: &Options) -> Result<(Client, Arc<Canceller>, bool, Server)> {
+    let connection::Server {
+        mut client,
+        is_near,
+        canceller,
+    } = connection::connect(&options.dsn)?;
+    let server = Server::ask(&mut client, options.above_cost)?;
+    // The check ends a query whose client was killed.
+    client.batch_execute(
+        "SET default_transaction_read_only = on; SET client_connection_check_interval = '1s'; SET cvmtune.mode = off",
+    )?;
+    if let Some(above_cost) = server
+        .above_cost
+        .filter(|_| server.no_calibration.is_none())
+    {
+        client.batch_execute(&format!(
+            "SET cvmtune.above_cost = {above_cost:e}; SET cvmtune.verdicts = session; SET cvmtune.avoid_join = 'none'"
+        ))?;
+    }
+    let canceller = Arc::new(canceller);
+    options.interrupt.forward_to(Arc::downgrade(&canceller))?;
+    Ok((client, canceller, is_near, server))
+}
+
+fn values(query: &Query) -> impl ExactSizeIterator<Item = Text<'_>> {
+    query.values.iter().map(|value| Text(value.as_deref()))
+}
+
+/// As `statement_timeout` takes it, to which 0 means never.
+fn whole_ms(limit: Duration) -> u64 {
+    limit.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128) as u64
+}

@@ -1,0 +1,118 @@
+//! What the server has to plan with.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use cvmtune_model::cost::Prices;
+use cvmtune_model::{Name, Parameter, Setting};
+use postgres::Client;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub version: String,
+    pub database: String,
+    /// Absent without the extension.
+    pub above_cost: Option<f64>,
+    pub parameters: BTreeMap<String, Parameter>,
+    pub cost_units: BTreeMap<String, f64>,
+    /// Why no calibrated plan can be made, and the fix.
+    pub no_calibration: Option<String>,
+    /// Why none can have measured units.
+    pub no_units: Option<String>,
+}
+
+impl Server {
+    /// Reading the views also loads the library where it is not preloaded.
+    pub fn ask(client: &mut Client, above_cost: Option<f64>) -> Result<Self> {
+        let row = client.query_one(
+            "SELECT current_setting('server_version'), current_database()::text,
+                    EXISTS (SELECT FROM pg_extension WHERE extname = 'cvmtune')",
+            &[],
+        )?;
+        let mut server = Self {
+            version: row.try_get(0)?,
+            database: row.try_get(1)?,
+            ..Self::default()
+        };
+        server.no_calibration = if row.try_get(2)? {
+            (server.ask_extension(client, above_cost)).unwrap_or_else(|error| {
+                Some(format!(
+                    "the extension does not answer ({error:#}); run cvmtune doctor"
+                ))
+            })
+        } else {
+            Some(
+                "this database lacks the extension; install it, and run CREATE EXTENSION cvmtune"
+                    .into(),
+            )
+        };
+        server.no_units = server.no_calibration.clone().or(server.no_units);
+        Ok(server)
+    }
+
+    fn ask_extension(
+        &mut self,
+        client: &mut Client,
+        above_cost: Option<f64>,
+    ) -> Result<Option<String>> {
+        for row in client.query("SELECT name, value, source FROM cvmtune.parameters", &[])? {
+            let source = serde_json::from_value(row.try_get::<_, &str>(2)?.into())?;
+            self.parameters
+                .insert(row.try_get(0)?, Parameter::new(row.try_get(1)?, source));
+        }
+        for row in client.query("SELECT name, value FROM cvmtune.cost_units", &[])? {
+            self.cost_units.insert(row.try_get(0)?, row.try_get(1)?);
+        }
+        let costs: Vec<_> = Setting::ALL
+            .map(Setting::as_str)
+            .into_iter()
+            .chain(["cpu_tuple_cost"])
+            .collect();
+        let row = client.query_one(
+            "SELECT current_setting('cvmtune.enabled')::bool, current_setting('cvmtune.above_cost')::float8,
+                    EXISTS (SELECT FROM pg_settings WHERE name = 'cvmtune.verdicts'),
+                    (SELECT min(name) FROM pg_settings WHERE name = ANY ($1)
+                     AND source IN ('global', 'database', 'user', 'database user', 'client'))",
+            &[&costs],
+        )?;
+        let above_cost = above_cost.unwrap_or(row.try_get(1)?);
+        self.above_cost = Some(above_cost);
+        self.no_units = if self.cost_units.is_empty() {
+            Some("no cost units are published; run cvmtune settings measure, with the daemon running".into())
+        } else {
+            (row.try_get::<_, Option<&str>>(3)?).map(|name| format!("{name} is set for this role, database or connection, which keeps the measured units out; reset it"))
+        };
+        let obstacles = [
+            (
+                !row.try_get::<_, bool>(2)?,
+                "the server runs an older extension; install this release's, and restart it",
+            ),
+            (
+                !row.try_get::<_, bool>(0)?,
+                "cvmtune.enabled is off; switch it on, and reload",
+            ),
+            (
+                above_cost < 0.0,
+                "cvmtune.above_cost is -1; pass --above-cost",
+            ),
+            (
+                self.prices().is_none(),
+                "the extension has no parameters; start the daemon, or run cvmtune doctor",
+            ),
+        ];
+        Ok(obstacles
+            .into_iter()
+            .find_map(|(applies, obstacle)| applies.then(|| obstacle.into())))
+    }
+
+    pub fn prices(&self) -> Option<Prices> {
+        let value = |name: Name| Some(self.parameters.get(name.as_str())?.value);
+        Some(Prices {
+            cache_budget_bytes: value(Name::CacheBudgetBytes)?,
+            eta_dm: value(Name::EtaDm)?,
+            eta_rmp: value(Name::EtaRmp)?,
+            alpha_rmp: value(Name::AlphaRmp)?,
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! The `SET` lines in force at one point of a file or of a logged session.
+
+use std::collections::BTreeMap;
+
+use super::tokens::{Token, words};
+use super::{Query, classify};
+
+/// How the names begin of the settings that change what a query means or how it is planned, and
+/// that neither loosen the transaction nor are what the arms differ in.
+const HONOURED: [&str; 18] = [
+    "constraint_exclusion",
+    "datestyle",
+    "default_text_search_config",
+    "enable_",
+    "from_collapse_limit",
+    "geqo",
+    "gin_fuzzy_search_limit",
+    "hash_mem_multiplier",
+    "intervalstyle",
+    "jit",
+    "join_collapse_limit",
+    "max_parallel_workers_per_gather",
+    "min_parallel_",
+    "parallel_",
+    "plan_cache_mode",
+    "search_path",
+    "timezone",
+    "work_mem",
+];
+const MOST_SETTINGS: usize = 100;
+
+#[derive(Default)]
+pub struct Settings {
+    session: BTreeMap<String, String>,
+    local: BTreeMap<String, String>,
+}
+
+impl Settings {
+    pub fn is_empty(&self) -> bool {
+        self.session.is_empty() && self.local.is_empty()
+    }
+
+    /// The next statement: a query, a setting that is now in force, or why it is left out.
+    pub fn take(&mut self, sql: &str) -> Result<Option<Query>, String> {
+        let start: Vec<_> = words(sql).take(8).collect();
+        let is_any =
+            |word: &Token, keywords: &[&str]| keywords.iter().any(|keyword| word.is(keyword));
+        match &start[..] {
+            [set, scope, rest @ ..] if set.is("set") && is_any(scope, &["local", "session"]) => {
+                self.set(sql, rest, scope.is("local"))?
+            }
+            [set, rest @ ..] if set.is("set") => self.set(sql, rest, false)?,
+            [reset, all] if is_any(reset, &["reset", "discard"]) && all.is("all") => {
+                *self = Self::default()
+            }
+            [reset, rest @ ..] if reset.is("reset") => {
+                self.session.remove(&name(rest));
+                self.local.remove(&name(rest));
+            }
+            [first, ..] => {
+                if is_any(first, &["commit", "end", "rollback", "abort"])
+                    && !start.iter().any(|word| word.is("to"))
+                {
+                    self.local.clear();
+                }
+                return classify::refusal(sql).map_or_else(|| Ok(Some(self.query(sql))), Err);
+            }
+            [] => {}
+        }
+        Ok(None)
+    }
+
+    fn set(&mut self, sql: &str, assignment: &[Token], is_local: bool) -> Result<(), String> {
+        let name = name(assignment);
+        let is_honoured = match name.split_once('.') {
+            Some((extension, _)) => extension != "cvmtune",
+            None => HONOURED.iter().any(|start| name.starts_with(start)),
+        };
+        let Some(first) = assignment.first().filter(|_| is_honoured) else {
+            return Err(format!(
+                "SET {name} is not among the settings that are honoured"
+            ));
+        };
+        self.local.remove(&name);
+        let scope = if is_local {
+            &mut self.local
+        } else {
+            &mut self.session
+        };
+        if scope.len() >= MOST_SETTINGS && !scope.contains_key(&name) {
+            return Err(format!("more than {MOST_SETTINGS} settings are in force"));
+        }
+        scope.insert(name, sql[first.start..].into());
+        Ok(())
+    }
+
+    fn query(&self, sql: &str) -> Query {
+        Query {
+            sql: sql.into(),
+            settings: self
+                .session
+                .values()
+                .chain(self.local.values())
+                .cloned()
+                .collect(),
+            occurrences: 1,
+            ..Query::default()
+        }
+    }
+}
+
+fn name(words: &[Token]) -> String {
+    match words {
+        [extension, dot, name, ..] if dot.is(".") => {
+            format!("{}.{}", extension.name(), name.name())
+        }
+        [time, zone, ..] if time.is("time") && zone.is("zone") => "timezone".into(),
+        [schema, ..] if schema.is("schema") => "search_path".into(),
+        [name, ..] => name.name(),
+        [] => String::new(),
+    }
+}
