@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::daemon::{errand, helper, sweeper};
+use crate::daemon::{errand, helper, sweeper, visit};
 
 /// Measures this machine and publishes live cost parameters to PostgreSQL's planner.
 #[derive(Parser)]
@@ -51,6 +51,8 @@ enum Command {
     #[command(hide = true)]
     Errand,
     #[command(hide = true)]
+    Visit,
+    #[command(hide = true)]
     Manual {
         share_dir: PathBuf,
     },
@@ -66,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Settings(args) => settings::run(&args),
         Command::Evaluate(args) => evaluate::run(&args),
         Command::Errand => errand::serve().map(|()| ExitCode::SUCCESS),
+        Command::Visit => visit::serve().map(|()| ExitCode::SUCCESS),
         Command::Helper { config } => helper::serve(config.as_deref()).map(|()| ExitCode::SUCCESS),
         Command::Manual { share_dir } => manual::write(&share_dir).map(|()| ExitCode::SUCCESS),
         Command::Sweep { max_memory_bytes } => {

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::health::Healths;
 use super::totals::Totals;
-use crate::calibrate::{Excess, Profile};
+use crate::calibrate::{Excess, Profile, Tuned};
 use crate::platform::Detection;
+use crate::postgres::extension::Extension;
 use crate::postgres::units::Measurement;
 use crate::sample::{Pool, SystemReadings};
 
@@ -26,9 +27,13 @@ pub struct Status {
     pub measured_at: Option<Timestamp>,
     /// Whether the profile was measured under CPU pressure, and awaits a quiet moment.
     pub provisional: bool,
+    /// What `cvmtune tune` stored, if it can be used here.
+    pub tuned: Option<Tuned>,
     pub excess: Option<Excess>,
     /// Its peak is that of the last minute.
     pub pool: Option<Pool>,
+    /// Absent without a connection, and while PostgreSQL is away.
+    pub extension: Option<Extension>,
     /// What the daemon reads.
     pub sources: Healths,
     /// What it does: write the segment, store the profile, load the config and the baseline.
@@ -69,8 +74,10 @@ impl Snapshot {
                 parameters: None,
                 measured_at: None,
                 provisional: false,
+                tuned: None,
                 excess: None,
                 pool: None,
+                extension: None,
                 sources: Healths::new(),
                 tasks: Healths::new(),
             },

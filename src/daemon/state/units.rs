@@ -1,6 +1,5 @@
 //! The daemon's part in PostgreSQL's cost units: it follows the stored ones, and sends errands.
 
-use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -12,6 +11,7 @@ use crate::daemon::errand::{Done, Errand};
 use crate::daemon::schedule::{Decision, Schedule};
 use crate::postgres::units::Measurement;
 use crate::publish::health::Health;
+use crate::stored::Watch;
 
 const ERRAND_PERIOD: Duration = Duration::from_secs(300);
 const RETRY_AFTER: Duration = Duration::from_secs(15);
@@ -20,8 +20,7 @@ const MEASURING_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct UnitsState {
-    /// The stored file's inode and change time, when it was last read.
-    seen: Option<(u64, i64, i64)>,
+    file: Watch,
     next_errand: Option<Instant>,
     last_measuring: Option<Instant>,
     failed_measurings: u32,
@@ -39,9 +38,11 @@ impl UnitsState {
 impl State {
     /// A file that cannot be read leaves the last units in force, and a deleted one none.
     pub(super) fn follow_stored_units(&mut self) {
-        let file = Measurement::path(&self.state_dir).metadata().ok();
-        let identity = file.map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
-        if std::mem::replace(&mut self.units.seen, identity) != identity {
+        if self
+            .units
+            .file
+            .has_changed(&Measurement::path(&self.state_dir))
+        {
             let loaded = Measurement::load(&self.state_dir);
             self.note_task(
                 "units",
@@ -76,7 +77,7 @@ impl State {
         self.units.next_errand = Some(now + ERRAND_PERIOD);
         let measures = self.is_measuring_due(now);
         self.units.measuring_since = measures.then_some(now);
-        Some(Errand {
+        (measures || self.config.settings.feed).then(|| Errand {
             dsn,
             primary_dsn: self.config.postgres.primary_dsn.clone(),
             scratch_dir: self.config.postgres.scratch_dir.clone(),
@@ -117,13 +118,6 @@ impl State {
 
     /// With the server away, the last units stay in force.
     pub fn take_errand(&mut self, done: Result<Done>) {
-        self.note_task(
-            "postgres",
-            Health::of_outcome(
-                &done,
-                "start PostgreSQL, or mend postgres.dsn; the daemon tries again by itself",
-            ),
-        );
         let measured = done.as_ref().ok().and_then(|done| done.measured.as_ref());
         // One that failed late has loaded the server too.
         if (self.units.measuring_since)
@@ -136,8 +130,19 @@ impl State {
                 self.units.failed_measurings.saturating_add(1)
             };
         }
+        // A reload has taken the connection away meanwhile.
+        if self.config.postgres.dsn.is_none() {
+            return;
+        }
         let Ok(Done { measured, fed }) = done else {
             self.units.next_errand = Some(Instant::now() + RETRY_AFTER);
+            let fix = "check PostgreSQL and postgres.dsn; the daemon tries again by itself";
+            let measures = self.units.measuring_since.is_some();
+            for (task, was_due) in [("measure", measures), ("feed", self.config.settings.feed)] {
+                if was_due {
+                    self.note_task(task, Health::of_outcome(&done, fix));
+                }
+            }
             return;
         };
         if let Some(measured) = measured {
@@ -148,14 +153,12 @@ impl State {
             );
         }
         let Some(fed) = fed.map(|fed| fed.map_err(|cause| anyhow!(cause))) else {
-            return self
-                .snapshot
-                .send_modify(|snapshot| drop(snapshot.status.tasks.remove("feed")));
+            return;
         };
-        self.note_task(
-            "feed",
-            Health::of_outcome(&fed, "mend that, or switch settings.feed off"),
-        );
+        if self.config.settings.feed {
+            let fix = "mend that, or switch settings.feed off";
+            self.note_task("feed", Health::of_outcome(&fed, fix));
+        }
         let Ok(fed) = fed else { return };
         self.snapshot.send_modify(|snapshot| {
             for (change, reason) in &fed.changes {
