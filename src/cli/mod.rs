@@ -9,6 +9,7 @@ mod output;
 mod run;
 mod settings;
 mod status;
+mod tune;
 mod workload;
 
 use std::path::PathBuf;
@@ -39,6 +40,7 @@ enum Command {
     Doctor(doctor::Args),
     Settings(settings::Args),
     Evaluate(evaluate::Args),
+    Tune(tune::Args),
     // For the daemon and the packages. They may change in any release.
     #[command(hide = true)]
     Helper {
@@ -67,6 +69,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         Command::Settings(args) => settings::run(&args),
         Command::Evaluate(args) => evaluate::run(&args),
+        Command::Tune(args) => tune::run(&args),
         Command::Errand => errand::serve().map(|()| ExitCode::SUCCESS),
         Command::Visit => visit::serve().map(|()| ExitCode::SUCCESS),
         Command::Helper { config } => helper::serve(config.as_deref()).map(|()| ExitCode::SUCCESS),

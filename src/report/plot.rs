@@ -61,7 +61,8 @@ pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
         .build_cartesian_2d(least_ms.log10()..most_ms.log10(), 0.0..1.0)?;
         (chart
             .configure_mesh()
-            .max_light_lines(0)
+            .max_light_lines(1)
+            .light_line_style(TRANSPARENT)
             .bold_line_style(GRID)
             .axis_style(GRID)
             .label_style(FONT))
@@ -116,7 +117,8 @@ pub fn strips(series: &[Series]) -> Result<Markup> {
         .build_cartesian_2d(0.0..extent_ms(series).1, 0..rows + 1)?;
         (chart
             .configure_mesh()
-            .max_light_lines(0)
+            .max_light_lines(1)
+            .light_line_style(TRANSPARENT)
             .bold_line_style(GRID)
             .axis_style(GRID)
             .label_style(FONT))
@@ -136,4 +138,28 @@ pub fn strips(series: &[Series]) -> Result<Markup> {
         area.present()?;
     }
     Ok(html! { figure { (PreEscaped(svg)) } })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_number_of_series_and_any_times_can_be_drawn() {
+        for values_ms in [&[][..], &[0.0], &[5.0, 5.0], &[1e-3, 6e8]] {
+            for count in 0..9 {
+                let one = |colour| Series {
+                    label: "<i>",
+                    colour,
+                    values_ms: values_ms.into(),
+                };
+                let series: Vec<_> = (0..count).map(one).collect();
+                let dots = strips(&series).unwrap().into_string();
+                assert_eq!(dots.matches("<circle").count(), count * values_ms.len());
+                assert_eq!(dots.matches("&lt;i&gt;").count(), count);
+                let lines = distributions(&series, "").unwrap().into_string();
+                assert_eq!(lines.matches("&lt;i&gt;").count(), count);
+            }
+        }
+    }
 }

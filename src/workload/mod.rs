@@ -5,3 +5,4 @@ pub mod runner;
 pub mod sources;
 mod statistics;
 pub mod tpch;
+pub mod tune;

@@ -15,8 +15,8 @@ use indicatif::ProgressBar;
 
 pub use self::arms::Arm;
 pub use self::figures::{Figures, LearningCost, Regression, Totals};
-pub use self::result::{Evaluation, Failed, Learning, Measured, Times};
-use super::runner::{Failure, Runner};
+pub use self::result::{Evaluation, Learning, Measured, Times};
+use super::runner::{Failed, Failure, Runner};
 use super::sources::Workload;
 use crate::report::text::printable;
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Arm;
 use super::figures::Totals;
-use crate::workload::runner::{Agreement, Server};
+use crate::workload::runner::{Agreement, Failed, Server};
 use crate::workload::sources::{Query, Skipped};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -71,10 +71,4 @@ pub struct Learning {
     pub reason: Option<String>,
     /// By the guard's own account: what its slower trials took over stock.
     pub lost_ms: f64,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Failed {
-    pub name: String,
-    pub error: String,
 }

@@ -53,6 +53,12 @@ pub enum Failure {
     Stop(String),
 }
 
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Failed {
+    pub name: String,
+    pub error: String,
+}
+
 impl Failure {
     pub fn under(self, planning: &str) -> Self {
         match self {

@@ -1,0 +1,160 @@
+//! `cvmtune tune`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+
+use super::output::Output;
+use super::workload;
+use crate::calibrate::Tuned;
+use crate::daemon::config::Config;
+use crate::daemon::places::Flags;
+use crate::daemon::store;
+use crate::workload::runner::Interrupt;
+use crate::workload::tune::{self, Findings, Options, apply};
+
+/// Search for better parameters on your queries, and then for a better plan for each
+///
+/// Runs one query at a time, in read-only transactions. Parameters that win are stored for the
+/// daemon to publish; plans reach the guard only with --apply. After Ctrl-C nothing is changed.
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("task").required(true).args(["paths", "forget"])))]
+#[command(
+    override_usage = "cvmtune tune [OPTIONS] <PATH>...\n       cvmtune tune [OPTIONS] --forget"
+)]
+#[command(after_help = "Examples:
+  cvmtune tune --dsn 'dbname=app' queries/ --no-search    # changes nothing
+  sudo cvmtune tune --dsn 'dbname=app user=dba' log/postgresql.json --budget 2h --apply --role reports
+  sudo cvmtune tune --forget")]
+pub struct Args {
+    #[command(flatten)]
+    workload: workload::Args,
+    /// The longest that all of it may take
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = workload::parse_time)]
+    budget: Duration,
+    /// Hand the winning plans to the guard
+    #[arg(long, conflicts_with = "forget")]
+    apply: bool,
+    /// The role whose statements get them [default: the one connected as]
+    #[arg(long, requires = "apply")]
+    role: Option<String>,
+    /// Leave the parameters as they are, and only look for plans
+    #[arg(long)]
+    no_search: bool,
+    /// Delete the stored parameters, so that the measured ones apply again
+    #[arg(long)]
+    forget: bool,
+    /// The daemon's, where parameters are stored [default: as for `settings`]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Args {
+    fn state_dir(&self) -> Result<PathBuf> {
+        let flags = Flags {
+            state_dir: self.state_dir.clone(),
+            ..Flags::default()
+        };
+        flags.state_dir_of_settings(&Config::load(self.workload.config.as_deref())?)
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.forget {
+        return forget(args);
+    }
+    let mut runner = args.workload.connect()?;
+    if let Some(obstacle) = &runner.server.no_calibration {
+        bail!("cannot tune: {obstacle}");
+    }
+    let start = runner
+        .server
+        .prices()
+        .context("the extension has no parameters")?;
+    let (dsn, interrupt) = (runner.options.dsn.clone(), runner.options.interrupt.clone());
+    let applied = args
+        .apply
+        .then(|| apply::check(&dsn, args.role.as_deref()))
+        .transpose()?;
+    let workload = args.workload.read(&runner)?;
+    let state_dir = (!args.no_search)
+        .then(|| args.state_dir().and_then(writable))
+        .transpose()?;
+
+    interrupt.catch_signals()?;
+    let options = Options {
+        start,
+        budget: args.budget,
+        searches: !args.no_search,
+    };
+    let progress = workload::progress_bar()?;
+    if let Some(warning) = applied
+        .as_ref()
+        .and_then(|applied| applied.warning.as_ref())
+    {
+        progress.println(warning);
+    }
+    let mut findings = tune::tune(&mut runner, workload, &options, &progress);
+    drop((runner, progress));
+
+    let mut changes = Ok(());
+    if findings.is_whole && !interrupt.has_come() {
+        changes = store_parameters(&mut findings, state_dir.as_deref());
+        if let Some(mut applied) = applied {
+            changes = apply::apply(&dsn, &findings.handovers, &mut applied).and(changes);
+            findings.tuning.applied = Some(applied);
+        }
+    }
+    // Also after a failure to store or apply, which should not cost the findings.
+    let tuning = &findings.tuning;
+    args.output.print(tuning, tune::text::describe)?;
+    changes?;
+    if interrupt.has_come() {
+        return Ok(Interrupt::EXIT_CODE.into());
+    }
+    ensure!(findings.is_whole, "stopped early; the report says why");
+    let has_any_run =
+        !tuning.statements.is_empty() || !tuning.cheap.is_empty() || tuning.stopped.is_some();
+    ensure!(has_any_run, "every query failed");
+    Ok(ExitCode::SUCCESS)
+}
+
+fn writable(state_dir: PathBuf) -> Result<PathBuf> {
+    (std::fs::create_dir_all(&state_dir).and_then(|()| tempfile::tempfile_in(&state_dir)))
+        .with_context(|| {
+            format!(
+                "cannot store parameters in {}; use sudo, --state-dir or --no-search",
+                state_dir.display()
+            )
+        })?;
+    Ok(state_dir)
+}
+
+fn store_parameters(findings: &mut Findings, state_dir: Option<&Path>) -> Result<()> {
+    if let Some((prices, state_dir)) = findings.prices.zip(state_dir) {
+        store::save_tuned(state_dir, &Tuned::new(prices))?;
+        findings.tuning.search.stored_in = Some(store::tuned_path(state_dir));
+    }
+    Ok(())
+}
+
+fn forget(args: &Args) -> Result<ExitCode> {
+    let state_dir = args.state_dir()?;
+    let path = store::tuned_path(&state_dir);
+    let existed = path.exists();
+    store::clear_tuned(&state_dir)?;
+    let report = json!({"kind": "forgetting", "version": 1, "path": path.to_string_lossy(), "deleted": existed});
+    args.output.print(&report, |_| match existed {
+        true => format!(
+            "Deleted {}. Adopted plans stay until SELECT cvmtune.reset().",
+            path.display()
+        ),
+        false => format!("Nothing is stored in {}.", path.display()),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,114 @@
+//! Handing winners to the server's guard.
+
+use anyhow::{Context, Result, ensure};
+use postgres::Client;
+use serde_json::Value;
+
+use super::Applied;
+use crate::postgres::connection::{self, Dsn};
+use crate::workload::runner::Failed;
+
+const ADOPT: &str = "cvmtune.adopt(jsonb, float8, float8, regrole)";
+
+/// The role's own setting is the first of these that exists. The server's shows only through a
+/// session that has none of its own.
+const ROLE: &str = "
+    SELECT r.rolname::text, quote_ident(r.rolname), quote_ident(current_database()), coalesce(
+        (SELECT lower(split_part(setting, '=', 2)) FROM pg_db_role_setting, unnest(setconfig) AS setting
+         WHERE setting LIKE 'cvmtune.mode=%' AND setrole IN (0, r.oid)
+           AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+         ORDER BY setrole = 0, setdatabase = 0 LIMIT 1),
+        (SELECT setting FROM pg_settings WHERE name = 'cvmtune.mode'
+           AND source IN ('default', 'configuration file', 'command line')))
+    FROM pg_roles r WHERE r.rolname = coalesce($1::text, current_user)";
+
+pub struct Handover {
+    pub name: String,
+    /// From `cvmtune.last_plan()`.
+    pub record: Value,
+    pub logged_query_id: Option<i64>,
+    pub stock_ms: f64,
+    pub candidate_ms: f64,
+}
+
+fn connect(dsn: &Dsn) -> Result<Client> {
+    let mut client = connection::connect(dsn)?.client;
+    client.batch_execute("SET cvmtune.verdicts = shared")?;
+    Ok(client)
+}
+
+/// Refuses what would be refused at the end, before any of the budget is spent.
+pub fn check(dsn: &Dsn, role: Option<&str>) -> Result<Applied> {
+    let mut client = connect(dsn)?;
+    let sql = "SELECT EXISTS (SELECT FROM cvmtune.guard), has_function_privilege($1::text, 'EXECUTE'), quote_ident(current_user)";
+    let row = client.query_one(sql, &[&ADOPT])?;
+    ensure!(
+        row.try_get::<_, bool>(0)?,
+        "--apply needs the guard's shared memory; add cvmtune to shared_preload_libraries, and restart PostgreSQL"
+    );
+    let user: &str = row.try_get(2)?;
+    ensure!(
+        row.try_get::<_, bool>(1)?,
+        "--apply needs a superuser, or: GRANT EXECUTE ON FUNCTION {ADOPT} TO {user}"
+    );
+
+    let row = (client.query_opt(ROLE, &[&role])?)
+        .context("--role names no role; write it as pg_roles does, without quotes")?;
+    let (quoted, database, mode): (&str, &str, Option<String>) =
+        (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
+    let state = match mode.as_deref() {
+        Some("guarded") => None,
+        Some(mode) => Some(format!("is {mode}")),
+        None => Some("cannot be read from this connection".into()),
+    };
+    let warning = state.map(|state| {
+        format!("cvmtune.mode for {quoted} {state}, and only guarded runs these plans: ALTER ROLE {quoted} IN DATABASE {database} SET cvmtune.mode = guarded")
+    });
+    Ok(Applied {
+        role: row.try_get(0)?,
+        mode,
+        warning,
+        ..Applied::default()
+    })
+}
+
+pub fn apply(dsn: &Dsn, handovers: &[Handover], applied: &mut Applied) -> Result<()> {
+    let mut client = connect(dsn)?;
+    for handover in handovers {
+        let error = match adopt(&mut client, handover, &applied.role) {
+            Ok(true) => {
+                applied.adopted.push(handover.name.clone());
+                continue;
+            }
+            Ok(false) => "it is pinned, or the guard has no room; see cvmtune.queries".into(),
+            Err(error) => format!("{error:#}"),
+        };
+        applied.refused.push(Failed {
+            name: handover.name.clone(),
+            error,
+        });
+    }
+    Ok(())
+}
+
+/// Under the log's id too, which is the one that counts if the application binds other types.
+fn adopt(client: &mut Client, handover: &Handover, role: &str) -> Result<bool> {
+    let sql = "SELECT cvmtune.adopt($1::text::jsonb || jsonb_build_object('queryid', $2::int8), $3, $4, quote_ident($5::text)::regrole)";
+    let own_id = handover.record["queryid"].as_i64();
+    let logged_id = handover.logged_query_id.filter(|&id| Some(id) != own_id);
+    let (record, mut is_adopted) = (handover.record.to_string(), true);
+    for id in own_id.into_iter().chain(logged_id) {
+        let row = client.query_one(
+            sql,
+            &[
+                &record,
+                &id,
+                &handover.stock_ms,
+                &handover.candidate_ms,
+                &role,
+            ],
+        )?;
+        is_adopted &= row.try_get::<_, bool>(0)?;
+    }
+    Ok(is_adopted)
+}

@@ -1,0 +1,224 @@
+//! What needs no extension.
+
+use cvmtune::workload::evaluate::{Arm, Evaluation};
+use cvmtune::workload::runner::Agreement;
+use cvmtune_testkit::Cluster;
+use postgres::types::Type;
+
+use crate::support::{Place, slow_under_stock};
+
+#[test]
+fn stock_and_pgtune_run_without_the_extension_and_the_rest_say_why_not() {
+    let place = Place::without_extension();
+    place.write("queries/a.sql", &slow_under_stock("id", 5));
+    place.write(
+        "queries/more/b.sql",
+        "\u{feff}SELECT nonsense;\r\nSELECT pg_sleep(0.2);\r\n",
+    );
+    let evaluation: Evaluation = place.json("evaluate queries --runs 2 --memory 8GiB");
+
+    assert_eq!((&*evaluation.kind, evaluation.version), ("evaluation", 1));
+    assert_eq!(
+        evaluation.settings[&Arm::Pgtune],
+        ["random_page_cost = 1.1", "effective_cache_size = '6144MB'"]
+    );
+    assert_eq!(evaluation.unavailable.len(), 4);
+    assert!(
+        evaluation
+            .unavailable
+            .values()
+            .all(|cause| cause.contains("CREATE EXTENSION cvmtune"))
+    );
+    assert_eq!(evaluation.failed[0].name, "more/b.sql:1");
+    assert!(
+        evaluation.failed[0]
+            .error
+            .contains("\"nonsense\" does not exist")
+    );
+
+    let changed = &evaluation.queries[0];
+    assert_eq!(
+        (changed.row_count, changed.rows),
+        (Some(4), Agreement::Agree)
+    );
+    assert!(changed.plans[0].contains("Seq Scan") && changed.plans[1].contains("Index"));
+    let plans: Vec<_> = changed
+        .arms
+        .values()
+        .map(|times| (times.plan, times.runs_ms.len()))
+        .collect();
+    assert_eq!(plans, [(0, 2), (0, 2), (1, 2)]);
+    for query in &evaluation.queries {
+        assert_ne!(
+            query.arms[&Arm::Stock].runs_ms,
+            query.arms[&Arm::StockAgain].runs_ms
+        );
+    }
+    let stock_ms: f64 = evaluation
+        .queries
+        .iter()
+        .map(|query| query.arms[&Arm::Stock].ms)
+        .sum();
+    assert_eq!(evaluation.totals.arms[&Arm::Stock].total_ms, stock_ms);
+    assert_eq!(evaluation.totals.hindsight, None);
+}
+
+#[test]
+fn rows_are_compared_whatever_their_order_and_type() {
+    let place = Place::without_extension();
+    place.cluster.psql("CREATE TYPE mood AS ENUM ('calm')");
+    place.write(
+        "q.sql",
+        "SELECT id, 'calm'::mood, ARRAY[id], NULL FROM generate_series(1, 5000) AS id ORDER BY random();
+         SELECT sum(1 / id::float8 ORDER BY random()) FROM generate_series(1, 5000) AS id;
+         SELECT random();
+         SELECT current_setting('random_page_cost');",
+    );
+    let evaluation: Evaluation = place.json("evaluate q.sql --runs 2 --no-sharing");
+    let rows: Vec<_> = evaluation.queries.iter().map(|query| query.rows).collect();
+    assert_eq!(
+        rows,
+        [
+            Agreement::Agree,
+            Agreement::Agree,
+            Agreement::NotRepeatable,
+            Agreement::Differ
+        ]
+    );
+    // Which also shows that pgtune's setting reaches no other arm.
+    let differing: Vec<_> = evaluation.queries[3]
+        .arms
+        .values()
+        .map(|times| times.rows_differ)
+        .collect();
+    assert_eq!(differing, [false, false, true]);
+}
+
+#[test]
+fn a_timeout_counts_in_the_totals() {
+    let place = Place::without_extension();
+    place.write("q.sql", "SELECT pg_sleep(600)");
+    let printed = place
+        .run("evaluate q.sql --timeout 50ms --save result.json")
+        .unwrap();
+    assert!(printed.contains("≥ 50.0 ms"), "{printed}");
+    let evaluation: Evaluation = serde_json::from_str(&place.read("result.json")).unwrap();
+    let stock = &evaluation.totals.arms[&Arm::Stock];
+    assert_eq!((stock.total_ms, stock.timeouts), (50.0, 1));
+    assert_eq!(evaluation.queries[0].rows, Agreement::Unchecked);
+}
+
+#[test]
+fn the_servers_own_jsonlog_is_replayed_with_its_parameters() {
+    let logging = [
+        ("logging_collector", "on"),
+        ("log_destination", "jsonlog"),
+        ("log_filename", "log"),
+        ("log_min_duration_statement", "0"),
+    ];
+    let place = Place::start(
+        logging
+            .iter()
+            .fold(Cluster::builder(), |builder, (name, value)| {
+                builder.setting(name, value)
+            }),
+    );
+    let mut application = place.cluster.connect();
+    application
+        .batch_execute(
+            "CREATE SCHEMA app; CREATE VIEW app.seen AS TABLE few; SET search_path = app",
+        )
+        .unwrap();
+    let sql = "SELECT id FROM seen WHERE id < $1 AND $2 = 'it''s' AND $3 IS NULL";
+    let statement = application
+        .prepare_typed(sql, &[Type::INT4, Type::TEXT, Type::TEXT])
+        .unwrap();
+    for below in [4, 4, 8] {
+        application
+            .query(&statement, &[&below, &"it's", &None::<&str>])
+            .unwrap();
+    }
+    application
+        .query("SELECT id FROM seen WHERE id < $1", &[&3])
+        .unwrap();
+    place.wait_until("SELECT strpos(pg_read_file('log/log.json'), 'parameters: $1 = ''3''') + strpos(pg_read_file('log/log.json'), 'Parameters: $1 = ''3''') > 0");
+    let log = place.read("data/log/log.json");
+    let lines: Vec<_> = log
+        .lines()
+        .filter(|line| !line.contains("\"psql\""))
+        .collect();
+    place.write("copy.json", &lines.join("\n"));
+
+    let evaluation: Evaluation = place.json("evaluate copy.json --runs 1");
+    assert_eq!(evaluation.failed, []);
+    let found: Vec<_> = evaluation
+        .queries
+        .iter()
+        .map(|query| (query.row_count, query.query.occurrences))
+        .collect();
+    assert_eq!(found, [(Some(3), 2), (Some(7), 1), (Some(2), 1)]);
+    assert_eq!(evaluation.queries[2].query.values, [Some("3".into())]);
+}
+
+#[test]
+fn the_report_is_one_file_in_which_the_users_text_stays_text() {
+    let place = Place::without_extension();
+    place.write(
+        "q/<b>\u{1b}[2J.sql",
+        &slow_under_stock("'<script>alert(1)</script>'", 5),
+    );
+    place.write("q/bad.sql", "SELECT '<img src=x>\u{1b}'::int");
+    let printed = place.run("evaluate q --runs 1 --html report.html").unwrap();
+    assert!(!printed.contains('\u{1b}'));
+    let page = place.read("report.html");
+    for markup in ["<script", "<img", "<b>", "<link"] {
+        assert!(!page.contains(markup), "{markup}");
+    }
+    assert!(page.contains("&lt;script&gt;") && page.contains("&lt;img"));
+    assert_eq!(page.matches("<svg").count(), 2);
+    assert!(page.contains("<del>- Seq Scan on few") && page.contains("<ins>+ Index"));
+}
+
+#[test]
+fn tpch_comes_and_goes_in_a_schema_of_its_own() {
+    let place = Place::without_extension();
+    let schemas = || {
+        place
+            .cluster
+            .psql("SELECT count(*) FROM pg_namespace WHERE nspname = 'cvmtune_tpch'")
+    };
+    let tpch = "evaluate --runs 1 --arms units --tpch";
+    let evaluation: Evaluation = place.json(&format!("{tpch} 0.01"));
+    assert_eq!(evaluation.queries.len(), 22);
+    assert_eq!(evaluation.queries[0].row_count, Some(4));
+    assert_eq!(schemas(), "0");
+
+    place.cluster.psql("CREATE SCHEMA cvmtune_tpch");
+    assert!(
+        place
+            .run(&format!("{tpch} 0.01"))
+            .unwrap_err()
+            .contains("drop or rename it")
+    );
+    assert_eq!(schemas(), "1");
+}
+
+#[test]
+fn a_mistake_is_named_before_anything_runs() {
+    let place = Place::without_extension();
+    place.write("q.sql", "SELECT pg_sleep(600)");
+    for (arguments, complaint) in [
+        ("evaluate q.sql missing.sql", "cannot read missing.sql"),
+        (
+            "evaluate q.sql --html no/such/report.html",
+            "cannot write no/such/report.html",
+        ),
+        ("evaluate q.sql --timeout 60", "with its unit"),
+        ("evaluate --tpch NaN", "the scale must be"),
+        ("evaluate config.toml", "found no query"),
+        ("tune q.sql", "CREATE EXTENSION cvmtune"),
+    ] {
+        let printed = place.run(arguments).unwrap_err();
+        assert!(printed.contains(complaint), "{arguments}: {printed}");
+    }
+}

@@ -1,0 +1,8 @@
+//! `cvmtune evaluate` and `cvmtune tune`, against a real PostgreSQL.
+#![cfg(test)]
+
+mod evaluate;
+mod guarded;
+mod safety;
+mod support;
+mod tune;

@@ -1,0 +1,183 @@
+//! `cvmtune tune`.
+
+use cvmtune::daemon::store::load_tuned;
+use cvmtune::workload::tune::{Outcome, Tuning};
+
+use crate::support::{Place, slow_under_stock};
+
+/// Too small to move the scan, until the search has raised it.
+const WEAK_ETA_DM: f64 = 5e-5;
+
+#[test]
+fn parameters_are_stored_only_if_they_win_on_the_other_statements() {
+    let Some(place) = Place::with_extension(false) else {
+        return;
+    };
+    let stored = || load_tuned(&place.path("state")).unwrap();
+    let sets = |column| slow_under_stock(column, 3) + &slow_under_stock(column, 4);
+    place.write("q.sql", &["kind", "pad", "kind, pad"].map(sets).concat());
+    place.publish(WEAK_ETA_DM, false);
+    let search = place.json::<Tuning>("tune q.sql").search;
+    assert!(search.won, "{search:?}");
+    // One statement, with both of its sets of constants.
+    assert!(
+        [[1, 2], [3, 4], [5, 6]]
+            .iter()
+            .any(|lines| search.searched_on == lines.map(|line| format!("q.sql:{line}")))
+    );
+    assert_eq!(search.judged_on.len(), 4);
+    assert_eq!(stored().unwrap().eta_dm, search.found["eta_dm"]);
+    assert!(search.found["eta_dm"] > WEAK_ETA_DM);
+
+    assert!(place.run("tune --forget").unwrap().starts_with("Deleted"));
+    assert_eq!(stored(), None);
+
+    place.write(
+        "q.sql",
+        "SELECT count(*) FROM few; SELECT max(kind) FROM few; SELECT min(kind) FROM few",
+    );
+    assert!(
+        place
+            .run("tune q.sql")
+            .unwrap()
+            .contains("The parameters stay as they are")
+    );
+    assert_eq!(stored(), None);
+}
+
+#[test]
+fn a_winner_reaches_the_guard_of_the_named_role_only_with_apply() {
+    let Some(place) = Place::with_extension(true) else {
+        return;
+    };
+    place.publish(1e-9, false);
+    place
+        .cluster
+        .psql("CREATE ROLE \"the'App\" LOGIN; GRANT SELECT ON few TO \"the'App\"");
+    // A nested loop naps on every pair of rows, and a hash join on those that match.
+    let join = |kind| {
+        format!(
+            "SELECT count(*) FROM few a JOIN few b ON nap(a.kind + b.kind) AND a.id + 0 = b.id + 0 WHERE a.kind + 0 = {kind} AND a.id % 50 < 2 AND b.id % 4 < 2"
+        )
+    };
+    place.write("q.sql", &format!("{};\n{};\nSELECT 1", join(0), join(1)));
+    let plan_for = |role: &str| {
+        place.cluster.psql(&format!(
+            "SET ROLE {role}; SET cvmtune.mode = guarded; EXPLAIN {}",
+            join(1)
+        ))
+    };
+
+    let tuning: Tuning = place.json("tune q.sql --no-search");
+    let [statement] = &tuning.statements[..] else {
+        panic!("{tuning:?}")
+    };
+    assert_eq!(
+        statement.winner.as_deref(),
+        Some("no nestloop"),
+        "{statement:?}"
+    );
+    assert_eq!(
+        statement
+            .constants
+            .iter()
+            .map(|set| set.outcome)
+            .collect::<Vec<_>>(),
+        [Outcome::Faster; 2]
+    );
+    assert_eq!(tuning.cheap, ["q.sql:3"]);
+    assert!(plan_for("\"the'App\"").contains("Nested Loop"));
+
+    let applied = place
+        .json::<Tuning>("tune q.sql --no-search --apply --role the'App")
+        .applied
+        .unwrap();
+    assert_eq!(
+        (applied.adopted.len(), applied.mode.as_deref()),
+        (2, Some("observe"))
+    );
+    let warning = applied.warning.unwrap();
+    assert!(!plan_for("\"the'App\"").contains("Nested Loop"));
+    assert!(plan_for("postgres").contains("Nested Loop"));
+    assert_eq!(
+        place
+            .cluster
+            .psql("SELECT candidate FROM cvmtune.queries WHERE verdict = 'adopted'"),
+        "tuned"
+    );
+
+    place.cluster.psql(warning.split_once("plans: ").unwrap().1);
+    let applied = place
+        .json::<Tuning>("tune q.sql --no-search --apply --role the'App --budget 1ms")
+        .applied
+        .unwrap();
+    assert_eq!(applied.warning, None);
+}
+
+#[test]
+fn a_plan_that_is_slower_for_other_constants_does_not_win() {
+    let Some(place) = Place::with_extension(false) else {
+        return;
+    };
+    place.publish(1e-9, true);
+    // The scan meets high ids first, and the index low ones.
+    place.cluster.psql("CREATE TABLE falling AS SELECT * FROM few ORDER BY id DESC; CREATE INDEX ON falling (id); ANALYZE falling");
+    let first = |id| {
+        format!(
+            "SELECT pad FROM falling WHERE nap(id) AND kind + id = {id} AND id > (SELECT 0) AND id < (SELECT 999) LIMIT (SELECT 1);\n"
+        )
+    };
+    place.write("q.sql", &(first(4) + &first(96)));
+    let tuning: Tuning = place.json("tune q.sql --no-search");
+    let statement = &tuning.statements[0];
+    assert_eq!(statement.winner, None, "{statement:?}");
+    assert_eq!(statement.reason, "units is slower for q.sql:2");
+}
+
+#[test]
+fn apply_is_refused_before_the_budget_is_spent() {
+    let Some(mut place) = Place::with_extension(true) else {
+        return;
+    };
+    place.publish(1e-9, false);
+    place.cluster.psql("CREATE ROLE reader LOGIN");
+    place.write("q.sql", "SELECT pg_sleep(600) FROM few");
+    let refusal = place.run_as("reader", "tune q.sql --apply").unwrap_err();
+    place.cluster.psql(refusal.split_once("or: ").unwrap().1);
+    place
+        .run_as("reader", "tune q.sql --apply --budget 1ms")
+        .unwrap();
+    assert!(
+        place
+            .run("tune q.sql --apply --role nobody")
+            .unwrap_err()
+            .contains("names no role")
+    );
+
+    place.cluster.set("shared_preload_libraries", "");
+    place.cluster.restart();
+    assert!(
+        place
+            .run("tune q.sql --apply")
+            .unwrap_err()
+            .contains("shared_preload_libraries")
+    );
+}
+
+#[test]
+fn the_budget_and_ctrl_c_each_end_a_running_query() {
+    let Some(place) = Place::with_extension(true) else {
+        return;
+    };
+    place.publish(1e-9, false);
+    place.write("q.sql", "SELECT pg_sleep(600) FROM few");
+    let tuning: Tuning = place.json("tune q.sql --budget 1s --timeout 1h");
+    assert_eq!(tuning.stopped.as_deref(), Some("the budget is spent"));
+    assert_eq!(tuning.not_run, ["q.sql"]);
+
+    let tuning: Tuning = place.interrupt("tune q.sql --apply");
+    assert_eq!(
+        (tuning.stopped.as_deref(), tuning.applied),
+        (Some("interrupted"), None)
+    );
+}
