@@ -95,6 +95,24 @@ fn rows_are_compared_whatever_their_order_and_type() {
 }
 
 #[test]
+fn each_arm_plans_a_functions_statements_for_itself() {
+    let place = Place::without_extension();
+    // The index gives the lowest id first, and the table the highest.
+    place.cluster.psql(
+        "CREATE TABLE falling AS SELECT * FROM few ORDER BY id DESC; CREATE INDEX ON falling (id); ANALYZE falling;
+         CREATE FUNCTION \"First one\"() RETURNS int LANGUAGE plpgsql AS
+         'BEGIN RETURN (SELECT id FROM falling WHERE id > (SELECT 0) AND id < (SELECT 9) LIMIT 1); END'",
+    );
+    place.write("q.sql", "SELECT pg_sleep(0.2), \"First one\"()");
+    let evaluation: Evaluation = place.json("evaluate q.sql --runs 2");
+    let pgtune = &evaluation.queries[0].arms[&Arm::Pgtune];
+    assert_eq!(
+        (pgtune.plan, pgtune.shared_with, pgtune.rows_differ),
+        (0, None, true)
+    );
+}
+
+#[test]
 fn a_timeout_counts_in_the_totals() {
     let place = Place::without_extension();
     place.write("q.sql", "SELECT pg_sleep(600)");

@@ -40,7 +40,7 @@ fn the_guard_learns_in_private_for_a_role_without_privileges() {
     let plans: Vec<_> = changed.arms.values().map(|times| times.plan).collect();
     assert_eq!(plans, [0, 0, 1, 1, 0, 1, 1]);
     assert_eq!(changed.rows, Agreement::Agree);
-    assert_eq!(cheap.learning.as_ref().unwrap().verdict, None);
+    assert_eq!(cheap.learning.as_ref().unwrap().executions, 1);
     let is_shared = |arm| cheap.arms[&arm].shared_with.is_some();
     assert!(
         [Arm::Pgtune, Arm::Units, Arm::Penalties, Arm::Both]

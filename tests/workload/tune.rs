@@ -140,7 +140,9 @@ fn apply_is_refused_before_the_budget_is_spent() {
         return;
     };
     place.publish(1e-9, false);
-    place.cluster.psql("CREATE ROLE reader LOGIN");
+    place
+        .cluster
+        .psql("CREATE ROLE reader LOGIN; GRANT SELECT ON few TO reader");
     place.write("q.sql", "SELECT pg_sleep(600) FROM few");
     let refusal = place.run_as("reader", "tune q.sql --apply").unwrap_err();
     place.cluster.psql(refusal.split_once("or: ").unwrap().1);

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Arm, Learning, Measured, Options, Times, learn};
+use super::learn::Learner;
+use super::{Arm, Learning, Measured, Options, Times};
 use crate::workload::runner::{Agreement, Digest, Failure, Plan, Planning, Runner};
 use crate::workload::sources::Query;
 use crate::workload::statistics::median;
@@ -52,22 +53,25 @@ pub fn measure(
     report("warming");
     let query = &runner.runnable(query);
     let warming = runner.run(query, &Planning::STOCK, runner.options.timeout)?;
-    let (mut lanes, mut learning) = (Vec::<Lane>::new(), None);
+    let shares_runs = options.shares_runs && !runner.hides_plans(query)?;
+    let (mut lanes, mut learner) = (Vec::<Lane>::new(), None);
     for (&arm, planning) in arms {
         let under_arm = |failure: Failure| failure.under(arm.label());
         if arm == Arm::Guarded {
-            learning = Some(match warming.rows {
-                Some(_) => learn::learn(runner, query, planning, report).map_err(under_arm)?,
-                None => Learning {
-                    reason: Some("stock timed out, so there is nothing to learn from".into()),
-                    ..Learning::default()
-                },
-            });
+            let learner = learner.insert(Learner::new(runner)?);
+            if warming.rows.is_some() {
+                learner
+                    .learn(runner, query, planning, report)
+                    .map_err(under_arm)?;
+            } else {
+                learner.learning.reason =
+                    Some("stock timed out, so there is nothing to learn from".into());
+            }
         }
         let plan = runner.plan(query, planning).map_err(under_arm)?;
         let twin = lanes
             .iter()
-            .find(|lane| options.shares_runs && lane.can_stand_for(arm, &plan, warming.ms));
+            .find(|lane| shares_runs && lane.can_stand_for(arm, &plan, warming.ms));
         let shared_with = twin.map(|lane| lane.arm);
         let is_warm = arm.is_stock()
             || arm == Arm::Guarded
@@ -100,11 +104,8 @@ pub fn measure(
             lane.run(runner, query, true)?;
         }
     }
-    if let Some(learning) = learning
-        .as_mut()
-        .filter(|learning| learning.verdict.is_some())
-    {
-        learn::read_verdict(runner, learning)?;
+    if let Some(learner) = &mut learner {
+        learner.read_verdict(runner)?;
     }
     // The data may have changed since stock's last run.
     if agreement(&lanes) == Agreement::Differ
@@ -112,7 +113,11 @@ pub fn measure(
     {
         stock.run(runner, query, false)?;
     }
-    Ok(summary(query, &lanes, learning))
+    Ok(summary(
+        query,
+        &lanes,
+        learner.map(|learner| learner.learning),
+    ))
 }
 
 fn rows_of(lanes: &[Lane], is_stock: bool) -> Vec<Digest> {

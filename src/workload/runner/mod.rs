@@ -110,15 +110,32 @@ impl Runner {
     }
 
     pub fn plan(&mut self, query: &Query, planning: &Planning) -> Result<Plan, Failure> {
+        Ok(Plan::parse(&self.explain(query, planning, "SUMMARY")?))
+    }
+
+    /// Whether it calls a function that may run statements of its own, whose plans EXPLAIN omits.
+    pub fn hides_plans(&mut self, query: &Query) -> Result<bool, Failure> {
+        let plan = self.explain(query, &Planning::STOCK, "VERBOSE")?.concat();
+        let names = planning::called_names(&plan);
+        let sql = "SELECT EXISTS (SELECT FROM pg_proc JOIN pg_language l ON l.oid = prolang
+                   WHERE proname = ANY ($1::text[]::name[]) AND lanname NOT IN ('c', 'internal')
+                     AND pronamespace <> 'pg_catalog'::regnamespace)";
+        self.ask(|client| client.query_one(sql, &[&names])?.try_get(0))
+    }
+
+    fn explain(
+        &mut self,
+        query: &Query,
+        planning: &Planning,
+        option: &str,
+    ) -> Result<Vec<String>, Failure> {
         self.check_interrupt()?;
         let lines = self.within(query, planning, self.options.timeout, |transaction| {
             let rows = transaction
-                .query_raw(&format!("EXPLAIN (SUMMARY) {}", query.sql), values(query))?;
-            rows.map(|row| row.try_get(0)).collect::<Vec<String>>()
+                .query_raw(&format!("EXPLAIN ({option}) {}", query.sql), values(query))?;
+            rows.map(|row| row.try_get(0)).collect()
         });
-        lines
-            .map(|lines| Plan::parse(&lines))
-            .map_err(|error| self.failure(&error))
+        lines.map_err(|error| self.failure(&error))
     }
 
     /// The time covers planning, execution and fetching every row.
@@ -172,7 +189,8 @@ impl Runner {
         work: impl FnOnce(&mut Transaction) -> Result<T, postgres::Error>,
     ) -> Result<T, postgres::Error> {
         let mut transaction = self.client.build_transaction().read_only(true).start()?;
-        transaction.batch_execute("SET LOCAL search_path TO DEFAULT")?;
+        // A function would otherwise keep the plans that it made under another arm's settings.
+        transaction.batch_execute("DISCARD PLANS; SET LOCAL search_path TO DEFAULT")?;
         for setting in &query.settings {
             transaction.execute(&format!("SET LOCAL {setting}"), &[])?;
         }

@@ -38,6 +38,19 @@ impl Planning {
     }
 }
 
+/// Whatever stands before a parenthesis in a plan's text.
+pub(super) fn called_names(plan: &str) -> Vec<&str> {
+    let names = plan
+        .split('(')
+        .filter_map(|before| match before.strip_suffix('"') {
+            Some(quoted) => quoted.rsplit('"').next(),
+            None => before
+                .rsplit(|letter: char| !letter.is_alphanumeric() && letter != '_')
+                .next(),
+        });
+    names.filter(|name| !name.is_empty()).collect()
+}
+
 pub struct Plan {
     /// Without estimates, so that two are equal if they do the same. It shows whether JIT is used.
     pub text: String,
