@@ -80,7 +80,7 @@ impl Runner {
     pub fn verdict(&mut self, statement: &Statement) -> Result<Verdict> {
         let queryid: i64 = self.explained(Arm::Stock, "VERBOSE", statement, "Query Identifier:")?;
         let row = self.sessions[Arm::Stock as usize].query_opt(
-            "SELECT concat_ws(' ', verdict, CASE verdict WHEN 'adopted' THEN candidate WHEN 'waiting' THEN reason END),
+            "SELECT concat_ws(' ', verdict, CASE verdict WHEN 'adopted' THEN candidate WHEN 'stock' THEN NULL ELSE '(' || reason || ')' END),
                     verdict NOT IN ('stock', 'adopted', 'waiting')
              FROM cvmtune.queries WHERE queryid = $1",
             &[&queryid],

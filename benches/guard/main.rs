@@ -1,7 +1,7 @@
 //! What the guard and `tune` make of three workloads, on fresh runs after learning.
 //!
-//! `BENCH_WORKLOAD` names one workload, `BENCH_SCALE` multiplies its size, `BENCH_BUDGET` replaces
-//! the time that `tune` gets, and `BENCH_ABOVE_COST` sets `cvmtune.above_cost`.
+//! `BENCH_WORKLOAD` names one workload, `BENCH_SCALE` multiplies its size, `BENCH_BUDGET` gives
+//! `tune` that time and its search for parameters, and `BENCH_ABOVE_COST` sets `cvmtune.above_cost`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -66,12 +66,17 @@ fn run(workload: &Workload, scale: f64) -> Result<()> {
     let planning_ms = runner.planning_ms_of_stock_verdicts(&stage.statements)?;
     report::print_guarded(&stage.statements, &learning, &guarded, planning_ms);
 
-    let budget = env::var("BENCH_BUDGET").unwrap_or(workload.tune_budget.into());
-    stage.tune(&budget)?;
+    let budget = env::var("BENCH_BUDGET");
+    let options = match &budget {
+        Ok(budget) => vec!["--apply", "--budget", budget],
+        // The search for parameters would take two fifths of so short a budget, and not finish.
+        Err(_) => vec!["--apply", "--budget", workload.tune_budget, "--no-search"],
+    };
+    stage.tune(&options)?;
     let tuned = (stage.statements.iter().zip(&guarded))
         .map(|(statement, earlier)| runner.beside_stock(statement, earlier))
         .collect::<Result<Vec<_>>>()?;
-    report::print_tuned(&stage.statements, &budget, &tuned);
+    report::print_tuned(&stage.statements, &options.join(" "), &tuned);
     println!("{}", runner.describe_reads()?);
     stage.cluster.assert_no_crash();
     Ok(())

@@ -95,7 +95,7 @@ pub fn print_guarded(
     );
 }
 
-pub fn print_tuned(statements: &[Statement], budget: &str, fresh: &[Pair]) {
+pub fn print_tuned(statements: &[Statement], options: &str, fresh: &[Pair]) {
     let rows = statements.iter().zip(fresh).map(|(statement, one)| {
         [
             statement.name.clone(),
@@ -112,7 +112,7 @@ pub fn print_tuned(statements: &[Statement], budget: &str, fresh: &[Pair]) {
     let total = |seconds: fn(&Pair) -> f64| fresh.iter().map(seconds).sum::<f64>();
     table::print(&[
         time(
-            &format!("Total, after tune --apply --budget {budget}"),
+            &format!("Total, after tune {options}"),
             total(|one| one.seconds),
             ("stock", total(|one| one.stock_seconds)),
             Target::RatioAtMost(0.82),

@@ -15,7 +15,7 @@ use crate::common::process::Process;
 use crate::eviction::{self, Eviction};
 use crate::workload::{Statement, Workload};
 
-const SCARCE_BUFFERS: &str = "16MB";
+const SCARCE_BUFFERS_MIB: f64 = 16.0;
 const DEFAULT_ABOVE_COST: f64 = 10_000.0;
 /// The one sweep counts although loading has just ended, so that no second one falls among the runs.
 const CONFIG: &str = "[probes]\nmax_cpu_pressure = 1\nmax_memory_pressure = 1\n";
@@ -51,7 +51,8 @@ impl Stage {
         if workload.is_cached {
             analytics::warm(&cluster, schema)?;
         } else {
-            cluster.set("shared_buffers", SCARCE_BUFFERS);
+            let buffers_mib = (SCARCE_BUFFERS_MIB * scale_factor).ceil();
+            cluster.set("shared_buffers", &format!("{buffers_mib}MB"));
             cluster.restart();
             cluster.psql("SELECT pg_stat_reset()");
         }
@@ -88,8 +89,8 @@ impl Stage {
         analytics::session(&self.cluster, self.schema, &settings)
     }
 
-    pub fn tune(&self, budget: &str) -> Result<()> {
-        eprintln!("Tuning for {budget}");
+    pub fn tune(&self, options: &[&str]) -> Result<()> {
+        eprintln!("Tuning");
         let folder = self.cluster.directory().join("queries");
         fs::create_dir(&folder)?;
         for statement in &self.statements {
@@ -98,14 +99,8 @@ impl Stage {
                 &statement.sql,
             )?;
         }
-        let mut command = self.cvmtune(&[
-            "tune",
-            "--apply",
-            "--budget",
-            budget,
-            "--dsn",
-            &self.cluster.dsn(),
-        ]);
+        let mut command = self.cvmtune(&["tune", "--dsn", &self.cluster.dsn()]);
+        command.args(options);
         println!("\n{}", output_of(command.arg(folder))?);
         std::thread::sleep(PUBLISHING_TIME);
         self.print_parameters()?;
