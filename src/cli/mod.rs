@@ -3,18 +3,21 @@
 mod calibrate;
 mod detect;
 mod doctor;
+mod evaluate;
 mod manual;
 mod output;
 mod run;
 mod settings;
 mod status;
+mod tune;
+mod workload;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::daemon::{errand, helper, sweeper};
+use crate::daemon::{errand, helper, sweeper, visit};
 
 /// Measures this machine and publishes live cost parameters to PostgreSQL's planner.
 #[derive(Parser)]
@@ -36,6 +39,8 @@ enum Command {
     Status(status::Args),
     Doctor(doctor::Args),
     Settings(settings::Args),
+    Evaluate(evaluate::Args),
+    Tune(tune::Args),
     // For the daemon and the packages. They may change in any release.
     #[command(hide = true)]
     Helper {
@@ -47,6 +52,8 @@ enum Command {
     },
     #[command(hide = true)]
     Errand,
+    #[command(hide = true)]
+    Visit,
     #[command(hide = true)]
     Manual {
         share_dir: PathBuf,
@@ -61,7 +68,10 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Settings(args) => settings::run(&args),
+        Command::Evaluate(args) => evaluate::run(&args),
+        Command::Tune(args) => tune::run(&args),
         Command::Errand => errand::serve().map(|()| ExitCode::SUCCESS),
+        Command::Visit => visit::serve().map(|()| ExitCode::SUCCESS),
         Command::Helper { config } => helper::serve(config.as_deref()).map(|()| ExitCode::SUCCESS),
         Command::Manual { share_dir } => manual::write(&share_dir).map(|()| ExitCode::SUCCESS),
         Command::Sweep { max_memory_bytes } => {

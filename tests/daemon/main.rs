@@ -3,9 +3,11 @@
 #![cfg(test)]
 
 mod commands;
+mod guard;
 mod harness;
 mod lifecycle;
 mod postgres;
 mod prometheus;
 mod reload;
+mod tuned;
 mod units;
