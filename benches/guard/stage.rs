@@ -16,7 +16,7 @@ use crate::eviction::{self, Eviction};
 use crate::workload::{Statement, Workload};
 
 const SCARCE_BUFFERS_MIB: f64 = 16.0;
-const DEFAULT_ABOVE_COST: f64 = 10_000.0;
+const DEFAULT_ABOVE_COST: f64 = 1000.0;
 /// The one sweep counts although loading has just ended, so that no second one falls among the runs.
 const CONFIG: &str = "[probes]\nmax_cpu_pressure = 1\nmax_memory_pressure = 1\n";
 const MEASURING_TRIES: usize = 2;

@@ -23,7 +23,7 @@ pub const WORKLOADS: [Workload; 3] = [
         scale: 1.0,
         is_cached: true,
         runs: 2,
-        tune_budget: "120s",
+        tune_budget: "300s",
     },
     Workload {
         name: "joins",

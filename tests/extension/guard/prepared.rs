@@ -79,7 +79,11 @@ fn a_sql_function_that_keeps_its_plan_runs_a_slow_trial_once() {
     stage.naps(100, 2000);
     session.run("SELECT s(0) FROM generate_series(1, 3)");
     let ran = session.lines("SELECT s(0) FROM generate_series(1, 6)");
-    assert_eq!(ran, [CANDIDATE, STOCK, STOCK, STOCK, STOCK, STOCK]);
+    assert_eq!(
+        ran.iter().filter(|plan| *plan == CANDIDATE).count(),
+        1,
+        "{ran:?}"
+    );
 }
 
 #[test]

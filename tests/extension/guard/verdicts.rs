@@ -261,7 +261,7 @@ fn a_plan_that_was_timed_elsewhere_can_be_handed_over() {
             .shape(join)
             .contains("Hash Join")
     );
-    tuner.run("SET cvmtune.mode = always; SET cvmtune.penalty_scale = 0; SET cvmtune.avoid_join = hashjoin");
+    tuner.run("SET cvmtune.mode = always; SET cvmtune.penalty_scale = 0; SET cvmtune.units = off; SET cvmtune.avoid_join = hashjoin");
     let tuned = tuner.shape(join);
     assert!(!tuned.contains("Hash Join"), "{tuned}");
     assert_eq!(tuner.text("SELECT cvmtune.adopt(cvmtune.last_plan(), 9000, 5000), cvmtune.last_plan(), current_setting('enable_hashjoin')"), "t||on");

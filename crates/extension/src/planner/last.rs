@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use cvmtune_model::guard::{Basis, Candidate, Kind, Outline, Recipe, Record, StatementId, Winner};
+use cvmtune_model::guard::{Candidate, Kind, Outline, Recipe, Record, StatementId, Winner};
 use serde::{Deserialize, Serialize};
 
 thread_local!(static LAST: Cell<Option<LastPlan>> = const { Cell::new(None) });
@@ -15,11 +15,10 @@ pub struct LastPlan {
     shape: u32,
     cost: f64,
     recipe: Recipe,
-    basis: Basis,
 }
 
 impl LastPlan {
-    pub(super) fn note(queryid: i64, stock: Outline, plan: Outline, recipe: Recipe, basis: Basis) {
+    pub(super) fn note(queryid: i64, stock: Outline, plan: Outline, recipe: Recipe) {
         let (
             Outline {
                 shape: stock_shape,
@@ -34,7 +33,6 @@ impl LastPlan {
             shape,
             cost,
             recipe,
-            basis,
         }));
     }
 
@@ -63,14 +61,7 @@ impl LastPlan {
             plan,
             extra_planning_ms: 0.0,
         };
-        Record::tuned(
-            statement,
-            stock,
-            stock_ms,
-            Winner { candidate, ms },
-            self.basis,
-            now_us,
-        )
-        .filter(|_| plan.shape != stock.shape)
+        Record::tuned(statement, stock, stock_ms, Winner { candidate, ms }, now_us)
+            .filter(|_| plan.shape != stock.shape)
     }
 }

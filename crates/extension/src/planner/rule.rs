@@ -124,7 +124,6 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
             stocks,
             own,
             recipe,
-            basis,
         );
     } else if let (Mode::Observe, true, Some(statement)) = (mode, is_different, statement) {
         guard::planning::note_would_change(statement, stocks);

@@ -56,7 +56,7 @@ static MODE: GucSetting<Mode> = GucSetting::<Mode>::new(Mode::Observe);
 static CACHE_BUDGET_KIB: GucSetting<i32> = GucSetting::<i32>::new(-1);
 static AVOIDED_JOIN: GucSetting<AvoidedJoin> = GucSetting::<AvoidedJoin>::new(AvoidedJoin::None);
 static NUMBERS: [GucSetting<f64>; 5] = [
-    GucSetting::<f64>::new(10_000.0),
+    GucSetting::<f64>::new(1000.0),
     GucSetting::<f64>::new(-1.0),
     GucSetting::<f64>::new(-1.0),
     GucSetting::<f64>::new(-1.0),

@@ -46,11 +46,10 @@ impl Record {
         stock: Outline,
         stock_ms: f64,
         winner: Winner,
-        basis: Basis,
         now_us: i64,
     ) -> Option<Self> {
         let mut band = Band::new(statement, stock, now_us);
-        (band.basis, band.reading) = (Some(basis), Reading::Whole);
+        band.reading = Reading::Whole;
         band.adopt(
             Watch::new(winner.candidate, winner.ms, stock_ms, now_us),
             Reason::Tuned,

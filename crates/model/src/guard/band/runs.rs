@@ -138,9 +138,9 @@ impl Band {
         if self.is_pinned {
             return;
         }
-        let has_moved = self
-            .basis
-            .is_some_and(|basis| conditions.basis.has_moved_from(&basis));
+        // One that was timed elsewhere starts from the parameters that it first meets here.
+        let has_moved =
+            (conditions.basis).has_moved_from(self.basis.get_or_insert(conditions.basis));
         let moved = has_moved.then_some(Reason::ParametersMoved);
         let (fault, change) = match &self.state {
             State::Trying(contest) if contest.is_over() => return self.conclude(now_us),
