@@ -50,6 +50,7 @@ fn extent_ms(series: &[Series]) -> (f64, f64) {
 /// The cumulative distribution of each series, over a logarithmic axis of time.
 pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
     let (least_ms, most_ms) = extent_ms(series);
+    let decades_ms = 10f64.powf(least_ms.log10().floor())..10f64.powf(most_ms.log10().ceil());
     let mut svg = String::new();
     {
         let area = SVGBackend::with_string(&mut svg, (WIDTH, 340)).into_drawing_area();
@@ -58,7 +59,7 @@ pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
             .margin_right(30)
             .x_label_area_size(28)
             .y_label_area_size(70))
-        .build_cartesian_2d(least_ms.log10()..most_ms.log10(), 0.0..1.0)?;
+        .build_cartesian_2d(decades_ms.log_scale(), 0.0..1.0)?;
         (chart
             .configure_mesh()
             .max_light_lines(1)
@@ -68,7 +69,7 @@ pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
             .label_style(FONT))
         .y_labels(6)
         .y_desc(share_of)
-        .x_label_formatter(&|&exponent| milliseconds(10f64.powf(exponent)))
+        .x_label_formatter(&|&ms| milliseconds(ms))
         .y_label_formatter(&|share| format!("{:.0}%", share * 100.0))
         .draw()?;
         for series in series {
@@ -78,7 +79,7 @@ pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
             let steps = sorted
                 .iter()
                 .enumerate()
-                .flat_map(|(at, ms)| [(ms.log10(), share(at)), (ms.log10(), share(at + 1))]);
+                .flat_map(|(at, ms)| [(*ms, share(at)), (*ms, share(at + 1))]);
             chart.draw_series(LineSeries::new(steps, series.rgb().stroke_width(2)))?;
         }
         area.present()?;

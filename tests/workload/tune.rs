@@ -115,6 +115,24 @@ fn a_winner_reaches_the_guard_of_the_named_role_only_with_apply() {
 }
 
 #[test]
+fn a_logged_statement_is_adopted_under_the_applications_query_id() {
+    let Some(place) = Place::with_extension(true) else {
+        return;
+    };
+    place.publish(1e-9, true);
+    let sql = slow_under_stock("kind", 5).replace("SELECT 5", "SELECT $1::int");
+    let line = serde_json::json!({"message": format!("execute S_1: {sql}"), "detail": "parameters: $1 = '5'", "query_id": i64::MIN + 1});
+    place.write("log.json", &line.to_string());
+    let tuning: Tuning = place.json("tune log.json --no-search --apply");
+    assert_eq!(
+        place
+            .cluster
+            .psql("SELECT queryid FROM cvmtune.queries WHERE verdict = 'adopted' ORDER BY 1"),
+        format!("{}\n{}", i64::MIN + 1, tuning.statements[0].query_id)
+    );
+}
+
+#[test]
 fn a_plan_that_is_slower_for_other_constants_does_not_win() {
     let Some(place) = Place::with_extension(false) else {
         return;

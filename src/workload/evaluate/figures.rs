@@ -132,8 +132,17 @@ fn figures(queries: &[Measured], times_of: impl Fn(&Measured) -> Option<Times>) 
                 ratio,
             });
         }
+        let again = query
+            .arms
+            .get(&Arm::StockAgain)
+            .filter(|&again| *again != times);
+        let stock_runs_ms = [
+            &stock.runs_ms[..],
+            again.map_or(&[], |again| &again.runs_ms),
+        ]
+        .concat();
         if ratio > REGRESSION_RATIO
-            && (times.timed_out || is_clearly_below(&stock.runs_ms, &times.runs_ms))
+            && (times.timed_out || is_clearly_below(&stock_runs_ms, &times.runs_ms))
         {
             slower_beyond_noise.push(query.query.name.clone());
         }

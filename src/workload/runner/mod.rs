@@ -240,9 +240,7 @@ fn open(options: &Options) -> Result<(Client, Arc<Canceller>, bool, Server)> {
     } = connection::connect(&options.dsn)?;
     let server = Server::ask(&mut client, options.above_cost)?;
     // The check ends a query whose client was killed.
-    client.batch_execute(
-        "SET default_transaction_read_only = on; SET client_connection_check_interval = '1s'; SET cvmtune.mode = off",
-    )?;
+    client.batch_execute("SET client_connection_check_interval = '1s'; SET cvmtune.mode = off")?;
     if let Some(above_cost) = server
         .above_cost
         .filter(|_| server.no_calibration.is_none())

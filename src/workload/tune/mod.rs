@@ -2,6 +2,7 @@
 
 pub mod apply;
 mod descent;
+mod duel;
 mod result;
 mod search;
 mod statement;

@@ -8,10 +8,10 @@ use cvmtune_model::cost::Prices;
 
 use super::Search;
 use super::descent::{self, LEAST_GAIN, NAMES};
+use super::duel::{self, ROUNDS};
 use super::stopwatch::{Case, Halt, Stopwatch};
 use crate::report::text::{milliseconds, percent};
 use crate::workload::runner::{Agreement, Planning};
-use crate::workload::statistics::is_clearly_below;
 
 /// A plan this many times slower than stock is bad enough, however bad it is.
 const CUT_OFF_RATIO: f64 = 3.0;
@@ -129,14 +129,14 @@ fn judge(
         search.reason = "the values found change no plan among the other two thirds".into();
         return Ok(());
     }
-    let (mut totals_ms, mut rounds_ms) = ([0.0; 2], [Vec::new(), Vec::new()]);
+    let (mut totals_ms, mut rounds_ms) = ([0.0; 2], [[0.0; ROUNDS]; 2]);
     for case in changed {
         let Some(limit_ms) = limit_ms(stopwatch, case)? else {
             continue;
         };
         let sides = stopwatch.duel(&case.query, [&start, &found], [limit_ms; 2])?;
         let name = &case.query.name;
-        if sides[1].cut_offs > 1 {
+        if sides[1].is_cut_off() {
             search.reason = format!("with the values found, {name} is cut off as too slow");
             return Ok(());
         }
@@ -146,25 +146,21 @@ fn judge(
         }
         for (at, side) in sides.iter().enumerate() {
             totals_ms[at] += side.median_ms();
-            rounds_ms[at].resize(sides[1].runs_ms.len(), 0.0);
-            let runs_ms = side
-                .runs_ms
-                .iter()
-                .chain(side.runs_ms.last().into_iter().cycle());
             rounds_ms[at]
                 .iter_mut()
-                .zip(runs_ms)
+                .zip(side.rounds_ms())
                 .for_each(|(round, ms)| *round += ms);
         }
     }
+    let ratios: [f64; ROUNDS] =
+        std::array::from_fn(|round| rounds_ms[1][round] / rounds_ms[0][round]);
     let unchanged_ms: f64 = unchanged
         .iter()
         .map(|case| time_ms(stopwatch, case, prices[0]))
         .sum::<Result<_, _>>()?;
     let [start_ms, found_ms] = totals_ms.map(|ms| ms + unchanged_ms);
     (search.start_ms, search.found_ms) = (Some(start_ms), Some(found_ms));
-    search.won =
-        found_ms < start_ms * (1.0 - LEAST_GAIN) && is_clearly_below(&rounds_ms[1], &rounds_ms[0]);
+    search.won = found_ms < start_ms * (1.0 - LEAST_GAIN) && duel::is_won(&ratios);
     search.reason = format!(
         "the other two thirds took {} against {}",
         milliseconds(found_ms),

@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 
 use super::apply::Handover;
-use super::stopwatch::{Case, Halt, Side, Stopwatch};
+use super::duel::{self, Side};
+use super::stopwatch::{Case, Halt, Stopwatch};
 use super::variants::Variant;
 use super::{Confirmation, Outcome, Statement, Tried};
 use crate::workload::runner::{Agreement, Planning};
-use crate::workload::statistics::is_clearly_below;
+use crate::workload::statistics::median;
 
 const MARGIN: f64 = 0.05;
+const SLOWER_RATIO: f64 = 1.1;
 /// Each is one more chance for noise to pass as a win.
 const MOST_CONFIRMED: usize = 2;
 /// Of stock's time, for a variant's fresh runs.
@@ -88,11 +90,10 @@ pub fn tune(
         ) {
             Ok(handovers) => {
                 statement.winner = Some(variant.name.clone());
-                statement.reason = format!(
-                    "faster for {} of {} sets of constants",
-                    handovers.len(),
-                    cases.len()
-                );
+                statement.reason = match cases.len() {
+                    1 => "faster on fresh runs".into(),
+                    sets => format!("faster for {} of {sets} sets of constants", handovers.len()),
+                };
                 return Ok((statement, handovers));
             }
             Err(Halt::Failed(reason)) => statement.reason = format!("{} {reason}", variant.name),
@@ -159,32 +160,40 @@ fn confirm_one(
         f64::INFINITY,
         stopwatch.time_stock(case)?.ms * CUT_OFF_RATIO,
     ];
-    let [stock, candidate] =
-        stopwatch.duel(&case.query, [&Planning::STOCK, planning], limits_ms)?;
-    confirmation.outcome = outcome(&stock, &candidate);
+    let sides = stopwatch.duel(&case.query, [&Planning::STOCK, planning], limits_ms)?;
+    confirmation.outcome = outcome(&sides);
+    let [stock, candidate] = sides;
     confirmation.stock_ms = Some(stock.median_ms());
     confirmation.candidate_ms = Some(candidate.median_ms());
-    confirmation.stock_timed_out = stock.cut_offs > 1;
+    confirmation.stock_timed_out = stock.is_cut_off();
     confirmation.rows = Agreement::of(&stock.rows, &candidate.rows);
-    // The guard times execution alone. One slow planning must not make that look like nothing.
-    let execution_ms = |side: &Side, planning_ms: f64| {
-        (side.median_ms() - planning_ms).max(side.median_ms() / 2.0)
+    // The guard times execution alone.
+    let stock_ms = stock.median_ms() - case.stock.planning_ms;
+    let candidate_ms = candidate.median_ms() - plan.planning_ms;
+    let (stock_ms, candidate_ms) = if 0.0 < candidate_ms && candidate_ms < stock_ms {
+        (stock_ms, candidate_ms)
+    } else {
+        (stock.median_ms(), candidate.median_ms())
     };
     let handover = (confirmation.outcome == Outcome::Faster).then(|| Handover {
         name: case.query.name.clone(),
         record,
         logged_query_id: case.query.logged_query_id,
-        stock_ms: execution_ms(&stock, case.stock.planning_ms.min(plan.planning_ms)),
-        candidate_ms: execution_ms(&candidate, plan.planning_ms),
+        stock_ms,
+        candidate_ms,
     });
     Ok((confirmation, handover))
 }
 
-fn outcome(stock: &Side, candidate: &Side) -> Outcome {
-    let ratio = candidate.median_ms() / stock.median_ms();
-    if candidate.cut_offs > 1 || ratio > 1.0 + MARGIN {
+fn outcome(sides: &[Side; 2]) -> Outcome {
+    let ([stock, candidate], ratios) = (sides, duel::ratios(sides));
+    let ratio = median(ratios.iter().copied()).unwrap_or(f64::NAN);
+    if candidate.is_cut_off() || ratio > SLOWER_RATIO {
         Outcome::Slower
-    } else if ratio < 1.0 - MARGIN && is_clearly_below(&candidate.runs_ms, &stock.runs_ms) {
+    } else if ratio < 1.0 - MARGIN
+        && duel::is_won(&ratios)
+        && candidate.median_ms() < stock.median_ms()
+    {
         Outcome::Faster
     } else {
         Outcome::Unclear
@@ -196,28 +205,38 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_win_needs_the_margin_and_runs_apart_from_stocks() {
-        let side = |runs_ms: &[f64], cut_offs| Side {
+    fn a_win_needs_the_margin_and_nearly_every_round() {
+        let side = |runs_ms: &[f64], cut_offs: usize| Side {
             runs_ms: runs_ms.into(),
-            cut_offs,
-            rows: Vec::new(),
+            rows: vec![Default::default(); runs_ms.len() - cut_offs],
         };
-        let against_stock = |runs_ms, cut_offs| {
-            outcome(
-                &side(&[99.0, 100.0, 100.0, 101.0, 120.0], 0),
-                &side(runs_ms, cut_offs),
-            )
+        let against_stock = |runs_ms: &[f64], cut_offs| {
+            outcome(&[
+                side(&vec![100.0; runs_ms.len()], 0),
+                side(runs_ms, cut_offs),
+            ])
         };
+        let one_loss = [110.0, 80.0, 80.0, 80.0, 80.0];
         assert_eq!(against_stock(&[90.0; 5], 0), Outcome::Faster);
         assert_eq!(against_stock(&[97.0; 5], 0), Outcome::Unclear);
+        assert_eq!(against_stock(&one_loss, 0), Outcome::Unclear);
         assert_eq!(
-            against_stock(&[80.0, 80.0, 80.0, 102.0, 110.0], 0),
+            against_stock(&[one_loss, [80.0; 5]].concat(), 0),
+            Outcome::Faster
+        );
+        assert_eq!(
+            against_stock(&[one_loss, one_loss].concat(), 0),
             Outcome::Unclear
         );
-        assert_eq!(against_stock(&[110.0; 5], 0), Outcome::Slower);
+        assert_eq!(against_stock(&[115.0; 5], 0), Outcome::Slower);
         assert_eq!(
             against_stock(&[50.0, 50.0, 50.0, 200.0, 200.0], 2),
             Outcome::Slower
+        );
+        // Stock timed out twice.
+        assert_eq!(
+            outcome(&[side(&[100.0; 2], 2), side(&[9.0; 5], 0)]),
+            Outcome::Faster
         );
     }
 }

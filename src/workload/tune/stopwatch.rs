@@ -5,12 +5,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::workload::runner::{Digest, Failure, Plan, Planning, Run, Runner};
+use super::duel::{self, MOST_ROUNDS, ROUNDS, Side};
+use crate::workload::runner::{Failure, Plan, Planning, Run, Runner};
 use crate::workload::sources::Query;
-use crate::workload::statistics::median;
-
-/// Of each side of a duel. Fewer could not tell a win from chance.
-const FRESH_RUNS: usize = 5;
 
 pub enum Halt {
     Failed(String),
@@ -38,19 +35,6 @@ pub struct Case {
 pub struct Timing {
     pub ms: f64,
     pub is_cut_off: bool,
-}
-
-#[derive(Default)]
-pub struct Side {
-    pub runs_ms: Vec<f64>,
-    pub cut_offs: usize,
-    pub rows: Vec<Digest>,
-}
-
-impl Side {
-    pub fn median_ms(&self) -> f64 {
-        median(self.runs_ms.iter().copied()).unwrap_or(f64::NAN)
-    }
 }
 
 pub struct Stopwatch<'a> {
@@ -142,7 +126,8 @@ impl<'a> Stopwatch<'a> {
         Ok(timing)
     }
 
-    /// Fresh runs of both, in rounds of random order. A side that is cut off twice runs no more.
+    /// Fresh runs of the holder and the challenger, each round in random order. One lost round
+    /// earns the challenger more.
     pub fn duel(
         &mut self,
         query: &Query,
@@ -150,16 +135,17 @@ impl<'a> Stopwatch<'a> {
         limits_ms: [f64; 2],
     ) -> Result<[Side; 2], Halt> {
         let mut sides = [Side::default(), Side::default()];
-        for _ in 0..FRESH_RUNS {
+        for round in 0..MOST_ROUNDS {
+            if sides[1].is_cut_off()
+                || round >= ROUNDS && duel::rounds_lost(&duel::ratios(&sides)) != 1
+            {
+                break;
+            }
             let mut order = [0, 1];
             fastrand::shuffle(&mut order);
             for at in order {
-                let side = &mut sides[at];
-                if side.cut_offs < 2 {
-                    let run = self.run(query, plannings[at], limits_ms[at])?;
-                    side.runs_ms.push(run.ms);
-                    side.cut_offs += usize::from(run.rows.is_none());
-                    side.rows.extend(run.rows);
+                if !sides[at].is_cut_off() {
+                    sides[at].add(self.run(query, plannings[at], limits_ms[at])?);
                 }
             }
         }
