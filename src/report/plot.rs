@@ -47,6 +47,16 @@ fn extent_ms(series: &[Series]) -> (f64, f64) {
     )
 }
 
+/// Only at 1, 2 and 5 times a power of ten: the other ticks are too close together.
+fn sparse_label(ms: &f64) -> String {
+    let is_round = format!("{ms:.0e}").starts_with(['1', '2', '5']);
+    if is_round {
+        milliseconds(*ms)
+    } else {
+        String::new()
+    }
+}
+
 /// The cumulative distribution of each series, over a logarithmic axis of time.
 pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
     let (least_ms, most_ms) = extent_ms(series);
@@ -69,7 +79,7 @@ pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
             .label_style(FONT))
         .y_labels(6)
         .y_desc(share_of)
-        .x_label_formatter(&|&ms| milliseconds(ms))
+        .x_label_formatter(&sparse_label)
         .y_label_formatter(&|share| format!("{:.0}%", share * 100.0))
         .draw()?;
         for series in series {
