@@ -16,7 +16,8 @@ use serde::de::DeserializeOwned;
 const DATA: &str = "
     CREATE FUNCTION nap(int) RETURNS bool STABLE COST 0.001 LANGUAGE plpgsql
         AS 'BEGIN PERFORM pg_sleep(0.001); RETURN true; END';
-    CREATE TABLE few AS SELECT id, id % 2 AS kind, repeat('x', 1500) AS pad FROM generate_series(1, 100) AS id;
+    CREATE TABLE few (id int, kind int, pad text);
+    INSERT INTO few SELECT id, id % 2, repeat('x', 1500) FROM generate_series(1, 100) AS id;
     CREATE INDEX ON few (id);
     ANALYZE few";
 
