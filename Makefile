@@ -13,8 +13,9 @@ export PG_CONFIG
 debian_major := $(patsubst /usr/lib/postgresql/%/bin/pg_config,%,$(filter /usr/lib/postgresql/%/bin/pg_config,$(PG_CONFIG)))
 build_packages := build-essential libclang-dev $(debian_major:%=postgresql-server-dev-%)
 demo_packages := $(build_packages) $(debian_major:%=postgresql-%)
-test_packages := $(demo_packages) prometheus cpuid openssl
-lint_packages := $(build_packages) shellcheck
+test_packages := $(demo_packages) prometheus cpuid openssl chromium python3-venv
+dashboards_packages := python3-venv
+lint_packages := $(build_packages) $(dashboards_packages) shellcheck
 bench_packages := $(demo_packages) prometheus-node-exporter
 deb_packages := $(build_packages) xz-utils
 guest_packages := build-essential libclang-dev postgresql-server-dev-15 xz-utils mmdebstrap e2fsprogs
@@ -27,7 +28,7 @@ export RUST_TEST_THREADS ?= 6
 target := $(or $(CARGO_TARGET_DIR),target)
 binary := $(target)/release/cvmtune
 
-.PHONY: build demo test test-guest test-image deb install lint bench help
+.PHONY: build demo test test-guest test-image deb install lint dashboards bench help
 # Cargo uses every core already, and two runs of apt would collide.
 .NOTPARALLEL:
 
@@ -61,11 +62,18 @@ install: ## Install the daemon and the extension: make && sudo make install
 	install -D --mode 755 "$(binary)" "$(DESTDIR)$(PREFIX)/bin/cvmtune"
 	scripts/install-extension "$(PG_CONFIG)" "$(DESTDIR)"
 
-lint: need-lint ## Run rustfmt, shellcheck and clippy, with warnings denied
+lint: need-lint ## Run rustfmt, shellcheck, ruff, mypy and clippy, with warnings denied
 	cargo fmt --all --check
-	shellcheck --external-sources .ci/run $$(find scripts tests/guest -type f) packaging/*/p*
+	shellcheck --external-sources .ci/run $$(find scripts tests/guest -type f) packaging/*/p* examples/pgbench-latency
+	scripts/python -m ruff format --check --no-cache
+	scripts/python -m ruff check --no-cache
+	scripts/python -m mypy --cache-dir "$(target)/mypy"
+	scripts/python dashboards/source/generate.py --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
 	scripts/build-extension --lint "$(PG_CONFIG)"
+
+dashboards: need-dashboards ## Write the Grafana dashboards from their source
+	scripts/python dashboards/source/generate.py
 
 bench: need-bench ## Measure cvmtune beside its peers; wants a quiet machine
 	scripts/build-extension "$(PG_CONFIG)"

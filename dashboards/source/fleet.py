@@ -1,0 +1,202 @@
+"""The dashboard for many VMs."""
+
+from grafana_foundation_sdk.models.common import BigValueTextMode
+
+import reasons
+from panels import Graph, Stat
+
+MATCHERS = 'job=~"$job", instance=~"$instance"'
+
+
+def _rate(metric: str, more: str = "") -> str:
+    return f"rate(cvmtune_{metric}{{@{more}}}[$__rate_interval])"
+
+
+def _machine_rate(metric: str) -> str:
+    return _rate(metric, ', scope="machine"')
+
+
+def _by_vm(title: str, description: str, unit: str, why_empty: str, promql: str) -> Graph:
+    return Graph(title, description, unit, why_empty, {"{{instance}}": promql}, width=6)
+
+
+# Nothing in this row needs a PMU, a privilege or a connection.
+OVERVIEW: list[Graph | Stat] = [
+    Stat(
+        "VMs by technology",
+        "What encrypts each guest's memory. This is detection, not attestation.",
+        "suffix: VMs",
+        reasons.NO_DAEMON,
+        {"{{technology}}": "count by (technology) (cvmtune_platform_info{@})"},
+        width=6,
+        shows=BigValueTextMode.VALUE_AND_NAME,
+    ),
+    Stat(
+        "Publishing",
+        "Daemons that write their parameters, and those that Prometheus cannot reach.",
+        "suffix: VMs",
+        reasons.NO_DAEMON,
+        {
+            "publishing": 'sum(cvmtune_task_up{@, task="segment"})',
+            "unreachable": "sum(1 - up{@})",
+        },
+        width=6,
+    ),
+    Stat(
+        "Oldest measurement",
+        "The VM that has gone longest without a sweep.",
+        "s",
+        reasons.NO_SWEEP,
+        {"{{instance}}": "topk(1, cvmtune_profile_age_seconds{@})"},
+        width=6,
+        shows=BigValueTextMode.VALUE_AND_NAME,
+    ),
+    Stat(
+        "Smallest effective cache",
+        "The VM whose backends get the least cache.",
+        "bytes",
+        reasons.NO_SWEEP,
+        {"{{instance}}": "bottomk(1, cvmtune_cache_budget_bytes{@})"},
+        width=6,
+        shows=BigValueTextMode.VALUE_AND_NAME,
+    ),
+    Stat(
+        "Sources",
+        "The share of VMs on which each source works. Most confidential VMs have no counters.",
+        "percentunit",
+        reasons.NO_DAEMON,
+        {"{{source}}": "avg by (source) (cvmtune_source_up{@})"},
+        width=24,
+        height=3,
+        shows=BigValueTextMode.VALUE_AND_NAME,
+    ),
+]
+
+MEMORY: list[Graph | Stat] = [
+    _by_vm(
+        "Effective over reported cache",
+        "The share of the reported L3 that one backend really gets.",
+        "percentunit",
+        reasons.NO_SWEEP,
+        "cvmtune_cache_budget_bytes{@} / cvmtune_l3_reported_bytes{@}",
+    ),
+    _by_vm(
+        "Memory latency",
+        "One random load from memory, with its TLB miss.",
+        "ns",
+        reasons.NO_SWEEP,
+        "1e9 * (cvmtune_dram_latency_seconds{@} + cvmtune_translation_seconds{@})",
+    ),
+    _by_vm(
+        "Penalty for moving data",
+        "eta_dm for an 8 KiB page that does not fit the cache. Stock seq_page_cost is 1.",
+        "suffix: cost units",
+        reasons.NO_SWEEP,
+        "8192 * cvmtune_eta_dm{@}",
+    ),
+    _by_vm(
+        "Penalty for a random access",
+        "eta_rmp. Stock cpu_tuple_cost is 0.01.",
+        "suffix: cost units",
+        reasons.NO_SWEEP,
+        "cvmtune_eta_rmp{@}",
+    ),
+]
+
+TRAFFIC: list[Graph | Stat] = [
+    _by_vm(
+        "Cycles an instruction",
+        "CPI of each machine that has counters.",
+        "suffix: cycles",
+        reasons.NO_PMU,
+        f"{_machine_rate('cycles_total')} / {_machine_rate('instructions_total')}",
+    ),
+    _by_vm(
+        "dTLB misses in 1,000 instructions",
+        "Each costs a page walk, which SEV-SNP checks against the RMP.",
+        "suffix: misses",
+        reasons.NO_PMU,
+        f"1000 * {_machine_rate('dtlb_misses_total')} / {_machine_rate('instructions_total')}",
+    ),
+    _by_vm(
+        "Bounce traffic",
+        "Bytes copied through bounce buffers, over all devices.",
+        "Bps",
+        reasons.NO_BOUNCES,
+        f"sum by (instance) ({_rate('swiotlb_bounced_bytes_total')})",
+    ),
+    _by_vm(
+        "Pool use",
+        "The peak over the pool's size. A full pool shows as I/O errors.",
+        "percentunit",
+        reasons.NO_POOL,
+        "max_over_time(cvmtune_swiotlb_pool_peak_used_bytes{@}[$__rate_interval])"
+        " / cvmtune_swiotlb_pool_size_bytes{@}",
+    ),
+]
+
+PLANNER: list[Graph | Stat] = [
+    _by_vm(
+        "random_page_cost",
+        "The setting in force on each server.",
+        "suffix: cost units",
+        reasons.NO_CONNECTION,
+        'cvmtune_server_setting{@, setting="random_page_cost"}',
+    ),
+    _by_vm(
+        "Changes by the feed",
+        "Since each daemon started, over all settings.",
+        "suffix: changes",
+        reasons.NO_FEED,
+        "sum by (instance) (cvmtune_setting_changes_total{@})",
+    ),
+    Stat(
+        "Extension",
+        "Servers by the extension's state.",
+        "suffix: servers",
+        reasons.NO_CONNECTION,
+        {"{{state}}": "sum by (state) (cvmtune_extension_state{@}) > 0"},
+        width=6,
+        height=8,
+        shows=BigValueTextMode.VALUE_AND_NAME,
+    ),
+    Stat(
+        "Time saved and lost",
+        "Over the chosen period. Both are estimates, against the stock plans' own runs.",
+        "s",
+        reasons.NO_GUARD,
+        {
+            "saved": "sum(increase(cvmtune_guard_saved_seconds_total{@}[$__range]))",
+            "lost to trials": "sum(increase(cvmtune_guard_lost_seconds_total{@}[$__range]))",
+        },
+        width=6,
+        height=8,
+    ),
+    Graph(
+        "Verdicts",
+        "Statements that the guards know, over all servers.",
+        "suffix: statements",
+        reasons.NO_GUARD,
+        {"{{verdict}}": "sum by (verdict) (cvmtune_guard_statements{@})"},
+        width=12,
+        has_steps=True,
+    ),
+    Graph(
+        "Time saved less time lost, each minute",
+        "Below zero, trials cost more than adopted plans save.",
+        "s",
+        reasons.NO_GUARD,
+        {
+            "{{instance}}": f"60 * ({_rate('guard_saved_seconds_total')}"
+            f" - {_rate('guard_lost_seconds_total')})"
+        },
+        width=12,
+    ),
+]
+
+ROWS = {
+    "Overview": OVERVIEW,
+    "Cache, latency and penalties": MEMORY,
+    "Counters and bounce buffers": TRAFFIC,
+    "Planner settings and the guard": PLANNER,
+}

@@ -1,0 +1,13 @@
+"""What a panel says when it has no data."""
+
+NO_DAEMON = "No scrape: is the daemon running?"
+NO_SWEEP = "No sweep has finished: run cvmtune doctor"
+NO_PMU = "No hardware counters, as in most confidential VMs: cvmtune doctor says why"
+NO_CGROUP = "PostgreSQL's cgroup is not followed: cvmtune doctor says why"
+NO_PROCFS = "The kernel does not report it: cvmtune doctor says why"
+NO_BOUNCES = "Nothing has bounced, as on a plain VM, or the tracepoint is closed: see cvmtune doctor"
+NO_POOL = "No bounce buffer pool, or debugfs is closed: cvmtune doctor says which"
+NO_CONNECTION = "The daemon has no connection: set postgres.dsn, or start PostgreSQL"
+NO_SETTINGS = "Nothing is measured or seen: set postgres.dsn, or run cvmtune settings measure"
+NO_FEED = "settings.feed is off, so the daemon changes no setting"
+NO_GUARD = "Needs postgres.dsn, and the extension preloaded and created in that database"

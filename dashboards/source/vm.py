@@ -1,0 +1,303 @@
+"""The dashboard for one VM."""
+
+from grafana_foundation_sdk.models.common import BigValueTextMode
+
+import reasons
+from panels import Graph, Stat
+
+MATCHERS = 'job="$job", instance="$instance"'
+
+
+def _rate(metric: str) -> str:
+    return f"rate(cvmtune_{metric}{{@}}[$__rate_interval])"
+
+
+def _each_thousand_instructions(metric: str) -> str:
+    return f"1000 * {_rate(metric)} / {_rate('instructions_total')}"
+
+
+# Nothing in this row needs a PMU, a privilege or a connection.
+OVERVIEW: list[Graph | Stat] = [
+    Stat(
+        "Technology",
+        "What encrypts this guest's memory. This is detection, not attestation.",
+        "none",
+        reasons.NO_DAEMON,
+        {"{{technology}} ({{certainty}})": "cvmtune_platform_info{@}"},
+        shows=BigValueTextMode.NAME,
+    ),
+    Stat(
+        "Parameters",
+        "Whether the daemon's last write to the segment, which PostgreSQL reads, succeeded.",
+        "none",
+        reasons.NO_SWEEP,
+        {"segment": 'cvmtune_task_up{@, task="segment"}'},
+        words={0: ("not published", "red"), 1: ("published", "green")},
+    ),
+    Stat(
+        "Last measured",
+        "Time since the last sweep. Sweeps wait for a quiet moment.",
+        "s",
+        reasons.NO_SWEEP,
+        {"age": "cvmtune_profile_age_seconds{@}"},
+    ),
+    Stat(
+        "Cache",
+        "The cache that one backend really gets, beside the L3 that the CPU reports.",
+        "bytes",
+        reasons.NO_SWEEP,
+        {
+            "effective": "cvmtune_cache_budget_bytes{@}",
+            "reported": "cvmtune_l3_reported_bytes{@}",
+        },
+        width=6,
+    ),
+    Stat(
+        "Memory access",
+        "A random load from memory, and what a TLB miss adds to it.",
+        "ns",
+        reasons.NO_SWEEP,
+        {
+            "DRAM": "1e9 * cvmtune_dram_latency_seconds{@}",
+            "translation": "1e9 * cvmtune_translation_seconds{@}",
+        },
+        width=6,
+    ),
+    Stat(
+        "Sources",
+        "Which sources give readings. Most confidential VMs have no counters, and work without.",
+        "none",
+        reasons.NO_DAEMON,
+        {"{{source}}": "cvmtune_source_up{@}"},
+        width=24,
+        height=3,
+        shows=BigValueTextMode.VALUE_AND_NAME,
+        words={0: ("absent", "text"), 1: ("working", "green")},
+    ),
+]
+
+MEMORY: list[Graph | Stat] = [
+    Graph(
+        "Reported and effective cache",
+        "The knee of the latency curve moves with the neighbours; the reported size does not.",
+        "bytes",
+        reasons.NO_SWEEP,
+        {
+            "effective": "cvmtune_cache_budget_bytes{@}",
+            "reported": "cvmtune_l3_reported_bytes{@}",
+        },
+        has_steps=True,
+    ),
+    Graph(
+        "Latency",
+        "One random load, as the median of the last five sweeps.",
+        "ns",
+        reasons.NO_SWEEP,
+        {
+            "last cache level": "1e9 * cvmtune_cache_latency_seconds{@}",
+            "DRAM": "1e9 * cvmtune_dram_latency_seconds{@}",
+            "a TLB miss adds": "1e9 * cvmtune_translation_seconds{@}",
+        },
+        has_steps=True,
+    ),
+    Graph(
+        "Bandwidth",
+        "One thread reading, and copying, memory in order.",
+        "Bps",
+        reasons.NO_SWEEP,
+        {
+            "read": "cvmtune_bandwidth_bytes_per_second{@}",
+            "copy": "cvmtune_copy_bytes_per_second{@}",
+        },
+        has_steps=True,
+    ),
+    Graph(
+        "Penalty for moving data",
+        "eta_dm for an 8 KiB page that does not fit the cache. Stock seq_page_cost is 1.",
+        "suffix: cost units",
+        reasons.NO_SWEEP,
+        {"a page": "8192 * cvmtune_eta_dm{@}"},
+        has_steps=True,
+    ),
+    Graph(
+        "Penalty for a random access",
+        "eta_rmp, and eta_rmp * (1 + alpha_rmp). Stock cpu_tuple_cost is 0.01.",
+        "suffix: cost units",
+        reasons.NO_SWEEP,
+        {
+            "within the cache": "cvmtune_eta_rmp{@}",
+            "far beyond it": "cvmtune_eta_rmp{@} * (1 + cvmtune_alpha_rmp{@})",
+        },
+        has_steps=True,
+    ),
+    Stat(
+        "Origin of each parameter",
+        "Measured, adjusted, tuned, from the config, or a default.",
+        "none",
+        reasons.NO_SWEEP,
+        {"{{parameter}}: {{source}}": "cvmtune_parameter_info{@}"},
+        width=8,
+        height=8,
+        shows=BigValueTextMode.NAME,
+    ),
+]
+
+COUNTERS: list[Graph | Stat] = [
+    Graph(
+        "Cycles an instruction",
+        "CPI of the machine, and of PostgreSQL's cgroup.",
+        "suffix: cycles",
+        reasons.NO_PMU,
+        {"{{scope}}": f"{_rate('cycles_total')} / {_rate('instructions_total')}"},
+        width=6,
+    ),
+    Graph(
+        "Misses in 1,000 instructions",
+        "Misses of the data TLB, the instruction TLB and the last cache level.",
+        "suffix: misses",
+        reasons.NO_PMU,
+        {
+            "dTLB, {{scope}}": _each_thousand_instructions("dtlb_misses_total"),
+            "iTLB, {{scope}}": _each_thousand_instructions("itlb_misses_total"),
+            "cache, {{scope}}": _each_thousand_instructions("cache_misses_total"),
+        },
+        width=6,
+    ),
+    Graph(
+        "PostgreSQL's CPU",
+        "CPUs kept busy by PostgreSQL's cgroup. It needs no PMU.",
+        "suffix: CPUs",
+        reasons.NO_CGROUP,
+        {"busy": 'rate(cvmtune_cpu_clock_seconds_total{@, scope="postgres"}[$__rate_interval])'},
+        width=6,
+    ),
+    Graph(
+        "Steal and pressure",
+        "CPU time that the host gave to others, where 100% is one CPU, and time in which some task waited.",
+        "percentunit",
+        reasons.NO_PROCFS,
+        {
+            "steal": _rate("steal_seconds_total"),
+            "waiting for {{resource}}": _rate("pressure_stall_seconds_total"),
+        },
+        width=6,
+    ),
+]
+
+BOUNCES: list[Graph | Stat] = [
+    Graph(
+        "Bounce traffic",
+        "Bytes copied through bounce buffers. The estimated part stands for lost events.",
+        "Bps",
+        reasons.NO_BOUNCES,
+        {
+            "{{device}}": _rate("swiotlb_bounced_bytes_total"),
+            "{{device}}, estimated part": _rate("swiotlb_estimated_bytes_total"),
+        },
+    ),
+    Graph(
+        "Pool use",
+        "A full pool shows as I/O errors. The peak is the highest of the last minute.",
+        "bytes",
+        reasons.NO_POOL,
+        {
+            "size": "cvmtune_swiotlb_pool_size_bytes{@}",
+            "peak": "max_over_time(cvmtune_swiotlb_pool_peak_used_bytes{@}[$__rate_interval])",
+            "in use": "cvmtune_swiotlb_pool_used_bytes{@}",
+        },
+    ),
+    Graph(
+        "Bounced share of scans",
+        "Bounced disk reads over the reference scan rate. It raises eta_dm.",
+        "percentunit",
+        reasons.NO_BOUNCES,
+        {"share": "cvmtune_bounced_share{@}"},
+    ),
+]
+
+SETTINGS: list[Graph | Stat] = [
+    *(
+        Graph(
+            title,
+            "The server's setting, beside what the daemon measured.",
+            unit,
+            reasons.NO_SETTINGS,
+            {
+                "{{setting}}, in force": f'cvmtune_server_setting{{@, setting=~"{names}"}}',
+                "{{setting}}, measured": f'cvmtune_recommended_setting{{@, setting=~"{names}"}}',
+            },
+            width=6,
+            has_steps=True,
+        )
+        for title, names, unit in [
+            ("Page costs", ".*_page_cost", "suffix: cost units"),
+            ("CPU costs", "cpu_.*", "suffix: cost units"),
+            ("effective_cache_size", "effective_cache_size", "bytes"),
+        ]
+    ),
+    Graph(
+        "Changes by the feed",
+        "Since the daemon started. Its log gives the reason for each.",
+        "suffix: changes",
+        reasons.NO_FEED,
+        {"{{setting}}": "cvmtune_setting_changes_total{@}"},
+        width=6,
+        has_steps=True,
+    ),
+]
+
+GUARD: list[Graph | Stat] = [
+    Stat(
+        "Extension",
+        "Its state, and each cvmtune.mode that the server, a role or a database has.",
+        "none",
+        reasons.NO_CONNECTION,
+        {
+            "{{state}}": "cvmtune_extension_state{@} == 1",
+            "mode {{mode}}": "cvmtune_extension_mode{@} == 1",
+        },
+        height=8,
+        shows=BigValueTextMode.NAME,
+    ),
+    Stat(
+        "Time saved and lost",
+        "Over the chosen period. Both are estimates, against the stock plans' own runs.",
+        "s",
+        reasons.NO_GUARD,
+        {
+            "saved": "increase(cvmtune_guard_saved_seconds_total{@}[$__range])",
+            "lost to trials": "increase(cvmtune_guard_lost_seconds_total{@}[$__range])",
+        },
+        height=8,
+    ),
+    Graph(
+        "Verdicts",
+        "Statements that the guard knows. cvmtune.queries lists them.",
+        "suffix: statements",
+        reasons.NO_GUARD,
+        {"{{verdict}}": "cvmtune_guard_statements{@}"},
+        has_steps=True,
+    ),
+    Graph(
+        "Time saved and lost, each minute",
+        "Trials cost time first, and adopted plans save it afterwards.",
+        "s",
+        reasons.NO_GUARD,
+        {
+            "saved": f"60 * {_rate('guard_saved_seconds_total')}",
+            "lost to trials": f"60 * {_rate('guard_lost_seconds_total')}",
+        },
+    ),
+]
+
+ROWS = {
+    "Overview": OVERVIEW,
+    "Cache, latency and penalties": MEMORY,
+    "Counters": COUNTERS,
+    "Bounce buffers": BOUNCES,
+    "Planner settings": SETTINGS,
+    "The guard": GUARD,
+}
+
+# Whoever made the change.
+MARKS = {"Planner setting changed": "changes(cvmtune_server_setting{@}[$__rate_interval]) > 0"}
