@@ -173,8 +173,8 @@ impl Plan {
     }
 
     pub fn outline(&self) -> Outline {
-        // SAFETY: a live plan.
         Outline {
+            // SAFETY: a live plan.
             shape: unsafe { shape::of(self.statement) },
             cost: self.cost(),
         }

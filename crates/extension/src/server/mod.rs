@@ -75,8 +75,8 @@ pub fn role() -> u32 {
 
 /// In this database and role.
 pub fn statement_id(queryid: i64) -> StatementId {
-    // SAFETY: a plain global.
     StatementId {
+        // SAFETY: a plain global.
         dbid: unsafe { pg_sys::MyDatabaseId }.into(),
         userid: role(),
         queryid,
