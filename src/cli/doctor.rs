@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::output::Output;
 use crate::daemon::places::Flags;
-use crate::doctor::{self, Finding, State};
+use crate::doctor;
 use crate::platform;
 use crate::postgres::connection::Dsn;
+use crate::publish::findings::{self, Finding, State};
 
 /// Check every source and every link to PostgreSQL, with the cause and the fix of each fault
 ///
@@ -73,14 +74,7 @@ fn describe(report: &Report) -> String {
         lines.push(format!("{:<8} {name:<18} {detail}", state.as_str()));
         lines.extend(fix.iter().map(|fix| format!("{:>27} {fix}", "fix:")));
     }
-    let names_in = |state| {
-        let found = report
-            .findings
-            .iter()
-            .filter(|finding| finding.state == state);
-        let names: Vec<_> = found.map(|finding| finding.name.as_str()).collect();
-        (!names.is_empty()).then(|| names.join(", "))
-    };
+    let names_in = |state| findings::names_in(&report.findings, state);
     lines.push(match (names_in(State::Failed), names_in(State::Warning)) {
         (Some(failed), _) => format!("\nFailed: {failed}. Start with the first."),
         (None, Some(warned)) => format!("\nWorth a look: {warned}."),

@@ -1,16 +1,15 @@
 //! `cvmtune evaluate`.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 
 use super::output::Output;
-use super::workload;
+use super::{files, workload};
 use crate::platform::Hardware;
-use crate::workload::evaluate::{self, Arm, Evaluation, Options};
+use crate::workload::evaluate::{self, Arm, Options};
 use crate::workload::runner::{Interrupt, Runner};
 use crate::workload::sources::Workload;
 use crate::workload::tpch::schema;
@@ -66,9 +65,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    for path in args.html.iter().chain(&args.save) {
-        check_writable(path).with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    files::check_writable(args.html.iter().chain(&args.save))?;
     let runner = args.workload.connect()?;
     let Some(scale) = args.tpch else {
         let workload = args.workload.read(&runner)?;
@@ -85,20 +82,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Ok(())
     };
     removal.and(outcome)
-}
-
-/// Before the run, which may take hours.
-fn check_writable(path: &Path) -> Result<()> {
-    if path.exists() {
-        File::options().append(true).open(path)?;
-    } else {
-        tempfile::tempfile_in(
-            std::path::absolute(path)?
-                .parent()
-                .context("it is not a file's path")?,
-        )?;
-    }
-    Ok(())
 }
 
 fn evaluate_and_report(args: &Args, mut runner: Runner, workload: Workload) -> Result<ExitCode> {
@@ -118,10 +101,10 @@ fn evaluate_and_report(args: &Args, mut runner: Runner, workload: Workload) -> R
     // A failure of one output does not cost the others.
     let outputs = [
         args.output.print(&evaluation, evaluate::text::describe),
-        write(args.save.as_deref(), &evaluation, |evaluation| {
-            Ok(serde_json::to_string_pretty(evaluation)?)
+        files::write(args.save.as_deref(), || {
+            Ok(serde_json::to_string_pretty(&evaluation)?)
         }),
-        write(args.html.as_deref(), &evaluation, evaluate::html::render),
+        files::write(args.html.as_deref(), || evaluate::html::render(&evaluation)),
     ];
     outputs.into_iter().collect::<Result<()>>()?;
     if interrupt.has_come() {
@@ -133,15 +116,4 @@ fn evaluate_and_report(args: &Args, mut runner: Runner, workload: Workload) -> R
     );
     ensure!(!evaluation.queries.is_empty(), "every query failed");
     Ok(ExitCode::SUCCESS)
-}
-
-fn write(
-    path: Option<&Path>,
-    evaluation: &Evaluation,
-    render: fn(&Evaluation) -> Result<String>,
-) -> Result<()> {
-    let Some(path) = path else {
-        return Ok(());
-    };
-    fs::write(path, render(evaluation)?).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -1,11 +1,14 @@
 //! One file a subcommand: arguments in, text or JSON out.
 
 mod calibrate;
+mod compare;
 mod detect;
 mod doctor;
 mod evaluate;
+mod files;
 mod manual;
 mod output;
+mod profile;
 mod run;
 mod settings;
 mod status;
@@ -41,6 +44,8 @@ enum Command {
     Settings(settings::Args),
     Evaluate(evaluate::Args),
     Tune(tune::Args),
+    Profile(profile::Args),
+    Compare(compare::Args),
     // For the daemon and the packages. They may change in any release.
     #[command(hide = true)]
     Helper {
@@ -70,6 +75,8 @@ pub fn main() -> ExitCode {
         Command::Settings(args) => settings::run(&args),
         Command::Evaluate(args) => evaluate::run(&args),
         Command::Tune(args) => tune::run(&args),
+        Command::Profile(args) => profile::run(&args),
+        Command::Compare(args) => compare::run(&args),
         Command::Errand => errand::serve().map(|()| ExitCode::SUCCESS),
         Command::Visit => visit::serve().map(|()| ExitCode::SUCCESS),
         Command::Helper { config } => helper::serve(config.as_deref()).map(|()| ExitCode::SUCCESS),

@@ -14,7 +14,7 @@ use crate::daemon::config::Config;
 use crate::daemon::places::{self, Flags};
 use crate::doctor;
 use crate::postgres::extension::Extension;
-use crate::publish::Status;
+use crate::publish::{Status, findings};
 use crate::report::text;
 
 /// The segment answers without the daemon, so one that hangs is not waited for.
@@ -126,7 +126,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         } else {
             ""
         };
-        let guard = extension.map_or_else(|why| format!("unknown: {}", why.replace('\n', " ")), doctor::guard_summary);
+        let guard = extension.map_or_else(|why| format!("unknown: {}", why.replace('\n', " ")), findings::guard::summary);
         let tuned = match (report.tuned_at, &report.tuned_ignored) {
             (Some(then), _) => format!("\ntuned: at {then:.0}"),
             (_, Some(cause)) => format!("\ntuned: ignored: {cause}"),

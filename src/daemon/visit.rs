@@ -1,13 +1,18 @@
 //! A short look at the extension, in a process of its own as an errand is. It runs beside errands
 //! and sweeps, so that neither makes the metrics stale.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
+use cvmtune_model::Setting;
+use postgres::Client;
+use serde::{Deserialize, Serialize};
 
 use super::child;
 use crate::postgres::connection::{self, Dsn};
 use crate::postgres::extension::Extension;
+use crate::postgres::settings;
 
 /// Not an argument, which any user could read, as the DSN may hold a password.
 const VARIABLE: &str = "CVMTUNE_VISIT";
@@ -16,7 +21,25 @@ pub(super) const PERIOD: Duration = Duration::from_secs(15);
 const TIMEOUT: Duration = Duration::from_secs(12);
 
 /// What a server that could be reached said.
-pub type Seen = Result<Extension, String>;
+pub type Seen = Result<Look, String>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Look {
+    pub extension: Extension,
+    pub settings: BTreeMap<Setting, f64>,
+}
+
+fn look(client: &mut Client) -> Result<Look> {
+    let extension = Extension::read(client)?;
+    let settings = settings::in_force(client)?.settings.into_iter();
+    let the_servers = settings.filter(|(_, current)| !current.is_overridden);
+    Ok(Look {
+        extension,
+        settings: the_servers
+            .map(|(setting, current)| (setting, current.value))
+            .collect(),
+    })
+}
 
 pub(super) async fn run(dsn: Dsn) -> Result<Seen> {
     let mut command = child::command("visit");
@@ -31,6 +54,6 @@ pub fn serve() -> Result<()> {
         let dsn = serde_json::from_str(&std::env::var(VARIABLE)?);
         let dsn = dsn.map_err(|_| anyhow::anyhow!("the DSN is unreadable"))?;
         let mut server = connection::connect(&dsn)?;
-        Ok(Extension::read(&mut server.client).map_err(|error| format!("{error:#}")))
+        Ok(look(&mut server.client).map_err(|error| format!("{error:#}")))
     })
 }

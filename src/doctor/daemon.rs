@@ -1,16 +1,13 @@
-//! The daemon, its profile and its segment.
+//! The daemon and its segment.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cvmtune_model::Source;
 use cvmtune_segment::{LIVE_WITHIN, ReadError};
-use jiff::Timestamp;
 
 use super::{Finding, is_same_file};
-use crate::daemon::config::Config;
 use crate::daemon::places;
 use crate::publish::Status;
 use crate::report::text;
@@ -52,41 +49,6 @@ pub fn of_process(answer: &Result<(SocketAddr, Status)>) -> Finding {
         ),
         Err(error) => Finding::failed("daemon", format!("{error:#}"), START),
     }
-}
-
-pub fn of_profile(status: &Status, config: &Config) -> Option<Finding> {
-    let age: Duration = Timestamp::now()
-        .duration_since(status.measured_at?)
-        .try_into()
-        .ok()?;
-    let day = Duration::from_hours(24);
-    let expected = config.probes.interval + config.probes.window.map_or(Duration::ZERO, |_| day);
-    let detail = format!("measured {} ago", text::age(age));
-    Some(if status.provisional {
-        let fix =
-            "wait: the daemon measures again once CPU pressure is under probes.max_cpu_pressure";
-        Finding::warning("profile", format!("{detail}, under CPU pressure"), fix)
-    } else if age > expected * 3 {
-        let fix = "the daemon's log says why sweeps are put off; raise probes.max_cpu_pressure, or set probes.window to quiet hours";
-        Finding::warning("profile", detail, fix)
-    } else {
-        Finding::ok("profile", detail)
-    })
-}
-
-pub fn of_tuning(status: &Status) -> Option<Finding> {
-    let tuned = status.tuned?;
-    let overridden: Vec<_> = (status.parameters?.iter())
-        .filter(|&(name, parameter)| {
-            tuned.value(name).is_some() && parameter.source == Source::Config
-        })
-        .map(|(name, _)| name.as_str())
-        .collect();
-    let mut detail = format!("by `cvmtune tune`, at {:.0}", tuned.tuned_at);
-    if !overridden.is_empty() {
-        detail += &format!("; the config overrides {}", overridden.join(", "));
-    }
-    Some(Finding::ok("tuned", detail))
 }
 
 pub fn of_segment(segment: &Path) -> Finding {

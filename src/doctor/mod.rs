@@ -1,8 +1,6 @@
 //! Each link of the chain from the hardware to the planner, with its cause and its fix.
 
 mod daemon;
-mod finding;
-mod guard;
 mod postmaster;
 mod server;
 mod sources;
@@ -14,13 +12,13 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use daemon::ask as ask_daemon;
-pub use finding::{Finding, State};
-pub use guard::summary as guard_summary;
 
 use crate::daemon::config::Config;
 use crate::daemon::places::Flags;
-use crate::platform::{self, Detection};
+use crate::platform;
 use crate::postgres::connection::Dsn;
+use crate::publish::findings::sources::{explain_no_bounces, of_daemon};
+use crate::publish::findings::{Finding, guard, machine};
 
 /// With `dsn` PostgreSQL is asked; without, its process is looked at from outside.
 pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
@@ -41,16 +39,20 @@ pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
 
     let detection = running.map_or_else(platform::detect_here, |status| status.platform.clone());
     let mut findings = vec![
-        of_platform(&detection),
+        machine::of_platform(&detection),
         config_finding,
         daemon::of_process(&status),
     ];
-    findings.extend(running.map_or_else(|| sources::try_here(&config), sources::of_daemon));
-    if !detection.technology.is_confidential() {
-        sources::explain_no_bounces(&mut findings);
-    }
-    findings.extend(running.and_then(|status| daemon::of_profile(status, &config)));
-    findings.extend(running.and_then(daemon::of_tuning));
+    findings.extend(running.map_or_else(|| sources::try_here(&config), of_daemon));
+    explain_no_bounces(&mut findings, &detection, platform::is_bouncing_forced());
+    findings.extend(running.and_then(|status| {
+        machine::of_profile(
+            status,
+            config.probes.longest_period(),
+            jiff::Timestamp::now(),
+        )
+    }));
+    findings.extend(running.and_then(machine::of_tuning));
     findings.push(daemon::of_segment(&segment));
     // The daemon may have been started with another config file.
     let is_feeding =
@@ -65,19 +67,6 @@ pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
         findings.extend(guard::examine(extension, is_feeding));
     }
     Ok(findings)
-}
-
-fn of_platform(detection: &Detection) -> Finding {
-    let detail = if detection.technology.is_confidential() {
-        format!(
-            "{} ({})",
-            detection.technology.as_str(),
-            detection.certainty.as_str()
-        )
-    } else {
-        "not a confidential VM; the parameters price its ordinary memory".into()
-    };
-    Finding::ok("platform", detail)
 }
 
 fn is_same_file(a: &Path, b: &Path) -> bool {

@@ -21,3 +21,11 @@ pub fn detect_here() -> Detection {
     };
     verdict::decide(cpu, &kernel::Kernel::here(cpu))
 }
+
+/// Whether the kernel was booted to bounce all DMA, as a confidential VM's does anyway.
+pub fn is_bouncing_forced() -> bool {
+    let forces = |word: &String| {
+        word.starts_with("swiotlb=") && word.trim().split(['=', ',']).any(|part| part == "force")
+    };
+    procfs::cmdline().is_ok_and(|words| words.iter().any(forces))
+}

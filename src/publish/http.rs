@@ -1,11 +1,11 @@
 //! The routes, and a server that slow or idle clients cannot wear down.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use hyper::server::conn::http1;
@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::{Snapshot, metrics};
+use super::{Snapshot, metrics, page};
 
 /// Past this many the oldest is closed, so a new scrape always gets in.
 const MOST_CONNECTIONS: usize = 32;
@@ -28,13 +28,14 @@ type Latest = State<watch::Receiver<Snapshot>>;
 
 pub async fn serve(listener: TcpListener, snapshots: watch::Receiver<Snapshot>) {
     let routes = Router::new()
+        .route("/", get(status_page))
         .route("/metrics", get(scrape))
         .route("/healthz", get(health))
         .route("/profile.json", get(profile))
         .route("/status.json", get(status))
         .fallback((
             StatusCode::NOT_FOUND,
-            "try /metrics, /healthz, /profile.json or /status.json\n",
+            "try /, /metrics, /healthz, /profile.json or /status.json\n",
         ))
         .with_state(snapshots);
     let mut connections = VecDeque::<JoinHandle<_>>::new();
@@ -61,6 +62,17 @@ pub async fn serve(listener: TcpListener, snapshots: watch::Receiver<Snapshot>) 
                 TowerToHyperService::new(routes.clone()),
             );
         connections.push_back(tokio::spawn(connection));
+    }
+}
+
+async fn status_page(State(latest): Latest) -> Response {
+    match page::render(&latest.borrow(), Timestamp::now(), Instant::now()) {
+        Ok(page) => (
+            [(header::REFRESH, "30"), (header::CACHE_CONTROL, "no-store")],
+            Html(page),
+        )
+            .into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
     }
 }
 

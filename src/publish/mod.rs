@@ -2,9 +2,12 @@
 
 mod exposition;
 mod extension;
+pub mod findings;
 pub mod health;
+mod history;
 pub mod http;
 pub mod metrics;
+pub mod page;
 mod settings;
 mod snapshot;
 mod totals;

@@ -1,5 +1,6 @@
 //! The metrics of PostgreSQL's cost units and of the feed.
 
+use cvmtune_model::Setting;
 use jiff::Timestamp;
 
 use super::Snapshot;
@@ -25,8 +26,21 @@ pub fn render(out: &mut Exposition, snapshot: &Snapshot, now: Timestamp) {
         );
     }
     let mut family = out.family("setting_changes_total", "Changes that the feed has made.");
-    for (setting, &count) in &snapshot.setting_changes {
-        family.series(&[("setting", setting.as_str())], count as f64);
+    // From zero, or `increase` would miss the first change.
+    let unchanged = snapshot.status.tasks.get("feed").map(|_| &0);
+    for setting in Setting::ALL {
+        let count = snapshot.setting_changes.get(&setting).or(unchanged);
+        family.series(
+            &[("setting", setting.as_str())],
+            count.map(|&count| count as f64),
+        );
+    }
+    let mut family = out.family(
+        "server_setting",
+        "A planner setting as the server has it: a cost, or bytes for the cache.",
+    );
+    for (setting, &value) in &snapshot.server_settings {
+        family.series(&[("setting", setting.as_str())], value);
     }
     let mut family = out.family(
         "setting_left_alone",

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::time::Duration;
 
 use cvmtune_model::{Parameters, Setting};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::health::Healths;
+use super::history::History;
 use super::totals::Totals;
 use crate::calibrate::{Excess, Profile, Tuned};
 use crate::platform::Detection;
@@ -52,6 +54,8 @@ pub struct Snapshot {
     pub status: Status,
     pub profile: Option<Profile>,
     pub units: Option<Measurement>,
+    /// As the last visit saw them, less those that the daemon's role or database overrides.
+    pub server_settings: BTreeMap<Setting, f64>,
     pub setting_changes: BTreeMap<Setting, u64>,
     pub settings_left_alone: BTreeSet<Setting>,
     pub parameter_changes: u64,
@@ -59,6 +63,9 @@ pub struct Snapshot {
     pub bounced_share: Option<f64>,
     pub counter_factor: Option<f64>,
     pub totals: Totals,
+    pub history: History,
+    pub sweep_period: Duration,
+    pub is_bouncing_forced: bool,
     pub system: Option<SystemReadings>,
 }
 
@@ -90,6 +97,10 @@ impl Snapshot {
             bounced_share: None,
             counter_factor: None,
             totals: Totals::default(),
+            history: History::default(),
+            server_settings: BTreeMap::new(),
+            sweep_period: Duration::from_hours(1),
+            is_bouncing_forced: false,
             system: None,
         }
     }

@@ -38,6 +38,10 @@ pub fn table(names: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Mar
     html! { div.wide { table { (header(names)) @for row in rows { tr { (cells(&row)) } } } } }
 }
 
+pub fn list(lines: &[String]) -> Markup {
+    html! { ul { @for line in lines { li { (line) } } } }
+}
+
 /// Every line of both texts, with those that only one has marked.
 pub fn difference(old: &str, new: &str) -> Markup {
     let lines = TextDiff::configure()

@@ -2,5 +2,8 @@
 
 pub mod curve;
 pub mod html;
+pub mod lines;
 pub mod plot;
 pub mod text;
+pub mod timelines;
+pub mod unit;

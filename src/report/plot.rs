@@ -7,8 +7,8 @@ use plotters::prelude::*;
 use super::text::milliseconds;
 
 const WIDTH: u32 = 900;
-const FONT: (&str, u32) = ("sans-serif", 15);
-const GRID: RGBAColor = RGBAColor(128, 128, 128, 0.25);
+pub(super) const FONT: (&str, u32) = ("sans-serif", 15);
+pub(super) const GRID: RGBAColor = RGBAColor(128, 128, 128, 0.25);
 /// Two greys for the baselines, and then hues that stay apart for colour-blind readers.
 const COLOURS: [RGBColor; 7] = [
     RGBColor(110, 110, 110),
@@ -27,10 +27,14 @@ pub struct Series<'a> {
     pub values_ms: Vec<f64>,
 }
 
-impl Series<'_> {
-    fn rgb(&self) -> RGBColor {
-        COLOURS[self.colour % COLOURS.len()]
-    }
+pub(super) fn colour(place: usize) -> RGBColor {
+    COLOURS[place % COLOURS.len()]
+}
+
+/// One entry of a legend.
+pub(super) fn key(place: usize, label: &str) -> Markup {
+    let RGBColor(red, green, blue) = colour(place);
+    html! { span { b style={ "color: rgb(" (red) "," (green) "," (blue) ")" } { "■ " } (label) } " " }
 }
 
 /// Positive and never empty, as an axis needs.
@@ -90,7 +94,10 @@ pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
                 .iter()
                 .enumerate()
                 .flat_map(|(at, ms)| [(*ms, share(at)), (*ms, share(at + 1))]);
-            chart.draw_series(LineSeries::new(steps, series.rgb().stroke_width(2)))?;
+            chart.draw_series(LineSeries::new(
+                steps,
+                colour(series.colour).stroke_width(2),
+            ))?;
         }
         area.present()?;
     }
@@ -98,10 +105,7 @@ pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
         figure {
             (PreEscaped(svg))
             figcaption {
-                @for series in series {
-                    @let RGBColor(red, green, blue) = series.rgb();
-                    span { b style={ "color: rgb(" (red) "," (green) "," (blue) ")" } { "■ " } (series.label) }
-                }
+                @for series in series { (key(series.colour, series.label)) }
             }
         }
     })
@@ -143,7 +147,7 @@ pub fn strips(series: &[Series]) -> Result<Markup> {
                 series
                     .values_ms
                     .iter()
-                    .map(|&ms| Circle::new((ms, row), 4, series.rgb().mix(0.8).filled())),
+                    .map(|&ms| Circle::new((ms, row), 4, colour(series.colour).mix(0.8).filled())),
             )?;
         }
         area.present()?;

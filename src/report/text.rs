@@ -32,6 +32,11 @@ pub fn number(value: f64) -> String {
     }
 }
 
+/// A round number on an axis, without the zeros that end it.
+pub fn tick(value: f64) -> String {
+    ((value * 1e6).round() / 1e6 + 0.0).to_string()
+}
+
 pub fn milliseconds(ms: f64) -> String {
     if ms.abs() < 1000.0 {
         format!("{} ms", number(ms))
@@ -64,19 +69,24 @@ pub fn age(age: Duration) -> String {
     humantime::format_duration(Duration::from_secs(age.as_secs())).to_string()
 }
 
+pub const PARAMETERS_HEADER: [&str; 3] = ["parameter", "value", "source"];
+
 pub fn parameters(parameters: &Parameters) -> String {
-    let rows = parameters.iter().map(|(name, parameter)| {
+    table(&PARAMETERS_HEADER, parameter_rows(parameters))
+}
+
+pub fn parameter_rows(parameters: &Parameters) -> impl Iterator<Item = Vec<String>> {
+    parameters.iter().map(|(name, parameter)| {
         let value = match name {
             Name::CacheBudgetBytes => bytes(parameter.value as u64),
             _ => format!("{} {}", number(parameter.value), name.unit()),
         };
-        [
+        vec![
             name.as_str().into(),
             value,
             parameter.source.as_str().into(),
         ]
-    });
-    table(&["parameter", "value", "source"], rows)
+    })
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Passive measurement: counters, bounce buffers and procfs. `docs/sources.md` has the methods.
 
+mod bounce_log;
 mod counters;
 mod device_name;
 mod disks;
@@ -14,6 +15,8 @@ mod retry;
 mod swiotlb;
 mod system;
 
+pub use bounce_log::BounceLog;
+pub use counters::{Counted, ProcessCounters, Tallies};
 pub use disks::Disks;
 pub use kernel::{KernelOptions, KernelSampler};
 pub use postmaster::{Postmaster, find_postmaster};

@@ -13,17 +13,31 @@ use super::{Reading, Unavailable};
 const MAX_CPUS: usize = 8192;
 
 #[derive(Clone, Copy)]
+pub enum Task {
+    Running {
+        thread_id: i32,
+    },
+    /// Not the calling thread, but the programs that it goes on to start.
+    NextProgram,
+}
+
+#[derive(Clone, Copy)]
 pub enum Scope<'a> {
     /// The calling thread in user mode, which needs no privilege up to `perf_event_paranoid=2`.
     OwnUserCode,
     #[cfg(test)]
     OwnThread,
+    /// A thread and all that it starts from now on.
+    Task {
+        task: Task,
+        includes_kernel: bool,
+    },
     Machine(&'a [usize]),
     Cgroup(&'a File, &'a [usize]),
 }
 
 impl<'a> Scope<'a> {
-    /// One builder for each descriptor that the scope takes. The events start disabled.
+    /// One builder for each descriptor that the scope takes. Only a running task's starts enabled.
     pub fn builders(self, event: impl Event) -> Vec<Builder<'a>> {
         let mut builder = Builder::new(event);
         if matches!(self, Self::OwnUserCode) {
@@ -39,6 +53,20 @@ impl<'a> Scope<'a> {
             Self::Cgroup(directory, cpus) => {
                 builder.observe_cgroup(directory);
                 cpus
+            }
+            Self::Task {
+                task,
+                includes_kernel,
+            } => {
+                builder
+                    .inherit(true)
+                    .exclude_kernel(!includes_kernel)
+                    .exclude_hv(!includes_kernel);
+                match task {
+                    Task::Running { thread_id } => builder.observe_pid(thread_id).enabled(true),
+                    Task::NextProgram => builder.enable_on_exec(true),
+                };
+                return vec![builder];
             }
             _ => return vec![builder],
         };

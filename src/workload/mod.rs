@@ -1,6 +1,8 @@
 //! Data and queries to measure the planner with.
 
+pub mod compare;
 pub mod evaluate;
+pub mod profile;
 pub mod runner;
 pub mod sources;
 mod statistics;

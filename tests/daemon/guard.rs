@@ -63,6 +63,7 @@ fn the_series_follow_the_guard_and_go_with_the_server() {
     wait_for("the parameters", PATIENCE, || {
         (read(&cluster).state == State::Live).then_some(())
     });
+    daemon.wait_for_metric("cvmtune_server_setting{setting=\"random_page_cost\"}", 4.0);
     let mut app =
         postgres::Client::connect(&(cluster.dsn() + " user=app"), postgres::NoTls).unwrap();
     app.batch_execute("SET cvmtune.above_cost = 0").unwrap();

@@ -3,11 +3,14 @@
 #![cfg(test)]
 
 mod commands;
+mod dashboards;
 mod guard;
 mod harness;
 mod lifecycle;
+mod page;
 mod postgres;
 mod prometheus;
 mod reload;
+mod synthetic;
 mod tuned;
 mod units;

@@ -5,15 +5,17 @@
 #![forbid(unsafe_code)]
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod browser;
 mod cluster;
 mod installation;
 mod process;
 mod skip;
 mod wait;
 
+pub use browser::browse;
 pub use cluster::{Cluster, ClusterBuilder};
 pub use installation::extension_is_built;
-pub use process::ChildGuard;
+pub use process::{ChildGuard, is_installed};
 pub use rustix::process::Signal;
 pub use skip::{skip, skip_without_pmu};
 pub use wait::{PATIENCE, wait_for};

@@ -67,3 +67,17 @@ pub(crate) fn output_of(command: &mut Command) -> String {
     assert!(output.status.success(), "{command:?} failed:\n{stderr}");
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
+
+/// If it is not, the calling test is named as skipped.
+#[track_caller]
+pub fn is_installed(program: &str) -> bool {
+    let is_found = Command::new(program).arg("--version").output().is_ok();
+    if !is_found {
+        let test = std::thread::current();
+        crate::skip(
+            test.name().unwrap_or("a test"),
+            &format!("{program} is not installed"),
+        );
+    }
+    is_found
+}

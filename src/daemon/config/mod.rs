@@ -56,6 +56,16 @@ pub struct Probes {
     pub baseline: Option<PathBuf>,
 }
 
+impl Probes {
+    /// The longest that a quiet machine waits between two sweeps.
+    pub fn longest_period(&self) -> Duration {
+        self.interval
+            + self
+                .window
+                .map_or(Duration::ZERO, |_| Duration::from_hours(24))
+    }
+}
+
 impl Default for Probes {
     fn default() -> Self {
         Self {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 
 use super::State;
-use crate::daemon::visit::{PERIOD, Seen};
+use crate::daemon::visit::{Look, PERIOD, Seen};
 use crate::postgres::connection::Dsn;
 use crate::postgres::extension::UNREADABLE_FIX;
 use crate::publish::health::Health;
@@ -32,8 +32,7 @@ impl State {
             Some(seen) => self.note_task("extension", Health::of_outcome(seen, UNREADABLE_FIX)),
             None => self.forget_task("extension"),
         }
-        self.snapshot
-            .send_modify(|snapshot| snapshot.status.extension = seen.and_then(Result::ok));
+        self.show(seen.and_then(Result::ok));
     }
 
     /// Nothing that was learnt of one server is shown for another, or for none.
@@ -41,7 +40,14 @@ impl State {
         for task in ["postgres", "extension", "measure", "feed"] {
             self.forget_task(task);
         }
-        self.snapshot
-            .send_modify(|snapshot| snapshot.status.extension = None);
+        self.show(None);
+    }
+
+    fn show(&self, look: Option<Look>) {
+        let (extension, settings) = look.map(|look| (look.extension, look.settings)).unzip();
+        self.snapshot.send_modify(|snapshot| {
+            snapshot.status.extension = extension;
+            snapshot.server_settings = settings.unwrap_or_default();
+        });
     }
 }

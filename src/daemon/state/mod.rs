@@ -19,7 +19,7 @@ use super::config::Config;
 use super::schedule::{Decision, Schedule};
 use super::store;
 use crate::calibrate::{Excess, Live, Policy, Profile};
-use crate::platform::{Detection, Hardware};
+use crate::platform::{self, Detection, Hardware};
 use crate::probe::Sweep;
 use crate::publish::Snapshot;
 use crate::publish::health::{self, Health, Healths};
@@ -75,6 +75,7 @@ impl State {
         let published = published.map(|segment| segment.contents.parameters);
         let live = Live::new(profile.as_ref(), published, &policy);
         snapshot.profile = profile;
+        snapshot.is_bouncing_forced = platform::is_bouncing_forced();
 
         let mut state = Self {
             policy,
@@ -128,6 +129,8 @@ impl State {
         if !config.settings.feed {
             self.forget_task("feed");
         }
+        self.snapshot
+            .send_modify(|snapshot| snapshot.sweep_period = config.probes.longest_period());
         self.next_visit = None;
         self.policy = config.policy();
         self.config = config;
@@ -199,6 +202,7 @@ impl State {
             snapshot.counter_factor = counters
                 .filter(|_| self.policy.follow_counters)
                 .map(|state| state.factor);
+            snapshot.history.add(Instant::now(), &readings);
             snapshot.totals.add(readings);
             snapshot.status.pool = snapshot.totals.pool();
             if let Some(profile) = &mut snapshot.profile {

@@ -32,30 +32,37 @@ impl EventCounter {
     pub fn read(&mut self) -> Reading<Reading<f64>> {
         let mut interval = Vec::with_capacity(self.descriptors.len());
         for (counter, previous) in &mut self.descriptors {
-            let read = counter.read_count_and_time().map_err(|error| {
-                Unavailable::without_fix(format!("cannot read the counter: {error}"))
-            })?;
-            let total = Tally {
-                count: read.count,
-                enabled_ns: read.time_enabled,
-                running_ns: read.time_running,
-            };
+            let total = tally(counter)?;
             interval.push(total.since(*previous));
             *previous = total;
         }
         self.stood_still = interval.iter().any(|cpu| cpu.enabled_ns == 0);
-        Ok(scaled_total(&interval).ok_or_else(|| {
-            Unavailable::new(
-                "the event was never scheduled: the hardware counters are all in use",
-                "stop other profilers, or free a counter with sysctl kernel.nmi_watchdog=0",
-            )
-        }))
+        Ok(scaled(&interval))
     }
 
     /// Whether a CPU's clock stopped in the last interval. For the machine, it went offline.
     pub fn stood_still(&self) -> bool {
         self.stood_still
     }
+}
+
+pub fn tally(counter: &mut Counter) -> Reading<Tally> {
+    let read = (counter.read_count_and_time())
+        .map_err(|error| Unavailable::without_fix(format!("cannot read the counter: {error}")))?;
+    Ok(Tally {
+        count: read.count,
+        enabled_ns: read.time_enabled,
+        running_ns: read.time_running,
+    })
+}
+
+pub fn scaled(interval: &[Tally]) -> Reading<f64> {
+    scaled_total(interval).ok_or_else(|| {
+        Unavailable::new(
+            "the event was never scheduled: the hardware counters are all in use",
+            "stop other profilers, or free a counter with sysctl kernel.nmi_watchdog=0",
+        )
+    })
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ mod cgroup;
 mod counter;
 mod encoding;
 mod follower;
+mod processes;
 mod scale;
 mod self_test;
 
@@ -13,6 +14,7 @@ use std::time::Instant;
 
 use self::counter::EventCounter;
 use self::follower::Follower;
+pub use self::processes::{Counted, ProcessCounters, Tallies};
 use super::perf::Scope;
 use super::refusal::Circumstances;
 use super::retry::Retried;

@@ -70,8 +70,12 @@ impl Swiotlb {
         }
     }
 
+    pub fn read_bounces(&mut self) -> Reading<Bounces> {
+        self.tracer.read(Tracer::read)
+    }
+
     pub fn read(&mut self) -> (Reading<Bounces>, Reading<Pool>) {
-        let bounces = self.tracer.read(Tracer::read);
+        let bounces = self.read_bounces();
         let devices = bounces.iter().flat_map(|bounces| bounces.devices.values());
         self.previous_bytes = devices
             .map(|device| device.bytes)

@@ -80,6 +80,11 @@ impl Runner {
         })
     }
 
+    pub fn reconnect(&mut self) -> Result<()> {
+        (self.client, self._canceller, ..) = open(&self.options)?;
+        Ok(())
+    }
+
     /// For cvmtune's own SQL.
     pub fn ask<T>(
         &mut self,
@@ -218,11 +223,10 @@ impl Runner {
         if let Err(stop) = self.check_interrupt() {
             return stop;
         }
-        if self.client.is_valid(Duration::from_secs(10)).is_err() {
-            match open(&self.options) {
-                Ok((client, canceller, ..)) => (self.client, self._canceller) = (client, canceller),
-                Err(error) => return Failure::Stop(format!("the connection was lost: {error:#}")),
-            }
+        if self.client.is_valid(Duration::from_secs(10)).is_err()
+            && let Err(error) = self.reconnect()
+        {
+            return Failure::Stop(format!("the connection was lost: {error:#}"));
         }
         Failure::Query(
             error

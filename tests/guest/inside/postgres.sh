@@ -57,6 +57,22 @@ check_cold_scan() {
     echo "  eta_dm: $level, then $raised, then $(eta_dm)"
 }
 
+# Each method reads `cold` once from the bouncing disk, so each must show at least its size.
+check_joins() {
+    local size
+    size=$(sql "SELECT pg_relation_size('cold')")
+    sql 'CREATE TABLE keys AS SELECT generate_series(1, 20) i; ANALYZE keys'
+    echo 'SELECT count(*) FROM cold JOIN keys USING (i)' >/root/join.sql
+    runuser -u postgres -- /usr/lib/postgresql/15/bin/createuser --role pg_read_all_data root
+    cvmtune profile --dsn 'dbname=postgres user=root' --query /root/join.sql --joins -o /root/joins.json --html /root/joins.html \
+        --prepare 'systemctl restart postgresql@15-main; sync; echo 1 >/proc/sys/vm/drop_caches' | sed 's/^/  /'
+    jq --exit-status --argjson size "$size" '.runs[0].phases | length == 3 and all(
+        .bounced_bytes >= $size and .bounced_bytes < 1.1 * $size and .bounced_bytes == (.bounced_bytes_each_second | add)
+        and .cpu_seconds > 0 and .cycles == null)' /root/joins.json >/dev/null
+    [[ $(grep --only-matching '<svg' /root/joins.html | wc --lines) == 3 ]]
+    [[ $(get /) == *"all devices"* ]]
+}
+
 bounced_share_is_zero() {
     [[ $(metric cvmtune_bounced_share) == 0 ]]
 }

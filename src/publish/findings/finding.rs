@@ -35,7 +35,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn ok(name: &str, detail: impl Into<String>) -> Self {
+    pub fn ok(name: &str, detail: impl Into<String>) -> Self {
         Self {
             name: name.to_owned(),
             state: State::Ok,
@@ -44,7 +44,7 @@ impl Finding {
         }
     }
 
-    pub(super) fn warning(name: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub fn warning(name: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
             state: State::Warning,
             fix: Some(fix.into()),
@@ -52,14 +52,14 @@ impl Finding {
         }
     }
 
-    pub(super) fn failed(name: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub fn failed(name: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
             state: State::Failed,
             ..Self::warning(name, cause, fix)
         }
     }
 
-    pub(super) fn unavailable(name: &str, why: &crate::sample::Unavailable) -> Self {
+    pub fn unavailable(name: &str, why: &crate::sample::Unavailable) -> Self {
         let state = if why.fix.is_some() {
             State::Warning
         } else {

@@ -1,6 +1,6 @@
 //! Whether guarded mode can work, and what it has done.
 
-use super::Finding;
+use super::{Finding, INSTALL_FIX, PRELOAD_FIX};
 use crate::postgres::extension::{Extension, Guard, State};
 use crate::report::text;
 
@@ -68,16 +68,14 @@ fn of_guard(extension: &Extension) -> Option<Finding> {
 
 /// The cause and its fix.
 fn obstacle(extension: &Extension) -> Option<(&'static str, &'static str)> {
-    const PRELOAD: &str =
-        "add cvmtune to shared_preload_libraries, keeping what is there, and restart PostgreSQL";
     match extension.state {
         State::NotInstalled => Some((
             "the extension is not installed",
-            "install postgresql-N-cvmtune, or `make install`, and preload it",
+            INSTALL_FIX,
         )),
-        State::NotPreloaded => Some(("the extension is not preloaded", PRELOAD)),
+        State::NotPreloaded => Some(("the extension is not preloaded", PRELOAD_FIX)),
         State::Live | State::Holding | State::None if extension.guard.is_none() => {
-            Some(("the extension is loaded by each session, not by the server", PRELOAD))
+            Some(("the extension is loaded by each session, not by the server", PRELOAD_FIX))
         }
         _ => extension.lacks_query_ids.then_some((
             "compute_query_id is off",

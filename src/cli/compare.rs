@@ -1,0 +1,44 @@
+//! `cvmtune compare`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use super::files;
+use super::output::Output;
+use crate::workload::compare;
+
+/// Set two results of profile, calibrate or evaluate side by side, with ratios
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cvmtune compare plain.json confidential.json
+  cvmtune compare plain.json confidential.json --html comparison.html")]
+pub struct Args {
+    /// The result from a plain VM
+    #[arg(value_name = "PLAIN.json")]
+    plain: PathBuf,
+    /// The same from a confidential VM
+    #[arg(value_name = "CONFIDENTIAL.json")]
+    confidential: PathBuf,
+    /// Also write the HTML report
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let comparison = compare::compare(&args.plain, &args.confidential)?;
+    if let Some(Ok(html)) = args.html.as_ref().map(|path| path.canonicalize()) {
+        let is_html = |input: &PathBuf| input.canonicalize().is_ok_and(|input| input == html);
+        ensure!(
+            !is_html(&args.plain) && !is_html(&args.confidential),
+            "--html would overwrite {}; name another file",
+            html.display()
+        );
+    }
+    args.output.print(&comparison, compare::text::describe)?;
+    files::write(args.html.as_deref(), || compare::html::render(&comparison))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,186 @@
+//! `cvmtune profile`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use super::files;
+use super::output::Output;
+use super::workload::parse_time;
+use crate::daemon::config::Config;
+use crate::postgres::connection::Dsn;
+use crate::report::text::printable;
+use crate::workload::profile::{self, Join, Options, Program, Queries, Subject, Watched};
+use crate::workload::runner::{self, Interrupt, Runner};
+use crate::workload::sources::{self, LogFilter};
+
+/// Measure time, cycles, misses, faults and bounce traffic of a command, a process or queries
+///
+/// A command begins a phase by writing the line `phase NAME` to descriptor 3, and reports a figure
+/// of its own with `value NAME NUMBER`. Bounces, and the kernel's share of the counts, need sudo.
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("subject").required(true).args(["command", "pid", "query"])))]
+#[command(override_usage = "cvmtune profile [OPTIONS] -- <COMMAND>...
+       cvmtune profile [OPTIONS] --pid <PID>
+       cvmtune profile [OPTIONS] --dsn <DSN> --query <FILE>")]
+#[command(after_help = "Examples:
+  cvmtune profile --runs 5 -o plain.json -- sh -c 'echo phase load >&3; ./load; echo phase query >&3; ./query'
+  sudo cvmtune profile --pid 4242 --duration 1m -o server.json
+  sudo cvmtune profile --dsn 'user=app dbname=app' --query join.sql --joins --html joins.html")]
+pub struct Args {
+    /// The command and its arguments. All that it starts is counted too
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    /// Watch this process and its descendants, until it ends or Ctrl-C
+    #[arg(long, value_parser = clap::value_parser!(i32).range(1..))]
+    pid: Option<i32>,
+    /// With --pid: how long a run lasts
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["command", "query"], value_parser = parse_time)]
+    duration: Option<Duration>,
+    /// Run this file's queries read-only under the stock planner, counting the backend and its workers
+    #[arg(long, value_name = "FILE")]
+    query: Option<PathBuf>,
+    /// A URL or key=value pairs [default: postgres.dsn in the config; then the PG* variables]
+    #[arg(long, conflicts_with_all = ["command", "pid"])]
+    dsn: Option<Dsn>,
+    /// The config file [default: /etc/cvmtune/cvmtune.toml, if it exists]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "pid"])]
+    config: Option<PathBuf>,
+    /// Run the queries with one join method at a time; all three unless some are named
+    #[arg(long, value_name = "METHOD,…", conflicts_with_all = ["command", "pid"], value_delimiter = ',', ignore_case = true)]
+    #[arg(num_args = 0..=1, default_missing_values = ["hash", "nestloop", "merge"])]
+    joins: Vec<Join>,
+    /// The longest that one query may take
+    #[arg(long, value_name = "TIME", default_value = "10m", conflicts_with_all = ["command", "pid"], value_parser = parse_time)]
+    timeout: Duration,
+    /// How many times to measure
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    runs: u16,
+    /// Runs before those, which are not kept
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "pid")]
+    warmup: u8,
+    /// A shell command to run, unmeasured, before each run and each join method
+    #[arg(long, value_name = "COMMAND")]
+    prepare: Option<String>,
+    /// What to call it in reports [default: the program's or the file's name]
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+    /// Write the JSON, for `cvmtune compare`
+    #[arg(
+        short = 'o',
+        long = "output",
+        visible_alias = "save",
+        value_name = "FILE"
+    )]
+    save: Option<PathBuf>,
+    /// Also write the HTML report
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    files::check_writable(args.save.iter().chain(&args.html))?;
+    let interrupt = Interrupt::default();
+    let (name, subject) = subject(args, &interrupt)?;
+    interrupt.catch_signals()?;
+    let options = Options {
+        label: args.label.clone().unwrap_or(name),
+        runs: args.runs.into(),
+        warm_up_runs: args.warmup.into(),
+        prepare: args.prepare.clone(),
+        interrupt: interrupt.clone(),
+    };
+    let profile = profile::profile(subject, &options)?;
+    // With no run to show, an earlier file of that name is worth more.
+    if !profile.runs.is_empty() {
+        let outputs = [
+            files::write(args.save.as_deref(), || {
+                Ok(serde_json::to_string_pretty(&profile)?)
+            }),
+            files::write(args.html.as_deref(), || profile::html::render(&profile)),
+            args.output.print(&profile, profile::text::describe),
+        ];
+        outputs.into_iter().collect::<Result<()>>()?;
+    }
+    match &profile.stopped {
+        None => Ok(ExitCode::SUCCESS),
+        Some(_) if interrupt.has_come() => Ok(Interrupt::EXIT_CODE.into()),
+        Some(why) => bail!("{}", printable(why)),
+    }
+}
+
+fn subject(args: &Args, interrupt: &Interrupt) -> Result<(String, Subject)> {
+    let name_of = |path: &Path| {
+        path.file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    if let Some(pid) = args.pid {
+        if args.runs > 1 && args.duration.is_none() {
+            bail!("several runs of one process need --duration");
+        }
+        let watched = Watched::find(pid, args.duration)?;
+        return Ok((watched.name.clone(), Subject::Process(watched)));
+    }
+    if let Some(path) = &args.query {
+        return Ok((
+            name_of(path),
+            Subject::Queries(Box::new(queries(args, path, interrupt)?)),
+        ));
+    }
+    let (name, arguments) = args
+        .command
+        .split_first()
+        .context("give a command after --")?;
+    let program = Program {
+        name: name.clone(),
+        arguments: arguments.into(),
+        prints_to_stderr: args.output.json,
+    };
+    Ok((name_of(name.as_ref()), Subject::Command(program)))
+}
+
+fn queries(args: &Args, path: &Path, interrupt: &Interrupt) -> Result<Queries> {
+    let configured = Config::load(args.config.as_deref())?.postgres.dsn;
+    let mut runner = Runner::connect(runner::Options {
+        dsn: args.dsn.clone().or(configured).unwrap_or_default(),
+        timeout: args.timeout,
+        above_cost: None,
+        interrupt: interrupt.clone(),
+    })?;
+    let filter = LogFilter {
+        database: runner.server.database.clone(),
+        constants_per_statement: 1,
+    };
+    let workload = sources::read(&[path.into()], &filter)?;
+    // So that phases have the same names on two machines, wherever the file is.
+    let folder = format!("{}/", path.parent().unwrap_or(path).display());
+    let mut queries: Vec<_> = workload
+        .queries
+        .iter()
+        .map(|query| runner.runnable(query))
+        .collect();
+    for query in &mut queries {
+        query.name = query
+            .name
+            .strip_prefix(&folder)
+            .unwrap_or(&query.name)
+            .into();
+    }
+    let skipped = workload
+        .skipped
+        .iter()
+        .map(|skipped| format!("Skipped {}.", skipped.describe()));
+    Ok(Queries {
+        runner,
+        queries,
+        joins: args.joins.clone(),
+        notes: skipped.collect(),
+    })
+}

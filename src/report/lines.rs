@@ -1,0 +1,145 @@
+//! Lines over two linear axes, as inline SVG.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use maud::{Markup, PreEscaped, html};
+use plotters::prelude::*;
+
+use super::plot::{FONT, GRID, colour, key};
+
+pub struct Line<'a> {
+    pub label: &'a str,
+    /// A place in the palette.
+    pub colour: usize,
+    /// A point without a value breaks the line.
+    pub points: Vec<(f64, Option<f64>)>,
+}
+
+pub struct Axes<'a> {
+    pub size: (u32, u32),
+    pub x: Range<f64>,
+    /// The other axis runs from zero to this, or a little more.
+    pub highest: f64,
+    pub x_label: &'a dyn Fn(f64) -> String,
+    pub y_label: &'a dyn Fn(f64) -> String,
+}
+
+/// A named upright line. One that is off the axis is only named.
+pub struct Mark {
+    pub label: String,
+    pub colour: usize,
+    pub x: f64,
+}
+
+pub fn highest(lines: &[Line]) -> f64 {
+    let points = lines.iter().flat_map(|line| &line.points);
+    points.filter_map(|point| point.1).fold(0.0, f64::max)
+}
+
+pub fn draw(axes: &Axes, lines: &[Line], marks: &[Mark]) -> Result<Markup> {
+    // plotters needs axes that are finite and not empty.
+    let top = if axes.highest > 0.0 {
+        axes.highest.clamp(1e-9, 1e18) * 1.1
+    } else {
+        1.0
+    };
+    let is_drawable = (1e-6..1e18).contains(&(axes.x.end - axes.x.start));
+    let x = if is_drawable {
+        axes.x.clone()
+    } else {
+        0.0..1.0
+    };
+    let mut svg = String::new();
+    {
+        let area = SVGBackend::with_string(&mut svg, axes.size).into_drawing_area();
+        let mut chart = (ChartBuilder::on(&area)
+            .margin(10)
+            .margin_right(30)
+            .x_label_area_size(28)
+            .y_label_area_size(75))
+        .build_cartesian_2d(x.clone(), 0.0..top)?;
+        (chart
+            .configure_mesh()
+            .max_light_lines(1)
+            .light_line_style(TRANSPARENT)
+            .bold_line_style(GRID)
+            .axis_style(GRID)
+            .label_style(FONT))
+        .x_labels((axes.size.0 as usize / 70).max(2))
+        .y_labels(6)
+        .x_label_formatter(&|&x| (axes.x_label)(x))
+        .y_label_formatter(&|&y| (axes.y_label)(y))
+        .draw()?;
+        for mark in marks
+            .iter()
+            .filter(|mark| (x.start..=x.end).contains(&mark.x))
+        {
+            let style = colour(mark.colour).stroke_width(2);
+            chart.draw_series(DashedLineSeries::new(
+                [(mark.x, 0.0), (mark.x, top)],
+                6,
+                4,
+                style,
+            ))?;
+        }
+        for line in lines {
+            for stretch in line.points.split(|point| point.1.is_none()) {
+                let points = stretch.iter().filter_map(|&(x, y)| Some((x, y?)));
+                let series = LineSeries::new(points, colour(line.colour).filled().stroke_width(2));
+                chart.draw_series(series.point_size(if stretch.len() == 1 { 2 } else { 0 }))?;
+            }
+        }
+        area.present()?;
+    }
+    Ok(html! {
+        figure {
+            (PreEscaped(svg))
+            figcaption {
+                @for line in lines { (key(line.colour, line.label)) }
+                @for mark in marks { (key(mark.colour, &mark.label)) }
+            }
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_points_can_be_drawn_and_labels_stay_text() {
+        for (x, y) in [
+            (0.0, 0.0),
+            (1e300, 1e300),
+            (-1.0, -1.0),
+            (1e-300, 1e-300),
+            (f64::NAN, f64::NAN),
+        ] {
+            let lines = [Line {
+                label: "<i>",
+                colour: 9,
+                points: vec![(0.0, Some(y)), (x, None), (x, Some(y))],
+            }];
+            let axes = Axes {
+                size: (400, 200),
+                x: 0.0..x,
+                highest: highest(&lines),
+                x_label: &|_| "<u>".into(),
+                y_label: &|y| y.to_string(),
+            };
+            let mark = Mark {
+                label: "<s>".into(),
+                colour: 0,
+                x,
+            };
+            let drawn = draw(&axes, &lines, &[mark]).unwrap().into_string();
+            for tag in ["i", "u", "s"] {
+                assert!(
+                    drawn.contains(&format!("&lt;{tag}&gt;"))
+                        && !drawn.contains(&format!("<{tag}>"))
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! A synthetic daemon's state, on a machine where every source works, as none of ours is.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use cvmtune::calibrate::Excess;
+use cvmtune::postgres::extension::{Extension, Guard, State};
+use cvmtune::publish::health::Health;
+use cvmtune::publish::{Snapshot, http, metrics};
+use cvmtune::sample::{
+    Bounces, Counts, DeviceBounces, Event, KernelReadings, Pool, SystemReadings,
+};
+use tokio::sync::watch;
+
+use crate::harness::recorded_profile;
+
+const AWKWARD_DEVICE: &str = "disk\"} 1\nfake{\\";
+
+/// One second.
+pub fn readings() -> KernelReadings {
+    let counts: Counts = Event::ALL
+        .map(|event| (event, Ok(if event == Event::Cycles { 30.0 } else { 20.0 })))
+        .into();
+    let device = DeviceBounces {
+        bytes: 8192,
+        mappings: 2,
+        estimated_bytes: 4096,
+    };
+    KernelReadings {
+        interval_seconds: 1.0,
+        machine: counts.clone(),
+        postgres: counts,
+        bounces: Ok(Bounces {
+            devices: [(AWKWARD_DEVICE.into(), device)].into(),
+            lost_events: 1,
+        }),
+        pool: Ok(Pool {
+            size_bytes: 4096,
+            used_bytes: 0,
+            peak_used_bytes: 2048,
+        }),
+    }
+}
+
+pub fn full_snapshot() -> Snapshot {
+    let profile = recorded_profile();
+    let mut snapshot = Snapshot::new(cvmtune::platform::detect_here(), "segment".as_ref());
+    snapshot.status.platform.l3_reported_bytes = profile.l3_reported_bytes;
+    snapshot.status.parameters = Some(profile.parameters());
+    snapshot.status.excess = Some(Excess::over(&profile, &profile));
+    snapshot
+        .status
+        .sources
+        .insert("probes".into(), Health::of(&Ok(())));
+    snapshot
+        .status
+        .tasks
+        .insert("segment".into(), Health::of(&Ok(())));
+    snapshot.status.extension = Some(Extension {
+        state: State::Live,
+        enabled: Some(true),
+        modes: ["guarded".into()].into(),
+        lacks_query_ids: false,
+        guard: Some(Guard {
+            trials: 7,
+            saved_seconds: 2.5,
+            lost_seconds: 0.25,
+            ..Guard::default()
+        }),
+    });
+    snapshot.profile = Some(profile);
+    snapshot.units =
+        serde_json::from_str(include_str!("../fixtures/formats/units-v1.json")).unwrap();
+    snapshot
+        .setting_changes
+        .insert(cvmtune_model::Setting::SeqPageCost, 1);
+    snapshot.server_settings = cvmtune_model::Setting::ALL
+        .map(|setting| (setting, 1.0))
+        .into();
+    snapshot
+        .settings_left_alone
+        .insert(cvmtune_model::Setting::SeqPageCost);
+    (snapshot.bounced_share, snapshot.counter_factor) = (Some(0.5), Some(1.0));
+    snapshot.totals.add(readings());
+    let stall = serde_json::json!({"recent_ratio": 0.1, "total_seconds": 1.0});
+    let system = serde_json::json!({
+        "cpu": {"Ok": {"steal_seconds": 1.0}},
+        "pressure": {"Ok": {"cpu": stall, "memory": stall, "io": stall}},
+        "faults": {"Ok": {"minor": 2, "major": 1}},
+        "memory": {"Ok": {"total_bytes": 8, "available_bytes": 4, "transparent_huge_bytes": 2}},
+    });
+    snapshot.system = Some(serde_json::from_value::<SystemReadings>(system).unwrap());
+    snapshot
+}
+
+pub fn exported_names() -> BTreeSet<String> {
+    let scrape = metrics::render(&full_snapshot(), jiff::Timestamp::now()).unwrap();
+    let name = |line: &str| Some(line.strip_prefix("# TYPE ")?.split(' ').next()?.to_owned());
+    scrape.lines().filter_map(name).collect()
+}
+
+/// By the daemon's own server, until the sender is dropped.
+pub fn serve(snapshot: Snapshot) -> (SocketAddr, watch::Sender<Snapshot>) {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let listener = runtime
+        .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+        .unwrap();
+    let address = listener.local_addr().unwrap();
+    let (sender, mut receiver) = watch::channel(snapshot);
+    runtime.spawn(http::serve(listener, receiver.clone()));
+    std::thread::spawn(move || {
+        runtime.block_on(async { while receiver.changed().await.is_ok() {} })
+    });
+    (address, sender)
+}

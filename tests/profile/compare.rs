@@ -1,0 +1,200 @@
+//! Comparisons of each kind of result.
+
+use cvmtune_testkit::Cluster;
+use serde_json::{Value, json};
+
+use crate::support::{Place, ROOT};
+
+fn compare(plain: &Value, confidential: &Value) -> Value {
+    let place = Place::new();
+    place.write("a.json", &plain.to_string());
+    place.write("b.json", &confidential.to_string());
+    serde_json::from_str(
+        &place
+            .run("compare a.json b.json --json --html c.html", &[])
+            .unwrap(),
+    )
+    .unwrap()
+}
+
+#[track_caller]
+fn row<'a>(comparison: &'a Value, section: &str, measure: &str) -> &'a Value {
+    let find = |list: &'a Value, key: &str, name: &str| {
+        list.as_array()
+            .unwrap()
+            .iter()
+            .find(|item| item[key] == name)
+    };
+    find(
+        &find(&comparison["sections"], "name", section).unwrap()["rows"],
+        "measure",
+        measure,
+    )
+    .unwrap()
+}
+
+/// Synthetic: each run has the seconds of loading and of querying.
+fn phased(runs: &[(f64, f64)]) -> Value {
+    let run = |&(load, query): &(f64, f64)| {
+        json!({
+            "total": {"seconds": load + query, "bounced_bytes": 0},
+            "phases": [{"name": "load", "seconds": load}, {"name": "query", "seconds": query}],
+            "values": {"rows_per_second": 600.0 / query},
+        })
+    };
+    json!({"kind": "workload_profile", "version": 1, "runs": runs.iter().map(run).collect::<Vec<_>>()})
+}
+
+#[test]
+fn the_papers_raw_figures_give_its_ratios() {
+    let files =
+        ["plain", "confidential"].map(|name| format!("{ROOT}/tests/fixtures/paper/{name}.json"));
+    let printed = Place::new()
+        .run("compare", &[&files[0], &files[1]])
+        .unwrap();
+    let ratio = |measure: &str| {
+        printed
+            .lines()
+            .find(|line| line.trim().starts_with(measure))
+            .unwrap()
+            .split(' ')
+            .next_back()
+            .unwrap()
+    };
+    assert_eq!(
+        ["time", "cycles", "instructions", "CPI"].map(ratio),
+        ["1.23", "2.25", "1.23", "1.83"],
+        "{printed}"
+    );
+}
+
+#[test]
+fn a_phase_that_the_total_hides_and_a_spike_are_named() {
+    let found = compare(
+        &phased(&[(1.0, 5.0); 3]),
+        &phased(&[(4.0, 5.0), (4.0, 10.0), (4.0, 5.0)]),
+    );
+    assert_eq!(row(&found, "total", "time")["ratio"], 1.5);
+    assert_eq!(
+        found["time_ratios"],
+        json!({"median": 2.5, "worst": 4.0, "worst_in": "load"})
+    );
+    let query = row(&found, "query", "time");
+    assert_eq!(
+        (&query["ratio"], &query["worst_ratio"]),
+        (&json!(1.0), &json!(2.0))
+    );
+    assert_eq!(
+        query["confidential"]["spikes"],
+        json!([{"run": 2, "ratio": 2.0}])
+    );
+    assert_eq!(query["plain"]["spikes"], json!([]));
+    assert_eq!(
+        row(&found, "reported by the command", "rows_per_second")["worst_ratio"],
+        0.5
+    );
+    assert_eq!(row(&found, "total", "bounced")["ratio"], Value::Null);
+}
+
+#[test]
+fn what_one_side_lacks_or_cut_off_has_no_ratio() {
+    let (mut plain, mut confidential) = (phased(&[(1.0, 5.0)]), phased(&[(2.0, 5.0)]));
+    plain["runs"][0]["total"]["cycles"] = json!(9);
+    plain["technology"] = json!("tdx");
+    confidential["technology"] = json!("none");
+    confidential["runs"][0]["phases"][0]["timed_out"] = json!(true);
+    confidential["runs"][0]["phases"][1]["name"] = json!("other");
+    let found = compare(&plain, &confidential);
+    for (section, measure) in [
+        ("total", "cycles"),
+        ("load", "time"),
+        ("query", "time"),
+        ("other", "time"),
+    ] {
+        assert_eq!(row(&found, section, measure)["ratio"], Value::Null);
+    }
+    let notes = found["notes"].to_string();
+    assert!(
+        notes.contains("swapped") && notes.contains("The phases differ"),
+        "{notes}"
+    );
+}
+
+#[test]
+fn two_calibrations_are_compared() {
+    let plain: Value =
+        serde_json::from_str(include_str!("../fixtures/formats/profile-v1.json")).unwrap();
+    let mut slower = plain.clone();
+    slower["dram_latency_ns"] = json!(plain["dram_latency_ns"].as_f64().unwrap() * 2.0);
+    let found = compare(&plain, &slower);
+    assert_eq!(row(&found, "probes", "DRAM latency")["ratio"], 2.0);
+    assert_eq!(
+        row(&found, "latency by working set", "1.0 MiB")["ratio"],
+        1.0
+    );
+}
+
+#[test]
+fn two_evaluations_are_totalled_over_the_queries_that_both_have() {
+    let (cluster, place) = (Cluster::builder().start(), Place::new());
+    place.write("q.sql", "SELECT 1;\nSELECT 2;\nSELECT 3;\n");
+    place.write("config.toml", "");
+    let printed = place
+        .run(
+            "evaluate q.sql --json --config config.toml --dsn",
+            &[&cluster.dsn()],
+        )
+        .unwrap();
+    let plain: Value = serde_json::from_str(&printed).unwrap();
+    let mut slower = plain.clone();
+    let queries = slower["queries"].as_array_mut().unwrap();
+    queries.pop();
+    for query in queries {
+        for ms in query["arms"]["stock"]["runs_ms"].as_array_mut().unwrap() {
+            *ms = json!(ms.as_f64().unwrap() * 2.0);
+        }
+    }
+    let found = compare(&plain, &slower);
+    assert_eq!(row(&found, "total", "stock")["ratio"], 2.0);
+    assert_eq!(row(&found, "q.sql:2", "stock again")["ratio"], 1.0);
+    assert!(
+        found["notes"]
+            .to_string()
+            .contains("only one file has them: q.sql:3.")
+    );
+}
+
+#[test]
+fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
+    let place = Place::new();
+    let good = phased(&[(1.0, 1.0)]).to_string();
+    place.write("good.json", &format!("\u{feff}{good}\r\n"));
+    for (text, cause) in [
+        ("time 1.0", "it is not the JSON of"),
+        ("{}", "it is not from `cvmtune profile -o`"),
+        (
+            &good.replace("\"version\":1", "\"version\":2"),
+            "upgrade cvmtune",
+        ),
+        (&good.replace("seconds", "secs"), "unknown variant `secs`"),
+        (&good.replace("2.0", "-2.0"), "negative"),
+        (&phased(&[]).to_string(), "no finished run"),
+        (
+            include_str!("../fixtures/formats/profile-v1.json"),
+            "give two of one kind",
+        ),
+    ] {
+        place.write("bad.json", text);
+        let complaint = place.run("compare good.json bad.json", &[]).unwrap_err();
+        assert!(
+            complaint.contains(cause) && complaint.contains("bad.json"),
+            "{complaint}"
+        );
+    }
+    assert!(
+        place
+            .run("compare good.json good.json --html ./good.json", &[])
+            .unwrap_err()
+            .contains("overwrite")
+    );
+}
