@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use cvmtune::sample::{Event, KernelOptions, KernelReadings, KernelSampler};
-use cvmtune_testkit::{skip, skip_without_pmu};
+use cvmtune_testkit::{skip, skip_even_in_ci};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
@@ -67,7 +67,7 @@ fn the_machines_hardware_counters_count() {
             assert!((0.05..1000.0).contains(&(cycles / instructions)))
         }
         (Err(reason), _) | (_, Err(reason)) => {
-            skip_without_pmu("the_machines_hardware_counters_count", &reason.cause);
+            skip_even_in_ci("the_machines_hardware_counters_count", &reason.cause);
         }
     }
 }

@@ -15,5 +15,5 @@ pub use cluster::{Cluster, ClusterBuilder};
 pub use installation::extension_is_built;
 pub use process::ChildGuard;
 pub use rustix::process::Signal;
-pub use skip::{skip, skip_without_pmu};
+pub use skip::{skip, skip_even_in_ci};
 pub use wait::{PATIENCE, wait_for};

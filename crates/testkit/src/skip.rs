@@ -10,8 +10,8 @@ pub fn skip(test_name: &str, reason: &str) {
     );
 }
 
-/// The one skip that CI allows: for tests that need hardware performance counters.
-pub fn skip_without_pmu(test_name: &str, reason: &str) {
+/// For what CI cannot install: hardware counters, and JIT in conda-forge's PostgreSQL.
+pub fn skip_even_in_ci(test_name: &str, reason: &str) {
     announce(test_name, reason);
 }
 
