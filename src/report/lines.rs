@@ -6,7 +6,7 @@ use anyhow::Result;
 use maud::{Markup, PreEscaped, html};
 use plotters::prelude::*;
 
-use super::plot::{FONT, GRID, colour, key};
+use super::plot::{colour, key, quiet};
 
 pub struct Line<'a> {
     pub label: &'a str,
@@ -59,18 +59,12 @@ pub fn draw(axes: &Axes, lines: &[Line], marks: &[Mark]) -> Result<Markup> {
             .x_label_area_size(28)
             .y_label_area_size(75))
         .build_cartesian_2d(x.clone(), 0.0..top)?;
-        (chart
-            .configure_mesh()
-            .max_light_lines(1)
-            .light_line_style(TRANSPARENT)
-            .bold_line_style(GRID)
-            .axis_style(GRID)
-            .label_style(FONT))
-        .x_labels((axes.size.0 as usize / 70).max(2))
-        .y_labels(6)
-        .x_label_formatter(&|&x| (axes.x_label)(x))
-        .y_label_formatter(&|&y| (axes.y_label)(y))
-        .draw()?;
+        quiet(&mut chart.configure_mesh())
+            .x_labels((axes.size.0 as usize / 70).max(2))
+            .y_labels(6)
+            .x_label_formatter(&|&x| (axes.x_label)(x))
+            .y_label_formatter(&|&y| (axes.y_label)(y))
+            .draw()?;
         for mark in marks
             .iter()
             .filter(|mark| (x.start..=x.end).contains(&mark.x))
@@ -85,7 +79,9 @@ pub fn draw(axes: &Axes, lines: &[Line], marks: &[Mark]) -> Result<Markup> {
         }
         for line in lines {
             for stretch in line.points.split(|point| point.1.is_none()) {
-                let points = stretch.iter().filter_map(|&(x, y)| Some((x, y?)));
+                let points = stretch
+                    .iter()
+                    .filter_map(|&(at, y)| Some((at.clamp(x.start, x.end), y?.clamp(0.0, top))));
                 let series = LineSeries::new(points, colour(line.colour).filled().stroke_width(2));
                 chart.draw_series(series.point_size(if stretch.len() == 1 { 2 } else { 0 }))?;
             }

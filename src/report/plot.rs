@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use maud::{Markup, PreEscaped, html};
+use plotters::chart::MeshStyle;
 use plotters::prelude::*;
 
 use super::text::milliseconds;
 
 const WIDTH: u32 = 900;
-pub(super) const FONT: (&str, u32) = ("sans-serif", 15);
-pub(super) const GRID: RGBAColor = RGBAColor(128, 128, 128, 0.25);
+const FONT: (&str, u32) = ("sans-serif", 15);
+const GRID: RGBAColor = RGBAColor(128, 128, 128, 0.25);
 /// Two greys for the baselines, and then hues that stay apart for colour-blind readers.
 const COLOURS: [RGBColor; 7] = [
     RGBColor(110, 110, 110),
@@ -29,6 +30,17 @@ pub struct Series<'a> {
 
 pub(super) fn colour(place: usize) -> RGBColor {
     COLOURS[place % COLOURS.len()]
+}
+
+/// A grid that shows on a light page and on a dark one.
+pub(super) fn quiet<'m, 'a, 'b, X: Ranged, Y: Ranged, B: DrawingBackend>(
+    mesh: &'m mut MeshStyle<'a, 'b, X, Y, B>,
+) -> &'m mut MeshStyle<'a, 'b, X, Y, B> {
+    mesh.max_light_lines(1)
+        .light_line_style(TRANSPARENT)
+        .bold_line_style(GRID)
+        .axis_style(GRID)
+        .label_style(FONT)
 }
 
 /// One entry of a legend.
@@ -74,18 +86,12 @@ pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
             .x_label_area_size(28)
             .y_label_area_size(70))
         .build_cartesian_2d(decades_ms.log_scale(), 0.0..1.0)?;
-        (chart
-            .configure_mesh()
-            .max_light_lines(1)
-            .light_line_style(TRANSPARENT)
-            .bold_line_style(GRID)
-            .axis_style(GRID)
-            .label_style(FONT))
-        .y_labels(6)
-        .y_desc(share_of)
-        .x_label_formatter(&sparse_label)
-        .y_label_formatter(&|share| format!("{:.0}%", share * 100.0))
-        .draw()?;
+        quiet(&mut chart.configure_mesh())
+            .y_labels(6)
+            .y_desc(share_of)
+            .x_label_formatter(&sparse_label)
+            .y_label_formatter(&|share| format!("{:.0}%", share * 100.0))
+            .draw()?;
         for series in series {
             let mut sorted = series.values_ms.clone();
             sorted.sort_by(f64::total_cmp);
@@ -130,18 +136,12 @@ pub fn strips(series: &[Series]) -> Result<Markup> {
             .x_label_area_size(28)
             .y_label_area_size(100))
         .build_cartesian_2d(0.0..extent_ms(series).1, 0..rows + 1)?;
-        (chart
-            .configure_mesh()
-            .max_light_lines(1)
-            .light_line_style(TRANSPARENT)
-            .bold_line_style(GRID)
-            .axis_style(GRID)
-            .label_style(FONT))
-        .x_labels(8)
-        .y_labels(series.len() + 2)
-        .x_label_formatter(&|&ms| milliseconds(ms))
-        .y_label_formatter(&label)
-        .draw()?;
+        quiet(&mut chart.configure_mesh())
+            .x_labels(8)
+            .y_labels(series.len() + 2)
+            .x_label_formatter(&|&ms| milliseconds(ms))
+            .y_label_formatter(&label)
+            .draw()?;
         for (row, series) in (1..=rows).rev().zip(series) {
             chart.draw_series(
                 series
