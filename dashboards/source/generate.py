@@ -43,7 +43,8 @@ def build(
         .link(link.tags(["cvmtune"]).keep_time(True))
         .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
         .with_variable(variable("job", "cvmtune_build_info", is_multiple=is_multiple))
-        .with_variable(variable("instance", f"cvmtune_build_info{{{job_matcher}}}", is_multiple=is_multiple))
+        # From `up`, so that a daemon that never answered is among them.
+        .with_variable(variable("instance", f"up{{{job_matcher}}}", is_multiple=is_multiple))
     )
     ids = itertools.count(1)
     for title, row in rows.items():

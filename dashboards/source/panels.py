@@ -62,15 +62,19 @@ def _graph(panel: Graph) -> timeseries.Panel:
 
 
 def _stat(panel: Stat) -> stat.Panel:
-    built = stat.Panel().height(panel.height).text_mode(panel.shows)
+    shows, words = panel.shows, panel.words
+    if shows == styles.BigValueTextMode.NAME:
+        # The reason for no data takes the value's place, so that place must stay.
+        shows, words = styles.BigValueTextMode.VALUE_AND_NAME, {1: ("•", "text")}
+    built = stat.Panel().height(panel.height).text_mode(shows)
     built.graph_mode(styles.BigValueGraphMode.NONE)
     built.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
     # Grafana would otherwise turn any value over 80 red.
     built.color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.FIXED).fixed_color("text"))
-    if panel.words:
+    if words:
         results = {
             str(value): model.ValueMappingResult(text=word, color=colour)
-            for value, (word, colour) in panel.words.items()
+            for value, (word, colour) in words.items()
         }
         built.mappings([model.ValueMap(options=results)])
     return built

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::files;
 use super::output::Output;
@@ -29,15 +29,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    files::check_outputs(&args.html, [&args.plain, &args.confidential])?;
     let comparison = compare::compare(&args.plain, &args.confidential)?;
-    if let Some(Ok(html)) = args.html.as_ref().map(|path| path.canonicalize()) {
-        let is_html = |input: &PathBuf| input.canonicalize().is_ok_and(|input| input == html);
-        ensure!(
-            !is_html(&args.plain) && !is_html(&args.confidential),
-            "--html would overwrite {}; name another file",
-            html.display()
-        );
-    }
     args.output.print(&comparison, compare::text::describe)?;
     files::write(args.html.as_deref(), || compare::html::render(&comparison))?;
     Ok(ExitCode::SUCCESS)

@@ -65,7 +65,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    files::check_writable(args.html.iter().chain(&args.save))?;
+    let inputs = args.workload.paths.iter().chain(&args.workload.config);
+    files::check_outputs(args.html.iter().chain(&args.save), inputs)?;
     let runner = args.workload.connect()?;
     let Some(scale) = args.tpch else {
         let workload = args.workload.read(&runner)?;

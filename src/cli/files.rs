@@ -3,23 +3,43 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-/// Before the run, which may take hours.
-pub fn check_writable<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    let check = |path: &Path| -> Result<File> {
-        if path.exists() {
-            return Ok(File::options().append(true).open(path)?);
-        }
-        let path = std::path::absolute(path)?;
-        Ok(tempfile::tempfile_in(
-            path.parent().context("it is not a file's path")?,
-        )?)
-    };
-    for path in paths {
-        check(path).with_context(|| format!("cannot write {}", path.display()))?;
+use crate::workload::sources;
+
+/// Before the run, which may take hours. No output may replace an input, or another output.
+pub fn check_outputs<'a>(
+    outputs: impl IntoIterator<Item = &'a PathBuf>,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    let mut taken: Vec<_> = inputs.into_iter().flat_map(fs::canonicalize).collect();
+    for output in outputs {
+        let path =
+            writable(output).with_context(|| format!("cannot write {}", output.display()))?;
+        let is_query =
+            sources::is_query_file(&path) && taken.iter().any(|folder| path.starts_with(folder));
+        ensure!(
+            !is_query && !taken.contains(&path),
+            "this would overwrite {}, which the command also uses; name another file",
+            output.display()
+        );
+        taken.push(path);
     }
     Ok(())
+}
+
+/// The path without links.
+fn writable(path: &Path) -> Result<PathBuf> {
+    if path.exists() {
+        File::options().append(true).open(path)?;
+        // A pipe has no path of its own.
+        return Ok(path.canonicalize().unwrap_or_else(|_| path.into()));
+    }
+    let path = std::path::absolute(path)?;
+    let (folder, name) =
+        (path.parent().zip(path.file_name())).context("it is not a file's path")?;
+    tempfile::tempfile_in(folder)?;
+    Ok(folder.canonicalize()?.join(name))
 }
 
 pub fn write(path: Option<&Path>, render: impl FnOnce() -> Result<String>) -> Result<()> {

@@ -84,7 +84,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    files::check_writable(args.save.iter().chain(&args.html))?;
+    files::check_outputs(
+        args.save.iter().chain(&args.html),
+        args.query.iter().chain(&args.config),
+    )?;
     let interrupt = Interrupt::default();
     let (name, subject) = subject(args, &interrupt)?;
     interrupt.catch_signals()?;
@@ -177,10 +180,23 @@ fn queries(args: &Args, path: &Path, interrupt: &Interrupt) -> Result<Queries> {
         .skipped
         .iter()
         .map(|skipped| format!("Skipped {}.", skipped.describe()));
+    let folded = (queries.iter().filter(|query| query.occurrences > 1)).map(|query| {
+        format!(
+            "{} is there {} times, and runs once.",
+            query.name, query.occurrences
+        )
+    });
+    let notes = skipped.chain(folded).collect();
+    let mut joins = Vec::new();
+    for &join in &args.joins {
+        if !joins.contains(&join) {
+            joins.push(join);
+        }
+    }
     Ok(Queries {
         runner,
         queries,
-        joins: args.joins.clone(),
-        notes: skipped.collect(),
+        joins,
+        notes,
     })
 }

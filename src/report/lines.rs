@@ -60,7 +60,7 @@ pub fn draw(axes: &Axes, lines: &[Line], marks: &[Mark]) -> Result<Markup> {
             .y_label_area_size(75))
         .build_cartesian_2d(x.clone(), 0.0..top)?;
         quiet(&mut chart.configure_mesh())
-            .x_labels((axes.size.0 as usize / 70).max(2))
+            .x_labels((axes.size.0 as usize / 60).max(2))
             .y_labels(6)
             .x_label_formatter(&|&x| (axes.x_label)(x))
             .y_label_formatter(&|&y| (axes.y_label)(y))

@@ -40,8 +40,10 @@ fn each_join_method_runs_alone_and_one_that_cannot_is_named() {
     let forced = profile(
         &cluster,
         "SELECT count(*) FROM t a JOIN t b ON a.n < b.n",
-        "--joins HASH,nestloop",
+        "--joins HASH,nestloop,hash",
     );
+    assert_eq!(phase_names(&forced), ["hash", "nestloop"]);
+    assert!(!cluster.log().contains("JIT:"));
     assert_eq!(
         Vec::from_iter(forced.notes),
         ["Under hash, q.sql still has a nestloop join: no other will do there."]

@@ -112,6 +112,11 @@ fn a_winner_reaches_the_guard_of_the_named_role_only_with_apply() {
         .applied
         .unwrap();
     assert_eq!(applied.warning, None);
+
+    place.cluster.psql("ALTER ROLE \"the'App\" SET cvmtune.above_cost = 1e6");
+    let tuning: Tuning = place.json("tune q.sql --no-search --apply --role the'App");
+    let warning = tuning.applied.unwrap().warning.unwrap();
+    assert!(warning.contains("above_cost for \"the'App\" is 1000000"), "{warning}");
 }
 
 #[test]
@@ -194,6 +199,12 @@ fn the_budget_and_ctrl_c_each_end_a_running_query() {
     let tuning: Tuning = place.json("tune q.sql --budget 1s --timeout 1h");
     assert_eq!(tuning.stopped.as_deref(), Some("the budget is spent"));
     assert_eq!(tuning.not_run, ["q.sql"]);
+
+    let mut holder = place.cluster.connect();
+    holder.batch_execute("BEGIN; LOCK few").unwrap();
+    let tuning: Tuning = place.json("tune q.sql --budget 1s --timeout 1h");
+    assert_eq!(tuning.stopped.as_deref(), Some("the budget is spent"));
+    drop(holder);
 
     let tuning: Tuning = place.interrupt("tune q.sql --apply");
     assert_eq!(

@@ -16,6 +16,9 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{dsn, in_home};
+use crate::input;
+
+const PEM_LIMIT_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 enum Mode {
@@ -80,7 +83,7 @@ impl Options {
             None => builder.with_no_client_auth(),
             Some((certificate, key)) => builder.with_client_auth_cert(
                 certificates(certificate)?,
-                PrivateKeyDer::from_pem_file(key)
+                PrivateKeyDer::from_pem_slice(input::read_text(key, PEM_LIMIT_BYTES)?.as_bytes())
                     .ok()
                     .with_context(|| format!("cannot read a key from {}", key.display()))?,
             )?,
@@ -115,7 +118,8 @@ impl Options {
 }
 
 fn certificates(file: &std::path::Path) -> Result<Vec<CertificateDer<'static>>> {
-    let read = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+    let pem = input::read_text(file, PEM_LIMIT_BYTES)?;
+    let read: Result<_, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     read.with_context(|| format!("cannot read certificates from {}", file.display()))
 }
 

@@ -6,7 +6,7 @@ use super::result::{Comparison, Row, Section, Side, TimeRatios};
 use crate::report::text::count;
 use crate::report::unit::Unit;
 use crate::workload::evaluate::{Arm, Evaluation, Measured};
-use crate::workload::profile::wording::LEAST_SPIKE_SECONDS;
+use crate::workload::profile::Stretch;
 
 type Pair<'a> = [&'a Measured; 2];
 
@@ -110,19 +110,18 @@ pub fn compare(evaluations: [&Evaluation; 2]) -> Comparison {
 
 fn side(query: &Measured, arm: Arm) -> Option<Side> {
     let times = query.arms.get(&arm).filter(|times| !times.timed_out)?;
-    let side = Side::of(
+    let mut side = Side::of(
         &(1..)
             .zip(times.runs_ms.iter().map(|ms| ms / 1e3))
             .collect::<Vec<_>>(),
         false,
     )?;
     // A shared run has spiked once, under the arm that made it.
-    let may_spike = side.worst >= LEAST_SPIKE_SECONDS && times.shared_with.is_none();
-    Some(if may_spike {
-        side
-    } else {
-        side.without_spikes()
-    })
+    let is_long =
+        |run: usize| times.runs_ms.get(run - 1) >= Some(&(Stretch::LEAST_SPIKE_SECONDS * 1e3));
+    side.spikes
+        .retain(|spike| times.shared_with.is_none() && is_long(spike.run));
+    Some(side)
 }
 
 /// The medians add up, as in `evaluate`'s own total, and so do the worst runs.

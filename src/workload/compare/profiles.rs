@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::result::{Comparison, Row, SIDES, Section, Side, TimeRatios};
 use crate::report::unit::Unit;
-use crate::workload::profile::wording::{self, LEAST_SPIKE_SECONDS};
+use crate::workload::profile::wording;
 use crate::workload::profile::{Measure, Stretch, WorkloadProfile};
 
 pub fn check(profile: &WorkloadProfile) -> Result<()> {
@@ -54,7 +54,7 @@ pub fn compare(profiles: [&WorkloadProfile; 2]) -> Comparison {
         time.into_iter()
             .flat_map(|row| [&row.plain, &row.confidential])
             .flatten()
-            .any(|side| side.median >= LEAST_SPIKE_SECONDS)
+            .any(|side| side.median >= Stretch::LEAST_SPIKE_SECONDS)
     };
     let phases: Vec<_> = sections.iter().skip(1).filter(is_long).cloned().collect();
     sections.insert(1, values(profiles));
@@ -100,17 +100,11 @@ pub fn compare(profiles: [&WorkloadProfile; 2]) -> Comparison {
 fn section(name: &str, stretches: [Option<&Stretch>; 2]) -> Section {
     let side = |stretch: Option<&Stretch>, measure| {
         let stretch = stretch.filter(|stretch| !stretch.timed_out())?;
-        let side = Side::of(&stretch.values(measure), false)?;
-        let is_long = stretch
-            .values(Measure::Seconds)
-            .iter()
-            .any(|run| run.1 >= LEAST_SPIKE_SECONDS);
-        let may_spike = is_long && matches!(measure, Measure::Seconds | Measure::Cycles);
-        Some(if may_spike {
-            side
-        } else {
-            side.without_spikes()
-        })
+        let mut side = Side::of(&stretch.values(measure), false)?;
+        let is_watched = matches!(measure, Measure::Seconds | Measure::Cycles);
+        side.spikes
+            .retain(|spike| is_watched && stretch.may_spike(spike.run));
+        Some(side)
     };
     let row = |(measure, label, unit)| {
         Row::new(label, unit, stretches.map(|stretch| side(stretch, measure)))

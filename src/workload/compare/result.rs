@@ -76,13 +76,6 @@ impl Side {
                 .collect(),
         })
     }
-
-    pub(super) fn without_spikes(self) -> Self {
-        Self {
-            spikes: Vec::new(),
-            ..self
-        }
-    }
 }
 
 impl Row {

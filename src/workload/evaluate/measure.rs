@@ -64,8 +64,7 @@ pub fn measure(
                     .learn(runner, query, planning, report)
                     .map_err(under_arm)?;
             } else {
-                learner.learning.reason =
-                    Some("stock timed out, so there is nothing to learn from".into());
+                learner.learning.reason = Some("stock timed out, so nothing was tried".into());
             }
         }
         let plan = runner.plan(query, planning).map_err(under_arm)?;
@@ -104,7 +103,7 @@ pub fn measure(
             lane.run(runner, query, true)?;
         }
     }
-    if let Some(learner) = &mut learner {
+    if let Some(learner) = learner.as_mut().filter(|_| warming.rows.is_some()) {
         learner.read_verdict(runner)?;
     }
     // The data may have changed since stock's last run.

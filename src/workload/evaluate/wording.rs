@@ -102,7 +102,10 @@ pub fn query_row(query: &Measured) -> Vec<String> {
         }
     });
     let verdict = query.learning.as_ref().and_then(|learning| {
-        match (learning.verdict.as_deref()?, &learning.candidate) {
+        let Some(verdict) = learning.verdict.as_deref() else {
+            return learning.reason.clone();
+        };
+        match (verdict, &learning.candidate) {
             ("adopted", Some(candidate)) => Some(format!("adopted {candidate}")),
             ("stock", _) => Some("kept stock".into()),
             (unsettled, _) => Some(format!("still {unsettled}")),

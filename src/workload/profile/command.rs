@@ -13,9 +13,10 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::marks::{Mark, Marks};
 use super::measure::{Measure, Measures};
+use super::process::family_of;
 use super::recorder::{Moment, Recorder};
 use super::{Phase, Run};
-use crate::sample::ProcessCounters;
+use crate::sample::{ProcessCounters, Unavailable};
 use crate::workload::runner::Interrupt;
 
 /// Shells redirect to one digit only.
@@ -77,13 +78,31 @@ pub fn run(program: &Program, recorder: &mut Recorder, interrupt: &Interrupt) ->
     followed?;
     ensure!(!interrupt.has_come(), "interrupted");
     ensure!(status.success(), "{name} failed ({status})");
-    // Where perf events are denied, the kernel's own accounts still cover a whole run.
-    for (measure, after) in usage_of_children() {
-        if let Some(before) = usage_before.get(&measure) {
-            run.total.measures.entry(measure).or_insert(after - before);
-        }
+    let since = |(measure, after)| Some((measure, after - usage_before.get(&measure)?));
+    let usage: Measures = usage_of_children().into_iter().filter_map(since).collect();
+    if has_escaped(&run.total.measures, &usage) {
+        recorder.discard_counts(
+            &mut run,
+            Unavailable {
+                cause: "Linux stops counting a program that changes its user, as a setuid one does"
+                    .into(),
+                fix: Some("run cvmtune itself under sudo".into()),
+            },
+        );
+    }
+    // Where perf events fail, the kernel's own accounts still cover a whole run.
+    for (measure, value) in usage {
+        run.total.measures.entry(measure).or_insert(value);
     }
     Ok(run)
+}
+
+/// Whether most of the work went uncounted. The kernel's accounts move in ticks of 10 ms.
+fn has_escaped(counted: &Measures, usage: &Measures) -> bool {
+    let [counted, used] = [counted, usage].map(|measures| measures.get(&Measure::CpuSeconds));
+    counted
+        .zip(used)
+        .is_some_and(|(counted, used)| *used > 2.0 * counted + 0.05)
 }
 
 impl Marking<'_> {
@@ -124,7 +143,12 @@ impl Marking<'_> {
             }
             if interrupt.has_come() && !std::mem::replace(&mut is_told, true) {
                 // A signal may have reached this process alone.
-                let _ = kill_process(pid, Signal::TERM);
+                for member in family_of(pid.as_raw_pid())?
+                    .into_iter()
+                    .filter_map(Pid::from_raw)
+                {
+                    let _ = kill_process(member, Signal::TERM);
+                }
             }
         }
     }

@@ -23,7 +23,8 @@ impl Join {
     pub(super) fn alone(self) -> Planning {
         let switches = ["enable_hashjoin", "enable_nestloop", "enable_mergejoin"];
         let set = |(join, switch)| format!("{switch} = {}", join == self);
-        Planning(Self::ALL.into_iter().zip(switches).map(set).collect())
+        // A method that is off and still used costs so much that JIT would start, and be timed.
+        Planning(Self::ALL.into_iter().zip(switches).map(set).collect()).with("jit = off".into())
     }
 
     /// The methods in the text of a plan.

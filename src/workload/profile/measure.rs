@@ -85,6 +85,10 @@ pub fn with_quotients(mut measures: Measures) -> Measures {
 
 /// Of what every part has, as the sum of some would pass for the sum of all.
 pub fn sum(parts: &[&Measures]) -> Measures {
+    if let [only] = parts {
+        // It may hold a quotient that was typed in without its terms.
+        return with_quotients((*only).clone());
+    }
     let is_quotient = |measure: &Measure| {
         Measure::QUOTIENTS
             .iter()
@@ -122,5 +126,6 @@ mod tests {
             sum(&[&first, &second]),
             [(Cycles, 20.0), (Instructions, 10.0), (Cpi, 2.0)].into()
         );
+        assert_eq!(sum(&[&[(Cpi, 1.5)].into()]), [(Cpi, 1.5)].into());
     }
 }

@@ -56,7 +56,12 @@ impl Watched {
         }
         let end = recorder.moment(Some(&mut counters));
         if self.duration != Duration::MAX && begun.elapsed() < self.duration {
-            recorder.note("The last run is shorter than --duration.".into());
+            // Beside whole runs it would pass for a fast one.
+            ensure!(
+                recorder.profile.runs.is_empty(),
+                "a run ended before its --duration, and is left out"
+            );
+            recorder.note("The run is shorter than --duration.".into());
         }
         Ok(Run {
             total: recorder.span(&start, &end),
@@ -65,7 +70,8 @@ impl Watched {
     }
 }
 
-fn threads_under(pid: i32) -> Result<Vec<i32>> {
+/// A process and then its descendants, without this one.
+pub(super) fn family_of(pid: i32) -> Result<Vec<i32>> {
     let mut children = BTreeMap::<_, Vec<_>>::new();
     for stat in all_processes()?
         .flatten()
@@ -73,13 +79,19 @@ fn threads_under(pid: i32) -> Result<Vec<i32>> {
     {
         children.entry(stat.ppid).or_default().push(stat.pid);
     }
-    let (mut pending, mut threads) = (vec![pid], Vec::new());
+    let (mut pending, mut family) = (vec![pid], Vec::new());
     while let Some(pid) = pending.pop() {
         if pid as u32 != std::process::id() {
             pending.extend(children.remove(&pid).unwrap_or_default());
-            let tasks = Process::new(pid).and_then(|process| process.tasks());
-            threads.extend(tasks.into_iter().flatten().flatten().map(|task| task.tid));
+            family.push(pid);
         }
     }
-    Ok(threads)
+    Ok(family)
+}
+
+fn threads_under(pid: i32) -> Result<Vec<i32>> {
+    let tasks = family_of(pid)?
+        .into_iter()
+        .flat_map(|pid| Process::new(pid)?.tasks());
+    Ok(tasks.flatten().flatten().map(|task| task.tid).collect())
 }

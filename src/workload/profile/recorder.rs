@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::measure::{self, Measure, Measures};
-use super::{Span, WorkloadProfile};
+use super::{Run, Span, WorkloadProfile};
 use crate::platform::{self, Hardware};
 use crate::sample::{BounceLog, ProcessCounters, Reading, Tallies, Unavailable};
 
@@ -46,6 +46,23 @@ impl Recorder {
             self.profile.unavailable.insert(measure, why.clone());
         }
         self.bounces = Err(why);
+    }
+
+    pub(super) fn discard_counts(&mut self, run: &mut Run, why: Unavailable) {
+        let is_kept =
+            |measure: &Measure| matches!(measure, Measure::Seconds | Measure::BouncedBytes);
+        for &measure in run
+            .total
+            .measures
+            .keys()
+            .filter(|measure| !is_kept(measure))
+        {
+            self.profile.unavailable.insert(measure, why.clone());
+        }
+        let phases = run.phases.iter_mut().map(|phase| &mut phase.span);
+        for span in phases.chain([&mut run.total]) {
+            span.measures.retain(|measure, _| is_kept(measure));
+        }
     }
 
     pub(super) fn note(&mut self, note: String) {

@@ -80,6 +80,8 @@ pub struct Stretch {
 }
 
 impl Stretch {
+    pub const LEAST_SPIKE_SECONDS: f64 = 0.01;
+
     pub fn name(&self) -> &str {
         self.phase.as_deref().unwrap_or("total")
     }
@@ -91,6 +93,15 @@ impl Stretch {
     pub fn values(&self, measure: Measure) -> Vec<(usize, f64)> {
         let value = |(run, span): &(usize, Span)| Some((*run, *span.measures.get(&measure)?));
         self.runs.iter().filter_map(value).collect()
+    }
+
+    /// Under 10 ms, a run that stands out is the scheduler's doing.
+    pub fn may_spike(&self, run: usize) -> bool {
+        let is_long =
+            |span: &Span| span.measures.get(&Measure::Seconds) >= Some(&Self::LEAST_SPIKE_SECONDS);
+        self.runs
+            .iter()
+            .any(|(number, span)| *number == run && is_long(span))
     }
 
     /// That of the run with the middle time.

@@ -7,9 +7,6 @@ use crate::report::text::{count, printable};
 use crate::report::unit::Unit;
 use crate::workload::statistics::{median, spikes};
 
-/// Under this, a run that stands out is the scheduler's doing.
-pub const LEAST_SPIKE_SECONDS: f64 = 0.01;
-
 pub fn headline(profile: &WorkloadProfile) -> String {
     let mut parts = vec![
         profile.subject.clone(),
@@ -109,13 +106,13 @@ pub fn caveats(profile: &WorkloadProfile) -> Vec<String> {
 pub fn remarks(profile: &WorkloadProfile, stretches: &[Stretch]) -> Vec<String> {
     let mut lines = caveats(profile);
     for stretch in stretches {
-        let runs = stretch.values(Measure::Seconds);
-        if runs.iter().any(|run| run.1 >= LEAST_SPIKE_SECONDS) {
-            let name = printable(stretch.name());
-            let describe = |(run, ratio)| {
-                format!("Spike: {name} took {ratio:.2}× the others' time in run {run}.")
-            };
-            lines.extend(spikes(&runs, false).into_iter().map(describe));
+        let name = printable(stretch.name());
+        for (run, ratio) in spikes(&stretch.values(Measure::Seconds), false) {
+            if stretch.may_spike(run) {
+                lines.push(format!(
+                    "Spike: {name} took {ratio:.2}× the others' time in run {run}."
+                ));
+            }
         }
     }
     lines

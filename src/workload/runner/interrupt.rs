@@ -5,7 +5,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use procfs::process::Process;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::postgres::connection::Canceller;
@@ -21,6 +22,11 @@ impl Interrupt {
         for signal in [SIGINT, SIGTERM] {
             flag::register_conditional_shutdown(signal, Self::EXIT_CODE.into(), self.0.clone())?;
             flag::register(signal, self.0.clone())?;
+        }
+        // It comes twice when a terminal closes, and `nohup` asks for it to be ignored.
+        let status = Process::myself().and_then(|process| process.status());
+        if status.is_ok_and(|status| status.sigign & (1 << (SIGHUP - 1)) == 0) {
+            flag::register(SIGHUP, self.0.clone())?;
         }
         Ok(())
     }

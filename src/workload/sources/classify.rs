@@ -49,6 +49,9 @@ pub fn refusal(sql: &str) -> Option<String> {
                 "{command} is left out: each query gets a read-only transaction of its own"
             ))
         }
+        _ if command.contains(char::is_whitespace) && first.kind == TokenKind::Ident => Some(
+            "it has a no-break or other special space, which SQL takes for a letter; use plain spaces".into(),
+        ),
         _ if first.kind == TokenKind::Ident => Some(format!(
             "{command} does not begin a query, as SELECT, WITH, VALUES and TABLE do"
         )),
@@ -59,11 +62,13 @@ pub fn refusal(sql: &str) -> Option<String> {
 fn acting_call(sql: &str) -> Option<String> {
     let mut previous = String::new();
     for word in words(sql) {
+        if word.is("(") && previous == "set_config" {
+            return Some("it calls set_config(), so the queries after it run without that setting; write it as SET".into());
+        }
         if word.is("(")
-            && (previous == "set_config"
-                || ACTING_FUNCTIONS
-                    .iter()
-                    .any(|start| previous.starts_with(start)))
+            && ACTING_FUNCTIONS
+                .iter()
+                .any(|start| previous.starts_with(start))
         {
             return Some(format!(
                 "it calls {previous}(), which acts even in a read-only transaction"

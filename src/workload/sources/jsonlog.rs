@@ -57,6 +57,12 @@ pub fn open(path: &Path) -> Result<Option<BufReader<File>>> {
     open().with_context(|| format!("cannot read {}", path.display()))
 }
 
+pub fn begins_with_an_entry(path: &Path) -> bool {
+    let log = open(path).ok().flatten();
+    let first = log.and_then(|log| log.take(LINE_LIMIT_BYTES).lines().next()?.ok());
+    first.is_some_and(|line| serde_json::from_str::<Entry>(&line).is_ok())
+}
+
 pub fn read(
     mut log: impl BufRead,
     file: &str,

@@ -101,6 +101,14 @@ pub fn read(paths: &[PathBuf], filter: &LogFilter) -> Result<Workload> {
     Ok(workload)
 }
 
+/// Whether it is a SQL file or a log, and not, say, an earlier report among them.
+pub fn is_query_file(path: &Path) -> bool {
+    let is_sql = path
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("sql"));
+    path.is_file() && (is_sql || jsonlog::begins_with_an_entry(path))
+}
+
 fn read_folder(
     folder: &Path,
     is_alone: bool,
@@ -162,6 +170,10 @@ fn read_file(path: &Path, name: &str, filter: &LogFilter, collector: &mut Collec
             Piece::MetaCommand(command) => {
                 collector.skip(&name, &format!("{command} is a command of psql's"))
             }
+            Piece::Unclosed => collector.skip(
+                &name,
+                "a parenthesis or a BEGIN ATOMIC is never closed, so the rest of the file is left out",
+            ),
             Piece::Statement(sql) => match settings.take(&sql) {
                 Ok(Some(query)) => collector.add(Query { name, ..query }),
                 Ok(None) => {}

@@ -33,16 +33,18 @@ const MOST_SETTINGS: usize = 100;
 pub struct Settings {
     session: BTreeMap<String, String>,
     local: BTreeMap<String, String>,
+    /// In a transaction, what a rollback brings back.
+    session_at_begin: Option<BTreeMap<String, String>>,
 }
 
 impl Settings {
     pub fn is_empty(&self) -> bool {
-        self.session.is_empty() && self.local.is_empty()
+        self.session.is_empty() && self.local.is_empty() && self.session_at_begin.is_none()
     }
 
     /// The next statement: a query, a setting that is now in force, or why it is left out.
     pub fn take(&mut self, sql: &str) -> Result<Option<Query>, String> {
-        let start: Vec<_> = words(sql).take(8).collect();
+        let start: Vec<_> = words(sql).take(12).collect();
         let is_any =
             |word: &Token, keywords: &[&str]| keywords.iter().any(|keyword| word.is(keyword));
         match &start[..] {
@@ -51,17 +53,29 @@ impl Settings {
             }
             [set, rest @ ..] if set.is("set") => self.set(sql, rest, false)?,
             [reset, all] if is_any(reset, &["reset", "discard"]) && all.is("all") => {
-                *self = Self::default()
+                self.session.clear();
+                self.local.clear();
             }
             [reset, rest @ ..] if reset.is("reset") => {
                 self.session.remove(&name(rest));
                 self.local.remove(&name(rest));
             }
             [first, ..] => {
-                if is_any(first, &["commit", "end", "rollback", "abort"])
+                if let Some((set, is_local)) = set_config_as_set(&start) {
+                    self.set(&set, &words(&set).collect::<Vec<_>>(), is_local)?;
+                    return Ok(None);
+                }
+                if is_any(first, &["begin", "start"]) {
+                    self.session_at_begin = Some(self.session.clone());
+                } else if is_any(first, &["commit", "end", "rollback", "abort"])
                     && !start.iter().any(|word| word.is("to"))
                 {
                     self.local.clear();
+                    if let Some(before) = self.session_at_begin.take()
+                        && is_any(first, &["rollback", "abort"])
+                    {
+                        self.session = before;
+                    }
                 }
                 return classify::refusal(sql).map_or_else(|| Ok(Some(self.query(sql))), Err);
             }
@@ -72,6 +86,9 @@ impl Settings {
 
     fn set(&mut self, sql: &str, assignment: &[Token], is_local: bool) -> Result<(), String> {
         let name = name(assignment);
+        if ["role", "authorization", "session_authorization"].contains(&name.as_str()) {
+            return Err("the role is not changed, so the queries after this run with the connected role's privileges and row security; connect as that role".into());
+        }
         let is_honoured = match name.split_once('.') {
             Some((extension, _)) => extension != "cvmtune",
             None => HONOURED.iter().any(|start| name.starts_with(start)),
@@ -107,6 +124,37 @@ impl Settings {
             ..Query::default()
         }
     }
+}
+
+/// What would follow `SET`, and whether it is local, for a lone `set_config` of plain constants.
+fn set_config_as_set(statement: &[Token]) -> Option<(String, bool)> {
+    let texts: Vec<_> = statement.iter().map(|word| word.text).collect();
+    let ([select, function, "(", name, ",", value, ",", is_local, ")"]
+    | [
+        select,
+        _,
+        ".",
+        function,
+        "(",
+        name,
+        ",",
+        value,
+        ",",
+        is_local,
+        ")",
+    ]) = texts[..]
+    else {
+        return None;
+    };
+    let name = name.strip_prefix('\'')?.strip_suffix('\'')?;
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_.".contains(letter);
+    // SET takes a quoted list for one name.
+    let is_list = name.eq_ignore_ascii_case("search_path") && value.contains([',', '"']);
+    let is_call =
+        select.eq_ignore_ascii_case("select") && function.eq_ignore_ascii_case("set_config");
+    let is_local = is_local.to_ascii_lowercase().parse().ok()?;
+    (is_call && name.chars().all(is_plain) && value.starts_with('\'') && !is_list)
+        .then(|| (format!("{name} = {value}"), is_local))
 }
 
 fn name(words: &[Token]) -> String {

@@ -9,6 +9,8 @@ pub enum Piece {
     Statement(String),
     /// Its name alone: the arguments of `\connect` may hold a password.
     MetaCommand(String),
+    /// A definition that takes in the rest of the script.
+    Unclosed,
 }
 
 /// They end a statement, as a semicolon does.
@@ -97,6 +99,10 @@ pub fn split(script: &str) -> Vec<(usize, Piece)> {
         line += rest[..length].matches('\n').count();
         at += length;
     }
-    pieces.extend(open.close());
+    if open.depth > 0 {
+        pieces.push((open.line, Piece::Unclosed));
+    } else {
+        pieces.extend(open.close());
+    }
     pieces
 }

@@ -99,6 +99,45 @@ fn a_setting_lasts_as_it_would_in_a_session() {
 }
 
 #[test]
+fn a_rollback_undoes_a_setting_and_a_plain_set_config_makes_one() {
+    let workload = script(
+        "SELECT pg_catalog.set_config('app.tenant', '7', FALSE); BEGIN; SET app.tenant = 8; SELECT 1; ROLLBACK;
+         SELECT 2; BEGIN; SET app.tenant = 9; SELECT set_config('jit', 'off', true); COMMIT; SELECT 3",
+    );
+    let settings: Vec<_> = workload
+        .queries
+        .iter()
+        .map(|query| query.settings.join("; "))
+        .collect();
+    assert_eq!(
+        settings,
+        ["app.tenant = 8", "app.tenant = '7'", "app.tenant = 9"]
+    );
+}
+
+#[test]
+fn what_changes_the_queries_after_it_says_so() {
+    for (sql, words) in [
+        ("SET ROLE app", "connect as that role"),
+        ("SET SESSION AUTHORIZATION app", "connect as that role"),
+        (
+            "SELECT set_config('role', 'app', true)",
+            "connect as that role",
+        ),
+        (
+            "SELECT set_config('search_path', 'a, b', false)",
+            "write it as SET",
+        ),
+        ("CREATE TABLE t (a int; SELECT 2", "the rest of the file"),
+        ("SELECT\u{a0}2", "no-break"),
+    ] {
+        let workload = script(&format!("SELECT 1; {sql}"));
+        assert_eq!(texts(&workload), ["SELECT 1"]);
+        assert!(workload.skipped[0].reason.contains(words), "{workload:?}");
+    }
+}
+
+#[test]
 fn a_log_gives_statements_with_their_parameters() {
     let sql = "SELECT $1, $2";
     let workload = log([

@@ -15,10 +15,10 @@ const ADOPT: &str = "cvmtune.adopt(jsonb, float8, float8, regrole)";
 const ROLE: &str = "
     SELECT r.rolname::text, quote_ident(r.rolname), quote_ident(current_database()), coalesce(
         (SELECT lower(split_part(setting, '=', 2)) FROM pg_db_role_setting, unnest(setconfig) AS setting
-         WHERE setting LIKE 'cvmtune.mode=%' AND setrole IN (0, r.oid)
+         WHERE starts_with(setting, $2 || '=') AND setrole IN (0, r.oid)
            AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
          ORDER BY setrole = 0, setdatabase = 0 LIMIT 1),
-        (SELECT setting FROM pg_settings WHERE name = 'cvmtune.mode'
+        (SELECT setting FROM pg_settings WHERE name = $2::text
            AND source IN ('default', 'configuration file', 'command line')))
     FROM pg_roles r WHERE r.rolname = coalesce($1::text, current_user)";
 
@@ -52,7 +52,7 @@ pub fn check(dsn: &Dsn, role: Option<&str>) -> Result<Applied> {
         "--apply needs a superuser, or: GRANT EXECUTE ON FUNCTION {ADOPT} TO {user}"
     );
 
-    let row = (client.query_opt(ROLE, &[&role])?)
+    let row = (client.query_opt(ROLE, &[&role, &"cvmtune.mode"])?)
         .context("--role names no role; write it as pg_roles does, without quotes")?;
     let (quoted, database, mode): (&str, &str, Option<String>) =
         (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
@@ -88,7 +88,28 @@ pub fn apply(dsn: &Dsn, handovers: &[Handover], applied: &mut Applied) -> Result
             error,
         });
     }
+    if let Some(warning) = out_of_reach(&mut client, handovers, &applied.role)? {
+        let earlier = applied.warning.take().into_iter();
+        applied.warning = Some(earlier.chain([warning]).collect::<Vec<_>>().join("; "));
+    }
     Ok(())
+}
+
+/// `--above-cost` may have let in statements that the role's guard never looks at.
+fn out_of_reach(client: &mut Client, handovers: &[Handover], role: &str) -> Result<Option<String>> {
+    let row = client.query_one(ROLE, &[&role, &"cvmtune.above_cost"])?;
+    let above_cost = row
+        .try_get::<_, Option<&str>>(3)?
+        .and_then(|cost| cost.parse::<f64>().ok());
+    let costs = handovers
+        .iter()
+        .filter_map(|handover| handover.record["stock_cost"].as_f64());
+    let (quoted, database): (&str, &str) = (row.try_get(1)?, row.try_get(2)?);
+    let missed = (above_cost.zip(costs.reduce(f64::min)))
+        .filter(|(above_cost, cheapest)| !(0.0..=*cheapest).contains(above_cost));
+    Ok(missed.map(|(above_cost, cheapest)| {
+        format!("cvmtune.above_cost for {quoted} is {above_cost}, so not all of these plans will run: ALTER ROLE {quoted} IN DATABASE {database} SET cvmtune.above_cost = {}", cheapest.floor())
+    }))
 }
 
 /// Under the log's id too, which is the one that counts if the application binds other types.

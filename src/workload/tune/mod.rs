@@ -198,7 +198,7 @@ fn survey(
     query: &Query,
     prices: Prices,
 ) -> Result<Option<(i64, Case)>, Halt> {
-    let query = stopwatch.runner.runnable(query);
+    let query = stopwatch.runnable(query)?;
     let (_, record) = stopwatch.plan_with_record(&query, &Planning::always(prices, true, 1.0))?;
     let Some((query_id, stock_cost)) = record.and_then(|record| {
         record["queryid"]

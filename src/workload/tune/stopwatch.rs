@@ -60,8 +60,26 @@ impl<'a> Stopwatch<'a> {
     }
 
     pub fn plan(&mut self, query: &Query, planning: &Planning) -> Result<Plan, Halt> {
-        self.time_left()?;
-        Ok(self.runner.plan(query, planning)?)
+        self.in_time(|runner| runner.plan(query, planning))
+    }
+
+    pub fn runnable(&mut self, query: &Query) -> Result<Query, Halt> {
+        self.in_time(|runner| Ok(runner.runnable(query)))
+    }
+
+    /// Planning can wait for a lock, or fold a slow function.
+    fn in_time<T>(
+        &mut self,
+        work: impl FnOnce(&mut Runner) -> Result<T, Failure>,
+    ) -> Result<T, Halt> {
+        let timeout = self.runner.options.timeout;
+        self.runner.options.timeout = timeout.min(self.time_left()?);
+        let outcome = work(self.runner);
+        self.runner.options.timeout = timeout;
+        if let Err(Failure::Query(_)) = outcome {
+            self.time_left()?;
+        }
+        Ok(outcome?)
     }
 
     /// Also the extension's record of the plan, which a cheap query lacks.
