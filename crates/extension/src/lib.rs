@@ -6,13 +6,15 @@
 mod explain;
 mod feed;
 mod guard;
+mod hook;
 mod paths;
 mod planner;
 mod scoped;
 mod server;
 mod settings;
+mod shared;
 mod sql;
-mod tally;
+mod worker;
 
 use pgrx::pg_guard;
 
@@ -21,8 +23,11 @@ pgrx::pg_module_magic!();
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
     settings::define();
-    feed::install();
+    if server::is_preloading() {
+        shared::request(guard::store::reserve, guard::store::attach);
+        worker::register();
+    }
     paths::install();
-    planner::install();
+    hook::install();
     guard::install();
 }

@@ -12,10 +12,12 @@ use cvmtune_model::guard::Recipe;
 
 pub use nodes::Node;
 
+use crate::feed;
 use crate::paths::Pricing;
 use crate::paths::ledger::Entry;
-use crate::planner::{self, Calibrated, Costs, Plan, Request};
+use crate::planner::{self, Calibrated, Plan, Request};
 use crate::scoped::{Scoped, Slot};
+use crate::server::Costs;
 use crate::server::errors::Raised;
 use crate::settings::{self, Mode};
 
@@ -41,7 +43,7 @@ struct Planning {
 /// The nodes of the stock plan and of the calibrated one.
 pub fn explain(query: &[u8]) -> Result<[Vec<Node>; 2], String> {
     let command = statement::explain_command(query)?;
-    let recipe = match settings::basis() {
+    let recipe = match feed::basis() {
         _ if !settings::is_enabled() => Err("cvmtune.enabled is off"),
         Some(basis) => Ok(settings::recipe(&basis)),
         None => Err("there are no parameters; see cvmtune.status"),
@@ -112,7 +114,7 @@ impl Explanation {
                 _ => Some("not in use: cvmtune.mode is not always"),
             }
         };
-        let costs = Costs::measured(recipe.units, Some(&stock));
+        let costs = Costs::measured(recipe.units, &stock.relations());
         let notes: Vec<_> = note.into_iter().chain(costs.err()).collect();
         let note = (!notes.is_empty()).then(|| notes.join("; "));
         let pricing = Rc::new(Pricing::of(&recipe, costs.unwrap_or_default()).with_ledger());

@@ -16,5 +16,5 @@ mod run;
 mod spares;
 pub mod store;
 
-pub use conditions::{Epoch, note_recovery, now_us};
+pub use conditions::{note_recovery, now_us};
 pub use executor::install;

@@ -12,8 +12,8 @@ use super::charge::Charges;
 use super::ledger::{Entry, Outcome, Uncharged};
 use super::nodes::Path;
 use super::overrides::Switches;
-use crate::planner::Costs;
 use crate::scoped::{Scoped, Slot};
+use crate::server::Costs;
 
 thread_local! {
     static SLOT: Slot<Pricing> = const { Slot::new(None) };

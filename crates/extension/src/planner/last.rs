@@ -18,7 +18,7 @@ pub struct LastPlan {
 }
 
 impl LastPlan {
-    pub(super) fn note(queryid: i64, stock: Outline, plan: Outline, recipe: Recipe) {
+    pub fn note(queryid: i64, stock: Outline, plan: Outline, recipe: Recipe) {
         let (
             Outline {
                 shape: stock_shape,

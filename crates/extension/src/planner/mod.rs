@@ -1,17 +1,12 @@
-//! Which plan a statement gets.
+//! Planning a statement as stock does, and with calibrated costs.
 
-mod cheap;
-mod hook;
+mod calibrated;
 mod last;
 mod plan;
 mod request;
-mod rule;
 mod shape;
-mod units;
 
-pub use hook::install;
+pub use calibrated::{Calibrated, calibrate};
 pub use last::LastPlan;
 pub use plan::{Arena, Plan};
-pub use request::Request;
-pub use rule::{Calibrated, calibrate};
-pub use units::Costs;
+pub use request::{Planner, Request};

@@ -77,7 +77,7 @@ impl Drop for Arena {
 impl Plan {
     /// # Safety
     /// `statement` is what the planner returned.
-    pub(super) unsafe fn new(statement: *mut PlannedStmt) -> Self {
+    pub unsafe fn new(statement: *mut PlannedStmt) -> Self {
         Self {
             statement,
             arena: None,
@@ -92,7 +92,7 @@ impl Plan {
     }
 
     /// For the server. The memory goes when the caller's own does.
-    pub(super) fn into_raw(self) -> *mut PlannedStmt {
+    pub fn into_raw(self) -> *mut PlannedStmt {
         std::mem::forget(self.arena);
         self.statement
     }
@@ -127,7 +127,7 @@ impl Plan {
         unsafe { (*self.statement).planTree.as_ref() }.map_or(0.0, |root| root.total_cost)
     }
 
-    pub(super) fn relations(&self) -> Vec<pg_sys::Oid> {
+    pub fn relations(&self) -> Vec<pg_sys::Oid> {
         // SAFETY: a live plan.
         unsafe { list::oids((*self.statement).relationOids) }
     }

@@ -10,10 +10,16 @@ use cvmtune_model::guard::StatementId;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Node, NodeTag, ParamListInfo, Query};
 
-use super::hook::Planner;
 use super::plan::{Arena, Plan};
 use crate::server;
 use crate::server::errors::{self, Raised};
+
+pub type Planner = unsafe extern "C-unwind" fn(
+    *mut Query,
+    *const c_char,
+    c_int,
+    ParamListInfo,
+) -> *mut pg_sys::PlannedStmt;
 
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -27,7 +33,7 @@ pub struct Request {
 impl Request {
     /// # Safety
     /// The arguments of the hook call that the result lives in.
-    pub(super) unsafe fn new(
+    pub unsafe fn new(
         planner: Planner,
         query: *mut Query,
         text: *const c_char,

@@ -3,9 +3,9 @@
 #![allow(unsafe_code)]
 
 mod activity;
+mod costs;
 pub mod errors;
 pub mod list;
-pub mod shared;
 
 use std::ffi::CStr;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use cvmtune_model::guard::StatementId;
 use pgrx::pg_sys;
 
 pub use activity::Activity;
+pub use costs::Costs;
 
 pub const MAJOR: u32 = pg_sys::PG_VERSION_NUM / 10_000;
 

@@ -9,13 +9,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cvmtune_model::cost::Prices;
 use cvmtune_model::guard::{Basis, JoinMethod, Recipe};
 use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source, Units};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
 
 pub use self::guard::{Scope, max_verdicts, scope, trial_limits};
-use crate::{feed, server};
+use crate::server;
 
 #[derive(Clone, Copy, PartialEq, PostgresGucEnum)]
 pub enum Mode {
@@ -186,9 +185,9 @@ pub fn above_cost() -> f64 {
     unless_negative(unchecked::read(&NUMBERS[ABOVE_COST])).unwrap_or(f64::INFINITY)
 }
 
-/// The daemon's set under this session's overrides. Call it once for a plan.
-pub fn parameters() -> Option<(Parameters, Units)> {
-    let (live, units) = feed::published().unzip();
+/// The daemon's set under this session's overrides.
+pub fn with_overrides(published: Option<(Parameters, Units)>) -> Option<(Parameters, Units)> {
+    let (live, units) = published.unzip();
     let choose = |name: Name, setting: f64| {
         let set = unless_negative(setting).map(|value| value.max(*name.range().start()));
         set.map(|value| Parameter::new(value, Source::Setting))
@@ -211,13 +210,6 @@ pub fn parameters() -> Option<(Parameters, Units)> {
         parameters,
         units.filter(|_| UNITS.get()).unwrap_or_default(),
     ))
-}
-
-pub fn basis() -> Option<Basis> {
-    parameters().map(|(parameters, units)| Basis {
-        prices: Prices::from(&parameters),
-        units,
-    })
 }
 
 /// What the calibrated plan is made with, outside the guard.

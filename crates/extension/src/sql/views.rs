@@ -2,7 +2,8 @@
 
 use pgrx::prelude::*;
 
-use crate::{feed, settings, tally};
+use crate::feed;
+use crate::shared::tally;
 
 #[pg_extern]
 fn cvmtune_parameters() -> TableIterator<
@@ -14,7 +15,7 @@ fn cvmtune_parameters() -> TableIterator<
         name!(source, &'static str),
     ),
 > {
-    let set = settings::parameters()
+    let set = feed::parameters()
         .into_iter()
         .flat_map(|(set, _)| set.iter());
     TableIterator::new(set.map(|(name, parameter)| {
@@ -58,7 +59,7 @@ fn cvmtune_counters() -> TableIterator<
 
 #[pg_extern]
 fn cvmtune_units() -> TableIterator<'static, (name!(name, &'static str), name!(measured, f64))> {
-    let units = settings::parameters()
+    let units = feed::parameters()
         .into_iter()
         .flat_map(|(_, units)| units.iter());
     TableIterator::new(units.map(|(setting, measured)| (setting.as_str(), measured)))

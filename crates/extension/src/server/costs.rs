@@ -1,14 +1,11 @@
 //! The measured cost units, in place of the server's own while a calibrated plan is made.
 
-#![allow(unsafe_code)]
-
 use std::sync::OnceLock;
 
 use cvmtune_model::{Setting, Units};
 use pgrx::pg_sys::{self, GucSource, Oid, config_generic};
 
-use super::Plan;
-use crate::server::list;
+use super::list;
 
 /// In the order of [`Setting::ALL`], with the cache in pages.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +29,7 @@ impl Costs {
     }
 
     /// The costs are one set, so one that someone chose for this query keeps them all.
-    pub fn measured(units: Units, plan: Option<&Plan>) -> Result<Option<Self>, &'static str> {
+    pub fn measured(units: Units, relations: &[Oid]) -> Result<Option<Self>, &'static str> {
         if units == Units::default() {
             return Ok(None);
         }
@@ -41,11 +38,7 @@ impl Costs {
                 "the measured units are left out: a cost is set for this session, role or database",
             );
         }
-        if plan
-            .iter()
-            .flat_map(|plan| plan.relations())
-            .any(has_tablespace_costs)
-        {
+        if relations.iter().copied().any(has_tablespace_costs) {
             return Err("the measured units are left out: a tablespace has costs of its own");
         }
         let mut costs = Self::now();

@@ -2,6 +2,9 @@
 
 #![allow(unsafe_code)]
 
+mod epoch;
+pub mod tally;
+
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -9,8 +12,8 @@ use cvmtune_segment::Mirror;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{pg_guard, pg_sys};
 
-use crate::guard::{self, Epoch};
-use crate::tally::Tally;
+use self::epoch::Epoch;
+use self::tally::Tally;
 
 pub struct Shared {
     pub mirror: Mirror,
@@ -24,9 +27,13 @@ static PREVIOUS_REQUEST_HOOK: OnceLock<Hook> = OnceLock::new();
 static PREVIOUS_STARTUP_HOOK: OnceLock<Hook> = OnceLock::new();
 /// Set in the postmaster, again after each crash, and inherited by the processes that it forks.
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(std::ptr::null_mut());
+static RESERVE_MORE: OnceLock<fn()> = OnceLock::new();
+static ATTACH_MORE: OnceLock<fn()> = OnceLock::new();
 
-/// Only while preloading.
-pub fn request() {
+/// Only while preloading. The two are called from the server's hooks, for memory of their own.
+pub fn request(reserve_more: fn(), attach_more: fn()) {
+    RESERVE_MORE.get_or_init(|| reserve_more);
+    ATTACH_MORE.get_or_init(|| attach_more);
     // SAFETY: the postmaster has one thread, and calls these hooks only after preloading.
     unsafe {
         PREVIOUS_REQUEST_HOOK.get_or_init(|| pg_sys::shmem_request_hook);
@@ -46,7 +53,7 @@ pub fn get() -> Option<&'static Shared> {
 #[pg_guard]
 extern "C-unwind" fn reserve() {
     call(&PREVIOUS_REQUEST_HOOK);
-    guard::store::reserve();
+    RESERVE_MORE.get().inspect(|reserve| reserve());
     // SAFETY: this is the hook from which the server allows the call.
     unsafe { pg_sys::RequestAddinShmemSpace(size_of::<Shared>()) }
 }
@@ -70,7 +77,7 @@ extern "C-unwind" fn attach() {
         }
         SHARED.store(shared, Ordering::Relaxed);
     }
-    guard::store::attach();
+    ATTACH_MORE.get().inspect(|attach| attach());
 }
 
 fn call(previous: &OnceLock<Hook>) {

@@ -3,19 +3,18 @@
 //! With preloading, a background worker mirrors the segment into shared memory and backends read
 //! that. Without, each backend mirrors it for itself when it is asked.
 
-mod worker;
-
 use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use cvmtune_model::cost::Prices;
+use cvmtune_model::guard::Basis;
 use cvmtune_model::{Parameters, Units};
 use cvmtune_segment::{Heartbeat, Held, Mirror, State};
 
-use crate::server::{self, shared};
-use crate::settings;
+use crate::{settings, shared};
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+pub const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// A backend stands in for a worker that is this late, or that never got a process slot.
 const STAND_IN_AFTER: Duration = Duration::from_millis(1500);
 
@@ -34,15 +33,19 @@ pub struct Status {
     pub age: Option<Duration>,
 }
 
-pub fn install() {
-    if server::is_preloading() {
-        shared::request();
-        worker::register();
-    }
+/// The set to plan with. It takes no lock and raises no error. Call it once for a plan.
+pub fn parameters() -> Option<(Parameters, Units)> {
+    settings::with_overrides(published())
 }
 
-/// The set to plan with. It takes no lock and raises no error. Call it once for a plan.
-pub fn published() -> Option<(Parameters, Units)> {
+pub fn basis() -> Option<Basis> {
+    parameters().map(|(parameters, units)| Basis {
+        prices: Prices::from(&parameters),
+        units,
+    })
+}
+
+fn published() -> Option<(Parameters, Units)> {
     with_held(|held| {
         Some((
             held.state(&Heartbeat::now(), settings::max_age())

@@ -1,4 +1,4 @@
-//! The planner hook.
+//! Where the server calls in.
 
 #![allow(unsafe_code)]
 
@@ -9,16 +9,9 @@ use cvmtune_model::guard::StatementId;
 use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use super::rule::{self, Triage};
-use super::{Plan, Request};
+use crate::planner::{Plan, Planner, Request};
 use crate::server::errors;
 use crate::{explain, guard, paths, settings};
-
-pub(super) type Planner = unsafe extern "C-unwind" fn(
-    *mut Query,
-    *const c_char,
-    c_int,
-    ParamListInfo,
-) -> *mut PlannedStmt;
 
 // pgrx's own declaration would catch what it raises.
 unsafe extern "C-unwind" {

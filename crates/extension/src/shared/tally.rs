@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use cvmtune_segment::Heartbeat;
 
-use crate::server::shared;
-
 /// So observing takes a hundredth of one core, at most.
 const PAUSE_PER_OBSERVATION: u32 = 100;
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
@@ -50,7 +48,7 @@ impl Tally {
 }
 
 fn server() -> Option<&'static Tally> {
-    shared::get().map(|shared| &shared.tally)
+    super::get().map(|shared| &shared.tally)
 }
 
 pub fn add(counter: Counter, count: u64) {

@@ -1,35 +1,24 @@
 //! When a statement is planned a second time, and which plan it then runs.
 
-use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use cvmtune_model::Units;
 use cvmtune_model::guard::{Recipe, StatementId};
-use pgrx::log;
 
 use super::cheap::Key;
-use super::plan::Arena;
-use super::{Costs, LastPlan, Plan, Request};
-use crate::paths::{self, KeepSwitches, Pricing};
-use crate::server::errors::{self, Attempt, Raised};
+use crate::paths::Pricing;
+use crate::planner::{Calibrated, LastPlan, Plan, Request, calibrate};
+use crate::server::errors::Raised;
+use crate::server::{self, Costs};
 use crate::settings::{self, Mode};
-use crate::tally::{self, Counter};
-use crate::{guard, server};
-
-/// What a method that is switched off adds to a plan's cost, before 18.
-const DISABLE_COST: f64 = 1e10;
+use crate::shared::tally::{self, Counter};
+use crate::{feed, guard};
 
 /// A statement is not observed if its stock planning took longer than this, or than one such
 /// share of its timeout.
 const SLOWEST_OBSERVED: Duration = Duration::from_millis(250);
 const TIMEOUT_SHARES: u32 = 100;
-
-pub enum Calibrated {
-    Plan(Plan),
-    /// Why the stock plan stands.
-    Refused(String),
-}
 
 /// What is known of a statement before it is planned.
 #[derive(Clone, Copy)]
@@ -84,7 +73,7 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     }
     let (mode, above_cost) = (settings::mode(), settings::above_cost());
     let note = |stock: &Plan| triage.note(stock);
-    let Some(basis) = (!triage.is_surely_stock).then(settings::basis).flatten() else {
+    let Some(basis) = (!triage.is_surely_stock).then(feed::basis).flatten() else {
         return request.plan_in_place().inspect(note);
     };
 
@@ -95,7 +84,7 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
         return Ok(stock);
     }
     let stock = stock.compact();
-    let costs = Costs::measured(basis.units, Some(&stock));
+    let costs = Costs::measured(basis.units, &stock.relations());
     let units = costs.map_or(Units::default(), |_| basis.units);
     let recipe = Recipe {
         units,
@@ -147,43 +136,4 @@ fn may_observe(stock_took: Duration) -> bool {
         SLOWEST_OBSERVED.min(timeout / TIMEOUT_SHARES)
     });
     stock_took <= limit && !server::is_in_parallel_mode() && tally::claim_observation(stock_took)
-}
-
-/// Without the stock plan, JIT is left to the caller.
-pub fn calibrate(
-    request: &Request,
-    stock: Option<&Plan>,
-    pricing: &Rc<Pricing>,
-) -> Result<Calibrated, Raised> {
-    let _switches = KeepSwitches::new();
-    let _costs = Costs::now().apply();
-    // Freed only once no error is in flight.
-    let arena = ManuallyDrop::new(Arena::new());
-    let attempt = errors::attempt(|| pricing.during(|| request.plan_a_copy_in(&arena)))?;
-    let arena = ManuallyDrop::into_inner(arena);
-    let mut plan = match attempt {
-        Attempt::Done(plan) => plan.owning(arena),
-        Attempt::Failed(error) => {
-            let reason = format!("the calibrated planning failed ({error})");
-            log!("cvmtune: using the stock plan, as {reason}");
-            return Ok(Calibrated::Refused(reason));
-        }
-    };
-    let disabled_nodes = |plan: &Plan| (plan.cost() / DISABLE_COST).floor();
-    if !cfg!(feature = "pg18") && disabled_nodes(&plan) > stock.map_or(0.0, disabled_nodes) {
-        if pricing.avoids_a_join() {
-            return Ok(Calibrated::Refused(
-                "the join method cannot be avoided".into(),
-            ));
-        }
-        if paths::is_any_method_disabled() {
-            return Ok(Calibrated::Refused(
-                "the penalties are large enough to override an enable_* setting".into(),
-            ));
-        }
-    }
-    if let Some(stock) = stock {
-        plan.take_jit_from(stock);
-    }
-    Ok(Calibrated::Plan(plan))
 }

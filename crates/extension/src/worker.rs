@@ -10,9 +10,8 @@ use std::time::Duration;
 use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, SignalWakeFlags};
 use pgrx::{log, pg_guard, pg_sys};
 
-use super::LOOK_INTERVAL;
-use crate::server::{self, shared};
-use crate::{guard, settings};
+use crate::feed::{self, LOOK_INTERVAL};
+use crate::{guard, server, settings, shared};
 
 pub fn register() {
     // With no database connection it starts with the postmaster, on a standby too.
@@ -39,7 +38,7 @@ pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
         let path = settings::segment();
         mirror.refresh(&path, LOOK_INTERVAL);
 
-        let status = super::status();
+        let status = feed::status();
         let state = status.state.as_str();
         if state != logged_state {
             let reason = status.reason.map(|why| format!(": {why}"));

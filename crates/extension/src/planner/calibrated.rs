@@ -1,0 +1,59 @@
+//! The second planning, whose failure costs only its plan.
+
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+
+use pgrx::log;
+
+use super::{Arena, Plan, Request};
+use crate::paths::{self, KeepSwitches, Pricing};
+use crate::server::Costs;
+use crate::server::errors::{self, Attempt, Raised};
+
+/// What a method that is switched off adds to a plan's cost, before 18.
+const DISABLE_COST: f64 = 1e10;
+
+pub enum Calibrated {
+    Plan(Plan),
+    /// Why the stock plan stands.
+    Refused(String),
+}
+
+/// Without the stock plan, JIT is left to the caller.
+pub fn calibrate(
+    request: &Request,
+    stock: Option<&Plan>,
+    pricing: &Rc<Pricing>,
+) -> Result<Calibrated, Raised> {
+    let _switches = KeepSwitches::new();
+    let _costs = Costs::now().apply();
+    // Freed only once no error is in flight.
+    let arena = ManuallyDrop::new(Arena::new());
+    let attempt = errors::attempt(|| pricing.during(|| request.plan_a_copy_in(&arena)))?;
+    let arena = ManuallyDrop::into_inner(arena);
+    let mut plan = match attempt {
+        Attempt::Done(plan) => plan.owning(arena),
+        Attempt::Failed(error) => {
+            let reason = format!("the calibrated planning failed ({error})");
+            log!("cvmtune: using the stock plan, as {reason}");
+            return Ok(Calibrated::Refused(reason));
+        }
+    };
+    let disabled_nodes = |plan: &Plan| (plan.cost() / DISABLE_COST).floor();
+    if !cfg!(feature = "pg18") && disabled_nodes(&plan) > stock.map_or(0.0, disabled_nodes) {
+        if pricing.avoids_a_join() {
+            return Ok(Calibrated::Refused(
+                "the join method cannot be avoided".into(),
+            ));
+        }
+        if paths::is_any_method_disabled() {
+            return Ok(Calibrated::Refused(
+                "the penalties are large enough to override an enable_* setting".into(),
+            ));
+        }
+    }
+    if let Some(stock) = stock {
+        plan.take_jit_from(stock);
+    }
+    Ok(Calibrated::Plan(plan))
+}
