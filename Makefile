@@ -13,7 +13,7 @@ export PG_CONFIG
 debian_major := $(patsubst /usr/lib/postgresql/%/bin/pg_config,%,$(filter /usr/lib/postgresql/%/bin/pg_config,$(PG_CONFIG)))
 build_packages := build-essential libclang-dev $(debian_major:%=postgresql-server-dev-%)
 demo_packages := $(build_packages) $(debian_major:%=postgresql-%)
-test_packages := $(demo_packages) prometheus cpuid openssl chromium python3-venv
+test_packages := $(demo_packages) prometheus cpuid openssl chromium python3-venv strace
 dashboards_packages := python3-venv
 lint_packages := $(build_packages) $(dashboards_packages) shellcheck
 bench_packages := $(demo_packages) prometheus-node-exporter
@@ -28,7 +28,7 @@ export RUST_TEST_THREADS ?= 6
 target := $(or $(CARGO_TARGET_DIR),target)
 binary := $(target)/release/cvmtune
 
-.PHONY: build demo test test-guest test-image deb install lint dashboards bench help
+.PHONY: build demo test test-upgrade test-guest test-image soak fuzz deb install lint dashboards bench help
 # Cargo uses every core already, and two runs of apt would collide.
 .NOTPARALLEL:
 
@@ -43,12 +43,26 @@ test: need-test ## Run the tests, on private PostgreSQL clusters
 	scripts/build-extension "$(PG_CONFIG)"
 	cargo test --workspace --locked --no-fail-fast
 
+test-upgrade: PG_CONFIG = /usr/lib/postgresql/15/bin/pg_config
+test-upgrade: need-demo ## Test pg_upgrade from 15 to 18, which comes from conda-forge
+	scripts/build-extension "$(PG_CONFIG)"
+	new=$$(scripts/conda-postgres 18) && scripts/build-extension "$$new" && \
+		OLD_PG_CONFIG="$(PG_CONFIG)" PG_CONFIG="$$new" cargo test --workspace --locked --test extension upgrade:: -- --ignored
+
 test-guest: PG_CONFIG = /usr/lib/postgresql/15/bin/pg_config
 test-guest: need-guest build ## Test the packages in an emulated guest with real bounce buffers
 	tests/guest/run "$(binary)" $(ONLY)
 
 test-image: need-image ## Build the Dockerfile with buildah, and run the image; needs root
 	scripts/test-image
+
+soak: need-demo ## Run two of the tests at length: 10 million reads, and 30 minutes of trouble
+	scripts/build-extension "$(PG_CONFIG)"
+	SEGMENT_READS=10000000 cargo test --workspace --locked --test race -- --nocapture
+	SOAK_SECONDS=1800 cargo test --workspace --locked --test soak -- --nocapture
+
+fuzz: need-build ## Fuzz each of four parsers for 3 minutes
+	scripts/fuzz $(ONLY)
 
 deb: need-deb build ## Make the two Debian packages, in target/deb
 	scripts/build-debs "$(binary)" "$(PG_CONFIG)" "$(target)/deb"
@@ -70,6 +84,8 @@ lint: need-lint ## Run rustfmt, shellcheck, ruff, mypy and clippy, with warnings
 	scripts/python -m mypy --cache-dir "$(target)/mypy"
 	scripts/python dashboards/source/generate.py --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir "$(target)/fuzz" -- --deny warnings
 	scripts/build-extension --lint "$(PG_CONFIG)"
 
 dashboards: need-dashboards ## Write the Grafana dashboards from their source
@@ -85,12 +101,12 @@ need-%:
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | while IFS='|' read -r name text; do \
-		printf '  make %-10s %s\n' "$$name" "$$text"; \
+		printf '  make %-12s %s\n' "$$name" "$$text"; \
 	done
 	@printf '\n'
-	@printf '  %-15s %s\n' \
+	@printf '  %-17s %s\n' \
 		PG_CONFIG= 'The PostgreSQL to build for, 15 to 18 (now $(PG_CONFIG))' \
 		PREFIX= 'The daemon goes in PREFIX/bin (now $(PREFIX))' \
 		DESTDIR= 'Install under this folder, for packaging' \
-		ONLY= 'Run one benchmark or guest, such as ONLY=daemon or ONLY=6.12'
+		ONLY= 'Run one benchmark, guest or fuzzer, such as ONLY=daemon or ONLY=6.12'
 	@printf '\nA target installs the Debian packages that it lacks, and says so first.\n'

@@ -175,3 +175,22 @@ fn the_text_gives_the_verdict_and_its_limits() {
     assert!(confirmed.contains("not attestation") && !confirmed.contains("modprobe"));
     assert!(printed(&["--help"]).contains("Examples:"));
 }
+
+#[test]
+fn a_capture_of_256_cpus_gives_what_its_first_does() {
+    let one = cpuid_of("qemu-snp");
+    let all: String = (0..256)
+        .map(|cpu| one.replace("CPU:", &format!("CPU {cpu}:")))
+        .collect();
+    assert!(all.contains("CPU 255:"));
+    let (large, small) = (capture(all), capture(one));
+    for (dir, count) in [(&large, 256), (&small, 1)] {
+        let flags = "fpu ".repeat(400);
+        let cpuinfo: String = (0..count)
+            .map(|cpu| format!("processor\t: {cpu}\nflags\t\t: {flags}\n\n"))
+            .collect();
+        fs::create_dir(dir.path().join("proc")).unwrap();
+        fs::write(dir.path().join("proc/cpuinfo"), cpuinfo).unwrap();
+    }
+    assert_eq!(detect(&large), detect(&small));
+}

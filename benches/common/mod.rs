@@ -4,8 +4,17 @@
 #![allow(dead_code)]
 
 pub mod analytics;
+pub mod backend;
 pub mod process;
 pub mod table;
+
+/// Typical of what the daemon measures.
+pub const PARAMETERS: [(&str, &str); 4] = [
+    ("cvmtune.eta_dm", "2e-5"),
+    ("cvmtune.eta_rmp", "0.008"),
+    ("cvmtune.alpha_rmp", "2.2"),
+    ("cvmtune.cache_budget", "3MB"),
+];
 
 pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);

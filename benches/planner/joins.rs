@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cvmtune_testkit::Cluster;
 use postgres::Client;
 
+use crate::common::backend::peak_mib;
 use crate::common::in_turns;
 use crate::common::table::{Figure, Target};
 
@@ -66,10 +67,9 @@ pub fn figures(cluster: &Cluster) -> Result<Vec<Figure>> {
         figures.push(planning_time(cluster, &name, &query, settings)?);
         if tables == 16 {
             let [[ours, peer]] = in_turns(3, |side| {
-                Ok([peak_mib(
-                    &mut session(cluster, MODES[side], settings)?,
-                    &query,
-                )?])
+                let mut session = session(cluster, MODES[side], settings)?;
+                session.batch_execute(&query)?;
+                Ok([peak_mib(&mut session)?])
             })?;
             figures.push(Figure {
                 name: format!("Peak memory, {name}"),
@@ -115,19 +115,4 @@ fn planning_time(cluster: &Cluster, name: &str, query: &str, settings: &str) -> 
         peer: Some(("stock", peer)),
         target: Target::RatioAtMost(4.0),
     })
-}
-
-/// A new backend's peak resident memory, less the files and shared memory in it.
-fn peak_mib(session: &mut Client, query: &str) -> Result<f64> {
-    session.batch_execute(query)?;
-    let pid: i32 = session
-        .query_one("SELECT pg_backend_pid()", &[])?
-        .try_get(0)?;
-    let status = procfs::process::Process::new(pid)?.status()?;
-    let private_kib = || {
-        status
-            .vmhwm?
-            .checked_sub(status.rssfile? + status.rssshmem?)
-    };
-    Ok(private_kib().context("no peak memory")? as f64 / 1024.0)
 }

@@ -8,17 +8,9 @@ mod oltp;
 use anyhow::Result;
 use cvmtune_testkit::Cluster;
 
-/// Typical of what the daemon measures.
-const PARAMETERS: [(&str, &str); 4] = [
-    ("cvmtune.eta_dm", "2e-5"),
-    ("cvmtune.eta_rmp", "0.008"),
-    ("cvmtune.alpha_rmp", "2.2"),
-    ("cvmtune.cache_budget", "3MB"),
-];
-
 fn main() -> Result<()> {
     let quiet = [("autovacuum", "off"), ("jit", "off")];
-    let settings = PARAMETERS.iter().chain(&quiet);
+    let settings = common::PARAMETERS.iter().chain(&quiet);
     let mut server = settings
         .fold(
             Cluster::builder().with_extension(),

@@ -12,6 +12,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
+use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -38,12 +39,17 @@ pub async fn serve(listener: TcpListener, snapshots: watch::Receiver<Snapshot>) 
             "try /, /metrics, /healthz, /profile.json or /status.json\n",
         ))
         .with_state(snapshots);
+    // Most descriptors stay free for the segment, the stored files and the children.
+    let quarter = getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| limit as usize / 4);
+    let most_connections = quarter.clamp(1, MOST_CONNECTIONS);
     let mut connections = VecDeque::<JoinHandle<_>>::new();
     loop {
         let accepted = listener.accept().await;
         connections.retain(|connection| !connection.is_finished());
         // Accepting fails when descriptors run out, which closing a connection also mends.
-        if (accepted.is_err() || connections.len() >= MOST_CONNECTIONS)
+        if (accepted.is_err() || connections.len() >= most_connections)
             && let Some(oldest) = connections.pop_front()
         {
             oldest.abort();

@@ -21,3 +21,4 @@ pub use disks::Disks;
 pub use kernel::{KernelOptions, KernelSampler};
 pub use postmaster::{Postmaster, find_postmaster};
 pub use reading::*;
+pub use swiotlb::{Format, Tracer};

@@ -24,6 +24,14 @@ pub fn recorded_profile() -> Profile {
     }
 }
 
+/// One that is due for a sweep.
+pub fn old_profile() -> Profile {
+    Profile {
+        measured_at: jiff::Timestamp::now() - jiff::SignedDuration::from_hours(2),
+        ..recorded_profile()
+    }
+}
+
 /// The daemon gives up root's right to enter any folder, and the socket is in the data folder.
 pub fn open_to_the_daemon(cluster: Cluster) -> Cluster {
     let group = rustix::process::getegid().as_raw();
@@ -36,7 +44,8 @@ pub struct Daemon {
     process: Option<ChildGuard>,
     pub segment: PathBuf,
     dir: TempDir,
-    is_short_of_memory: bool,
+    /// A command that runs the rest of its arguments in its own place.
+    wrapper: Vec<String>,
 }
 
 impl Daemon {
@@ -47,7 +56,7 @@ impl Daemon {
             process: None,
             segment: dir.path().join("run/parameters"),
             dir,
-            is_short_of_memory: false,
+            wrapper: Vec::new(),
         };
         fs::write(daemon.path("config.toml"), config).unwrap();
         daemon
@@ -55,9 +64,13 @@ impl Daemon {
 
     /// With too little memory for any sweep, so that one fails at once.
     pub fn short_of_memory() -> Self {
+        Self::prepare(WHATEVER_THE_PRESSURE).under(&["prlimit", "--data=50000000"])
+    }
+
+    pub fn under(self, wrapper: &[&str]) -> Self {
         Self {
-            is_short_of_memory: true,
-            ..Self::prepare(WHATEVER_THE_PRESSURE)
+            wrapper: wrapper.iter().map(|&word| word.into()).collect(),
+            ..self
         }
     }
 
@@ -78,9 +91,9 @@ impl Daemon {
 
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = Command::new(BINARY);
-        if self.is_short_of_memory {
-            command = Command::new("prlimit");
-            command.args(["--data=50000000", BINARY]);
+        if let [program, arguments @ ..] = &self.wrapper[..] {
+            command = Command::new(program);
+            command.args(arguments).arg(BINARY);
         }
         command
             .arg(subcommand)
@@ -113,7 +126,15 @@ impl Daemon {
 
     pub fn reload(&mut self, config: &str) {
         fs::write(self.path("config.toml"), config).unwrap();
-        self.process.as_mut().unwrap().signal(Signal::HUP);
+        self.signal(Signal::HUP);
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.process.as_mut().unwrap().signal(signal);
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.process.as_ref().unwrap().id() as i32
     }
 
     pub fn address(&self) -> std::net::SocketAddr {

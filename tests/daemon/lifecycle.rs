@@ -1,8 +1,6 @@
 //! Starting, stopping, the stored profile and the child processes.
 
 use std::fs;
-use std::io::Write;
-use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -12,7 +10,9 @@ use cvmtune_testkit::{ChildGuard, PATIENCE, Signal, wait_for};
 use procfs::process::Process;
 use rustix::process::{Pid, geteuid, kill_process};
 
-use crate::harness::{BINARY, Daemon, WHATEVER_THE_PRESSURE, recorded_profile, refusal};
+use crate::harness::{
+    BINARY, Daemon, WHATEVER_THE_PRESSURE, old_profile, recorded_profile, refusal,
+};
 
 const MEASURED: &str = "cvmtune_sweeps_total{outcome=\"measured\"}";
 
@@ -36,13 +36,6 @@ fn helper_of(daemon: i32, other_than: i32) -> i32 {
         })
         .map(|stat| stat.pid)
     })
-}
-
-fn old_profile() -> Profile {
-    Profile {
-        measured_at: jiff::Timestamp::now() - jiff::SignedDuration::from_hours(2),
-        ..recorded_profile()
-    }
 }
 
 #[test]
@@ -172,7 +165,7 @@ fn a_damaged_segment_is_made_anew() {
 #[test]
 fn a_killed_helper_is_replaced_and_none_outlives_the_daemon() {
     let mut daemon = Daemon::running("");
-    let pid = daemon.status()["pid"].as_i64().unwrap() as i32;
+    let pid = daemon.pid();
     let first = helper_of(pid, 0);
     kill_process(Pid::from_raw(first).unwrap(), Signal::KILL).unwrap();
     let second = helper_of(pid, first);
@@ -195,7 +188,7 @@ fn only_the_helper_keeps_capabilities_and_it_keeps_them_across_a_reload() {
         return cvmtune_testkit::skip("only_the_helper_keeps_capabilities", "it needs root");
     }
     let mut daemon = Daemon::running("");
-    let pid = daemon.status()["pid"].as_i64().unwrap() as i32;
+    let pid = daemon.pid();
     let helper = helper_of(pid, 0);
     daemon.reload("[sampling]\ncounters = false\n");
     wait_for("the reload", PATIENCE, || {
@@ -221,18 +214,6 @@ fn only_the_helper_keeps_capabilities_and_it_keeps_them_across_a_reload() {
     // DAC_READ_SEARCH, IPC_LOCK, SYS_ADMIN and PERFMON.
     let kept = ours & (1 << 2 | 1 << 14 | 1 << 21 | 1 << 38);
     assert_eq!(Process::new(helper).unwrap().status().unwrap().capeff, kept);
-}
-
-#[test]
-fn idle_and_oversized_requests_leave_the_next_scrape_unharmed() {
-    let daemon = Daemon::running("");
-    let mut idle: Vec<_> = (0..200)
-        .map(|_| TcpStream::connect(daemon.address()).unwrap())
-        .collect();
-    let oversized = format!("GET / HTTP/1.1\r\nx: {}", "y".repeat(1 << 20));
-    let _ = idle.last_mut().unwrap().write_all(oversized.as_bytes());
-    assert!(daemon.metric("cvmtune_eta_dm").is_some());
-    assert_eq!(daemon.get("/nothing").0, 404);
 }
 
 #[test]

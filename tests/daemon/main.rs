@@ -5,6 +5,7 @@
 mod commands;
 mod dashboards;
 mod guard;
+mod hardship;
 mod harness;
 mod lifecycle;
 mod page;

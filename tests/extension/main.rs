@@ -5,6 +5,7 @@
 mod access;
 mod damage;
 mod guard;
+mod manual;
 mod planner;
 mod states;
 mod support;

@@ -117,3 +117,23 @@ fn a_reload_moves_the_cluster_to_another_segment() {
     wait_for_log(&cluster, "cvmtune: state live", 1);
     assert_eq!(alpha_rmp(&mut cluster.connect()), Some(6.0));
 }
+
+#[test]
+fn a_later_daemons_segment_with_fields_appended_is_used() {
+    let Some(cluster) = start(preloaded()) else {
+        return;
+    };
+    publish(&cluster.segment(), 7.0);
+    let mut snapshot = cvmtune_segment::read(&cluster.segment()).unwrap();
+    snapshot.contents = contents(8.0);
+    // As docs/segment.md has it, and not by the writer's own code.
+    let mut bytes = snapshot.encode();
+    bytes.resize(4096, 0xAB);
+    bytes[12..16].copy_from_slice(&4096u32.to_le_bytes());
+    let sum =
+        crc::Crc::<u64>::new(&crc::CRC_64_XZ).checksum(&[&bytes[..16], &bytes[24..]].concat());
+    bytes[16..24].copy_from_slice(&sum.to_le_bytes());
+    std::fs::write(cluster.segment(), bytes).unwrap();
+    let session = &mut cluster.connect();
+    wait_for_alpha_rmp(session, 8.0);
+}

@@ -91,21 +91,28 @@ fn a_failure_keeps_the_finished_runs_or_else_the_old_file() {
 #[test]
 fn a_signal_ends_the_command_and_keeps_the_finished_runs() {
     for signal in [Signal::TERM, Signal::HUP] {
-    let place = Place::new();
-    let script = "mkdir once || { sleep 600 & echo $! >pid; touch asleep; wait; }";
-    // The tests themselves may run under nohup.
-    let mut command = Command::new("env");
-    command.current_dir(place.path("")).args(["--default-signal", env!("CARGO_BIN_EXE_cvmtune")]);
-    command.args("profile --runs 3 -o p.json -- sh -c".split(' ')).arg(script);
-    let mut child = ChildGuard::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()));
-    wait_for("the second run", PATIENCE, || {
-        place.path("asleep").exists().then_some(())
-    });
-    let sleeper = procfs::process::Process::new(place.read("pid").trim().parse().unwrap()).unwrap();
-    child.signal(signal);
-    assert_eq!(child.wait_for_exit().code(), Some(130));
-    assert_eq!(place.saved("p.json").runs.len(), 1);
-    wait_for("the grandchild to end", PATIENCE, || (!sleeper.is_alive()).then_some(()));
+        let place = Place::new();
+        let script = "mkdir once || { sleep 600 & echo $! >pid; touch asleep; wait; }";
+        // The tests themselves may run under nohup.
+        let mut command = Command::new("env");
+        command
+            .current_dir(place.path(""))
+            .args(["--default-signal", env!("CARGO_BIN_EXE_cvmtune")]);
+        command
+            .args("profile --runs 3 -o p.json -- sh -c".split(' '))
+            .arg(script);
+        let mut child = ChildGuard::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()));
+        wait_for("the second run", PATIENCE, || {
+            place.path("asleep").exists().then_some(())
+        });
+        let sleeper =
+            procfs::process::Process::new(place.read("pid").trim().parse().unwrap()).unwrap();
+        child.signal(signal);
+        assert_eq!(child.wait_for_exit().code(), Some(130));
+        assert_eq!(place.saved("p.json").runs.len(), 1);
+        wait_for("the grandchild to end", PATIENCE, || {
+            (!sleeper.is_alive()).then_some(())
+        });
     }
 }
 
@@ -117,9 +124,15 @@ fn a_setuid_program_is_not_counted_as_next_to_nothing() {
     let place = Place::new();
     let prepare = "install --owner 65534 --mode 4755 /usr/bin/dd dd";
     let words = "./dd if=/dev/zero of=/dev/null bs=1 count=2M status=none";
-    let arguments: Vec<_> = [prepare, "--"].into_iter().chain(words.split(' ')).collect();
+    let arguments: Vec<_> = [prepare, "--"]
+        .into_iter()
+        .chain(words.split(' '))
+        .collect();
     let profile = place.profile("--prepare", &arguments);
-    assert!(profile.runs[0].total.measures[&Measure::CpuSeconds] > 0.05, "{profile:?}");
+    assert!(
+        profile.runs[0].total.measures[&Measure::CpuSeconds] > 0.05,
+        "{profile:?}"
+    );
 }
 
 #[test]

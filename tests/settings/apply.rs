@@ -5,7 +5,7 @@ use std::fs;
 use cvmtune::postgres::settings::feed::feed;
 use cvmtune::postgres::units::Measurement;
 use cvmtune_model::Setting;
-use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
+use cvmtune_testkit::{Cluster, PATIENCE, STEPS_OF_A_WRITE, is_installed, killed_at, wait_for};
 
 use crate::tool::{Tool, outcome};
 
@@ -69,6 +69,44 @@ fn a_backup_from_a_crash_in_mid_apply_restores_it_too() {
     cluster.psql("ALTER SYSTEM SET seq_page_cost = '0.140'");
     tool.json("revert", &cluster, &[]);
     assert_eq!(altered(&cluster), "random_page_cost=1.10");
+}
+
+#[test]
+fn a_kill_at_any_step_of_an_apply_or_a_revert_can_be_reverted() {
+    if !is_installed("strace") {
+        return;
+    }
+    let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
+    cluster.psql("ALTER SYSTEM SET random_page_cost = '1.10'");
+    let session = &mut cluster.connect();
+    let others = "SELECT FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
+    // The last is each message to the server.
+    let applying = STEPS_OF_A_WRITE
+        .into_iter()
+        .chain(["sendto"])
+        .map(|step| ("apply", step));
+    for (subcommand, step) in applying.chain([("revert", "sendto"), ("revert", "/^unlink")]) {
+        let mut was_killed = true;
+        for nth in 1.. {
+            if !was_killed {
+                assert!(nth > 2, "{subcommand} never calls {step}");
+                break;
+            }
+            if subcommand == "revert" {
+                tool.json("apply", &cluster, &[]);
+            }
+            was_killed = killed_at(step, nth, &tool.command(subcommand, &cluster.dsn()));
+            wait_for("its backend to end", PATIENCE, || {
+                session.query(others, &[]).unwrap().is_empty().then_some(())
+            });
+            tool.json("revert", &cluster, &[]);
+            assert_eq!(
+                altered(&cluster),
+                "random_page_cost=1.10",
+                "{subcommand} {step} {nth}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -52,13 +52,19 @@ fn nothing_in_a_file_writes() {
 fn a_report_never_replaces_the_queries() {
     let place = Place::without_extension();
     place.write("all/q.sql", "SELECT 1");
-    for arguments in ["all/q.sql --save ./all/q.sql", "all --html all/q.sql", "all --save r --html ./r"] {
+    for arguments in [
+        "all/q.sql --save ./all/q.sql",
+        "all --html all/q.sql",
+        "all --save r --html ./r",
+    ] {
         let refusal = place.run(&format!("evaluate {arguments}")).unwrap_err();
         assert!(refusal.contains("would overwrite"), "{refusal}");
     }
     assert_eq!(place.read("all/q.sql"), "SELECT 1");
     for _ in 0..2 {
-        place.run("evaluate all --runs 1 --save all/result.json").unwrap();
+        place
+            .run("evaluate all --runs 1 --save all/result.json")
+            .unwrap();
     }
 }
 

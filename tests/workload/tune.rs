@@ -113,10 +113,15 @@ fn a_winner_reaches_the_guard_of_the_named_role_only_with_apply() {
         .unwrap();
     assert_eq!(applied.warning, None);
 
-    place.cluster.psql("ALTER ROLE \"the'App\" SET cvmtune.above_cost = 1e6");
+    place
+        .cluster
+        .psql("ALTER ROLE \"the'App\" SET cvmtune.above_cost = 1e6");
     let tuning: Tuning = place.json("tune q.sql --no-search --apply --role the'App");
     let warning = tuning.applied.unwrap().warning.unwrap();
-    assert!(warning.contains("above_cost for \"the'App\" is 1000000"), "{warning}");
+    assert!(
+        warning.contains("above_cost for \"the'App\" is 1000000"),
+        "{warning}"
+    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A PostgreSQL cluster of one test's own, in a temporary directory, on a unix socket only.
 
+use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
@@ -23,6 +24,7 @@ const SUPERUSER: &str = "postgres";
 pub struct ClusterBuilder {
     with_extension: bool,
     with_stand_in: bool,
+    pg_config: Option<OsString>,
     settings: Vec<(String, String)>,
 }
 
@@ -40,13 +42,19 @@ impl ClusterBuilder {
         self
     }
 
+    /// Another PostgreSQL than the one under test.
+    pub fn of_installation(mut self, pg_config: OsString) -> Self {
+        self.pg_config = Some(pg_config);
+        self
+    }
+
     pub fn setting(mut self, name: &str, value: &str) -> Self {
         self.settings.push((name.to_owned(), value.to_owned()));
         self
     }
 
     pub fn start(self) -> Cluster {
-        self.start_from(Cluster::initdb)
+        self.start_from(|cluster| drop(output_of(&mut cluster.initdb_command())))
     }
 
     /// A streaming standby, from a base backup. It has the primary's settings, and then these.
@@ -65,11 +73,33 @@ impl ClusterBuilder {
         })
     }
 
+    /// With the data of `old`, which is stopped, by pg_upgrade.
+    pub fn start_as_upgrade_of(self, old: &mut Cluster) -> Cluster {
+        old.stop();
+        self.start_from(|new| {
+            // Both must have checksums or lack them, and the default changed in 18.
+            output_of(
+                old.server_program("pg_checksums")
+                    .args(["--enable", "--no-sync"]),
+            );
+            output_of(new.initdb_command().arg("--data-checksums"));
+            let mut upgrade = new.server_program("pg_upgrade");
+            upgrade.current_dir(old.data_dir()).arg("--no-sync");
+            upgrade.arg("--old-datadir").arg(old.data_dir());
+            upgrade.arg("--old-bindir").arg(&old.bin);
+            output_of(upgrade.arg("--new-bindir").arg(&new.bin));
+        })
+    }
+
     fn start_from(self, fill_data_dir: impl FnOnce(&Cluster)) -> Cluster {
         let directory = TempDir::with_prefix("cvmtune-pg-").unwrap();
         fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
         let mut cluster = Cluster {
-            bin: installation::stage(&directory.path().join("install"), self.with_extension),
+            bin: installation::stage(
+                self.pg_config.unwrap_or_else(installation::pg_config),
+                &directory.path().join("install"),
+                self.with_extension,
+            ),
             port: 5432,
             postmaster: None,
             directory,
@@ -251,14 +281,14 @@ impl Cluster {
         command
     }
 
-    fn initdb(&self) {
-        output_of(
-            self.server_program("initdb")
-                .args(["--no-sync", "--no-locale", "--encoding=UTF8"])
-                .args(["--auth=trust", "--username", SUPERUSER])
-                // Spares initdb a search through every time zone.
-                .env("TZ", "GMT"),
-        );
+    fn initdb_command(&self) -> Command {
+        let mut initdb = self.server_program("initdb");
+        initdb
+            .args(["--no-sync", "--no-locale", "--encoding=UTF8"])
+            .args(["--auth=trust", "--username", SUPERUSER])
+            // Spares initdb a search through every time zone.
+            .env("TZ", "GMT");
+        initdb
     }
 }
 

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::process::output_of;
 
-fn pg_config() -> OsString {
+pub(crate) fn pg_config() -> OsString {
     std::env::var_os("PG_CONFIG")
         .filter(|path| !path.is_empty())
         .unwrap_or_else(|| "pg_config".into())
@@ -37,10 +37,10 @@ pub(crate) fn add_stand_in(bin: &Path) {
 }
 
 /// Stages a private installation in `directory`, and returns its bin directory.
-pub(crate) fn stage(directory: &Path, with_extension: bool) -> PathBuf {
+pub(crate) fn stage(pg_config: OsString, directory: &Path, with_extension: bool) -> PathBuf {
     let mut command = script("private-postgres");
     if !with_extension {
         command.arg("--without-extension");
     }
-    output_of(command.arg(pg_config()).arg(directory)).into()
+    output_of(command.arg(pg_config).arg(directory)).into()
 }

@@ -8,6 +8,7 @@
 mod browser;
 mod cluster;
 mod installation;
+mod kill;
 mod process;
 mod skip;
 mod wait;
@@ -15,6 +16,7 @@ mod wait;
 pub use browser::browse;
 pub use cluster::{Cluster, ClusterBuilder};
 pub use installation::extension_is_built;
+pub use kill::{STEPS_OF_A_WRITE, kill_at, killed_at};
 pub use process::{ChildGuard, is_installed};
 pub use rustix::process::Signal;
 pub use skip::{skip, skip_even_in_ci};

@@ -64,8 +64,12 @@ pub(crate) fn output_of(command: &mut Command) -> String {
         Err(error) => panic!("cannot run {command:?}: {error}"),
     };
     let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{command:?} failed:\n{stderr}");
-    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success(),
+        "{command:?} failed:\n{stdout}{stderr}"
+    );
+    stdout.trim().to_owned()
 }
 
 /// If it is not, the calling test is named as skipped.

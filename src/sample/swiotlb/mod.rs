@@ -12,8 +12,9 @@ mod tracer;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use self::format::Format;
 use self::pool::PoolGauge;
-use self::tracer::Tracer;
+pub use self::tracer::Tracer;
 use super::perf::Scope;
 use super::retry::Retried;
 use super::{Bounces, Pool, Reading};

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::devices::Names;
 use super::format::Format;
 use super::ring::Ring;
-use crate::sample::perf::Scope;
+use crate::sample::perf::{Scope, online_cpus};
 use crate::sample::refusal::Circumstances;
 use crate::sample::{Bounces, Reading, Unavailable};
 
@@ -24,7 +24,22 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn open(root: &Path, format: Format, scope: Scope, ring_bytes: u64) -> Reading<Self> {
+    pub fn on_every_cpu(format: Format, ring_bytes: u64) -> Reading<Self> {
+        let root = Path::new("/");
+        Self::open(
+            root,
+            format,
+            Scope::Machine(&online_cpus(root)?),
+            ring_bytes,
+        )
+    }
+
+    pub(super) fn open(
+        root: &Path,
+        format: Format,
+        scope: Scope,
+        ring_bytes: u64,
+    ) -> Reading<Self> {
         let circumstances = Circumstances::read(root);
         let rings = scope
             .builders(Tracepoint::with_id(format.id))

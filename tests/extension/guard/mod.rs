@@ -5,4 +5,5 @@ mod limits;
 mod prepared;
 mod stage;
 mod storage;
+mod upgrade;
 mod verdicts;

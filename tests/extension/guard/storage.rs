@@ -3,12 +3,35 @@
 use std::fs;
 use std::time::Duration;
 
-use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
+use cvmtune_testkit::{ChildGuard, Cluster, PATIENCE, is_installed, kill_at, skip, wait_for};
+
+use procfs::process::{Process, all_processes};
 
 use super::stage::{self, CANDIDATE, Heart, STOCK, Stage, usual};
 use crate::support;
 
 const FILE: &str = "pg_stat/cvmtune_verdicts.json";
+
+fn saved(stage: &Stage, words: &str) -> String {
+    let read = || fs::read_to_string(stage.cluster.data_dir().join(FILE)).ok();
+    wait_for("a save", PATIENCE, || {
+        read().filter(|json| json.contains(words))
+    })
+}
+
+fn worker(cluster: &Cluster) -> Process {
+    let is_worker = |process: &Process| {
+        process
+            .stat()
+            .is_ok_and(|stat| stat.ppid as u32 == cluster.postmaster_pid())
+            && process
+                .cmdline()
+                .is_ok_and(|words| words.concat().contains("cvmtune segment reader"))
+    };
+    wait_for("the worker", PATIENCE, || {
+        all_processes().unwrap().flatten().find(is_worker)
+    })
+}
 
 #[test]
 fn they_survive_a_restart_and_a_damaged_or_foreign_file_costs_only_them() {
@@ -16,11 +39,7 @@ fn they_survive_a_restart_and_a_damaged_or_foreign_file_costs_only_them() {
         return;
     };
     let path = stage.cluster.data_dir().join(FILE);
-    wait_for("a save", PATIENCE, || {
-        fs::read_to_string(&path)
-            .ok()
-            .filter(|json| json.contains("faster"))
-    });
+    saved(&stage, "faster");
     let before = stage.latest("*");
     stage.cluster.restart();
     assert_eq!(stage.latest("*"), before);
@@ -101,4 +120,69 @@ fn a_standby_imports_them_and_waits_with_trials_after_its_promotion() {
         session.run("SET cvmtune.trial_delay = 0").text(&usual()),
         CANDIDATE
     );
+}
+
+#[test]
+fn a_base_backup_carries_them_through_a_promotion() {
+    let Some((stage, _)) = Stage::adopted() else {
+        return;
+    };
+    saved(&stage, "faster");
+    let copy = Cluster::builder()
+        .with_extension()
+        .start_as_standby_of(&stage.cluster);
+    let _heart = Heart::beat_for(&copy);
+    let mut session = stage::guarded(&copy);
+    assert_eq!(session.text(&usual()), CANDIDATE);
+    assert_eq!(session.run("SELECT pg_promote()").text(&usual()), CANDIDATE);
+    copy.assert_no_crash();
+}
+
+#[test]
+fn a_kill_at_any_step_of_a_save_leaves_the_last_one() {
+    if !rustix::process::geteuid().is_root() {
+        return skip(
+            "a_kill_at_any_step_of_a_save",
+            "it needs root, to trace the server",
+        );
+    }
+    let Some((stage, _)) = is_installed("strace").then(Stage::adopted).flatten() else {
+        return;
+    };
+    let before = saved(&stage, "faster");
+    for (restarts, step) in (2..).zip(["write", "fsync", "/^rename"]) {
+        support::wait_for_log(&stage.cluster, "cvmtune: state live", restarts - 1);
+        let worker = worker(&stage.cluster);
+        let _strace = ChildGuard::spawn(kill_at(step, 1).args([
+            "--quiet",
+            "--attach",
+            &worker.pid.to_string(),
+        ]));
+        wait_for("strace", PATIENCE, || {
+            (worker.status().unwrap().tracerpid != 0).then_some(())
+        });
+        // The crash may end this session before its answer.
+        let _ = stage
+            .cluster
+            .connect()
+            .batch_execute("SELECT cvmtune.reset()");
+        support::wait_for_log(&stage.cluster, "ready to accept connections", restarts);
+        assert_eq!(saved(&stage, ""), before, "{step}");
+        assert_eq!(stage.latest("verdict"), "adopted", "{step}");
+    }
+    stage.cluster.psql("SELECT cvmtune.reset()");
+    saved(&stage, r#""verdicts":[]"#);
+}
+
+#[test]
+fn the_first_releases_export_is_imported() {
+    let Some(stage) = Stage::start() else { return };
+    let mut session = stage.session();
+    let major = session.text("SELECT current_setting('server_version_num')::int / 10000");
+    let mut sample: serde_json::Value =
+        serde_json::from_str(include_str!("../../fixtures/formats/verdicts-v1.json")).unwrap();
+    sample["postgres_major"] = major.parse().unwrap();
+    session.run(&format!("SELECT cvmtune.import_verdicts('{sample}')"));
+    let verdicts = "SELECT verdict, pinned FROM cvmtune.bands ORDER BY 1";
+    assert_eq!(session.lines(verdicts), ["adopted|f", "stock|t"]);
 }

@@ -17,7 +17,7 @@ fn by_default_it_observes_and_runs_the_stock_plan() {
     let mut session = Session(cluster.connect());
     assert_eq!(session.text("SHOW cvmtune.mode"), "observe");
     session.run(ZERO).run(DEAR_HASHING);
-    assert!(is_stock(&mut session, "SELECT max(pad) FROM b"));
+    session.shape("SELECT max(pad) FROM b");
     assert_eq!(session.counter("observed"), 0.0, "it is below above_cost");
 
     session.run("SET cvmtune.above_cost = 100");

@@ -32,6 +32,15 @@ check_postgres() {
     runuser -u postgres -- cvmtune doctor --dsn 'host=/var/run/postgresql user=postgres' >/dev/null
 }
 
+# The README's SQL, as a new user would paste it.
+check_readme() {
+    runuser -u postgres -- createdb new
+    awk '/^```/ { is_sql = /sql$/; next } is_sql' /in/README.md | sed 's/…/count(*) FROM pg_class/' |
+        runuser -u postgres -- psql -Xq -v ON_ERROR_STOP=1 new >/root/printed
+    grep --quiet live /root/printed
+    grep --quiet calibrated /root/printed
+}
+
 check_cold_scan() {
     configure $'reference_scan_rate = "1 MiB"\nbounce_smoothing = "2s"'
     mkfs.ext4 -q -F -E lazy_itable_init=0,lazy_journal_init=0 /dev/vdc

@@ -38,6 +38,11 @@ pub struct Record {
 
 /// From 1970 to the year 5138.
 const INSTANTS_US: std::ops::Range<i64> = 0..100_000_000_000_000_000;
+/// So far apart that no sum of runs takes a total past its limit, and spoils the next file.
+const MOST_RUN_MS: f64 = 1e12;
+const MOST_TOTAL_MS: f64 = 1e30;
+/// Leaves room to count on, and to add a statement's bands up in an `int8`.
+const MOST_COUNT: u64 = 1 << 56;
 
 impl Record {
     /// For a winner that was timed elsewhere.
@@ -77,8 +82,8 @@ impl Record {
             loser: self.loser,
             basis: self.basis,
             tuned: self.tuned,
-            runs: self.runs,
-            trials: self.trials,
+            runs: self.runs.min(MOST_COUNT),
+            trials: self.trials.min(MOST_COUNT),
             saved_ms: self.saved_ms,
             lost_ms: self.lost_ms,
             decided_at_us: Some(self.decided_at_us),
@@ -102,21 +107,24 @@ impl Record {
                 name.check(value).map_err(|error| error.to_string())?;
             }
         }
-        let amounts = [
-            Some(self.stock.cost),
-            Some(self.lost_ms),
-            Some(self.saved_ms.abs()),
+        let costs = [Some(self.stock.cost), winner.map(|winner| winner.plan.cost)];
+        let totals_ms = [Some(self.lost_ms), Some(self.saved_ms.abs())];
+        let runs_ms = [
             self.stock_ms,
             self.winner.map(|winner| winner.ms),
-            winner.map(|winner| winner.plan.cost),
             winner.map(|winner| winner.extra_planning_ms),
         ];
-        if !amounts
-            .into_iter()
-            .flatten()
-            .all(|amount| amount.is_finite() && amount >= 0.0)
+        let are_within = |amounts: &[Option<f64>], most| {
+            amounts
+                .iter()
+                .flatten()
+                .all(|amount| (0.0..=most).contains(amount))
+        };
+        if !(are_within(&costs, f64::MAX)
+            && are_within(&totals_ms, MOST_TOTAL_MS)
+            && are_within(&runs_ms, MOST_RUN_MS))
         {
-            return Err("a time or a cost is negative, or not a number".into());
+            return Err("a time or a cost is negative, absurdly large, or not a number".into());
         }
         if ![self.decided_at_us, self.last_used_us]
             .iter()

@@ -1,5 +1,7 @@
 //! The guard against a simulated server, with seeded noise.
 
+#[cfg(feature = "serde")]
+mod archive;
 mod server;
 
 use self::server::{DAY_US, FIRST, SECOND, Server, statement};

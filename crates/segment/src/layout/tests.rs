@@ -33,6 +33,14 @@ fn the_first_release_s_segment_opens() {
     let bytes = include_bytes!("../../samples/v1.segment");
     assert_eq!(Snapshot::decode(bytes), Ok(sample()));
     assert_eq!(sample().encode()[BODY_AT..bytes.len()], bytes[BODY_AT..]);
+
+    let mut with_units = sample();
+    with_units.contents.units = UNITS
+        .into_iter()
+        .zip([14.0, 26.0, 1.5, 0.25, 8e9])
+        .collect();
+    let bytes = include_bytes!("../../samples/v1-units.segment");
+    assert_eq!(Snapshot::decode(bytes), Ok(with_units));
 }
 
 #[test]

@@ -6,7 +6,6 @@ use std::process::Command;
 
 use super::*;
 use crate::sample::DeviceBounces;
-use crate::sample::perf::online_cpus;
 
 /// Ethernet, IP and UDP.
 const HEADER_BYTES: u64 = 42;

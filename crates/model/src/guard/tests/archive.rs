@@ -1,0 +1,75 @@
+//! Whatever a verdict file holds, it is refused, or the guard runs on it and can save it again.
+
+use serde_json::{Value, json};
+
+use super::*;
+
+fn leaves(value: &Value, pointer: String) -> Vec<String> {
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(key, field)| leaves(field, format!("{pointer}/{key}")))
+            .collect(),
+        Value::Array(items) => (items.iter().enumerate())
+            .flat_map(|(at, item)| leaves(item, format!("{pointer}/{at}")))
+            .collect(),
+        _ => vec![pointer],
+    }
+}
+
+fn archive(server: &Server) -> Value {
+    let records = server.bands().iter().filter_map(Band::record).collect();
+    serde_json::to_value(Archive::new(15, "1".into(), records)).unwrap()
+}
+
+fn open(archive: &Value) -> Result<Vec<Band>, String> {
+    Archive::parse(archive.to_string().as_bytes())?.bands(15)
+}
+
+#[test]
+fn no_extreme_value_panics_or_spoils_the_next_file() {
+    let mut stock = Server::new(1, &[2.0]);
+    stock.run_until_settled();
+    let extremes = json!([
+        null,
+        true,
+        0,
+        -1,
+        1,
+        5e-324,
+        1e-300,
+        1e15,
+        1.7e308,
+        -1.7e308,
+        u32::MAX,
+        i64::MIN,
+        i64::MAX,
+        u64::MAX
+    ]);
+    let extremes = extremes.as_array().unwrap();
+    let (mut dice, mut opened) = (fastrand::Rng::with_seed(1), 0);
+    for whole in [archive(&adopted()), archive(&stock)] {
+        let pointers = leaves(&whole, String::new());
+        for seed in 0..5000 {
+            let mut damaged = whole.clone();
+            for _ in 0..dice.usize(1..=2) {
+                *damaged
+                    .pointer_mut(dice.choice(&pointers).unwrap())
+                    .unwrap() = dice.choice(extremes).unwrap().clone();
+            }
+            let Ok(bands) = open(&damaged) else { continue };
+            opened += 1;
+            let mut server = Server::new(seed, &[0.5]);
+            server.conditions.now_us = 3 * DAY_US;
+            bands
+                .into_iter()
+                .for_each(|band| assert!(server.table().insert(band, DAY_US)));
+            for _ in 0..20 {
+                server.run();
+            }
+            assert_eq!(open(&archive(&server)).err(), None, "{damaged}");
+            assert!(server.table().common.saved_ms.is_finite(), "{damaged}");
+        }
+    }
+    assert!(opened > 1000, "{opened}");
+}

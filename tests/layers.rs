@@ -1,0 +1,47 @@
+//! Dependencies point one way, as docs/architecture.md draws them.
+#![cfg(test)]
+
+use std::path::Path;
+
+/// No module may name one that comes before it in `order`, which must list them all.
+fn assert_one_way(folder: &str, order: &str) {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
+    let order: Vec<_> = order.split(' ').collect();
+    for entry in walkdir::WalkDir::new(&root) {
+        let path = entry.unwrap().into_path();
+        let Ok(code) = std::fs::read_to_string(&path) else {
+            continue;
+        };
+        let top = Path::new(path.strip_prefix(&root).unwrap().iter().next().unwrap());
+        let module = top.file_stem().unwrap().to_str().unwrap();
+        let rank = order.iter().position(|name| *name == module).expect(module);
+        for rest in code.split("crate::").skip(1) {
+            let named = rest
+                .strip_prefix('{')
+                .map_or(rest.split([':', ';']).next(), |list| list.split('}').next());
+            for name in named.unwrap().split(',').map(str::trim) {
+                assert!(
+                    !order[..rank].contains(&name),
+                    "{} uses {name}",
+                    path.display()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn in_the_command() {
+    assert_one_way(
+        "src",
+        "main lib cli doctor daemon workload publish postgres calibrate report sample platform stored input",
+    );
+}
+
+#[test]
+fn in_the_extension() {
+    assert_one_way(
+        "crates/extension/src",
+        "lib sql worker hook explain guard planner paths feed settings shared server scoped",
+    );
+}

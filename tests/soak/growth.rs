@@ -1,0 +1,74 @@
+//! The private memory and the descriptors of every process of the server and the daemon.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use procfs::process::all_processes;
+
+use crate::trouble::Stage;
+
+/// malloc keeps a varying part of what a query freed.
+const SLACK_KIB: u64 = 6 << 10;
+const SLACK_DESCRIPTORS: usize = 32;
+
+struct Size {
+    name: String,
+    kib: u64,
+    descriptors: usize,
+}
+
+/// By pid.
+pub struct Sizes(BTreeMap<i32, Size>);
+
+impl Sizes {
+    /// The least over some seconds, as a running query holds more.
+    pub fn of(stage: &Stage) -> Self {
+        let roots = [stage.daemon.pid(), stage.cluster.postmaster_pid() as i32];
+        let mut sizes = BTreeMap::<_, Size>::new();
+        for _ in 0..20 {
+            for process in all_processes().unwrap().flatten() {
+                let Ok(status) = process.status() else {
+                    continue;
+                };
+                if let (true, Some(kib), Ok(descriptors), Ok(words)) = (
+                    roots.contains(&status.pid) || roots.contains(&status.ppid),
+                    status.rssanon,
+                    process.fd_count(),
+                    process.cmdline(),
+                ) {
+                    let name = words.join(" ").chars().take(60).collect();
+                    let size = sizes.entry(status.pid).or_insert(Size {
+                        name,
+                        kib,
+                        descriptors,
+                    });
+                    (size.kib, size.descriptors) =
+                        (size.kib.min(kib), size.descriptors.min(descriptors));
+                }
+            }
+            std::thread::sleep(Duration::from_millis(150));
+        }
+        Self(sizes)
+    }
+
+    pub fn assert_no_growth_since(&self, earlier: &Self) {
+        let pairs: Vec<_> = (self.0.iter())
+            .filter_map(|(pid, size)| Some((earlier.0.get(pid)?, size)))
+            .collect();
+        assert!(pairs.len() > 32 + 2, "{} processes lived on", pairs.len());
+        for (before, after) in &pairs {
+            println!(
+                "{:>6} to {:>6} KiB, {:>3} to {:>3} descriptors: {}",
+                before.kib, after.kib, before.descriptors, after.descriptors, after.name
+            );
+        }
+        for (before, after) in pairs {
+            assert!(
+                after.kib <= before.kib + SLACK_KIB
+                    && after.descriptors <= before.descriptors + SLACK_DESCRIPTORS,
+                "{} has grown",
+                after.name
+            );
+        }
+    }
+}

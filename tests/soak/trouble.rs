@@ -1,0 +1,74 @@
+//! What is done to the daemon, its segment and PostgreSQL.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use cvmtune_testkit::{Cluster, Signal};
+
+use crate::harness::{Daemon, refusal};
+
+pub struct Stage {
+    pub daemon: Daemon,
+    pub cluster: Cluster,
+}
+
+pub type Trouble = fn(&mut Stage);
+
+/// Those that end no process.
+pub const WHILE_RUNNING: [Trouble; 6] = [
+    |stage| stage.damage(|_| Vec::new()),
+    |stage| stage.damage(|whole| whole.iter().map(|_| fastrand::u8(..)).collect()),
+    |stage| {
+        let other = stage.daemon.segment.with_extension("other");
+        fs::write(
+            &other,
+            include_bytes!("../../crates/segment/samples/v1-units.segment"),
+        )
+        .unwrap();
+        stage.while_the_daemon_is_stopped(|segment| fs::rename(other, segment).unwrap());
+    },
+    |stage| {
+        let mut second = stage.daemon.command("run");
+        let second = second.args(["--listen", "127.0.0.1:0"]).output().unwrap();
+        assert!(refusal(&second).contains("another cvmtune daemon"));
+    },
+    |stage| {
+        stage.daemon.reload(&format!(
+            "[parameters]\neta_rmp = {}\n",
+            0.001 + fastrand::f64() / 10.0
+        ))
+    },
+    |stage| stage.cluster.reload(),
+];
+
+pub const RESTARTS: [Trouble; 3] = [
+    |stage| stage.restart_the_daemon(Signal::KILL),
+    |stage| stage.restart_the_daemon(Signal::TERM),
+    |stage| stage.cluster.restart(),
+];
+
+/// Longer than PostgreSQL takes to look again.
+const A_LOOK: Duration = Duration::from_millis(1200);
+
+impl Stage {
+    /// It would otherwise mend the damage before anyone saw it.
+    fn while_the_daemon_is_stopped(&mut self, act: impl FnOnce(&std::path::Path)) {
+        self.daemon.signal(Signal::STOP);
+        act(&self.daemon.segment);
+        sleep(A_LOOK);
+        self.daemon.signal(Signal::CONT);
+    }
+
+    fn damage(&mut self, damaged: fn(&[u8]) -> Vec<u8>) {
+        self.while_the_daemon_is_stopped(|segment| {
+            fs::write(segment, damaged(&fs::read(segment).unwrap())).unwrap()
+        });
+    }
+
+    fn restart_the_daemon(&mut self, signal: Signal) {
+        self.daemon.stop(signal);
+        sleep(A_LOOK);
+        self.daemon.start().wait_until_healthy();
+    }
+}

@@ -1,0 +1,138 @@
+//! What cvmtune keeps: it outlives a kill in mid-write, and today's formats open in every release.
+#![cfg(test)]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use cvmtune::calibrate::{Profile, Tuned};
+use cvmtune::daemon::store;
+use cvmtune::platform::Hardware;
+use cvmtune::postgres::units::Measurement;
+use cvmtune::workload::evaluate::Evaluation;
+use cvmtune::workload::profile::WorkloadProfile;
+use cvmtune_model::guard::Archive;
+use cvmtune_testkit::{STEPS_OF_A_WRITE, is_installed, killed_at};
+use serde::Serialize;
+use serde_json::Value;
+
+fn samples() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/formats")
+}
+
+fn sample(name: &str) -> String {
+    fs::read_to_string(samples().join(name)).unwrap()
+}
+
+/// Later releases may add to it.
+fn holds_all_of(found: &Value, stored: &Value) -> bool {
+    match stored {
+        Value::Object(fields) => fields
+            .iter()
+            .all(|(key, field)| holds_all_of(&found[key], field)),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .all(|(at, item)| holds_all_of(&found[at], item)),
+        Value::Number(number) => found.as_f64() == number.as_f64(),
+        _ => found == stored,
+    }
+}
+
+#[track_caller]
+fn assert_opens_whole<T: Serialize>(name: &str, open: impl FnOnce(&str) -> T) {
+    let text = sample(name);
+    let found = serde_json::to_value(open(&text)).unwrap();
+    assert!(
+        holds_all_of(&found, &serde_json::from_str(&text).unwrap()),
+        "{name}: {found:#}"
+    );
+}
+
+/// Never regenerate a sample: users have files like it.
+#[test]
+fn each_sample_opens_whole() {
+    assert_opens_whole("profile-v1.json", |text| Profile::parse(text).unwrap());
+    assert_opens_whole("units-v1.json", |_| {
+        Measurement::read(&samples().join("units-v1.json")).unwrap()
+    });
+    assert_opens_whole("evaluation-v1.json", |text| {
+        serde_json::from_str::<Evaluation>(text).unwrap()
+    });
+    assert_opens_whole("workload-profile-v1.json", |text| {
+        serde_json::from_str::<WorkloadProfile>(text).unwrap()
+    });
+    assert_opens_whole("verdicts-v1.json", |text| {
+        let mut archive = Archive::parse(text.as_bytes()).unwrap();
+        assert_eq!(archive.bands(15).unwrap().len(), archive.verdicts.len());
+        for record in &mut archive.verdicts {
+            *record = record.to_band().unwrap().record().unwrap();
+        }
+        archive
+    });
+    assert_opens_whole("tuned-v1.json", |text| {
+        let mut file: Value = serde_json::from_str(text).unwrap();
+        let theirs: Hardware = serde_json::from_value(file["hardware"].take()).unwrap();
+        file["hardware"] = serde_json::to_value(Hardware::here()).unwrap();
+        let state = tempfile::tempdir().unwrap();
+        fs::write(store::tuned_path(state.path()), file.to_string()).unwrap();
+        let mut found = serde_json::to_value(store::load_tuned(state.path()).unwrap()).unwrap();
+        found["hardware"] = serde_json::to_value(theirs).unwrap();
+        found
+    });
+}
+
+#[test]
+fn the_manual_lists_each_sample() {
+    let manual = include_str!("../docs/compatibility.md");
+    for entry in fs::read_dir(samples()).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        assert!(manual.contains(&format!("`{name}`")), "{name}");
+    }
+}
+
+/// The settings backup and the verdicts have such tests of their own, beside a server.
+#[test]
+fn a_kill_at_any_step_of_a_write_leaves_the_old_file_or_the_new() {
+    const NAME: &str = "a_kill_at_any_step_of_a_write_leaves_the_old_file_or_the_new";
+    let profile = Profile::parse(&sample("profile-v1.json")).unwrap();
+    let tuned: Tuned = serde_json::from_str(&sample("tuned-v1.json")).unwrap();
+    let units = Measurement::read(&samples().join("units-v1.json")).unwrap();
+    let write_all = |state: &Path| {
+        store::save_profile(state, &profile).unwrap();
+        store::save_tuned(state, &tuned).unwrap();
+        cvmtune::stored::write(&state.join("units.json"), &units).unwrap();
+    };
+    if let Some(state) = std::env::var_os("VICTIMS_STATE") {
+        return write_all(state.as_ref());
+    }
+    if !is_installed("strace") {
+        return;
+    }
+    let names = ["profile.json", "tuned.json", "units.json"];
+    let folder = tempfile::tempdir().unwrap();
+    let state = folder.path();
+    let read_all = || names.map(|name| fs::read_to_string(state.join(name)).unwrap());
+    write_all(state);
+    let new = read_all();
+    let mut victim = Command::new(std::env::current_exe().unwrap());
+    victim
+        .args(["--exact", NAME, "--test-threads=1"])
+        .env("VICTIMS_STATE", state);
+    for step in STEPS_OF_A_WRITE {
+        for nth in 1.. {
+            names
+                .iter()
+                .for_each(|name| fs::write(state.join(name), "old").unwrap());
+            if !killed_at(step, nth, &victim) {
+                assert!(nth > names.len(), "{step}");
+                break;
+            }
+            for (found, new) in read_all().iter().zip(&new) {
+                assert!(found == "old" || found == new, "{step} {nth}: {found}");
+            }
+        }
+        assert_eq!(read_all(), new);
+        assert_eq!(fs::read_dir(state).unwrap().count(), names.len());
+    }
+}
