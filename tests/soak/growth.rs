@@ -7,12 +7,14 @@ use procfs::process::all_processes;
 
 use crate::trouble::Stage;
 
-/// malloc keeps a varying part of what a query freed.
-const SLACK_KIB: u64 = 6 << 10;
+const SLACK_KIB: u64 = 2 << 10;
+/// malloc keeps a varying part of what a TPC-H query freed.
+const ANALYSTS_SLACK_KIB: u64 = 12 << 10;
 const SLACK_DESCRIPTORS: usize = 32;
 
 struct Size {
     name: String,
+    slack_kib: u64,
     kib: u64,
     descriptors: usize,
 }
@@ -24,6 +26,9 @@ impl Sizes {
     /// The least over some seconds, as a running query holds more.
     pub fn of(stage: &Stage) -> Self {
         let roots = [stage.daemon.pid(), stage.cluster.postmaster_pid() as i32];
+        let analysts = stage
+            .cluster
+            .psql("SELECT pid FROM pg_stat_activity WHERE application_name = 'analyst'");
         let mut sizes = BTreeMap::<_, Size>::new();
         for _ in 0..20 {
             for process in all_processes().unwrap().flatten() {
@@ -37,8 +42,14 @@ impl Sizes {
                     process.cmdline(),
                 ) {
                     let name = words.join(" ").chars().take(60).collect();
+                    let is_analyst = analysts.lines().any(|pid| pid.parse() == Ok(status.pid));
                     let size = sizes.entry(status.pid).or_insert(Size {
                         name,
+                        slack_kib: if is_analyst {
+                            ANALYSTS_SLACK_KIB
+                        } else {
+                            SLACK_KIB
+                        },
                         kib,
                         descriptors,
                     });
@@ -64,7 +75,7 @@ impl Sizes {
         }
         for (before, after) in pairs {
             assert!(
-                after.kib <= before.kib + SLACK_KIB
+                after.kib <= before.kib + before.slack_kib
                     && after.descriptors <= before.descriptors + SLACK_DESCRIPTORS,
                 "{} has grown",
                 after.name
