@@ -136,18 +136,20 @@ fn latency_curve(snapshot: &Snapshot) -> Result<Markup> {
             x: doublings(bytes?),
         })
     };
+    let marks: Vec<_> = marks.into_iter().filter_map(mark).collect();
+    // A reported L3 can be larger than the largest size that is probed.
+    let end = marks
+        .iter()
+        .map(|mark| mark.x.ceil())
+        .fold(doublings(last.size_bytes), f64::max);
     let axes = Axes {
         size: (528, 240),
-        x: doublings(first.size_bytes)..doublings(last.size_bytes),
+        x: doublings(first.size_bytes)..end,
         highest: lines::highest(&lines),
         x_label: &|doublings| text::bytes(doublings.exp2().round() as u64).replace(".0 ", " "),
         y_label: &|ns| format!("{ns:.0} ns"),
     };
-    lines::draw(
-        &axes,
-        &lines,
-        &marks.into_iter().filter_map(mark).collect::<Vec<_>>(),
-    )
+    lines::draw(&axes, &lines, &marks)
 }
 
 fn cpi(snapshot: &Snapshot, clock: Instant) -> Result<Markup> {
