@@ -15,11 +15,15 @@ pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = rustix::fs::open(path, flags, Mode::empty()).map_err(std::io::Error::from)?;
         let file = File::from(file);
-        ensure!(file.metadata()?.is_file(), "it is not a regular file");
+        let metadata = file.metadata()?;
+        ensure!(metadata.is_file(), "it is not a regular file");
         let mut bytes = Vec::new();
-        file.take(limit_bytes + 1).read_to_end(&mut bytes)?;
+        // A file in /proc claims to be empty.
+        if metadata.len() <= limit_bytes {
+            file.take(limit_bytes + 1).read_to_end(&mut bytes)?;
+        }
         ensure!(
-            bytes.len() as u64 <= limit_bytes,
+            metadata.len().max(bytes.len() as u64) <= limit_bytes,
             "it is larger than the limit of {}",
             ByteSize(limit_bytes)
         );

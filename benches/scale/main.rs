@@ -10,6 +10,9 @@ use cvmtune_testkit::Cluster;
 
 use common::table::{Figure, Target};
 
+/// Growth under this has no ratio worth the name.
+const LEAST_MIB: f64 = 1.0;
+
 fn main() -> Result<()> {
     let own = [
         ("autovacuum", "off"),
@@ -26,12 +29,15 @@ fn main() -> Result<()> {
         .start();
     jobs::create_tables(&server);
 
-    let jobs: [(&str, usize, jobs::Job); 4] = [
+    let jobs: [(&str, usize, jobs::Job); 5] = [
         ("partitions, planned by stock", 1000, |server, size| {
             jobs::partitions(server, size, "off")
         }),
         ("partitions, planned under always", 1000, |server, size| {
             jobs::partitions(server, size, "always")
+        }),
+        ("partitions, planned under guarded", 1000, |server, size| {
+            jobs::partitions(server, size, "guarded")
         }),
         (
             "distinct statements under guarded",
@@ -43,17 +49,25 @@ fn main() -> Result<()> {
     let mut figures = Vec::new();
     for (name, size, job) in jobs {
         eprintln!("{size} {name}");
-        let measured = common::in_turns(3, |side| job(&server, [size, size / 10][side]))?;
-        for ([ours, peer], (what, unit)) in measured
-            .into_iter()
-            .zip([("Time", "ms"), ("Memory", "MiB")])
-        {
+        let [time_ms, peak_mib] =
+            common::in_turns(3, |side| job(&server, [size, size / 10][side]))?;
+        // Over a job of size 1, or the process's own size would hide the growth.
+        let [_, idle_mib] = job(&server, 1)?;
+        let added_mib = peak_mib.map(|mib| mib - idle_mib);
+        for (what, unit, [ours, tenth], least) in [
+            ("Time", "ms", time_ms, 0.0),
+            ("Added memory", "MiB", added_mib, LEAST_MIB),
+        ] {
             figures.push(Figure {
                 name: format!("{what}, {size} {name}"),
                 unit,
                 ours,
-                peer: Some(("a tenth", peer)),
-                target: Target::RatioAtMost(10.0),
+                peer: Some(("a tenth", tenth)),
+                target: if ours < least {
+                    Target::AtMost(least)
+                } else {
+                    Target::RatioAtMost(10.0)
+                },
             });
         }
     }

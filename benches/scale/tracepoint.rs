@@ -67,6 +67,12 @@ pub fn figure() -> Result<Figure> {
         sender.join().map_err(|_| anyhow!("a sender panicked"))??;
     }
     let events: u64 = bounces.devices.values().map(|device| device.mappings).sum();
+    let rate = events as f64 / LENGTH.as_secs_f64();
+    ensure!(
+        rate > 0.95 * EVENTS_PER_SECOND && bounces.lost_events * 100 < events,
+        "{rate:.0} events a second were sent, and {} lost",
+        bounces.lost_events
+    );
     Ok(Figure {
         name: format!(
             "The reader at {} events a second, {} lost",

@@ -1,6 +1,7 @@
 //! The reports that a user asks for by name.
 
 use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -19,7 +20,7 @@ pub fn check_outputs<'a>(
         let is_query =
             sources::is_query_file(&path) && taken.iter().any(|folder| path.starts_with(folder));
         ensure!(
-            !is_query && !taken.contains(&path),
+            !is_query && !taken.iter().any(|other| is_same(other, &path)),
             "this would overwrite {}, which the command also uses; name another file",
             output.display()
         );
@@ -28,10 +29,19 @@ pub fn check_outputs<'a>(
     Ok(())
 }
 
+fn is_same(one: &Path, other: &Path) -> bool {
+    let inode = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    one == other || inode(one).is_some_and(|found| Some(found) == inode(other))
+}
+
 /// The path without links.
 fn writable(path: &Path) -> Result<PathBuf> {
     if path.exists() {
-        File::options().append(true).open(path)?;
+        // A FIFO that no one reads would block.
+        File::options()
+            .append(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)?;
         // A pipe has no path of its own.
         return Ok(path.canonicalize().unwrap_or_else(|_| path.into()));
     }

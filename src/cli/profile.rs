@@ -84,10 +84,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    files::check_outputs(
-        args.save.iter().chain(&args.html),
-        args.query.iter().chain(&args.config),
-    )?;
+    let named: Vec<PathBuf> = args.command.iter().take(1).map(Into::into).collect();
+    let inputs = named.iter().chain(&args.query).chain(&args.config);
+    files::check_outputs(args.save.iter().chain(&args.html), inputs)?;
     let interrupt = Interrupt::default();
     let (name, subject) = subject(args, &interrupt)?;
     interrupt.catch_signals()?;

@@ -127,9 +127,18 @@ fn idle_slow_and_oversized_clients_leave_sampling_and_the_next_scrape_unharmed()
     let _never_reading: Vec<_> = (0..5)
         .map(|_| send(&"GET /metrics HTTP/1.1\r\n\r\n".repeat(2000)))
         .collect();
-    let mut answer = Vec::new();
-    let _ = send(&format!("GET / HTTP/1.1\r\nx: {}", "y".repeat(1 << 20))).read_to_end(&mut answer);
-    assert!(answer.is_empty() || answer.starts_with(b"HTTP/1.1 431"));
+    let with_header = |bytes| {
+        send(&format!(
+            "GET /healthz HTTP/1.1\r\nx: {}\r\n\r\n",
+            "y".repeat(bytes)
+        ))
+    };
+    for (bytes, status) in [(16_000, b"HTTP/1.1 200"), (17_000, b"HTTP/1.1 431")] {
+        let mut answer = [0; 12];
+        with_header(bytes).read_exact(&mut answer).unwrap();
+        assert_eq!(&answer, status);
+    }
+    with_header(10 << 20);
 
     let faults = || daemon.metric("cvmtune_page_faults_total{kind=\"minor\"}");
     let before = faults();

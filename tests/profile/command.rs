@@ -80,6 +80,7 @@ fn a_failure_keeps_the_finished_runs_or_else_the_old_file() {
         ("-o p.json --pid 2147483647", "there is no process"),
         ("-o no/p.json -- mkdir ran", "cannot write no/p.json"),
         ("-o p.json --html p.json -- mkdir ran", "would overwrite"),
+        ("-o p.json -- ./p.json", "would overwrite"),
         ("--joins hash -- true", "cannot be used with"),
     ] {
         let complaint = place.run(&format!("profile {words}"), &[]).unwrap_err();

@@ -87,6 +87,23 @@ impl Clients {
         });
     }
 
+    /// Until each analyst has run all of its queries twice more, and so has filled its caches.
+    pub fn wait_until_warm(&self) {
+        let goals = self
+            .work
+            .finished
+            .each_ref()
+            .map(|count| count.load(Relaxed) + 2 * self.work.checks.len() as u64);
+        let is_warm = || {
+            self.work
+                .finished
+                .iter()
+                .zip(goals)
+                .all(|(count, goal)| count.load(Relaxed) >= goal)
+        };
+        wait_for("two rounds", 5 * PATIENCE, || is_warm().then_some(()));
+    }
+
     /// Returns how many results were checked.
     pub fn stop(mut self) -> u64 {
         self.work.is_over.store(true, Relaxed);

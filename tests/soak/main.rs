@@ -74,26 +74,29 @@ fn nothing_crashes_stalls_or_grows_and_no_row_is_wrong() {
     let mut stage = set_stage();
     let mut clients = Clients::start(&stage.cluster, tpch::queries(SCALE));
     let (started, mut troubles) = (Instant::now(), 0);
-    let mut cause = |stage: &mut Stage, all: &[trouble::Trouble], until_share: f64| {
-        // Each kind comes at least once, however slow the machine.
-        for (done, trouble) in all.iter().cycle().enumerate() {
-            if done >= all.len() && started.elapsed() > length.mul_f64(until_share) {
-                break;
+    let mut cause =
+        |stage: &mut Stage, clients: &mut Clients, all: &[trouble::Trouble], until_share: f64| {
+            // Each kind comes at least once, however slow the machine.
+            for (done, trouble) in all.iter().cycle().enumerate() {
+                if done >= all.len() && started.elapsed() > length.mul_f64(until_share) {
+                    break;
+                }
+                trouble(stage);
+                troubles += 1;
+                clients.wait_for_progress(&stage.cluster);
             }
-            trouble(stage);
-            troubles += 1;
-            clients.wait_for_progress(&stage.cluster);
-        }
-    };
+        };
     cause(
         &mut stage,
+        &mut clients,
         &[&WHILE_RUNNING[..], &RESTARTS[..]].concat(),
         0.4,
     );
     // From here on every process lives, so that a leak would add up.
-    cause(&mut stage, &WHILE_RUNNING, 0.55);
+    cause(&mut stage, &mut clients, &WHILE_RUNNING, 0.55);
+    clients.wait_until_warm();
     let early = Sizes::of(&stage);
-    cause(&mut stage, &WHILE_RUNNING, 1.0);
+    cause(&mut stage, &mut clients, &WHILE_RUNNING, 1.0);
     let late = Sizes::of(&stage);
     let (queries, seconds) = (clients.stop(), started.elapsed().as_secs());
     late.assert_no_growth_since(&early);
@@ -120,9 +123,10 @@ fn nothing_crashes_stalls_or_grows_and_no_row_is_wrong() {
         changed, "0",
         "no plan was calibrated, so this showed nothing"
     );
+    let trials = cluster.psql("SELECT trials FROM cvmtune.guard");
+    assert_ne!(trials, "0", "the guard tried nothing");
     println!(
-        "{seconds} s, {troubles} troubles, {} pgbench transactions and {queries} TPC-H results; since the last restart {changed} changed plans and {} trials",
+        "{seconds} s, {troubles} troubles, {} pgbench transactions and {queries} TPC-H results; since the last restart {changed} changed plans and {trials} trials",
         cluster.psql("SELECT count(*) FROM pgbench_history"),
-        cluster.psql("SELECT trials FROM cvmtune.guard"),
     );
 }

@@ -1,12 +1,13 @@
 //! What is done to the daemon, its segment and PostgreSQL.
 
-use std::fs;
+use std::process::Stdio;
 use std::thread::sleep;
 use std::time::Duration;
+use std::{fs, io};
 
-use cvmtune_testkit::{Cluster, Signal};
+use cvmtune_testkit::{ChildGuard, Cluster, Signal};
 
-use crate::harness::{Daemon, refusal};
+use crate::harness::Daemon;
 
 pub struct Stage {
     pub daemon: Daemon,
@@ -30,8 +31,14 @@ pub const WHILE_RUNNING: [Trouble; 6] = [
     },
     |stage| {
         let mut second = stage.daemon.command("run");
-        let second = second.args(["--listen", "127.0.0.1:0"]).output().unwrap();
-        assert!(refusal(&second).contains("another cvmtune daemon"));
+        let mut second = ChildGuard::spawn(
+            second
+                .args(["--listen", "127.0.0.1:0"])
+                .stderr(Stdio::piped()),
+        );
+        assert_eq!(second.wait_for_exit().code(), Some(1));
+        let said = io::read_to_string(second.stderr.take().unwrap()).unwrap();
+        assert!(said.contains("another cvmtune daemon"), "{said}");
     },
     |stage| {
         stage.daemon.reload(&format!(

@@ -51,16 +51,19 @@ fn nothing_in_a_file_writes() {
 #[test]
 fn a_report_never_replaces_the_queries() {
     let place = Place::without_extension();
-    place.write("all/q.sql", "SELECT 1");
+    let sql = "SELECT set_config('app.user', '7', false); SELECT current_setting('app.user')";
+    place.write("all/q.sql", sql);
+    std::fs::hard_link(place.path("all/q.sql"), place.path("link")).unwrap();
     for arguments in [
         "all/q.sql --save ./all/q.sql",
         "all --html all/q.sql",
+        "all/q.sql --save link",
         "all --save r --html ./r",
     ] {
         let refusal = place.run(&format!("evaluate {arguments}")).unwrap_err();
         assert!(refusal.contains("would overwrite"), "{refusal}");
     }
-    assert_eq!(place.read("all/q.sql"), "SELECT 1");
+    assert_eq!(place.read("all/q.sql"), sql);
     for _ in 0..2 {
         place
             .run("evaluate all --runs 1 --save all/result.json")

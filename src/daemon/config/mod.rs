@@ -169,10 +169,20 @@ impl Config {
     pub fn parse(text: &str) -> Result<Self> {
         toml::from_str(text).map_err(|error| {
             // Not the error's own rendering, which quotes the line and so may quote a secret.
-            let message = error.message().trim_end();
+            let mut message = error.message().trim_end();
             let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
                 return anyhow!("{message}");
             };
+            // serde quotes a value of the wrong type. The messages about `dsn` itself do not.
+            let value = error
+                .span()
+                .and_then(|span| text.get(span))
+                .unwrap_or_default();
+            let is_dsn =
+                value.starts_with(['"', '\'']) && (value.contains('=') || value.contains("://"));
+            if is_dsn && !before.trim_end_matches([' ', '\t', '=']).ends_with("dsn") {
+                message = "this looks like a DSN, which belongs under [postgres], as dsn = \"…\"";
+            }
             let line = before.matches('\n').count() + 1;
             match before
                 .rsplit('\n')

@@ -149,3 +149,26 @@ fn a_window_may_cross_midnight() {
     assert_eq!(open_at("23:00-05:00"), [true, true, false, false, true]);
     assert_eq!(open_at("22:00-24:00"), [false, false, false, true, true]);
 }
+
+#[test]
+fn a_dsn_in_the_wrong_place_is_not_repeated() {
+    for place in [
+        "postgres = @",
+        "postgres = [@]",
+        "dsn = @",
+        "listen = @",
+        "sampling.counters = @",
+        "probes.window = @",
+        "[[postgres]]\ndsn = @",
+        "postgres.dsn = [@]",
+        "@",
+    ] {
+        for dsn in [
+            "'host=db password=hunter2'",
+            "\"postgres://app:hunter2@db\"",
+        ] {
+            let message = format!("{:#}", Config::parse(&place.replace('@', dsn)).unwrap_err());
+            assert!(!message.contains("hunter2"), "{place}: {message}");
+        }
+    }
+}

@@ -28,23 +28,31 @@ const HONOURED: [&str; 18] = [
     "work_mem",
 ];
 const MOST_SETTINGS: usize = 100;
+const MOST_SAVEPOINTS: usize = 100;
 
 #[derive(Default)]
 pub struct Settings {
     session: BTreeMap<String, String>,
     local: BTreeMap<String, String>,
-    /// In a transaction, what a rollback brings back.
-    session_at_begin: Option<BTreeMap<String, String>>,
+    /// The transaction's start, and then its savepoints.
+    points: Vec<Point>,
+}
+
+/// What a rollback brings back.
+struct Point {
+    savepoint: Option<String>,
+    session: BTreeMap<String, String>,
+    local: BTreeMap<String, String>,
 }
 
 impl Settings {
     pub fn is_empty(&self) -> bool {
-        self.session.is_empty() && self.local.is_empty() && self.session_at_begin.is_none()
+        self.session.is_empty() && self.local.is_empty() && self.points.is_empty()
     }
 
     /// The next statement: a query, a setting that is now in force, or why it is left out.
     pub fn take(&mut self, sql: &str) -> Result<Option<Query>, String> {
-        let start: Vec<_> = words(sql).take(12).collect();
+        let start: Vec<_> = words(sql).take(16).collect();
         let is_any =
             |word: &Token, keywords: &[&str]| keywords.iter().any(|keyword| word.is(keyword));
         match &start[..] {
@@ -60,28 +68,67 @@ impl Settings {
                 self.session.remove(&name(rest));
                 self.local.remove(&name(rest));
             }
-            [first, ..] => {
+            [_, ..] => {
                 if let Some((set, is_local)) = set_config_as_set(&start) {
                     self.set(&set, &words(&set).collect::<Vec<_>>(), is_local)?;
                     return Ok(None);
                 }
-                if is_any(first, &["begin", "start"]) {
-                    self.session_at_begin = Some(self.session.clone());
-                } else if is_any(first, &["commit", "end", "rollback", "abort"])
-                    && !start.iter().any(|word| word.is("to"))
-                {
-                    self.local.clear();
-                    if let Some(before) = self.session_at_begin.take()
-                        && is_any(first, &["rollback", "abort"])
-                    {
-                        self.session = before;
-                    }
-                }
+                self.follow_transaction(&start);
                 return classify::refusal(sql).map_or_else(|| Ok(Some(self.query(sql))), Err);
             }
             [] => {}
         }
         Ok(None)
+    }
+
+    fn follow_transaction(&mut self, statement: &[Token]) {
+        let (Some(first), Some(last)) = (statement.first(), statement.last()) else {
+            return;
+        };
+        let has = |keyword| statement.iter().any(|word| word.is(keyword));
+        let named = (self.points.iter()).rposition(|point| point.savepoint == Some(last.name()));
+        match first.name().as_str() {
+            "begin" | "start" => self.begin(),
+            "savepoint" if self.points.len() < MOST_SAVEPOINTS => self.mark(Some(last.name())),
+            "release" => self.points.truncate(named.unwrap_or(usize::MAX)),
+            "rollback" if has("to") => named.into_iter().for_each(|at| self.go_back_to(at)),
+            end @ ("commit" | "end" | "rollback" | "abort") => {
+                // A log may lack the BEGIN.
+                let has_begun = self
+                    .points
+                    .first()
+                    .is_some_and(|point| point.savepoint.is_none());
+                if has_begun && matches!(end, "rollback" | "abort") {
+                    self.go_back_to(0);
+                }
+                self.local.clear();
+                self.points.clear();
+                if has("chain") && !has("no") {
+                    self.begin();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn begin(&mut self) {
+        self.points.clear();
+        self.mark(None);
+    }
+
+    fn mark(&mut self, savepoint: Option<String>) {
+        self.points.push(Point {
+            savepoint,
+            session: self.session.clone(),
+            local: self.local.clone(),
+        });
+    }
+
+    fn go_back_to(&mut self, at: usize) {
+        self.points.truncate(at + 1);
+        if let Some(point) = self.points.last() {
+            (self.session, self.local) = (point.session.clone(), point.local.clone());
+        }
     }
 
     fn set(&mut self, sql: &str, assignment: &[Token], is_local: bool) -> Result<(), String> {
@@ -129,39 +176,27 @@ impl Settings {
 /// What would follow `SET`, and whether it is local, for a lone `set_config` of plain constants.
 fn set_config_as_set(statement: &[Token]) -> Option<(String, bool)> {
     let texts: Vec<_> = statement.iter().map(|word| word.text).collect();
-    let ([select, function, "(", name, ",", value, ",", is_local, ")"]
-    | [
-        select,
-        _,
-        ".",
-        function,
-        "(",
-        name,
-        ",",
-        value,
-        ",",
-        is_local,
-        ")",
-    ]) = texts[..]
-    else {
+    let [ref call @ .., "(", name, ",", value, ",", is_local, ")"] = texts[..] else {
         return None;
     };
     let name = name.strip_prefix('\'')?.strip_suffix('\'')?;
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_.".contains(letter);
-    // SET takes a quoted list for one name.
-    let is_list = name.eq_ignore_ascii_case("search_path") && value.contains([',', '"']);
-    let is_call =
-        select.eq_ignore_ascii_case("select") && function.eq_ignore_ascii_case("set_config");
+    // SET would quote it, and so neither split a list nor fold its case.
+    let is_misread = name.eq_ignore_ascii_case("search_path")
+        && !value
+            .trim_matches('\'')
+            .chars()
+            .all(|letter| is_plain(letter) && !letter.is_uppercase());
+    let call = call.join(" ").to_ascii_lowercase();
+    let is_call = ["select set_config", "select pg_catalog . set_config"].contains(&call.as_str());
     let is_local = is_local.to_ascii_lowercase().parse().ok()?;
-    (is_call && name.chars().all(is_plain) && value.starts_with('\'') && !is_list)
-        .then(|| (format!("{name} = {value}"), is_local))
+    (is_call && name.chars().all(is_plain) && value.starts_with('\'') && !is_misread)
+        .then(|| (format!("\"{name}\" = {value}"), is_local))
 }
 
 fn name(words: &[Token]) -> String {
     match words {
-        [extension, dot, name, ..] if dot.is(".") => {
-            format!("{}.{}", extension.name(), name.name())
-        }
+        [prefix, dot, rest @ ..] if dot.is(".") => format!("{}.{}", prefix.name(), name(rest)),
         [time, zone, ..] if time.is("time") && zone.is("zone") => "timezone".into(),
         [schema, ..] if schema.is("schema") => "search_path".into(),
         [name, ..] => name.name(),

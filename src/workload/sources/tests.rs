@@ -33,6 +33,14 @@ fn texts(workload: &Workload) -> Vec<&str> {
     workload.queries.iter().map(|query| &*query.sql).collect()
 }
 
+fn settings(workload: &Workload) -> Vec<String> {
+    workload
+        .queries
+        .iter()
+        .map(|query| query.settings.join("; "))
+        .collect()
+}
+
 fn skipped_names(workload: &Workload) -> Vec<&str> {
     workload
         .skipped
@@ -80,13 +88,8 @@ fn a_setting_lasts_as_it_would_in_a_session() {
         "SET search_path = a; set SCHEMA 'b'; SET LOCAL work_mem TO '1GB'; SELECT 1; COMMIT;
          SET app.tenant = 7; SELECT 2; RESET search_path; SELECT 3; RESET ALL; SELECT 4; SELECT 4",
     );
-    let settings: Vec<_> = workload
-        .queries
-        .iter()
-        .map(|query| query.settings.join("; "))
-        .collect();
     assert_eq!(
-        settings,
+        settings(&workload),
         [
             "SCHEMA 'b'; work_mem TO '1GB'",
             "app.tenant = 7; SCHEMA 'b'",
@@ -104,15 +107,19 @@ fn a_rollback_undoes_a_setting_and_a_plain_set_config_makes_one() {
         "SELECT pg_catalog.set_config('app.tenant', '7', FALSE); BEGIN; SET app.tenant = 8; SELECT 1; ROLLBACK;
          SELECT 2; BEGIN; SET app.tenant = 9; SELECT set_config('jit', 'off', true); COMMIT; SELECT 3",
     );
-    let settings: Vec<_> = workload
-        .queries
-        .iter()
-        .map(|query| query.settings.join("; "))
-        .collect();
     assert_eq!(
-        settings,
-        ["app.tenant = 8", "app.tenant = '7'", "app.tenant = 9"]
+        settings(&workload),
+        ["app.tenant = 8", r#""app.tenant" = '7'"#, "app.tenant = 9"]
     );
+}
+
+#[test]
+fn savepoints_chains_and_long_names_work_as_in_a_session() {
+    let workload = script(
+        "BEGIN; SET a.b.c = 1; SAVEPOINT s; SET a.b.c = 2; SET LOCAL jit = on; SAVEPOINT t; ROLLBACK TO s; SELECT 1;
+         SET a.b.d = 3; RELEASE s; COMMIT AND CHAIN; SET a.b.c = 4; ROLLBACK; SELECT 2",
+    );
+    assert_eq!(settings(&workload), ["a.b.c = 1", "a.b.c = 1; a.b.d = 3"]);
 }
 
 #[test]
@@ -126,6 +133,10 @@ fn what_changes_the_queries_after_it_says_so() {
         ),
         (
             "SELECT set_config('search_path', 'a, b', false)",
+            "write it as SET",
+        ),
+        (
+            "SELECT set_config('search_path', 'App', false)",
             "write it as SET",
         ),
         ("CREATE TABLE t (a int; SELECT 2", "the rest of the file"),
