@@ -24,7 +24,14 @@ pub fn of_platform(detection: &Detection) -> Finding {
 }
 
 pub fn of_profile(status: &Status, sweep_period: Duration, now: Timestamp) -> Option<Finding> {
-    let age: Duration = now.duration_since(status.measured_at?).try_into().ok()?;
+    let Ok(age) = Duration::try_from(now.duration_since(status.measured_at?)) else {
+        let detail = "its age is unknown, as the clock has been set back since";
+        return Some(Finding::warning(
+            "profile",
+            detail,
+            "check the clock; the next sweep mends the age",
+        ));
+    };
     let detail = format!("measured {} ago", text::age(age));
     Some(if status.provisional {
         let fix =

@@ -8,7 +8,8 @@ check_clock_step() {
         sleep 3
         [[ $(sql "SELECT state = 'live' AND age BETWEEN '0' AND '30 s' FROM cvmtune.status") == t ]] || fail "not live after $step"
         [[ $(cvmtune status) == live* ]]
-        holds "$(metric cvmtune_profile_age_seconds) >= 0"
+        holds "$(metric cvmtune_profile_age_seconds 0) >= 0"
+        [[ $step != -* ]] || doctor_says profile detail "set back"
         get / >/dev/null
     done
     has_never_restarted
