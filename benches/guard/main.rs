@@ -69,7 +69,7 @@ fn run(workload: &Workload, scale: f64) -> Result<()> {
     let budget = env::var("BENCH_BUDGET");
     let options = match &budget {
         Ok(budget) => vec!["--apply", "--budget", budget],
-        // The search for parameters would take two fifths of so short a budget, and not finish.
+        // The search for parameters would take two fifths of the budget.
         Err(_) => vec!["--apply", "--budget", workload.tune_budget, "--no-search"],
     };
     stage.tune(&options)?;

@@ -23,7 +23,7 @@ pub const WORKLOADS: [Workload; 3] = [
         scale: 1.0,
         is_cached: true,
         runs: 2,
-        tune_budget: "300s",
+        tune_budget: "15m",
     },
     Workload {
         name: "joins",
@@ -32,7 +32,7 @@ pub const WORKLOADS: [Workload; 3] = [
         scale: 1.0,
         is_cached: true,
         runs: 3,
-        tune_budget: "30s",
+        tune_budget: "3m",
     },
     Workload {
         name: "uncached",
@@ -41,7 +41,7 @@ pub const WORKLOADS: [Workload; 3] = [
         scale: 0.25,
         is_cached: false,
         runs: 3,
-        tune_budget: "30s",
+        tune_budget: "3m",
     },
 ];
 

@@ -21,7 +21,7 @@ pub fn create_tables(server: &Cluster) {
     server.psql(&format!(
         "CREATE EXTENSION cvmtune; CREATE TABLE wide AS SELECT i id {columns} FROM generate_series(1, 100) i; CREATE INDEX ON wide (id)"
     ));
-    for count in [1, 100, 1000] {
+    for count in [100, 1000] {
         server.psql(&format!(
             "CREATE TABLE parts{count} (id int PRIMARY KEY, v int) PARTITION BY HASH (id);
              DO $$ BEGIN FOR i IN 0..{count} - 1 LOOP

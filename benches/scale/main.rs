@@ -10,6 +10,8 @@ use cvmtune_testkit::Cluster;
 
 use common::table::{Figure, Target};
 
+/// Ten times, and a tenth for noise.
+const LINEAR: f64 = 11.0;
 /// Growth under this has no ratio worth the name.
 const LEAST_MIB: f64 = 1.0;
 
@@ -29,16 +31,8 @@ fn main() -> Result<()> {
         .start();
     jobs::create_tables(&server);
 
-    let jobs: [(&str, usize, jobs::Job); 5] = [
-        ("partitions, planned by stock", 1000, |server, size| {
-            jobs::partitions(server, size, "off")
-        }),
-        ("partitions, planned under always", 1000, |server, size| {
-            jobs::partitions(server, size, "always")
-        }),
-        ("partitions, planned under guarded", 1000, |server, size| {
-            jobs::partitions(server, size, "guarded")
-        }),
+    let mut figures = partitions(&server)?;
+    let jobs: [(&str, usize, jobs::Job); 2] = [
         (
             "distinct statements under guarded",
             50_000,
@@ -46,7 +40,6 @@ fn main() -> Result<()> {
         ),
         ("query files in evaluate", 1000, jobs::files),
     ];
-    let mut figures = Vec::new();
     for (name, size, job) in jobs {
         eprintln!("{size} {name}");
         let [time_ms, peak_mib] =
@@ -66,7 +59,7 @@ fn main() -> Result<()> {
                 target: if ours < least {
                     Target::AtMost(least)
                 } else {
-                    Target::RatioAtMost(10.0)
+                    Target::RatioAtMost(LINEAR)
                 },
             });
         }
@@ -78,4 +71,30 @@ fn main() -> Result<()> {
     }
     common::table::print(&figures);
     Ok(())
+}
+
+/// Stock's own planning grows faster than the partitions do, so ours is set beside it at each size.
+fn partitions(server: &Cluster) -> Result<Vec<Figure>> {
+    let mut figures = Vec::new();
+    for (mode, most_time) in [("always", 4.0), ("guarded", 1.1)] {
+        for count in [100, 1000] {
+            eprintln!("{count} partitions under {mode}");
+            let [time_ms, peak_mib] = common::in_turns(7, |side| {
+                jobs::partitions(server, count, [mode, "off"][side])
+            })?;
+            for (what, unit, [ours, stock], most) in [
+                ("Planning", "ms", time_ms, most_time),
+                ("Peak memory,", "MiB", peak_mib, 2.0),
+            ] {
+                figures.push(Figure {
+                    name: format!("{what} {count} partitions under {mode}"),
+                    unit,
+                    ours,
+                    peer: Some(("stock", stock)),
+                    target: Target::RatioAtMost(most),
+                });
+            }
+        }
+    }
+    Ok(figures)
 }

@@ -94,3 +94,18 @@ fn each_missing_piece_costs_only_the_arms_that_need_it() {
     let evaluation: Evaluation = place.json("evaluate q.sql --runs 1 --arms units");
     assert!(evaluation.unavailable[&Arm::Units].starts_with("random_page_cost is set"));
 }
+
+#[test]
+fn a_long_workload_is_learned_to_its_end() {
+    let Some(place) = Place::with_extension(false) else {
+        return;
+    };
+    place.publish(1e-9, false);
+    let sql: String = (1..=101)
+        .map(|columns| format!("SELECT kind{} FROM few;", ", id".repeat(columns)))
+        .collect();
+    place.write("q.sql", &sql);
+    let evaluation: Evaluation = place.json("evaluate q.sql --arms guarded --runs 1");
+    let learning = evaluation.queries[100].learning.as_ref().unwrap();
+    assert_eq!(learning.verdict.as_deref(), Some("stock"));
+}

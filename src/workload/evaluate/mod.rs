@@ -20,6 +20,9 @@ use super::runner::{Failed, Failure, Runner};
 use super::sources::Workload;
 use crate::report::text::printable;
 
+/// The guard's private table is read whole after each execution, so it must not grow with the workload.
+const QUERIES_A_SESSION: usize = 100;
+
 pub struct Options {
     /// Besides stock, and stock again.
     pub arms: Vec<Arm>,
@@ -54,7 +57,13 @@ pub fn evaluate(
     let (mut queries, mut failed, mut not_run, mut stopped) =
         (Vec::new(), Vec::new(), Vec::new(), None);
     progress.set_length(workload.queries.len() as u64);
-    for query in workload.queries {
+    for (done, query) in workload.queries.into_iter().enumerate() {
+        if stopped.is_none() && done > 0 && done.is_multiple_of(QUERIES_A_SESSION) {
+            stopped = runner
+                .reconnect()
+                .err()
+                .map(|error| format!("the connection was lost: {error:#}"));
+        }
         if stopped.is_none() {
             let report =
                 |stage: &str| progress.set_message(format!("{}: {stage}", printable(&query.name)));
