@@ -107,6 +107,8 @@ fn nothing_crashes_stalls_or_grows_and_no_row_is_wrong() {
     let errors: Vec<_> = log
         .lines()
         .filter(|line| line.contains("ERROR:") || line.contains("WARNING:"))
+        // A restart can end a parallel worker before its leader.
+        .filter(|line| !line.contains("due to administrator command"))
         .collect();
     assert!(errors.is_empty(), "{errors:#?}");
     let books = "SELECT (SELECT sum(abalance) FROM pgbench_accounts) = sum(delta) AND (SELECT sum(tbalance) FROM pgbench_tellers) = sum(delta)
