@@ -3,7 +3,7 @@
 mod access;
 mod limits;
 mod prepared;
-mod stage;
+pub mod stage;
 mod storage;
 mod upgrade;
 mod verdicts;
