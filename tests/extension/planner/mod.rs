@@ -1,10 +1,12 @@
 //! The cost model inside the planner.
 
+mod approximate;
 mod cheapest;
 mod company;
 mod everywhere;
 mod exact;
 mod explain;
+mod locks;
 mod modes;
 mod neutral;
 mod random;

@@ -114,7 +114,7 @@ impl Explanation {
                 _ => Some("not in use: cvmtune.mode is not always"),
             }
         };
-        let costs = Costs::measured(recipe.units, &stock.relations());
+        let costs = Costs::measured(recipe.units, stock.tables());
         let notes: Vec<_> = note.into_iter().chain(costs.err()).collect();
         let note = (!notes.is_empty()).then(|| notes.join("; "));
         let pricing = Rc::new(Pricing::of(&recipe, costs.unwrap_or_default()).with_ledger());

@@ -83,7 +83,7 @@ impl Planning<'_> {
         }
         let plan = self
             .plan_with(recipe, None)?
-            .filter(|plan| Costs::measured(recipe.units, &plan.relations()).is_ok());
+            .filter(|plan| Costs::measured(recipe.units, plan.tables()).is_ok());
         let outline = plan.as_ref().map(Plan::outline);
         let known = store::with(self.scope, |table| {
             table.recognise(self.statement, recipe, outline, &self.conditions)
@@ -124,7 +124,7 @@ impl Planning<'_> {
     fn audit(&self, stock: Plan, recipe: &Recipe) -> Result<Plan, Raised> {
         let mut label = Label::plain(stock.outline());
         // This session's own costs are nothing against the verdict.
-        if Costs::measured(recipe.units, &stock.relations()).is_err() {
+        if Costs::measured(recipe.units, stock.tables()).is_err() {
             label.epoch = self.update(&label, |_| ()).map(|((), epoch)| epoch);
             return Ok(self.finish(stock, label));
         }
@@ -154,7 +154,7 @@ impl Planning<'_> {
         let (mut candidates, mut plans) = (Vec::new(), Vec::new());
         for (kind, recipe) in recipes {
             let (kind, recipe) = match kind {
-                _ if Costs::measured(recipe.units, &stock.relations()).is_ok() => (kind, recipe),
+                _ if Costs::measured(recipe.units, stock.tables()).is_ok() => (kind, recipe),
                 Kind::UnitsAndPenalties => (
                     Kind::Penalties,
                     Recipe {
@@ -187,10 +187,8 @@ impl Planning<'_> {
     }
 
     fn plan_with(&self, recipe: &Recipe, stock: Option<&Plan>) -> Result<Option<Plan>, Raised> {
-        let Ok(costs) = Costs::measured(
-            recipe.units,
-            &stock.map(Plan::relations).unwrap_or_default(),
-        ) else {
+        let Ok(costs) = Costs::measured(recipe.units, stock.into_iter().flat_map(Plan::tables))
+        else {
             return Ok(None);
         };
         let pricing = Rc::new(Pricing::of(recipe, costs));

@@ -84,7 +84,7 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
         return Ok(stock);
     }
     let stock = stock.compact();
-    let costs = Costs::measured(basis.units, &stock.relations());
+    let costs = Costs::measured(basis.units, stock.tables());
     let units = costs.map_or(Units::default(), |_| basis.units);
     let recipe = Recipe {
         units,
@@ -107,7 +107,7 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
         calibrated.outline(),
     );
     let is_different = own.shape != stocks.shape;
-    if mode == Mode::Always && !stock.relations().is_empty() {
+    if mode == Mode::Always && stock.tables().next().is_some() {
         LastPlan::note(
             statement.map_or(0, |statement| statement.queryid),
             stocks,

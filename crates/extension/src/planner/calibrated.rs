@@ -20,11 +20,20 @@ pub enum Calibrated {
 }
 
 /// Without the stock plan, JIT is left to the caller.
+///
+/// An index that can be approximate returns other rows than an exact plan does, and other rows again
+/// at another place in the plan. So a query keeps its stock plan if either plan scans such an index.
 pub fn calibrate(
     request: &Request,
     stock: Option<&Plan>,
     pricing: &Rc<Pricing>,
 ) -> Result<Calibrated, Raised> {
+    if stock.is_some_and(Plan::has_an_approximate_scan) {
+        return Ok(Calibrated::Refused(
+            "it scans an index that can be approximate, so another plan could change the rows"
+                .into(),
+        ));
+    }
     let _switches = KeepSwitches::new();
     let _costs = Costs::now().apply();
     // Freed only once no error is in flight.
@@ -39,6 +48,16 @@ pub fn calibrate(
             return Ok(Calibrated::Refused(reason));
         }
     };
+    let could_change_rows = match stock {
+        Some(_) => plan.has_an_approximate_scan(),
+        // With these constants the unseen stock plan may be the one that scans it.
+        None => plan.reads_a_table_with_an_approximate_index(),
+    };
+    if could_change_rows {
+        return Ok(Calibrated::Refused(
+            "the calibrated plan scans an index that can be approximate, which could change the rows".into(),
+        ));
+    }
     let disabled_nodes = |plan: &Plan| (plan.cost() / DISABLE_COST).floor();
     if !cfg!(feature = "pg18") && disabled_nodes(&plan) > stock.map_or(0.0, disabled_nodes) {
         if pricing.avoids_a_join() {

@@ -5,6 +5,7 @@ mod last;
 mod plan;
 mod request;
 mod shape;
+mod tree;
 
 pub use calibrated::{Calibrated, calibrate};
 pub use last::LastPlan;

@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use cvmtune_model::guard::Outline;
 use pgrx::pg_sys::{self, MemoryContext, NodeTag, PlanInvalItem, PlannedStmt};
 
-use super::{Request, shape};
-use crate::server::list;
+use super::{Request, shape, tree};
+use crate::server::{ApproximateScans, LockedRelation, list};
 
 pub struct Plan {
     statement: *mut PlannedStmt,
@@ -127,9 +127,29 @@ impl Plan {
         unsafe { (*self.statement).planTree.as_ref() }.map_or(0.0, |root| root.total_cost)
     }
 
-    pub fn relations(&self) -> Vec<pg_sys::Oid> {
-        // SAFETY: a live plan.
-        unsafe { list::oids((*self.statement).relationOids) }
+    /// The relations that it reads or writes. One that it only names, as a `regclass`, is not locked
+    /// and so is not among them.
+    pub fn tables(&self) -> impl Iterator<Item = LockedRelation> {
+        // SAFETY: a plan that this transaction has made, which locked each relation of its range table.
+        unsafe {
+            list::items::<pg_sys::RangeTblEntry>((*self.statement).rtable)
+                .filter(|&entry| (*entry).rtekind == pg_sys::RTEKind::RTE_RELATION)
+                .map(|entry| LockedRelation::new((*entry).relid))
+        }
+    }
+
+    /// Whether another plan of its query could return other rows than this one.
+    pub fn has_an_approximate_scan(&self) -> bool {
+        // SAFETY: a live plan, and its nodes.
+        let mut scans =
+            unsafe { tree::nodes(self.statement).filter_map(|node| tree::index_scan(node)) };
+        scans.any(|scan| ApproximateScans::of(scan.index).include(scan.is_by_distance))
+    }
+
+    /// Whether another plan of its query could have an approximate scan.
+    pub fn reads_a_table_with_an_approximate_index(&self) -> bool {
+        let mut indexes = self.tables().flat_map(LockedRelation::indexes);
+        indexes.any(|index| ApproximateScans::of(index) != ApproximateScans::None)
     }
 
     /// JIT's thresholds are in stock costs.
@@ -182,7 +202,9 @@ impl Plan {
 
     /// Whether the locks that are taken for one serve the other.
     pub fn has_the_relations_of(&self, other: &Self) -> bool {
-        let set = |plan: &Self| HashSet::<_>::from_iter(plan.relations());
+        // SAFETY: a live plan.
+        let relations = |plan: &Self| unsafe { list::oids((*plan.statement).relationOids) };
+        let set = |plan| HashSet::<_>::from_iter(relations(plan));
         set(self) == set(other)
     }
 

@@ -3,9 +3,9 @@
 use std::sync::OnceLock;
 
 use cvmtune_model::{Setting, Units};
-use pgrx::pg_sys::{self, GucSource, Oid, config_generic};
+use pgrx::pg_sys::{self, GucSource, config_generic};
 
-use super::list;
+use super::LockedRelation;
 
 /// In the order of [`Setting::ALL`], with the cache in pages.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +29,10 @@ impl Costs {
     }
 
     /// The costs are one set, so one that someone chose for this query keeps them all.
-    pub fn measured(units: Units, relations: &[Oid]) -> Result<Option<Self>, &'static str> {
+    pub fn measured(
+        units: Units,
+        tables: impl IntoIterator<Item = LockedRelation>,
+    ) -> Result<Option<Self>, &'static str> {
         if units == Units::default() {
             return Ok(None);
         }
@@ -38,7 +41,7 @@ impl Costs {
                 "the measured units are left out: a cost is set for this session, role or database",
             );
         }
-        if relations.iter().copied().any(has_tablespace_costs) {
+        if tables.into_iter().any(has_tablespace_costs) {
             return Err("the measured units are left out: a tablespace has costs of its own");
         }
         let mut costs = Self::now();
@@ -122,26 +125,20 @@ fn is_any_set_below_the_server() -> bool {
     })
 }
 
-fn has_tablespace_costs(relation: Oid) -> bool {
+fn has_tablespace_costs(table: LockedRelation) -> bool {
     // A tablespace without costs of its own answers with the server's.
     let _marked = Costs([-1.0, -1.0, 0.0, 0.0, 1.0]).apply();
-    // SAFETY: a planning has just used this relation. The lock is one that it took, or weaker.
-    unsafe {
-        let lock = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
-        let opened = pg_sys::try_relation_open(relation, lock);
-        if opened.is_null() {
-            return false;
-        }
-        let indexes = list::oids(pg_sys::RelationGetIndexList(opened));
-        pg_sys::relation_close(opened, lock);
-        indexes.into_iter().chain([relation]).any(|part| {
+    table
+        .indexes()
+        .into_iter()
+        .chain([table.oid()])
+        .any(|part| {
             let (mut random, mut sequential) = (0.0, 0.0);
-            pg_sys::get_tablespace_page_costs(
-                pg_sys::get_rel_tablespace(part),
-                &mut random,
-                &mut sequential,
-            );
+            // SAFETY: both only read the catalog's caches.
+            unsafe {
+                let tablespace = pg_sys::get_rel_tablespace(part);
+                pg_sys::get_tablespace_page_costs(tablespace, &mut random, &mut sequential);
+            }
             random >= 0.0 || sequential >= 0.0
         })
-    }
 }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod activity;
+mod catalog;
 mod costs;
 pub mod errors;
 pub mod list;
@@ -14,6 +15,7 @@ use cvmtune_model::guard::StatementId;
 use pgrx::pg_sys;
 
 pub use activity::Activity;
+pub use catalog::{ApproximateScans, LockedRelation};
 pub use costs::Costs;
 
 pub const MAJOR: u32 = pg_sys::PG_VERSION_NUM / 10_000;
