@@ -115,6 +115,9 @@ fn evaluate_and_report(args: &Args, mut runner: Runner, workload: Workload) -> R
         evaluation.stopped.is_none(),
         "stopped early; the report says why"
     );
-    ensure!(!evaluation.queries.is_empty(), "every query failed");
+    ensure!(
+        !evaluation.queries.is_empty(),
+        "every query failed or was skipped"
+    );
     Ok(ExitCode::SUCCESS)
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use super::files;
 use super::output::Output;
-use super::workload::parse_time;
+use super::workload::{AllowVolatile, parse_time};
 use crate::daemon::config::Config;
 use crate::postgres::connection::Dsn;
 use crate::report::text::printable;
@@ -56,6 +56,8 @@ pub struct Args {
     /// The longest that one query may take
     #[arg(long, value_name = "TIME", default_value = "10m", conflicts_with_all = ["command", "pid"], value_parser = parse_time)]
     timeout: Duration,
+    #[command(flatten)]
+    volatile: AllowVolatile,
     /// How many times to measure
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
     runs: u16,
@@ -154,20 +156,29 @@ fn queries(args: &Args, path: &Path, interrupt: &Interrupt) -> Result<Queries> {
         dsn: args.dsn.clone().or(configured).unwrap_or_default(),
         timeout: args.timeout,
         above_cost: None,
+        allowed_volatile: args.volatile.allow_volatile.clone(),
         interrupt: interrupt.clone(),
     })?;
     let filter = LogFilter {
         database: runner.server.database.clone(),
         constants_per_statement: 1,
     };
-    let workload = sources::read(&[path.into()], &filter)?;
+    let mut workload = sources::read(&[path.into()], &filter)?;
     // So that phases have the same names on two machines, wherever the file is.
     let folder = format!("{}/", path.parent().unwrap_or(path).display());
-    let mut queries: Vec<_> = workload
-        .queries
-        .iter()
-        .map(|query| runner.runnable(query))
-        .collect();
+    let mut queries = Vec::new();
+    for query in &workload.queries {
+        match runner
+            .runnable(query)
+            .map_err(|failure| failure.into_error(&query.name))?
+        {
+            Ok(query) => queries.push(query),
+            Err(skipped) => workload.skipped.push(skipped),
+        }
+    }
+    if queries.is_empty() {
+        bail!(workload.why_nothing_runs("every query is skipped"));
+    }
     for query in &mut queries {
         query.name = query
             .name

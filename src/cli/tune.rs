@@ -120,7 +120,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     ensure!(findings.is_whole, "stopped early; the report says why");
     let has_any_run =
         !tuning.statements.is_empty() || !tuning.cheap.is_empty() || tuning.stopped.is_some();
-    ensure!(has_any_run, "every query failed");
+    ensure!(has_any_run, "every query failed or was skipped");
     Ok(ExitCode::SUCCESS)
 }
 

@@ -35,6 +35,15 @@ pub struct Args {
     /// Take from a log this database's statements [default: the one connected to]
     #[arg(long, value_name = "NAME")]
     log_database: Option<String>,
+    #[command(flatten)]
+    volatile: AllowVolatile,
+}
+
+#[derive(clap::Args)]
+pub struct AllowVolatile {
+    /// Run queries that reach these volatile functions, each as NAME, SCHEMA.NAME or SCHEMA.*
+    #[arg(long, value_name = "FUNCTION,…", value_delimiter = ',')]
+    pub allow_volatile: Vec<String>,
 }
 
 pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
@@ -57,6 +66,7 @@ impl Args {
             dsn: self.dsn.clone().or(configured).unwrap_or_default(),
             timeout: self.timeout,
             above_cost: self.above_cost,
+            allowed_volatile: self.volatile.allow_volatile.clone(),
             interrupt: Interrupt::default(),
         })
     }

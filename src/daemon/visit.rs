@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::child;
 use crate::postgres::connection::{self, Dsn};
 use crate::postgres::extension::Extension;
-use crate::postgres::settings;
+use crate::postgres::settings::{self, Source};
 
 /// Not an argument, which any user could read, as the DSN may hold a password.
 const VARIABLE: &str = "CVMTUNE_VISIT";
@@ -32,7 +32,7 @@ pub struct Look {
 fn look(client: &mut Client) -> Result<Look> {
     let extension = Extension::read(client)?;
     let settings = settings::in_force(client)?.settings.into_iter();
-    let the_servers = settings.filter(|(_, current)| !current.is_overridden);
+    let the_servers = settings.filter(|(_, current)| current.source != Source::Session);
     Ok(Look {
         extension,
         settings: the_servers

@@ -5,10 +5,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
-use postgres::Client;
 
 use super::{Finding, guard, is_same_file};
-use crate::postgres::connection::{self, Dsn};
+use crate::postgres::connection::{self, Dsn, ReadTransaction, Server};
 use crate::postgres::extension::{Extension, UNREADABLE_FIX};
 
 pub fn not_preloaded(is_known_installed: bool) -> Finding {
@@ -45,10 +44,10 @@ pub fn examine(dsn: &Dsn, segment: &Path, is_feeding: bool) -> Vec<Finding> {
 fn converse(dsn: &Dsn, segment: &Path, is_feeding: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Err(error) = connection::connect(dsn).and_then(|mut server| {
-        ask(&mut server.client, segment, &mut findings)?;
-        // In a new session: asking has loaded the library into that one, preloaded or not.
-        let mut server = connection::connect(dsn)?;
-        match Extension::read(&mut server.client) {
+        // First, as asking may load the library into a backend that lacks it.
+        let extension = Extension::read(&mut server.client);
+        ask(&mut server, segment, &mut findings)?;
+        match extension {
             Ok(extension) => findings.extend(guard::examine(&extension, is_feeding)),
             Err(error) => findings.push(Finding::warning(
                 "guard",
@@ -64,9 +63,9 @@ fn converse(dsn: &Dsn, segment: &Path, is_feeding: bool) -> Vec<Finding> {
     findings
 }
 
-fn ask(client: &mut Client, segment: &Path, findings: &mut Vec<Finding>) -> Result<()> {
+fn ask(server: &mut Server, segment: &Path, findings: &mut Vec<Finding>) -> Result<()> {
     // pg_settings leaves out what the role may not see, where current_setting would fail.
-    let row = client.query_one(
+    let row = ReadTransaction::begin(&mut server.client)?.query_one(
         "SELECT current_setting('server_version'),
                 current_database()::text,
                 EXISTS (SELECT FROM pg_available_extensions WHERE name = 'cvmtune'),
@@ -86,8 +85,13 @@ fn ask(client: &mut Client, segment: &Path, findings: &mut Vec<Finding>) -> Resu
     } else {
         not_preloaded(is_installed)
     });
+    // Without preloading, reading a view loads the library for good, which a shared backend may not.
+    if is_created && !is_preloaded && server.claim_backend().is_err() {
+        return Ok(());
+    }
+    let sql = "SELECT state::text, reason::text FROM cvmtune.status";
     let status = is_created
-        .then(|| client.query_one("SELECT state::text, reason::text FROM cvmtune.status", &[]))
+        .then(|| ReadTransaction::begin(&mut server.client)?.query_one(sql, &[]))
         .transpose()?;
     let is_live = status
         .as_ref()

@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use postgres::{Client, Row};
 use serde::{Deserialize, Serialize};
 
+use super::connection::ReadTransaction;
+
 pub const MODES: [&str; 4] = ["off", "observe", "always", "guarded"];
 /// What to do when [`Extension::read`] fails.
 pub const UNREADABLE_FIX: &str =
@@ -88,8 +90,9 @@ impl Guard {
 }
 
 impl Extension {
-    /// Needs no privilege. It changes this session's `cvmtune.*` settings.
+    /// Needs no privilege.
     pub fn read(client: &mut Client) -> Result<Self> {
+        let client = &mut ReadTransaction::begin(client)?;
         let (modes, lacks_query_ids) = read_defaults(client)?;
         // Before any view is read, as that would load the library into this one session.
         let row = client.query_one(
@@ -118,13 +121,13 @@ impl Extension {
     }
 }
 
-fn is_installed(client: &mut Client) -> Result<bool> {
+fn is_installed(client: &mut ReadTransaction) -> Result<bool> {
     let sql = "SELECT FROM pg_available_extensions WHERE name = 'cvmtune'";
     Ok(client.query_opt(sql, &[])?.is_some())
 }
 
 /// A row for this session, and for each role and database that has settings of its own.
-fn read_defaults(client: &mut Client) -> Result<(BTreeSet<String>, bool)> {
+fn read_defaults(client: &mut ReadTransaction) -> Result<(BTreeSet<String>, bool)> {
     let rows = client.query(
         "SELECT lower(coalesce(mode, current_setting('cvmtune.mode', true), '')),
                 lower(coalesce(ids, current_setting('compute_query_id'))) IN ('off', 'false', 'no', '0'),
@@ -150,9 +153,9 @@ fn read_defaults(client: &mut Client) -> Result<(BTreeSet<String>, bool)> {
     Ok((modes, lacks_where_guarded.unwrap_or(lacks_here)))
 }
 
-fn read_views(client: &mut Client) -> Result<(State, Option<Guard>)> {
+fn read_views(client: &mut ReadTransaction) -> Result<(State, Option<Guard>)> {
     // The server's totals, whatever this role's defaults, and with no verdict on these queries.
-    client.batch_execute("SET cvmtune.mode = off; SET cvmtune.verdicts = shared")?;
+    client.set_local(&["cvmtune.mode = off", "cvmtune.verdicts = shared"])?;
     let row = client.query_one("SELECT state FROM cvmtune.status", &[])?;
     let name: &str = row.try_get(0)?;
     let state = (State::ALL.into_iter().find(|state| state.as_str() == name))

@@ -1,13 +1,15 @@
 //! `cvmtune settings apply` and `revert`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::Target;
 use super::measure::How;
 use crate::cli::output::Output;
-use crate::postgres::settings::{self, Change};
+use crate::postgres::settings::{self, Change, Overrides};
 use crate::postgres::units::Measurement;
+use crate::report::text::printable;
+use crate::workload::runner::Interrupt;
 
 /// Set the stored units with ALTER SYSTEM, and reload. Measures first if none are stored
 ///
@@ -27,7 +29,7 @@ pub struct Args {
     /// Print a snippet instead
     #[arg(long)]
     format: Option<Format>,
-    /// Go ahead although Patroni manages the cluster
+    /// Go ahead although Patroni manages the cluster, or a role, database or tablespace has one page cost of its own
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -61,6 +63,9 @@ struct Report {
     /// Why the page costs leave storage out, if they do.
     #[serde(skip_serializing_if = "Option::is_none")]
     cached_only: Option<String>,
+    /// Where the new values would not apply, or could do harm.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -88,7 +93,15 @@ pub fn run(args: &Args) -> Result<()> {
         !changes.is_empty(),
         "nothing is recommended; run `cvmtune settings measure` when the server is quieter"
     );
+    let overrides = Overrides::read(&mut server.client, measurement.units(), &in_force)?;
+    let mut warnings = overrides.warnings();
+    warnings.extend(settings::approximate_index_warning(&mut server.client)?);
     if carried_out {
+        if let Some(refusal) = overrides.refusal(args.force) {
+            bail!(refusal);
+        }
+        // A first Ctrl-C then waits for the end of the set.
+        Interrupt::default().catch_signals()?;
         settings::apply(&mut server.client, &changes, &place.state_dir)?;
     }
     args.output.print(
@@ -96,6 +109,7 @@ pub fn run(args: &Args) -> Result<()> {
             changes,
             carried_out,
             cached_only: measurement.cached_only,
+            warnings,
         },
         |report| {
             let (comment, body) = match args.format {
@@ -112,11 +126,16 @@ pub fn run(args: &Args) -> Result<()> {
                     ),
                 ),
             };
-            let warning = report
-                .cached_only
-                .iter()
-                .map(|why| format!("{comment} Page costs are cached-only, as {why}.\n"));
-            warning.chain([body]).collect()
+            let cached_only = (report.cached_only.iter())
+                .map(|why| format!("Page costs are cached-only, as {why}"));
+            let warnings = cached_only.chain(
+                report
+                    .warnings
+                    .iter()
+                    .map(|warning| format!("Warning: {warning}")),
+            );
+            let comments = warnings.map(|warning| format!("{comment} {}.\n", printable(&warning)));
+            comments.chain([body]).collect()
         },
     )
 }
@@ -128,6 +147,7 @@ pub fn revert(args: &RevertArgs) -> Result<()> {
         carried_out: !args.dry_run && !changes.is_empty(),
         changes,
         cached_only: None,
+        warnings: Vec::new(),
     };
     args.output
         .print(&report, |report| match report.changes[..] {

@@ -29,6 +29,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let mut server = args.target.place()?.connect()?;
+    server.claim_backend()?;
     let found = function_cost::measure(&mut server.client, &args.function, &args.samples)?;
     args.output.print(&found, |found| {
         format!(

@@ -157,7 +157,11 @@ impl State {
         };
         if self.config.settings.feed {
             let fix = "mend that, or switch settings.feed off";
-            self.note_task("feed", Health::of_outcome(&fed, fix));
+            let health = match fed.as_ref().ok().and_then(|fed| fed.refusal.clone()) {
+                Some(refusal) => Health::of_outcome::<()>(&Err(anyhow!(refusal)), fix),
+                None => Health::of_outcome(&fed, fix),
+            };
+            self.note_task("feed", health);
         }
         let Ok(fed) = fed else { return };
         self.snapshot.send_modify(|snapshot| {

@@ -1,18 +1,25 @@
 //! Connecting as libpq does: a DSN, then the `PG*` variables, then `.pgpass`.
+//!
+//! A connection may lead through a transaction pooler, to backends that the application uses too. So
+//! work either stays inside a [`ReadTransaction`], or begins with [`Server::claim_backend`].
 
 mod dsn;
 mod passfile;
+mod pooler;
 mod tls;
+mod transaction;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use postgres::config::Host;
 use postgres::{CancelToken, Client, Config};
 use serde::{Deserialize, Serialize};
 use tokio_postgres_rustls::MakeRustlsConnect;
+
+pub use transaction::ReadTransaction;
 
 const VARIABLES: [(&str, &str); 14] = [
     ("host", "PGHOST"),
@@ -63,7 +70,43 @@ pub struct Server {
     pub client: Client,
     /// Reached by a unix socket or on loopback, so probably on this machine.
     pub is_near: bool,
-    pub canceller: Canceller,
+    config: Config,
+    connector: MakeRustlsConnect,
+    has_claimed_backend: bool,
+}
+
+impl Server {
+    /// For a job that keeps settings, prepared statements or temporary tables between transactions.
+    /// It refuses a transaction pooler before anything is changed.
+    pub fn claim_backend(&mut self) -> Result<()> {
+        let connect_again = || self.config.connect(self.connector.clone());
+        ensure!(
+            !pooler::is_backend_shared(&mut self.client, connect_again)?,
+            "this job needs one backend to itself, and the connection shares its backend with other clients, \
+             as through PgBouncer in transaction mode; connect to PostgreSQL directly, or through a pool in session mode"
+        );
+        self.has_claimed_backend = true;
+        let settings = transaction::OWN_SETTINGS
+            .map(|setting| format!("SET {setting}; "))
+            .concat();
+        Ok((self.client).batch_execute(&format!(
+            "{settings}SET default_transaction_read_only = off"
+        ))?)
+    }
+
+    pub fn canceller(&self) -> Canceller {
+        Canceller(self.client.cancel_token(), self.connector.clone())
+    }
+}
+
+impl Drop for Server {
+    /// A session pooler's DISCARD ALL would leave temporary buffers, a loaded library and private
+    /// verdicts to the next client. But a pooler closes a backend that is left inside a transaction.
+    fn drop(&mut self) {
+        if self.has_claimed_backend {
+            let _ = self.client.batch_execute("BEGIN");
+        }
+    }
 }
 
 /// Cancels, from any thread, what one connection is running.
@@ -75,6 +118,14 @@ impl Canceller {
     }
 }
 
+/// Connects, and [claims the backend](Server::claim_backend).
+pub fn connect_alone(dsn: &Dsn) -> Result<Server> {
+    let mut server = connect(dsn)?;
+    server.claim_backend()?;
+    Ok(server)
+}
+
+/// Connects, and sends nothing.
 pub fn connect(dsn: &Dsn) -> Result<Server> {
     // No message quotes the DSN: any piece of a mistyped one may be a piece of the password.
     let mut options = dsn::parse(&dsn.0).context("the DSN is neither a URL nor key=value pairs")?;
@@ -151,14 +202,15 @@ pub fn connect(dsn: &Dsn) -> Result<Server> {
     }
     config.tcp_user_timeout(PATIENCE).notice_callback(drop);
     let connector = tls.configure(&mut config, is_socket)?;
-    let mut client = config
+    let client = config
         .connect(connector.clone())
         .context("cannot connect to PostgreSQL")?;
-    client.batch_execute("SET search_path = pg_catalog, pg_temp; SET statement_timeout = '10s'; SET default_transaction_read_only = off")?;
     Ok(Server {
-        canceller: Canceller(client.cancel_token(), connector),
         client,
         is_near,
+        config,
+        connector,
+        has_claimed_backend: false,
     })
 }
 

@@ -116,10 +116,50 @@ impl Backup {
         }
         self.record.changed_at = Some(Timestamp::now());
         self.save()?;
-        server::alter(client, changes)?;
+        let outcome =
+            server::alter(client, changes).and_then(|()| server::confirm(client, changes));
+        if let Err(error) = outcome {
+            return Err(error.context(match self.roll_back(client) {
+                Ok(()) => "no setting is changed",
+                Err(_) => "part of the set may be written; `cvmtune settings revert` restores what was there",
+            }));
+        }
         // From here on, a return to the old value is someone else's doing.
         for change in self.record.changes.values_mut() {
             change.from = change.to.clone();
+        }
+        self.save()
+    }
+
+    /// A kill between two ALTER SYSTEMs leaves part of a set, which anyone's reload would activate.
+    pub fn undo_interrupted(&mut self, client: &mut Client) -> Result<()> {
+        let is_unwritten = |change: &Change| {
+            change.from != change.to && self.altered.get(&change.setting) == change.from.as_ref()
+        };
+        if self.record.changes.values().any(is_unwritten) {
+            self.roll_back(client)?;
+        }
+        Ok(())
+    }
+
+    /// Takes back what has been written of the latest set.
+    fn roll_back(&mut self, client: &mut Client) -> Result<()> {
+        let altered = server::altered(client)?;
+        let written = (self.record.changes.values()).filter(|change| {
+            change.from != change.to && altered.get(&change.setting) == change.to.as_ref()
+        });
+        let undo = |change: &Change| Change {
+            setting: change.setting,
+            from: change.to.clone(),
+            to: change.from.clone(),
+        };
+        let undoing: Vec<_> = written.map(undo).collect();
+        if !undoing.is_empty() {
+            server::alter(client, &undoing)?;
+        }
+        self.altered = server::altered(client)?;
+        for change in self.record.changes.values_mut() {
+            change.to = change.from.clone();
         }
         self.save()
     }

@@ -10,7 +10,7 @@ use postgres::Client;
 use serde::{Deserialize, Serialize};
 
 use super::backup::Backup;
-use super::{Change, InForce, server, spelled, targets};
+use super::{Change, InForce, Overrides, Source, server, spelled, targets};
 
 const LARGEST_STEP: f64 = 1.5;
 const DEAD_BAND: f64 = 1.25;
@@ -21,11 +21,14 @@ pub struct Fed {
     /// Each with its reason.
     pub changes: Vec<(Change, String)>,
     pub left_alone: BTreeSet<Setting>,
+    /// Why the set would not take effect whole, so that none of it moved.
+    pub refusal: Option<String>,
 }
 
 pub fn feed(client: &mut Client, units: Units, state_dir: &Path) -> Result<Fed> {
     server::check_alterable(client, false)?;
     let mut backup = Backup::open(state_dir, client)?;
+    backup.undo_interrupted(client)?;
     let in_force = server::in_force(client)?;
     in_force.check_anchor()?;
     let mut left_alone = backup.others_changes()?;
@@ -33,14 +36,15 @@ pub fn feed(client: &mut Client, units: Units, state_dir: &Path) -> Result<Fed> 
         in_force
             .settings
             .iter()
-            .filter(|(_, current)| current.is_overridden)
+            .filter(|(_, current)| current.source != Source::Configuration)
             .map(|(setting, _)| setting),
     );
 
     let is_due = backup
         .changed_at()
         .is_none_or(|then| Timestamp::now().duration_since(then).abs() >= LEAST_GAP);
-    let changes = if is_due {
+    let refusal = Overrides::read(client, units, &in_force)?.refusal(false);
+    let changes = if is_due && refusal.is_none() {
         steps(units, &in_force, &left_alone)
     } else {
         Vec::new()
@@ -52,6 +56,7 @@ pub fn feed(client: &mut Client, units: Units, state_dir: &Path) -> Result<Fed> 
     Ok(Fed {
         changes,
         left_alone,
+        refusal,
     })
 }
 
@@ -102,7 +107,7 @@ mod tests {
             value: now,
             least: 0.0,
             most: 5.0,
-            is_overridden: false,
+            source: Source::Configuration,
         };
         let in_force = InForce {
             cpu_tuple_cost: 0.01,

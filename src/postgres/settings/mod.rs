@@ -2,6 +2,7 @@
 
 mod backup;
 pub mod feed;
+mod overrides;
 mod server;
 
 use std::collections::BTreeMap;
@@ -13,10 +14,14 @@ use postgres::Client;
 use serde::{Deserialize, Serialize};
 
 pub use backup::path as backup_path;
-pub use server::{InForce, check_alterable, in_force};
+pub use overrides::Overrides;
+pub use server::{InForce, Source, check_alterable, in_force};
 
+use super::connection::ReadTransaction;
 use crate::report::text::number;
 use backup::Backup;
+
+const BYTES_PER_MB: f64 = 1_048_576.0;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Change {
@@ -39,12 +44,26 @@ impl Change {
             None => format!("ALTER SYSTEM RESET {name}"),
         }
     }
+
+    /// Whether the server has the value that this sets, which [`spelled`] wrote.
+    fn is_in(&self, server: &InForce) -> bool {
+        let wanted = self
+            .to
+            .as_deref()
+            .and_then(|to| match to.strip_suffix("MB") {
+                Some(mebibytes) => Some(mebibytes.parse::<f64>().ok()? * BYTES_PER_MB),
+                None => to.parse().ok(),
+            });
+        // The server shows six digits.
+        (wanted.zip(server.settings.get(&self.setting)))
+            .is_some_and(|(wanted, current)| (current.value - wanted).abs() <= wanted * 1e-5)
+    }
 }
 
 /// A cost or bytes, as postgresql.conf takes it.
 pub fn spelled(setting: Setting, value: f64) -> String {
     match setting {
-        Setting::EffectiveCacheSize => format!("{:.0}MB", (value / 1_048_576.0).floor().max(1.0)),
+        Setting::EffectiveCacheSize => format!("{:.0}MB", (value / BYTES_PER_MB).floor().max(1.0)),
         _ if (1e-5..1e-3).contains(&value) => format!("{value:.6}"),
         _ => number(value),
     }
@@ -77,9 +96,22 @@ pub fn changes(units: Units, server: &InForce) -> Vec<Change> {
     targets(units, server).into_iter().map(change).collect()
 }
 
-/// [`check_alterable`] comes first.
+/// New costs change the stock plan itself, so the extension's rule for such indexes cannot help.
+pub fn approximate_index_warning(client: &mut Client) -> Result<Option<String>> {
+    let sql = "SELECT min(oid::regclass::text) FROM pg_class
+               WHERE relkind = 'i' AND relam >= 16384 AND pg_index_column_has_property(oid, 1, 'distance_orderable')";
+    let index: Option<String> = ReadTransaction::begin(client)?
+        .query_one(sql, &[])?
+        .try_get(0)?;
+    Ok(index.map(|index| {
+        format!("the index {index} can be approximate, and new costs can move a query onto it or off it, which changes the query's rows")
+    }))
+}
+
+/// Sets all of them or none. [`check_alterable`] and [`Overrides`] come first.
 pub fn apply(client: &mut Client, changes: &[Change], state_dir: &Path) -> Result<()> {
     let mut backup = Backup::open(state_dir, client)?;
+    backup.undo_interrupted(client)?;
     backup.forget_others_changes();
     backup.carry_out(client, changes)
 }
@@ -93,7 +125,7 @@ pub fn revert(client: &mut Client, state_dir: &Path, is_dry_run: bool) -> Result
     let backup = Backup::open(state_dir, client)?;
     let changes = backup.undoing();
     if !is_dry_run {
-        server::alter(client, &changes)?;
+        server::alter(client, &changes).context("run `cvmtune settings revert` again")?;
         // Last, so that a revert which is cut short can be run again.
         std::fs::remove_file(backup::path(state_dir))
             .context("the settings are back, but the backup cannot be removed")?;

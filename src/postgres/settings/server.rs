@@ -1,12 +1,17 @@
 //! The server's side of its settings.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use cvmtune_model::Setting;
 use postgres::Client;
+use postgres::types::Type;
 
 use super::Change;
+use crate::postgres::connection::ReadTransaction;
+
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Each in the unit that [`Setting::anchored`] gives.
 #[derive(Debug, Clone, Copy)]
@@ -14,8 +19,18 @@ pub struct Current {
     pub value: f64,
     pub least: f64,
     pub most: f64,
-    /// Whether this connection's role, database or options hide the server's own value.
-    pub is_overridden: bool,
+    pub source: Source,
+}
+
+/// Where a value comes from, as far as ALTER SYSTEM is concerned.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// The default or a configuration file, which ALTER SYSTEM overrides.
+    Configuration,
+    /// The server's command line, which overrides ALTER SYSTEM.
+    CommandLine,
+    /// This connection's role, database or options, which hide the server's own value.
+    Session,
 }
 
 pub struct InForce {
@@ -35,31 +50,34 @@ impl InForce {
 }
 
 pub fn in_force(client: &mut Client) -> Result<InForce> {
-    let read = client.prepare(
-        "SELECT setting::float8 * scale, min_val::float8 * scale, least(max_val::numeric, 1e15)::float8 * scale,
-                source NOT IN ('default', 'configuration file')
-         FROM pg_settings, LATERAL (SELECT coalesce(pg_size_bytes(unit), 1)) s (scale) WHERE name = $1",
-    )?;
+    let mut transaction = ReadTransaction::begin(client)?;
+    let sql = "SELECT setting::float8 * scale, min_val::float8 * scale, least(max_val::numeric, 1e15)::float8 * scale, source
+               FROM pg_settings, LATERAL (SELECT coalesce(pg_size_bytes(unit), 1)) s (scale) WHERE name = $1";
     let mut current = |name: &str| {
-        let row = client.query_one(&read, &[&name])?;
+        let row = transaction.query_one(sql, &[(&name, Type::TEXT)])?;
         anyhow::Ok(Current {
             value: row.try_get(0)?,
             least: row.try_get(1)?,
             most: row.try_get(2)?,
-            is_overridden: row.try_get(3)?,
+            source: match row.try_get(3)? {
+                "default" | "configuration file" => Source::Configuration,
+                "command line" => Source::CommandLine,
+                _ => Source::Session,
+            },
         })
     };
     let anchor = current("cpu_tuple_cost")?;
     let settings = Setting::ALL.map(|setting| Ok((setting, current(setting.as_str())?)));
     Ok(InForce {
         cpu_tuple_cost: anchor.value,
-        is_anchor_overridden: anchor.is_overridden,
+        is_anchor_overridden: anchor.source == Source::Session,
         settings: settings.into_iter().collect::<Result<_>>()?,
     })
 }
 
 /// Before anything is changed, so that a refusal never leaves half of the set.
 pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> {
+    let mut client = ReadTransaction::begin(client)?;
     let names = Setting::ALL.map(Setting::as_str);
     let row = client.query_one(
         "SELECT current_setting('allow_alter_system', true) = 'off' IS TRUE, ARRAY(
@@ -68,7 +86,7 @@ pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> 
                  UNION ALL SELECT 'EXECUTE ON FUNCTION ' || f, has_function_privilege(f, 'EXECUTE')
                            FROM unnest('{pg_reload_conf(),pg_show_all_file_settings()}'::text[]) f
              ) needed (what, is_granted) WHERE NOT is_granted)",
-        &[&&names[..]],
+        &[(&&names[..], Type::TEXT_ARRAY)],
     )?;
     ensure!(
         !row.try_get::<_, bool>(0)?,
@@ -103,7 +121,7 @@ pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> 
 
 /// What ALTER SYSTEM has set, exactly as it was written.
 pub fn altered(client: &mut Client) -> Result<BTreeMap<Setting, String>> {
-    let rows = client.query("SELECT lower(name), setting FROM pg_show_all_file_settings() WHERE sourcefile LIKE '%/postgresql.auto.conf' ORDER BY seqno", &[])?;
+    let rows = ReadTransaction::begin(client)?.query("SELECT lower(name), setting FROM pg_show_all_file_settings() WHERE sourcefile LIKE '%/postgresql.auto.conf' ORDER BY seqno", &[])?;
     let ours = |row: &postgres::Row| {
         let name: &str = row.try_get(0).ok()?;
         Some((
@@ -118,7 +136,7 @@ pub fn altered(client: &mut Client) -> Result<BTreeMap<Setting, String>> {
 
 /// A primary and its standbys share an identifier, but each has its own ALTER SYSTEM.
 pub fn cluster_id(client: &mut Client) -> Result<String> {
-    Ok(client
+    Ok(ReadTransaction::begin(client)?
         .query_one(
             "SELECT format('%s on %s:%s', system_identifier,
                     CASE WHEN inet_server_addr() <<= '127/8' OR inet_server_addr() = '::1' OR inet_server_addr() IS NULL
@@ -132,12 +150,26 @@ pub fn cluster_id(client: &mut Client) -> Result<String> {
 /// One reload at the end, so that no query is planned with half of the set.
 pub fn alter(client: &mut Client, changes: &[Change]) -> Result<()> {
     for change in changes {
-        (client.batch_execute(&change.statement())).with_context(|| {
-            format!(
-                "{} failed; `cvmtune settings revert` restores what was there",
-                change.statement()
-            )
-        })?;
+        let statement = change.statement();
+        (client.batch_execute(&statement)).with_context(|| format!("{statement} failed"))?;
     }
-    Ok(client.batch_execute("SELECT pg_reload_conf()")?)
+    Ok(client.batch_execute("SELECT pg_catalog.pg_reload_conf()")?)
+}
+
+/// A reload is only a signal, so this waits until the server shows each new value.
+pub fn confirm(client: &mut Client, changes: &[Change]) -> Result<()> {
+    let deadline = Instant::now() + RELOAD_TIMEOUT;
+    loop {
+        let in_force = in_force(client)?;
+        let Some(missed) = changes.iter().find(|change| !change.is_in(&in_force)) else {
+            return Ok(());
+        };
+        ensure!(
+            Instant::now() < deadline,
+            "{} did not take effect within {} s of the reload; see the server's log",
+            missed.statement(),
+            RELOAD_TIMEOUT.as_secs()
+        );
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }

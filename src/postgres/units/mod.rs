@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 pub use record::{Estimate, Measurement};
 
-use super::connection::{self, Dsn, Server};
+use super::connection::{self, Dsn, ReadTransaction, Server};
 use crate::platform;
 
 /// Rounds end here once every interval is narrow, and at the limit otherwise.
@@ -30,8 +30,7 @@ pub fn measure_or_import(
     scratch_dir: Option<&Path>,
     previous: Option<&Measurement>,
 ) -> Result<Measurement> {
-    let is_standby: bool = server
-        .client
+    let is_standby: bool = ReadTransaction::begin(&mut server.client)?
         .query_one("SELECT pg_is_in_recovery()", &[])?
         .try_get(0)?;
     match primary {
@@ -50,6 +49,7 @@ fn measure(
     scratch_dir: Option<&Path>,
     previous: Option<&Measurement>,
 ) -> Result<Measurement> {
+    server.claim_backend()?;
     let started = Instant::now();
     let facts = server.client.query_one(
         "SELECT pg_is_in_recovery(), has_database_privilege(current_database(), 'TEMP'),

@@ -82,6 +82,7 @@ fn best(query: &Measured, score: impl Fn(&Times) -> Option<f64>) -> Option<&Time
     let scored = CHOICES
         .iter()
         .filter_map(|arm| query.arms.get(arm))
+        .filter(|times| !times.rows_differ)
         .filter_map(|times| Some((score(times)?, times)));
     Some(scored.min_by(|a, b| a.0.total_cmp(&b.0))?.1)
 }
@@ -121,10 +122,16 @@ fn figures(queries: &[Measured], times_of: impl Fn(&Measured) -> Option<Times>) 
     let mut worst_regression: Option<Regression> = None;
     for query in queries {
         let (stock, times) = (query.arms.get(&Arm::Stock)?, times_of(query)?);
-        total_ms += times.ms;
+        // A plan that gives other rows has not done the work, so it may lose time but not save any.
+        let ms = if times.rows_differ {
+            times.ms.max(stock.ms)
+        } else {
+            times.ms
+        };
+        total_ms += ms;
         stock_total_ms += stock.ms;
         timeouts += usize::from(times.timed_out);
-        let ratio = times.ms / stock.ms;
+        let ratio = ms / stock.ms;
         savings.push(1.0 - ratio);
         if ratio > worst_regression.as_ref().map_or(1.0, |worst| worst.ratio) {
             worst_regression = Some(Regression {
@@ -236,6 +243,28 @@ mod tests {
         assert_eq!(units.slower_beyond_noise, ["cut off"]);
         assert_eq!(totals.hindsight_same_runs.unwrap().total_ms, 650.0);
         assert_eq!(totals.hindsight.unwrap().total_ms, 675.0);
+    }
+
+    #[test]
+    fn a_plan_whose_rows_differ_saves_nothing_and_can_still_lose() {
+        let with_other_rows = |units_ms| {
+            let mut query = query("", &[100.0; 3], &[units_ms; 3]);
+            query.arms.get_mut(&Arm::Units).unwrap().rows_differ = true;
+            Totals::of(&[query])
+        };
+        let faster = with_other_rows(1.0);
+        for figures in [
+            &faster.arms[&Arm::Units],
+            &faster.hindsight.unwrap(),
+            &faster.hindsight_same_runs.unwrap(),
+        ] {
+            assert_eq!(
+                (figures.total_ms, figures.saving, figures.improved_share),
+                (100.0, 0.0, 0.0)
+            );
+            assert_eq!((figures.median_saving, figures.maximum_saving), (0.0, 0.0));
+        }
+        assert_eq!(with_other_rows(150.0).arms[&Arm::Units].saving, -0.5);
     }
 
     #[test]

@@ -51,7 +51,6 @@ pub fn measure(
     report: &dyn Fn(&str),
 ) -> Result<Measured, Failure> {
     report("warming");
-    let query = &runner.runnable(query);
     let warming = runner.run(query, &Planning::STOCK, runner.options.timeout)?;
     let shares_runs = options.shares_runs && !runner.hides_plans(query)?;
     let (mut lanes, mut learner) = (Vec::<Lane>::new(), None);

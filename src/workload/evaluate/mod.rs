@@ -56,6 +56,7 @@ pub fn evaluate(
 
     let (mut queries, mut failed, mut not_run, mut stopped) =
         (Vec::new(), Vec::new(), Vec::new(), None);
+    let mut skipped = workload.skipped;
     progress.set_length(workload.queries.len() as u64);
     for (done, query) in workload.queries.into_iter().enumerate() {
         if stopped.is_none() && done > 0 && done.is_multiple_of(QUERIES_A_SESSION) {
@@ -67,8 +68,17 @@ pub fn evaluate(
         if stopped.is_none() {
             let report =
                 |stage: &str| progress.set_message(format!("{}: {stage}", printable(&query.name)));
-            match measure::measure(runner, &query, &arms, options, &report) {
-                Ok(measured) => queries.push(measured),
+            let outcome = runner.runnable(&query).and_then(|runnable| {
+                match runnable {
+                    Ok(query) => {
+                        queries.push(measure::measure(runner, &query, &arms, options, &report)?)
+                    }
+                    Err(refused) => skipped.push(refused),
+                }
+                Ok(())
+            });
+            match outcome {
+                Ok(()) => {}
                 Err(Failure::Query(error)) => failed.push(Failed {
                     name: query.name.clone(),
                     error,
@@ -97,7 +107,7 @@ pub fn evaluate(
         totals: Totals::of(&queries),
         queries,
         failed,
-        skipped: workload.skipped,
+        skipped,
         not_run,
     }
 }

@@ -215,7 +215,7 @@ fn rows_remark(queries: &[Measured]) -> Option<String> {
     );
     if !differing.is_empty() {
         remark += &format!(
-            " They DIFFER for {}: look for a LIMIT or an aggregate without a full ORDER BY.",
+            " They DIFFER for {}, and a plan with other rows counts no saving. Look for an approximate index, or for a LIMIT or an aggregate without a full ORDER BY.",
             differing.join(", ")
         );
     }

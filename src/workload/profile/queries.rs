@@ -1,6 +1,6 @@
 //! One run of a file's queries, counting the backend and its workers.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::backend::{self, Workers};
 use super::joins::Join;
@@ -8,7 +8,7 @@ use super::measure::Measure;
 use super::recorder::Recorder;
 use super::{Phase, Run, Span};
 use crate::sample::{ProcessCounters, Unavailable};
-use crate::workload::runner::{Failure, Planning, Runner};
+use crate::workload::runner::{Planning, Runner};
 use crate::workload::sources::Query;
 
 pub struct Queries {
@@ -78,7 +78,7 @@ impl Queries {
     ) -> Result<Span> {
         let runner = &mut self.runner;
         let pid = runner.ask(|client| client.query_one("SELECT pg_backend_pid()", &[])?.try_get(0));
-        let pid: i32 = pid.map_err(|failure| explain("the server", failure))?;
+        let pid: i32 = pid.map_err(|failure| failure.into_error("the server"))?;
         let mut counters = (runner.is_near && backend::is_ours(pid)).then(ProcessCounters::new);
         match &mut counters {
             Some(counters) => counters.follow_thread(pid),
@@ -92,7 +92,7 @@ impl Queries {
                 let timeout = runner.options.timeout;
                 runner
                     .run(query, planning, timeout)
-                    .map_err(|failure| explain(&query.name, failure))
+                    .map_err(|failure| failure.into_error(&query.name))
             };
             queries.iter().map(run).collect::<Result<Vec<_>>>()
         };
@@ -119,7 +119,7 @@ impl Queries {
         let plan = self
             .runner
             .plan(query, &join.alone())
-            .map_err(|failure| explain(name, failure))?;
+            .map_err(|failure| failure.into_error(name))?;
         let used = Join::in_plan(&plan.text);
         if used.is_empty() {
             recorder.note(format!("{name} has no join in its plan."));
@@ -132,12 +132,5 @@ impl Queries {
             ));
         }
         Ok(())
-    }
-}
-
-fn explain(subject: &str, failure: Failure) -> anyhow::Error {
-    match failure {
-        Failure::Query(cause) => anyhow!("{subject} failed: {cause}"),
-        Failure::Stop(cause) => anyhow!(cause),
     }
 }

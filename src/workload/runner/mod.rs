@@ -6,12 +6,13 @@ mod digest;
 mod interrupt;
 mod planning;
 mod server;
+mod volatile;
 mod wire;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use postgres::error::SqlState;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::{Client, Transaction};
@@ -21,13 +22,18 @@ pub use self::interrupt::Interrupt;
 pub use self::planning::{Plan, Planning};
 pub use self::server::Server;
 use self::wire::{Raw, Text};
-use super::sources::Query;
+use super::sources::{Query, Skipped};
 use crate::postgres::connection::{self, Canceller, Dsn};
+
+/// For our own look at the catalog, which a short `--timeout` must not cut off.
+const CATALOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Options {
     pub dsn: Dsn,
     pub timeout: Duration,
     pub above_cost: Option<f64>,
+    /// Volatile functions that a query may call, each as `name`, `schema.name` or `schema.*`.
+    pub allowed_volatile: Vec<String>,
     pub interrupt: Interrupt,
 }
 
@@ -35,7 +41,7 @@ pub struct Runner {
     pub server: Server,
     pub is_near: bool,
     pub options: Options,
-    client: Client,
+    connection: connection::Server,
     _canceller: Arc<Canceller>,
 }
 
@@ -66,22 +72,30 @@ impl Failure {
             stop => stop,
         }
     }
+
+    /// For a job that ends at its first failure.
+    pub fn into_error(self, subject: &str) -> anyhow::Error {
+        match self {
+            Self::Query(cause) => anyhow!("{subject} failed: {cause}"),
+            Self::Stop(cause) => anyhow!(cause),
+        }
+    }
 }
 
 impl Runner {
     pub fn connect(options: Options) -> Result<Self> {
-        let (client, canceller, is_near, server) = open(&options)?;
+        let (connection, canceller, server) = open(&options)?;
         Ok(Self {
             server,
-            is_near,
+            is_near: connection.is_near,
             options,
-            client,
+            connection,
             _canceller: canceller,
         })
     }
 
     pub fn reconnect(&mut self) -> Result<()> {
-        (self.client, self._canceller, ..) = open(&self.options)?;
+        (self.connection, self._canceller, _) = open(&self.options)?;
         Ok(())
     }
 
@@ -91,11 +105,32 @@ impl Runner {
         ask: impl FnOnce(&mut Client) -> Result<T, postgres::Error>,
     ) -> Result<T, Failure> {
         self.check_interrupt()?;
-        ask(&mut self.client).map_err(|error| self.failure(&error))
+        ask(&mut self.connection.client).map_err(|error| self.failure(&error))
+    }
+
+    /// The query as it may be planned and run, or why it may not.
+    pub fn runnable(&mut self, query: &Query) -> Result<Result<Query, Skipped>, Failure> {
+        self.check_interrupt()?;
+        let search_path = self.within(query, &Planning::STOCK, CATALOG_TIMEOUT, |transaction| {
+            let sql = "SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]";
+            transaction.query_typed_one(sql, &[])?.try_get(0)
+        });
+        let refusal = search_path.and_then(|search_path| {
+            let (client, allowed) = (&mut self.connection.client, &self.options.allowed_volatile);
+            volatile::refusal(client, &query.sql, search_path, allowed)
+        });
+        Ok(match refusal.map_err(|error| self.failure(&error))? {
+            None => Ok(self.with_types(query)),
+            Some(reason) => Err(Skipped {
+                name: query.name.clone(),
+                reason,
+                occurrences: query.occurrences,
+            }),
+        })
     }
 
     /// A log has no parameter types. Where the server cannot infer them, the values become literals.
-    pub fn runnable(&mut self, query: &Query) -> Query {
+    fn with_types(&mut self, query: &Query) -> Query {
         let needs_types = |error: postgres::Error| {
             error
                 .code()
@@ -193,7 +228,12 @@ impl Runner {
         limit: Duration,
         work: impl FnOnce(&mut Transaction) -> Result<T, postgres::Error>,
     ) -> Result<T, postgres::Error> {
-        let mut transaction = self.client.build_transaction().read_only(true).start()?;
+        let mut transaction = self
+            .connection
+            .client
+            .build_transaction()
+            .read_only(true)
+            .start()?;
         // A function would otherwise keep the plans that it made under another arm's settings.
         transaction.batch_execute("DISCARD PLANS; SET LOCAL search_path TO DEFAULT")?;
         for setting in &query.settings {
@@ -223,7 +263,11 @@ impl Runner {
         if let Err(stop) = self.check_interrupt() {
             return stop;
         }
-        if self.client.is_valid(Duration::from_secs(10)).is_err()
+        if self
+            .connection
+            .client
+            .is_valid(Duration::from_secs(10))
+            .is_err()
             && let Err(error) = self.reconnect()
         {
             return Failure::Stop(format!("the connection was lost: {error:#}"));
@@ -236,13 +280,10 @@ impl Runner {
     }
 }
 
-fn open(options: &Options) -> Result<(Client, Arc<Canceller>, bool, Server)> {
-    let connection::Server {
-        mut client,
-        is_near,
-        canceller,
-    } = connection::connect(&options.dsn)?;
-    let server = Server::ask(&mut client, options.above_cost)?;
+fn open(options: &Options) -> Result<(connection::Server, Arc<Canceller>, Server)> {
+    let mut connection = connection::connect_alone(&options.dsn)?;
+    let client = &mut connection.client;
+    let server = Server::ask(client, options.above_cost)?;
     // The check ends a query whose client was killed.
     client.batch_execute("SET client_connection_check_interval = '1s'; SET cvmtune.mode = off")?;
     if let Some(above_cost) = server
@@ -253,9 +294,9 @@ fn open(options: &Options) -> Result<(Client, Arc<Canceller>, bool, Server)> {
             "SET cvmtune.above_cost = {above_cost:e}; SET cvmtune.verdicts = session; SET cvmtune.avoid_join = 'none'"
         ))?;
     }
-    let canceller = Arc::new(canceller);
+    let canceller = Arc::new(connection.canceller());
     options.interrupt.forward_to(Arc::downgrade(&canceller))?;
-    Ok((client, canceller, is_near, server))
+    Ok((connection, canceller, server))
 }
 
 fn values(query: &Query) -> impl ExactSizeIterator<Item = Text<'_>> {

@@ -4,33 +4,8 @@ use squawk_lexer::TokenKind;
 
 use super::tokens::words;
 
-/// How the names begin of functions whose effects a read-only transaction neither stops nor undoes.
-const ACTING_FUNCTIONS: [&str; 22] = [
-    "dblink",
-    "lo_export",
-    "pg_advisory_",
-    "pg_backup_",
-    "pg_buffercache_evict",
-    "pg_cancel_backend",
-    "pg_copy_",
-    "pg_create_",
-    "pg_drop_",
-    "pg_file_",
-    "pg_log_",
-    "pg_logical_",
-    "pg_promote",
-    "pg_reload_conf",
-    "pg_replication_",
-    "pg_rotate_logfile",
-    "pg_stat_reset",
-    "pg_stat_statements_reset",
-    "pg_switch_wal",
-    "pg_terminate_backend",
-    "pg_try_advisory_",
-    "pg_wal_replay_",
-];
-
-/// Why it is not a query that may run, if it is not. The server refuses the writes that pass here.
+/// Why it is not a query that may run, if it is not. The server refuses the writes that pass here,
+/// and the runner looks for volatile functions.
 pub fn refusal(sql: &str) -> Option<String> {
     let first = words(sql).next()?;
     let command: String = first
@@ -40,7 +15,7 @@ pub fn refusal(sql: &str) -> Option<String> {
         .collect::<String>()
         .to_uppercase();
     match command.as_str() {
-        "SELECT" | "WITH" | "VALUES" | "TABLE" | "(" => acting_call(sql),
+        "SELECT" | "WITH" | "VALUES" | "TABLE" | "(" => interference(sql),
         "INSERT" | "UPDATE" | "DELETE" | "MERGE" | "TRUNCATE" | "CREATE" | "ALTER" | "DROP" => {
             Some(format!("{command} writes, and only reads are run"))
         }
@@ -59,20 +34,12 @@ pub fn refusal(sql: &str) -> Option<String> {
     }
 }
 
-fn acting_call(sql: &str) -> Option<String> {
+/// What would change the settings or the verdicts that the queries are measured under.
+fn interference(sql: &str) -> Option<String> {
     let mut previous = String::new();
     for word in words(sql) {
         if word.is("(") && previous == "set_config" {
             return Some("it calls set_config(), so the queries after it run without that setting; write it as SET".into());
-        }
-        if word.is("(")
-            && ACTING_FUNCTIONS
-                .iter()
-                .any(|start| previous.starts_with(start))
-        {
-            return Some(format!(
-                "it calls {previous}(), which acts even in a read-only transaction"
-            ));
         }
         if word.is(".") && previous == "cvmtune" {
             return Some("it uses cvmtune's own schema".into());

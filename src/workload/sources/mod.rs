@@ -3,6 +3,7 @@
 mod classify;
 mod collector;
 mod jsonlog;
+mod names;
 mod settings;
 mod split;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use self::collector::Collector;
+pub use self::names::Names;
 use self::settings::Settings;
 use self::split::Piece;
 use crate::input;
@@ -69,6 +71,16 @@ impl Query {
     }
 }
 
+impl Workload {
+    /// The headline, and below it the first few of what was skipped.
+    pub fn why_nothing_runs(&self, headline: &str) -> String {
+        let reasons = self.skipped.iter().take(10);
+        reasons.fold(headline.into(), |text, skipped| {
+            format!("{text}\n  {}", skipped.describe())
+        })
+    }
+}
+
 impl Skipped {
     pub fn describe(&self) -> String {
         let more = match self.occurrences {
@@ -91,12 +103,9 @@ pub fn read(paths: &[PathBuf], filter: &LogFilter) -> Result<Workload> {
     }
     let workload = collector.finish();
     if workload.queries.is_empty() {
-        let reasons: String = (workload.skipped.iter().take(10))
-            .map(|skipped| format!("\n  {}", skipped.describe()))
-            .collect();
-        bail!(
-            "found no query to run; give .sql files with SELECTs, or a jsonlog written under log_min_duration_statement{reasons}"
-        );
+        bail!(workload.why_nothing_runs(
+            "found no query to run; give .sql files with SELECTs, or a jsonlog written under log_min_duration_statement"
+        ));
     }
     Ok(workload)
 }

@@ -74,7 +74,7 @@ fn what_is_not_a_query_is_left_out_by_name() {
         "\\connect 'password=secret\nCOMMIT;\nSET TRANSACTION READ WRITE;\nDELETE FROM t;
          COPY t FROM stdin;\nit's; SELECT 0;\n\\.
          CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 0 END; SELECT 0; END;
-         SELECT \"pg_terminate_backend\" (1);\nSET cvmtune.mode = always;\nSELECT 1 \\gset\nSELECT 2;\n/* open; SELECT 3;",
+         SELECT \"set_config\" (a, b, c);\nSET cvmtune.mode = always;\nSELECT 1 \\gset\nSELECT 2;\n/* open; SELECT 3;",
     );
     assert_eq!(texts(&workload), ["SELECT 1", "SELECT 2"]);
     let lines = [1, 2, 3, 4, 5, 8, 9, 10, 13].map(|line| format!("a.sql:{line}"));

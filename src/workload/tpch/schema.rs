@@ -1,24 +1,24 @@
 //! TPC-H as a guest in the user's database.
 
 use anyhow::{Context, Result, bail};
-use postgres::Client;
 
-use crate::postgres::connection::{self, Dsn};
+use crate::postgres::connection::{self, Dsn, Server};
 use crate::workload::sources::{Query, Workload};
 
 pub const NAME: &str = "cvmtune_tpch";
 
-fn connect(dsn: &Dsn) -> Result<Client> {
-    let mut client = connection::connect(dsn)?.client;
+fn connect(dsn: &Dsn) -> Result<Server> {
+    let mut server = connection::connect_alone(dsn)?;
     // The check ends the load soon after this process is interrupted.
-    client
+    server
+        .client
         .batch_execute("SET statement_timeout = 0; SET client_connection_check_interval = '1s'")?;
-    Ok(client)
+    Ok(server)
 }
 
 /// Returns whether it was loaded now, and not kept from an earlier run.
 pub fn provide(dsn: &Dsn, scale: f64) -> Result<bool> {
-    let mut client = connect(dsn)?;
+    let client = &mut connect(dsn)?.client;
     let mark = format!("TPC-H at scale {scale}, loaded by cvmtune");
     let find = "SELECT obj_description(oid, 'pg_namespace') FROM pg_namespace WHERE nspname = $1";
     if let Some(found) = client.query_opt(find, &[&NAME])? {
@@ -27,7 +27,7 @@ pub fn provide(dsn: &Dsn, scale: f64) -> Result<bool> {
         }
         bail!("the schema {NAME} exists, and is not TPC-H at scale {scale}; drop or rename it");
     }
-    super::load(&mut client, NAME, scale)?;
+    super::load(client, NAME, scale)?;
     client.batch_execute(&format!("COMMENT ON SCHEMA {NAME} IS '{mark}'"))?;
     Ok(true)
 }
@@ -38,7 +38,7 @@ pub fn remove(dsn: &Dsn) -> Result<()> {
     let sql = format!(
         "SET lock_timeout = '1min'; SET search_path = {NAME}; DROP TABLE {tables}; DROP SCHEMA {NAME}"
     );
-    (connect(dsn).and_then(|mut client| Ok(client.batch_execute(&sql)?)))
+    (connect(dsn).and_then(|mut server| Ok(server.client.batch_execute(&sql)?)))
         .with_context(|| format!("the schema {NAME} is left behind; drop it yourself"))
 }
 

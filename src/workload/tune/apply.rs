@@ -5,7 +5,7 @@ use postgres::Client;
 use serde_json::Value;
 
 use super::Applied;
-use crate::postgres::connection::{self, Dsn};
+use crate::postgres::connection::{self, Dsn, Server};
 use crate::workload::runner::Failed;
 
 const ADOPT: &str = "cvmtune.adopt(jsonb, float8, float8, regrole)";
@@ -31,15 +31,17 @@ pub struct Handover {
     pub candidate_ms: f64,
 }
 
-fn connect(dsn: &Dsn) -> Result<Client> {
-    let mut client = connection::connect(dsn)?.client;
-    client.batch_execute("SET cvmtune.verdicts = shared")?;
-    Ok(client)
+fn connect(dsn: &Dsn) -> Result<Server> {
+    let mut server = connection::connect_alone(dsn)?;
+    server
+        .client
+        .batch_execute("SET cvmtune.verdicts = shared")?;
+    Ok(server)
 }
 
 /// Refuses what would be refused at the end, before any of the budget is spent.
 pub fn check(dsn: &Dsn, role: Option<&str>) -> Result<Applied> {
-    let mut client = connect(dsn)?;
+    let client = &mut connect(dsn)?.client;
     let sql = "SELECT EXISTS (SELECT FROM cvmtune.guard), has_function_privilege($1::text, 'EXECUTE'), quote_ident(current_user)";
     let row = client.query_one(sql, &[&ADOPT])?;
     ensure!(
@@ -73,9 +75,9 @@ pub fn check(dsn: &Dsn, role: Option<&str>) -> Result<Applied> {
 }
 
 pub fn apply(dsn: &Dsn, handovers: &[Handover], applied: &mut Applied) -> Result<()> {
-    let mut client = connect(dsn)?;
+    let client = &mut connect(dsn)?.client;
     for handover in handovers {
-        let error = match adopt(&mut client, handover, &applied.role) {
+        let error = match adopt(client, handover, &applied.role) {
             Ok(true) => {
                 applied.adopted.push(handover.name.clone());
                 continue;
@@ -88,7 +90,7 @@ pub fn apply(dsn: &Dsn, handovers: &[Handover], applied: &mut Applied) -> Result
             error,
         });
     }
-    if let Some(warning) = out_of_reach(&mut client, handovers, &applied.role)? {
+    if let Some(warning) = out_of_reach(client, handovers, &applied.role)? {
         let earlier = applied.warning.take().into_iter();
         applied.warning = Some(earlier.chain([warning]).collect::<Vec<_>>().join("; "));
     }

@@ -20,7 +20,7 @@ use self::apply::Handover;
 pub use self::result::{Applied, Confirmation, Outcome, Search, Statement, Tried, Tuning};
 use self::stopwatch::{Case, Halt, Stopwatch};
 use super::runner::{Failed, Planning, Runner};
-use super::sources::{Query, Workload};
+use super::sources::{Query, Skipped, Workload};
 use crate::report::text::printable;
 
 /// The statements gain more than the parameters do, so they get the larger share.
@@ -111,11 +111,12 @@ fn work(
     for query in queries {
         let name = query.name.clone();
         match survey(stopwatch, query, options.start) {
-            Ok(Some((query_id, case))) => {
+            Ok(Survey::Case(query_id, case)) => {
                 statements.entry(query_id).or_default().push(case);
                 continue;
             }
-            Ok(None) => tuning.cheap.push(name),
+            Ok(Survey::Cheap) => tuning.cheap.push(name),
+            Ok(Survey::Skipped(skipped)) => tuning.skipped.push(skipped),
             Err(Halt::Failed(error)) => tuning.failed.push(Failed { name, error }),
             Err(halt) => return Err(halt),
         }
@@ -192,20 +193,26 @@ fn work(
     Ok(())
 }
 
-/// Its query id and its stock plan, unless the extension would leave it alone.
-fn survey(
-    stopwatch: &mut Stopwatch,
-    query: &Query,
-    prices: Prices,
-) -> Result<Option<(i64, Case)>, Halt> {
-    let query = stopwatch.runnable(query)?;
+enum Survey {
+    /// With its query id.
+    Case(i64, Case),
+    /// The extension would leave it alone.
+    Cheap,
+    Skipped(Skipped),
+}
+
+fn survey(stopwatch: &mut Stopwatch, query: &Query, prices: Prices) -> Result<Survey, Halt> {
+    let query = match stopwatch.runnable(query)? {
+        Ok(query) => query,
+        Err(skipped) => return Ok(Survey::Skipped(skipped)),
+    };
     let (_, record) = stopwatch.plan_with_record(&query, &Planning::always(prices, true, 1.0))?;
     let Some((query_id, stock_cost)) = record.and_then(|record| {
         record["queryid"]
             .as_i64()
             .zip(record["stock_cost"].as_f64())
     }) else {
-        return Ok(None);
+        return Ok(Survey::Cheap);
     };
     if query_id == 0 {
         return Err(Halt::Stopped(
@@ -213,12 +220,12 @@ fn survey(
         ));
     }
     let stock = stopwatch.plan(&query, &Planning::STOCK)?;
-    Ok(Some((
+    Ok(Survey::Case(
         query_id,
         Case {
             query,
             stock,
             stock_cost,
         },
-    )))
+    ))
 }

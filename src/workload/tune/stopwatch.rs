@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::duel::{self, MOST_ROUNDS, ROUNDS, Side};
 use crate::workload::runner::{Failure, Plan, Planning, Run, Runner};
-use crate::workload::sources::Query;
+use crate::workload::sources::{Query, Skipped};
 
 pub enum Halt {
     Failed(String),
@@ -63,8 +63,8 @@ impl<'a> Stopwatch<'a> {
         self.in_time(|runner| runner.plan(query, planning))
     }
 
-    pub fn runnable(&mut self, query: &Query) -> Result<Query, Halt> {
-        self.in_time(|runner| Ok(runner.runnable(query)))
+    pub fn runnable(&mut self, query: &Query) -> Result<Result<Query, Skipped>, Halt> {
+        self.in_time(|runner| runner.runnable(query))
     }
 
     /// Planning can wait for a lock, or fold a slow function.

@@ -1,0 +1,64 @@
+//! Finding out whether a connection keeps one backend to itself, by reading alone.
+//!
+//! Nothing in the protocol announces a pooler or its mode. But a transaction pooler hands an idle
+//! backend either to whoever asks next, or to its clients in turn. So it shows in one of two ways:
+//! a second connection gets our backend, or two statements of ours get different ones.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use postgres::error::SqlState;
+use postgres::{Client, SimpleQueryMessage};
+
+/// A busy pool can hide in one round, when other clients come between the statements.
+const ROUNDS: usize = 5;
+/// A session pool that has no other backend keeps the second connection waiting.
+const WAIT_FOR_A_BACKEND: Duration = Duration::from_millis(500);
+
+pub fn is_backend_shared(
+    client: &mut Client,
+    connect_again: impl FnOnce() -> Result<Client, postgres::Error>,
+) -> Result<bool> {
+    let own = backend(client)?;
+    let mut second = match connect_again() {
+        // That is PostgreSQL's own refusal, as for a role with CONNECTION LIMIT 1.
+        Err(error) if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS) => {
+            return Ok(backend(client)? != own);
+        }
+        second => second.context("cannot open a second connection, which looks for a pooler")?,
+    };
+    let ((ask, asked), (answer, answers)) = (mpsc::channel(), mpsc::channel());
+    std::thread::Builder::new().spawn(move || {
+        asked
+            .iter()
+            .try_for_each(|()| answer.send(backend(&mut second).ok()))
+    })?;
+    for _ in 0..ROUNDS {
+        ask.send(())?;
+        let seconds = answers.recv_timeout(WAIT_FOR_A_BACKEND);
+        if backend(client)? != own || backend(client)? != own {
+            return Ok(true);
+        }
+        // A transaction pooler serves in order, so by now it has served the second connection too.
+        match seconds.or_else(|_| answers.recv_timeout(WAIT_FOR_A_BACKEND)) {
+            Ok(Some(seconds)) if seconds == own => return Ok(true),
+            Ok(Some(_)) => {}
+            Ok(None) | Err(_) => break,
+        }
+    }
+    Ok(false)
+}
+
+/// With the server's start, because two servers behind one address can have the same process id.
+fn backend(client: &mut Client) -> Result<String> {
+    let sql = "SELECT (pg_catalog.pg_backend_pid(), pg_catalog.pg_postmaster_start_time())";
+    let identity = client
+        .simple_query(sql)?
+        .into_iter()
+        .find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some(row.try_get(0).ok()??.to_owned()),
+            _ => None,
+        });
+    identity.context("the server did not name its backend")
+}

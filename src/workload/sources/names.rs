@@ -1,0 +1,138 @@
+//! What a piece of SQL may refer to. Without a grammar this finds too much, and never too little.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use squawk_lexer::TokenKind;
+
+use super::tokens::{Token, words};
+
+const OPERATOR_CHARACTERS: &str = "+-*/<>=~!@#%^&|`?";
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Names {
+    pub identifiers: BTreeSet<Identifier>,
+    /// Each run of operator characters, which may hold several operators.
+    pub operators: BTreeSet<String>,
+    /// Whether a name is written as `U&"…"`, which is not decoded here.
+    pub has_unicode_escapes: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Identifier {
+    /// What stands before its dot, which may be a schema.
+    qualifier: Option<String>,
+    name: String,
+    /// How many arguments it has, if it is written as a call. `(x).f` is a way to write `f(x)`.
+    arguments: Option<usize>,
+    /// Whether it stands where a cast has its type.
+    is_cast: bool,
+}
+
+impl Names {
+    pub fn of(sql: &str) -> Self {
+        let words: Vec<_> = words(sql).collect();
+        let arguments = arguments_by_parenthesis(&words);
+        let mut names = Self::default();
+        let mut operator = String::new();
+        for (at, word) in words.iter().enumerate() {
+            if word
+                .text
+                .chars()
+                .all(|letter| OPERATOR_CHARACTERS.contains(letter))
+            {
+                operator += word.text;
+                continue;
+            }
+            names.operators.insert(std::mem::take(&mut operator));
+            names.has_unicode_escapes |=
+                matches!(word.kind, TokenKind::QuotedIdent { uescape: true, .. });
+            let is_followed_by = |text| words.get(at + 1).is_some_and(|next| next.is(text));
+            let Some(name) = identifier(word).filter(|_| !is_followed_by(".")) else {
+                continue;
+            };
+            let (before, qualifier, is_selected) = match &words[..at] {
+                [before @ .., owner, dot] if dot.is(".") => (before, identifier(owner), true),
+                before => (before, None, false),
+            };
+            let is_after = |text| before.last().is_some_and(|last| last.is(text));
+            let ends_a_cast = is_after("as") && (is_followed_by(")") || is_followed_by("["));
+            names.identifiers.insert(Identifier {
+                arguments: (arguments.get(at + 1).copied().flatten())
+                    .or((is_selected && qualifier.is_none()).then_some(1)),
+                is_cast: is_after(":") || ends_a_cast,
+                qualifier,
+                name,
+            });
+        }
+        names.operators.remove("");
+        names
+    }
+}
+
+/// As the catalog spells it.
+fn identifier(word: &Token) -> Option<String> {
+    match word.kind {
+        TokenKind::Ident => Some(word.text.to_ascii_lowercase()),
+        TokenKind::QuotedIdent { .. } => {
+            let inside = word.text.strip_prefix('"')?.strip_suffix('"')?;
+            Some(inside.replace("\"\"", "\""))
+        }
+        _ => None,
+    }
+}
+
+/// For each word that opens a parenthesis, the number of items in it.
+fn arguments_by_parenthesis(words: &[Token]) -> Vec<Option<usize>> {
+    let (mut counts, mut open) = (vec![None; words.len()], Vec::new());
+    for (at, word) in words.iter().enumerate() {
+        match word.kind {
+            TokenKind::OpenParen => {
+                let is_empty = words.get(at + 1).is_some_and(|next| next.is(")"));
+                counts[at] = Some(usize::from(!is_empty));
+                open.push(at);
+            }
+            TokenKind::OpenBracket => open.push(at),
+            TokenKind::CloseParen | TokenKind::CloseBracket => drop(open.pop()),
+            TokenKind::Comma => {
+                if let Some(Some(count)) = open.last().map(|&start| &mut counts[start]) {
+                    *count += 1;
+                }
+            }
+            _ => {}
+        }
+    }
+    counts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_are_found_with_their_arguments_and_not_in_strings_or_comments() {
+        let sql =
+            r#"SELECT App.F(g(), ARRAY[1, 2], (1, 2)), "A""b" /* c() */ (1), 'd()', (x).e, t.h"#;
+        let calls: Vec<_> = (Names::of(sql).identifiers.into_iter())
+            .filter_map(|call| Some((call.qualifier, call.name, call.arguments?)))
+            .collect();
+        let call =
+            |schema: Option<&str>, name: &str, count| (schema.map(Into::into), name.into(), count);
+        assert_eq!(
+            calls,
+            [
+                call(None, "A\"b", 1),
+                call(None, "e", 1),
+                call(None, "g", 0),
+                call(Some("app"), "f", 3)
+            ]
+        );
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn no_text_is_a_panic(sql in "[a\"U&'().,:é \\[\\]<]{0,30}") {
+            assert!(Names::of(&sql).identifiers.len() <= sql.len());
+        }
+    }
+}
