@@ -8,7 +8,7 @@ use crate::harness::{Daemon, finding, open_to_the_daemon, recorded_profile};
 
 const LIVE: &str = "cvmtune_extension_state{state=\"live\"}";
 
-fn with_extension(builder: ClusterBuilder) -> Option<Cluster> {
+pub fn with_extension(builder: ClusterBuilder) -> Option<Cluster> {
     if !extension_is_built() {
         let test = std::thread::current();
         skip(test.name().unwrap(), "the extension is not built");
@@ -17,7 +17,7 @@ fn with_extension(builder: ClusterBuilder) -> Option<Cluster> {
     Some(open_to_the_daemon(builder.with_extension().start()))
 }
 
-fn preloaded() -> Option<Cluster> {
+pub fn preloaded() -> Option<Cluster> {
     let cluster =
         with_extension(Cluster::builder().setting("shared_preload_libraries", "cvmtune"))?;
     cluster.psql("CREATE EXTENSION cvmtune; CREATE ROLE app LOGIN; CREATE ROLE watcher LOGIN");

@@ -9,6 +9,7 @@ mod hardship;
 mod harness;
 mod lifecycle;
 mod page;
+mod pooler;
 mod postgres;
 mod prometheus;
 mod reload;

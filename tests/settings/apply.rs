@@ -9,7 +9,7 @@ use cvmtune_testkit::{Cluster, PATIENCE, STEPS_OF_A_WRITE, is_installed, killed_
 
 use crate::tool::{Tool, outcome};
 
-fn altered(cluster: &Cluster) -> String {
+pub fn altered(cluster: &Cluster) -> String {
     cluster.psql("SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_file_settings WHERE sourcefile LIKE '%auto.conf'")
 }
 

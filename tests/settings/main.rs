@@ -4,4 +4,5 @@
 mod apply;
 mod connections;
 mod measure;
+mod overrides;
 mod tool;

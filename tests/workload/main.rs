@@ -6,3 +6,4 @@ mod guarded;
 mod safety;
 mod support;
 mod tune;
+mod volatile;

@@ -25,7 +25,9 @@ fn nothing_in_a_file_writes() {
          SELECT id FROM few FOR UPDATE;
          SELECT count(*) FROM few",
     );
-    let evaluation: Evaluation = place.json("evaluate q.sql --runs 1");
+    // With these allowed, only the read-only transaction is left to stop them.
+    let evaluation: Evaluation =
+        place.json("evaluate q.sql --runs 1 --allow-volatile wipe,nextval,set_config");
     assert_eq!(
         (
             evaluation.skipped.len(),

@@ -240,10 +240,16 @@ impl Cluster {
 
     /// Starts a stopped server.
     pub fn resume(&mut self) {
+        self.resume_with(&[]);
+    }
+
+    /// Starts a stopped server with these arguments on its command line.
+    pub fn resume_with(&mut self, arguments: &[&str]) {
         assert!(self.postmaster.is_none(), "the server is running");
         let mut options = File::options();
         let log = options.create(true).append(true).open(self.log_path());
         let mut command = self.server_program("postgres");
+        command.args(arguments);
         command.stdout(Stdio::null()).stderr(log.unwrap());
         let dsn = self.dsn();
         let postmaster = self.postmaster.insert(ChildGuard::spawn(&mut command));
@@ -274,10 +280,7 @@ impl Cluster {
 
     fn server_program(&self, name: &str) -> Command {
         let mut command = self.program(name);
-        command.arg("-D").arg(self.data_dir());
-        if geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
+        as_server_user(command.arg("-D").arg(self.data_dir()));
         command
     }
 
@@ -306,6 +309,13 @@ impl Drop for Cluster {
             }
         }
     }
+}
+
+pub(crate) fn as_server_user(command: &mut Command) -> &mut Command {
+    if geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command
 }
 
 fn text(path: &Path) -> String {
