@@ -19,6 +19,25 @@ tests:
         eval_time: 20m
         exp_samples: []
 
+  - name: a pool that grows is a fault only when it has not kept up
+    interval: 1m
+    input_series:
+      - { series: 'cvmtune_swiotlb_pool_can_grow{instance="grown"}', values: 1x10 }
+      - { series: 'cvmtune_swiotlb_pool_size_bytes{instance="grown"}', values: 100x4 104x5 }
+      - { series: 'cvmtune_swiotlb_pool_peak_used_bytes{instance="grown"}', values: 95x4 101x5 }
+      - { series: 'cvmtune_swiotlb_pool_can_grow{instance="stuck"}', values: 1x10 }
+      - { series: 'cvmtune_swiotlb_pool_size_bytes{instance="stuck"}', values: 100x10 }
+      - { series: 'cvmtune_swiotlb_pool_peak_used_bytes{instance="stuck"}', values: 95x4 101x5 }
+      - { series: 'cvmtune_swiotlb_pool_can_grow{instance="fixed"}', values: 0x10 }
+      - { series: 'cvmtune_swiotlb_pool_size_bytes{instance="fixed"}', values: 100x10 }
+      - { series: 'cvmtune_swiotlb_pool_peak_used_bytes{instance="fixed"}', values: 95x10 }
+    promql_expr_test:
+      - expr: count by (instance, severity) (ALERTS{alertname="CvmtunePoolNearlyFull", alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - { labels: '{instance="stuck", severity="critical"}', value: 1 }
+          - { labels: '{instance="fixed", severity="critical"}', value: 1 }
+
   - name: only a target that was a daemon is missed
     interval: 1m
     input_series:

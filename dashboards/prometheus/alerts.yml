@@ -3,15 +3,21 @@ groups:
     rules:
       - alert: CvmtunePoolNearlyFull
         expr: |-
-          max_over_time(cvmtune_swiotlb_pool_peak_used_bytes[10m]) / cvmtune_swiotlb_pool_size_bytes >= 0.8
+          max_over_time(cvmtune_swiotlb_pool_peak_used_bytes[10m]) / cvmtune_swiotlb_pool_size_bytes >= 1
+          or (
+            max_over_time(cvmtune_swiotlb_pool_peak_used_bytes[10m]) / cvmtune_swiotlb_pool_size_bytes >= 0.8
+            unless cvmtune_swiotlb_pool_can_grow == 1
+          )
         labels:
           severity: critical
         annotations:
           summary: "The bounce buffer pool of {{ $labels.instance }} was {{ $value | humanizePercentage }} full."
           runbook: |-
             A full pool shows as I/O errors, and `swiotlb buffer is full` in dmesg.
-            `sudo cvmtune doctor` gives a swiotlb= value for the kernel's command line; it takes a reboot.
-            Until then, run less I/O at once.
+            Keep less I/O in flight: halve nr_requests and max_sectors_kb in /sys/block/DISK/queue for each busy disk,
+            and lower effective_io_concurrency, maintenance_io_concurrency and max_parallel_workers.
+            Where a larger pool is safe, `sudo cvmtune doctor` gives a swiotlb= value to boot with.
+            Never ask for more than 1 GiB: the VM may not boot.
 
       - alert: CvmtuneDown
         expr: |-

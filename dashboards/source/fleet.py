@@ -127,7 +127,8 @@ TRAFFIC: list[Graph | Stat] = [
     ),
     _by_vm(
         "Pool use",
-        "The peak over the pool's size. A full pool shows as I/O errors.",
+        "The peak over the pool's size. A full pool shows as I/O errors."
+        " A pool that grows by itself can stay just under 100% without harm.",
         "percentunit",
         reasons.NO_POOL,
         "max_over_time(cvmtune_swiotlb_pool_peak_used_bytes{@}[$__rate_interval])"

@@ -197,7 +197,8 @@ BOUNCES: list[Graph | Stat] = [
     ),
     Graph(
         "Pool use",
-        "A full pool shows as I/O errors. The peak is the highest of the last minute.",
+        "A full pool shows as I/O errors, unless the kernel can add to it in time."
+        " The peak is the highest of the last minute.",
         "bytes",
         reasons.NO_POOL,
         {

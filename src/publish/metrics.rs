@@ -290,6 +290,11 @@ fn swiotlb(out: &mut Exposition, totals: &Totals) {
             "The pool's highest use seen in the last minute.",
             pool.peak_used_bytes as f64,
         );
+        out.single(
+            "swiotlb_pool_can_grow",
+            "1 when the kernel adds to a full pool by itself.",
+            pool.can_grow.map(f64::from),
+        );
     }
 }
 

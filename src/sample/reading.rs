@@ -88,6 +88,10 @@ pub struct Pool {
     pub used_bytes: u64,
     /// The most in use during the interval.
     pub peak_used_bytes: u64,
+    /// Whether the kernel adds to the pool when it is full. Absent where that is not known.
+    pub can_grow: Option<bool>,
+    /// The machine's memory, which limits how large a pool is safe.
+    pub machine_memory_bytes: Option<u64>,
 }
 
 /// One interval from the sources that need capabilities.

@@ -63,9 +63,8 @@ fn the_pools_peak_lasts_a_minute() {
     let mut snapshot = full_snapshot();
     for second in 1..=60 {
         let quiet = Pool {
-            size_bytes: 4096,
-            used_bytes: 0,
             peak_used_bytes: 0,
+            ..readings().pool.unwrap()
         };
         snapshot.totals.add(KernelReadings {
             pool: Ok(quiet),

@@ -38,6 +38,8 @@ pub fn readings() -> KernelReadings {
             size_bytes: 4096,
             used_bytes: 0,
             peak_used_bytes: 2048,
+            can_grow: Some(false),
+            machine_memory_bytes: Some(1 << 30),
         }),
     }
 }

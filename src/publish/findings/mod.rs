@@ -3,6 +3,7 @@
 mod finding;
 pub mod guard;
 pub mod machine;
+mod pool;
 pub mod sources;
 
 use jiff::Timestamp;

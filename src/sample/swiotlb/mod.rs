@@ -2,6 +2,7 @@
 
 mod devices;
 mod format;
+mod growth;
 mod ledger;
 mod pool;
 mod ring;
@@ -138,7 +139,9 @@ mod tests {
             Ok(Pool {
                 size_bytes: 2 << 20,
                 used_bytes: 0,
-                peak_used_bytes: 1 << 20
+                peak_used_bytes: 1 << 20,
+                can_grow: None,
+                machine_memory_bytes: None,
             })
         );
     }

@@ -3,6 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use procfs::{FromRead, Meminfo};
+
+use super::growth;
 use super::tracefs::unreadable;
 use crate::sample::{Pool, Reading, Unavailable};
 
@@ -16,6 +19,9 @@ pub struct PoolGauge {
     directory: PathBuf,
     peak_bytes: u64,
     high_water_bytes: Option<u64>,
+    first_size_bytes: u64,
+    can_grow: Option<bool>,
+    machine_memory_bytes: Option<u64>,
 }
 
 impl PoolGauge {
@@ -24,7 +30,11 @@ impl PoolGauge {
         let directory = debugfs.join("swiotlb");
         match gauge_bytes(&directory, SIZE) {
             Ok(0) => Err(no_pool()),
-            Ok(_) => Ok(Self {
+            Ok(first_size_bytes) => Ok(Self {
+                first_size_bytes,
+                can_grow: growth::can_grow(root),
+                machine_memory_bytes: (Meminfo::from_file(root.join("proc/meminfo")).ok())
+                    .map(|info| info.mem_total),
                 peak_bytes: 0,
                 high_water_bytes: gauge_bytes(&directory, HIGH_WATER).ok(),
                 directory,
@@ -71,6 +81,10 @@ impl PoolGauge {
             size_bytes,
             used_bytes,
             peak_used_bytes,
+            can_grow: (size_bytes > self.first_size_bytes)
+                .then_some(true)
+                .or(self.can_grow),
+            machine_memory_bytes: self.machine_memory_bytes,
         })
     }
 }
@@ -118,6 +132,8 @@ mod tests {
             size_bytes: 64 << 20,
             used_bytes: 4096,
             peak_used_bytes: 1 << 20,
+            can_grow: None,
+            machine_memory_bytes: None,
         };
         assert_eq!(gauge.read(), Ok(expected));
         assert_eq!(gauge.read().unwrap().peak_used_bytes, 4096);
@@ -132,6 +148,26 @@ mod tests {
         set(&root, HIGH_WATER, 1024);
         assert_eq!(gauge.read().unwrap().peak_used_bytes, 2 << 20);
         assert_eq!(gauge.read().unwrap().peak_used_bytes, 2048);
+    }
+
+    #[test]
+    fn a_pool_that_was_seen_to_grow_can_grow() {
+        let root = pool_root();
+        fs::create_dir(root.path().join("proc")).unwrap();
+        fs::copy("/proc/meminfo", root.path().join("proc/meminfo")).unwrap();
+        let mut gauge = PoolGauge::open(root.path()).unwrap();
+        assert_eq!(gauge.read().unwrap().can_grow, None);
+        set(&root, SIZE, 32768 + 2048);
+        let pool = gauge.read().unwrap();
+        assert_eq!((pool.size_bytes, pool.can_grow), (68 << 20, Some(true)));
+        assert!(pool.machine_memory_bytes > Some(64 << 20));
+    }
+
+    #[test]
+    fn a_pool_from_the_first_releases_helper_is_understood() {
+        let line = r#"{"size_bytes":4096,"used_bytes":0,"peak_used_bytes":2048}"#;
+        let pool: Pool = serde_json::from_str(line).unwrap();
+        assert_eq!((pool.can_grow, pool.machine_memory_bytes), (None, None));
     }
 
     #[test]
