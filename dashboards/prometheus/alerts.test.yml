@@ -99,6 +99,35 @@ tests:
           - { labels: '{instance="labelled", severity="critical"}', value: 1 }
           - { labels: '{instance="relaunched", severity="critical"}', value: 1 }
 
+  - name: a probable detection is not enough, unless the label says so
+    interval: 1m
+    input_series:
+      - { series: 'cvmtune_confidential{instance="only_probable", expect_confidential="true"}', values: 1x20 }
+      - { series: 'cvmtune_platform_info{instance="only_probable", expect_confidential="true", technology="sev-snp", certainty="probable"}', values: 1x20 }
+      - { series: 'cvmtune_confidential{instance="confirmed", expect_confidential="true"}', values: 1x20 }
+      - { series: 'cvmtune_platform_info{instance="confirmed", expect_confidential="true", technology="sev-snp", certainty="confirmed"}', values: 1x20 }
+      - { series: 'cvmtune_confidential{instance="settled", expect_confidential="true"}', values: 1x20 }
+      - { series: 'cvmtune_platform_info{instance="settled", expect_confidential="true", technology="sev-snp", certainty="probable"}', values: 1x4 stale }
+      - { series: 'cvmtune_platform_info{instance="settled", expect_confidential="true", technology="sev-snp", certainty="confirmed"}', values: _x5 1x15 }
+      - { series: 'cvmtune_confidential{instance="demoted"}', values: 1x20 }
+      - { series: 'cvmtune_platform_info{instance="demoted", technology="sev-snp", certainty="confirmed"}', values: 1x4 stale }
+      - { series: 'cvmtune_platform_info{instance="demoted", technology="sev-snp", certainty="probable"}', values: _x5 1x15 }
+      - { series: 'cvmtune_confidential{instance="unlabelled"}', values: 1x20 }
+      - { series: 'cvmtune_platform_info{instance="unlabelled", technology="sev-snp", certainty="probable"}', values: 1x20 }
+      - { series: 'cvmtune_confidential{instance="once_plain"}', values: 0x4 1x15 }
+      - { series: 'cvmtune_platform_info{instance="once_plain", technology="none", certainty="confirmed"}', values: 1x4 stale }
+      - { series: 'cvmtune_platform_info{instance="once_plain", technology="sev-snp", certainty="probable"}', values: _x5 1x15 }
+      - { series: 'cvmtune_confidential{instance="accepted", expect_confidential="probable"}', values: 1x20 }
+      - { series: 'cvmtune_platform_info{instance="accepted", expect_confidential="probable", technology="sev-snp", certainty="probable"}', values: 1x20 }
+      - { series: 'cvmtune_confidential{instance="not_even_probable", expect_confidential="probable"}', values: 0x20 }
+    promql_expr_test:
+      - expr: count by (instance, severity) (ALERTS{alertname="CvmtuneNotConfidential", alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{instance="only_probable", severity="critical"}', value: 1 }
+          - { labels: '{instance="demoted", severity="critical"}', value: 1 }
+          - { labels: '{instance="not_even_probable", severity="critical"}', value: 1 }
+
   - name: observing counts as use, and an unknown state as no fault
     interval: 1m
     input_series:

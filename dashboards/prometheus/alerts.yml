@@ -61,16 +61,28 @@ groups:
 
       - alert: CvmtuneNotConfidential
         expr: |-
-          cvmtune_confidential{expect_confidential="true"} == 0
+          cvmtune_confidential{expect_confidential=~"true|probable"} == 0
           or (cvmtune_confidential == 0 and max_over_time(cvmtune_confidential[7d]) == 1)
+          or (
+            cvmtune_confidential{expect_confidential="true"}
+            and ignoring (technology, certainty) cvmtune_platform_info{certainty="probable"}
+          )
+          or (
+            cvmtune_confidential{expect_confidential!="probable"}
+            and ignoring (technology, certainty) cvmtune_platform_info{certainty="probable"}
+            and ignoring (technology, certainty)
+              last_over_time(cvmtune_platform_info{certainty="confirmed", technology!="none"}[7d])
+          )
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} should be a confidential VM, and is not."
+          summary: "{{ $labels.instance }} should be a confidential VM, and is not confirmed as one."
           runbook: |-
             Its target is labelled expect_confidential, or it was confidential within the last week.
-            `cvmtune detect` shows the evidence. Check the instance's type and launch options.
+            A `probable` detection shows only what the CPU could do, so it does not count.
+            `sudo cvmtune detect` shows the evidence. Check the instance's type and launch options.
+            The daemon cannot confirm SEV or SEV-ES: label such a target expect_confidential="probable".
             A host can fake detection either way: only attestation is proof.
 
       - alert: CvmtuneParametersUnused

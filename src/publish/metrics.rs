@@ -44,7 +44,7 @@ fn daemon(out: &mut Exposition, status: &Status) {
     );
     out.single(
         "confidential",
-        "1 in a confidential VM.",
+        "1 in a confidential VM, even a probable one: platform_info has the certainty.",
         f64::from(platform.technology.is_confidential()),
     );
     out.single(
