@@ -119,8 +119,9 @@ TRAFFIC: list[Graph | Stat] = [
         f"1000 * {_machine_rate('dtlb_misses_total')} / {_machine_rate('instructions_total')}",
     ),
     _by_vm(
-        "Bounce traffic",
-        "Bytes copied through bounce buffers, over all devices.",
+        "Mapped through bounce buffers",
+        "Bytes mapped, over all devices."
+        " A buffer that is mapped once and reused, as in gVNIC's receive path, counts once.",
         "Bps",
         reasons.NO_BOUNCES,
         f"sum by (instance) ({_rate('swiotlb_bounced_bytes_total')})",

@@ -186,8 +186,9 @@ COUNTERS: list[Graph | Stat] = [
 
 BOUNCES: list[Graph | Stat] = [
     Graph(
-        "Bounce traffic",
-        "Bytes copied through bounce buffers. The estimated part stands for lost events.",
+        "Mapped through bounce buffers",
+        "Bytes mapped, by device. The estimated part stands for lost events."
+        " A buffer that is mapped once and reused, as in gVNIC's receive path, counts once.",
         "Bps",
         reasons.NO_BOUNCES,
         {
@@ -209,7 +210,7 @@ BOUNCES: list[Graph | Stat] = [
     ),
     Graph(
         "Bounced share of scans",
-        "Bounced disk reads over the reference scan rate. It raises eta_dm.",
+        "Mapped disk reads over the reference scan rate. It raises eta_dm.",
         "percentunit",
         reasons.NO_BOUNCES,
         {"share": "cvmtune_bounced_share{@}"},

@@ -116,7 +116,7 @@ fn parameters(out: &mut Exposition, snapshot: &Snapshot) {
     );
     out.single(
         "bounced_share",
-        "Smoothed bounced disk reads over the reference scan rate, from 0 to 1.",
+        "Smoothed disk reads mapped through bounce buffers, over the reference scan rate, from 0 to 1.",
         snapshot.bounced_share,
     );
     out.single(
@@ -255,12 +255,12 @@ fn swiotlb(out: &mut Exposition, totals: &Totals) {
         };
         by_device(
             "swiotlb_bounced_bytes_total",
-            "Bytes mapped through bounce buffers.",
+            "Bytes mapped through bounce buffers. A buffer that is mapped once and reused, as in gVNIC's receive path, counts once.",
             |device| device.bytes,
         );
         by_device(
             "swiotlb_estimated_bytes_total",
-            "The part of the bounced bytes that is estimated, for lost events.",
+            "The part of the mapped bytes that is estimated, for lost events.",
             |device| device.estimated_bytes,
         );
         by_device(

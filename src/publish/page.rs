@@ -36,7 +36,11 @@ pub fn render(snapshot: &Snapshot, now: Timestamp, clock: Instant) -> Result<Str
         }
         div.beside {
             section { h2 { "Cycles an instruction" } (cpi(snapshot, clock)?) }
-            section { h2 { "Bounce traffic" } (bounces(snapshot, clock)?) }
+            section {
+                h2 { "Mapped through bounce buffers" }
+                (bounces(snapshot, clock)?)
+                p.quiet { (text::MAPPED_ONCE) }
+            }
         }
         h2 { "Findings" }
         div.wide { table.findings { @for finding in &findings { (row(finding)) } } }

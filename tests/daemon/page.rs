@@ -33,6 +33,7 @@ fn a_browser_shows_the_real_daemons_curve_parameters_and_findings() {
         "<td>cache_budget_bytes</td><td>3.0 MiB</td><td>config</td>",
         "No data: counters are switched off in the config.",
         "Fix: switch the source on there",
+        "maps a buffer once and reuses it",
     ] {
         assert!(page.contains(part), "no {part} in {page}");
     }
