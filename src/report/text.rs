@@ -69,7 +69,7 @@ pub fn age(age: Duration) -> String {
     humantime::format_duration(Duration::from_secs(age.as_secs())).to_string()
 }
 
-/// What the swiotlb tracepoint misses. It goes beside every plot of the mapped bytes.
+/// What the swiotlb tracepoint misses.
 pub const MAPPED_ONCE: &str = "A driver that maps a buffer once and reuses it, as gVNIC does to receive, copies more than is shown.";
 
 pub const PARAMETERS_HEADER: [&str; 3] = ["parameter", "value", "source"];
