@@ -32,6 +32,8 @@ pub struct Swiotlb {
     tracer: Retried<Tracer>,
     pool: Retried<PoolGauge>,
     previous_bytes: u64,
+    /// It outlives one watch, as an interval may be watched in several parts.
+    last_poll: Instant,
 }
 
 impl Swiotlb {
@@ -44,23 +46,23 @@ impl Swiotlb {
             cpus,
             ring_bytes,
             previous_bytes: 0,
+            last_poll: now,
         }
     }
 
     /// For `interval`, empties the rings as they fill and looks at the pool for its peak.
     pub fn watch(&mut self, interval: Duration) {
         let start = Instant::now();
-        let mut last_poll = start;
         loop {
             let traffic = self.tracer.get().ok().map(Tracer::sampled_bytes);
             let period = poll_period(traffic.map(|bytes| bytes.max(self.previous_bytes)));
             let mut timeout = Duration::MAX;
             if let (Some(period), Ok(pool)) = (period, self.pool.get_mut()) {
-                if last_poll.elapsed() >= period {
+                if self.last_poll.elapsed() >= period {
                     pool.poll();
-                    last_poll = Instant::now();
+                    self.last_poll = Instant::now();
                 }
-                timeout = period.saturating_sub(last_poll.elapsed());
+                timeout = period.saturating_sub(self.last_poll.elapsed());
             }
             let Some(left) = interval.checked_sub(start.elapsed()) else {
                 return;
