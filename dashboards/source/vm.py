@@ -145,7 +145,7 @@ MEMORY: list[Graph | Stat] = [
 COUNTERS: list[Graph | Stat] = [
     Graph(
         "Cycles an instruction",
-        "CPI of the machine, and of PostgreSQL's cgroup.",
+        "CPI of the machine, and of PostgreSQL's cgroup, which is counted in short bursts.",
         "suffix: cycles",
         reasons.NO_PMU,
         {"{{scope}}": f"{_rate('cycles_total')} / {_rate('instructions_total')}"},

@@ -238,7 +238,7 @@ fn counters(out: &mut Exposition, totals: &Totals) {
     }
     let mut family = out.family(
         "cycles_per_instruction",
-        "CPI in the last sampling interval.",
+        "CPI in the last sampling interval; for postgres, in that interval's burst.",
     );
     for scope in totals.scopes() {
         family.series(&[("scope", scope.name)], scope.cycles_per_instruction());

@@ -12,6 +12,8 @@ const CPU_CHECK_PERIOD: Duration = Duration::from_secs(5);
 #[derive(Debug, Clone, PartialEq)]
 pub struct KernelOptions {
     pub counters: bool,
+    /// The share of each interval in which PostgreSQL's cgroup is counted, from 0 to 1.
+    pub postgres_counter_share: f64,
     pub swiotlb: bool,
     /// For each CPU. Rounded up to a power of two of pages, and at most 64 MiB.
     pub ring_bytes: u64,
@@ -50,15 +52,13 @@ impl KernelSampler {
 
     /// Blocks for `interval`, then returns all that happened since the previous readings.
     pub fn sample(&mut self, interval: Duration) -> KernelReadings {
-        match &mut self.swiotlb {
-            Some(swiotlb) => swiotlb.watch(interval),
-            None => std::thread::sleep(interval),
-        }
+        self.watch(interval);
         let now = Instant::now();
+        let elapsed = now - self.last_read;
         let (machine, postgres) = self
             .counters
             .as_mut()
-            .map(|counters| counters.read(now))
+            .map(|counters| counters.read(now, elapsed))
             .unwrap_or_else(|| {
                 let off = all_unavailable(&switched_off("counters are"));
                 (off.clone(), off)
@@ -67,17 +67,32 @@ impl KernelSampler {
             let off = switched_off("swiotlb is");
             (Err(off.clone()), Err(off))
         });
-        let interval_seconds = (now - self.last_read).as_secs_f64();
         self.last_read = now;
         // Straight after reading, so that whatever opens now covers all of the next interval.
         self.maintain(now);
         KernelReadings {
-            interval_seconds,
+            interval_seconds: elapsed.as_secs_f64(),
             machine,
             postgres,
             bounces,
             pool,
         }
+    }
+
+    fn watch(&mut self, interval: Duration) {
+        let end = Instant::now() + interval;
+        let mut wait_until = |moment: Instant| {
+            let left = moment.saturating_duration_since(Instant::now());
+            match &mut self.swiotlb {
+                Some(swiotlb) => swiotlb.watch(left),
+                None => std::thread::sleep(left),
+            }
+        };
+        if let Some(counters) = &mut self.counters {
+            let share = self.options.postgres_counter_share;
+            counters.burst(interval, share, &mut wait_until);
+        }
+        wait_until(end);
     }
 
     fn open(&mut self) {

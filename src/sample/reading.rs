@@ -60,7 +60,7 @@ impl Event {
     }
 }
 
-/// Events in one interval, scaled for multiplexing. Each event opens, and fails, on its own.
+/// Events in one interval, scaled up from the part of it in which they were counted.
 pub type Counts = BTreeMap<Event, Reading<f64>>;
 
 /// Traffic through the bounce buffers in one interval.

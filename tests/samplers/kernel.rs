@@ -12,6 +12,7 @@ const INTERVAL: Duration = Duration::from_millis(100);
 fn sampler(on: bool, postmaster_pid_file: Option<PathBuf>) -> KernelSampler {
     KernelSampler::new(KernelOptions {
         counters: on,
+        postgres_counter_share: 0.05,
         swiotlb: on,
         ring_bytes: 65_536,
         postmaster_pid_file,

@@ -85,6 +85,8 @@ pub struct Sampling {
     #[serde(deserialize_with = "value::duration::<_, 100, 10_000>")]
     pub interval: Duration,
     counters: bool,
+    #[serde(deserialize_with = "value::counter_share")]
+    postgres_counter_share: f64,
     swiotlb: bool,
     #[serde(
         rename = "ring_size",
@@ -105,6 +107,7 @@ impl Default for Sampling {
         Self {
             interval: Duration::from_secs(1),
             counters: true,
+            postgres_counter_share: 0.05,
             swiotlb: true,
             ring_bytes: 512 << 10,
             reference_scan_bytes_per_second: 200 << 20,
@@ -220,6 +223,7 @@ impl Config {
     pub fn kernel_options(&self) -> KernelOptions {
         KernelOptions {
             counters: self.sampling.counters,
+            postgres_counter_share: self.sampling.postgres_counter_share,
             swiotlb: self.sampling.swiotlb,
             ring_bytes: self.sampling.ring_bytes,
             postmaster_pid_file: self.postgres.pid_file.clone(),

@@ -112,6 +112,11 @@ fn a_bad_value_is_named_with_its_line_and_the_fix() {
             "eta_rmp: eta_rmp must be from 0 to 1000",
         ),
         (
+            "sampling",
+            "postgres_counter_share = 1",
+            "postgres_counter_share: write a share from 0.01 to 0.5",
+        ),
+        (
             "parameters",
             "eta_dm = nan",
             "eta_dm: eta_dm must be from 0 to 1",

@@ -63,6 +63,14 @@ pub fn share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
     share.ok_or_else(|| Error::custom("write a share from 0 to 1, such as 0.25"))
 }
 
+/// Each scope needs a part of every interval that is long enough to scale up.
+pub fn counter_share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    let share = f64::deserialize(input)
+        .ok()
+        .filter(|share| (0.01..=0.5).contains(share));
+    share.ok_or_else(|| Error::custom("write a share from 0.01 to 0.5, such as 0.05"))
+}
+
 pub fn cache_budget<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
     const LEAST: u64 = *Name::CacheBudgetBytes.range().start() as u64;
     const MOST: u64 = *Name::CacheBudgetBytes.range().end() as u64;

@@ -1,16 +1,17 @@
 //! Keeps counters on PostgreSQL's cgroup across its restarts.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::all_unavailable;
 use super::cgroup::Membership;
-use super::counter::EventCounter;
+use super::cpu_time::CpuTime;
+use super::group::Group;
 use crate::sample::perf::Scope;
 use crate::sample::retry::Retried;
-use crate::sample::{Event, Postmaster, Reading, Unavailable, find_postmaster};
+use crate::sample::{Counts, Event, Postmaster, Reading, Unavailable, find_postmaster};
 
 const CHECK_PERIOD: Duration = Duration::from_secs(3);
 /// A scan reads a file for every process, so it is frequent only while a restart is likely.
@@ -32,7 +33,11 @@ struct Cgroup {
     path: PathBuf,
     directory: File,
     inode: u64,
-    counters: BTreeMap<Event, Retried<EventCounter>>,
+    cpu_time: Option<CpuTime>,
+    /// The events that `group` was opened for.
+    events: Vec<Event>,
+    /// It stays open between bursts: opening the first cgroup event patches the kernel's code.
+    group: Option<Retried<Group>>,
 }
 
 impl Follower {
@@ -63,18 +68,35 @@ impl Follower {
         }
     }
 
-    pub fn read(&mut self, event: Event) -> Reading<f64> {
-        let cgroup = self.cgroup.get_mut().map_err(Clone::clone)?;
-        let counter = cgroup
-            .counters
-            .get_mut(&event)
-            .ok_or_else(not_yet_followed)?;
-        counter.read(EventCounter::read).flatten()
+    pub fn has_events(&self) -> bool {
+        let group = self
+            .cgroup
+            .get()
+            .ok()
+            .and_then(|cgroup| cgroup.group.as_ref());
+        group.is_some_and(|group| group.get().is_ok())
     }
 
-    /// Looks for PostgreSQL if that is due, and opens those of `events` that are not open.
+    /// Starts or stops the cgroup's events. A failure closes them, and shows in the next read.
+    pub fn switch(&mut self, switch: fn(&mut Group) -> Reading<()>) {
+        if let Ok(Cgroup {
+            group: Some(group), ..
+        }) = self.cgroup.get_mut()
+        {
+            let _ = group.read(switch);
+        }
+    }
+
+    pub fn read(&mut self, interval: Duration) -> Counts {
+        match self.cgroup.get_mut() {
+            Ok(cgroup) => cgroup.read(interval),
+            Err(why) => all_unavailable(why),
+        }
+    }
+
+    /// Looks for PostgreSQL if that is due, and keeps `events` open on its cgroup.
     pub fn follow(&mut self, now: Instant, cpus: &[usize], events: &[Event]) {
-        if now >= self.next_check {
+        if now >= self.next_check && !events.is_empty() {
             if let Err(reason) = self.locate(now) {
                 self.lose(reason, now);
             }
@@ -83,15 +105,8 @@ impl Follower {
                 .map(|seen| now.saturating_duration_since(seen));
             self.next_check = now + wait(self.pid_file.is_some(), since_seen);
         }
-        let Ok(cgroup) = self.cgroup.get_mut() else {
-            return;
-        };
-        for &event in events {
-            let open = || super::open(&self.root, event, Scope::Cgroup(&cgroup.directory, cpus));
-            let counter = cgroup.counters.entry(event);
-            counter
-                .or_insert_with(|| Retried::new(open(), now))
-                .retry(now, open);
+        if let Ok(cgroup) = self.cgroup.get_mut() {
+            cgroup.keep_open(&self.root, now, cpus, events);
         }
     }
 
@@ -128,11 +143,38 @@ impl Cgroup {
             )
         })?;
         Ok(Self {
+            cpu_time: CpuTime::open(&path),
             path,
             directory,
             inode,
-            counters: BTreeMap::new(),
+            events: Vec::new(),
+            group: None,
         })
+    }
+
+    /// Keeps exactly `events` open, but for a clock that the scheduler's accounts replace.
+    fn keep_open(&mut self, root: &Path, now: Instant, cpus: &[usize], events: &[Event]) {
+        let mut events = events.to_vec();
+        events.retain(|event| event.is_hardware() || self.cpu_time.is_none());
+        if events != self.events {
+            (self.events, self.group) = (events, None);
+        }
+        if !self.events.is_empty() {
+            let open = || Group::open(root, &self.events, Scope::Cgroup(&self.directory, cpus));
+            (self.group.get_or_insert_with(|| Retried::new(open(), now))).retry(now, open);
+        }
+    }
+
+    fn read(&mut self, interval: Duration) -> Counts {
+        let mut counts = all_unavailable(&not_yet_followed());
+        if let Some(group) = &mut self.group {
+            let read = group.read(|group| group.read(interval));
+            counts.extend(read.unwrap_or_else(|why| all_unavailable(&why)));
+        }
+        if let Some(cpu_time) = &mut self.cpu_time {
+            counts.insert(Event::CpuClockNs, cpu_time.read_ns());
+        }
+        counts
     }
 }
 
@@ -150,7 +192,63 @@ fn not_yet_followed() -> Unavailable {
 
 #[cfg(test)]
 mod tests {
+    use cvmtune_testkit::{PATIENCE, skip, wait_for};
+
     use super::*;
+    use crate::sample::counters::Counters;
+    use crate::sample::counters::spinner::Spinner;
+    use crate::sample::fake_root::fake_root;
+    use crate::sample::perf::online_cpus;
+
+    /// The software clock stands in for the hardware events, as it does in a version 1 cgroup.
+    #[test]
+    fn a_burst_asks_for_its_share_and_is_scaled_to_the_interval() {
+        let Some(spinner) = Spinner::start("burst-test") else {
+            return skip(
+                "a_burst_asks_for_its_share_and_is_scaled_to_the_interval",
+                "making a cgroup needs root",
+            );
+        };
+        let (root, now, hour) = (Path::new("/"), Instant::now(), Duration::from_hours(1));
+        let cpus = online_cpus(root).unwrap();
+        let no_server = spinner.cgroup.join("postmaster.pid");
+        let mut counters = Counters::open(root, Ok(cpus.clone()), Some(no_server));
+        counters.burst(hour, 0.05, |_| panic!("there is nothing to count"));
+
+        let mut cgroup = Cgroup::open(spinner.cgroup.clone()).unwrap();
+        cgroup.cpu_time = None;
+        cgroup.keep_open(root, now, &cpus, &[Event::CpuClockNs]);
+        counters.postgres.cgroup = Retried::new(Ok(cgroup), now);
+        wait_for("one spinner to fill much of an hour", PATIENCE, || {
+            let mut waits = Vec::new();
+            counters.burst(hour, 0.05, |moment| {
+                waits.push(moment.saturating_duration_since(Instant::now()));
+                std::thread::sleep(Duration::from_millis(20));
+            });
+            assert!(matches!(waits[..], [_, burst] if (burst.as_secs_f64() / 60.0).round() == 3.0));
+            let (_, postgres) = counters.read(now, hour);
+            let busy_cpus = postgres[&Event::CpuClockNs].clone().unwrap() / hour.as_nanos() as f64;
+            (0.2..1.2).contains(&busy_cpus).then_some(())
+        });
+    }
+
+    #[test]
+    fn a_cgroup_opens_only_the_events_that_need_a_burst() {
+        let both = [Event::Cycles, Event::CpuClockNs];
+        let opened = |file, steps: &[&[Event]]| {
+            let root = fake_root(&[(file, "usage_usec 0\n")]);
+            let mut cgroup = Cgroup::open(root.path().to_owned()).unwrap();
+            for events in steps {
+                cgroup.keep_open(root.path(), Instant::now(), &[0], events);
+            }
+            cgroup.group.map(|_| cgroup.events)
+        };
+        assert_eq!(opened("cpu.stat", &[&both]), Some(vec![Event::Cycles]));
+        assert_eq!(opened("tasks", &[&both]), Some(both.to_vec()));
+        // When the machine gives up the PMU, the cgroup must not go on using it.
+        assert_eq!(opened("cpu.stat", &[&both, &[Event::CpuClockNs]]), None);
+        assert_eq!(opened("tasks", &[&both, &[]]), None);
+    }
 
     #[test]
     fn processes_are_scanned_often_only_while_a_restart_is_likely() {

@@ -1,19 +1,35 @@
 //! Perf counters, for the machine and for PostgreSQL's cgroup.
+//!
+//! While a cgroup's events are enabled, the kernel reprograms the PMU at each switch into or out
+//! of the cgroup, and in a confidential VM every register access traps to the host. So the two
+//! scopes take turns: PostgreSQL has the PMU for one short burst in each interval, and the machine
+//! has it for the rest. Each scope's counts are then scaled up to the whole interval.
 
+mod burst;
+mod capacity;
 mod cgroup;
+mod claim;
 mod counter;
+mod cpu_time;
 mod encoding;
 mod follower;
+mod group;
+mod hardware;
 mod processes;
 mod scale;
 mod self_test;
+#[cfg(test)]
+mod spinner;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use self::burst::Burst;
+use self::claim::Claim;
 use self::counter::EventCounter;
 use self::follower::Follower;
+use self::group::Group;
+use self::hardware::Hardware;
 pub use self::processes::{Counted, ProcessCounters, Tallies};
 use super::perf::Scope;
 use super::refusal::Circumstances;
@@ -23,67 +39,85 @@ use super::{Counts, Event, Reading, Unavailable};
 pub struct Counters {
     root: PathBuf,
     cpus: Reading<Vec<usize>>,
-    machine: BTreeMap<Event, Retried<EventCounter>>,
+    clock: Retried<EventCounter>,
+    hardware: Retried<Hardware>,
     postgres: Follower,
 }
 
 impl Counters {
     pub fn open(root: &Path, cpus: Reading<Vec<usize>>, pid_file: Option<PathBuf>) -> Self {
         let now = Instant::now();
-        let mut health = None;
-        let machine = Event::ALL.map(|event| {
-            (
-                event,
-                Retried::new(open_machine(root, &cpus, event, &mut health), now),
-            )
-        });
         let mut counters = Self {
             root: root.to_owned(),
+            hardware: Retried::new(Hardware::open(root, &cpus), now),
+            clock: Retried::new(open_clock(root, &cpus), now),
             cpus,
-            machine: machine.into(),
             postgres: Follower::new(root, pid_file, now),
         };
         counters.maintain(now);
         counters
     }
 
-    /// The machine's counts and PostgreSQL's, since the previous call.
-    pub fn read(&mut self, now: Instant) -> (Counts, Counts) {
-        let (mut machine, mut postgres) = (Counts::new(), Counts::new());
-        self.postgres.check_cgroup(now);
-        for (&event, counter) in &mut self.machine {
-            // What the machine cannot count a cgroup cannot either, and that is the deeper cause.
-            let in_cgroup = match counter.get() {
-                Ok(_) => self.postgres.read(event),
-                Err(reason) => Err(reason.clone()),
-            };
-            postgres.insert(event, in_cgroup);
-            machine.insert(event, counter.read(EventCounter::read).flatten());
+    /// Counts PostgreSQL's cgroup, in place of the machine, for a `share` of the coming `interval`.
+    /// It returns at the burst's end, or at once if the cgroup has no event to count.
+    pub fn burst(&mut self, interval: Duration, share: f64, mut wait_until: impl FnMut(Instant)) {
+        if !self.postgres.has_events() {
+            return;
         }
+        let burst = Burst::within(interval, share, fastrand::f64());
+        wait_until(Instant::now() + burst.start);
+        // The end is fixed first, so that the time to switch many CPUs is part of the burst.
+        let end = Instant::now() + burst.length;
+        // A group that fails here is closed, so it counts no more, and its next read says why.
+        let _ = self.hardware.read(|hardware| hardware.group.stop());
+        self.postgres.switch(Group::start);
+        wait_until(end);
+        self.postgres.switch(Group::stop);
+        let _ = self.hardware.read(|hardware| hardware.group.start());
+    }
+
+    /// The machine's counts and PostgreSQL's, in the `interval` since the previous call.
+    pub fn read(&mut self, now: Instant, interval: Duration) -> (Counts, Counts) {
+        let hardware = self.hardware.read(|hardware| {
+            claim::check_not_wanted(&self.root)?;
+            hardware.read(interval)
+        });
+        let mut machine = hardware.unwrap_or_else(|why| all_unavailable(&why));
+        let clock_ns = self.clock.read(EventCounter::read).flatten();
+        machine.insert(Event::CpuClockNs, clock_ns);
+
+        self.postgres.check_cgroup(now);
+        let mut postgres = self.postgres.read(interval);
+        // What the machine cannot count a cgroup cannot either, and that is the deeper cause.
+        let missing = machine.iter().filter(|(_, count)| count.is_err());
+        postgres.extend(missing.map(|(&event, why)| (event, why.clone())));
         (machine, postgres)
     }
 
     /// Tries again what has failed, and follows PostgreSQL.
     pub fn maintain(&mut self, now: Instant) {
-        let mut health = None;
-        let mut working = Vec::new();
-        for (&event, counter) in &mut self.machine {
-            counter.retry(now, || {
-                open_machine(&self.root, &self.cpus, event, &mut health)
-            });
-            if counter.get().is_ok() {
-                working.push(event);
-            }
+        let open_hardware = || Hardware::open(&self.root, &self.cpus);
+        // The helper that a reload replaces lingers for an interval, which should cost no long wait.
+        let was_in_use = self
+            .hardware
+            .get()
+            .is_err_and(|why| *why == claim::in_use());
+        if was_in_use && Claim::for_sampler(&self.root).is_ok() {
+            self.hardware = Retried::new(open_hardware(), now);
         }
-        if let (Ok(cpus), false) = (&self.cpus, working.is_empty()) {
+        self.hardware.retry(now, open_hardware);
+        self.clock.retry(now, || open_clock(&self.root, &self.cpus));
+
+        let hardware = self.hardware.get().map(|hardware| hardware.group.events());
+        let mut working = hardware.unwrap_or_default().to_vec();
+        working.extend(self.clock.get().is_ok().then_some(Event::CpuClockNs));
+        if let Ok(cpus) = &self.cpus {
             self.postgres.follow(now, cpus, &working);
         }
     }
 
     pub fn lost_a_cpu(&self) -> bool {
-        self.machine
-            .values()
-            .any(|counter| counter.get().is_ok_and(EventCounter::stood_still))
+        self.clock.get().is_ok_and(EventCounter::stood_still)
     }
 }
 
@@ -91,21 +125,8 @@ pub fn all_unavailable(reason: &Unavailable) -> Counts {
     Event::ALL.map(|event| (event, Err(reason.clone()))).into()
 }
 
-/// `health` keeps the self-test's result, so that it runs once for all hardware events.
-fn open_machine(
-    root: &Path,
-    cpus: &Reading<Vec<usize>>,
-    event: Event,
-    health: &mut Option<Reading<()>>,
-) -> Reading<EventCounter> {
+fn open_clock(root: &Path, cpus: &Reading<Vec<usize>>) -> Reading<EventCounter> {
     let cpus = cpus.as_ref().map_err(Clone::clone)?;
-    if event.is_hardware() {
-        health.get_or_insert_with(self_test::run).clone()?;
-    }
-    open(root, event, Scope::Machine(cpus))
-}
-
-fn open(root: &Path, event: Event, scope: Scope) -> Reading<EventCounter> {
-    EventCounter::open(event, scope)
-        .map_err(|error| Circumstances::read(root).explain(&error, event.is_hardware()))
+    EventCounter::open(Event::CpuClockNs, Scope::Machine(cpus))
+        .map_err(|error| Circumstances::read(root).explain(&error, false))
 }

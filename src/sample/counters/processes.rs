@@ -3,16 +3,22 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use perf_event::Counter;
 use perf_event::events::Software;
 
+use super::capacity::{BY_PRIORITY, Capacity};
+use super::claim::Claim;
 use super::counter::{scaled, tally};
 use super::scale::Tally;
 use super::{encoding, self_test};
 use crate::sample::perf::{self, Scope, Task};
 use crate::sample::refusal::Circumstances;
 use crate::sample::{Event, Reading, Unavailable};
+
+/// The daemon stands aside at the end of its sampling interval, which is at most 10 s.
+const DAEMON_PATIENCE: Duration = Duration::from_secs(12);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Counted {
@@ -25,6 +31,7 @@ pub struct ProcessCounters {
     /// Without privilege, Linux counts user code alone.
     pub includes_kernel: bool,
     counters: BTreeMap<Counted, Reading<Vec<Counter>>>,
+    _claim: Option<Claim>,
 }
 
 /// Every counter at one moment.
@@ -35,16 +42,27 @@ impl ProcessCounters {
     /// They follow nothing yet.
     pub fn new() -> Self {
         let clock = Counted::Event(Event::CpuClockNs);
-        let health = self_test::run();
+        let root = Path::new("/");
+        // Where no hardware event opens, each says why for itself when it is followed.
+        let opens = |event| Counted::Event(event).open(Task::NextProgram, false).is_ok();
+        let claim = BY_PRIORITY.into_iter().any(opens).then(|| {
+            let claim = Claim::for_profile(root, DAEMON_PATIENCE)?;
+            self_test::run().map(|()| claim)
+        });
+        let capacity = Capacity::read(root);
         let all = (Event::ALL.map(Counted::Event).into_iter())
             .chain([Counted::MinorFaults, Counted::MajorFaults]);
-        let empty = |counted: Counted| match &health {
-            Err(why) if counted.is_hardware() => (counted, Err(why.clone())),
+        let empty = |counted: Counted| match (counted, &claim) {
+            (_, Some(Err(why))) if counted.is_hardware() => (counted, Err(why.clone())),
+            (Counted::Event(event), Some(Ok(_))) => {
+                (counted, capacity.admit(event).map(|()| Vec::new()))
+            }
             _ => (counted, Ok(Vec::new())),
         };
         Self {
             includes_kernel: clock.open(Task::NextProgram, true).is_ok(),
             counters: all.map(empty).collect(),
+            _claim: claim.and_then(Result::ok),
         }
     }
 
