@@ -5,6 +5,7 @@
 
 pub mod analytics;
 pub mod backend;
+pub mod pgbench;
 pub mod process;
 pub mod table;
 

@@ -1,15 +1,14 @@
 //! Cheap statements, with the extension loaded and without.
 
-use std::process::Command;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use cvmtune_testkit::Cluster;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use crate::common::in_turns;
 use crate::common::table::{Figure, Target};
+use crate::common::{in_turns, pgbench};
 
 const ROUNDS: usize = 61;
+const TRANSACTIONS: &str = "--transactions=20000";
 
 /// Plans a statement again and again inside the server, and gives the microseconds for one.
 const PLANNING: &str = "
@@ -25,7 +24,7 @@ const PLANNING: &str = "
 
 /// One server, started anew for each turn: two servers differ by 2% however alike they are set up.
 pub fn figures(server: &mut Cluster) -> Result<Vec<Figure>> {
-    output(server.pgbench().args(["--initialize", "--quiet"]))?;
+    pgbench::initialize(server)?;
     server.psql(PLANNING);
     let everywhere = sched_getaffinity(None)?;
     // Waking a process on another core is slower, and far noisier, than all that is measured here.
@@ -48,8 +47,8 @@ pub fn figures(server: &mut Cluster) -> Result<Vec<Figure>> {
             )
         };
         Ok([
-            transactions_per_second(server, "simple")?,
-            transactions_per_second(server, "prepared")?,
+            pgbench::selects_per_second(server, &[TRANSACTIONS, "--protocol=simple"])?,
+            pgbench::selects_per_second(server, &[TRANSACTIONS, "--protocol=prepared"])?,
             planning_us("observe")?,
             planning_us("always")?,
         ])
@@ -80,28 +79,4 @@ pub fn figures(server: &mut Cluster) -> Result<Vec<Figure>> {
         target,
     };
     Ok(kinds.into_iter().zip(measured).map(figure).collect())
-}
-
-fn transactions_per_second(server: &Cluster, protocol: &str) -> Result<f64> {
-    let printed = output(server.pgbench().args([
-        "--select-only",
-        "--no-vacuum",
-        "--transactions=20000",
-        "--protocol",
-        protocol,
-    ]))?;
-    let rate = printed
-        .split_once("tps = ")
-        .and_then(|(_, rest)| rest.split(' ').next());
-    Ok(rate.context("pgbench printed no rate")?.parse()?)
-}
-
-fn output(command: &mut Command) -> Result<String> {
-    let output = command.output()?;
-    ensure!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    Ok(String::from_utf8(output.stdout)?)
 }
