@@ -34,7 +34,7 @@ unsafe extern "C-unwind" fn scan_hook(
 ) {
     // SAFETY: these are the planner's arguments, and this frame has no destructor to jump over.
     unsafe {
-        if_pricing(|pricing| scans::price(pricing, &Scan::new(root, rel, entry)));
+        if_pricing(|pricing| scans::price(pricing, &mut Scan::new(root, rel, entry)));
         if let Some(&Some(previous)) = PREVIOUS_SCAN_HOOK.get() {
             previous(root, rel, index, entry);
         }
@@ -52,7 +52,10 @@ unsafe extern "C-unwind" fn join_hook(
     // SAFETY: as above.
     unsafe {
         if_pricing(|pricing| {
-            joins::price(pricing, &Join::new(root, [rel, outer, inner], kind, extra))
+            joins::price(
+                pricing,
+                &mut Join::new(root, [rel, outer, inner], kind, extra),
+            )
         });
         if let Some(&Some(previous)) = PREVIOUS_JOIN_HOOK.get() {
             previous(root, rel, outer, inner, kind, extra);

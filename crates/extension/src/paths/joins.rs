@@ -6,7 +6,7 @@
 use super::Pricing;
 use super::charge::Charges;
 use super::ledger::Uncharged;
-use super::nodes::{Candidate, Hidden, Join, Lists, Operator, Path, Saved};
+use super::nodes::{Candidate, Hidden, Join, Operator, Path};
 use super::overrides::Switches;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -16,19 +16,18 @@ enum Method {
     Hash,
 }
 
-pub fn price(pricing: &Pricing, join: &Join) {
-    let found = join.rel.lists();
+pub fn price(pricing: &Pricing, join: &mut Join) {
+    let (exemption, outer_rel) = (exemption(join), join.outer_address());
     let is_of_this_pair = |path: &Path| {
         path.inputs()
-            .is_some_and(|[outer, _]| outer.rel() == join.outer)
+            .is_some_and(|[outer, _]| outer.rel_address() == outer_rel)
     };
-    let of_this_pair = found.paths().filter(is_of_this_pair);
-    let best = match best_so_far(join) {
-        Ok(best) => best,
-        Err(why) => return of_this_pair.for_each(|path| pricing.leave(path, None, why)),
-    };
+    let of_this_pair = join.rel.paths().filter(is_of_this_pair);
+    if let Some(why) = exemption {
+        return of_this_pair.for_each(|path| pricing.leave(path, None, why));
+    }
     // A pair can come twice, as for a semi-join that is also tried as an inner one.
-    let new = of_this_pair.filter(|path| !best.paths().any(|old| old.is_twin_of(*path)));
+    let new = of_this_pair.filter(|path| !join.saved().any(|old| old.is_twin_of(*path)));
     if new.clone().next().is_none() {
         return;
     }
@@ -40,72 +39,68 @@ pub fn price(pricing: &Pricing, join: &Join) {
         for path in new {
             pricing.charge(path, None);
         }
-        best.discard();
+        join.take_saved().discard();
     } else {
-        join.rel.replace_lists(best);
+        drop(new);
+        let best = join.take_saved();
+        let found = join.rel.replace_lists(best);
         Passes { pricing, join }.run();
         // Before 18 a vast penalty can outweigh the cost that keeps a pass to its method.
-        if join.rel.lists().has_complete_path() {
+        if join.rel.has_complete_path() {
             found.discard();
         } else {
             join.rel.replace_lists(found);
         }
     }
-    join.save(Saved::Best(join.rel.lists().copies_of_joins()));
+    join.save();
 }
 
-fn best_so_far(join: &Join) -> Result<Lists, Uncharged> {
+fn exemption(join: &mut Join) -> Option<Uncharged> {
     if join.is_foreign() {
-        return Err(Uncharged::ForeignTable);
+        return Some(Uncharged::ForeignTable);
     }
     if join.may_skip_the_hook() {
-        return Err(Uncharged::Pseudoconstant);
+        return Some(Uncharged::Pseudoconstant);
     }
-    match join.saved() {
-        // Another extension's path cannot be copied, and may point to ours.
-        Saved::Best(best) if join.rel.lists().paths().all(|path| path.inputs().is_some()) => {
-            Ok(best)
-        }
-        _ => {
-            join.save(Saved::LeftAlone);
-            Err(Uncharged::CustomPath)
-        }
+    // Another extension's path cannot be copied, and may point to ours.
+    if join.rel.paths().any(|path| path.inputs().is_none()) {
+        join.leave_alone();
     }
+    join.is_left_alone().then_some(Uncharged::CustomPath)
 }
 
-struct Passes<'a> {
+struct Passes<'a, 'hook> {
     pricing: &'a Pricing,
-    join: &'a Join,
+    join: &'a mut Join<'hook>,
 }
 
-impl Passes<'_> {
+impl<'hook> Passes<'_, 'hook> {
     /// In the planner's own order, which breaks ties.
-    fn run(&self) {
-        let (join, users) = (self.join, Switches::now());
+    fn run(&mut self) {
+        let users = Switches::now();
         // A full join has no other methods, so the planner tries both whatever the switches say.
-        if join.is_full() {
-            self.admit(self.make(Method::Merge, Hidden::Nothing));
-        } else if join.has_merge_clauses() {
-            self.admit(self.make(Method::Merge, Hidden::InnerPathsBut(None)));
+        if self.join.is_full() {
+            self.make_and_admit(Method::Merge, Hidden::Nothing);
+        } else if self.join.has_merge_clauses() {
+            self.make_and_admit(Method::Merge, Hidden::InnerPathsBut(None));
         }
-        if join.allows_nested_loop() {
+        if self.join.allows_nested_loop() {
             self.nested_loops();
         }
-        if users.hashjoin || join.is_full() {
+        if users.hashjoin || self.join.is_full() {
             self.hash_joins();
         }
     }
 
-    fn nested_loops(&self) {
-        let make =
-            |material, memoize, hidden| self.make(Method::NestedLoop { material, memoize }, hidden);
+    fn nested_loops(&mut self) {
+        let method = |material, memoize| Method::NestedLoop { material, memoize };
         let inner_paths = self.join.inner_paths();
         // One pass is enough when no path that lost in it can have a lower penalty than a winner.
-        let together = make(true, true, Hidden::Nothing);
+        let together = self.make(method(true, true), Hidden::Nothing);
         if self.join.is_inner_made_unique()
             || together
                 .iter()
-                .all(|made| self.has_least_penalty(made.path, &inner_paths))
+                .all(|made| self.has_least_penalty(made.path(), &inner_paths))
         {
             return self.admit(together);
         }
@@ -113,16 +108,16 @@ impl Passes<'_> {
 
         for &inner in &inner_paths {
             let only = Hidden::InnerPathsBut(Some(inner));
-            let made = make(false, true, only);
+            let made = self.make(method(false, true), only);
             if !made.iter().all(|made| {
-                self.charges(made.path)
+                self.charges(made.path())
                     .is_none_or(|charges| charges.is_cache_free())
             }) {
-                self.admit(make(false, false, only));
+                self.make_and_admit(method(false, false), only);
             }
             self.admit(made);
         }
-        self.admit(make(true, false, Hidden::InnerPathsBut(None)));
+        self.make_and_admit(method(true, false), Hidden::InnerPathsBut(None));
     }
 
     fn has_least_penalty(&self, nested_loop: Path, inner_paths: &[Path]) -> bool {
@@ -138,17 +133,17 @@ impl Passes<'_> {
         charges.is_cache_free() && (charges.own.is_free() || is_smallest())
     }
 
-    fn hash_joins(&self) {
+    fn hash_joins(&mut self) {
         let made = self.make(Method::Hash, Hidden::OuterPaths);
         // A table for each worker pays more than a shared one, which it may just have beaten.
         let has_private_table = made
             .iter()
-            .any(|made| made.is_partial && !made.path.is_parallel_aware());
+            .any(|made| made.is_partial && !made.path().is_parallel_aware());
         if has_private_table && self.join.has_partial_inner() && !self.join.is_inner_made_unique() {
             let (shared, others): (Vec<_>, Vec<_>) = (self
                 .make(Method::Hash, Hidden::PrivateHashInputs)
                 .into_iter())
-            .partition(|made| made.path.is_parallel_aware());
+            .partition(|made| made.path().is_parallel_aware());
             others.into_iter().for_each(Candidate::discard);
             self.admit(shared);
         }
@@ -156,7 +151,7 @@ impl Passes<'_> {
     }
 
     /// The paths of one method that, uncharged, hold their own against the best so far.
-    fn make(&self, method: Method, hidden: Hidden) -> Vec<Candidate> {
+    fn make(&mut self, method: Method, hidden: Hidden) -> Vec<Candidate<'hook>> {
         let (is_nested_loop, material, memoize) = match method {
             Method::NestedLoop { material, memoize } => (true, material, memoize),
             // A merge join's own Materialize is part of its cost.
@@ -171,30 +166,28 @@ impl Passes<'_> {
             memoize: users.memoize && memoize,
             join_hook: None,
         };
-        let rel = self.join.rel;
-        let mut made = rel.collect(rel.lists().shadows(), || {
-            self.pricing.pass(narrow, || self.join.make_paths(hidden))
-        });
-        made.retain(|candidate| {
-            let is_wanted = match candidate.path.operator() {
-                Operator::MergeJoin { .. } => method == Method::Merge,
-                Operator::NestedLoop { .. } => is_nested_loop,
-                Operator::HashJoin { .. } => method == Method::Hash,
-                _ => false,
-            };
-            if !is_wanted {
-                candidate.discard();
-            }
-            is_wanted
-        });
+        let is_wanted = |path: Path| match path.operator() {
+            Operator::MergeJoin { .. } => method == Method::Merge,
+            Operator::NestedLoop { .. } => is_nested_loop,
+            Operator::HashJoin { .. } => method == Method::Hash,
+            _ => false,
+        };
+        let mut made = self.pricing.pass(narrow, || self.join.make_paths(hidden));
+        made.extract_if(.., |made| !is_wanted(made.path()))
+            .for_each(Candidate::discard);
         made
     }
 
-    fn admit(&self, candidates: Vec<Candidate>) {
+    fn admit(&mut self, candidates: Vec<Candidate<'hook>>) {
         for candidate in candidates {
-            self.pricing.charge(candidate.path, None);
+            self.pricing.charge(candidate.path(), None);
             self.join.rel.add(candidate);
         }
+    }
+
+    fn make_and_admit(&mut self, method: Method, hidden: Hidden) {
+        let made = self.make(method, hidden);
+        self.admit(made);
     }
 
     fn charges(&self, path: Path) -> Option<Charges> {

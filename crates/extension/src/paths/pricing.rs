@@ -10,7 +10,7 @@ use pgrx::pg_sys::Oid;
 
 use super::charge::Charges;
 use super::ledger::{Entry, Outcome, Uncharged};
-use super::nodes::Path;
+use super::nodes::{Address, Path};
 use super::overrides::Switches;
 use crate::scoped::{Scoped, Slot};
 use crate::server::Costs;
@@ -42,7 +42,7 @@ pub struct Pricing {
     /// During a pass, the switches that it replaced.
     users_switches: Cell<Option<Switches>>,
     /// Scans that the planner made for an Append alone, and that are charged already.
-    pub(super) reparameterized: RefCell<HashSet<Path>>,
+    pub(super) reparameterized: RefCell<HashSet<Address>>,
 }
 
 impl Pricing {
@@ -105,17 +105,18 @@ impl Pricing {
     }
 
     /// Runs one pass, under the user's switches as `narrow` leaves them.
-    pub(super) fn pass(
+    pub(super) fn pass<T>(
         &self,
         narrow: impl FnOnce(Switches) -> Switches,
-        make_paths: impl FnOnce(),
-    ) {
+        make_paths: impl FnOnce() -> T,
+    ) -> T {
         self.passes.set(self.passes.get() + 1);
         let users = Switches::now();
         self.users_switches.set(Some(users));
         let _switched = narrow(users).apply();
-        make_paths();
+        let made = make_paths();
         self.users_switches.set(None);
+        made
     }
 
     /// Adds the path's penalty to its cost, and returns that.

@@ -4,7 +4,7 @@ use super::Pricing;
 use super::ledger::Uncharged;
 use super::nodes::{Lists, Operator, Path, Scan, Source};
 
-pub fn price(pricing: &Pricing, scan: &Scan) {
+pub fn price(pricing: &Pricing, scan: &mut Scan) {
     match scan.source() {
         Source::Table => price_table(pricing, scan),
         Source::Children => price_appends(pricing, scan),
@@ -12,27 +12,26 @@ pub fn price(pricing: &Pricing, scan: &Scan) {
     }
 }
 
-fn price_table(pricing: &Pricing, scan: &Scan) {
-    let (rel, found) = (scan.rel, scan.rel.lists());
-    let table = scan.table_of(rel);
-    if let Some(why) = found.paths().find_map(exemption) {
-        return found
+fn price_table(pricing: &Pricing, scan: &mut Scan) {
+    let table = Some(scan.table());
+    if let Some(why) = scan.rel.paths().find_map(exemption) {
+        return scan
+            .rel
             .paths()
             .for_each(|path| pricing.leave(path, table, why));
     }
     // A penalty only raises a cost, so what lost to a free path stays beaten.
-    if pricing.is_survey || found.paths().all(|path| pricing.is_free(path)) {
-        for path in found.paths() {
+    if pricing.is_survey || scan.rel.paths().all(|path| pricing.is_free(path)) {
+        for path in scan.rel.paths() {
             pricing.charge(path, table);
         }
         return;
     }
-    rel.replace_lists(Lists::EMPTY);
+    scan.rel.replace_lists(Lists::EMPTY);
     for pass in scan.passes() {
-        let make = || pricing.pass(|users| users, || scan.make_paths(pass));
-        for candidate in rel.collect(Lists::EMPTY, make) {
-            pricing.charge(candidate.path, table);
-            rel.add(candidate);
+        for candidate in pricing.pass(|users| users, || scan.make_paths(pass)) {
+            pricing.charge(candidate.path(), table);
+            scan.rel.add(candidate);
         }
     }
 }
@@ -47,21 +46,15 @@ fn exemption(path: Path) -> Option<Uncharged> {
 
 /// For a child that lacks the parameters of its siblings, the planner has costed a scan anew,
 /// and so without its penalty.
-fn price_appends(pricing: &Pricing, scan: &Scan) {
+fn price_appends(pricing: &Pricing, scan: &mut Scan) {
     let mut is_changed = false;
-    for append in scan
-        .rel
-        .lists()
-        .paths()
-        .filter(|path| path.is_parameterized())
-    {
+    for append in scan.rel.paths().filter(|path| path.is_parameterized()) {
         for child in append.subpaths() {
-            let is_childs_own = child.rel().lists().paths().any(|own| own == child);
-            if !is_childs_own
+            if !child.is_listed()
                 && child.inputs().is_none()
-                && pricing.reparameterized.borrow_mut().insert(child)
+                && pricing.reparameterized.borrow_mut().insert(child.address())
             {
-                let penalty = pricing.charge(child, scan.table_of(child.rel()));
+                let penalty = pricing.charge(child, scan.table_of(child));
                 if penalty > 0.0 && !pricing.is_survey {
                     append.add_cost(0.0, penalty);
                     is_changed = true;

@@ -4,55 +4,54 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, JoinPathExtraData, JoinType, List, PlannerInfo, RelOptInfo};
 
-use super::{Lists, Path, Rel};
+use super::rel::{Rel, paths_in};
+use super::{Address, Candidate, Lists, Path};
 use crate::paths::overrides::Override;
 use crate::server::list;
 
-pub struct Join {
+pub struct Join<'hook> {
     root: *mut PlannerInfo,
     extra: *mut JoinPathExtraData,
     kind: JoinType::Type,
-    pub rel: Rel,
-    pub outer: Rel,
-    inner: Rel,
+    pub rel: Rel<'hook>,
+    outer: *mut RelOptInfo,
+    inner: *mut RelOptInfo,
 }
 
 /// What a pass hides of the inputs, so that the planner has nothing to make the other classes from.
 #[derive(Clone, Copy)]
-pub enum Hidden {
+pub enum Hidden<'a> {
     Nothing,
     /// What nested loops take their inner side from, but for this one.
-    InnerPathsBut(Option<Path>),
+    InnerPathsBut(Option<Path<'a>>),
     /// What nested loops and merge joins take their outer side from.
     OuterPaths,
     /// That, and the inner paths from which each worker would build a hash table of its own.
     PrivateHashInputs,
 }
 
-/// What the earlier pairs left with the join relation.
-pub enum Saved {
-    Best(Lists),
-    LeftAlone,
-}
-
-impl Join {
+impl<'hook> Join<'hook> {
     /// # Safety
     /// The arguments of the hook call that the result lives in.
     pub unsafe fn new(
         root: *mut PlannerInfo,
-        rels: [*mut RelOptInfo; 3],
+        [rel, outer, inner]: [*mut RelOptInfo; 3],
         kind: JoinType::Type,
         extra: *mut JoinPathExtraData,
     ) -> Self {
-        let [rel, outer, inner] = rels.map(Rel);
         Self {
             root,
             extra,
             kind,
-            rel,
+            // SAFETY: the caller's promise.
+            rel: unsafe { Rel::new(rel) },
             outer,
             inner,
         }
+    }
+
+    pub fn outer_address(&self) -> Address {
+        Address(self.outer.addr())
     }
 
     pub fn is_full(&self) -> bool {
@@ -77,12 +76,13 @@ impl Join {
     }
 
     pub fn has_partial_inner(&self) -> bool {
-        !self.inner.lists().partial.is_null()
+        // SAFETY: the hook's argument.
+        unsafe { !(*self.inner).partial_pathlist.is_null() }
     }
 
     pub fn is_foreign(&self) -> bool {
         // SAFETY: the hook's argument.
-        unsafe { !(*self.rel.0).fdwroutine.is_null() }
+        unsafe { !(*self.rel.raw).fdwroutine.is_null() }
     }
 
     /// Whether the planner may keep some pairs of this query level from the hook.
@@ -93,26 +93,36 @@ impl Join {
     }
 
     /// The paths that a nested loop can have on its inner side.
-    pub fn inner_paths(&self) -> Vec<Path> {
-        // SAFETY: a list of paths.
+    pub fn inner_paths(&self) -> Vec<Path<'hook>> {
+        // SAFETY: the planner has finished the inner relation, so it frees none of its paths.
         unsafe {
-            list::items((*self.inner.0).cheapest_parameterized_paths)
-                .map(Path)
+            list::items((*self.inner).cheapest_parameterized_paths)
+                .map(|path| Path::new(path))
                 .collect()
         }
     }
 
-    pub fn make_paths(&self, hidden: Hidden) {
-        let (outer, inner) = (self.outer.0, self.inner.0);
+    /// The pair's paths that hold their own against the relation's, and what is left of the
+    /// shadows that stood in for those. The relation gets none of them.
+    pub fn make_paths(&mut self, hidden: Hidden) -> Vec<Candidate<'hook>> {
+        let Self {
+            root,
+            extra,
+            kind,
+            outer,
+            inner,
+            ..
+        } = *self;
+        let (rel, rivals) = (self.rel.raw, self.rel.shadows());
         // SAFETY: the call that the planner has just made. It accepts each of these lists empty,
         // and they are back before anything else reads them.
-        unsafe {
+        self.rel.collect(rivals, || unsafe {
             let empty = |field| Some(Override::<*mut List>::new(field, null_mut()));
             let mut only = null_mut();
             let _hidden = match hidden {
                 Hidden::Nothing => (None, None, None),
                 Hidden::InnerPathsBut(path) => {
-                    only = path.map_or(only, |path| pg_sys::lappend(only, path.0.cast()));
+                    only = path.map_or(only, |path| pg_sys::lappend(only, path.raw().cast()));
                     (
                         Some(Override::new(
                             &raw mut (*inner).cheapest_parameterized_paths,
@@ -136,41 +146,55 @@ impl Join {
                 sjinfo,
                 restrictlist,
                 ..
-            } = *self.extra;
-            pg_sys::add_paths_to_joinrel(
-                self.root,
-                self.rel.0,
-                outer,
-                inner,
-                self.kind,
-                sjinfo,
-                restrictlist,
-            );
+            } = *extra;
+            pg_sys::add_paths_to_joinrel(root, rel, outer, inner, kind, sjinfo, restrictlist);
             pg_sys::list_free(only);
-        }
+        })
+    }
+
+    /// The best paths as the earlier pairs left them.
+    pub fn saved(&self) -> impl Iterator<Item = Path<'_>> + Clone {
+        // SAFETY: only the relation's state holds them, and changing that takes `&mut self`.
+        unsafe { paths_in(self.saved_lists()) }
+    }
+
+    pub fn take_saved(&mut self) -> Lists<'hook> {
+        let lists = self.saved_lists();
+        self.set_state(&[]);
+        // SAFETY: the state was their only owner, and has just let go of them.
+        unsafe { Lists::from_raw(lists) }
+    }
+
+    /// Saves copies of the relation's paths for the next pair.
+    pub fn save(&mut self) {
+        self.set_state(&self.rel.copies_of_joins().into_raw());
+    }
+
+    pub fn is_left_alone(&self) -> bool {
+        self.state().count() == 1
+    }
+
+    pub fn leave_alone(&mut self) {
+        self.set_state(&[null_mut()]);
+    }
+
+    fn saved_lists(&self) -> [*mut List; 2] {
+        let mut cells = self.state();
+        [cells.next(), cells.next()].map(|cell| cell.unwrap_or(null_mut()))
     }
 
     /// The state lives in the relation, so that it dies with it when GEQO starts its next tour.
     /// `subplan_params` means something only for a subquery. Here it is NIL, two lists of paths,
-    /// or one cell to say that the relation is left alone.
-    pub fn saved(&self) -> Saved {
-        // SAFETY: only `save` sets the field of a join relation.
-        let mut cells = unsafe { list::items::<List>((*self.rel.0).subplan_params) };
-        match (cells.next(), cells.next()) {
-            (Some(complete), Some(partial)) => Saved::Best(Lists { complete, partial }),
-            (Some(_), None) => Saved::LeftAlone,
-            _ => Saved::Best(Lists::EMPTY),
-        }
+    /// or one empty cell to say that the relation is left alone.
+    fn state(&self) -> impl Iterator<Item = *mut List> {
+        // SAFETY: only `set_state` sets the field of a join relation.
+        unsafe { list::items((*self.rel.raw).subplan_params) }
     }
 
-    pub fn save(&self, saved: Saved) {
-        let cells: &[*mut List] = match saved {
-            Saved::Best(lists) => &[lists.complete, lists.partial],
-            Saved::LeftAlone => &[null_mut()],
-        };
-        // SAFETY: as above.
+    fn set_state(&mut self, cells: &[*mut List]) {
+        // SAFETY: only the field points to the list that is freed.
         unsafe {
-            let field = &raw mut (*self.rel.0).subplan_params;
+            let field = &raw mut (*self.rel.raw).subplan_params;
             pg_sys::list_free(field.replace(null_mut()));
             *field = cells
                 .iter()

@@ -1,16 +1,24 @@
-//! One path.
+//! A borrowed view of one path.
+
+use std::marker::PhantomData;
 
 use cvmtune_model::cost::{IndexScan, Rows, Table};
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
+use super::rel::paths_in;
 use crate::server::list;
 
-/// Valid until it is freed, which adding it or a better one to a relation may do.
+/// A path that stays allocated during `'a`. So do the paths below it, which belong to relations
+/// that the planner has finished.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Path<'a>(*mut pg_sys::Path, PhantomData<&'a pg_sys::Path>);
+
+/// Where a path or a relation is. It can only be compared, so it may outlive what it names.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Path(pub(super) *mut pg_sys::Path);
+pub struct Address(pub(super) usize);
 
 #[derive(Clone, Copy)]
-pub enum Operator {
+pub enum Operator<'a> {
     SeqScan(Table),
     BitmapScan(Table, f64),
     IndexScan {
@@ -20,16 +28,16 @@ pub enum Operator {
         is_index_only: bool,
     },
     NestedLoop {
-        outer: Path,
-        inner: Path,
+        outer: Path<'a>,
+        inner: Path<'a>,
     },
     MergeJoin {
-        outer: Path,
-        inner: Path,
+        outer: Path<'a>,
+        inner: Path<'a>,
     },
     HashJoin {
-        outer: Path,
-        inner: Path,
+        outer: Path<'a>,
+        inner: Path<'a>,
     },
     Materialize,
     Memoize {
@@ -40,18 +48,28 @@ pub enum Operator {
     Other,
 }
 
-impl Path {
+impl<'a> Path<'a> {
+    /// # Safety
+    /// `raw` is a path that is not freed during `'a`.
+    pub(super) unsafe fn new(raw: *mut pg_sys::Path) -> Self {
+        Self(raw, PhantomData)
+    }
+
+    pub(super) fn raw(self) -> *mut pg_sys::Path {
+        self.0
+    }
+
     fn header(&self) -> &pg_sys::Path {
         // SAFETY: a live path, which the planner does not touch while we run.
         unsafe { &*self.0 }
     }
 
-    pub fn operator(self) -> Operator {
+    pub fn operator(self) -> Operator<'a> {
         // SAFETY: the node's tag names its struct, whose pointers the planner has set.
         unsafe {
             let inputs = || {
                 let join = &*self.0.cast::<pg_sys::JoinPath>();
-                (Self(join.outerjoinpath), Self(join.innerjoinpath))
+                (Self::new(join.outerjoinpath), Self::new(join.innerjoinpath))
             };
             match self.header().type_ {
                 NodeTag::T_Path if self.header().pathtype == NodeTag::T_SeqScan => {
@@ -121,13 +139,26 @@ impl Path {
         // SAFETY: the tag names the struct.
         unsafe {
             list::items((*self.0.cast::<pg_sys::AppendPath>()).subpaths)
-                .map(Self)
+                .map(|path| Self::new(path))
                 .collect()
         }
     }
 
-    pub fn rel(self) -> super::Rel {
-        super::Rel(self.header().parent)
+    pub fn address(self) -> Address {
+        Address(self.0.addr())
+    }
+
+    pub fn rel_address(self) -> Address {
+        Address(self.header().parent.addr())
+    }
+
+    /// Whether its relation lists it. A path that was made for one Append alone is not listed.
+    pub fn is_listed(self) -> bool {
+        // SAFETY: every path has a relation, and no path is freed during the search.
+        unsafe {
+            let rel = &*self.header().parent;
+            paths_in([rel.pathlist, rel.partial_pathlist]).any(|own| own == self)
+        }
     }
 
     pub fn rows(self) -> Rows {
@@ -190,33 +221,27 @@ impl Path {
     }
 
     /// A copy of one of the three joins.
-    pub(super) fn copy_of_join(self) -> Option<Self> {
+    pub(super) fn copy_of_join(self) -> Option<*mut pg_sys::Path> {
         // SAFETY: the size is that of the struct that the tag names.
         self.join_bytes().map(|bytes| unsafe { self.copy(bytes) })
     }
 
     /// What `add_path` compares, and nothing that could be taken for a real path.
-    pub(super) fn shadow(self) -> Self {
+    pub(super) fn shadow(self) -> *mut pg_sys::Path {
         // SAFETY: every path starts with this struct, and the copy is retagged as just that.
         unsafe {
             let shadow = self.copy(size_of::<pg_sys::Path>());
-            ((*shadow.0).type_, (*shadow.0).pathtype) = (NodeTag::T_Path, NodeTag::T_Invalid);
+            ((*shadow).type_, (*shadow).pathtype) = (NodeTag::T_Path, NodeTag::T_Invalid);
             shadow
         }
     }
 
-    /// Only for a path that nothing points to.
-    pub(super) fn free(self) {
-        // SAFETY: paths are allocated one by one, and `add_path` frees them the same way.
-        unsafe { pg_sys::pfree(self.0.cast()) }
-    }
-
-    unsafe fn copy(self, bytes: usize) -> Self {
+    unsafe fn copy(self, bytes: usize) -> *mut pg_sys::Path {
         // SAFETY: the caller promises that the path has this many bytes.
         unsafe {
             let copy = pg_sys::palloc(bytes).cast::<u8>();
             copy.copy_from_nonoverlapping(self.0.cast(), bytes);
-            Self(copy.cast())
+            copy.cast()
         }
     }
 

@@ -1,15 +1,18 @@
 //! A base relation, and the planner's ways to make its paths.
 
+use std::marker::PhantomData;
+
 use pgrx::pg_sys::{self, IndexOptInfo, Oid, PlannerInfo, RTEKind, RangeTblEntry, RelOptInfo};
 
-use super::Rel;
+use super::rel::Rel;
+use super::{Candidate, Lists, Path};
 use crate::paths::overrides::Override;
 use crate::server::list;
 
-pub struct Scan {
+pub struct Scan<'hook> {
     root: *mut PlannerInfo,
     entry: *mut RangeTblEntry,
-    pub rel: Rel,
+    pub rel: Rel<'hook>,
 }
 
 pub enum Source {
@@ -20,8 +23,10 @@ pub enum Source {
     Other,
 }
 
-#[derive(Clone, Copy)]
-pub enum ScanPass {
+/// One class of the relation's paths. Only [`Scan::passes`] makes one, so its index is live.
+pub struct ScanPass<'hook>(Class, PhantomData<&'hook ()>);
+
+enum Class {
     Sequential,
     /// Index and index-only scans of one index.
     Index(*mut IndexOptInfo),
@@ -29,7 +34,7 @@ pub enum ScanPass {
     Tid,
 }
 
-impl Scan {
+impl<'hook> Scan<'hook> {
     /// # Safety
     /// The arguments of the hook call that the result lives in.
     pub unsafe fn new(
@@ -40,13 +45,14 @@ impl Scan {
         Self {
             root,
             entry,
-            rel: Rel(rel),
+            // SAFETY: the caller's promise.
+            rel: unsafe { Rel::new(rel) },
         }
     }
 
     pub fn source(&self) -> Source {
         // SAFETY: the hook's arguments.
-        let (entry, is_empty) = unsafe { (&*self.entry, pg_sys::is_dummy_rel(self.rel.0)) };
+        let (entry, is_empty) = unsafe { (&*self.entry, pg_sys::is_dummy_rel(self.rel.raw)) };
         let is_plain = entry.rtekind == RTEKind::RTE_RELATION
             && entry.relkind as u8 != pg_sys::RELKIND_FOREIGN_TABLE
             && entry.tablesample.is_null();
@@ -57,33 +63,42 @@ impl Scan {
         }
     }
 
-    /// The table that a base relation of this query level stands for.
-    pub fn table_of(&self, rel: Rel) -> Option<Oid> {
-        // SAFETY: a base relation's `relid` is its place in its query level's array.
+    /// The table that a path scans, if its relation is a base relation of this query level.
+    pub fn table_of(&self, path: Path) -> Option<Oid> {
+        // SAFETY: every path has a relation, and a base relation's `relid` is its place in its
+        // query level's array.
         unsafe {
-            let at = (*rel.0).relid as usize;
+            let rel = (*path.raw()).parent;
+            let at = (*rel).relid as usize;
             let is_ours = at < (*self.root).simple_rel_array_size as usize
-                && *(*self.root).simple_rel_array.add(at) == rel.0;
+                && *(*self.root).simple_rel_array.add(at) == rel;
             is_ours.then(|| (**(*self.root).simple_rte_array.add(at)).relid)
         }
     }
 
+    pub fn table(&self) -> Oid {
+        // SAFETY: the hook's argument.
+        unsafe { (*self.entry).relid }
+    }
+
     /// In the planner's own order, which breaks ties.
-    pub fn passes(&self) -> Vec<ScanPass> {
-        let indexes = self.indexes().map(ScanPass::Index);
-        [ScanPass::Sequential]
+    pub fn passes(&self) -> Vec<ScanPass<'hook>> {
+        let indexes = self.indexes().map(Class::Index);
+        [Class::Sequential]
             .into_iter()
             .chain(indexes)
-            .chain([ScanPass::Bitmap, ScanPass::Tid])
+            .chain([Class::Bitmap, Class::Tid])
+            .map(|class| ScanPass(class, PhantomData))
             .collect()
     }
 
-    pub fn make_paths(&self, pass: ScanPass) {
-        let (root, rel) = (self.root, self.rel.0);
+    /// The best paths of one class, which the relation does not get.
+    pub fn make_paths(&mut self, ScanPass(class, _): ScanPass<'hook>) -> Vec<Candidate<'hook>> {
+        let (root, rel, indexes) = (self.root, self.rel.raw, self.indexes());
         // SAFETY: the calls that the planner has just made for this plain table.
-        unsafe {
-            match pass {
-                ScanPass::Sequential => {
+        self.rel.collect(Lists::EMPTY, || unsafe {
+            match class {
+                Class::Sequential => {
                     let lateral = (*rel).lateral_relids;
                     pg_sys::add_path(rel, pg_sys::create_seqscan_path(root, rel, lateral, 0));
                     let most = pg_sys::max_parallel_workers_per_gather;
@@ -96,17 +111,17 @@ impl Scan {
                         );
                     }
                 }
-                ScanPass::Tid => {
+                Class::Tid => {
                     pg_sys::create_tidscan_paths(root, rel);
                 }
-                ScanPass::Index(index) => {
+                Class::Index(index) => {
                     let hide = |index: *mut IndexOptInfo| {
                         Override::new(&raw mut (*index).amhasgetbitmap, false)
                     };
-                    let _hidden: Vec<_> = self.indexes().map(hide).collect();
+                    let _hidden: Vec<_> = indexes.map(hide).collect();
                     super::one_index::create_paths(root, rel, index);
                 }
-                ScanPass::Bitmap => {
+                Class::Bitmap => {
                     let hide = |index: *mut IndexOptInfo| {
                         [
                             &raw mut (*index).amhasgettuple,
@@ -114,15 +129,15 @@ impl Scan {
                         ]
                         .map(|ability| Override::new(ability, false))
                     };
-                    let _hidden: Vec<_> = self.indexes().map(hide).collect();
+                    let _hidden: Vec<_> = indexes.map(hide).collect();
                     pg_sys::create_index_paths(root, rel);
                 }
             }
-        }
+        })
     }
 
-    fn indexes(&self) -> impl Iterator<Item = *mut IndexOptInfo> {
+    fn indexes(&self) -> impl Iterator<Item = *mut IndexOptInfo> + use<> {
         // SAFETY: a list that is fixed before any path is made.
-        unsafe { list::items((*self.rel.0).indexlist) }
+        unsafe { list::items((*self.rel.raw).indexlist) }
     }
 }
