@@ -56,7 +56,10 @@ impl Triage {
         Self {
             key,
             guarded: None,
-            is_surely_stock: is_cheap || mode == Mode::Observe && !tally::is_observation_due(),
+            is_surely_stock: is_cheap
+                || mode == Mode::Observe
+                    && !settings::observes_all()
+                    && !tally::is_observation_due(),
         }
     }
 
@@ -135,5 +138,7 @@ fn may_observe(stock_took: Duration) -> bool {
     let limit = server::statement_timeout().map_or(SLOWEST_OBSERVED, |timeout| {
         SLOWEST_OBSERVED.min(timeout / TIMEOUT_SHARES)
     });
-    stock_took <= limit && !server::is_in_parallel_mode() && tally::claim_observation(stock_took)
+    stock_took <= limit
+        && !server::is_in_parallel_mode()
+        && (settings::observes_all() || tally::claim_observation(stock_took))
 }

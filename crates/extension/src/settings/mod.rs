@@ -51,6 +51,7 @@ static SEGMENT: GucSetting<Option<CString>> =
 static MAX_AGE_SECONDS: GucSetting<i32> = GucSetting::<i32>::new(24 * 60 * 60);
 static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 static UNITS: GucSetting<bool> = GucSetting::<bool>::new(true);
+static OBSERVE_ALL: GucSetting<bool> = GucSetting::<bool>::new(false);
 static MODE: GucSetting<Mode> = GucSetting::<Mode>::new(Mode::Observe);
 static CACHE_BUDGET_KIB: GucSetting<i32> = GucSetting::<i32>::new(-1);
 static AVOIDED_JOIN: GucSetting<AvoidedJoin> = GucSetting::<AvoidedJoin>::new(AvoidedJoin::None);
@@ -158,6 +159,14 @@ pub fn define() {
         GucContext::Suset,
         GucFlags::UNIT_S,
     );
+    GucRegistry::define_bool_guc(
+        c"cvmtune.debug_observe_all",
+        c"Observes without a pause between statements, for testing.",
+        c"Under observe, each statement above cvmtune.above_cost is then planned twice.",
+        &OBSERVE_ALL,
+        GucContext::Suset,
+        GucFlags::default(),
+    );
     server::reserve_setting_prefix(c"cvmtune");
 }
 
@@ -171,6 +180,10 @@ pub fn max_age() -> Duration {
 
 pub fn is_enabled() -> bool {
     unchecked::read(&ENABLED)
+}
+
+pub fn observes_all() -> bool {
+    unchecked::read(&OBSERVE_ALL)
 }
 
 pub fn mode() -> Mode {
