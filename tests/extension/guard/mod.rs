@@ -1,6 +1,7 @@
 //! The guard on a real server.
 
 mod access;
+mod expressions;
 mod limits;
 mod prepared;
 pub mod stage;

@@ -40,7 +40,11 @@ impl Triage {
             };
         }
         if mode == Mode::Guarded {
-            let guarded = request.statement_id();
+            // A guarded plan depends on the role. PL/pgSQL runs an expression with such a plan as
+            // a query, which is slow and overwrites ROW_COUNT.
+            let guarded = request
+                .statement_id()
+                .filter(|_| !request.is_bare_expression());
             let is_known = guarded
                 .is_some_and(|statement| guard::store::is_known(settings::scope(), statement));
             return Self {
