@@ -9,6 +9,7 @@ mod explain;
 mod locks;
 mod modes;
 mod neutral;
+mod notices;
 mod random;
 pub mod session;
 mod units;

@@ -7,8 +7,8 @@ use pgrx::log;
 
 use super::{Arena, Plan, Request};
 use crate::paths::{self, KeepSwitches, Pricing};
-use crate::server::Costs;
 use crate::server::errors::{self, Attempt, Raised};
+use crate::server::{Costs, MutedNotices};
 
 /// What a method that is switched off adds to a plan's cost, before 18.
 const DISABLE_COST: f64 = 1e10;
@@ -36,9 +36,12 @@ pub fn calibrate(
     }
     let _switches = KeepSwitches::new();
     let _costs = Costs::now().apply();
+    // The client has had the notices of the functions that run in planning.
+    let muted = stock.and_then(|_| MutedNotices::new());
     // Freed only once no error is in flight.
     let arena = ManuallyDrop::new(Arena::new());
     let attempt = errors::attempt(|| pricing.during(|| request.plan_a_copy_in(&arena)))?;
+    drop(muted);
     let arena = ManuallyDrop::into_inner(arena);
     let mut plan = match attempt {
         Attempt::Done(plan) => plan.owning(arena),

@@ -7,6 +7,7 @@ mod catalog;
 mod costs;
 pub mod errors;
 pub mod list;
+mod notices;
 
 use std::ffi::CStr;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use pgrx::pg_sys;
 pub use activity::Activity;
 pub use catalog::{ApproximateScans, LockedRelation};
 pub use costs::Costs;
+pub use notices::MutedNotices;
 
 pub const MAJOR: u32 = pg_sys::PG_VERSION_NUM / 10_000;
 

@@ -1,0 +1,44 @@
+//! A function that runs in planning runs again in the second one, and the client must not hear it.
+
+use std::sync::mpsc;
+
+use postgres::{Config, NoTls};
+
+use super::session::{self, Session};
+
+#[test]
+fn a_client_gets_the_notices_of_one_planning() {
+    let Some((cluster, mut session)) = session::start() else {
+        return;
+    };
+    session.run(
+        "CREATE FUNCTION loud(fails bool) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+             RAISE WARNING 'warning'; RAISE INFO 'info';
+             IF fails AND NOT current_setting('enable_hashjoin')::bool THEN RAISE 'in the second planning'; END IF;
+             RETURN (SELECT min(id) FROM b);
+         END $$",
+    );
+    let (sender, notices) = mpsc::channel();
+    let mut config: Config = cluster.dsn().parse().unwrap();
+    config.notice_callback(move |notice| sender.send(notice.message().to_owned()).unwrap());
+    let mut session = Session(config.connect(NoTls).unwrap());
+    session.run(session::ZERO).run(session::ALWAYS);
+    session.run("SET cvmtune.avoid_join = hashjoin; SET cvmtune.debug_observe_all = on");
+    for (mode, fails, counter) in [
+        ("always", false, "calibrated"),
+        ("always", true, "fallbacks"),
+        ("observe", false, "observed"),
+    ] {
+        let before = session.counter(counter);
+        session.run(&format!(
+            "SET cvmtune.mode = {mode}; SELECT * FROM a WHERE id = loud({fails})"
+        ));
+        assert!(session.counter(counter) > before, "{counter}");
+        session.run("DO $$ BEGIN RAISE NOTICE 'later'; END $$");
+        assert_eq!(
+            Vec::from_iter(notices.try_iter()),
+            ["warning", "info", "later"],
+            "{counter}"
+        );
+    }
+}
