@@ -3,6 +3,7 @@
 mod access;
 mod expressions;
 mod limits;
+mod notices;
 mod prepared;
 pub mod stage;
 mod storage;

@@ -1,9 +1,5 @@
 //! A function that runs in planning runs again in the second one, and the client must not hear it.
 
-use std::sync::mpsc;
-
-use postgres::{Config, NoTls};
-
 use super::session::{self, Session};
 
 #[test]
@@ -18,10 +14,7 @@ fn a_client_gets_the_notices_of_one_planning() {
              RETURN (SELECT min(id) FROM b);
          END $$",
     );
-    let (sender, notices) = mpsc::channel();
-    let mut config: Config = cluster.dsn().parse().unwrap();
-    config.notice_callback(move |notice| sender.send(notice.message().to_owned()).unwrap());
-    let mut session = Session(config.connect(NoTls).unwrap());
+    let (mut session, notices) = Session::with_notices(&cluster);
     session.run(session::ZERO).run(session::ALWAYS);
     session.run("SET cvmtune.avoid_join = hashjoin; SET cvmtune.debug_observe_all = on");
     for (mode, fails, counter) in [

@@ -1,7 +1,9 @@
 //! A session that plans under `always`, and the synthetic tables that most tests share.
 
+use std::sync::mpsc::{self, Receiver};
+
 use cvmtune_testkit::{Cluster, ClusterBuilder};
-use postgres::{Client, SimpleQueryMessage};
+use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use serde_json::Value;
 
 use crate::support;
@@ -49,6 +51,14 @@ impl Session {
         let mut session = Self(cluster.connect());
         session.run(ZERO).run(ALWAYS);
         session
+    }
+
+    /// A new session, and the text of each notice that it is sent.
+    pub fn with_notices(cluster: &Cluster) -> (Self, Receiver<String>) {
+        let (sender, notices) = mpsc::channel();
+        let mut config: Config = cluster.dsn().parse().unwrap();
+        config.notice_callback(move |notice| _ = sender.send(notice.message().to_owned()));
+        (Self(config.connect(NoTls).unwrap()), notices)
     }
 
     #[track_caller]

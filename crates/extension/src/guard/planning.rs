@@ -16,7 +16,7 @@ use super::{spares, store};
 use crate::paths::{self, Pricing};
 use crate::planner::{self, Calibrated, Plan, Request};
 use crate::server::errors::Raised;
-use crate::server::{self, Costs};
+use crate::server::{self, Costs, MutedNotices};
 use crate::settings::{self, Scope};
 use crate::shared::tally::{self, Counter};
 
@@ -25,6 +25,7 @@ struct Planning<'a> {
     statement: StatementId,
     scope: Scope,
     conditions: Conditions,
+    has_planned: Cell<bool>,
 }
 
 pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
@@ -42,12 +43,15 @@ pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
         statement,
         scope,
         conditions,
+        has_planned: Cell::new(false),
     };
     if let Approach::Winner(recipe) = approach
         && let Some(plan) = planning.winner_alone(&recipe)?
     {
         return Ok(plan);
     }
+    // The winner's planning has sent the client its notices, though its plan is not used.
+    let _muted = planning.has_planned.get().then(MutedNotices::new);
     planning.stock_first()
 }
 
@@ -193,6 +197,7 @@ impl Planning<'_> {
         };
         let pricing = Rc::new(Pricing::of(recipe, costs));
         let outcome = planner::calibrate(self.request, stock, &pricing);
+        self.has_planned.set(true);
         tally::add(Counter::Passes, pricing.passes());
         let Calibrated::Plan(plan) = outcome? else {
             tally::add(Counter::Fallbacks, 1);
