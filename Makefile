@@ -13,14 +13,15 @@ export PG_CONFIG
 debian_major := $(patsubst /usr/lib/postgresql/%/bin/pg_config,%,$(filter /usr/lib/postgresql/%/bin/pg_config,$(PG_CONFIG)))
 build_packages := build-essential libclang-dev $(debian_major:%=postgresql-server-dev-%)
 demo_packages := $(build_packages) $(debian_major:%=postgresql-%)
-test_packages := $(demo_packages) prometheus cpuid openssl chromium python3-venv strace
+test_packages := $(demo_packages) prometheus cpuid openssl chromium python3-venv strace pgbouncer
 dashboards_packages := python3-venv
 lint_packages := $(build_packages) $(dashboards_packages) shellcheck
 bench_packages := $(demo_packages) prometheus-node-exporter
 deb_packages := $(build_packages) xz-utils
+assert_packages := build-essential libclang-dev postgresql-server-dev-15 bzip2 strace
 guest_packages := build-essential libclang-dev postgresql-server-dev-15 xz-utils mmdebstrap e2fsprogs
 image_packages := buildah mmdebstrap jq curl
-ci_packages := $(test_packages) $(lint_packages) $(guest_packages)
+ci_packages := $(test_packages) $(lint_packages) $(assert_packages) $(guest_packages)
 
 # Most tests wait for a server, not for a core.
 export RUST_TEST_THREADS ?= 6
@@ -28,7 +29,7 @@ export RUST_TEST_THREADS ?= 6
 target := $(or $(CARGO_TARGET_DIR),target)
 binary := $(target)/release/cvmtune
 
-.PHONY: build demo test test-upgrade test-guest test-image soak fuzz deb install lint dashboards bench help
+.PHONY: build demo test test-assert test-upgrade test-guest test-image soak fuzz deb install lint dashboards bench help
 # Cargo uses every core already, and two runs of apt would collide.
 .NOTPARALLEL:
 
@@ -42,6 +43,15 @@ demo: need-demo build ## Measure this machine, and follow it from a private Post
 test: need-test ## Run the tests, on private PostgreSQL clusters
 	scripts/build-extension "$(PG_CONFIG)"
 	cargo test --workspace --locked --no-fail-fast
+
+# Assertions do not change the server's ABI, so the library under test is the one that is shipped.
+test-assert: PG_CONFIG = /usr/lib/postgresql/15/bin/pg_config
+test-assert: need-assert ## Test on a server with assertions, also with PostgreSQL's regression suite
+	scripts/build-extension "$(PG_CONFIG)"
+	PG_CONFIG=$$(scripts/assert-postgres 15) && \
+		cargo test --workspace --locked --test extension && \
+		cargo test --workspace --locked --test regress -- --ignored --show-output && \
+		DISCARD_CACHES=1 cargo test --workspace --locked --test extension guard::
 
 test-upgrade: PG_CONFIG = /usr/lib/postgresql/15/bin/pg_config
 test-upgrade: need-demo ## Test pg_upgrade from 15 to 18, which comes from conda-forge

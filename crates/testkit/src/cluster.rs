@@ -17,8 +17,10 @@ use crate::process::output_of;
 use crate::{ChildGuard, PATIENCE, installation, wait_for};
 
 /// The server refuses to run as root.
-const NOBODY: u32 = 65_534;
+pub(crate) const NOBODY: u32 = 65_534;
 const SUPERUSER: &str = "postgres";
+/// How a server with assertions logs one that failed, and memory that was overwritten.
+const FAILED_CHECKS: [&str; 3] = ["TRAP: ", "problem in alloc set", "write past chunk end"];
 
 #[derive(Debug, Default)]
 pub struct ClusterBuilder {
@@ -132,7 +134,7 @@ impl ClusterBuilder {
 /// Stops, and removes its files, when dropped.
 #[derive(Debug)]
 pub struct Cluster {
-    bin: PathBuf,
+    pub(crate) bin: PathBuf,
     port: u16,
     postmaster: Option<ChildGuard>,
     directory: TempDir,
@@ -307,6 +309,12 @@ impl Drop for Cluster {
             while postmaster.is_running() && start.elapsed() < PATIENCE {
                 std::thread::sleep(Duration::from_millis(5));
             }
+        }
+        // A test may pass without noticing that a worker, or a session that it left, has failed.
+        if !std::thread::panicking() {
+            let log = self.log();
+            let has_failed = FAILED_CHECKS.iter().any(|sign| log.contains(sign));
+            assert!(!has_failed, "one of the server's own checks failed:\n{log}");
         }
     }
 }

@@ -11,6 +11,8 @@ mod installation;
 mod kill;
 mod pooler;
 mod process;
+mod publisher;
+mod regress;
 mod skip;
 mod wait;
 
@@ -20,6 +22,8 @@ pub use installation::extension_is_built;
 pub use kill::{STEPS_OF_A_WRITE, kill_at, killed_at};
 pub use pooler::Pooler;
 pub use process::{ChildGuard, is_installed};
+pub use publisher::Publisher;
+pub use regress::Regression;
 pub use rustix::process::Signal;
 pub use skip::{skip, skip_even_in_ci};
 pub use wait::{PATIENCE, wait_for};

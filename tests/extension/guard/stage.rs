@@ -1,12 +1,7 @@
 //! A statement that says which plan ran, and takes as long as the test's script gives that plan.
 
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::JoinHandle;
-use std::time::Duration;
-
 use cvmtune_model::Setting;
-use cvmtune_segment::Writer;
-use cvmtune_testkit::{Cluster, ClusterBuilder};
+use cvmtune_testkit::{Cluster, ClusterBuilder, Publisher};
 
 use crate::planner::session::{self, Session};
 use crate::support;
@@ -36,7 +31,9 @@ const SCRIPT: &str = "
     GRANT SELECT ON a, script TO PUBLIC";
 
 /// Stands in for the daemon, with units and no penalties, until it is dropped.
-pub struct Heart(Option<(Sender<()>, JoinHandle<()>)>);
+pub struct Heart {
+    _publisher: Publisher,
+}
 
 pub struct Stage {
     pub heart: Option<Heart>,
@@ -54,26 +51,8 @@ impl Heart {
             .into_iter()
             .zip([14.0, 14.0, 0.1, 0.2, 1e9])
             .collect();
-        let mut writer = Writer::lock(&cluster.segment()).unwrap();
-        let (stop, stopped) = mpsc::channel();
-        let thread = std::thread::spawn(move || {
-            loop {
-                writer.publish(&contents).unwrap();
-                if stopped.recv_timeout(Duration::from_secs(1)) != Err(RecvTimeoutError::Timeout) {
-                    return;
-                }
-            }
-        });
-        support::wait_for_state(&mut cluster.connect(), "live");
-        Self(Some((stop, thread)))
-    }
-}
-
-impl Drop for Heart {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.0.take() {
-            drop(stop);
-            let _ = thread.join();
+        Self {
+            _publisher: Publisher::start(cluster, contents),
         }
     }
 }
@@ -155,9 +134,18 @@ impl Stage {
     }
 }
 
+/// Whether the sessions under test lose their caches at every chance, which only a server with
+/// assertions can do. Loading the data that way would take far longer, and test nothing of ours.
+fn discards_caches() -> bool {
+    std::env::var_os("DISCARD_CACHES").is_some()
+}
+
 pub fn guarded(cluster: &Cluster) -> Session {
     let mut session = Session(cluster.connect());
     session.run("SET cvmtune.mode = guarded");
+    if discards_caches() {
+        session.run("SET debug_discard_caches = 1");
+    }
     session
 }
 
