@@ -17,7 +17,7 @@ use crate::workload::profile::{self, Join, Options, Program, Queries, Subject, W
 use crate::workload::runner::{self, Interrupt, Runner};
 use crate::workload::sources::{self, LogFilter};
 
-/// Measure time, cycles, misses, faults and bounce traffic of a command, a process or queries
+/// Measure time, cycles, misses, faults and bounce mappings of a command, a process or queries
 ///
 /// A command begins a phase by writing the line `phase NAME` to descriptor 3, and reports a figure
 /// of its own with `value NAME NUMBER`. Bounces, and the kernel's share of the counts, need sudo.

@@ -98,23 +98,6 @@ impl Run {
             directory: suite,
             has_passed,
         } = Regression::run_on(&cluster);
-        if let Some(keep) = std::env::var_os("KEEP") {
-            std::process::Command::new("cp")
-                .arg("-r")
-                .arg(&suite)
-                .arg(cluster.directory().join("server.log"))
-                .arg({
-                    let d = Path::new(&keep).join(mode);
-                    fs::create_dir_all(&d).unwrap();
-                    d
-                })
-                .status()
-                .unwrap();
-            println!(
-                "{}",
-                cluster.psql("TABLE cvmtune.counters; TABLE cvmtune.guard")
-            );
-        } // TEMP
         cluster.assert_no_crash();
         assert_eq!(cluster.psql("SELECT state FROM cvmtune.status"), "live");
         let run = Self {

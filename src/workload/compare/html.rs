@@ -33,8 +33,8 @@ pub fn render(comparison: &Comparison) -> Result<String> {
         } }
         p.quiet { (wording::LEGEND) }
         @if !plots.is_empty() {
-            h2 { "Bounce traffic" }
-            p.quiet { (TIMELINES_LEGEND) "." }
+            h2 { "Mapped through bounce buffers" }
+            p.quiet { (TIMELINES_LEGEND) ". " (crate::report::text::MAPPED_ONCE) }
             (timelines::side_by_side(&plots)?)
         }
     };

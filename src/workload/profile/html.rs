@@ -15,7 +15,7 @@ pub fn render(profile: &WorkloadProfile) -> Result<String> {
         (
             name,
             vec![Timeline {
-                label: "bounced",
+                label: "mapped",
                 colour: 5,
                 bytes_each_second,
             }],
@@ -35,8 +35,8 @@ pub fn render(profile: &WorkloadProfile) -> Result<String> {
             (table(&["value", "median"], values))
         }
         @if !plots.is_empty() {
-            h2 { "Bounce traffic" }
-            p.quiet { (wording::TIMELINES_LEGEND) "." }
+            h2 { "Mapped through bounce buffers" }
+            p.quiet { (wording::TIMELINES_LEGEND) ". " (crate::report::text::MAPPED_ONCE) }
             (timelines::side_by_side(&plots)?)
         }
     };

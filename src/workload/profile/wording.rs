@@ -130,4 +130,4 @@ pub fn timelines(stretches: &[Stretch]) -> Vec<(&str, &[u64])> {
 }
 
 pub const TIMELINES_LEGEND: &str =
-    "Bytes that the whole machine bounced in each second of the middle run";
+    "Bytes that the whole machine mapped through bounce buffers in each second of the middle run";
