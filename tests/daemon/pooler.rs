@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cvmtune::postgres::connection::connect_alone;
-use cvmtune_testkit::{Cluster, Pooler, is_installed, killed_at};
+use cvmtune_testkit::{Cluster, PATIENCE, Pooler, is_installed, killed_at, wait_for};
 use postgres::{Client, SimpleQueryMessage};
 
 use crate::guard::{preloaded, with_extension};
@@ -120,6 +120,9 @@ fn doctor_the_poll_and_the_feed_work_in_transaction_mode() {
         "cvmtune_setting_changes_total{setting=\"random_page_cost\"}",
         1.0,
     );
+    wait_for("PostgreSQL to follow", PATIENCE, || {
+        (cluster.psql("SELECT state FROM cvmtune.status") == "live").then_some(())
+    });
     let (_, report) = daemon.json("doctor", &["--dsn", &dsn]);
     for link in ["postgres", "preload", "extension"] {
         assert_eq!(finding(&report, link)["state"], "ok", "{report:#}");

@@ -56,7 +56,7 @@ fn workers_are_counted_nothing_is_written_and_a_timeout_is_no_time() {
     cluster.psql(
         "CREATE TABLE t AS SELECT generate_series(1, 1000) n;
          ALTER DATABASE postgres SET parallel_leader_participation = off;
-         CREATE FUNCTION burn(int) RETURNS bool PARALLEL SAFE LANGUAGE plpgsql
+         CREATE FUNCTION burn(int) RETURNS bool STABLE PARALLEL SAFE LANGUAGE plpgsql
              AS 'BEGIN FOR i IN 1..20000 LOOP END LOOP; RETURN true; END'",
     );
     let sql = "SET parallel_setup_cost = 0; SET min_parallel_table_scan_size = 0;

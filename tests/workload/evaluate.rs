@@ -104,7 +104,7 @@ fn each_arm_plans_a_functions_statements_for_itself() {
          'BEGIN RETURN (SELECT id FROM falling WHERE id > (SELECT 0) AND id < (SELECT 9) LIMIT 1); END'",
     );
     place.write("q.sql", "SELECT pg_sleep(0.2), \"First one\"()");
-    let evaluation: Evaluation = place.json("evaluate q.sql --runs 2");
+    let evaluation: Evaluation = place.json("evaluate q.sql --runs 2 --allow-volatile public.*");
     let pgtune = &evaluation.queries[0].arms[&Arm::Pgtune];
     assert_eq!(
         (pgtune.plan, pgtune.shared_with, pgtune.rows_differ),

@@ -116,7 +116,7 @@ fn each_way_to_a_volatile_function_is_skipped_until_it_is_allowed() {
     // This also shows that each of them does call the function.
     for at in 0..WAYS.len() {
         let (before, pattern) = (acts(&place), ["act", "Public.Act()", "public.*"][at % 3]);
-        let arguments = format!("ways/{at}.sql --arms stock --allow-volatile other,{pattern}");
+        let arguments = format!("ways/{at}.sql --arms pgtune --allow-volatile other,{pattern}");
         assert_eq!(evaluate(&place, "app", &arguments).queries.len(), 1);
         assert!(acts(&place) > before, "{:?}", WAYS[at]);
     }

@@ -46,7 +46,7 @@ impl Measure {
         ),
         (Self::MinorFaults, "minor faults", Unit::Count),
         (Self::MajorFaults, "major faults", Unit::Count),
-        (Self::BouncedBytes, "mapped to bounce", Unit::Bytes),
+        (Self::BouncedBytes, "bounced", Unit::Bytes),
     ];
 
     /// Each with its dividend and divisor.

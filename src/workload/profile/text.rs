@@ -42,9 +42,10 @@ fn bars(timelines: &[(&str, &[u64])]) -> Option<String> {
         ]
     };
     Some(format!(
-        "{}; {seconds_a_bar} s a bar, up to {}:\n{}",
+        "{}; {seconds_a_bar} s a bar, up to {}:\n{}\n{}",
         wording::TIMELINES_LEGEND,
         text::bytes(peak_bytes),
-        text::table(&[], timelines.iter().map(row))
+        text::table(&[], timelines.iter().map(row)),
+        text::MAPPED_ONCE
     ))
 }

@@ -67,7 +67,7 @@ fn pgvectors_search_neither_replaces_a_sort_nor_gives_way_to_one() {
         let skip = if is_debians { skip_even_in_ci } else { skip };
         return skip("the test with pgvector", "this PostgreSQL lacks it");
     }
-    // Under another name, which must not matter.
+    // The access method is renamed, because its name must not matter.
     session.run(
         "CREATE EXTENSION vector;
          CREATE TABLE near AS SELECT id, id % 100 tenant, repeat('x', 200) pad,
@@ -81,8 +81,11 @@ fn pgvectors_search_neither_replaces_a_sort_nor_gives_way_to_one() {
             "SELECT id FROM near WHERE {filter} ORDER BY v <-> '[5000,5000,5000]' LIMIT {limit}"
         )
     };
-    let of_a_tenant = nearest("tenant = 7", 100);
-    assert_eq!(session.lines(&of_a_tenant).len(), 100);
+    // pgvector's releases price the index differently, so take the least limit at which stock sorts.
+    let of_a_tenant = (1..=100)
+        .map(|limit| nearest("tenant = 7", limit))
+        .find(|query| !(session.stock(|session| session.shape(query))).contains("near_v"))
+        .unwrap();
     assert_stock_stays(&cluster, &of_a_tenant, CHEAP_PAGES, false);
     assert_stock_stays(
         &cluster,
