@@ -209,7 +209,7 @@ BOUNCES: list[Graph | Stat] = [
         },
     ),
     Graph(
-        "Bounced share of scans",
+        "Share of scans mapped through bounce buffers",
         "Mapped disk reads over the reference scan rate. It raises eta_dm.",
         "percentunit",
         reasons.NO_BOUNCES,

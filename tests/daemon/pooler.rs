@@ -218,6 +218,21 @@ fn session_mode_works_and_leaves_nothing_even_with_one_backend() {
     }
 }
 
+/// `evaluate` takes a new connection after each hundred queries.
+#[test]
+fn a_job_that_reconnects_needs_no_second_backend() {
+    let cluster = Cluster::builder().start();
+    let Some(pooler) = Pooler::start(&cluster, "default_pool_size = 1\nquery_wait_timeout = 20")
+    else {
+        return;
+    };
+    let place = place();
+    let queries: String = (0..=100).map(|at| format!("SELECT 1 AS c{at};")).collect();
+    fs::write(place.path("q.sql"), queries).unwrap();
+    let output = command(&place, ALONE[0], &pooler.dsn()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
 #[test]
 fn a_role_that_may_connect_once_has_its_backend_to_itself() {
     let cluster = Cluster::builder().start();

@@ -11,7 +11,7 @@ const ACT: &str = "
     CREATE ROLE app LOGIN";
 
 /// What to create, and a query that reaches `act` through it.
-const WAYS: [(&str, &str); 19] = [
+const WAYS: [(&str, &str); 27] = [
     ("", "SELECT act(1)"),
     ("", "SELECT * FROM Public . \"act\" /* ( */ (1)"),
     ("", "VALUES (1), (ACT(2))"),
@@ -59,6 +59,20 @@ const WAYS: [(&str, &str); 19] = [
         "CREATE DOMAIN checked AS int CHECK (act(VALUE) > 0)",
         "SELECT CAST(1 AS checked)",
     ),
+    ("", "SELECT checked '1'"),
+    ("CREATE TABLE holds AS SELECT 1::checked x", "SELECT row(1)::holds"),
+    ("", "SELECT jsonb_populate_record(h, '{\"x\": 2}') FROM holds h"),
+    ("", "SELECT * FROM jsonb_to_record('{\"x\": 1}') AS q (x checked)"),
+    (
+        "CREATE FUNCTION declares() RETURNS int STABLE LANGUAGE plpgsql AS 'DECLARE x checked := 1; BEGIN RETURN x; END'",
+        "SELECT declares()",
+    ),
+    ("", "SELECT n.act FROM unnest(ARRAY[1]) AS n"),
+    ("", "SELECT unnest.act FROM unnest(ARRAY[1])"),
+    (
+        "CREATE FUNCTION size(text) RETURNS int STABLE RETURN act(1); CREATE CAST (text AS int) WITH FUNCTION size(text)",
+        "SELECT current_database()::text::int",
+    ),
     (
         "CREATE TYPE mood AS ENUM ('calm'); CREATE FUNCTION rank(mood) RETURNS int STABLE RETURN act(1);
          CREATE CAST (mood AS int) WITH FUNCTION rank(mood) AS IMPLICIT; CREATE TABLE moods AS SELECT 'calm'::mood m",
@@ -100,10 +114,14 @@ fn evaluate(place: &Place, user: &str, arguments: &str) -> Evaluation {
 #[test]
 fn each_way_to_a_volatile_function_is_skipped_until_it_is_allowed() {
     let place = with_every_way(Place::without_extension());
+    let before = acts(&place);
     let evaluation = evaluate(&place, "app", "ways");
     let ran: Vec<_> = (evaluation.queries.iter().map(|found| &found.query.sql)).collect();
     assert_eq!(ran, ["SELECT count(*) FROM few"]);
-    assert_eq!((evaluation.skipped.len(), acts(&place)), (WAYS.len(), 0));
+    assert_eq!(
+        (evaluation.skipped.len(), acts(&place)),
+        (WAYS.len(), before)
+    );
     for skipped in &evaluation.skipped {
         assert!(
             skipped.reason.ends_with("--allow-volatile public.act"),
@@ -128,11 +146,12 @@ fn tune_and_profile_skip_them_too() {
         return;
     };
     place.publish(1e-3, true);
+    let before = acts(&place);
     for arguments in ["tune ways --no-search", "profile --query ways"] {
         let printed = place.run_as("app", arguments).unwrap();
         assert!(printed.contains("public.act()"), "{printed}");
     }
-    assert_eq!(acts(&place), 0);
+    assert_eq!(acts(&place), before);
 }
 
 #[test]
@@ -144,9 +163,17 @@ fn a_logged_maintenance_call_changes_no_page() {
         serde_json::json!({"dbname": "postgres", "session_id": "1.1", "error_severity": "LOG", "message": message})
     };
     let kill = line("SELECT heap_force_kill('few'::regclass, ARRAY['(0,1)']::tid[])");
-    place.write("log.json", &format!("{kill}\n{}\n", line("SELECT 1")));
+    let by_name = line("SELECT table_to_xml('killer', true, false, '')");
+    place
+        .cluster
+        .psql("CREATE VIEW killer AS SELECT heap_force_kill('few', ARRAY['(0,2)']::tid[])::text");
+    place.write(
+        "log.json",
+        &format!("{kill}\n{by_name}\n{}\n", line("SELECT 1")),
+    );
     let evaluation = evaluate(&place, "postgres", "log.json");
     assert!(evaluation.skipped[0].reason.contains("heap_force_kill()"));
+    assert!(evaluation.skipped[1].reason.contains("table_to_xml()"));
     assert_eq!(place.cluster.psql("SELECT count(*) FROM few"), "100");
 }
 
@@ -165,6 +192,8 @@ fn a_name_that_calls_nothing_volatile_is_no_reason_to_skip() {
         "SELECT abs(1), act(1, 2), 'act(1)' -- act(1)\n",
         "SELECT d.act, nextval FROM defaults d",
         "TABLE stored",
+        "SELECT x, h.x + 1 FROM holds h WHERE x > 0",
+        "SELECT pg_is_in_recovery() AND pg_is_wal_replay_paused() FROM pg_prepared_xacts",
         "SELECT count(*) FROM few TABLESAMPLE system (100)",
         "SELECT count(*) FROM pg_stat_activity, pg_settings, information_schema.tables",
         // Row security does not apply to a superuser.

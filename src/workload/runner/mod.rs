@@ -84,7 +84,8 @@ impl Failure {
 
 impl Runner {
     pub fn connect(options: Options) -> Result<Self> {
-        let (connection, canceller, server) = open(&options)?;
+        let mut connection = connection::connect(&options.dsn)?;
+        let (canceller, server) = set_up(&mut connection, &options)?;
         Ok(Self {
             server,
             is_near: connection.is_near,
@@ -95,7 +96,9 @@ impl Runner {
     }
 
     pub fn reconnect(&mut self) -> Result<()> {
-        (self.connection, self._canceller, _) = open(&self.options)?;
+        // The old connection closes before the new one sends anything, as a pool may have one backend.
+        self.connection = connection::connect(&self.options.dsn)?;
+        (self._canceller, _) = set_up(&mut self.connection, &self.options)?;
         Ok(())
     }
 
@@ -280,8 +283,11 @@ impl Runner {
     }
 }
 
-fn open(options: &Options) -> Result<(connection::Server, Arc<Canceller>, Server)> {
-    let mut connection = connection::connect_alone(&options.dsn)?;
+fn set_up(
+    connection: &mut connection::Server,
+    options: &Options,
+) -> Result<(Arc<Canceller>, Server)> {
+    connection.claim_backend()?;
     let client = &mut connection.client;
     let server = Server::ask(client, options.above_cost)?;
     // The check ends a query whose client was killed.
@@ -296,7 +302,7 @@ fn open(options: &Options) -> Result<(connection::Server, Arc<Canceller>, Server
     }
     let canceller = Arc::new(connection.canceller());
     options.interrupt.forward_to(Arc::downgrade(&canceller))?;
-    Ok((connection, canceller, server))
+    Ok((canceller, server))
 }
 
 fn values(query: &Query) -> impl ExactSizeIterator<Item = Text<'_>> {

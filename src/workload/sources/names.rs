@@ -8,6 +8,11 @@ use squawk_lexer::TokenKind;
 use super::tokens::{Token, words};
 
 const OPERATOR_CHARACTERS: &str = "+-*/<>=~!@#%^&|`?";
+/// A name that follows one of these is a value or a table, and not a type.
+const BEFORE_A_VALUE: [&str; 19] = [
+    "select", "distinct", "from", "join", "only", "table", "where", "having", "on", "by", "and",
+    "or", "not", "when", "then", "else", "case", "as", "return",
+];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Names {
@@ -27,12 +32,17 @@ pub struct Identifier {
     arguments: Option<usize>,
     /// Whether it stands where a cast has its type.
     is_cast: bool,
+    /// Whether it may be a type in a declaration or before a constant, as in `x t` and `t '1'`.
+    may_be_type: bool,
+    /// Whether its qualifier may stand for a function's result, which can have any type.
+    may_be_of_scalar: bool,
 }
 
 impl Names {
     pub fn of(sql: &str) -> Self {
         let words: Vec<_> = words(sql).collect();
         let arguments = arguments_by_parenthesis(&words);
+        let function_aliases = function_aliases(&words);
         let mut names = Self::default();
         let mut operator = String::new();
         for (at, word) in words.iter().enumerate() {
@@ -57,10 +67,19 @@ impl Names {
             };
             let is_after = |text| before.last().is_some_and(|last| last.is(text));
             let ends_a_cast = is_after("as") && (is_followed_by(")") || is_followed_by("["));
+            let is_declared = before
+                .last()
+                .and_then(identifier)
+                .is_some_and(|last| !BEFORE_A_VALUE.contains(&&*last));
+            let is_before_a_constant = (words.get(at + 1))
+                .is_some_and(|next| matches!(next.kind, TokenKind::Literal { .. }));
             names.identifiers.insert(Identifier {
                 arguments: (arguments.get(at + 1).copied().flatten())
                     .or((is_selected && qualifier.is_none()).then_some(1)),
                 is_cast: is_after(":") || ends_a_cast,
+                may_be_type: is_declared || is_before_a_constant,
+                may_be_of_scalar: (qualifier.as_ref())
+                    .is_some_and(|alias| function_aliases.contains(alias)),
                 qualifier,
                 name,
             });
@@ -70,7 +89,26 @@ impl Names {
     }
 }
 
-/// As the catalog spells it.
+/// The names by which a function in FROM may be known: its own, and the one that follows it.
+fn function_aliases(words: &[Token]) -> BTreeSet<String> {
+    let words: Vec<_> = words.iter().filter(|word| !word.is("as")).collect();
+    let ends_a_call = |word: &Token| {
+        let is_keyword = |name: String| {
+            name.starts_with("current_")
+                || name.starts_with("localtime")
+                || name == "user"
+                || name.ends_with("_user")
+        };
+        word.is(")") || word.is("ordinality") || identifier(word).is_some_and(is_keyword)
+    };
+    let alias = |&[first, second]: &[&Token; 2]| match second.is("(") {
+        true => identifier(first),
+        false => identifier(second).filter(|_| ends_a_call(first)),
+    };
+    words.array_windows().filter_map(alias).collect()
+}
+
+/// The name as the catalog spells it.
 fn identifier(word: &Token) -> Option<String> {
     match word.kind {
         TokenKind::Ident => Some(word.text.to_ascii_lowercase()),

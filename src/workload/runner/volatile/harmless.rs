@@ -1,7 +1,7 @@
 //! The volatile functions that a replay may call.
 
 /// PostgreSQL's own that only read a clock, a random source or the server's state, or that sleep.
-const BUILT_IN: [&str; 31] = [
+const BUILT_IN: [&str; 33] = [
     "array_sample",
     "array_shuffle",
     "clock_timestamp",
@@ -14,12 +14,14 @@ const BUILT_IN: [&str; 31] = [
     "pg_database_size",
     "pg_indexes_size",
     "pg_is_in_recovery",
+    "pg_is_wal_replay_paused",
     "pg_last_wal_receive_lsn",
     "pg_last_wal_replay_lsn",
     "pg_last_xact_replay_timestamp",
     "pg_lock_status",
     "pg_partition_ancestors",
     "pg_partition_tree",
+    "pg_prepared_xact",
     "pg_relation_size",
     "pg_sequence_last_value",
     "pg_sleep",

@@ -4,7 +4,8 @@
 WITH RECURSIVE identifiers AS (
     -- A qualifier that is no schema is a table's alias, and the name after it can still be a call.
     SELECT id.*, space.oid AS namespace, qualifier IS NOT NULL AND qualifier <> nspname AS is_field
-    FROM jsonb_to_recordset($1::jsonb) AS id (qualifier name, name name, arguments int, is_cast bool)
+    FROM jsonb_to_recordset($1::jsonb) AS id (qualifier name, name name, arguments int, is_cast bool,
+                                             may_be_type bool, may_be_of_scalar bool)
     JOIN pg_namespace space ON nspname = qualifier OR coalesce(nspname = ANY ($3), true)
 ), relations AS (
     SELECT class.oid FROM identifiers JOIN pg_class class ON (relname, relnamespace) = (name, namespace) WHERE NOT is_field
@@ -13,15 +14,19 @@ WITH RECURSIVE identifiers AS (
     SELECT proc.oid FROM identifiers JOIN pg_proc proc ON (proname, pronamespace) = (name, namespace)
     WHERE 'internal'::regtype::oid <> ALL (proargtypes) AND prorettype <> ALL ('{trigger,event_trigger}'::regtype[]::oid[])
       AND CASE WHEN is_field THEN arguments IS NULL AND pronargs - pronargdefaults <= 1
-                    AND (SELECT typtype IN ('c', 'p') FROM pg_type WHERE oid = proargtypes[0])
+                    AND (may_be_of_scalar OR (SELECT typtype IN ('c', 'p') FROM pg_type WHERE oid = proargtypes[0]))
                -- An aggregate's ORDER BY, and a procedure's results, add to the count.
                WHEN prokind <> 'f' THEN arguments IS NOT NULL
                ELSE arguments >= pronargs - pronargdefaults AND (arguments <= pronargs OR provariadic <> 0) END
     UNION SELECT unnest($4)
-), cast_to AS (
+), cast_to (oid) AS (
+    -- The types that it can make a value of, and their parts. Only that runs a domain's checks.
     SELECT type.oid FROM identifiers JOIN pg_type type ON (typname, typnamespace) = (name, namespace)
-    WHERE NOT is_field AND (is_cast OR arguments = 1)
+    WHERE NOT is_field AND (is_cast OR may_be_type OR arguments = 1 OR EXISTS (SELECT FROM identifiers WHERE name ~ 'populate_record'))
     UNION SELECT unnest($4)
+    UNION SELECT part FROM cast_to JOIN pg_type USING (oid), LATERAL (
+        VALUES (typelem), (typbasetype)
+        UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid) parts (part) WHERE part >= 16384
 ), types (oid) AS (
     -- Those of users and extensions that its values can have. Ids below 16384 are PostgreSQL's own.
     SELECT oid FROM (
@@ -43,10 +48,14 @@ WITH RECURSIVE identifiers AS (
     UNION ALL
     SELECT castfunc, format('the cast from %s to %s', castsource::regtype, casttarget::regtype) FROM pg_cast
     WHERE oid >= 16384 AND $1 <> '[]'
+      AND (castcontext <> 'e' OR casttarget IN (TABLE cast_to) OR EXISTS (SELECT FROM identifiers WHERE is_cast OR name = 'cast'))
       AND (castsource < 16384 OR castsource IN (TABLE types)) AND (casttarget < 16384 OR casttarget IN (TABLE types))
 )
 SELECT proc.oid, means, nspname::text AS schema, proname::text AS name, 'function' AS kind,
-       provolatile = 'v' AS is_volatile, probin AS library,
+       -- These are STABLE, but they read whatever view or query a string names.
+       provolatile = 'v' OR lanname IN ('internal', 'c')
+           AND prosrc ~ '^((table|schema|database)_to_xml(_and_xmlschema)?$|crosstab|connectby|xpath_table)' AS is_volatile,
+       probin AS library,
        CASE WHEN lanname IN ('sql', 'plpgsql') THEN prosrc END AS body,
        EXISTS (SELECT FROM unnest(proconfig) AS setting WHERE starts_with(setting, 'search_path=')) AS has_own_path,
        concat_ws(' ', prosqlbody, proargdefaults) AS trees,
