@@ -4,7 +4,7 @@ use std::sync::Barrier;
 
 use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
 
-use super::stage::{CANDIDATE, STOCK, Stage, learn, query, usual};
+use super::stage::{CANDIDATE, STOCK, Stage, learn, query, slowed, usual};
 use crate::support;
 
 #[test]
@@ -101,16 +101,17 @@ fn each_limit_holds_trials_back_and_is_named() {
     let Some(mut stage) = Stage::start() else {
         return;
     };
-    stage.naps(1100, 0);
+    stage.naps(slowed(1100), 0);
+    let timeout = format!("statement_timeout = {}", slowed(3000));
     learn(&mut stage.session(), &usual());
     for (setting, words) in [
-        ("statement_timeout = '3s'", "statement_timeout"),
+        (&*timeout, "statement_timeout"),
         ("cvmtune.trial_max_time = '1ms'", "trial_max_time"),
         ("cvmtune.trial_delay = '1h'", "trial_delay"),
     ] {
         stage.naps(
             if words == "statement_timeout" {
-                1100
+                slowed(1100)
             } else {
                 5
             },

@@ -67,6 +67,13 @@ impl Stage {
         let cluster = support::start(builder.setting("cvmtune.trial_delay", "0"))?;
         cluster.psql(session::TABLES);
         cluster.psql(SCRIPT);
+        if discards_caches() {
+            // The script's own statements would take far longer than its naps.
+            cluster.psql(
+                "GRANT SET ON PARAMETER debug_discard_caches TO PUBLIC;
+                 ALTER FUNCTION act SET debug_discard_caches = 0",
+            );
+        }
         Some(Self {
             heart: Some(Heart::beat_for(&cluster)),
             cluster,
@@ -100,7 +107,7 @@ impl Stage {
 
     /// By more than a busy machine can hide.
     pub fn favour_the_candidate(&self) -> &Self {
-        self.naps(400, 60)
+        self.naps(slowed(400), 60)
     }
 
     /// Runs `sql` until its statement is settled, and returns the plans that ran.
@@ -136,8 +143,24 @@ impl Stage {
 
 /// Whether the sessions under test lose their caches at every chance, which only a server with
 /// assertions can do. Loading the data that way would take far longer, and test nothing of ours.
-fn discards_caches() -> bool {
+pub fn discards_caches() -> bool {
     std::env::var_os("DISCARD_CACHES").is_some()
+}
+
+/// Stretches a time where caches are discarded, as a planning then takes tenths of a second.
+pub fn slowed(ms: u32) -> u32 {
+    if discards_caches() { 4 * ms } else { ms }
+}
+
+/// Whether a plan stays cached between executions. If not, the test says that it is skipped.
+pub fn keeps_plans(test_name: &str) -> bool {
+    if discards_caches() {
+        cvmtune_testkit::skip_even_in_ci(
+            test_name,
+            "no plan stays cached under debug_discard_caches",
+        );
+    }
+    !discards_caches()
 }
 
 pub fn guarded(cluster: &Cluster) -> Session {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cvmtune_testkit::{PATIENCE, wait_for};
 
-use super::stage::{CANDIDATE, STOCK, Stage, learn, query, usual};
+use super::stage::{CANDIDATE, STOCK, Stage, learn, query, slowed, usual};
 use crate::planner::session::Session;
 use crate::support;
 
@@ -16,7 +16,10 @@ fn a_faster_plan_is_adopted_logged_and_then_planned_once() {
     assert!(ran.len() <= 20 && ran[..3] == [STOCK; 3], "{ran:?}");
     let trials = ran.iter().filter(|plan| *plan == CANDIDATE).count();
     assert_eq!(
-        stage.latest("candidate, runs, trials, stock_ms >= 400, candidate_ms BETWEEN 60 AND 400"),
+        stage.latest(&format!(
+            "candidate, runs, trials, stock_ms >= {0}, candidate_ms BETWEEN 60 AND {0}",
+            slowed(400)
+        )),
         format!("units|{}|{trials}|t|t", ran.len())
     );
     let log = stage.cluster.log();
@@ -220,7 +223,7 @@ fn a_winner_that_slows_is_withdrawn() {
     let Some((stage, mut session)) = Stage::adopted() else {
         return;
     };
-    stage.naps(1, 2500);
+    stage.naps(1, slowed(2500));
     assert_eq!(
         [(); 3].map(|()| session.text(&usual())),
         [CANDIDATE, CANDIDATE, STOCK]
