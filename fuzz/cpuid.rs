@@ -2,9 +2,9 @@
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../src/platform/cpu.rs"]
+#[path = "../crates/telemetry/src/platform/cpu.rs"]
 mod cpu;
-#[path = "../src/platform/dump.rs"]
+#[path = "../crates/telemetry/src/platform/dump.rs"]
 mod dump;
 
 use dump::Dump;

@@ -2,7 +2,7 @@
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../src/sample/swiotlb/format.rs"]
+#[path = "../crates/telemetry/src/sample/swiotlb/format.rs"]
 mod format;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

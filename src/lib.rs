@@ -1,16 +1,16 @@
-//! The `cvmtune` command and daemon. `docs/architecture.md` maps the modules.
+//! The `cvmtune` command and daemon, which put the other crates to work. `docs/architecture.md`
+//! has the map.
 
-pub use cvmtune_probe as probe;
-
-pub mod calibrate;
 pub mod cli;
 pub mod daemon;
 pub mod doctor;
-pub mod input;
-pub mod platform;
-pub mod postgres;
 pub mod publish;
-pub mod report;
-pub mod sample;
-pub mod stored;
-pub mod workload;
+
+// These were modules of this library in 0.1.0.
+pub use cvmtune_calibrate as calibrate;
+pub use cvmtune_client as postgres;
+pub use cvmtune_files::{input, stored};
+pub use cvmtune_probe as probe;
+pub use cvmtune_report as report;
+pub use cvmtune_telemetry::{platform, sample};
+pub use cvmtune_workload as workload;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use cvmtune::platform;
+use cvmtune_telemetry::platform;
 use serde_json::Value;
 use tempfile::TempDir;
 

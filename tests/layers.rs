@@ -1,4 +1,4 @@
-//! Dependencies point one way, as docs/architecture.md draws them.
+//! Within a crate too, dependencies point one way, as docs/architecture.md draws them.
 #![cfg(test)]
 
 use std::path::Path;
@@ -32,10 +32,7 @@ fn assert_one_way(folder: &str, order: &str) {
 
 #[test]
 fn in_the_command() {
-    assert_one_way(
-        "src",
-        "main lib cli doctor daemon workload publish postgres calibrate report sample platform stored input",
-    );
+    assert_one_way("src", "bin main lib cli doctor daemon publish");
 }
 
 #[test]

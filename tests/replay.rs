@@ -5,12 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use cvmtune::calibrate::{Live, Policy, Profile};
 use cvmtune::daemon::config::Config;
-use cvmtune::sample::{
+use cvmtune_calibrate::{Live, Policy, Profile};
+use cvmtune_model::{Name, Parameter, Parameters, Source};
+use cvmtune_telemetry::sample::{
     Bounces, Counts, DeviceBounces, DiskTraffic, Event, KernelReadings, Unavailable,
 };
-use cvmtune_model::{Name, Parameter, Parameters, Source};
 
 const DISK: &str = "0000:00:04.0";
 const NETWORK: &str = "0000:00:05.0";

@@ -5,14 +5,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cvmtune::calibrate::{Profile, Tuned};
 use cvmtune::daemon::store;
-use cvmtune::platform::Hardware;
-use cvmtune::postgres::units::Measurement;
-use cvmtune::workload::evaluate::Evaluation;
-use cvmtune::workload::profile::WorkloadProfile;
+use cvmtune_calibrate::{Profile, Tuned};
+use cvmtune_client::units::Measurement;
 use cvmtune_model::guard::Archive;
+use cvmtune_telemetry::platform::Hardware;
 use cvmtune_testkit::{STEPS_OF_A_WRITE, is_installed, killed_at};
+use cvmtune_workload::evaluate::Evaluation;
+use cvmtune_workload::profile::WorkloadProfile;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -101,7 +101,7 @@ fn a_kill_at_any_step_of_a_write_leaves_the_old_file_or_the_new() {
     let write_all = |state: &Path| {
         store::save_profile(state, &profile).unwrap();
         store::save_tuned(state, &tuned).unwrap();
-        cvmtune::stored::write(&state.join("units.json"), &units).unwrap();
+        cvmtune_files::stored::write(&state.join("units.json"), &units).unwrap();
     };
     if let Some(state) = std::env::var_os("VICTIMS_STATE") {
         return write_all(state.as_ref());

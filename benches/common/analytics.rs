@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use anyhow::Result;
-use cvmtune::platform::Hardware;
+use cvmtune_telemetry::platform::Hardware;
 use cvmtune_testkit::{Cluster, ClusterBuilder};
 use postgres::Client;
 

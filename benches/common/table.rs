@@ -1,6 +1,6 @@
 //! The one table that each benchmark prints.
 
-use cvmtune::report::text::{self, number};
+use cvmtune_report::text::{self, number};
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -61,7 +61,7 @@ impl Figure {
 
 pub fn print(figures: &[Figure]) {
     let header = ["figure", "ours", "peer", "ratio", "target", "result"];
-    println!("\n{}", cvmtune::platform::Hardware::here());
+    println!("\n{}", cvmtune_telemetry::platform::Hardware::here());
     if cfg!(debug_assertions) {
         println!("A debug build: these figures do not count.");
     }

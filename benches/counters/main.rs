@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use cvmtune::daemon::config::Config;
-use cvmtune::sample::{Event, KernelOptions, KernelSampler};
+use cvmtune_telemetry::sample::{Event, KernelOptions, KernelSampler};
 use cvmtune_testkit::Cluster;
 
 use self::cgroup::Cgroup;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use cvmtune::report::text;
+use cvmtune_report::text;
 use postgres::Client;
 use postgres::error::SqlState;
 

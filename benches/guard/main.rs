@@ -16,7 +16,7 @@ use std::env;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use cvmtune::report::text;
+use cvmtune_report::text;
 
 use fresh::Runner;
 use stage::Stage;

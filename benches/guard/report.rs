@@ -1,6 +1,6 @@
 //! A workload's tables: each statement, and then the figures.
 
-use cvmtune::report::text::{self, number};
+use cvmtune_report::text::{self, number};
 
 use crate::common::table::{self, Figure, Target};
 use crate::fresh::{Comparison, Pair};

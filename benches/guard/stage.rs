@@ -5,8 +5,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use cvmtune::postgres::units::Measurement;
-use cvmtune::report::text;
+use cvmtune_client::units::Measurement;
+use cvmtune_report::text;
 use cvmtune_testkit::Cluster;
 use postgres::Client;
 

@@ -1,7 +1,7 @@
 //! The three workloads.
 
 use anyhow::Result;
-use cvmtune::workload::tpch;
+use cvmtune_workload::tpch;
 use postgres::Client;
 
 pub struct Workload {

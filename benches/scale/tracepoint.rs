@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use cvmtune::daemon::config::Config;
-use cvmtune::sample::{Format, Tracer};
+use cvmtune_telemetry::sample::{Format, Tracer};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::common::table::{Figure, Target};

@@ -9,11 +9,11 @@ use std::fs::File;
 use anyhow::{Context, Result};
 use common::analytics;
 use common::table::{self, Figure, Target};
-use cvmtune::postgres::connection::connect;
-use cvmtune::postgres::units::{Measurement, measure_or_import};
-use cvmtune::workload::tpch;
+use cvmtune_client::connection::connect;
+use cvmtune_client::units::{Measurement, measure_or_import};
 use cvmtune_model::Setting;
 use cvmtune_testkit::Cluster;
+use cvmtune_workload::tpch;
 
 const SCALE: f64 = 1.0;
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::Result;
-use cvmtune::postgres::settings::{changes, in_force};
-use cvmtune::postgres::units::Measurement;
-use cvmtune::workload::tpch;
+use cvmtune_client::settings::{changes, in_force};
+use cvmtune_client::units::Measurement;
 use cvmtune_testkit::Cluster;
+use cvmtune_workload::tpch;
 
 use crate::SCALE;
 use crate::common::analytics;

@@ -9,11 +9,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::calibrate::{Excess, Profile};
 use crate::daemon::store::read_profile;
-use crate::platform::{self, Hardware};
-use crate::probe::{self, Budget, Stage, Sweep};
-use crate::report::{curve, text};
+use cvmtune_calibrate::{Excess, Profile};
+use cvmtune_probe::{Budget, Stage, Sweep};
+use cvmtune_report::{curve, text};
+use cvmtune_telemetry::platform::{self, Hardware};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "PROFILE")]
     baseline: Option<PathBuf>,
     /// The most memory to use; never more than three quarters of what is free
-    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(probe::DEFAULT_MEMORY_BYTES))]
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(cvmtune_probe::DEFAULT_MEMORY_BYTES))]
     max_memory: ByteSize,
     #[command(flatten)]
     output: super::output::Output,
@@ -51,7 +51,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let l3_reported_bytes = platform::detect_here().l3_reported_bytes;
     let headroom_bytes = platform::memory_headroom_bytes(Path::new("/"))?;
     let budget = Budget {
-        memory_bytes: probe::usable_memory(args.max_memory.0, headroom_bytes),
+        memory_bytes: cvmtune_probe::usable_memory(args.max_memory.0, headroom_bytes),
         l3_reported_bytes,
     };
     let sweep = sweep_with_progress(budget).with_context(|| {
@@ -93,7 +93,7 @@ fn sweep_with_progress(budget: Budget) -> Result<Sweep> {
     let bar = ProgressBar::no_length()
         .with_style(ProgressStyle::with_template("{bar:30} {msg}")?)
         .with_finish(ProgressFinish::AndClear);
-    Ok(probe::run(budget, |progress| {
+    Ok(cvmtune_probe::run(budget, |progress| {
         bar.set_length(progress.steps);
         bar.set_position(progress.steps_done);
         bar.set_message(match progress.stage {

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::files;
 use super::output::Output;
-use crate::workload::compare;
+use cvmtune_workload::compare;
 
 /// Set two results of profile, calibrate or evaluate side by side, with ratios
 #[derive(clap::Args)]

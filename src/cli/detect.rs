@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::platform::{self, Certainty, Detection};
-use crate::report::text;
+use cvmtune_report::text;
+use cvmtune_telemetry::platform::{self, Certainty, Detection};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -9,9 +9,9 @@ use serde::Serialize;
 use super::output::Output;
 use crate::daemon::places::Flags;
 use crate::doctor;
-use crate::platform;
-use crate::postgres::connection::Dsn;
-use crate::publish::findings::{self, Finding, State};
+use cvmtune_advisor::findings::{self, Finding, State};
+use cvmtune_client::connection::Dsn;
+use cvmtune_telemetry::platform;
 
 /// Check every source and every link to PostgreSQL, with the cause and the fix of each fault
 ///

@@ -8,11 +8,11 @@ use bytesize::ByteSize;
 
 use super::output::Output;
 use super::{files, workload};
-use crate::platform::Hardware;
-use crate::workload::evaluate::{self, Arm, Options};
-use crate::workload::runner::{Interrupt, Runner};
-use crate::workload::sources::Workload;
-use crate::workload::tpch::schema;
+use cvmtune_telemetry::platform::Hardware;
+use cvmtune_workload::evaluate::{self, Arm, Options};
+use cvmtune_workload::runner::{Interrupt, Runner};
+use cvmtune_workload::sources::Workload;
+use cvmtune_workload::tpch::schema;
 
 /// Time your queries under stock, pgtune's settings, units, penalties, both, and the guard
 ///

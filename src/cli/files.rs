@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::workload::sources;
+use cvmtune_workload::sources;
 
 /// Before the run, which may take hours. No output may replace an input, or another output.
 pub fn check_outputs<'a>(

@@ -20,7 +20,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::daemon::{errand, helper, sweeper, visit};
+use crate::daemon::{errand, sweeper, visit};
+use cvmtune_telemetry::helper;
 
 /// Measures this machine and publishes live cost parameters to PostgreSQL's planner.
 #[derive(Parser)]

@@ -11,11 +11,11 @@ use super::files;
 use super::output::Output;
 use super::workload::{AllowVolatile, parse_time};
 use crate::daemon::config::Config;
-use crate::postgres::connection::Dsn;
-use crate::report::text::printable;
-use crate::workload::profile::{self, Join, Options, Program, Queries, Subject, Watched};
-use crate::workload::runner::{self, Interrupt, Runner};
-use crate::workload::sources::{self, LogFilter};
+use cvmtune_client::connection::Dsn;
+use cvmtune_report::text::printable;
+use cvmtune_workload::profile::{self, Join, Options, Program, Queries, Subject, Watched};
+use cvmtune_workload::runner::{self, Interrupt, Runner};
+use cvmtune_workload::sources::{self, LogFilter};
 
 /// Measure time, cycles, misses, faults and bounce mappings of a command, a process or queries
 ///

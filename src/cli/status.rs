@@ -13,9 +13,9 @@ use super::output::Output;
 use crate::daemon::config::Config;
 use crate::daemon::places::{self, Flags};
 use crate::doctor;
-use crate::postgres::extension::Extension;
 use crate::publish::{Status, findings};
-use crate::report::text;
+use cvmtune_client::extension::Extension;
+use cvmtune_report::text;
 
 /// The segment answers without the daemon, so one that hangs is not waited for.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(2);

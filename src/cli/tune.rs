@@ -9,12 +9,12 @@ use serde_json::json;
 
 use super::output::Output;
 use super::workload;
-use crate::calibrate::Tuned;
 use crate::daemon::config::Config;
 use crate::daemon::places::Flags;
 use crate::daemon::store;
-use crate::workload::runner::Interrupt;
-use crate::workload::tune::{self, Findings, Options, apply};
+use cvmtune_calibrate::Tuned;
+use cvmtune_workload::runner::Interrupt;
+use cvmtune_workload::tune::{self, Findings, Options, apply};
 
 /// Search for better parameters on your queries, and then for a better plan for each
 ///

@@ -7,9 +7,9 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::daemon::config::Config;
-use crate::postgres::connection::Dsn;
-use crate::workload::runner::{Interrupt, Options, Runner};
-use crate::workload::sources::{self, LogFilter, Workload};
+use cvmtune_client::connection::Dsn;
+use cvmtune_workload::runner::{Interrupt, Options, Runner};
+use cvmtune_workload::sources::{self, LogFilter, Workload};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -1,32 +1,30 @@
-//! This program again, as a child that does not outlive the daemon.
+//! Starts children that do not outlive the daemon.
 
+use std::ffi::OsStr;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::process::Command;
 
 pub fn command(subcommand: &str) -> Command {
     // Not the file's path: an upgrade replaces that file under a running daemon.
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = program("/proc/self/exe");
+    command.arg0("cvmtune").arg(subcommand);
     command
-        .arg0("cvmtune")
-        .arg(subcommand)
+}
+
+pub fn program(path: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(path);
+    command
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         // Ctrl-C and a terminal's hang-up are for the daemon to act on.
         .process_group(0)
         .kill_on_drop(true);
     command
-}
-
-/// The child's first step. Should the daemon die before it, the child ends at its first write.
-pub fn adopt(name: &std::ffi::CStr) {
-    let _ = set_parent_process_death_signal(Some(Signal::KILL));
-    let _ = rustix::thread::set_name(name);
 }
 
 /// What a child that does one job passes to [`report`].

@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::child;
-use crate::postgres::connection::{self, Dsn};
-use crate::postgres::settings::feed::{self, Fed};
-use crate::postgres::units::{self, Measurement};
+use cvmtune_client::connection::{self, Dsn};
+use cvmtune_client::settings::feed::{self, Fed};
+use cvmtune_client::units::{self, Measurement};
 
 /// Not an argument, which any user could read, as the DSN may hold a password.
 const VARIABLE: &str = "CVMTUNE_ERRAND";
@@ -41,7 +41,7 @@ pub(super) async fn run(errand: Errand) -> Result<Done> {
 
 /// The child's side.
 pub fn serve() -> Result<()> {
-    child::adopt(c"cvmtune-errand");
+    cvmtune_telemetry::process::adopt(c"cvmtune-errand");
     child::report(|| {
         let errand: Errand = serde_json::from_str(&std::env::var(VARIABLE)?)
             .ok()

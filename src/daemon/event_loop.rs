@@ -19,10 +19,10 @@ use super::config::Config;
 use super::helper::Launcher;
 use super::places::{self, DEFAULT_ADDRESS, Flags};
 use super::state::State;
-use super::{errand, privilege, sweeper, visit};
-use crate::platform;
+use super::{errand, sweeper, visit};
 use crate::publish::http;
-use crate::sample::{KernelOptions, KernelReadings};
+use cvmtune_telemetry::sample::{KernelOptions, KernelReadings};
+use cvmtune_telemetry::{platform, process};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// procfs is the dearest read at rest, and its pressure figures average ten seconds anyway.
@@ -42,7 +42,7 @@ pub fn run(flags: &Flags, listen: Option<SocketAddr>, helper_socket: Option<&Pat
             None => Launcher::Child { config_file: flags.config.clone() },
         };
         let link = launcher.launch().await;
-        let was_privileged = privilege::keep_only(CapabilitySet::empty())?;
+        let was_privileged = process::keep_only(CapabilitySet::empty())?;
 
         let segment = flags.segment_to_write(&config)?;
         let state_dir = flags.state_dir(&config)?;
@@ -98,7 +98,7 @@ async fn serve(
                     state.read_system();
                     if heartbeats == 0 || !note.exists() {
                         // Only `doctor` misses it, and says so.
-                        let _ = crate::stored::replace(note, format!("{address}\n").as_bytes());
+                        let _ = cvmtune_files::stored::replace(note, format!("{address}\n").as_bytes());
                     }
                 }
                 tell_systemd(if heartbeats == 0 { NotifyState::Ready } else { NotifyState::Watchdog });

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::config::Config;
-use crate::input;
-use crate::postgres::settings;
-use crate::postgres::units::Measurement;
+use cvmtune_client::settings;
+use cvmtune_client::units::Measurement;
+use cvmtune_files::input;
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9877);
 const SYSTEM_SEGMENT: &str = "/run/cvmtune/parameters";

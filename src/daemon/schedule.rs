@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use jiff::civil::Time;
 
 use super::config::Probes;
-use crate::sample::{Pressure, Unavailable};
+use cvmtune_telemetry::sample::{Pressure, Unavailable};
 
 const FIRST_RETRY: Duration = Duration::from_secs(30);
 
@@ -105,7 +105,7 @@ mod tests {
     use jiff::civil::time;
 
     use super::*;
-    use crate::sample::Stall;
+    use cvmtune_telemetry::sample::Stall;
 
     const MINUTE: Duration = Duration::from_secs(60);
 

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::calibrate::{Profile, Tuned};
-use crate::platform::Hardware;
-use crate::{input, stored};
+use cvmtune_calibrate::{Profile, Tuned};
+use cvmtune_files::{input, stored};
+use cvmtune_telemetry::platform::Hardware;
 
 pub fn profile_path(state_dir: &Path) -> PathBuf {
     state_dir.join("profile.json")

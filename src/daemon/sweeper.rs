@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::child;
-use crate::platform;
-use crate::probe::{self, Budget, Sweep};
+use cvmtune_probe::{Budget, Sweep};
+use cvmtune_telemetry::platform;
 
 const TIMEOUT: Duration = Duration::from_secs(180);
 
@@ -20,15 +20,15 @@ pub(super) async fn sweep(max_memory_bytes: u64) -> Result<Sweep> {
 
 /// The child's side.
 pub fn serve(max_memory_bytes: u64) -> Result<()> {
-    child::adopt(c"cvmtune-sweep");
+    cvmtune_telemetry::process::adopt(c"cvmtune-sweep");
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let measure = || -> Result<Sweep> {
         let headroom_bytes = platform::memory_headroom_bytes(Path::new("/"))?;
         let budget = Budget {
-            memory_bytes: probe::usable_memory(max_memory_bytes, headroom_bytes),
+            memory_bytes: cvmtune_probe::usable_memory(max_memory_bytes, headroom_bytes),
             l3_reported_bytes: platform::detect_here().l3_reported_bytes,
         };
-        Ok(probe::run(budget, |_| ())?)
+        Ok(cvmtune_probe::run(budget, |_| ())?)
     };
     child::report(measure)
 }

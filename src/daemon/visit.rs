@@ -10,9 +10,9 @@ use postgres::Client;
 use serde::{Deserialize, Serialize};
 
 use super::child;
-use crate::postgres::connection::{self, Dsn};
-use crate::postgres::extension::Extension;
-use crate::postgres::settings::{self, Source};
+use cvmtune_client::connection::{self, Dsn};
+use cvmtune_client::extension::Extension;
+use cvmtune_client::settings::{self, Source};
 
 /// Not an argument, which any user could read, as the DSN may hold a password.
 const VARIABLE: &str = "CVMTUNE_VISIT";
@@ -49,7 +49,7 @@ pub(super) async fn run(dsn: Dsn) -> Result<Seen> {
 
 /// The child's side.
 pub fn serve() -> Result<()> {
-    child::adopt(c"cvmtune-visit");
+    cvmtune_telemetry::process::adopt(c"cvmtune-visit");
     child::report(|| -> Result<Seen> {
         let dsn = serde_json::from_str(&std::env::var(VARIABLE)?);
         let dsn = dsn.map_err(|_| anyhow::anyhow!("the DSN is unreadable"))?;

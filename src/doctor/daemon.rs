@@ -9,8 +9,8 @@ use cvmtune_segment::{LIVE_WITHIN, ReadError};
 
 use super::{Finding, is_same_file};
 use crate::daemon::places;
-use crate::publish::Status;
-use crate::report::text;
+use cvmtune_advisor::Status;
+use cvmtune_report::text;
 
 const START: &str = "start it with `sudo systemctl start cvmtune` or `cvmtune run`; if it runs, pass the same --segment here";
 

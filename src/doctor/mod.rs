@@ -15,10 +15,10 @@ pub use daemon::ask as ask_daemon;
 
 use crate::daemon::config::Config;
 use crate::daemon::places::Flags;
-use crate::platform;
-use crate::postgres::connection::Dsn;
-use crate::publish::findings::sources::{explain_no_bounces, of_daemon};
-use crate::publish::findings::{Finding, guard, machine};
+use cvmtune_advisor::findings::sources::{explain_no_bounces, of_daemon};
+use cvmtune_advisor::findings::{Finding, guard, machine};
+use cvmtune_client::connection::Dsn;
+use cvmtune_telemetry::platform;
 
 /// With `dsn` PostgreSQL is asked; without, its process is looked at from outside.
 pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {

@@ -8,7 +8,7 @@ use procfs::process::{MMapPath, Process};
 use super::Finding;
 use super::server::not_preloaded;
 use crate::daemon::config::Config;
-use crate::sample::find_postmaster;
+use cvmtune_telemetry::sample::find_postmaster;
 
 const ASK: &str = "pass --dsn to ask PostgreSQL itself";
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Finding, guard, is_same_file};
-use crate::postgres::connection::{self, Dsn, ReadTransaction, Server};
-use crate::postgres::extension::{Extension, UNREADABLE_FIX};
+use cvmtune_client::connection::{self, Dsn, ReadTransaction, Server};
+use cvmtune_client::extension::{Extension, UNREADABLE_FIX};
 
 pub fn not_preloaded(is_known_installed: bool) -> Finding {
     const LOAD: &str = "add cvmtune to shared_preload_libraries, keeping what is there, restart \

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::Finding;
 use crate::daemon::config::Config;
-use crate::publish::findings::sources::of_source;
-use crate::publish::health;
-use crate::sample::{KernelSampler, SystemReadings};
+use cvmtune_advisor::findings::sources::of_source;
+use cvmtune_advisor::health;
+use cvmtune_telemetry::sample::{KernelSampler, SystemReadings};
 
 pub fn try_here(config: &Config) -> Vec<Finding> {
     let kernel = KernelSampler::new(config.kernel_options()).sample(Duration::from_millis(200));

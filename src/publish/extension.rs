@@ -1,7 +1,7 @@
 //! The metrics of the extension and its guard.
 
 use super::exposition::Exposition;
-use crate::postgres::extension::{Extension, Guard, MODES, State};
+use cvmtune_client::extension::{Extension, Guard, MODES, State};
 
 pub fn render(out: &mut Exposition, extension: &Extension) {
     let mut family = out.family(

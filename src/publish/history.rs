@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::sample::{Counts, Event, KernelReadings};
+use cvmtune_telemetry::sample::{Counts, Event, KernelReadings};
 
 pub(super) const SPAN: Duration = Duration::from_hours(1);
 const BUCKET: Duration = Duration::from_secs(10);
@@ -89,7 +89,7 @@ fn cpi_terms(counts: &Counts) -> Option<(f64, f64)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::Unavailable;
+    use cvmtune_telemetry::sample::Unavailable;
 
     fn synthetic(cycles: f64, instructions: f64) -> KernelReadings {
         let why = Unavailable {

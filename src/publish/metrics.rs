@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::exposition::Exposition;
 use super::totals::Totals;
 use super::{Snapshot, Status};
-use crate::sample::{DeviceBounces, Event, SystemReadings};
+use cvmtune_telemetry::sample::{DeviceBounces, Event, SystemReadings};
 
 const NS_PER_SECOND: f64 = 1e9;
 

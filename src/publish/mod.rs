@@ -2,8 +2,6 @@
 
 mod exposition;
 mod extension;
-pub mod findings;
-pub mod health;
 mod history;
 pub mod http;
 pub mod metrics;
@@ -12,4 +10,5 @@ mod settings;
 mod snapshot;
 mod totals;
 
-pub use snapshot::{Snapshot, Status};
+pub use cvmtune_advisor::{Status, findings, health};
+pub use snapshot::Snapshot;

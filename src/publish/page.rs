@@ -6,13 +6,13 @@ use anyhow::Result;
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::findings::{self, Finding, State};
 use super::history::{SPAN, Trend};
 use super::{Snapshot, Status};
-use crate::postgres::extension;
-use crate::report::html::{page, table};
-use crate::report::lines::{self, Axes, Line, Mark};
-use crate::report::text;
+use cvmtune_advisor::findings::{self, Finding, State};
+use cvmtune_client::extension;
+use cvmtune_report::html::{page, table};
+use cvmtune_report::lines::{self, Axes, Line, Mark};
+use cvmtune_report::text;
 
 const BLUE: usize = 5;
 const GREEN: usize = 6;
@@ -20,7 +20,7 @@ const ORANGE: usize = 2;
 const MEBIBYTE: f64 = 1_048_576.0;
 
 pub fn render(snapshot: &Snapshot, now: Timestamp, clock: Instant) -> Result<String> {
-    let findings = findings::of_snapshot(snapshot, now);
+    let findings = snapshot.findings(now);
     let (state, verdict) = verdict(snapshot, &findings);
     let body = html! {
         p.verdict.(state.as_str()) { (verdict) }

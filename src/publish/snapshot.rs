@@ -4,43 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
-use cvmtune_model::{Parameters, Setting};
+use cvmtune_advisor::Status;
+use cvmtune_advisor::findings::{self, Finding};
+use cvmtune_model::Setting;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::health::Healths;
 use super::history::History;
 use super::totals::Totals;
-use crate::calibrate::{Excess, Profile, Tuned};
-use crate::platform::Detection;
-use crate::postgres::extension::Extension;
-use crate::postgres::units::Measurement;
-use crate::sample::{Pool, SystemReadings};
-
-/// `/status.json`, which `doctor` reads.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Status {
-    pub version: u32,
-    pub release: String,
-    pub pid: u32,
-    pub segment: String,
-    pub platform: Detection,
-    pub parameters: Option<Parameters>,
-    pub measured_at: Option<Timestamp>,
-    /// Whether the profile was measured under CPU pressure, and awaits a quiet moment.
-    pub provisional: bool,
-    /// What `cvmtune tune` stored, if it can be used here.
-    pub tuned: Option<Tuned>,
-    pub excess: Option<Excess>,
-    /// Its peak is that of the last minute.
-    pub pool: Option<Pool>,
-    /// Absent without a connection, and while PostgreSQL is away.
-    pub extension: Option<Extension>,
-    /// What the daemon reads.
-    pub sources: Healths,
-    /// What it does: write the segment, store the profile, load the config and the baseline.
-    pub tasks: Healths,
-}
+use cvmtune_advisor::health::Healths;
+use cvmtune_calibrate::Profile;
+use cvmtune_client::units::Measurement;
+use cvmtune_telemetry::platform::Detection;
+use cvmtune_telemetry::sample::SystemReadings;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Sweeps {
@@ -103,6 +78,15 @@ impl Snapshot {
             is_bouncing_forced: false,
             system: None,
         }
+    }
+
+    pub fn findings(&self, now: Timestamp) -> Vec<Finding> {
+        findings::of_status(
+            &self.status,
+            self.sweep_period,
+            self.is_bouncing_forced,
+            now,
+        )
     }
 
     /// Why PostgreSQL cannot be getting parameters from this daemon, if it cannot.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::sample::{Counts, DeviceBounces, Event, KernelReadings, Pool};
+use cvmtune_telemetry::sample::{Counts, DeviceBounces, Event, KernelReadings, Pool};
 
 /// Longer than the gap between two scrapes, so that no peak falls between them.
 const PEAK_SECONDS: f64 = 60.0;

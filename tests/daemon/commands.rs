@@ -94,10 +94,10 @@ fn doctor_saves_a_capture_that_detect_reads() {
             .0
     );
     assert_eq!(
-        cvmtune::platform::detect_capture(&capture)
+        cvmtune_telemetry::platform::detect_capture(&capture)
             .unwrap()
             .l3_reported_bytes,
-        cvmtune::platform::detect_here().l3_reported_bytes
+        cvmtune_telemetry::platform::detect_here().l3_reported_bytes
     );
 }
 

@@ -1,7 +1,7 @@
 //! The extension and its guard, as the metrics, `status` and `doctor` show them.
 
-use cvmtune::postgres::connection::connect;
-use cvmtune::postgres::extension::{Extension, State};
+use cvmtune_client::connection::connect;
+use cvmtune_client::extension::{Extension, State};
 use cvmtune_testkit::{Cluster, ClusterBuilder, PATIENCE, extension_is_built, skip, wait_for};
 
 use crate::harness::{Daemon, finding, open_to_the_daemon, recorded_profile};

@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
-use cvmtune::calibrate::Profile;
-use cvmtune::platform::Hardware;
+use cvmtune_calibrate::Profile;
+use cvmtune_telemetry::platform::Hardware;
 use cvmtune_testkit::{ChildGuard, Cluster, PATIENCE, Signal, wait_for};
 use serde_json::Value;
 use tempfile::TempDir;

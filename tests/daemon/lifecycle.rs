@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use cvmtune::calibrate::Profile;
+use cvmtune_calibrate::Profile;
 use cvmtune_testkit::{ChildGuard, PATIENCE, Signal, wait_for};
 use procfs::process::Process;
 use rustix::process::{Pid, geteuid, kill_process};

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use cvmtune::platform::Technology;
-use cvmtune::postgres::extension::State;
-use cvmtune::publish::health::Health;
 use cvmtune::publish::{Snapshot, page};
-use cvmtune::sample::Unavailable;
+use cvmtune_advisor::health::Health;
+use cvmtune_client::extension::State;
+use cvmtune_telemetry::platform::Technology;
+use cvmtune_telemetry::sample::Unavailable;
 use cvmtune_testkit::browse;
 
 use crate::harness::Daemon;
@@ -73,7 +73,7 @@ fn the_verdict_names_what_is_broken() {
     let said = |change: fn(&mut Snapshot)| {
         let mut snapshot = full_snapshot();
         snapshot.status.platform.technology = Technology::SevSnp;
-        snapshot.status.platform.certainty = cvmtune::platform::Certainty::Confirmed;
+        snapshot.status.platform.certainty = cvmtune_telemetry::platform::Certainty::Confirmed;
         change(&mut snapshot);
         verdict(&page::render(&snapshot, jiff::Timestamp::now(), Instant::now()).unwrap())
             .to_owned()

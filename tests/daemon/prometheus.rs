@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::process::Command;
 
 use cvmtune::publish::{Snapshot, metrics};
-use cvmtune::sample::{Event, KernelReadings, Pool, Unavailable};
+use cvmtune_telemetry::sample::{Event, KernelReadings, Pool, Unavailable};
 use cvmtune_testkit::is_installed;
 
 use crate::harness::Daemon;

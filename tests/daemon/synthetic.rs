@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use cvmtune::calibrate::Excess;
-use cvmtune::postgres::extension::{Extension, Guard, State};
-use cvmtune::publish::health::Health;
 use cvmtune::publish::{Snapshot, http, metrics};
-use cvmtune::sample::{
+use cvmtune_advisor::health::Health;
+use cvmtune_calibrate::Excess;
+use cvmtune_client::extension::{Extension, Guard, State};
+use cvmtune_telemetry::sample::{
     Bounces, Counts, DeviceBounces, Event, KernelReadings, Pool, SystemReadings,
 };
 use tokio::sync::watch;
@@ -46,7 +46,10 @@ pub fn readings() -> KernelReadings {
 
 pub fn full_snapshot() -> Snapshot {
     let profile = recorded_profile();
-    let mut snapshot = Snapshot::new(cvmtune::platform::detect_here(), "segment".as_ref());
+    let mut snapshot = Snapshot::new(
+        cvmtune_telemetry::platform::detect_here(),
+        "segment".as_ref(),
+    );
     snapshot.status.platform.l3_reported_bytes = profile.l3_reported_bytes;
     snapshot.status.parameters = Some(profile.parameters());
     snapshot.status.excess = Some(Excess::over(&profile, &profile));

@@ -3,11 +3,11 @@
 use std::fs;
 use std::time::Duration;
 
-use cvmtune::calibrate::Tuned;
 use cvmtune::daemon::store::{clear_tuned, load_tuned, save_tuned, tuned_path};
-use cvmtune::platform::Hardware;
+use cvmtune_calibrate::Tuned;
 use cvmtune_model::cost::Prices;
 use cvmtune_model::{Parameter, Parameters, Source};
+use cvmtune_telemetry::platform::Hardware;
 use cvmtune_testkit::{Signal, wait_for};
 use serde_json::{Value, json};
 
@@ -93,7 +93,7 @@ fn a_foreign_or_damaged_file_is_left_alone_and_explained() {
     ] {
         save_tuned(&state, &tuned()).unwrap();
         published_once(&daemon, Source::Tuned);
-        cvmtune::stored::replace(&tuned_path(&state), contents.as_bytes()).unwrap();
+        cvmtune_files::stored::replace(&tuned_path(&state), contents.as_bytes()).unwrap();
         published_once(&daemon, Source::Measured);
 
         assert_eq!(daemon.metric(TASK), Some(0.0));

@@ -13,7 +13,7 @@ const UNITS: &str = include_str!("../fixtures/formats/units-v1.json");
 
 pub fn store_units(daemon: &Daemon) {
     let fresh = UNITS.replace("2026-01-01T00:00:00Z", &jiff::Timestamp::now().to_string());
-    cvmtune::stored::replace(&daemon.path("state/units.json"), fresh.as_bytes()).unwrap();
+    cvmtune_files::stored::replace(&daemon.path("state/units.json"), fresh.as_bytes()).unwrap();
 }
 
 #[test]

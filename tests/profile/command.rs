@@ -2,8 +2,8 @@
 
 use std::process::{Command, Stdio};
 
-use cvmtune::workload::profile::Measure;
 use cvmtune_testkit::{ChildGuard, PATIENCE, Signal, browse, wait_for};
+use cvmtune_workload::profile::Measure;
 
 use crate::support::{Place, ROOT, counted, phase_names};
 

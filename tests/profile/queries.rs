@@ -1,7 +1,7 @@
 //! Queries, on a real PostgreSQL.
 
-use cvmtune::workload::profile::{Measure, WorkloadProfile};
 use cvmtune_testkit::Cluster;
+use cvmtune_workload::profile::{Measure, WorkloadProfile};
 
 use crate::support::{Place, ROOT, counted, phase_names};
 

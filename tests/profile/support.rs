@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use cvmtune::workload::profile::{Measure, Span, WorkloadProfile};
+use cvmtune_workload::profile::{Measure, Span, WorkloadProfile};
 use tempfile::TempDir;
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");

@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::Path;
 
-use cvmtune::sample::{DiskTraffic, Disks};
+use cvmtune_telemetry::sample::{DiskTraffic, Disks};
 
 const VMBUS: &str = "f8b3781a-1e82-4818-a1c3-63d806ec15bb";
 

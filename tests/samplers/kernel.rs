@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use cvmtune::sample::{Event, KernelOptions, KernelReadings, KernelSampler};
+use cvmtune_telemetry::sample::{Event, KernelOptions, KernelReadings, KernelSampler};
 use cvmtune_testkit::{skip, skip_even_in_ci};
 
 const INTERVAL: Duration = Duration::from_millis(100);

@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::Path;
 
-use cvmtune::sample::find_postmaster;
+use cvmtune_telemetry::sample::find_postmaster;
 use tempfile::TempDir;
 
 const SERVER: &str = "/usr/bin/postgres\0-D\0/data\0";

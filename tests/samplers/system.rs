@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use cvmtune::sample::{Cpu, Faults, Memory, Stall, SystemReadings};
+use cvmtune_telemetry::sample::{Cpu, Faults, Memory, Stall, SystemReadings};
 
 #[test]
 fn procfs_is_read_in_base_units() {

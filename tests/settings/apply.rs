@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use cvmtune::postgres::settings::feed::feed;
-use cvmtune::postgres::units::Measurement;
+use cvmtune_client::settings::feed::feed;
+use cvmtune_client::units::Measurement;
 use cvmtune_model::Setting;
 use cvmtune_testkit::{Cluster, PATIENCE, STEPS_OF_A_WRITE, is_installed, killed_at, wait_for};
 

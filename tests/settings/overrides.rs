@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use cvmtune::postgres::settings::feed::{Fed, feed};
-use cvmtune::postgres::units::Measurement;
+use cvmtune_client::settings::feed::{Fed, feed};
+use cvmtune_client::units::Measurement;
 use cvmtune_testkit::{Cluster, is_installed, killed_at};
 
 use crate::apply::altered;

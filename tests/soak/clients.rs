@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use cvmtune::workload::tpch::Query;
 use cvmtune_testkit::{ChildGuard, Cluster, PATIENCE, wait_for};
+use cvmtune_workload::tpch::Query;
 use postgres::error::SqlState;
 use postgres::{Client, NoTls};
 

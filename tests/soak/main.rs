@@ -11,8 +11,8 @@ mod trouble;
 
 use std::time::{Duration, Instant};
 
-use cvmtune::workload::tpch;
 use cvmtune_testkit::{Cluster, PATIENCE, extension_is_built, skip, wait_for};
+use cvmtune_workload::tpch;
 
 use clients::Clients;
 use growth::Sizes;

@@ -1,8 +1,8 @@
 //! What needs no extension.
 
-use cvmtune::workload::evaluate::{Arm, Evaluation};
-use cvmtune::workload::runner::Agreement;
 use cvmtune_testkit::Cluster;
+use cvmtune_workload::evaluate::{Arm, Evaluation};
+use cvmtune_workload::runner::Agreement;
 use postgres::types::Type;
 
 use crate::support::{Place, slow_under_stock};

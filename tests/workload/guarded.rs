@@ -1,7 +1,7 @@
 //! The arms that need the extension.
 
-use cvmtune::workload::evaluate::{Arm, Evaluation};
-use cvmtune::workload::runner::Agreement;
+use cvmtune_workload::evaluate::{Arm, Evaluation};
+use cvmtune_workload::runner::Agreement;
 
 use crate::support::{Place, slow_under_stock};
 

@@ -1,7 +1,7 @@
 //! Whatever a file holds and however a run ends, the database is as it was.
 
-use cvmtune::workload::evaluate::Evaluation;
 use cvmtune_testkit::Signal;
+use cvmtune_workload::evaluate::Evaluation;
 
 use crate::support::{ASLEEP, Place};
 

@@ -1,7 +1,7 @@
 //! `cvmtune tune`.
 
 use cvmtune::daemon::store::load_tuned;
-use cvmtune::workload::tune::{Outcome, Tuning};
+use cvmtune_workload::tune::{Outcome, Tuning};
 
 use crate::support::{Place, slow_under_stock};
 

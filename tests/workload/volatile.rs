@@ -1,6 +1,6 @@
 //! A replay calls no volatile function, by whatever way a statement reaches it.
 
-use cvmtune::workload::evaluate::Evaluation;
+use cvmtune_workload::evaluate::Evaluation;
 
 use crate::support::Place;
 

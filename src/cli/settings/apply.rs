@@ -6,10 +6,10 @@ use serde::Serialize;
 use super::Target;
 use super::measure::How;
 use crate::cli::output::Output;
-use crate::postgres::settings::{self, Change, Overrides};
-use crate::postgres::units::Measurement;
-use crate::report::text::printable;
-use crate::workload::runner::Interrupt;
+use cvmtune_client::settings::{self, Change, Overrides};
+use cvmtune_client::units::Measurement;
+use cvmtune_report::text::printable;
+use cvmtune_workload::runner::Interrupt;
 
 /// Set the stored units with ALTER SYSTEM, and reload. Measures first if none are stored
 ///

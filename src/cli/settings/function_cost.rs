@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::Target;
 use crate::cli::output::Output;
-use crate::postgres::function_cost;
-use crate::report::text::number;
+use cvmtune_client::function_cost;
+use cvmtune_report::text::number;
 
 /// Measure a call of a function, and print the ALTER FUNCTION … COST for it
 ///

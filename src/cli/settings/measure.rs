@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::report::Report;
 use super::{Place, Target};
 use crate::cli::output::Output;
-use crate::postgres::connection::{Dsn, Server};
-use crate::postgres::settings::in_force;
-use crate::postgres::units::{self, Measurement};
+use cvmtune_client::connection::{Dsn, Server};
+use cvmtune_client::settings::in_force;
+use cvmtune_client::units::{self, Measurement};
 
 /// Measure the cost units, compare them with the settings, and store them
 ///

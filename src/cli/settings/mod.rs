@@ -12,7 +12,7 @@ use anyhow::Result;
 
 use crate::daemon::config::Config;
 use crate::daemon::places::Flags;
-use crate::postgres::connection::{self, Dsn, Server};
+use cvmtune_client::connection::{self, Dsn, Server};
 
 /// Measure PostgreSQL's own cost units, and put them into its planner settings
 #[derive(clap::Args)]

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use cvmtune_model::Setting;
 use serde::Serialize;
 
-use crate::postgres::settings::{InForce, spelled};
-use crate::postgres::units::Measurement;
-use crate::report::text::{self, number};
+use cvmtune_client::settings::{InForce, spelled};
+use cvmtune_client::units::Measurement;
+use cvmtune_report::text::{self, number};
 
 #[derive(Serialize)]
 pub struct Report {

@@ -7,19 +7,17 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use cvmtune_model::Name;
 use serde::Deserialize;
 
 pub use window::Window;
 
-use crate::calibrate::Policy;
-use crate::input;
-use crate::postgres::connection::Dsn;
-use crate::sample::KernelOptions;
-
-const SYSTEM_PATH: &str = "/etc/cvmtune/cvmtune.toml";
-const LIMIT_BYTES: u64 = 64 << 10;
+use cvmtune_calibrate::Policy;
+use cvmtune_client::connection::Dsn;
+use cvmtune_files::config;
+pub use cvmtune_telemetry::config::Sampling;
+use cvmtune_telemetry::sample::KernelOptions;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -71,47 +69,10 @@ impl Default for Probes {
         Self {
             interval: Duration::from_secs(3600),
             window: None,
-            max_memory_bytes: crate::probe::DEFAULT_MEMORY_BYTES,
+            max_memory_bytes: cvmtune_probe::DEFAULT_MEMORY_BYTES,
             max_cpu_pressure: 0.25,
             max_memory_pressure: 0.05,
             baseline: None,
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [sampling] section")]
-pub struct Sampling {
-    #[serde(deserialize_with = "value::duration::<_, 100, 10_000>")]
-    pub interval: Duration,
-    counters: bool,
-    #[serde(deserialize_with = "value::counter_share")]
-    postgres_counter_share: f64,
-    swiotlb: bool,
-    #[serde(
-        rename = "ring_size",
-        deserialize_with = "value::size::<_, { 4 << 10 }, { 64 << 20 }>"
-    )]
-    ring_bytes: u64,
-    #[serde(
-        rename = "reference_scan_rate",
-        deserialize_with = "value::size::<_, { 1 << 10 }, { 1 << 40 }>"
-    )]
-    reference_scan_bytes_per_second: u64,
-    #[serde(deserialize_with = "value::duration::<_, 1_000, 3_600_000>")]
-    bounce_smoothing: Duration,
-}
-
-impl Default for Sampling {
-    fn default() -> Self {
-        Self {
-            interval: Duration::from_secs(1),
-            counters: true,
-            postgres_counter_share: 0.05,
-            swiotlb: true,
-            ring_bytes: 512 << 10,
-            reference_scan_bytes_per_second: 200 << 20,
-            bounce_smoothing: Duration::from_secs(60),
         }
     }
 }
@@ -160,42 +121,13 @@ struct Parameters {
 }
 
 impl Config {
-    /// The named file, or else the system's, which may be absent.
+    /// Loads the named file, or else the system's, which may be absent.
     pub fn load(named: Option<&Path>) -> Result<Self> {
-        let path = named.unwrap_or(Path::new(SYSTEM_PATH));
-        match input::read_text(path, LIMIT_BYTES) {
-            Err(error) if named.is_none() && input::is_missing(&error) => Ok(Self::default()),
-            text => Self::parse(&text?).with_context(|| path.display().to_string()),
-        }
+        config::load(named)
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        toml::from_str(text).map_err(|error| {
-            // Not the error's own rendering, which quotes the line and so may quote a secret.
-            let mut message = error.message().trim_end();
-            let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
-                return anyhow!("{message}");
-            };
-            // serde quotes a value of the wrong type. The messages about `dsn` itself do not.
-            let value = error
-                .span()
-                .and_then(|span| text.get(span))
-                .unwrap_or_default();
-            let is_dsn =
-                value.starts_with(['"', '\'']) && (value.contains('=') || value.contains("://"));
-            if is_dsn && !before.trim_end_matches([' ', '\t', '=']).ends_with("dsn") {
-                message = "this looks like a DSN, which belongs under [postgres], as dsn = \"…\"";
-            }
-            let line = before.matches('\n').count() + 1;
-            match before
-                .rsplit('\n')
-                .next()
-                .and_then(|start| start.split_once('='))
-            {
-                Some((key, _)) => anyhow!("line {line}: {}: {message}", key.trim()),
-                None => anyhow!("line {line}: {message}"),
-            }
-        })
+        config::parse(text)
     }
 
     pub fn policy(&self) -> Policy {
@@ -221,13 +153,7 @@ impl Config {
     }
 
     pub fn kernel_options(&self) -> KernelOptions {
-        KernelOptions {
-            counters: self.sampling.counters,
-            postgres_counter_share: self.sampling.postgres_counter_share,
-            swiotlb: self.sampling.swiotlb,
-            ring_bytes: self.sampling.ring_bytes,
-            postmaster_pid_file: self.postgres.pid_file.clone(),
-        }
+        self.sampling.kernel_options(self.postgres.pid_file.clone())
     }
 }
 

@@ -6,9 +6,9 @@ use anyhow::{Result, anyhow};
 
 use super::State;
 use crate::daemon::visit::{Look, PERIOD, Seen};
-use crate::postgres::connection::Dsn;
-use crate::postgres::extension::UNREADABLE_FIX;
-use crate::publish::health::Health;
+use cvmtune_advisor::health::Health;
+use cvmtune_client::connection::Dsn;
+use cvmtune_client::extension::UNREADABLE_FIX;
 
 impl State {
     pub fn due_visit(&mut self) -> Option<Dsn> {

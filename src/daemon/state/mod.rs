@@ -18,14 +18,14 @@ use tracing::{info, warn};
 use super::config::Config;
 use super::schedule::{Decision, Schedule};
 use super::store;
-use crate::calibrate::{Excess, Live, Policy, Profile};
-use crate::platform::{self, Detection, Hardware};
-use crate::probe::Sweep;
 use crate::publish::Snapshot;
-use crate::publish::health::{self, Health, Healths};
-use crate::report::text;
-use crate::sample::{Disks, KernelReadings, SystemReadings, Unavailable};
-use crate::stored::Watch;
+use cvmtune_advisor::health::{self, Health, Healths};
+use cvmtune_calibrate::{Excess, Live, Policy, Profile};
+use cvmtune_files::stored::Watch;
+use cvmtune_probe::Sweep;
+use cvmtune_report::text;
+use cvmtune_telemetry::platform::{self, Detection, Hardware};
+use cvmtune_telemetry::sample::{Disks, KernelReadings, SystemReadings, Unavailable};
 
 pub struct State {
     pub config: Config,

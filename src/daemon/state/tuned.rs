@@ -2,7 +2,7 @@
 
 use super::State;
 use crate::daemon::store;
-use crate::publish::health::Health;
+use cvmtune_advisor::health::Health;
 
 impl State {
     /// A file that cannot be used stays where it is, and the measured parameters apply.

@@ -9,9 +9,9 @@ use tracing::info;
 use super::State;
 use crate::daemon::errand::{Done, Errand};
 use crate::daemon::schedule::{Decision, Schedule};
-use crate::postgres::units::Measurement;
-use crate::publish::health::Health;
-use crate::stored::Watch;
+use cvmtune_advisor::health::Health;
+use cvmtune_client::units::Measurement;
+use cvmtune_files::stored::Watch;
 
 const ERRAND_PERIOD: Duration = Duration::from_secs(300);
 const RETRY_AFTER: Duration = Duration::from_secs(15);

@@ -3,10 +3,10 @@
 //! `pg_locks` shows the locks that are kept. For one that is taken and given back, another session
 //! holds every table that stock leaves alone, so that asking for it fails.
 
-use cvmtune::workload::tpch;
 use cvmtune_model::Setting;
 use cvmtune_segment::Writer;
 use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
+use cvmtune_workload::tpch;
 
 use super::random;
 use super::session::{self, Session};

@@ -1,7 +1,7 @@
 //! At zero penalties the passes must give the stock plan, and at any penalties the stock rows.
 
-use cvmtune::workload::tpch;
 use cvmtune_testkit::Cluster;
+use cvmtune_workload::tpch;
 
 use super::random;
 use super::session::{self, PARALLEL, Session};

@@ -1,0 +1,74 @@
+//! The verdict on one link.
+
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Ok,
+    /// This machine does not have it, and nothing is to be done.
+    Absent,
+    /// Parameters can reach PostgreSQL, but something could be better.
+    Warning,
+    /// Parameters do not reach PostgreSQL, or will not after a restart.
+    Failed,
+}
+
+impl State {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Absent => "absent",
+            Self::Warning => "warning",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Finding {
+    pub name: String,
+    pub state: State,
+    /// What was found, or the cause.
+    pub detail: String,
+    pub fix: Option<String>,
+}
+
+impl Finding {
+    pub fn ok(name: &str, detail: impl Into<String>) -> Self {
+        Self {
+            name: name.to_owned(),
+            state: State::Ok,
+            detail: detail.into(),
+            fix: None,
+        }
+    }
+
+    pub fn warning(name: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            state: State::Warning,
+            fix: Some(fix.into()),
+            ..Self::ok(name, cause)
+        }
+    }
+
+    pub fn failed(name: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            state: State::Failed,
+            ..Self::warning(name, cause, fix)
+        }
+    }
+
+    pub fn unavailable(name: &str, why: &cvmtune_telemetry::sample::Unavailable) -> Self {
+        let state = if why.fix.is_some() {
+            State::Warning
+        } else {
+            State::Absent
+        };
+        Self {
+            state,
+            fix: why.fix.clone(),
+            ..Self::ok(name, &why.cause)
+        }
+    }
+}

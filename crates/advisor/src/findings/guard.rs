@@ -1,0 +1,137 @@
+//! Whether guarded mode can work, and what it has done.
+
+use super::{Finding, INSTALL_FIX, PRELOAD_FIX};
+use cvmtune_client::extension::{Extension, Guard, State};
+use cvmtune_report::text;
+
+pub fn examine(extension: &Extension, is_feeding: bool) -> Vec<Finding> {
+    let switched_off = (extension.enabled == Some(false)).then(|| {
+        Finding::warning(
+            "enabled",
+            "cvmtune.enabled is off, so every plan is stock",
+            "ALTER SYSTEM SET cvmtune.enabled = on; then SELECT pg_reload_conf();",
+        )
+    });
+    let feed = (is_feeding && extension.is_guarded()).then(|| {
+        Finding::warning(
+            "feed",
+            "settings.feed and cvmtune.mode = guarded are both on, and the feed moves the guard's baseline",
+            "switch settings.feed off: the extension uses the measured units without it",
+        )
+    });
+    [switched_off, of_guard(extension), feed]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// One line, for `cvmtune status`.
+pub fn summary(extension: &Extension) -> String {
+    let note = match (obstacle(extension), extension.enabled, extension.state) {
+        (Some((cause, _)), ..) => Some(format!("cannot work, as {cause}")),
+        (_, Some(false), _) => Some("cvmtune.enabled is off".into()),
+        (.., State::NotCreated) => {
+            Some("unknown until CREATE EXTENSION cvmtune in this connection's database".into())
+        }
+        (.., State::Holding) => Some("no trials while the extension is holding".into()),
+        (.., State::None) => Some("the extension has no parameters".into()),
+        _ => (!extension.is_guarded())
+            .then(|| "not the mode of the server, a role or a database".into()),
+    };
+    let parts: Vec<_> = note
+        .into_iter()
+        .chain(extension.guard.as_ref().map(totals))
+        .collect();
+    parts.join("; ")
+}
+
+fn of_guard(extension: &Extension) -> Option<Finding> {
+    match obstacle(extension) {
+        Some((cause, fix)) if extension.is_guarded() => Some(Finding::failed(
+            "guard",
+            format!("cvmtune.mode = guarded cannot work, as {cause}"),
+            fix,
+        )),
+        // Without the library, `preload` has said it all.
+        Some((cause, fix)) => extension.enabled.map(|_| {
+            Finding::warning(
+                "guard",
+                format!("guarded mode would not work, as {cause}"),
+                fix,
+            )
+        }),
+        None => extension
+            .guard
+            .map(|_| Finding::ok("guard", summary(extension))),
+    }
+}
+
+/// The cause and its fix.
+fn obstacle(extension: &Extension) -> Option<(&'static str, &'static str)> {
+    match extension.state {
+        State::NotInstalled => Some((
+            "the extension is not installed",
+            INSTALL_FIX,
+        )),
+        State::NotPreloaded => Some(("the extension is not preloaded", PRELOAD_FIX)),
+        State::Live | State::Holding | State::None if extension.guard.is_none() => {
+            Some(("the extension is loaded by each session, not by the server", PRELOAD_FIX))
+        }
+        _ => extension.lacks_query_ids.then_some((
+            "compute_query_id is off",
+            "set compute_query_id = auto for the server, role or database that has it off, and reload",
+        )),
+    }
+}
+
+fn totals(guard: &Guard) -> String {
+    let counts: Vec<_> = (guard.statements().into_iter())
+        .filter(|&(_, count)| count > 0)
+        .map(|(verdict, count)| format!("{count} {verdict}"))
+        .collect();
+    if counts.is_empty() && guard.trials == 0 {
+        return "no statements yet".into();
+    }
+    format!(
+        "{}; {} s saved, {} s lost in {} trial{}",
+        if counts.is_empty() {
+            "no statements".into()
+        } else {
+            counts.join(", ")
+        },
+        text::number(guard.saved_seconds),
+        text::number(guard.lost_seconds),
+        guard.trials,
+        if guard.trials == 1 { "" } else { "s" }
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_summary_puts_what_stops_the_guard_before_its_totals() {
+        let mut synthetic = Extension {
+            state: State::Live,
+            enabled: Some(true),
+            modes: ["guarded".into()].into(),
+            lacks_query_ids: false,
+            guard: Some(Guard {
+                adopted: 2,
+                stock: 5,
+                trials: 31,
+                saved_seconds: 12.34,
+                lost_seconds: 0.5,
+                ..Guard::default()
+            }),
+        };
+        let totals = "2 adopted, 5 stock; 12.3 s saved, 0.500 s lost in 31 trials";
+        assert_eq!(summary(&synthetic), totals);
+        synthetic.enabled = Some(false);
+        assert_eq!(
+            summary(&synthetic),
+            format!("cvmtune.enabled is off; {totals}")
+        );
+    }
+}

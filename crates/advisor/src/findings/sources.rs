@@ -1,0 +1,44 @@
+//! The sources and the daemon's tasks.
+
+use super::pool::of_pool;
+use super::{Finding, State};
+use crate::Status;
+use crate::health::Health;
+use cvmtune_telemetry::platform::Detection;
+use cvmtune_telemetry::sample::Pool;
+
+pub fn of_daemon(status: &Status) -> Vec<Finding> {
+    let sources = status.sources.iter().map(|(name, health)| {
+        let mut finding = of_source(name, health, status.pool);
+        if name == "probes" && status.parameters.is_none() {
+            finding.state = State::Failed;
+        }
+        finding
+    });
+    let broken_tasks = status.tasks.iter().filter_map(|(name, health)| {
+        Some(Finding::unavailable(
+            &format!("daemon_{name}"),
+            health.why_not.as_ref()?,
+        ))
+    });
+    sources.chain(broken_tasks).collect()
+}
+
+/// On a plain VM a tracepoint that works can still have nothing to report.
+pub fn explain_no_bounces(findings: &mut [Finding], platform: &Detection, is_forced: bool) {
+    if !is_forced
+        && !platform.technology.is_confidential()
+        && let Some(finding) = (findings.iter_mut())
+            .find(|finding| finding.name == "swiotlb_bounces" && finding.state == State::Ok)
+    {
+        finding.detail = "traced, but expect none: a plain VM booted without swiotlb=force".into();
+    }
+}
+
+pub fn of_source(name: &str, health: &Health, pool: Option<Pool>) -> Finding {
+    match (&health.why_not, pool) {
+        (Some(why), _) => Finding::unavailable(name, why),
+        (None, Some(pool)) if name == "swiotlb_pool" => of_pool(name, pool),
+        (None, _) => Finding::ok(name, "working"),
+    }
+}

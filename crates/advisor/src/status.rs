@@ -1,0 +1,36 @@
+//! The facts that the daemon reports about itself.
+
+use cvmtune_calibrate::{Excess, Tuned};
+use cvmtune_client::extension::Extension;
+use cvmtune_model::Parameters;
+use cvmtune_telemetry::platform::Detection;
+use cvmtune_telemetry::sample::Pool;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::health::Healths;
+
+/// `/status.json`, which `doctor` reads.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub version: u32,
+    pub release: String,
+    pub pid: u32,
+    pub segment: String,
+    pub platform: Detection,
+    pub parameters: Option<Parameters>,
+    pub measured_at: Option<Timestamp>,
+    /// Whether the profile was measured under CPU pressure, and awaits a quiet moment.
+    pub provisional: bool,
+    /// What `cvmtune tune` stored, if it can be used here.
+    pub tuned: Option<Tuned>,
+    pub excess: Option<Excess>,
+    /// Its peak is that of the last minute.
+    pub pool: Option<Pool>,
+    /// Absent without a connection, and while PostgreSQL is away.
+    pub extension: Option<Extension>,
+    /// What the daemon reads.
+    pub sources: Healths,
+    /// What it does: write the segment, store the profile, load the config and the baseline.
+    pub tasks: Healths,
+}

@@ -1,0 +1,47 @@
+//! How much of what the database scans comes through bounce buffers.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use cvmtune_telemetry::sample::{Bounces, DiskTraffic};
+
+/// Below this the share is zero, so that `eta_dm` comes all the way back to its level.
+const LEAST_SHARE: f64 = 0.01;
+
+#[derive(Debug, Default)]
+pub(super) struct BounceShare {
+    smoothed_bytes_per_second: f64,
+}
+
+impl BounceShare {
+    pub fn observe(&mut self, read_bytes: f64, interval_seconds: f64, smoothing: Duration) {
+        let weight = 1.0 - (-interval_seconds / smoothing.as_secs_f64()).exp();
+        let rate = read_bytes / interval_seconds;
+        self.smoothed_bytes_per_second += weight * (rate - self.smoothed_bytes_per_second);
+    }
+
+    pub fn at(share: f64, reference_bytes_per_second: f64) -> Self {
+        Self {
+            smoothed_bytes_per_second: share.clamp(0.0, 1.0) * reference_bytes_per_second,
+        }
+    }
+
+    pub fn share(&self, reference_bytes_per_second: f64) -> f64 {
+        let share = self.smoothed_bytes_per_second / reference_bytes_per_second;
+        if share >= LEAST_SHARE {
+            share.min(1.0)
+        } else {
+            0.0
+        }
+    }
+}
+
+/// The tracepoint has no direction, so a device's bytes are split as its disks' traffic is.
+pub(super) fn bounced_read_bytes(bounces: &Bounces, disks: &BTreeMap<String, DiskTraffic>) -> f64 {
+    let of_device = |(device, bounced): (&String, &cvmtune_telemetry::sample::DeviceBounces)| {
+        let disk = disks.get(device).filter(|disk| disk.read_bytes > 0)?;
+        let (read, written) = (disk.read_bytes as f64, disk.written_bytes as f64);
+        Some((bounced.bytes as f64 * read / (read + written)).min(read))
+    };
+    bounces.devices.iter().filter_map(of_device).sum()
+}

@@ -1,0 +1,240 @@
+//! What the probes say about the machine, and the parameters that follow from it.
+
+use cvmtune_model::{Parameter, Parameters, Source};
+use serde::{Deserialize, Serialize};
+
+use super::knee;
+use cvmtune_probe::Sweep;
+
+// The host controls a guest's clock, so a measurement is believed only within these limits.
+const LEAST_CACHE_BYTES: f64 = 256.0 * 1024.0;
+const MOST_CACHE_BYTES: f64 = 1024.0 * 1024.0 * 1024.0;
+const NS_PER_BYTE: (f64, f64) = (0.01, 2.0);
+const TRANSLATION_NS: (f64, f64) = (5.0, 300.0);
+const MISS_NS: (f64, f64) = (0.0, 500.0);
+
+/// swiotlb copies a read's buffer in when it is mapped, and out again when the read is done.
+const COPIES_PER_BOUNCED_READ: f64 = 2.0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Level {
+    pub cache_budget_bytes: u64,
+    pub cache_latency_ns: f64,
+    pub dram_latency_ns: f64,
+    pub translation_ns: f64,
+    pub bandwidth_bytes_per_second: f64,
+    pub copy_bytes_per_second: f64,
+}
+
+/// How far the samplers move the parameters from the probes' level.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Adjustment {
+    pub bounced_share: f64,
+    pub counter_factor: f64,
+}
+
+impl Adjustment {
+    pub const NONE: Self = Self {
+        bounced_share: 0.0,
+        counter_factor: 1.0,
+    };
+}
+
+impl Level {
+    /// `None` when the sweep holds no usable measurement.
+    pub fn of_sweep(sweep: &Sweep, l3_reported_bytes: Option<u64>) -> Option<Self> {
+        let knee = knee::find(&sweep.latency_curve)?;
+        let translation = &sweep.translation;
+        let level = Self {
+            cache_budget_bytes: knee
+                .cache_budget_bytes
+                .min(l3_reported_bytes.unwrap_or(u64::MAX)),
+            cache_latency_ns: knee.cache_latency_ns,
+            dram_latency_ns: knee.dram_latency_ns,
+            // Each method can only miss some of the cost, so the larger is the nearer.
+            translation_ns: translation
+                .small_against_huge_ns
+                .into_iter()
+                .fold(translation.equal_footprint_ns, f64::max)
+                .max(0.0),
+            bandwidth_bytes_per_second: sweep.stream_bytes_per_second,
+            copy_bytes_per_second: sweep.copy_bytes_per_second,
+        };
+        level.is_physical().then_some(level)
+    }
+
+    pub(super) fn is_physical(&self) -> bool {
+        let positive = [
+            self.cache_budget_bytes as f64,
+            self.cache_latency_ns,
+            self.dram_latency_ns,
+            self.bandwidth_bytes_per_second,
+            self.copy_bytes_per_second,
+        ];
+        positive
+            .iter()
+            .all(|value| value.is_finite() && *value > 0.0)
+            && (0.0..f64::INFINITY).contains(&self.translation_ns)
+    }
+
+    /// Field by field. Of two middle values it takes the earlier sweep's, so that it takes a
+    /// majority to move the level.
+    pub(super) fn median(oldest_first: &[Self]) -> Option<Self> {
+        let median = |field: fn(&Self) -> f64| {
+            let mut values: Vec<(usize, f64)> =
+                oldest_first.iter().map(field).enumerate().collect();
+            values.sort_by(|a, b| a.1.total_cmp(&b.1));
+            let low = values.get(values.len().checked_sub(1)? / 2)?;
+            let high = values.get(values.len() / 2)?;
+            Some(if low.0 <= high.0 { low.1 } else { high.1 })
+        };
+        Some(Self {
+            cache_budget_bytes: median(|level| level.cache_budget_bytes as f64)? as u64,
+            cache_latency_ns: median(|level| level.cache_latency_ns)?,
+            dram_latency_ns: median(|level| level.dram_latency_ns)?,
+            translation_ns: median(|level| level.translation_ns)?,
+            bandwidth_bytes_per_second: median(|level| level.bandwidth_bytes_per_second)?,
+            copy_bytes_per_second: median(|level| level.copy_bytes_per_second)?,
+        })
+    }
+
+    pub(super) fn parameters(&self, cost_unit_ns: Parameter, by: Adjustment) -> Parameters {
+        let cache_bytes = believe(
+            self.cache_budget_bytes as f64,
+            (LEAST_CACHE_BYTES, MOST_CACHE_BYTES),
+        );
+        let stream_ns = believe(1e9 / self.bandwidth_bytes_per_second, NS_PER_BYTE);
+        let copy_ns = believe(1e9 / self.copy_bytes_per_second, NS_PER_BYTE);
+        let translation_ns = believe(self.translation_ns, TRANSLATION_NS);
+        let miss_ns = believe(self.dram_latency_ns - self.cache_latency_ns, MISS_NS);
+
+        let bounce_ns = by.bounced_share * COPIES_PER_BOUNCED_READ * copy_ns.value;
+        let adjusted_if = |moved| {
+            if moved {
+                Source::Adjusted
+            } else {
+                Source::Measured
+            }
+        };
+        Parameters {
+            cache_budget_bytes: cache_bytes,
+            eta_dm: Parameter::new(
+                (stream_ns.value + bounce_ns) / cost_unit_ns.value,
+                stream_ns.source.max(adjusted_if(by.bounced_share > 0.0)),
+            ),
+            eta_rmp: Parameter::new(
+                translation_ns.value * by.counter_factor / cost_unit_ns.value,
+                translation_ns
+                    .source
+                    .max(adjusted_if(by.counter_factor != 1.0)),
+            ),
+            alpha_rmp: Parameter::new(
+                miss_ns.value / translation_ns.value,
+                miss_ns.source.max(translation_ns.source),
+            ),
+            cost_unit_ns,
+        }
+    }
+}
+
+fn believe(measured: f64, (least, most): (f64, f64)) -> Parameter {
+    let value = measured.clamp(least, most);
+    Parameter::new(
+        value,
+        if value == measured {
+            Source::Measured
+        } else {
+            Source::Adjusted
+        },
+    )
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    /// Synthetic, after the figures of one Ice Lake guest.
+    pub const ICE_LAKE: Level = Level {
+        cache_budget_bytes: 3 << 20,
+        cache_latency_ns: 22.0,
+        dram_latency_ns: 105.0,
+        translation_ns: 37.7,
+        bandwidth_bytes_per_second: 10.7e9,
+        copy_bytes_per_second: 11e9,
+    };
+    const UNIT: Parameter = Parameter::new(4900.0, Source::Config);
+
+    #[test]
+    fn parameters_follow_the_derivation() {
+        let parameters = ICE_LAKE.parameters(UNIT, Adjustment::NONE);
+        assert!((parameters.eta_dm.value - 1.907e-5).abs() < 1e-8);
+        assert!((parameters.eta_rmp.value - 0.007_694).abs() < 1e-6);
+        assert!((parameters.alpha_rmp.value - 2.2016).abs() < 1e-4);
+        assert_eq!(
+            parameters.cache_budget_bytes,
+            Parameter::new(3_145_728.0, Source::Measured)
+        );
+    }
+
+    #[test]
+    fn a_bounced_read_costs_two_copies() {
+        let all_bounced = Adjustment {
+            bounced_share: 1.0,
+            ..Adjustment::NONE
+        };
+        let eta_dm = ICE_LAKE.parameters(UNIT, all_bounced).eta_dm;
+        assert!((eta_dm.value * 4900.0 - (1.0 / 10.7 + 2.0 / 11.0)).abs() < 1e-12);
+        assert_eq!(eta_dm.source, Source::Adjusted);
+    }
+
+    #[test]
+    fn a_lying_clock_is_held_to_the_limits_and_marked() {
+        let level = Level {
+            cache_budget_bytes: 1,
+            dram_latency_ns: 1e6,
+            translation_ns: 0.0,
+            bandwidth_bytes_per_second: 1.0,
+            ..ICE_LAKE
+        };
+        let parameters = level.parameters(UNIT, Adjustment::NONE);
+        let held = |value| Parameter::new(value, Source::Adjusted);
+        assert_eq!(parameters.cache_budget_bytes, held(262_144.0));
+        assert_eq!(parameters.eta_dm, held(2.0 / 4900.0));
+        assert_eq!(parameters.eta_rmp, held(5.0 / 4900.0));
+        assert_eq!(parameters.alpha_rmp, held(100.0));
+    }
+
+    #[test]
+    fn the_slowest_machine_at_the_smallest_unit_is_still_publishable() {
+        let slow = Level {
+            translation_ns: 1e9,
+            bandwidth_bytes_per_second: 1.0,
+            copy_bytes_per_second: 1.0,
+            ..ICE_LAKE
+        };
+        let least_unit = *cvmtune_model::Name::CostUnitNs.range().start();
+        let most = Adjustment {
+            bounced_share: 1.0,
+            counter_factor: 1.5,
+        };
+        let parameters = slow.parameters(Parameter::new(least_unit, Source::Config), most);
+        assert_eq!(parameters.check(), Ok(()));
+    }
+
+    #[test]
+    fn it_takes_a_majority_of_sweeps_to_move_the_median() {
+        let budget = |mebibytes: &[u64]| {
+            let at = |size: &u64| Level {
+                cache_budget_bytes: size << 20,
+                ..ICE_LAKE
+            };
+            let levels: Vec<_> = mebibytes.iter().map(at).collect();
+            Level::median(&levels).map(|level| level.cache_budget_bytes >> 20)
+        };
+        assert_eq!(budget(&[]), None);
+        assert_eq!(budget(&[4, 1]), Some(4));
+        assert_eq!(budget(&[4, 8]), Some(4));
+        assert_eq!(budget(&[4, 8, 8]), Some(8));
+        assert_eq!(budget(&[4, 1, 32, 4, 3]), Some(4));
+    }
+}

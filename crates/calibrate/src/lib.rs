@@ -1,0 +1,19 @@
+//! Turns the probes' and the samplers' measurements into cost parameters, and smooths them so
+//! that noise does not change plans. It does no I/O, so recorded measurements can be replayed
+//! through it.
+
+mod bounce_share;
+mod counter_factor;
+mod excess;
+pub mod knee;
+mod level;
+mod live;
+mod profile;
+mod tuned;
+
+pub use counter_factor::CounterState;
+pub use excess::Excess;
+pub use level::Level;
+pub use live::{Live, Overrides, Policy};
+pub use profile::Profile;
+pub use tuned::Tuned;

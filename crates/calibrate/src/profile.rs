@@ -1,0 +1,174 @@
+//! The versioned record of a machine: what `calibrate` prints and the daemon stores.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::counter_factor::CounterState;
+use super::level::{Adjustment, Level};
+use cvmtune_probe::Sweep;
+use cvmtune_telemetry::platform::Hardware;
+
+const VERSION: u64 = 1;
+const SWEEPS_IN_MEDIAN: usize = 5;
+pub(super) const DEFAULT_UNIT: Parameter = Parameter::new(DEFAULT_COST_UNIT_NS, Source::Default);
+
+const METHODS: [(&str, &str); 10] = [
+    (
+        "cache_budget_bytes",
+        "the knee of a random pointer chase, at most one reported L3",
+    ),
+    (
+        "cache_latency_ns",
+        "the chase's last plateau before the knee",
+    ),
+    ("dram_latency_ns", "the chase at its largest sizes"),
+    (
+        "translation_ns",
+        "the larger of small against huge pages, and many pages against few",
+    ),
+    (
+        "bandwidth_bytes_per_second",
+        "one thread reading memory in order",
+    ),
+    ("copy_bytes_per_second", "one thread copying memory"),
+    ("eta_dm", "ns to stream a byte / cost_unit_ns"),
+    ("eta_rmp", "translation_ns / cost_unit_ns"),
+    (
+        "alpha_rmp",
+        "(dram_latency_ns - cache_latency_ns) / translation_ns",
+    ),
+    ("cost_unit_ns", "a typical time a tuple / cpu_tuple_cost"),
+];
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub version: u64,
+    pub measured_at: Timestamp,
+    /// Measured under CPU pressure, for want of anything else. The next sweep replaces it.
+    #[serde(default)]
+    pub provisional: bool,
+    pub hardware: Hardware,
+    pub l3_reported_bytes: Option<u64>,
+    /// The median of `recent_levels`.
+    #[serde(flatten)]
+    pub level: Level,
+    pub eta_dm: f64,
+    pub eta_rmp: f64,
+    pub alpha_rmp: f64,
+    pub cost_unit_ns: f64,
+    /// For each value above, whether it was measured, held to a limit or assumed.
+    pub sources: BTreeMap<String, Source>,
+    /// For each value above, how it is found.
+    pub methods: BTreeMap<String, String>,
+    /// Oldest first.
+    pub recent_levels: Vec<Level>,
+    pub counters: Option<CounterState>,
+    /// The latest.
+    pub sweep: Sweep,
+}
+
+impl Profile {
+    /// The largest profile file that is read.
+    pub const LIMIT_BYTES: u64 = 1 << 20;
+
+    /// The profile after `sweep`, carrying on the history of `previous` from the same hardware.
+    pub fn new(
+        sweep: Sweep,
+        hardware: Hardware,
+        l3_reported_bytes: Option<u64>,
+        measured_at: Timestamp,
+        previous: Option<&Self>,
+    ) -> Result<Self> {
+        let previous =
+            previous.filter(|previous| previous.hardware.difference(&hardware).is_none());
+        let latest = Level::of_sweep(&sweep, l3_reported_bytes)
+            .context("the sweep's timings are not physical; check the guest's clock source")?;
+        let mut recent_levels = previous
+            .filter(|previous| !previous.provisional)
+            .map(|p| p.recent_levels.clone())
+            .unwrap_or_default();
+        recent_levels.push(latest);
+        recent_levels.drain(..recent_levels.len().saturating_sub(SWEEPS_IN_MEDIAN));
+        let level = Level::median(&recent_levels).unwrap_or(latest);
+
+        let parameters = level.parameters(DEFAULT_UNIT, Adjustment::NONE);
+        let source = |name: &str| {
+            let parameter = Name::ALL.into_iter().find(|known| known.as_str() == name);
+            parameter.map_or(Source::Measured, |name| parameters[name].source)
+        };
+        Ok(Self {
+            version: VERSION,
+            measured_at,
+            provisional: false,
+            hardware,
+            l3_reported_bytes,
+            level: Level {
+                cache_budget_bytes: parameters.cache_budget_bytes.value as u64,
+                ..level
+            },
+            eta_dm: parameters.eta_dm.value,
+            eta_rmp: parameters.eta_rmp.value,
+            alpha_rmp: parameters.alpha_rmp.value,
+            cost_unit_ns: parameters.cost_unit_ns.value,
+            sources: METHODS
+                .map(|(name, _)| (name.to_owned(), source(name)))
+                .into(),
+            methods: METHODS
+                .map(|(name, method)| (name.to_owned(), method.to_owned()))
+                .into(),
+            recent_levels,
+            counters: previous.and_then(|previous| previous.counters),
+            sweep,
+        })
+    }
+
+    pub fn parse(json: &str) -> Result<Self> {
+        const FIX: &str = "`cvmtune calibrate --json` writes one";
+        let value: serde_json::Value =
+            serde_json::from_str(json).with_context(|| format!("it is not a profile ({FIX})"))?;
+        match value.get("version").and_then(serde_json::Value::as_u64) {
+            Some(VERSION) => {}
+            Some(other) => bail!(
+                "it is a version {other} profile and this cvmtune reads version {VERSION}; upgrade cvmtune"
+            ),
+            None => bail!("it has no version, so it is not a profile ({FIX})"),
+        }
+        let profile: Self = serde_json::from_value(value)
+            .with_context(|| format!("the profile is incomplete ({FIX})"))?;
+        ensure!(
+            profile.level.is_physical()
+                && profile.recent_levels.iter().all(Level::is_physical)
+                && profile.counters.is_none_or(|state| state.is_physical()),
+            "the profile holds a measurement that is zero or negative ({FIX})"
+        );
+        for (name, value) in [
+            (Name::EtaDm, profile.eta_dm),
+            (Name::EtaRmp, profile.eta_rmp),
+            (Name::AlphaRmp, profile.alpha_rmp),
+            (Name::CostUnitNs, profile.cost_unit_ns),
+        ] {
+            (name.check(value)).with_context(|| format!("the profile is damaged ({FIX})"))?;
+        }
+        Ok(profile)
+    }
+
+    /// The probes' level, before any sampler or override.
+    pub fn parameters(&self) -> Parameters {
+        self.unclamped_level()
+            .parameters(DEFAULT_UNIT, Adjustment::NONE)
+    }
+
+    pub(super) fn unclamped_level(&self) -> Level {
+        Level::median(&self.recent_levels).unwrap_or(self.level)
+    }
+
+    /// `None` when the clock has been set back since.
+    pub fn age(&self, now: Timestamp) -> Option<Duration> {
+        now.duration_since(self.measured_at).try_into().ok()
+    }
+}

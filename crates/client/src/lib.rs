@@ -1,0 +1,13 @@
+//! Talks to PostgreSQL: it connects, measures the server's own cost units, changes its planner
+//! settings, and reads the extension's state. The server is a user's production database, often
+//! behind a pooler, so nothing here may leave state on a connection.
+
+pub mod connection;
+pub mod extension;
+pub mod function_cost;
+mod interval;
+pub mod settings;
+mod timing;
+pub mod units;
+
+pub use interval::Interval;

@@ -1,0 +1,179 @@
+//! `settings-backup.json`: what ALTER SYSTEM held before cvmtune, written before each change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use cvmtune_model::Setting;
+use jiff::Timestamp;
+use postgres::Client;
+use serde::{Deserialize, Serialize};
+
+use super::{Change, server};
+use cvmtune_files::stored;
+
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u64,
+    cluster_id: String,
+    changed_at: Option<Timestamp>,
+    /// For each setting that cvmtune has touched. `None` where ALTER SYSTEM had no value.
+    originals: BTreeMap<Setting, Option<String>>,
+    /// The latest of each. After a crash the server may hold either of its two values.
+    changes: BTreeMap<Setting, Change>,
+    /// Those that someone else has changed since.
+    left_alone: BTreeSet<Setting>,
+}
+
+pub struct Backup {
+    record: Record,
+    altered: BTreeMap<Setting, String>,
+    path: PathBuf,
+    /// Keeps the daemon and the command apart.
+    _lock: File,
+}
+
+pub fn path(state_dir: &Path) -> PathBuf {
+    state_dir.join("settings-backup.json")
+}
+
+impl Backup {
+    pub fn open(state_dir: &Path, client: &mut Client) -> Result<Self> {
+        let lock = std::fs::create_dir_all(state_dir).and_then(|()| File::open(state_dir));
+        let lock = lock
+            .and_then(|dir| dir.lock().map(|()| dir))
+            .with_context(|| format!("cannot lock {}", state_dir.display()))?;
+        let (path, cluster_id) = (path(state_dir), server::cluster_id(client)?);
+        let record = stored::read(&path, VERSION)?.unwrap_or_else(|| Record {
+            version: VERSION,
+            cluster_id: cluster_id.clone(),
+            changed_at: None,
+            originals: BTreeMap::new(),
+            changes: BTreeMap::new(),
+            left_alone: BTreeSet::new(),
+        });
+        ensure!(
+            record.cluster_id == cluster_id,
+            "{} is another cluster's ({}, not {cluster_id}); give each server its own --state-dir, or if this one has moved, mend cluster_id there",
+            path.display(),
+            record.cluster_id
+        );
+        Ok(Self {
+            record,
+            altered: server::altered(client)?,
+            path,
+            _lock: lock,
+        })
+    }
+
+    pub fn changed_at(&self) -> Option<Timestamp> {
+        self.record.changed_at
+    }
+
+    /// Finds the settings that someone else has changed, and remembers them for good.
+    pub fn others_changes(&mut self) -> Result<BTreeSet<Setting>> {
+        let known = self.record.left_alone.len();
+        for (setting, change) in &self.record.changes {
+            let now = self.altered.get(setting);
+            if now != change.from.as_ref() && now != change.to.as_ref() {
+                self.record.left_alone.insert(*setting);
+            }
+        }
+        if self.record.left_alone.len() > known {
+            self.save()?;
+        }
+        Ok(self.record.left_alone.clone())
+    }
+
+    pub fn forget_others_changes(&mut self) {
+        self.record.left_alone.clear();
+    }
+
+    pub fn carry_out(&mut self, client: &mut Client, changes: &[Change]) -> Result<()> {
+        // All five are watched from the first change on, also those that stay as they are.
+        for setting in Setting::ALL {
+            let now = self.altered.get(&setting).cloned();
+            let change = changes.iter().find(|change| change.setting == setting);
+            let is_ours = self.record.originals.contains_key(&setting)
+                && (self.record.changes.get(&setting))
+                    .is_some_and(|last| [&last.from, &last.to].contains(&&now));
+            // What someone else has set since is what a revert must bring back.
+            if !is_ours && (change.is_some() || self.record.originals.contains_key(&setting)) {
+                self.record.originals.insert(setting, now.clone());
+            }
+            let to = change.map_or(now.clone(), |change| change.to.clone());
+            self.record.changes.insert(
+                setting,
+                Change {
+                    setting,
+                    from: now,
+                    to,
+                },
+            );
+        }
+        self.record.changed_at = Some(Timestamp::now());
+        self.save()?;
+        let outcome =
+            server::alter(client, changes).and_then(|()| server::confirm(client, changes));
+        if let Err(error) = outcome {
+            return Err(error.context(match self.roll_back(client) {
+                Ok(()) => "no setting is changed",
+                Err(_) => "part of the set may be written; `cvmtune settings revert` restores what was there",
+            }));
+        }
+        // From here on, a return to the old value is someone else's doing.
+        for change in self.record.changes.values_mut() {
+            change.from = change.to.clone();
+        }
+        self.save()
+    }
+
+    /// A kill between two ALTER SYSTEMs leaves part of a set, which anyone's reload would activate.
+    pub fn undo_interrupted(&mut self, client: &mut Client) -> Result<()> {
+        let is_unwritten = |change: &Change| {
+            change.from != change.to && self.altered.get(&change.setting) == change.from.as_ref()
+        };
+        if self.record.changes.values().any(is_unwritten) {
+            self.roll_back(client)?;
+        }
+        Ok(())
+    }
+
+    /// Takes back what has been written of the latest set.
+    fn roll_back(&mut self, client: &mut Client) -> Result<()> {
+        let altered = server::altered(client)?;
+        let written = (self.record.changes.values()).filter(|change| {
+            change.from != change.to && altered.get(&change.setting) == change.to.as_ref()
+        });
+        let undo = |change: &Change| Change {
+            setting: change.setting,
+            from: change.to.clone(),
+            to: change.from.clone(),
+        };
+        let undoing: Vec<_> = written.map(undo).collect();
+        if !undoing.is_empty() {
+            server::alter(client, &undoing)?;
+        }
+        self.altered = server::altered(client)?;
+        for change in self.record.changes.values_mut() {
+            change.to = change.from.clone();
+        }
+        self.save()
+    }
+
+    pub fn undoing(&self) -> Vec<Change> {
+        let undo = |(&setting, original): (&Setting, &Option<String>)| Change {
+            setting,
+            from: self.altered.get(&setting).cloned(),
+            to: original.clone(),
+        };
+        self.record.originals.iter().map(undo).collect()
+    }
+
+    fn save(&self) -> Result<()> {
+        stored::write(&self.path, &self.record)
+    }
+}

@@ -1,0 +1,134 @@
+//! Putting measured units into a server's own settings, and taking them out again.
+
+mod backup;
+pub mod feed;
+mod overrides;
+mod server;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use cvmtune_model::{Setting, Units};
+use postgres::Client;
+use serde::{Deserialize, Serialize};
+
+pub use backup::path as backup_path;
+pub use overrides::Overrides;
+pub use server::{InForce, Source, check_alterable, in_force};
+
+use super::connection::ReadTransaction;
+use backup::Backup;
+use cvmtune_report::text::number;
+
+const BYTES_PER_MB: f64 = 1_048_576.0;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub setting: Setting,
+    pub from: Option<String>,
+    /// Absent where the setting is reset.
+    pub to: Option<String>,
+}
+
+impl Change {
+    pub fn statement(&self) -> String {
+        let name = self.setting.as_str();
+        match &self.to {
+            // Doubling both is right for an escape string, whatever the server's settings.
+            Some(value) if value.contains('\\') => format!(
+                "ALTER SYSTEM SET {name} = E'{}'",
+                value.replace('\\', r"\\").replace('\'', "''")
+            ),
+            Some(value) => format!("ALTER SYSTEM SET {name} = '{}'", value.replace('\'', "''")),
+            None => format!("ALTER SYSTEM RESET {name}"),
+        }
+    }
+
+    /// Whether the server has the value that this sets, which [`spelled`] wrote.
+    fn is_in(&self, server: &InForce) -> bool {
+        let wanted = self
+            .to
+            .as_deref()
+            .and_then(|to| match to.strip_suffix("MB") {
+                Some(mebibytes) => Some(mebibytes.parse::<f64>().ok()? * BYTES_PER_MB),
+                None => to.parse().ok(),
+            });
+        // The server shows six digits.
+        (wanted.zip(server.settings.get(&self.setting)))
+            .is_some_and(|(wanted, current)| (current.value - wanted).abs() <= wanted * 1e-5)
+    }
+}
+
+/// A cost or bytes, as postgresql.conf takes it.
+pub fn spelled(setting: Setting, value: f64) -> String {
+    match setting {
+        Setting::EffectiveCacheSize => format!("{:.0}MB", (value / BYTES_PER_MB).floor().max(1.0)),
+        _ if (1e-5..1e-3).contains(&value) => format!("{value:.6}"),
+        _ => number(value),
+    }
+}
+
+/// The recommended values, anchored on the server's `cpu_tuple_cost` and within its bounds.
+pub fn targets(units: Units, server: &InForce) -> BTreeMap<Setting, f64> {
+    let target = |(setting, measured): (Setting, f64)| {
+        let current = server.settings.get(&setting)?;
+        Some((
+            setting,
+            setting
+                .anchored(measured, server.cpu_tuple_cost)
+                .max(current.least)
+                .min(current.most),
+        ))
+    };
+    units.iter().filter_map(target).collect()
+}
+
+pub fn changes(units: Units, server: &InForce) -> Vec<Change> {
+    let change = |(setting, target)| Change {
+        setting,
+        from: server
+            .settings
+            .get(&setting)
+            .map(|current| spelled(setting, current.value)),
+        to: Some(spelled(setting, target)),
+    };
+    targets(units, server).into_iter().map(change).collect()
+}
+
+/// New costs change the stock plan itself, so the extension's rule for such indexes cannot help.
+pub fn approximate_index_warning(client: &mut Client) -> Result<Option<String>> {
+    let sql = "SELECT min(oid::regclass::text) FROM pg_class
+               WHERE relkind = 'i' AND relam >= 16384 AND pg_index_column_has_property(oid, 1, 'distance_orderable')";
+    let index: Option<String> = ReadTransaction::begin(client)?
+        .query_one(sql, &[])?
+        .try_get(0)?;
+    Ok(index.map(|index| {
+        format!("the index {index} can be approximate, and new costs can move a query onto it or off it, which changes the query's rows")
+    }))
+}
+
+/// Sets all of them or none. [`check_alterable`] and [`Overrides`] come first.
+pub fn apply(client: &mut Client, changes: &[Change], state_dir: &Path) -> Result<()> {
+    let mut backup = Backup::open(state_dir, client)?;
+    backup.undo_interrupted(client)?;
+    backup.forget_others_changes();
+    backup.carry_out(client, changes)
+}
+
+/// What reverting changes, or would. Nothing, if there is no backup.
+pub fn revert(client: &mut Client, state_dir: &Path, is_dry_run: bool) -> Result<Vec<Change>> {
+    if !backup::path(state_dir).try_exists()? {
+        return Ok(Vec::new());
+    }
+    server::check_alterable(client, true)?;
+    let backup = Backup::open(state_dir, client)?;
+    let changes = backup.undoing();
+    if !is_dry_run {
+        server::alter(client, &changes).context("run `cvmtune settings revert` again")?;
+        // Last, so that a revert which is cut short can be run again.
+        std::fs::remove_file(backup::path(state_dir))
+            .context("the settings are back, but the backup cannot be removed")?;
+    }
+    Ok(changes)
+}

@@ -1,0 +1,175 @@
+//! The server's side of its settings.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use cvmtune_model::Setting;
+use postgres::Client;
+use postgres::types::Type;
+
+use super::Change;
+use crate::connection::ReadTransaction;
+
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Each in the unit that [`Setting::anchored`] gives.
+#[derive(Debug, Clone, Copy)]
+pub struct Current {
+    pub value: f64,
+    pub least: f64,
+    pub most: f64,
+    pub source: Source,
+}
+
+/// Where a value comes from, as far as ALTER SYSTEM is concerned.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// The default or a configuration file, which ALTER SYSTEM overrides.
+    Configuration,
+    /// The server's command line, which overrides ALTER SYSTEM.
+    CommandLine,
+    /// This connection's role, database or options, which hide the server's own value.
+    Session,
+}
+
+pub struct InForce {
+    pub cpu_tuple_cost: f64,
+    pub is_anchor_overridden: bool,
+    pub settings: BTreeMap<Setting, Current>,
+}
+
+impl InForce {
+    pub fn check_anchor(&self) -> Result<()> {
+        ensure!(
+            !self.is_anchor_overridden,
+            "this role, database or DSN has its own cpu_tuple_cost, which hides the server's; connect as one that has none"
+        );
+        Ok(())
+    }
+}
+
+pub fn in_force(client: &mut Client) -> Result<InForce> {
+    let mut transaction = ReadTransaction::begin(client)?;
+    let sql = "SELECT setting::float8 * scale, min_val::float8 * scale, least(max_val::numeric, 1e15)::float8 * scale, source
+               FROM pg_settings, LATERAL (SELECT coalesce(pg_size_bytes(unit), 1)) s (scale) WHERE name = $1";
+    let mut current = |name: &str| {
+        let row = transaction.query_one(sql, &[(&name, Type::TEXT)])?;
+        anyhow::Ok(Current {
+            value: row.try_get(0)?,
+            least: row.try_get(1)?,
+            most: row.try_get(2)?,
+            source: match row.try_get(3)? {
+                "default" | "configuration file" => Source::Configuration,
+                "command line" => Source::CommandLine,
+                _ => Source::Session,
+            },
+        })
+    };
+    let anchor = current("cpu_tuple_cost")?;
+    let settings = Setting::ALL.map(|setting| Ok((setting, current(setting.as_str())?)));
+    Ok(InForce {
+        cpu_tuple_cost: anchor.value,
+        is_anchor_overridden: anchor.source == Source::Session,
+        settings: settings.into_iter().collect::<Result<_>>()?,
+    })
+}
+
+/// Before anything is changed, so that a refusal never leaves half of the set.
+pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> {
+    let mut client = ReadTransaction::begin(client)?;
+    let names = Setting::ALL.map(Setting::as_str);
+    let row = client.query_one(
+        "SELECT current_setting('allow_alter_system', true) = 'off' IS TRUE, ARRAY(
+             SELECT format('GRANT %s TO %I;', what, current_user) FROM (
+                 SELECT 'ALTER SYSTEM ON PARAMETER ' || name, has_parameter_privilege(name, 'ALTER SYSTEM') FROM unnest($1::text[]) name
+                 UNION ALL SELECT 'EXECUTE ON FUNCTION ' || f, has_function_privilege(f, 'EXECUTE')
+                           FROM unnest('{pg_reload_conf(),pg_show_all_file_settings()}'::text[]) f
+             ) needed (what, is_granted) WHERE NOT is_granted)",
+        &[(&&names[..], Type::TEXT_ARRAY)],
+    )?;
+    ensure!(
+        !row.try_get::<_, bool>(0)?,
+        "allow_alter_system is off, so something else manages this server's settings; give it the snippet from --format conf"
+    );
+    let missing: Vec<String> = row.try_get(1)?;
+    ensure!(
+        missing.is_empty(),
+        "grants are missing: {}",
+        missing.join(" ")
+    );
+
+    let row = client.query_one(
+        "SELECT EXISTS (SELECT FROM pg_show_all_file_settings() WHERE sourcefile LIKE '%/postgresql.base.conf')
+                OR EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'Patroni%'),
+                (SELECT concat_ws(': ', sourcefile, sourceline, error) FROM pg_show_all_file_settings()
+                 WHERE error IS NOT NULL AND (name IS NULL OR error LIKE 'unrecognized%') LIMIT 1)",
+        &[],
+    )?;
+    ensure!(
+        allows_patroni || !row.try_get::<_, bool>(0)?,
+        "Patroni manages this cluster, and ALTER SYSTEM would change one member behind its back; give `patronictl edit-config` the snippet from --format patroni, or use --force"
+    );
+    let mistake: Option<String> = row.try_get(1)?;
+    ensure!(
+        mistake.is_none(),
+        "a reload would do nothing, so first mend {}",
+        mistake.unwrap_or_default()
+    );
+    Ok(())
+}
+
+/// What ALTER SYSTEM has set, exactly as it was written.
+pub fn altered(client: &mut Client) -> Result<BTreeMap<Setting, String>> {
+    let rows = ReadTransaction::begin(client)?.query("SELECT lower(name), setting FROM pg_show_all_file_settings() WHERE sourcefile LIKE '%/postgresql.auto.conf' ORDER BY seqno", &[])?;
+    let ours = |row: &postgres::Row| {
+        let name: &str = row.try_get(0).ok()?;
+        Some((
+            Setting::ALL
+                .into_iter()
+                .find(|setting| setting.as_str() == name)?,
+            row.try_get(1).ok()?,
+        ))
+    };
+    Ok(rows.iter().filter_map(ours).collect())
+}
+
+/// A primary and its standbys share an identifier, but each has its own ALTER SYSTEM.
+pub fn cluster_id(client: &mut Client) -> Result<String> {
+    Ok(ReadTransaction::begin(client)?
+        .query_one(
+            "SELECT format('%s on %s:%s', system_identifier,
+                    CASE WHEN inet_server_addr() <<= '127/8' OR inet_server_addr() = '::1' OR inet_server_addr() IS NULL
+                    THEN 'localhost' ELSE host(inet_server_addr()) END, current_setting('port'))
+             FROM pg_control_system()",
+            &[],
+        )?
+        .try_get(0)?)
+}
+
+/// One reload at the end, so that no query is planned with half of the set.
+pub fn alter(client: &mut Client, changes: &[Change]) -> Result<()> {
+    for change in changes {
+        let statement = change.statement();
+        (client.batch_execute(&statement)).with_context(|| format!("{statement} failed"))?;
+    }
+    Ok(client.batch_execute("SELECT pg_catalog.pg_reload_conf()")?)
+}
+
+/// A reload is only a signal, so this waits until the server shows each new value.
+pub fn confirm(client: &mut Client, changes: &[Change]) -> Result<()> {
+    let deadline = Instant::now() + RELOAD_TIMEOUT;
+    loop {
+        let in_force = in_force(client)?;
+        let Some(missed) = changes.iter().find(|change| !change.is_in(&in_force)) else {
+            return Ok(());
+        };
+        ensure!(
+            Instant::now() < deadline,
+            "{} did not take effect within {} s of the reload; see the server's log",
+            missed.statement(),
+            RELOAD_TIMEOUT.as_secs()
+        );
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}

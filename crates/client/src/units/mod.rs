@@ -1,0 +1,110 @@
+//! Measuring PostgreSQL's cost units. `docs/settings.md` gives the method.
+
+mod derive;
+mod queries;
+mod reads;
+mod record;
+mod storage;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+
+pub use record::{Estimate, Measurement};
+
+use super::connection::{self, Dsn, ReadTransaction, Server};
+use cvmtune_telemetry::platform;
+
+/// Rounds end here once every interval is narrow, and at the limit otherwise.
+const USUAL_TIME: Duration = Duration::from_secs(8);
+const TIME_LIMIT: Duration = Duration::from_secs(22);
+/// A statement that is still running then is cancelled.
+const DEADLINE: Duration = Duration::from_secs(28);
+
+/// A standby cannot make scratch data, so it takes its primary's units.
+pub fn measure_or_import(
+    server: &mut Server,
+    primary: Option<&Dsn>,
+    scratch_dir: Option<&Path>,
+    previous: Option<&Measurement>,
+) -> Result<Measurement> {
+    let is_standby: bool = ReadTransaction::begin(&mut server.client)?
+        .query_one("SELECT pg_is_in_recovery()", &[])?
+        .try_get(0)?;
+    match primary {
+        Some(primary) if is_standby => {
+            let measured = connection::connect(primary)
+                .and_then(|mut primary| measure(&mut primary, None, None));
+            Ok(measured.context("on the primary")?.into_imported())
+        }
+        _ => measure(server, scratch_dir, previous),
+    }
+}
+
+/// `previous` lets the share of reads that reach storage be taken over the time since.
+fn measure(
+    server: &mut Server,
+    scratch_dir: Option<&Path>,
+    previous: Option<&Measurement>,
+) -> Result<Measurement> {
+    server.claim_backend()?;
+    let started = Instant::now();
+    let facts = server.client.query_one(
+        "SELECT pg_is_in_recovery(), has_database_privilege(current_database(), 'TEMP'),
+                format('GRANT TEMPORARY ON DATABASE %I TO %I', current_database(), current_user),
+                current_setting('server_version'), current_setting('cpu_tuple_cost')::float8,
+                pg_size_bytes(current_setting('shared_buffers'))::float8, pg_backend_pid()",
+        &[],
+    )?;
+    ensure!(
+        !facts.try_get::<_, bool>(0)?,
+        "this is a standby, which cannot make scratch data; import the primary's units with --primary-dsn, or with --import and its units.json"
+    );
+    ensure!(
+        facts.try_get::<_, bool>(1)?,
+        "a grant is missing: {};",
+        facts.try_get::<_, &str>(2)?
+    );
+    let cpu_tuple_cost: f64 = facts.try_get(4)?;
+    ensure!(
+        cpu_tuple_cost > 0.0,
+        "cpu_tuple_cost is 0, and every other cost is anchored on it; reset it"
+    );
+    let backend_pid = Some(facts.try_get(6)?).filter(|_| server.is_near);
+
+    let read_share = |server: &mut Server| reads::Totals::read(server, scratch_dir);
+    let totals = read_share(server)?;
+    let reads = reads::shares(
+        &totals,
+        previous.map(|previous| &previous.totals),
+        backend_pid,
+    );
+    let storage = scratch_dir
+        .map(|dir| storage::probe(server, dir))
+        .transpose()?;
+    let cache_bytes = backend_pid.and_then(|pid| platform::memory_headroom_of_bytes(pid).ok());
+    let facts = derive::Facts {
+        cpu_tuple_cost,
+        server_version: facts.try_get(3)?,
+        shared_buffers_bytes: facts.try_get(5)?,
+        cache_bytes,
+        reads,
+        storage,
+    };
+
+    let began_rounds = Instant::now();
+    let rounds = queries::run(&mut server.client, started + DEADLINE, |rounds| {
+        let is_settled = || {
+            derive::estimates(rounds, &facts)
+                .is_some_and(|found| found.values().all(|one| one.is_recommended))
+        };
+        started.elapsed() > TIME_LIMIT || began_rounds.elapsed() > USUAL_TIME && is_settled()
+    })?;
+    // After the probe, so that its own reads are not in the next measurement's share.
+    let totals = read_share(server)?;
+    derive::measurement(&rounds, facts, totals, Timestamp::now()).context(
+        "the server was too busy to finish a measurement in time; try again when it is quieter",
+    )
+}

@@ -1,0 +1,164 @@
+//! The calibration queries. They come in pairs that differ in one kind of work.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use postgres::Client;
+
+use crate::timing::{FILTER, MORE_OPERATORS, PLAIN_EXECUTION, longer_filter, time};
+
+const ROWS: u32 = 300_000;
+const FETCHES: u32 = 20_000;
+/// It has no factor in common with `ROWS`, so it puts neighbouring keys on distant pages.
+const SCATTER: u32 = 104_729;
+
+/// What one round found, in nanoseconds, with every page in PostgreSQL's buffers.
+#[derive(Debug, Clone, Copy)]
+pub struct Round {
+    pub tuple_ns: f64,
+    pub operator_ns: f64,
+    pub index_tuple_ns: f64,
+    pub seq_page_ns: f64,
+    pub random_page_ns: f64,
+}
+
+/// The tables are temporary, so they end with the connection however that ends.
+pub fn run(
+    client: &mut Client,
+    deadline: Instant,
+    is_enough: impl Fn(&[Round]) -> bool,
+) -> Result<Vec<Round>> {
+    let rounds =
+        make_tables(client, deadline).and_then(|()| time_rounds(client, deadline, is_enough));
+    let dropped = client.batch_execute(
+        "SET statement_timeout = '10s'; DROP TABLE IF EXISTS pg_temp.narrow, pg_temp.wide",
+    );
+    rounds.and_then(|rounds| Ok(dropped.map(|()| rounds)?))
+}
+
+fn timeout_at(deadline: Instant) -> String {
+    let left = deadline.saturating_duration_since(Instant::now());
+    format!("SET statement_timeout = {}", left.as_millis().max(1))
+}
+
+fn make_tables(client: &mut Client, deadline: Instant) -> Result<()> {
+    for statement in [
+        "SET temp_buffers = '160MB'; SET temp_tablespaces = ''; SET synchronous_commit = off",
+        &format!("CREATE TEMP TABLE narrow AS SELECT a, a AS ordered FROM generate_series(1, {ROWS}) a"),
+        &format!(
+            "CREATE TEMP TABLE wide AS
+             SELECT a, ordered, (a::int8 * {SCATTER} % {ROWS})::int AS scattered, repeat('x', 160) AS pad FROM narrow"
+        ),
+        "CREATE INDEX ON narrow (ordered)",
+        "CREATE INDEX ON wide (ordered)",
+        "CREATE INDEX ON wide (scattered)",
+        // As most of a real table is: a page that is not all-visible has dearer tuples.
+        "VACUUM (FREEZE) pg_temp.narrow, pg_temp.wide",
+    ] {
+        client.batch_execute(&timeout_at(deadline))?;
+        client.batch_execute(statement)?;
+    }
+    Ok(())
+}
+
+fn time_rounds(
+    client: &mut Client,
+    deadline: Instant,
+    is_enough: impl Fn(&[Round]) -> bool,
+) -> Result<Vec<Round>> {
+    let mut run = client.transaction()?;
+    run.batch_execute(&format!(
+        "{PLAIN_EXECUTION}; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_indexscan = on"
+    ))?;
+    let sizes = run.query_one("SELECT pg_relation_size('narrow')::float8 / b, pg_relation_size('wide')::float8 / b FROM CAST(current_setting('block_size') AS int) b", &[])?;
+    let pages = [sizes.try_get(0)?, sizes.try_get(1)?];
+
+    let scan = |table, filter: &str| ("Seq Scan", format!("SELECT FROM {table} WHERE {filter}"));
+    let fetch = |table, key, count| {
+        (
+            "Index Scan",
+            format!("SELECT FROM {table} WHERE {key} <= {count} AND {FILTER}"),
+        )
+    };
+    let queries = [
+        scan("narrow", FILTER),
+        scan("narrow", &longer_filter()),
+        scan("wide", FILTER),
+        fetch("narrow", "ordered", ROWS),
+        fetch("wide", "ordered", FETCHES),
+        fetch("wide", "scattered", FETCHES),
+    ];
+    let mut order: Vec<_> = (0..queries.len()).collect();
+    let mut rounds = Vec::new();
+    // The first warms the buffers, and is dropped.
+    while !is_enough(rounds.get(1..).unwrap_or_default()) {
+        fastrand::shuffle(&mut order);
+        let mut ns = [0.0; 6];
+        for &at in &order {
+            let (node_type, query) = &queries[at];
+            run.batch_execute(&format!(
+                "{}; SET LOCAL enable_seqscan = {}",
+                timeout_at(deadline),
+                *node_type == "Seq Scan"
+            ))?;
+            let timing = time(&mut run, query)?;
+            ensure!(
+                timing.node_type == *node_type,
+                "a calibration query ran as {}, not as {node_type}",
+                timing.node_type
+            );
+            ns[at] = timing.ns;
+        }
+        rounds.push(solve(ns, pages));
+    }
+    run.rollback()?;
+    Ok(rounds.into_iter().skip(1).collect())
+}
+
+/// Each query's time is the sum that the planner would cost it by.
+fn solve(
+    [narrow, longer, wide, indexed, ordered, scattered]: [f64; 6],
+    [narrow_pages, wide_pages]: [f64; 2],
+) -> Round {
+    let (rows, fetches) = (f64::from(ROWS), f64::from(FETCHES));
+    let operator_ns = (longer - narrow) / MORE_OPERATORS / rows;
+    let seq_page_ns = (wide - narrow) / (wide_pages - narrow_pages);
+    Round {
+        operator_ns,
+        seq_page_ns,
+        tuple_ns: (narrow - narrow_pages * seq_page_ns) / rows - operator_ns,
+        index_tuple_ns: (indexed - narrow) / rows - operator_ns,
+        random_page_ns: (scattered - ordered) / fetches + seq_page_ns * wide_pages / rows,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_units_come_back_from_the_times_that_they_would_give() {
+        let (tuple, operator, index_tuple, seq_page, random_page) = (32.0, 6.0, 31.0, 450.0, 800.0);
+        let scan = |pages: f64, operators: f64| {
+            300_000.0 * (tuple + operators * operator) + pages * seq_page
+        };
+        let fetch = |rows: f64| rows * (tuple + index_tuple + 2.0 * operator);
+        let times = [
+            scan(1500.0, 1.0),
+            scan(1500.0, 13.0),
+            scan(7500.0, 1.0),
+            fetch(300_000.0) + 1500.0 * seq_page,
+            fetch(20_000.0) + 500.0 * seq_page,
+            fetch(20_000.0) + 20_000.0 * random_page,
+        ];
+        let found = super::solve(times, [1500.0, 7500.0]);
+        assert_eq!(
+            [
+                found.tuple_ns,
+                found.operator_ns,
+                found.index_tuple_ns,
+                found.seq_page_ns,
+                found.random_page_ns
+            ],
+            [tuple, operator, index_tuple, seq_page, random_page]
+        );
+    }
+}

@@ -1,0 +1,10 @@
+//! Formats results for a person to read, in a terminal or a browser. Every command goes through
+//! here, so that numbers are rounded alike and users' text is always escaped.
+
+pub mod curve;
+pub mod html;
+pub mod lines;
+pub mod plot;
+pub mod text;
+pub mod timelines;
+pub mod unit;

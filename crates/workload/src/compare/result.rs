@@ -1,0 +1,172 @@
+//! What a comparison found. This is also its JSON. A ratio is confidential over plain.
+
+use serde::Serialize;
+
+use crate::statistics::{median, spikes};
+use cvmtune_report::unit::Unit;
+use cvmtune_telemetry::platform::{Hardware, Technology};
+
+pub(super) const SIDES: [&str; 2] = ["plain", "confidential"];
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Comparison {
+    pub kind: &'static str,
+    pub version: u64,
+    pub plain: String,
+    pub confidential: String,
+    pub sections: Vec<Section>,
+    /// Over the phases or queries.
+    pub time_ratios: Option<TimeRatios>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct TimeRatios {
+    pub median: f64,
+    pub worst: f64,
+    pub worst_in: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Section {
+    pub name: String,
+    pub rows: Vec<Row>,
+    /// Plain, and then confidential.
+    #[serde(skip)]
+    pub bounced_bytes_each_second: [Option<Vec<u64>>; 2],
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Row {
+    pub measure: String,
+    pub unit: Unit,
+    pub plain: Option<Side>,
+    pub confidential: Option<Side>,
+    /// Of the medians.
+    pub ratio: Option<f64>,
+    /// Of the worst runs.
+    pub worst_ratio: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Side {
+    pub runs: usize,
+    pub median: f64,
+    pub worst: f64,
+    pub spikes: Vec<Spike>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Spike {
+    pub run: usize,
+    /// Over the median of the other runs.
+    pub ratio: f64,
+}
+
+impl Side {
+    pub(super) fn of(runs: &[(usize, f64)], is_higher_better: bool) -> Option<Self> {
+        let values = || runs.iter().map(|run| run.1);
+        Some(Self {
+            runs: runs.len(),
+            median: median(values())?,
+            worst: values().reduce(if is_higher_better { f64::min } else { f64::max })?,
+            spikes: spikes(runs, is_higher_better)
+                .into_iter()
+                .map(|(run, ratio)| Spike { run, ratio })
+                .collect(),
+        })
+    }
+}
+
+impl Row {
+    /// None if neither side has it.
+    pub(super) fn new(
+        measure: &str,
+        unit: Unit,
+        [plain, confidential]: [Option<Side>; 2],
+    ) -> Option<Self> {
+        let ratio = |of: fn(&Side) -> f64| {
+            Some(of(confidential.as_ref()?) / of(plain.as_ref()?)).filter(|ratio| ratio.is_finite())
+        };
+        let (ratio, worst_ratio) = (ratio(|side| side.median), ratio(|side| side.worst));
+        (plain.is_some() || confidential.is_some()).then(|| Self {
+            measure: measure.into(),
+            unit,
+            plain,
+            confidential,
+            ratio,
+            worst_ratio,
+        })
+    }
+}
+
+impl Section {
+    pub(super) fn new(name: &str, rows: impl IntoIterator<Item = Option<Row>>) -> Self {
+        Self {
+            name: name.into(),
+            rows: rows.into_iter().flatten().collect(),
+            ..Self::default()
+        }
+    }
+}
+
+impl TimeRatios {
+    /// From the row `measure` of each of `parts`, if there are several.
+    pub(super) fn of(parts: &[Section], measure: &str) -> Option<Self> {
+        let ratio = |part: &Section| {
+            Some((
+                part.name.clone(),
+                part.rows.iter().find(|row| row.measure == measure)?.ratio?,
+            ))
+        };
+        let ratios: Vec<_> = parts.iter().filter_map(ratio).collect();
+        let median = median(ratios.iter().map(|(_, ratio)| *ratio)).filter(|_| ratios.len() > 1)?;
+        let (worst_in, worst) = ratios.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some(Self {
+            median,
+            worst,
+            worst_in,
+        })
+    }
+}
+
+impl Comparison {
+    pub(super) fn new([plain, confidential]: [String; 2], mut sections: Vec<Section>) -> Self {
+        sections.retain(|section| !section.rows.is_empty());
+        Self {
+            kind: "comparison",
+            version: 1,
+            plain,
+            confidential,
+            sections,
+            time_ratios: None,
+            notes: Vec::new(),
+        }
+    }
+
+    /// Says when the ratios measure something other than confidentiality.
+    pub(super) fn note_machines(
+        &mut self,
+        technologies: [Option<Technology>; 2],
+        hardware: [Option<&Hardware>; 2],
+    ) {
+        let note = match technologies.map(|technology| technology.map(Technology::is_confidential))
+        {
+            [Some(true), Some(false)] => {
+                Some("The first file is the confidential one: are they swapped?")
+            }
+            [Some(false), Some(false)] => Some("Neither file is from a confidential VM."),
+            [Some(true), Some(true)] => Some("Both files are from confidential VMs."),
+            _ => None,
+        };
+        self.notes.extend(note.map(Into::into));
+        if let [Some(a), Some(b)] = hardware
+            && (&a.cpu_model, a.cpu_count) != (&b.cpu_model, b.cpu_count)
+        {
+            self.notes.push(
+                "The machines differ in their CPU or its count, and the ratios include that."
+                    .into(),
+            );
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! One query under every arm: warmed, and then in rounds of random order.
+
+use std::collections::BTreeMap;
+
+use super::learn::Learner;
+use super::{Arm, Learning, Measured, Options, Times};
+use crate::runner::{Agreement, Digest, Failure, Plan, Planning, Runner};
+use crate::sources::Query;
+use crate::statistics::median;
+
+/// An arm runs for itself if its planning time differs by more than this share of the query's time.
+const NEGLIGIBLE_PLANNING: f64 = 0.01;
+
+struct Lane<'a> {
+    arm: Arm,
+    planning: &'a Planning,
+    plan: Plan,
+    shared_with: Option<Arm>,
+    runs_ms: Vec<f64>,
+    timed_out: bool,
+    rows: Vec<Digest>,
+}
+
+impl Lane<'_> {
+    fn run(&mut self, runner: &mut Runner, query: &Query, is_timed: bool) -> Result<(), Failure> {
+        let run = (runner.run(query, self.planning, runner.options.timeout))
+            .map_err(|failure| failure.under(self.arm.label()))?;
+        if is_timed {
+            self.runs_ms.push(run.ms);
+            self.timed_out = run.rows.is_none();
+        }
+        self.rows.extend(run.rows);
+        Ok(())
+    }
+
+    /// The noise floor and the guard are what they are only if they really run.
+    fn can_stand_for(&self, arm: Arm, plan: &Plan, stock_ms: f64) -> bool {
+        !matches!(arm, Arm::StockAgain | Arm::Guarded)
+            && self.arm != Arm::StockAgain
+            && self.shared_with.is_none()
+            && self.plan.text == plan.text
+            && (self.plan.planning_ms - plan.planning_ms).abs() <= stock_ms * NEGLIGIBLE_PLANNING
+    }
+}
+
+pub fn measure(
+    runner: &mut Runner,
+    query: &Query,
+    arms: &BTreeMap<Arm, Planning>,
+    options: &Options,
+    report: &dyn Fn(&str),
+) -> Result<Measured, Failure> {
+    report("warming");
+    let warming = runner.run(query, &Planning::STOCK, runner.options.timeout)?;
+    let shares_runs = options.shares_runs && !runner.hides_plans(query)?;
+    let (mut lanes, mut learner) = (Vec::<Lane>::new(), None);
+    for (&arm, planning) in arms {
+        let under_arm = |failure: Failure| failure.under(arm.label());
+        if arm == Arm::Guarded {
+            let learner = learner.insert(Learner::new(runner)?);
+            if warming.rows.is_some() {
+                learner
+                    .learn(runner, query, planning, report)
+                    .map_err(under_arm)?;
+            } else {
+                learner.learning.reason = Some("stock timed out, so nothing was tried".into());
+            }
+        }
+        let plan = runner.plan(query, planning).map_err(under_arm)?;
+        let twin = lanes
+            .iter()
+            .find(|lane| shares_runs && lane.can_stand_for(arm, &plan, warming.ms));
+        let shared_with = twin.map(|lane| lane.arm);
+        let is_warm = arm.is_stock()
+            || arm == Arm::Guarded
+            || lanes.iter().any(|lane| lane.plan.text == plan.text);
+        let mut lane = Lane {
+            arm,
+            planning,
+            plan,
+            shared_with,
+            runs_ms: Vec::new(),
+            timed_out: false,
+            rows: Vec::new(),
+        };
+        if arm == Arm::Stock {
+            lane.rows.extend(warming.rows.clone());
+        } else if !is_warm {
+            lane.run(runner, query, false)?;
+        }
+        lanes.push(lane);
+    }
+
+    for round in 1..=options.runs {
+        report(&format!("run {round} of {}", options.runs));
+        let mut due: Vec<_> = lanes
+            .iter_mut()
+            .filter(|lane| lane.shared_with.is_none() && !lane.timed_out)
+            .collect();
+        fastrand::shuffle(&mut due);
+        for lane in due {
+            lane.run(runner, query, true)?;
+        }
+    }
+    if let Some(learner) = learner.as_mut().filter(|_| warming.rows.is_some()) {
+        learner.read_verdict(runner)?;
+    }
+    // The data may have changed since stock's last run.
+    if agreement(&lanes) == Agreement::Differ
+        && let Some(stock) = lanes.first_mut()
+    {
+        stock.run(runner, query, false)?;
+    }
+    Ok(summary(
+        query,
+        &lanes,
+        learner.map(|learner| learner.learning),
+    ))
+}
+
+fn rows_of(lanes: &[Lane], is_stock: bool) -> Vec<Digest> {
+    let lanes = lanes.iter().filter(|lane| lane.arm.is_stock() == is_stock);
+    lanes.flat_map(|lane| lane.rows.clone()).collect()
+}
+
+fn agreement(lanes: &[Lane]) -> Agreement {
+    let stock = rows_of(lanes, true);
+    let is_all_stock = lanes
+        .iter()
+        .all(|lane| lane.arm.is_stock() || lane.shared_with == Some(Arm::Stock));
+    Agreement::of(&stock, &rows_of(lanes, is_all_stock))
+}
+
+fn summary(query: &Query, lanes: &[Lane], learning: Option<Learning>) -> Measured {
+    let stock_rows = rows_of(lanes, true);
+    let (mut plans, mut arms) = (Vec::new(), BTreeMap::new());
+    for lane in lanes {
+        let plan = (plans.iter().position(|plan| *plan == lane.plan.text)).unwrap_or_else(|| {
+            plans.push(lane.plan.text.clone());
+            plans.len() - 1
+        });
+        let ran = lanes
+            .iter()
+            .find(|other| Some(other.arm) == lane.shared_with)
+            .unwrap_or(lane);
+        let timeout_ms = ran.runs_ms.last().copied().filter(|_| ran.timed_out);
+        let times = |ms| Times {
+            ms,
+            runs_ms: ran.runs_ms.clone(),
+            timed_out: ran.timed_out,
+            plan,
+            shared_with: lane.shared_with,
+            rows_differ: Agreement::of(&stock_rows, &ran.rows) == Agreement::Differ,
+        };
+        arms.extend(
+            timeout_ms
+                .or(median(ran.runs_ms.iter().copied()))
+                .map(|ms| (lane.arm, times(ms))),
+        );
+    }
+    Measured {
+        query: query.clone(),
+        row_count: stock_rows.first().map(|rows| rows.rows),
+        rows: agreement(lanes),
+        arms,
+        plans,
+        learning,
+    }
+}

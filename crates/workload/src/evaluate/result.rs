@@ -1,0 +1,74 @@
+//! What an evaluation found. This is also its JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Arm;
+use super::figures::Totals;
+use crate::runner::{Agreement, Failed, Server};
+use crate::sources::{Query, Skipped};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Evaluation {
+    pub kind: String,
+    pub version: u64,
+    pub started_at: jiff::Timestamp,
+    pub server: Server,
+    pub runs: usize,
+    pub timeout_ms: f64,
+    /// Of each arm that ran.
+    pub settings: BTreeMap<Arm, Vec<String>>,
+    /// The cause and the fix, for each arm that could not.
+    pub unavailable: BTreeMap<Arm, String>,
+    /// Why it ended early, leaving `not_run`.
+    pub stopped: Option<String>,
+    pub totals: Totals,
+    pub queries: Vec<Measured>,
+    pub failed: Vec<Failed>,
+    pub skipped: Vec<Skipped>,
+    pub not_run: Vec<String>,
+}
+
+impl Evaluation {
+    pub const KIND: &str = "evaluation";
+    pub const VERSION: u64 = 1;
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Measured {
+    #[serde(flatten)]
+    pub query: Query,
+    pub row_count: Option<u64>,
+    pub rows: Agreement,
+    pub arms: BTreeMap<Arm, Times>,
+    /// The different plans, stock's first.
+    pub plans: Vec<String>,
+    pub learning: Option<Learning>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Times {
+    /// The median, or the timeout if a run reached it.
+    pub ms: f64,
+    pub runs_ms: Vec<f64>,
+    pub timed_out: bool,
+    /// A place in `plans`.
+    pub plan: usize,
+    /// It did not run: these are the times of that arm, whose plan is the same.
+    pub shared_with: Option<Arm>,
+    pub rows_differ: bool,
+}
+
+/// How the guard came to its verdict, before the timed runs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Learning {
+    pub executions: usize,
+    pub ms: f64,
+    /// Absent for a query that the guard leaves alone.
+    pub verdict: Option<String>,
+    pub candidate: Option<String>,
+    pub reason: Option<String>,
+    /// By the guard's own account: what its slower trials took over stock.
+    pub lost_ms: f64,
+}

@@ -1,0 +1,131 @@
+//! What a profile measures, and what follows from that.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use cvmtune_report::unit::Unit;
+use cvmtune_telemetry::sample::{Counted, Event};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Measure {
+    Seconds,
+    CpuSeconds,
+    Cycles,
+    Instructions,
+    Cpi,
+    DtlbMisses,
+    ItlbMisses,
+    CacheMisses,
+    DtlbMissesPerCycle,
+    ItlbMissesPerCycle,
+    CacheMissesPerCycle,
+    MinorFaults,
+    MajorFaults,
+    BouncedBytes,
+}
+
+/// One that was not measured is absent.
+pub type Measures = BTreeMap<Measure, f64>;
+
+impl Measure {
+    /// What reports show.
+    pub const SHOWN: [(Self, &str, Unit); 11] = [
+        (Self::Seconds, "time", Unit::Seconds),
+        (Self::CpuSeconds, "CPU time", Unit::Seconds),
+        (Self::Cycles, "cycles", Unit::Count),
+        (Self::Instructions, "instructions", Unit::Count),
+        (Self::Cpi, "CPI", Unit::Plain),
+        (Self::DtlbMissesPerCycle, "dTLB misses a cycle", Unit::Plain),
+        (Self::ItlbMissesPerCycle, "iTLB misses a cycle", Unit::Plain),
+        (
+            Self::CacheMissesPerCycle,
+            "cache misses a cycle",
+            Unit::Plain,
+        ),
+        (Self::MinorFaults, "minor faults", Unit::Count),
+        (Self::MajorFaults, "major faults", Unit::Count),
+        (Self::BouncedBytes, "bounced", Unit::Bytes),
+    ];
+
+    /// Each with its dividend and divisor.
+    pub const QUOTIENTS: [(Self, Self, Self); 4] = [
+        (Self::Cpi, Self::Cycles, Self::Instructions),
+        (Self::DtlbMissesPerCycle, Self::DtlbMisses, Self::Cycles),
+        (Self::ItlbMissesPerCycle, Self::ItlbMisses, Self::Cycles),
+        (Self::CacheMissesPerCycle, Self::CacheMisses, Self::Cycles),
+    ];
+
+    pub(super) fn of_count(counted: Counted) -> (Self, fn(f64) -> f64) {
+        let measure = match counted {
+            Counted::Event(Event::CpuClockNs) => return (Self::CpuSeconds, |ns| ns / 1e9),
+            Counted::Event(Event::Cycles) => Self::Cycles,
+            Counted::Event(Event::Instructions) => Self::Instructions,
+            Counted::Event(Event::DtlbMisses) => Self::DtlbMisses,
+            Counted::Event(Event::ItlbMisses) => Self::ItlbMisses,
+            Counted::Event(Event::CacheMisses) => Self::CacheMisses,
+            Counted::MinorFaults => Self::MinorFaults,
+            Counted::MajorFaults => Self::MajorFaults,
+        };
+        (measure, f64::round)
+    }
+}
+
+pub fn with_quotients(mut measures: Measures) -> Measures {
+    for (quotient, dividend, divisor) in Measure::QUOTIENTS {
+        if let (Some(dividend), Some(divisor)) = (measures.get(&dividend), measures.get(&divisor))
+            && *divisor > 0.0
+        {
+            measures.insert(quotient, dividend / divisor);
+        }
+    }
+    measures
+}
+
+/// Of what every part has, as the sum of some would pass for the sum of all.
+pub fn sum(parts: &[&Measures]) -> Measures {
+    if let [only] = parts {
+        // It may hold a quotient that was typed in without its terms.
+        return with_quotients((*only).clone());
+    }
+    let is_quotient = |measure: &Measure| {
+        Measure::QUOTIENTS
+            .iter()
+            .any(|quotient| quotient.0 == *measure)
+    };
+    let measures = parts.first().into_iter().flat_map(|first| first.keys());
+    let sum = |measure: &Measure| {
+        Some((
+            *measure,
+            parts
+                .iter()
+                .map(|part| part.get(measure))
+                .sum::<Option<f64>>()?,
+        ))
+    };
+    with_quotients(
+        measures
+            .filter(|measure| !is_quotient(measure))
+            .filter_map(sum)
+            .collect(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Measure::*;
+    use super::*;
+
+    #[test]
+    fn a_sum_divides_anew_and_drops_what_a_part_lacks() {
+        let first =
+            with_quotients([(Cycles, 10.0), (Instructions, 1.0), (MinorFaults, 5.0)].into());
+        let second = with_quotients([(Cycles, 10.0), (Instructions, 9.0)].into());
+        assert_eq!(
+            sum(&[&first, &second]),
+            [(Cycles, 20.0), (Instructions, 10.0), (Cpi, 2.0)].into()
+        );
+        assert_eq!(sum(&[&[(Cpi, 1.5)].into()]), [(Cpi, 1.5)].into());
+    }
+}

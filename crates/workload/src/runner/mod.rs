@@ -1,0 +1,315 @@
+//! Running a user's query once: in a read-only transaction that is rolled back, and under a timeout.
+//!
+//! One connection serves every way of planning, so that all meet the same caches.
+
+mod digest;
+mod interrupt;
+mod planning;
+mod server;
+mod volatile;
+mod wire;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use postgres::error::SqlState;
+use postgres::fallible_iterator::FallibleIterator;
+use postgres::{Client, Transaction};
+
+pub use self::digest::{Agreement, Digest};
+pub use self::interrupt::Interrupt;
+pub use self::planning::{Plan, Planning};
+pub use self::server::Server;
+use self::wire::{Raw, Text};
+use super::sources::{Query, Skipped};
+use cvmtune_client::connection::{self, Canceller, Dsn};
+
+/// For our own look at the catalog, which a short `--timeout` must not cut off.
+const CATALOG_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Options {
+    pub dsn: Dsn,
+    pub timeout: Duration,
+    pub above_cost: Option<f64>,
+    /// Volatile functions that a query may call, each as `name`, `schema.name` or `schema.*`.
+    pub allowed_volatile: Vec<String>,
+    pub interrupt: Interrupt,
+}
+
+pub struct Runner {
+    pub server: Server,
+    pub is_near: bool,
+    pub options: Options,
+    connection: connection::Server,
+    _canceller: Arc<Canceller>,
+}
+
+pub struct Run {
+    pub ms: f64,
+    /// Absent if it was cut off: `ms` is then the limit, and the true time is longer.
+    pub rows: Option<Digest>,
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    /// Of this query alone.
+    Query(String),
+    /// Why nothing more can run.
+    Stop(String),
+}
+
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Failed {
+    pub name: String,
+    pub error: String,
+}
+
+impl Failure {
+    pub fn under(self, planning: &str) -> Self {
+        match self {
+            Self::Query(error) => Self::Query(format!("under {planning}: {error}")),
+            stop => stop,
+        }
+    }
+
+    /// For a job that ends at its first failure.
+    pub fn into_error(self, subject: &str) -> anyhow::Error {
+        match self {
+            Self::Query(cause) => anyhow!("{subject} failed: {cause}"),
+            Self::Stop(cause) => anyhow!(cause),
+        }
+    }
+}
+
+impl Runner {
+    pub fn connect(options: Options) -> Result<Self> {
+        let mut connection = connection::connect(&options.dsn)?;
+        let (canceller, server) = set_up(&mut connection, &options)?;
+        Ok(Self {
+            server,
+            is_near: connection.is_near,
+            options,
+            connection,
+            _canceller: canceller,
+        })
+    }
+
+    pub fn reconnect(&mut self) -> Result<()> {
+        // The old connection closes before the new one sends anything, as a pool may have one backend.
+        self.connection = connection::connect(&self.options.dsn)?;
+        (self._canceller, _) = set_up(&mut self.connection, &self.options)?;
+        Ok(())
+    }
+
+    /// For cvmtune's own SQL.
+    pub fn ask<T>(
+        &mut self,
+        ask: impl FnOnce(&mut Client) -> Result<T, postgres::Error>,
+    ) -> Result<T, Failure> {
+        self.check_interrupt()?;
+        ask(&mut self.connection.client).map_err(|error| self.failure(&error))
+    }
+
+    /// The query as it may be planned and run, or why it may not.
+    pub fn runnable(&mut self, query: &Query) -> Result<Result<Query, Skipped>, Failure> {
+        self.check_interrupt()?;
+        let search_path = self.within(query, &Planning::STOCK, CATALOG_TIMEOUT, |transaction| {
+            let sql = "SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]";
+            transaction.query_typed_one(sql, &[])?.try_get(0)
+        });
+        let refusal = search_path.and_then(|search_path| {
+            let (client, allowed) = (&mut self.connection.client, &self.options.allowed_volatile);
+            volatile::refusal(client, &query.sql, search_path, allowed)
+        });
+        Ok(match refusal.map_err(|error| self.failure(&error))? {
+            None => Ok(self.with_types(query)),
+            Some(reason) => Err(Skipped {
+                name: query.name.clone(),
+                reason,
+                occurrences: query.occurrences,
+            }),
+        })
+    }
+
+    /// A log has no parameter types. Where the server cannot infer them, the values become literals.
+    fn with_types(&mut self, query: &Query) -> Query {
+        let needs_types = |error: postgres::Error| {
+            error
+                .code()
+                .is_some_and(|code| code.code().starts_with("42"))
+        };
+        let timeout = self.options.timeout;
+        let mut prepare = || {
+            self.within(query, &Planning::STOCK, timeout, |transaction| {
+                transaction.prepare(&query.sql)
+            })
+        };
+        if !query.values.is_empty() && prepare().is_err_and(needs_types) {
+            query.with_values_inlined()
+        } else {
+            query.clone()
+        }
+    }
+
+    pub fn plan(&mut self, query: &Query, planning: &Planning) -> Result<Plan, Failure> {
+        Ok(Plan::parse(&self.explain(query, planning, "SUMMARY")?))
+    }
+
+    /// Whether it calls a function that may run statements of its own, whose plans EXPLAIN omits.
+    pub fn hides_plans(&mut self, query: &Query) -> Result<bool, Failure> {
+        let plan = self.explain(query, &Planning::STOCK, "VERBOSE")?.concat();
+        let names = planning::called_names(&plan);
+        let sql = "SELECT EXISTS (SELECT FROM pg_proc JOIN pg_language l ON l.oid = prolang
+                   WHERE proname = ANY ($1::text[]::name[]) AND lanname NOT IN ('c', 'internal')
+                     AND pronamespace <> 'pg_catalog'::regnamespace)";
+        self.ask(|client| client.query_one(sql, &[&names])?.try_get(0))
+    }
+
+    fn explain(
+        &mut self,
+        query: &Query,
+        planning: &Planning,
+        option: &str,
+    ) -> Result<Vec<String>, Failure> {
+        self.check_interrupt()?;
+        let lines = self.within(query, planning, self.options.timeout, |transaction| {
+            let rows = transaction
+                .query_raw(&format!("EXPLAIN ({option}) {}", query.sql), values(query))?;
+            rows.map(|row| row.try_get(0)).collect()
+        });
+        lines.map_err(|error| self.failure(&error))
+    }
+
+    /// The time covers planning, execution and fetching every row.
+    pub fn run(
+        &mut self,
+        query: &Query,
+        planning: &Planning,
+        limit: Duration,
+    ) -> Result<Run, Failure> {
+        self.check_interrupt()?;
+        let limit = Duration::from_millis(whole_ms(limit));
+        let begun = Instant::now();
+        let run = self.within(query, planning, limit, |transaction| {
+            // Anew each time, so that no plan is cached.
+            let statement = transaction.prepare(&query.sql)?;
+            let (started, mut digest) = (Instant::now(), Digest::default());
+            let mut rows = transaction.query_raw(&statement, values(query))?;
+            while let Some(row) = rows.next()? {
+                let value = |at| row.try_get(at).ok().map(|Raw(bytes)| bytes);
+                digest.add(
+                    row.columns()
+                        .iter()
+                        .enumerate()
+                        .map(|(at, column)| (column.type_(), value(at))),
+                );
+            }
+            Ok(Run {
+                ms: started.elapsed().as_secs_f64() * 1e3,
+                rows: Some(digest),
+            })
+        });
+        match run {
+            Err(error)
+                if error.code() == Some(&SqlState::QUERY_CANCELED) && begun.elapsed() >= limit =>
+            {
+                Ok(Run {
+                    ms: limit.as_secs_f64() * 1e3,
+                    rows: None,
+                })
+            }
+            run => run.map_err(|error| self.failure(&error)),
+        }
+    }
+
+    /// The user's text goes only through the extended protocol, which takes one statement at most.
+    fn within<T>(
+        &mut self,
+        query: &Query,
+        planning: &Planning,
+        limit: Duration,
+        work: impl FnOnce(&mut Transaction) -> Result<T, postgres::Error>,
+    ) -> Result<T, postgres::Error> {
+        let mut transaction = self
+            .connection
+            .client
+            .build_transaction()
+            .read_only(true)
+            .start()?;
+        // A function would otherwise keep the plans that it made under another arm's settings.
+        transaction.batch_execute("DISCARD PLANS; SET LOCAL search_path TO DEFAULT")?;
+        for setting in &query.settings {
+            transaction.execute(&format!("SET LOCAL {setting}"), &[])?;
+        }
+        let ours: String = planning
+            .0
+            .iter()
+            .map(|setting| format!("SET LOCAL {setting}; "))
+            .collect();
+        transaction.batch_execute(&format!(
+            "{ours}SET LOCAL statement_timeout = {}",
+            whole_ms(limit)
+        ))?;
+        // Dropping the transaction rolls it back.
+        work(&mut transaction)
+    }
+
+    fn check_interrupt(&self) -> Result<(), Failure> {
+        if self.options.interrupt.has_come() {
+            return Err(Failure::Stop("interrupted".into()));
+        }
+        Ok(())
+    }
+
+    fn failure(&mut self, error: &postgres::Error) -> Failure {
+        if let Err(stop) = self.check_interrupt() {
+            return stop;
+        }
+        if self
+            .connection
+            .client
+            .is_valid(Duration::from_secs(10))
+            .is_err()
+            && let Err(error) = self.reconnect()
+        {
+            return Failure::Stop(format!("the connection was lost: {error:#}"));
+        }
+        Failure::Query(
+            error
+                .as_db_error()
+                .map_or_else(|| error.to_string(), |error| error.message().into()),
+        )
+    }
+}
+
+fn set_up(
+    connection: &mut connection::Server,
+    options: &Options,
+) -> Result<(Arc<Canceller>, Server)> {
+    connection.claim_backend()?;
+    let client = &mut connection.client;
+    let server = Server::ask(client, options.above_cost)?;
+    // The check ends a query whose client was killed.
+    client.batch_execute("SET client_connection_check_interval = '1s'; SET cvmtune.mode = off")?;
+    if let Some(above_cost) = server
+        .above_cost
+        .filter(|_| server.no_calibration.is_none())
+    {
+        client.batch_execute(&format!(
+            "SET cvmtune.above_cost = {above_cost:e}; SET cvmtune.verdicts = session; SET cvmtune.avoid_join = 'none'"
+        ))?;
+    }
+    let canceller = Arc::new(connection.canceller());
+    options.interrupt.forward_to(Arc::downgrade(&canceller))?;
+    Ok((canceller, server))
+}
+
+fn values(query: &Query) -> impl ExactSizeIterator<Item = Text<'_>> {
+    query.values.iter().map(|value| Text(value.as_deref()))
+}
+
+/// As `statement_timeout` takes it, to which 0 means never.
+fn whole_ms(limit: Duration) -> u64 {
+    limit.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128) as u64
+}

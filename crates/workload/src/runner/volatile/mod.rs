@@ -1,0 +1,150 @@
+//! Finding the volatile functions that a query can reach, before any of it is planned or run.
+//!
+//! A read-only transaction does not stop a function such as `heap_force_kill`, and a rollback does
+//! not undo it. PostgreSQL's mark for a function with side effects is VOLATILE, so the catalog is
+//! searched for one: from the query's names, through whatever they are defined by.
+//!
+//! EXPLAIN would not do. It leaves out some expressions, and planning already calls functions.
+
+mod harmless;
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+
+use postgres::types::Type;
+use postgres::{Client, Error};
+
+use self::harmless::is_harmless;
+use crate::sources::Names;
+use cvmtune_client::connection::ReadTransaction;
+
+const LOOKUP: &str = include_str!("lookup.sql");
+/// The fields of a stored expression (`pg_node_tree`) that hold a function, a relation or a domain.
+const ID_FIELDS: [&str; 6] = [
+    ":funcid",
+    ":opfuncid",
+    ":aggfnoid",
+    ":winfnoid",
+    ":relid",
+    ":resulttype",
+];
+
+/// The query, or the definition of something that it reaches.
+struct Definition {
+    names: Names,
+    object_ids: Vec<u32>,
+    /// Absent for a function that sets its own, where a name may be in any schema.
+    search_path: Option<Vec<String>>,
+    /// What the query itself names on the way here. Absent for the query.
+    through: Option<String>,
+}
+
+/// Why the query must not be replayed, and the fix, if it must not.
+pub fn refusal(
+    client: &mut Client,
+    sql: &str,
+    search_path: Vec<String>,
+    allowed: &[String],
+) -> Result<Option<String>, Error> {
+    let names = Names::of(sql);
+    if names.has_unicode_escapes {
+        return Ok(Some(
+            "it has a U&\"…\" name, which is not checked for volatile functions; write the name plainly".into(),
+        ));
+    }
+    let query = Definition {
+        names,
+        object_ids: Vec::new(),
+        search_path: Some(search_path),
+        through: None,
+    };
+    let found = search(&mut ReadTransaction::begin(client)?, query, allowed)?;
+    let calls: Vec<_> = (found.iter())
+        .map(|(function, through)| match through {
+            Some(through) => format!("{function}() through {through}"),
+            None => format!("{function}()"),
+        })
+        .collect();
+    Ok((!found.is_empty()).then(|| {
+        format!(
+            "it can call {}. A volatile function may act even in a read-only transaction; if that is harmless here, pass --allow-volatile {}",
+            calls.join(", and "),
+            Vec::from_iter(found.into_keys()).join(",")
+        )
+    }))
+}
+
+/// Each volatile function that is not harmless, with the way that the query reaches it.
+fn search(
+    catalog: &mut ReadTransaction,
+    query: Definition,
+    allowed: &[String],
+) -> Result<BTreeMap<String, Option<String>>, Error> {
+    let (mut found, mut seen) = (BTreeMap::new(), HashSet::new());
+    let mut unread = VecDeque::from([query]);
+    while let Some(definition) = unread.pop_front() {
+        let identifiers = serde_json::json!(definition.names.identifiers).to_string();
+        let objects = catalog.query(
+            LOOKUP,
+            &[
+                (&identifiers, Type::TEXT),
+                (
+                    &Vec::from_iter(&definition.names.operators),
+                    Type::TEXT_ARRAY,
+                ),
+                (&definition.search_path, Type::TEXT_ARRAY),
+                (&definition.object_ids, Type::OID_ARRAY),
+                // A view or a function may run with its owner's rights, and so meet other policies.
+                (&definition.through.is_none(), Type::BOOL),
+            ],
+        )?;
+        for object in objects {
+            let (kind, schema, name): (&str, &str, &str) = (
+                object.try_get("kind")?,
+                object.try_get("schema")?,
+                object.try_get("name")?,
+            );
+            let search_path = match object.try_get("has_own_path")? {
+                true => None,
+                false => definition.search_path.clone(),
+            };
+            let (body, trees): (Option<&str>, &str) =
+                (object.try_get("body")?, object.try_get("trees")?);
+            // What an object reaches depends on the path, and a table's policies on the role.
+            let id: u32 = object.try_get("oid")?;
+            if !seen.insert((
+                kind.to_owned(),
+                id,
+                search_path.is_some(),
+                definition.through.is_none(),
+            )) {
+                continue;
+            }
+            let through = definition.through.clone().or(object.try_get("means")?);
+            if object.try_get("is_volatile")?
+                && !is_harmless(schema, name, object.try_get("library")?, allowed)
+            {
+                found
+                    .entry(format!("{schema}.{name}"))
+                    .or_insert(through.clone());
+            }
+            let mut object_ids: Vec<u32> = object.try_get("parts")?;
+            object_ids.extend(ids_in(trees));
+            if body.is_some() || !object_ids.is_empty() {
+                unread.push_back(Definition {
+                    names: body.map(Names::of).unwrap_or_default(),
+                    object_ids,
+                    search_path,
+                    through: through.or_else(|| Some(format!("the {kind} {schema}.{name}"))),
+                });
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn ids_in(trees: &str) -> impl Iterator<Item = u32> {
+    let words = || trees.split([' ', '}']);
+    (words().zip(words().skip(1)))
+        .filter(|(field, _)| ID_FIELDS.contains(field))
+        .filter_map(|(_, id)| id.parse().ok())
+}

@@ -1,0 +1,137 @@
+//! Handing winners to the server's guard.
+
+use anyhow::{Context, Result, ensure};
+use postgres::Client;
+use serde_json::Value;
+
+use super::Applied;
+use crate::runner::Failed;
+use cvmtune_client::connection::{self, Dsn, Server};
+
+const ADOPT: &str = "cvmtune.adopt(jsonb, float8, float8, regrole)";
+
+/// The role's own setting is the first of these that exists. The server's shows only through a
+/// session that has none of its own.
+const ROLE: &str = "
+    SELECT r.rolname::text, quote_ident(r.rolname), quote_ident(current_database()), coalesce(
+        (SELECT lower(split_part(setting, '=', 2)) FROM pg_db_role_setting, unnest(setconfig) AS setting
+         WHERE starts_with(setting, $2 || '=') AND setrole IN (0, r.oid)
+           AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+         ORDER BY setrole = 0, setdatabase = 0 LIMIT 1),
+        (SELECT setting FROM pg_settings WHERE name = $2::text
+           AND source IN ('default', 'configuration file', 'command line')))
+    FROM pg_roles r WHERE r.rolname = coalesce($1::text, current_user)";
+
+pub struct Handover {
+    pub name: String,
+    /// From `cvmtune.last_plan()`.
+    pub record: Value,
+    pub logged_query_id: Option<i64>,
+    pub stock_ms: f64,
+    pub candidate_ms: f64,
+}
+
+fn connect(dsn: &Dsn) -> Result<Server> {
+    let mut server = connection::connect_alone(dsn)?;
+    server
+        .client
+        .batch_execute("SET cvmtune.verdicts = shared")?;
+    Ok(server)
+}
+
+/// Refuses what would be refused at the end, before any of the budget is spent.
+pub fn check(dsn: &Dsn, role: Option<&str>) -> Result<Applied> {
+    let client = &mut connect(dsn)?.client;
+    let sql = "SELECT EXISTS (SELECT FROM cvmtune.guard), has_function_privilege($1::text, 'EXECUTE'), quote_ident(current_user)";
+    let row = client.query_one(sql, &[&ADOPT])?;
+    ensure!(
+        row.try_get::<_, bool>(0)?,
+        "--apply needs the guard's shared memory; add cvmtune to shared_preload_libraries, and restart PostgreSQL"
+    );
+    let user: &str = row.try_get(2)?;
+    ensure!(
+        row.try_get::<_, bool>(1)?,
+        "--apply needs a superuser, or: GRANT EXECUTE ON FUNCTION {ADOPT} TO {user}"
+    );
+
+    let row = (client.query_opt(ROLE, &[&role, &"cvmtune.mode"])?)
+        .context("--role names no role; write it as pg_roles does, without quotes")?;
+    let (quoted, database, mode): (&str, &str, Option<String>) =
+        (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
+    let state = match mode.as_deref() {
+        Some("guarded") => None,
+        Some(mode) => Some(format!("is {mode}")),
+        None => Some("cannot be read from this connection".into()),
+    };
+    let warning = state.map(|state| {
+        format!("cvmtune.mode for {quoted} {state}, and only guarded runs these plans: ALTER ROLE {quoted} IN DATABASE {database} SET cvmtune.mode = guarded")
+    });
+    Ok(Applied {
+        role: row.try_get(0)?,
+        mode,
+        warning,
+        ..Applied::default()
+    })
+}
+
+pub fn apply(dsn: &Dsn, handovers: &[Handover], applied: &mut Applied) -> Result<()> {
+    let client = &mut connect(dsn)?.client;
+    for handover in handovers {
+        let error = match adopt(client, handover, &applied.role) {
+            Ok(true) => {
+                applied.adopted.push(handover.name.clone());
+                continue;
+            }
+            Ok(false) => "it is pinned, or the guard has no room; see cvmtune.queries".into(),
+            Err(error) => format!("{error:#}"),
+        };
+        applied.refused.push(Failed {
+            name: handover.name.clone(),
+            error,
+        });
+    }
+    if let Some(warning) = out_of_reach(client, handovers, &applied.role)? {
+        let earlier = applied.warning.take().into_iter();
+        applied.warning = Some(earlier.chain([warning]).collect::<Vec<_>>().join("; "));
+    }
+    Ok(())
+}
+
+/// `--above-cost` may have let in statements that the role's guard never looks at.
+fn out_of_reach(client: &mut Client, handovers: &[Handover], role: &str) -> Result<Option<String>> {
+    let row = client.query_one(ROLE, &[&role, &"cvmtune.above_cost"])?;
+    let above_cost = row
+        .try_get::<_, Option<&str>>(3)?
+        .and_then(|cost| cost.parse::<f64>().ok());
+    let costs = handovers
+        .iter()
+        .filter_map(|handover| handover.record["stock_cost"].as_f64());
+    let (quoted, database): (&str, &str) = (row.try_get(1)?, row.try_get(2)?);
+    let missed = (above_cost.zip(costs.reduce(f64::min)))
+        .filter(|(above_cost, cheapest)| !(0.0..=*cheapest).contains(above_cost));
+    Ok(missed.map(|(above_cost, cheapest)| {
+        format!("cvmtune.above_cost for {quoted} is {above_cost}, so not all of these plans will run: ALTER ROLE {quoted} IN DATABASE {database} SET cvmtune.above_cost = {}", cheapest.floor())
+    }))
+}
+
+/// Under the log's id too, which is the one that counts if the application binds other types.
+fn adopt(client: &mut Client, handover: &Handover, role: &str) -> Result<bool> {
+    let sql = "SELECT cvmtune.adopt($1::text::jsonb || jsonb_build_object('queryid', $2::int8), $3, $4, quote_ident($5::text)::regrole)";
+    let own_id = handover.record["queryid"].as_i64();
+    let logged_id = handover.logged_query_id.filter(|&id| Some(id) != own_id);
+    let (record, mut is_adopted) = (handover.record.to_string(), true);
+    for id in own_id.into_iter().chain(logged_id) {
+        let row = client.query_one(
+            sql,
+            &[
+                &record,
+                &id,
+                &handover.stock_ms,
+                &handover.candidate_ms,
+                &role,
+            ],
+        )?;
+        is_adopted &= row.try_get::<_, bool>(0)?;
+    }
+    Ok(is_adopted)
+}

@@ -1,0 +1,231 @@
+//! Finding better parameters for a workload, and then a better plan for each of its statements.
+
+pub mod apply;
+mod descent;
+mod duel;
+mod result;
+mod search;
+mod statement;
+mod stopwatch;
+pub mod text;
+mod variants;
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, Instant};
+
+use cvmtune_model::cost::Prices;
+use indicatif::ProgressBar;
+
+use self::apply::Handover;
+pub use self::result::{Applied, Confirmation, Outcome, Search, Statement, Tried, Tuning};
+use self::stopwatch::{Case, Halt, Stopwatch};
+use super::runner::{Failed, Planning, Runner};
+use super::sources::{Query, Skipped, Workload};
+use cvmtune_report::text::printable;
+
+/// The statements gain more than the parameters do, so they get the larger share.
+const SEARCH_SHARE: f64 = 0.4;
+
+pub struct Options {
+    pub start: Prices,
+    pub budget: Duration,
+    pub searches: bool,
+}
+
+pub struct Findings {
+    pub tuning: Tuning,
+    /// The parameters that won.
+    pub prices: Option<Prices>,
+    pub handovers: Vec<Handover>,
+    /// False after Ctrl-C or the loss of the server, but not after the end of the budget.
+    pub is_whole: bool,
+}
+
+pub fn tune(
+    runner: &mut Runner,
+    workload: Workload,
+    options: &Options,
+    progress: &ProgressBar,
+) -> Findings {
+    let tuning = Tuning {
+        kind: Tuning::KIND.into(),
+        version: Tuning::VERSION,
+        started_at: jiff::Timestamp::now(),
+        server: runner.server.clone(),
+        stopped: None,
+        search: Search {
+            start: search::by_name(options.start),
+            reason: "it did not finish".into(),
+            ..Search::default()
+        },
+        statements: Vec::new(),
+        applied: None,
+        cheap: Vec::new(),
+        failed: Vec::new(),
+        skipped: workload.skipped,
+        not_run: Vec::new(),
+    };
+    let mut findings = Findings {
+        tuning,
+        prices: None,
+        handovers: Vec::new(),
+        is_whole: true,
+    };
+    let mut stopwatch = Stopwatch::new(runner, Instant::now() + options.budget);
+    let mut done = HashSet::new();
+    findings.tuning.stopped = match work(
+        &mut stopwatch,
+        &workload.queries,
+        options,
+        progress,
+        &mut findings,
+        &mut done,
+    ) {
+        Ok(()) => None,
+        Err(Halt::OutOfTime) => Some("the budget is spent".into()),
+        Err(Halt::Stopped(reason) | Halt::Failed(reason)) => {
+            findings.is_whole = false;
+            Some(reason)
+        }
+    };
+    findings.tuning.not_run = workload
+        .queries
+        .into_iter()
+        .map(|query| query.name)
+        .filter(|name| !done.contains(name))
+        .collect();
+    findings
+}
+
+fn work(
+    stopwatch: &mut Stopwatch,
+    queries: &[Query],
+    options: &Options,
+    progress: &ProgressBar,
+    findings: &mut Findings,
+    done: &mut HashSet<String>,
+) -> Result<(), Halt> {
+    let tuning = &mut findings.tuning;
+    progress.set_message("planning");
+    let mut statements: BTreeMap<i64, Vec<Case>> = BTreeMap::new();
+    for query in queries {
+        let name = query.name.clone();
+        match survey(stopwatch, query, options.start) {
+            Ok(Survey::Case(query_id, case)) => {
+                statements.entry(query_id).or_default().push(case);
+                continue;
+            }
+            Ok(Survey::Cheap) => tuning.cheap.push(name),
+            Ok(Survey::Skipped(skipped)) => tuning.skipped.push(skipped),
+            Err(Halt::Failed(error)) => tuning.failed.push(Failed { name, error }),
+            Err(halt) => return Err(halt),
+        }
+        done.insert(query.name.clone());
+    }
+    progress.set_length(statements.len() as u64);
+
+    if options.searches {
+        let deadline = stopwatch.deadline;
+        stopwatch.deadline = deadline.min(Instant::now() + options.budget.mul_f64(SEARCH_SHARE));
+        let report = |stage: &str| progress.set_message(stage.to_owned());
+        match search::search(
+            stopwatch,
+            &statements,
+            options.start,
+            &mut tuning.search,
+            &report,
+        ) {
+            Err(Halt::OutOfTime) => {
+                tuning.search.reason =
+                    "its share of the budget was too short; raise --budget".into()
+            }
+            Err(Halt::Failed(error)) => {
+                tuning.search.reason = format!("a query failed while it was judged: {error}")
+            }
+            won => findings.prices = won?,
+        }
+        stopwatch.deadline = deadline;
+    } else {
+        tuning.search.reason = "the search was not asked for".into();
+    }
+
+    let variants = variants::variants(
+        findings.prices.unwrap_or(options.start),
+        tuning.server.no_units.is_none(),
+    );
+    // The costliest first, in case the budget ends.
+    let cost = |cases: &[Case]| -> f64 {
+        cases
+            .iter()
+            .map(|case| case.stock_cost * case.query.occurrences as f64)
+            .sum()
+    };
+    let mut statements: Vec<_> = statements.into_iter().collect();
+    statements.sort_by(|a, b| cost(&b.1).total_cmp(&cost(&a.1)));
+    for (query_id, mut cases) in statements {
+        cases.sort_by(|a, b| b.stock_cost.total_cmp(&a.stock_cost));
+        let mut cases = &cases[..];
+        // A set of constants that fails under stock leaves the lead to the next.
+        while let Some((lead, others)) = cases.split_first() {
+            let name = lead.query.name.clone();
+            let report =
+                |stage: &str| progress.set_message(format!("{}: {stage}", printable(&name)));
+            match statement::tune(stopwatch, query_id, cases, &variants, &report) {
+                Ok((statement, handovers)) => {
+                    tuning.statements.push(statement);
+                    findings.handovers.extend(handovers);
+                    done.extend(
+                        std::mem::take(&mut cases)
+                            .iter()
+                            .map(|case| case.query.name.clone()),
+                    );
+                }
+                Err(Halt::Failed(error)) => {
+                    done.insert(name.clone());
+                    tuning.failed.push(Failed { name, error });
+                    cases = others;
+                }
+                Err(halt) => return Err(halt),
+            }
+        }
+        progress.inc(1);
+    }
+    Ok(())
+}
+
+enum Survey {
+    /// With its query id.
+    Case(i64, Case),
+    /// The extension would leave it alone.
+    Cheap,
+    Skipped(Skipped),
+}
+
+fn survey(stopwatch: &mut Stopwatch, query: &Query, prices: Prices) -> Result<Survey, Halt> {
+    let query = match stopwatch.runnable(query)? {
+        Ok(query) => query,
+        Err(skipped) => return Ok(Survey::Skipped(skipped)),
+    };
+    let (_, record) = stopwatch.plan_with_record(&query, &Planning::always(prices, true, 1.0))?;
+    let Some((query_id, stock_cost)) = record.and_then(|record| {
+        record["queryid"]
+            .as_i64()
+            .zip(record["stock_cost"].as_f64())
+    }) else {
+        return Ok(Survey::Cheap);
+    };
+    if query_id == 0 {
+        return Err(Halt::Stopped(
+            "the server makes no query ids; set compute_query_id to auto or on".into(),
+        ));
+    }
+    let stock = stopwatch.plan(&query, &Planning::STOCK)?;
+    Ok(Survey::Case(
+        query_id,
+        Case {
+            query,
+            stock,
+            stock_cost,
+        },
+    ))
+}

@@ -1,0 +1,172 @@
+//! Timing within a budget, and each plan of a query only once.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::duel::{self, MOST_ROUNDS, ROUNDS, Side};
+use crate::runner::{Failure, Plan, Planning, Run, Runner};
+use crate::sources::{Query, Skipped};
+
+pub enum Halt {
+    Failed(String),
+    OutOfTime,
+    Stopped(String),
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Query(error) => Self::Failed(error),
+            Failure::Stop(reason) => Self::Stopped(reason),
+        }
+    }
+}
+
+/// A statement with one set of constants.
+pub struct Case {
+    pub query: Query,
+    pub stock: Plan,
+    pub stock_cost: f64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Timing {
+    pub ms: f64,
+    pub is_cut_off: bool,
+}
+
+pub struct Stopwatch<'a> {
+    pub runner: &'a mut Runner,
+    pub deadline: Instant,
+    /// By the query's name and its plan.
+    known: HashMap<(String, String), Timing>,
+}
+
+impl<'a> Stopwatch<'a> {
+    pub fn new(runner: &'a mut Runner, deadline: Instant) -> Self {
+        Self {
+            runner,
+            deadline,
+            known: HashMap::new(),
+        }
+    }
+
+    fn time_left(&self) -> Result<Duration, Halt> {
+        self.deadline
+            .checked_duration_since(Instant::now())
+            .ok_or(Halt::OutOfTime)
+    }
+
+    pub fn plan(&mut self, query: &Query, planning: &Planning) -> Result<Plan, Halt> {
+        self.in_time(|runner| runner.plan(query, planning))
+    }
+
+    pub fn runnable(&mut self, query: &Query) -> Result<Result<Query, Skipped>, Halt> {
+        self.in_time(|runner| runner.runnable(query))
+    }
+
+    /// Planning can wait for a lock, or fold a slow function.
+    fn in_time<T>(
+        &mut self,
+        work: impl FnOnce(&mut Runner) -> Result<T, Failure>,
+    ) -> Result<T, Halt> {
+        let timeout = self.runner.options.timeout;
+        self.runner.options.timeout = timeout.min(self.time_left()?);
+        let outcome = work(self.runner);
+        self.runner.options.timeout = timeout;
+        if let Err(Failure::Query(_)) = outcome {
+            self.time_left()?;
+        }
+        Ok(outcome?)
+    }
+
+    /// Also the extension's record of the plan, which a cheap query lacks.
+    pub fn plan_with_record(
+        &mut self,
+        query: &Query,
+        planning: &Planning,
+    ) -> Result<(Plan, Option<Value>), Halt> {
+        self.take_record()?;
+        Ok((self.plan(query, planning)?, self.take_record()?))
+    }
+
+    fn take_record(&mut self) -> Result<Option<Value>, Halt> {
+        let json: Option<String> = (self.runner).ask(|client| {
+            client
+                .query_one("SELECT cvmtune.last_plan()::text", &[])?
+                .try_get(0)
+        })?;
+        Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
+    }
+
+    fn run(&mut self, query: &Query, planning: &Planning, limit_ms: f64) -> Result<Run, Halt> {
+        let timeout = self.runner.options.timeout;
+        let limit =
+            Duration::try_from_secs_f64(limit_ms / 1e3).map_or(timeout, |limit| limit.min(timeout));
+        let left = self.time_left()?;
+        let run = self.runner.run(query, planning, limit.min(left))?;
+        if run.rows.is_none() && left < limit {
+            return Err(Halt::OutOfTime);
+        }
+        Ok(run)
+    }
+
+    pub fn time_stock(&mut self, case: &Case) -> Result<Timing, Halt> {
+        self.time(case, &Planning::STOCK, &case.stock, f64::INFINITY)
+    }
+
+    /// The better of two runs, as the first may have to warm what only this plan reads.
+    pub fn time(
+        &mut self,
+        case: &Case,
+        planning: &Planning,
+        plan: &Plan,
+        limit_ms: f64,
+    ) -> Result<Timing, Halt> {
+        let limit_ms = limit_ms.min(self.runner.options.timeout.as_millis() as f64);
+        let key = (case.query.name.clone(), plan.text.clone());
+        if let Some(&known) = self
+            .known
+            .get(&key)
+            .filter(|known| !known.is_cut_off || known.ms >= limit_ms)
+        {
+            return Ok(known);
+        }
+        let first = self.run(&case.query, planning, limit_ms)?;
+        let second = self.run(&case.query, planning, limit_ms.min(first.ms))?;
+        let timing = Timing {
+            ms: first.ms.min(second.ms),
+            is_cut_off: first.rows.is_none() && second.rows.is_none(),
+        };
+        self.known.insert(key, timing);
+        Ok(timing)
+    }
+
+    /// Fresh runs of the holder and the challenger, each round in random order. One lost round
+    /// earns the challenger more.
+    pub fn duel(
+        &mut self,
+        query: &Query,
+        plannings: [&Planning; 2],
+        limits_ms: [f64; 2],
+    ) -> Result<[Side; 2], Halt> {
+        let mut sides = [Side::default(), Side::default()];
+        for round in 0..MOST_ROUNDS {
+            if sides[1].is_cut_off()
+                || round >= ROUNDS && duel::rounds_lost(&duel::ratios(&sides)) != 1
+            {
+                break;
+            }
+            let mut order = [0, 1];
+            fastrand::shuffle(&mut order);
+            for at in order {
+                if !sides[at].is_cut_off() {
+                    sides[at].add(self.run(query, plannings[at], limits_ms[at])?);
+                }
+            }
+        }
+        Ok(sides)
+    }
+}
