@@ -9,6 +9,8 @@ pub mod pgbench;
 pub mod process;
 pub mod table;
 
+use cvmtune_model::{experiment, statistics};
+
 /// Typical of what the daemon measures.
 pub const PARAMETERS: [(&str, &str); 4] = [
     ("cvmtune.eta_dm", "2e-5"),
@@ -17,21 +19,25 @@ pub const PARAMETERS: [(&str, &str); 4] = [
     ("cvmtune.cache_budget", "3MB"),
 ];
 
-pub fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+pub fn median(values: Vec<f64>) -> f64 {
+    statistics::median(values).unwrap_or(f64::NAN)
 }
 
-/// Measures side 0 and side 1 in turns, each going first in every other round. Gives side 1's
+/// The order in which to run `arms` arms, for `rounds` rounds.
+pub fn turns(arms: usize, rounds: usize) -> impl Iterator<Item = usize> {
+    experiment::schedule(arms, rounds, || fastrand::u32(..))
+}
+
+/// Measures side 0 and side 1 in turns, in random order within each round. Gives side 1's
 /// median, and side 0's as that times the median of the rounds' ratios, which cancels slow drift.
 pub fn in_turns<const N: usize>(
     rounds: usize,
     mut measure: impl FnMut(usize) -> anyhow::Result<[f64; N]>,
 ) -> anyhow::Result<[[f64; 2]; N]> {
     let mut pairs = Vec::new();
-    for round in 0..rounds {
+    for _ in 0..rounds {
         let mut pair = [[0.0; N]; 2];
-        for side in [round % 2, 1 - round % 2] {
+        for side in turns(2, 1) {
             pair[side] = measure(side)?;
         }
         pairs.push(pair);

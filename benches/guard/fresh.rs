@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use cvmtune_model::experiment::Rounds;
 use cvmtune_report::text;
 use postgres::Client;
 use postgres::error::SqlState;
 
-use crate::common::{analytics, in_turns};
+use crate::common::{analytics, in_turns, turns};
 use crate::stage::Stage;
 use crate::workload::Statement;
 
-const SLOWER_RATIO: f64 = 1.1;
-const CONFIRMING_RUNS: usize = 3;
+const MOST_CONFIRMING_ROUNDS: u32 = 10;
 const PLANNING_ROUNDS: usize = 101;
 
 #[derive(Clone, Copy)]
@@ -185,24 +185,22 @@ impl Runner {
 
     /// The further runs decide only `is_slower`: to retime just the unlucky would flatter the totals.
     fn pair(&mut self, statement: &Statement, stock_seconds: f64, seconds: f64) -> Result<Pair> {
-        let mut is_slower = seconds > SLOWER_RATIO * stock_seconds;
-        if is_slower {
-            let again = self.interleave(
-                statement,
-                &[Arm::Guarded, Arm::Stock, Arm::Stock],
-                CONFIRMING_RUNS,
-            )?;
-            is_slower = again[0] > SLOWER_RATIO * again[1].max(again[2]);
+        let mut again = Rounds::default();
+        if Rounds::from_iter([(stock_seconds * 1e3, seconds * 1e3)]).looks_slower() {
+            while again.count() < MOST_CONFIRMING_ROUNDS && !again.is_slower(1) {
+                let round = self.interleave(statement, &[Arm::Stock, Arm::Guarded], 1)?;
+                again.push(round[0] * 1e3, round[1] * 1e3);
+            }
+            let (name, rounds, ratio) = (&statement.name, again.count(), again.ratio());
             println!(
-                "{} looked slower. Again, guarded and stock twice: {again:.3?} s",
-                statement.name
+                "{name} looked slower. In {rounds} more rounds it took {ratio:.2} of stock's time."
             );
         }
         Ok(Pair {
             verdict: self.verdict(statement)?.text,
             stock_seconds,
             seconds,
-            is_slower,
+            is_slower: again.is_slower(1),
         })
     }
 
@@ -210,12 +208,8 @@ impl Runner {
     fn interleave(&mut self, statement: &Statement, arms: &[Arm], runs: usize) -> Result<Vec<f64>> {
         let is_open = self.verdict(statement)?.is_open;
         let mut times = vec![Vec::new(); arms.len()];
-        let mut order: Vec<_> = (0..arms.len()).collect();
-        for _ in 0..runs {
-            fastrand::shuffle(&mut order);
-            for &side in &order {
-                times[side].push(self.seconds(arms[side], statement)?);
-            }
+        for side in turns(arms.len(), runs) {
+            times[side].push(self.seconds(arms[side], statement)?);
         }
         let summary = |times: Vec<f64>| match is_open {
             true => times.iter().sum::<f64>() / runs as f64,

@@ -10,8 +10,8 @@ use cvmtune_testkit::Cluster;
 use cvmtune_workload::tpch;
 
 use crate::SCALE;
-use crate::common::analytics;
 use crate::common::table::{Figure, Target};
+use crate::common::{analytics, turns};
 
 const RUNS: usize = 2;
 
@@ -39,14 +39,9 @@ pub fn figures(cluster: &Cluster, measurement: &Measurement) -> Result<[Figure; 
         }
         sides.push("stock again".into());
         let distinct: BTreeMap<_, _> = sides.iter().zip([0, 1, 2, 0]).collect();
-        let mut runs: Vec<_> = distinct
-            .iter()
-            .cycle()
-            .take(RUNS * distinct.len())
-            .collect();
-        fastrand::shuffle(&mut runs);
+        let distinct: Vec<_> = distinct.into_iter().collect();
         let mut fastest = BTreeMap::new();
-        for (&plan, &session) in runs {
+        for (plan, session) in turns(distinct.len(), RUNS).map(|at| distinct[at]) {
             let start = Instant::now();
             sessions[session].batch_execute(&query.sql)?;
             let seconds = fastest.entry(plan).or_insert(f64::INFINITY);

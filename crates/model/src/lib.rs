@@ -1,11 +1,19 @@
-//! cvmtune's cost model. No I/O, no `unsafe`, nothing of PostgreSQL's.
+//! Everything that cvmtune decides: what an operator costs, what to time next, and which plan a
+//! statement keeps. The daemon, the commands and the extension all use these same rules.
+//!
+//! There is no I/O, no `unsafe` and nothing of PostgreSQL's here, so each rule can be tested by
+//! simulation, and a fault in one cannot corrupt a backend's memory.
 
 #![forbid(unsafe_code)]
 
 pub mod cost;
+pub mod experiment;
 pub mod guard;
 mod parameters;
+mod plan_config;
+pub mod statistics;
 mod units;
 
 pub use parameters::{DEFAULT_COST_UNIT_NS, Name, OutOfRange, Parameter, Parameters, Source};
+pub use plan_config::{JoinMethod, PlanConfig, PlannerSettings};
 pub use units::{Setting, Units};

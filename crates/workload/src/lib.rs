@@ -6,6 +6,6 @@ pub mod evaluate;
 pub mod profile;
 pub mod runner;
 pub mod sources;
-mod statistics;
+mod spikes;
 pub mod tpch;
 pub mod tune;

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use cvmtune_model::experiment::schedule;
 use postgres::Client;
 
 use crate::timing::{FILTER, MORE_OPERATORS, PLAIN_EXECUTION, longer_filter, time};
@@ -88,13 +89,11 @@ fn time_rounds(
         fetch("wide", "ordered", FETCHES),
         fetch("wide", "scattered", FETCHES),
     ];
-    let mut order: Vec<_> = (0..queries.len()).collect();
     let mut rounds = Vec::new();
     // The first warms the buffers, and is dropped.
     while !is_enough(rounds.get(1..).unwrap_or_default()) {
-        fastrand::shuffle(&mut order);
         let mut ns = [0.0; 6];
-        for &at in &order {
+        for at in schedule(queries.len(), 1, || fastrand::u32(..)) {
             let (node_type, query) = &queries[at];
             run.batch_execute(&format!(
                 "{}; SET LOCAL enable_seqscan = {}",

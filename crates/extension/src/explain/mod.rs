@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::ffi::CString;
 use std::rc::Rc;
 
-use cvmtune_model::guard::Recipe;
+use cvmtune_model::PlanConfig;
 
 pub use nodes::Node;
 
@@ -29,7 +29,7 @@ static UNDER_WAY: Scoped<Explanation> = Scoped::new(&SLOT);
 struct Explanation {
     command: CString,
     is_calibrated: bool,
-    recipe: Result<Recipe, &'static str>,
+    config: Result<PlanConfig, &'static str>,
     /// One for each plan: a rule can make several of one statement.
     plannings: RefCell<Vec<Planning>>,
 }
@@ -43,16 +43,16 @@ struct Planning {
 /// The nodes of the stock plan and of the calibrated one.
 pub fn explain(query: &[u8]) -> Result<[Vec<Node>; 2], String> {
     let command = statement::explain_command(query)?;
-    let recipe = match feed::basis() {
+    let config = match feed::basis() {
         _ if !settings::is_enabled() => Err("cvmtune.enabled is off"),
-        Some(basis) => Ok(settings::recipe(&basis)),
+        Some(basis) => Ok(settings::config(&basis)),
         None => Err("there are no parameters; see cvmtune.status"),
     };
     let nodes_of = |is_calibrated| {
         let explanation = Rc::new(Explanation {
             command: command.clone(),
             is_calibrated,
-            recipe,
+            config,
             plannings: RefCell::default(),
         });
         let _under_way = UNDER_WAY.set(Some(explanation.clone()));
@@ -84,12 +84,12 @@ impl Explanation {
                 .then(|| format!("the stock plan, as {why}"));
             Ok((plan, Planning { ledger: None, note }))
         };
-        let recipe = match self.recipe {
+        let config = match self.config {
             _ if request.is_cursor() => {
                 return unpriced(request.plan_in_place()?, "a cursor is not charged");
             }
             Err(why) => return unpriced(request.plan_in_place()?, why),
-            Ok(recipe) => recipe,
+            Ok(config) => config,
         };
         let priced = |plan, pricing: &Pricing, note: Option<&str>| {
             Ok((
@@ -101,7 +101,7 @@ impl Explanation {
             ))
         };
         if !self.is_calibrated {
-            let survey = Rc::new(Pricing::survey(recipe.penalties));
+            let survey = Rc::new(Pricing::survey(config.penalties));
             return priced(survey.during(|| request.plan_in_place())?, &survey, None);
         }
         let stock = request.plan_a_copy()?.compact();
@@ -114,10 +114,10 @@ impl Explanation {
                 _ => Some("not in use: cvmtune.mode is not always"),
             }
         };
-        let costs = Costs::measured(recipe.units, stock.tables());
+        let costs = Costs::measured(config.units, stock.tables());
         let notes: Vec<_> = note.into_iter().chain(costs.err()).collect();
         let note = (!notes.is_empty()).then(|| notes.join("; "));
-        let pricing = Rc::new(Pricing::of(&recipe, costs.unwrap_or_default()).with_ledger());
+        let pricing = Rc::new(Pricing::of(&config, costs.unwrap_or_default()).with_ledger());
         match planner::calibrate(request, Some(&stock), &pricing)? {
             Calibrated::Plan(plan) => priced(
                 plan.comparable_with(&stock, request),

@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use cvmtune_model::guard::{Outline, StatementId};
+use cvmtune_model::guard::{PlanFingerprint, StatementId};
 use pgrx::pg_sys::{PlanInvalItem, PlannedStmt};
 
 use super::news;
@@ -17,7 +17,7 @@ const WORDS: usize = 7;
 
 #[derive(Clone, Copy)]
 pub struct Label {
-    pub stock: Outline,
+    pub stock: PlanFingerprint,
     /// The plan's own, unless it is the stock plan.
     pub shape: Option<u32>,
     pub epoch: Option<u32>,
@@ -26,7 +26,7 @@ pub struct Label {
 }
 
 impl Label {
-    pub fn plain(stock: Outline) -> Self {
+    pub fn plain(stock: PlanFingerprint) -> Self {
         Self {
             stock,
             shape: None,
@@ -77,7 +77,7 @@ impl Label {
             (words.next()?, words.next()?, words.next()?, words.next()?);
         let mut option = |bit: u32| words.next().filter(|_| present >> bit & 1 == 1);
         Some(Self {
-            stock: Outline {
+            stock: PlanFingerprint {
                 shape,
                 cost: f64::from_bits(u64::from(high) << 32 | u64::from(low)),
             },

@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use cvmtune_model::PlanConfig;
 use cvmtune_model::Units;
 use cvmtune_model::guard::{
-    Approach, Band, Candidate, Conditions, Kind, Outline, Recipe, StatementId, Want,
+    Approach, Band, Candidate, Conditions, Kind, PlanFingerprint, StatementId, Want,
 };
 use pgrx::warning;
 
@@ -45,8 +46,8 @@ pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
         conditions,
         has_planned: Cell::new(false),
     };
-    if let Approach::Winner(recipe) = approach
-        && let Some(plan) = planning.winner_alone(&recipe)?
+    if let Approach::Winner(config) = approach
+        && let Some(plan) = planning.winner_alone(&config)?
     {
         return Ok(plan);
     }
@@ -68,11 +69,11 @@ pub fn label_if_costly(stock: Plan, statement: StatementId) -> Plan {
         }
         return stock;
     }
-    Label::plain(stock.outline()).put_on(stock, statement)
+    Label::plain(stock.fingerprint()).put_on(stock, statement)
 }
 
 /// For `observe`.
-pub fn note_would_change(statement: StatementId, stock: Outline) {
+pub fn note_would_change(statement: StatementId, stock: PlanFingerprint) {
     let now_us = conditions::now_us();
     store::with(settings::scope(), |table| {
         table.observe(statement, stock, now_us)
@@ -80,17 +81,17 @@ pub fn note_would_change(statement: StatementId, stock: Outline) {
 }
 
 impl Planning<'_> {
-    fn winner_alone(&self, recipe: &Recipe) -> Result<Option<Plan>, Raised> {
+    fn winner_alone(&self, config: &PlanConfig) -> Result<Option<Plan>, Raised> {
         // A generic plan is made once, and needs the stock plan to fall back on.
         if self.request.is_generic() || paths::is_any_method_disabled() {
             return Ok(None);
         }
         let plan = self
-            .plan_with(recipe, None)?
-            .filter(|plan| Costs::measured(recipe.units, plan.tables()).is_ok());
-        let outline = plan.as_ref().map(Plan::outline);
+            .plan_with(config, None)?
+            .filter(|plan| Costs::measured(config.units, plan.tables()).is_ok());
+        let fingerprint = plan.as_ref().map(Plan::fingerprint);
         let known = store::with(self.scope, |table| {
-            table.recognise(self.statement, recipe, outline, &self.conditions)
+            table.recognise(self.statement, config, fingerprint, &self.conditions)
         });
         let (Some(mut plan), Some(Some((stock, epoch)))) = (plan, known) else {
             return Ok(None);
@@ -100,7 +101,7 @@ impl Planning<'_> {
         }
         plan.take_jit_at(stock.cost);
         let label = Label {
-            shape: outline.map(|own| own.shape),
+            shape: fingerprint.map(|own| own.shape),
             epoch: Some(epoch),
             ..Label::plain(stock)
         };
@@ -115,33 +116,33 @@ impl Planning<'_> {
         if stock.cost() < settings::above_cost() {
             return Ok(stock);
         }
-        let outline = stock.outline();
+        let fingerprint = stock.fingerprint();
         match store::with(self.scope, |table| {
-            table.want(self.statement, &outline, &self.conditions)
+            table.want(self.statement, &fingerprint, &self.conditions)
         }) {
-            Some(Want::Winner(winner)) => self.audit(stock.compact(), &winner.recipe),
-            Some(Want::Candidates(recipes)) => self.offer(stock.compact(), recipes, took),
-            _ => Ok(self.finish(stock, Label::plain(outline))),
+            Some(Want::Winner(winner)) => self.audit(stock.compact(), &winner.config),
+            Some(Want::Candidates(configs)) => self.offer(stock.compact(), configs, took),
+            _ => Ok(self.finish(stock, Label::plain(fingerprint))),
         }
     }
 
-    fn audit(&self, stock: Plan, recipe: &Recipe) -> Result<Plan, Raised> {
-        let mut label = Label::plain(stock.outline());
+    fn audit(&self, stock: Plan, config: &PlanConfig) -> Result<Plan, Raised> {
+        let mut label = Label::plain(stock.fingerprint());
         // This session's own costs are nothing against the verdict.
-        if Costs::measured(recipe.units, stock.tables()).is_err() {
+        if Costs::measured(config.units, stock.tables()).is_err() {
             label.epoch = self.update(&label, |_| ()).map(|((), epoch)| epoch);
             return Ok(self.finish(stock, label));
         }
-        let plan = self.plan_with(recipe, Some(&stock))?;
-        let outline = plan.as_ref().map(Plan::outline);
+        let plan = self.plan_with(config, Some(&stock))?;
+        let fingerprint = plan.as_ref().map(Plan::fingerprint);
         let audited = self.update(&label, |band| {
-            band.audit(&label.stock, outline, &self.conditions)
+            band.audit(&label.stock, fingerprint, &self.conditions)
         });
         label.epoch = audited.map(|(_, epoch)| epoch);
         let (Some(mut plan), Some((true, _))) = (plan, audited) else {
             return Ok(self.finish(stock, label));
         };
-        label.shape = outline.map(|own| own.shape);
+        label.shape = fingerprint.map(|own| own.shape);
         if self.request.is_generic() {
             label.ticket = Some(spares::keep(self.owner(), &mut plan, vec![(None, stock)]));
         }
@@ -151,36 +152,36 @@ impl Planning<'_> {
     fn offer(
         &self,
         mut stock: Plan,
-        recipes: Vec<(Kind, Recipe)>,
+        configs: Vec<(Kind, PlanConfig)>,
         stock_took: Duration,
     ) -> Result<Plan, Raised> {
-        let mut label = Label::plain(stock.outline());
+        let mut label = Label::plain(stock.fingerprint());
         let (mut candidates, mut plans) = (Vec::new(), Vec::new());
-        for (kind, recipe) in recipes {
-            let (kind, recipe) = match kind {
-                _ if Costs::measured(recipe.units, stock.tables()).is_ok() => (kind, recipe),
+        for (kind, config) in configs {
+            let (kind, config) = match kind {
+                _ if Costs::measured(config.units, stock.tables()).is_ok() => (kind, config),
                 Kind::UnitsAndPenalties => (
                     Kind::Penalties,
-                    Recipe {
+                    PlanConfig {
                         units: Units::default(),
-                        ..recipe
+                        ..config
                     },
                 ),
                 _ => continue,
             };
             let started = Instant::now();
-            let Some(plan) = self.plan_with(&recipe, Some(&stock))? else {
+            let Some(plan) = self.plan_with(&config, Some(&stock))? else {
                 continue;
             };
             let extra_planning_ms = ms(started.elapsed().saturating_sub(stock_took));
-            let outline = plan.outline();
+            let fingerprint = plan.fingerprint();
             candidates.push(Candidate {
                 kind,
-                recipe,
-                plan: outline,
+                config,
+                plan: fingerprint,
                 extra_planning_ms,
             });
-            plans.push((Some(outline.shape), plan.compact()));
+            plans.push((Some(fingerprint.shape), plan.compact()));
         }
         let offered = self.update(&label, |band| band.offer(&candidates, &self.conditions));
         label.epoch = offered.map(|(_, epoch)| epoch);
@@ -190,12 +191,12 @@ impl Planning<'_> {
         Ok(self.finish(stock, label))
     }
 
-    fn plan_with(&self, recipe: &Recipe, stock: Option<&Plan>) -> Result<Option<Plan>, Raised> {
-        let Ok(costs) = Costs::measured(recipe.units, stock.into_iter().flat_map(Plan::tables))
+    fn plan_with(&self, config: &PlanConfig, stock: Option<&Plan>) -> Result<Option<Plan>, Raised> {
+        let Ok(costs) = Costs::measured(config.units, stock.into_iter().flat_map(Plan::tables))
         else {
             return Ok(None);
         };
-        let pricing = Rc::new(Pricing::of(recipe, costs));
+        let pricing = Rc::new(Pricing::of(config, costs));
         let outcome = planner::calibrate(self.request, stock, &pricing);
         self.has_planned.set(true);
         tally::add(Counter::Passes, pricing.passes());

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use cvmtune_model::PlanConfig;
 use cvmtune_model::Units;
-use cvmtune_model::guard::{Recipe, StatementId};
+use cvmtune_model::guard::StatementId;
 
 use super::cheap::Key;
 use crate::paths::Pricing;
@@ -93,11 +94,11 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     let stock = stock.compact();
     let costs = Costs::measured(basis.units, stock.tables());
     let units = costs.map_or(Units::default(), |_| basis.units);
-    let recipe = Recipe {
+    let config = PlanConfig {
         units,
-        ..settings::recipe(&basis)
+        ..settings::config(&basis)
     };
-    let pricing = Rc::new(Pricing::of(&recipe, costs.unwrap_or_default()));
+    let pricing = Rc::new(Pricing::of(&config, costs.unwrap_or_default()));
     let outcome = calibrate(request, Some(&stock), &pricing);
     if mode == Mode::Observe {
         tally::put_off_observing(started.elapsed());
@@ -110,8 +111,8 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
 
     let (statement, stocks, own) = (
         request.statement_id(),
-        stock.outline(),
-        calibrated.outline(),
+        stock.fingerprint(),
+        calibrated.fingerprint(),
     );
     let is_different = own.shape != stocks.shape;
     if mode == Mode::Always && stock.tables().next().is_some() {
@@ -119,7 +120,7 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
             statement.map_or(0, |statement| statement.queryid),
             stocks,
             own,
-            recipe,
+            config,
         );
     } else if let (Mode::Observe, true, Some(statement)) = (mode, is_different, statement) {
         guard::planning::note_would_change(statement, stocks);

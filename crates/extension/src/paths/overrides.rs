@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use cvmtune_model::guard::JoinMethod;
+use cvmtune_model::JoinMethod;
 use pgrx::pg_sys;
 
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use cvmtune_model::cost::Prices;
-use cvmtune_model::guard::{JoinMethod, Recipe};
+use cvmtune_model::{JoinMethod, PlanConfig};
 use pgrx::pg_sys::Oid;
 
 use super::charge::Charges;
@@ -46,12 +46,12 @@ pub struct Pricing {
 }
 
 impl Pricing {
-    /// `measured` is what the recipe's units come to, unless they are left out.
-    pub fn of(recipe: &Recipe, measured: Option<Costs>) -> Self {
+    /// `measured` is what the config's units come to, unless they are left out.
+    pub fn of(config: &PlanConfig, measured: Option<Costs>) -> Self {
         Self {
-            prices: recipe.penalties.unwrap_or(FREE),
-            has_penalties: recipe.penalties.is_some(),
-            avoided_join: recipe.avoided_join.map(|method| (method, Switches::now())),
+            prices: config.penalties.unwrap_or(FREE),
+            has_penalties: config.penalties.is_some(),
+            avoided_join: config.avoided_join.map(|method| (method, Switches::now())),
             is_survey: false,
             ledger: None,
             costs: measured.map(|measured| [measured, Costs::now()]),
@@ -72,9 +72,9 @@ impl Pricing {
         Self {
             is_survey: true,
             ..Self::of(
-                &Recipe {
+                &PlanConfig {
                     penalties,
-                    ..Recipe::default()
+                    ..PlanConfig::default()
                 },
                 None,
             )

@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 
-use cvmtune_model::guard::{Candidate, Kind, Outline, Recipe, Record, StatementId, Winner};
+use cvmtune_model::PlanConfig;
+use cvmtune_model::guard::{Candidate, Kind, PlanFingerprint, Record, StatementId, Winner};
 use serde::{Deserialize, Serialize};
 
 thread_local!(static LAST: Cell<Option<LastPlan>> = const { Cell::new(None) });
@@ -14,17 +15,18 @@ pub struct LastPlan {
     stock_cost: f64,
     shape: u32,
     cost: f64,
-    recipe: Recipe,
+    #[serde(rename = "recipe")]
+    config: PlanConfig,
 }
 
 impl LastPlan {
-    pub fn note(queryid: i64, stock: Outline, plan: Outline, recipe: Recipe) {
+    pub fn note(queryid: i64, stock: PlanFingerprint, plan: PlanFingerprint, config: PlanConfig) {
         let (
-            Outline {
+            PlanFingerprint {
                 shape: stock_shape,
                 cost: stock_cost,
             },
-            Outline { shape, cost },
+            PlanFingerprint { shape, cost },
         ) = (stock, plan);
         LAST.set(Some(Self {
             queryid,
@@ -32,7 +34,7 @@ impl LastPlan {
             stock_cost,
             shape,
             cost,
-            recipe,
+            config,
         }));
     }
 
@@ -47,17 +49,17 @@ impl LastPlan {
         [stock_ms, ms]: [f64; 2],
         now_us: i64,
     ) -> Option<Record> {
-        let stock = Outline {
+        let stock = PlanFingerprint {
             shape: self.stock_shape,
             cost: self.stock_cost,
         };
-        let plan = Outline {
+        let plan = PlanFingerprint {
             shape: self.shape,
             cost: self.cost,
         };
         let candidate = Candidate {
             kind: Kind::Tuned,
-            recipe: self.recipe,
+            config: self.config,
             plan,
             extra_planning_ms: 0.0,
         };

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use cvmtune_model::guard::Outline;
+use cvmtune_model::guard::PlanFingerprint;
 use pgrx::pg_sys::{self, MemoryContext, NodeTag, PlanInvalItem, PlannedStmt};
 
 use super::{Request, shape, tree};
@@ -192,8 +192,8 @@ impl Plan {
         }
     }
 
-    pub fn outline(&self) -> Outline {
-        Outline {
+    pub fn fingerprint(&self) -> PlanFingerprint {
+        PlanFingerprint {
             // SAFETY: a live plan.
             shape: unsafe { shape::of(self.statement) },
             cost: self.cost(),

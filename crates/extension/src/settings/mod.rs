@@ -9,8 +9,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cvmtune_model::guard::{Basis, JoinMethod, Recipe};
+use cvmtune_model::guard::Basis;
 use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source, Units};
+use cvmtune_model::{JoinMethod, PlanConfig};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
 
 pub use self::guard::{Scope, max_verdicts, scope, trial_limits};
@@ -226,9 +227,9 @@ pub fn with_overrides(published: Option<(Parameters, Units)>) -> Option<(Paramet
 }
 
 /// What the calibrated plan is made with, outside the guard.
-pub fn recipe(basis: &Basis) -> Recipe {
+pub fn config(basis: &Basis) -> PlanConfig {
     let scale = NUMBERS[PENALTY_SCALE].get();
-    Recipe {
+    PlanConfig {
         penalties: (scale > 0.0).then(|| basis.prices.scaled(scale)),
         units: basis.units,
         avoided_join: match AVOIDED_JOIN.get() {
@@ -237,6 +238,7 @@ pub fn recipe(basis: &Basis) -> Recipe {
             AvoidedJoin::Hashjoin => Some(JoinMethod::Hashjoin),
             AvoidedJoin::Mergejoin => Some(JoinMethod::Mergejoin),
         },
+        ..PlanConfig::default()
     }
 }
 

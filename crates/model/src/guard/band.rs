@@ -5,10 +5,11 @@ mod runs;
 
 pub use runs::{End, Reading, Run};
 
-use super::contest::Contest;
-use super::times::Times;
+use super::trying::Trying;
 use super::watch::Watch;
-use super::{Basis, Candidate, Hold, Kind, Outline, Reason, Recipe, StatementId};
+use super::{Basis, Candidate, Hold, Kind, PlanFingerprint, Reason, StatementId};
+use crate::PlanConfig;
+use crate::experiment::Times;
 
 const STOCK_RUNS_BEFORE_A_TRIAL: u8 = 3;
 const TIMEOUT_SHARES: f64 = 3.0;
@@ -40,7 +41,7 @@ pub struct Conditions {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Want {
     Nothing,
-    Candidates(Vec<(Kind, Recipe)>),
+    Candidates(Vec<(Kind, PlanConfig)>),
     Winner(Candidate),
 }
 
@@ -50,7 +51,7 @@ pub(super) enum State {
     Observed,
     /// With the finished stock runs so far.
     Learning(u8),
-    Trying(Contest),
+    Trying(Trying),
     Stock,
     Adopted(Watch),
 }
@@ -58,7 +59,7 @@ pub(super) enum State {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Band {
     pub statement: StatementId,
-    pub stock: Outline,
+    pub stock: PlanFingerprint,
     pub is_pinned: bool,
     pub runs: u64,
     pub trials: u64,
@@ -80,8 +81,8 @@ pub struct Band {
     pub(super) loser: Option<(Kind, Option<f64>)>,
     /// The parameters that the candidates were made from.
     pub(super) basis: Option<Basis>,
-    /// A tuned winner enters the next contest, as nothing else would think of it.
-    pub(super) tuned: Option<Recipe>,
+    /// A tuned winner enters the next experiment, as nothing else would think of it.
+    pub(super) tuned: Option<PlanConfig>,
     /// When the wait for the next reopening began.
     pub(super) resting_since_us: Option<i64>,
     pub(super) is_reopening_owed: bool,
@@ -101,7 +102,7 @@ impl Verdict {
 }
 
 impl Band {
-    pub(super) fn new(statement: StatementId, stock: Outline, now_us: i64) -> Self {
+    pub(super) fn new(statement: StatementId, stock: PlanFingerprint, now_us: i64) -> Self {
         Self {
             statement,
             stock,
@@ -161,7 +162,7 @@ impl Band {
     pub fn candidate(&self) -> Option<(Kind, Option<f64>)> {
         match &self.state {
             State::Adopted(watch) => Some((watch.winner.kind, Some(watch.winner_ms))),
-            State::Trying(contest) => contest.best().map(|best| (best.candidate.kind, best.ms())),
+            State::Trying(trying) => trying.best().map(|best| (best.candidate.kind, best.ms)),
             _ => self.loser,
         }
     }
@@ -200,15 +201,12 @@ impl Band {
             _ if !self.is_ready_for_trials() || self.hold_under(conditions).is_some() => {
                 Want::Nothing
             }
-            State::Trying(contest) => {
-                let running = contest
-                    .running()
-                    .map(|entrant| (entrant.candidate.kind, entrant.candidate.recipe));
-                Want::Candidates(running.collect())
+            State::Trying(trying) => {
+                Want::Candidates(trying.open().map(|open| (open.kind, open.config)).collect())
             }
             _ => {
-                let tuned = self.tuned.map(|recipe| (Kind::Tuned, recipe));
-                Want::Candidates(conditions.basis.recipes().chain(tuned).collect())
+                let tuned = self.tuned.map(|config| (Kind::Tuned, config));
+                Want::Candidates(conditions.basis.configs().chain(tuned).collect())
             }
         }
     }
@@ -220,11 +218,11 @@ impl Band {
             let own_plans = candidates
                 .iter()
                 .filter(|candidate| candidate.plan.shape != self.stock.shape);
-            let contest = Contest::new(own_plans.copied());
+            let trying = Trying::new(own_plans.copied(), self.stock_times);
             self.basis = Some(conditions.basis);
-            self.enter(State::Trying(contest), Reason::Differs);
+            self.enter(State::Trying(trying), Reason::Differs);
         }
-        let State::Trying(contest) = &mut self.state else {
+        let State::Trying(trying) = &mut self.state else {
             return false;
         };
         let is_offered = |shape| {
@@ -232,15 +230,13 @@ impl Band {
                 .iter()
                 .any(|candidate| candidate.plan.shape == shape)
         };
-        let is_whole = contest
-            .running()
-            .all(|entrant| is_offered(entrant.candidate.plan.shape));
+        let is_whole = trying.open().all(|open| is_offered(open.plan.shape));
         if !is_whole {
-            contest.note_stray();
+            trying.note_stray();
         }
         candidates
             .iter()
-            .for_each(|candidate| contest.note_planning(candidate));
+            .for_each(|candidate| trying.note_planning(candidate));
         self.review(conditions);
         is_whole && self.is_ready_for_trials()
     }
@@ -248,8 +244,8 @@ impl Band {
     /// Takes the plan that [`Want::Winner`] asked for, and says whether it is the one that won.
     pub fn audit(
         &mut self,
-        stock: &Outline,
-        plan: Option<Outline>,
+        stock: &PlanFingerprint,
+        plan: Option<PlanFingerprint>,
         conditions: &Conditions,
     ) -> bool {
         let State::Adopted(watch) = &mut self.state else {
@@ -293,7 +289,7 @@ impl Band {
     }
 
     pub(super) fn adopt(&mut self, watch: Watch, reason: Reason, now_us: i64) {
-        self.tuned = (watch.winner.kind == Kind::Tuned).then_some(watch.winner.recipe);
+        self.tuned = (watch.winner.kind == Kind::Tuned).then_some(watch.winner.config);
         self.settled_stock_ms = Some(watch.stock_ms);
         self.decided_at_us = Some(now_us);
         self.enter(State::Adopted(watch), reason);

@@ -7,22 +7,20 @@
 #[cfg(feature = "serde")]
 mod archive;
 mod band;
-mod contest;
+mod candidate;
 mod reason;
-mod recipe;
 mod record;
-mod rule;
 mod table;
 #[cfg(test)]
 mod tests;
-mod times;
+mod trying;
 mod watch;
 
 #[cfg(feature = "serde")]
 pub use archive::Archive;
 pub use band::{Band, Conditions, End, Reading, Run, Verdict, Want};
+pub use candidate::{Basis, Candidate, Kind, PlanFingerprint};
 pub use reason::{Hold, Reason};
-pub use recipe::{Basis, Candidate, JoinMethod, Kind, Outline, Recipe};
 pub use record::{Record, Winner};
 pub use table::{
     Approach, Begun, Change, Common, MOST_TRIALS, Start, StatementId, Table, WAYS, is_known,

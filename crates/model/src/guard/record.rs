@@ -1,9 +1,10 @@
 //! A settled band, as it is stored and exported. `docs/guard.md` gives the format.
 
 use super::band::State;
-use super::recipe::named;
+use super::candidate::named;
 use super::watch::Watch;
-use super::{Band, Basis, Candidate, Kind, Outline, Reading, Reason, Recipe, StatementId};
+use super::{Band, Basis, Candidate, Kind, PlanFingerprint, Reading, Reason, StatementId};
+use crate::PlanConfig;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -16,7 +17,7 @@ pub struct Winner {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Record {
     pub statement: StatementId,
-    pub stock: Outline,
+    pub stock: PlanFingerprint,
     pub stock_ms: Option<f64>,
     pub reading: Reading,
     /// Absent for a stock verdict.
@@ -25,7 +26,7 @@ pub struct Record {
     pub reason: Reason,
     pub pinned: bool,
     pub basis: Option<Basis>,
-    pub tuned: Option<Recipe>,
+    pub tuned: Option<PlanConfig>,
     pub runs: u64,
     pub trials: u64,
     pub saved_ms: f64,
@@ -48,7 +49,7 @@ impl Record {
     /// For a winner that was timed elsewhere.
     pub fn tuned(
         statement: StatementId,
-        stock: Outline,
+        stock: PlanFingerprint,
         stock_ms: f64,
         winner: Winner,
         now_us: i64,
@@ -95,12 +96,12 @@ impl Record {
 
     fn check(&self) -> Result<(), String> {
         let winner = self.winner.map(|winner| winner.candidate);
-        let recipes = winner
-            .map(|winner| winner.recipe)
+        let configs = winner
+            .map(|winner| winner.config)
             .into_iter()
             .chain(self.tuned);
-        for prices in recipes
-            .filter_map(|recipe| recipe.penalties)
+        for prices in configs
+            .filter_map(|config| config.penalties)
             .chain(self.basis.map(|basis| basis.prices))
         {
             for (name, value) in named(&prices) {

@@ -10,7 +10,7 @@ pub use planning::Approach;
 pub use running::{Begun, Start};
 
 use super::band::State;
-use super::{Band, Outline, Reason};
+use super::{Band, PlanFingerprint, Reason};
 
 /// The slots in a bucket.
 pub const WAYS: usize = 32;
@@ -119,7 +119,7 @@ impl Table<'_> {
     pub fn update<T>(
         &mut self,
         statement: StatementId,
-        stock: &Outline,
+        stock: &PlanFingerprint,
         change: impl FnOnce(&mut Band) -> T,
     ) -> Option<T> {
         self.update_at(self.find(statement, stock)?, change)
@@ -163,7 +163,7 @@ impl Table<'_> {
     }
 
     /// Notes a statement whose plan would change.
-    pub fn observe(&mut self, statement: StatementId, stock: Outline, now_us: i64) {
+    pub fn observe(&mut self, statement: StatementId, stock: PlanFingerprint, now_us: i64) {
         let mut band = Band::new(statement, stock, now_us);
         band.enter(State::Observed, Reason::WouldChange);
         if let Some(at) = self.find_or_add(band) {
@@ -190,7 +190,7 @@ impl Table<'_> {
     }
 
     /// The nearest, as two bands can overlap.
-    fn find(&self, statement: StatementId, stock: &Outline) -> Option<usize> {
+    fn find(&self, statement: StatementId, stock: &PlanFingerprint) -> Option<usize> {
         let like = self
             .bands_of(statement)
             .filter(|(_, band)| band.stock.is_like(stock));

@@ -1,9 +1,8 @@
 //! Keeping an eye on an adopted plan.
 
-use super::recipe::differ_twofold;
-use super::rule::FAR_SLOWER;
-use super::times::Times;
+use super::candidate::differ_twofold;
 use super::{Candidate, Reason};
+use crate::experiment::{FAR_SLOWER_RATIO, Times};
 
 /// Their median shows a real change.
 pub const RUNS_FOR_A_CHANGE: u8 = 5;
@@ -58,7 +57,7 @@ impl Watch {
         let far_slower = self
             .runs
             .iter()
-            .filter(|&ms| ms > FAR_SLOWER * self.stock_ms);
+            .filter(|&ms| ms > FAR_SLOWER_RATIO * self.stock_ms);
         if far_slower.count() >= 2 || self.lately_ms().is_some_and(|ms| self.is_slow(ms)) {
             return Some(Reason::Slowed);
         }

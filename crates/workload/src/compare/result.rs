@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::statistics::{median, spikes};
+use crate::spikes::spikes;
+use cvmtune_model::statistics::median;
 use cvmtune_report::unit::Unit;
 use cvmtune_telemetry::platform::{Hardware, Technology};
 

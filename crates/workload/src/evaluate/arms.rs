@@ -1,8 +1,9 @@
 //! The ways of planning that are compared.
 
+use cvmtune_model::{PlanConfig, PlannerSettings, Units};
 use serde::{Deserialize, Serialize};
 
-use crate::runner::{Planning, Server};
+use crate::runner::{Planner, Server};
 
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
@@ -37,35 +38,36 @@ impl Arm {
         matches!(self, Self::Stock | Self::StockAgain)
     }
 
-    /// Or why it cannot run, and the fix.
-    pub fn planning(self, server: &Server, memory_bytes: Option<u64>) -> Result<Planning, String> {
+    /// How this arm plans, or else why it cannot run and the fix.
+    pub fn planner(self, server: &Server, memory_bytes: Option<u64>) -> Result<Planner, String> {
         let prices = |obstacle: &Option<String>| {
             (server.prices().filter(|_| obstacle.is_none()))
                 .ok_or_else(|| obstacle.clone().unwrap_or_default())
         };
-        Ok(match self {
-            Self::Stock | Self::StockAgain => Planning::STOCK,
+        let with_units = |penalties| PlanConfig::calibrated(penalties, server.units);
+        Ok(Planner::Fixed(match self {
+            Self::Stock | Self::StockAgain => PlanConfig::default(),
             Self::Pgtune => pgtune(memory_bytes),
-            Self::Units => Planning::always(prices(&server.no_units)?, true, 0.0),
-            Self::Penalties => Planning::always(prices(&server.no_calibration)?, false, 1.0),
-            Self::Both => Planning::always(prices(&server.no_units)?, true, 1.0),
-            Self::Guarded => Planning::guarded(prices(&server.no_calibration)?),
-        })
+            Self::Units => prices(&server.no_units).map(|_| with_units(None))?,
+            Self::Penalties => {
+                PlanConfig::calibrated(Some(prices(&server.no_calibration)?), Units::default())
+            }
+            Self::Both => with_units(Some(prices(&server.no_units)?)),
+            Self::Guarded => {
+                return Ok(Planner::Guard(with_units(Some(prices(
+                    &server.no_calibration,
+                )?))));
+            }
+        }))
     }
 }
 
-/// Its two planner costs, for solid-state storage.
-fn pgtune(memory_bytes: Option<u64>) -> Planning {
-    let cache = memory_bytes.map(|bytes| {
-        format!(
-            "effective_cache_size = '{}MB'",
-            ((bytes >> 20) * 3 / 4).clamp(1, 1 << 23)
-        )
-    });
-    Planning(
-        ["random_page_cost = 1.1".into()]
-            .into_iter()
-            .chain(cache)
-            .collect(),
-    )
+/// The two planner settings that pgtune advises for solid-state storage.
+fn pgtune(memory_bytes: Option<u64>) -> PlanConfig {
+    PlanConfig::with_settings(PlannerSettings {
+        random_page_cost: Some(1.1),
+        effective_cache_mib: memory_bytes
+            .map(|bytes| ((bytes >> 20) * 3 / 4).clamp(1, 1 << 23) as u32),
+        ..PlannerSettings::default()
+    })
 }

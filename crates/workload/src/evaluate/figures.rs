@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Arm, Measured, Times};
-use crate::statistics::{deviation, is_clearly_below, median};
+use cvmtune_model::experiment::Rounds;
+use cvmtune_model::statistics::{deviation, median};
 
 const REGRESSION_RATIO: f64 = 1.1;
 /// What hindsight chooses among. Stock comes first, and so wins a tie.
@@ -32,7 +33,7 @@ pub struct Figures {
     pub saving_deviation: f64,
     pub maximum_saving: f64,
     pub worst_regression: Option<Regression>,
-    /// The queries over 10% slower, in runs clearly apart from stock's.
+    /// The queries that the comparison rule finds slower, or that timed out where stock did not.
     pub slower_beyond_noise: Vec<String>,
 }
 
@@ -139,18 +140,10 @@ fn figures(queries: &[Measured], times_of: impl Fn(&Measured) -> Option<Times>) 
                 ratio,
             });
         }
-        let again = query
-            .arms
-            .get(&Arm::StockAgain)
-            .filter(|&again| *again != times);
-        let stock_runs_ms = [
-            &stock.runs_ms[..],
-            again.map_or(&[], |again| &again.runs_ms),
-        ]
-        .concat();
-        if ratio > REGRESSION_RATIO
-            && (times.timed_out || is_clearly_below(&stock_runs_ms, &times.runs_ms))
-        {
+        let rounds: Rounds = (stock.runs_ms.iter().copied())
+            .zip(times.runs_ms.iter().copied())
+            .collect();
+        if ratio > REGRESSION_RATIO && (times.timed_out || rounds.is_slower(1)) {
             slower_beyond_noise.push(query.query.name.clone());
         }
     }

@@ -3,7 +3,7 @@
 use std::time::{Instant, SystemTime};
 
 use super::Learning;
-use crate::runner::{Failure, Planning, Runner};
+use crate::runner::{Failure, Planner, Runner};
 use crate::sources::Query;
 
 /// About twice what two close candidates take.
@@ -49,7 +49,7 @@ impl Learner {
         &mut self,
         runner: &mut Runner,
         query: &Query,
-        guarded: &Planning,
+        guarded: &Planner,
         report: &dyn Fn(&str),
     ) -> Result<(), Failure> {
         let mut unfinished = 0;

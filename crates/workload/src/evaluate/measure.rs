@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 
 use super::learn::Learner;
 use super::{Arm, Learning, Measured, Options, Times};
-use crate::runner::{Agreement, Digest, Failure, Plan, Planning, Runner};
+use crate::runner::{Agreement, Digest, Failure, Plan, Planner, Runner};
 use crate::sources::Query;
-use crate::statistics::median;
+use cvmtune_model::experiment::schedule;
+use cvmtune_model::statistics::median;
 
 /// An arm runs for itself if its planning time differs by more than this share of the query's time.
 const NEGLIGIBLE_PLANNING: f64 = 0.01;
 
 struct Lane<'a> {
     arm: Arm,
-    planning: &'a Planning,
+    planner: &'a Planner,
     plan: Plan,
     shared_with: Option<Arm>,
     runs_ms: Vec<f64>,
@@ -23,7 +24,7 @@ struct Lane<'a> {
 
 impl Lane<'_> {
     fn run(&mut self, runner: &mut Runner, query: &Query, is_timed: bool) -> Result<(), Failure> {
-        let run = (runner.run(query, self.planning, runner.options.timeout))
+        let run = (runner.run(query, self.planner, runner.options.timeout))
             .map_err(|failure| failure.under(self.arm.label()))?;
         if is_timed {
             self.runs_ms.push(run.ms);
@@ -46,27 +47,27 @@ impl Lane<'_> {
 pub fn measure(
     runner: &mut Runner,
     query: &Query,
-    arms: &BTreeMap<Arm, Planning>,
+    arms: &BTreeMap<Arm, Planner>,
     options: &Options,
     report: &dyn Fn(&str),
 ) -> Result<Measured, Failure> {
     report("warming");
-    let warming = runner.run(query, &Planning::STOCK, runner.options.timeout)?;
+    let warming = runner.run(query, &Planner::stock(), runner.options.timeout)?;
     let shares_runs = options.shares_runs && !runner.hides_plans(query)?;
     let (mut lanes, mut learner) = (Vec::<Lane>::new(), None);
-    for (&arm, planning) in arms {
+    for (&arm, planner) in arms {
         let under_arm = |failure: Failure| failure.under(arm.label());
         if arm == Arm::Guarded {
             let learner = learner.insert(Learner::new(runner)?);
             if warming.rows.is_some() {
                 learner
-                    .learn(runner, query, planning, report)
+                    .learn(runner, query, planner, report)
                     .map_err(under_arm)?;
             } else {
                 learner.learning.reason = Some("stock timed out, so nothing was tried".into());
             }
         }
-        let plan = runner.plan(query, planning).map_err(under_arm)?;
+        let plan = runner.plan(query, planner).map_err(under_arm)?;
         let twin = lanes
             .iter()
             .find(|lane| shares_runs && lane.can_stand_for(arm, &plan, warming.ms));
@@ -76,7 +77,7 @@ pub fn measure(
             || lanes.iter().any(|lane| lane.plan.text == plan.text);
         let mut lane = Lane {
             arm,
-            planning,
+            planner,
             plan,
             shared_with,
             runs_ms: Vec::new(),
@@ -91,14 +92,14 @@ pub fn measure(
         lanes.push(lane);
     }
 
-    for round in 1..=options.runs {
-        report(&format!("run {round} of {}", options.runs));
-        let mut due: Vec<_> = lanes
-            .iter_mut()
-            .filter(|lane| lane.shared_with.is_none() && !lane.timed_out)
-            .collect();
-        fastrand::shuffle(&mut due);
-        for lane in due {
+    for (turn, at) in schedule(lanes.len(), options.runs, || fastrand::u32(..)).enumerate() {
+        report(&format!(
+            "run {} of {}",
+            turn / lanes.len() + 1,
+            options.runs
+        ));
+        let lane = &mut lanes[at];
+        if lane.shared_with.is_none() && !lane.timed_out {
             lane.run(runner, query, true)?;
         }
     }

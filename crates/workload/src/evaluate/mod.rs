@@ -41,8 +41,8 @@ pub fn evaluate(
     let started_at = jiff::Timestamp::now();
     let (mut arms, mut unavailable) = (BTreeMap::new(), BTreeMap::new());
     for &arm in [Arm::Stock, Arm::StockAgain].iter().chain(&options.arms) {
-        match arm.planning(&runner.server, options.memory_bytes) {
-            Ok(planning) => drop(arms.insert(arm, planning)),
+        match arm.planner(&runner.server, options.memory_bytes) {
+            Ok(planner) => drop(arms.insert(arm, planner)),
             Err(obstacle) => {
                 progress.println(format!(
                     "{} is unavailable: {}",
@@ -100,7 +100,7 @@ pub fn evaluate(
         timeout_ms: runner.options.timeout.as_secs_f64() * 1e3,
         settings: arms
             .into_iter()
-            .map(|(arm, planning)| (arm, planning.0))
+            .map(|(arm, planner)| (arm, planner.settings()))
             .collect(),
         unavailable,
         stopped,

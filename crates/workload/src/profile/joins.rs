@@ -1,6 +1,8 @@
 //! One join method at a time.
 
-use crate::runner::Planning;
+use cvmtune_model::{JoinMethod, PlanConfig, PlannerSettings};
+
+use crate::runner::Planner;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Join {
@@ -20,11 +22,17 @@ impl Join {
         }
     }
 
-    pub(super) fn alone(self) -> Planning {
-        let switches = ["enable_hashjoin", "enable_nestloop", "enable_mergejoin"];
-        let set = |(join, switch)| format!("{switch} = {}", join == self);
-        // A method that is off and still used costs so much that JIT would start, and be timed.
-        Planning(Self::ALL.into_iter().zip(switches).map(set).collect()).with("jit = off".into())
+    pub(super) fn alone(self) -> Planner {
+        Planner::Fixed(PlanConfig::with_settings(PlannerSettings {
+            only_join: Some(match self {
+                Self::Hash => JoinMethod::Hashjoin,
+                Self::Nestloop => JoinMethod::Nestloop,
+                Self::Merge => JoinMethod::Mergejoin,
+            }),
+            // A method that is off and still used costs so much that JIT would start, and be timed.
+            jit: Some(false),
+            ..PlannerSettings::default()
+        }))
     }
 
     /// The methods in the text of a plan.

@@ -7,7 +7,7 @@ use super::joins::Join;
 use super::measure::Measure;
 use super::recorder::Recorder;
 use super::{Phase, Run, Span};
-use crate::runner::{Planning, Runner};
+use crate::runner::{Planner, Runner};
 use crate::sources::Query;
 use cvmtune_telemetry::sample::{ProcessCounters, Unavailable};
 
@@ -33,7 +33,8 @@ impl Queries {
         if self.joins.is_empty() {
             self.prepare(&prepare)?;
             for query in &queries {
-                let span = self.measure(recorder, std::slice::from_ref(query), &Planning::STOCK)?;
+                let span =
+                    self.measure(recorder, std::slice::from_ref(query), &Planner::stock())?;
                 phases.push(Phase {
                     name: query.name.clone(),
                     span,
@@ -74,7 +75,7 @@ impl Queries {
         &mut self,
         recorder: &mut Recorder,
         queries: &[Query],
-        planning: &Planning,
+        planner: &Planner,
     ) -> Result<Span> {
         let runner = &mut self.runner;
         let pid = runner.ask(|client| client.query_one("SELECT pg_backend_pid()", &[])?.try_get(0));
@@ -91,7 +92,7 @@ impl Queries {
             let run = |query: &Query| {
                 let timeout = runner.options.timeout;
                 runner
-                    .run(query, planning, timeout)
+                    .run(query, planner, timeout)
                     .map_err(|failure| failure.into_error(&query.name))
             };
             queries.iter().map(run).collect::<Result<Vec<_>>>()

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Measure, Stretch, WorkloadProfile};
-use crate::statistics::{median, spikes};
+use crate::spikes::spikes;
+use cvmtune_model::statistics::median;
 use cvmtune_report::text::{count, printable};
 use cvmtune_report::unit::Unit;
 

@@ -19,7 +19,7 @@ use postgres::{Client, Transaction};
 
 pub use self::digest::{Agreement, Digest};
 pub use self::interrupt::Interrupt;
-pub use self::planning::{Plan, Planning};
+pub use self::planning::{Plan, Planner};
 pub use self::server::Server;
 use self::wire::{Raw, Text};
 use super::sources::{Query, Skipped};
@@ -66,9 +66,9 @@ pub struct Failed {
 }
 
 impl Failure {
-    pub fn under(self, planning: &str) -> Self {
+    pub fn under(self, planner: &str) -> Self {
         match self {
-            Self::Query(error) => Self::Query(format!("under {planning}: {error}")),
+            Self::Query(error) => Self::Query(format!("under {planner}: {error}")),
             stop => stop,
         }
     }
@@ -114,7 +114,7 @@ impl Runner {
     /// The query as it may be planned and run, or why it may not.
     pub fn runnable(&mut self, query: &Query) -> Result<Result<Query, Skipped>, Failure> {
         self.check_interrupt()?;
-        let search_path = self.within(query, &Planning::STOCK, CATALOG_TIMEOUT, |transaction| {
+        let search_path = self.within(query, &Planner::stock(), CATALOG_TIMEOUT, |transaction| {
             let sql = "SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]";
             transaction.query_typed_one(sql, &[])?.try_get(0)
         });
@@ -141,7 +141,7 @@ impl Runner {
         };
         let timeout = self.options.timeout;
         let mut prepare = || {
-            self.within(query, &Planning::STOCK, timeout, |transaction| {
+            self.within(query, &Planner::stock(), timeout, |transaction| {
                 transaction.prepare(&query.sql)
             })
         };
@@ -152,13 +152,13 @@ impl Runner {
         }
     }
 
-    pub fn plan(&mut self, query: &Query, planning: &Planning) -> Result<Plan, Failure> {
-        Ok(Plan::parse(&self.explain(query, planning, "SUMMARY")?))
+    pub fn plan(&mut self, query: &Query, planner: &Planner) -> Result<Plan, Failure> {
+        Ok(Plan::parse(&self.explain(query, planner, "SUMMARY")?))
     }
 
     /// Whether it calls a function that may run statements of its own, whose plans EXPLAIN omits.
     pub fn hides_plans(&mut self, query: &Query) -> Result<bool, Failure> {
-        let plan = self.explain(query, &Planning::STOCK, "VERBOSE")?.concat();
+        let plan = self.explain(query, &Planner::stock(), "VERBOSE")?.concat();
         let names = planning::called_names(&plan);
         let sql = "SELECT EXISTS (SELECT FROM pg_proc JOIN pg_language l ON l.oid = prolang
                    WHERE proname = ANY ($1::text[]::name[]) AND lanname NOT IN ('c', 'internal')
@@ -169,11 +169,11 @@ impl Runner {
     fn explain(
         &mut self,
         query: &Query,
-        planning: &Planning,
+        planner: &Planner,
         option: &str,
     ) -> Result<Vec<String>, Failure> {
         self.check_interrupt()?;
-        let lines = self.within(query, planning, self.options.timeout, |transaction| {
+        let lines = self.within(query, planner, self.options.timeout, |transaction| {
             let rows = transaction
                 .query_raw(&format!("EXPLAIN ({option}) {}", query.sql), values(query))?;
             rows.map(|row| row.try_get(0)).collect()
@@ -185,13 +185,13 @@ impl Runner {
     pub fn run(
         &mut self,
         query: &Query,
-        planning: &Planning,
+        planner: &Planner,
         limit: Duration,
     ) -> Result<Run, Failure> {
         self.check_interrupt()?;
         let limit = Duration::from_millis(whole_ms(limit));
         let begun = Instant::now();
-        let run = self.within(query, planning, limit, |transaction| {
+        let run = self.within(query, planner, limit, |transaction| {
             // Anew each time, so that no plan is cached.
             let statement = transaction.prepare(&query.sql)?;
             let (started, mut digest) = (Instant::now(), Digest::default());
@@ -227,7 +227,7 @@ impl Runner {
     fn within<T>(
         &mut self,
         query: &Query,
-        planning: &Planning,
+        planner: &Planner,
         limit: Duration,
         work: impl FnOnce(&mut Transaction) -> Result<T, postgres::Error>,
     ) -> Result<T, postgres::Error> {
@@ -242,8 +242,8 @@ impl Runner {
         for setting in &query.settings {
             transaction.execute(&format!("SET LOCAL {setting}"), &[])?;
         }
-        let ours: String = planning
-            .0
+        let ours: String = planner
+            .settings()
             .iter()
             .map(|setting| format!("SET LOCAL {setting}; "))
             .collect();

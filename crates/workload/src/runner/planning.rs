@@ -1,44 +1,71 @@
-//! Ways to plan a query, each as the settings that last for one transaction.
+//! Has the server plan a query in a given way, and reads the plan that it made.
 
-use cvmtune_model::cost::Prices;
+use cvmtune_model::{JoinMethod, PlanConfig, Units};
 
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Planning(pub Vec<String>);
+/// Who chooses a run's plan.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Planner {
+    /// The plan is always made with this config.
+    Fixed(PlanConfig),
+    /// The session's private guard chooses among the candidates that these prices and units give.
+    Guard(PlanConfig),
+}
 
-impl Planning {
-    pub const STOCK: Self = Self(Vec::new());
-
-    pub fn always(prices: Prices, has_units: bool, penalty_scale: f64) -> Self {
-        Self::calibrated("always", prices, has_units)
-            .with(format!("cvmtune.penalty_scale = {penalty_scale}"))
+impl Planner {
+    pub fn stock() -> Self {
+        Self::Fixed(PlanConfig::default())
     }
 
-    pub fn guarded(prices: Prices) -> Self {
-        Self::calibrated("guarded", prices, true)
-    }
-
-    pub fn with(mut self, setting: String) -> Self {
-        self.0.push(setting);
-        self
-    }
-
-    /// The prices are spelled out, so that the daemon cannot move a plan between two runs.
-    fn calibrated(mode: &str, prices: Prices, has_units: bool) -> Self {
-        Self(vec![
-            format!("cvmtune.mode = {mode}"),
-            format!("cvmtune.units = {has_units}"),
-            format!(
-                "cvmtune.cache_budget = {:.0}",
-                prices.cache_budget_bytes / 1024.0
-            ),
-            format!("cvmtune.eta_dm = {:e}", prices.eta_dm),
-            format!("cvmtune.eta_rmp = {:e}", prices.eta_rmp),
-            format!("cvmtune.alpha_rmp = {:e}", prices.alpha_rmp),
-        ])
+    /// What to `SET LOCAL`. The prices are spelled out, so that the daemon cannot move a plan
+    /// between two runs. The extension has no setting for the units' values, so it takes the
+    /// published ones, which change only when they are measured again.
+    pub fn settings(&self) -> Vec<String> {
+        let (mode, config) = match self {
+            Self::Fixed(config) => ("always", config),
+            Self::Guard(config) => ("guarded", config),
+        };
+        let mut settings = Vec::new();
+        let mut set = |name: &str, value: Option<String>| {
+            settings.extend(value.map(|value| format!("{name} = {value}")));
+        };
+        if config.needs_extension() {
+            let has_units = config.units != Units::default();
+            set("cvmtune.mode", Some(mode.into()));
+            set("cvmtune.units", Some(has_units.to_string()));
+            if let Some(prices) = config.penalties {
+                let budget_kib = prices.cache_budget_bytes / 1024.0;
+                set("cvmtune.cache_budget", Some(format!("{budget_kib:.0}")));
+                set("cvmtune.eta_dm", Some(format!("{:e}", prices.eta_dm)));
+                set("cvmtune.eta_rmp", Some(format!("{:e}", prices.eta_rmp)));
+                set("cvmtune.alpha_rmp", Some(format!("{:e}", prices.alpha_rmp)));
+            }
+            let scale = u8::from(config.penalties.is_some());
+            set("cvmtune.penalty_scale", Some(scale.to_string()));
+            let avoided = config.avoided_join.map(JoinMethod::as_str);
+            set(
+                "cvmtune.avoid_join",
+                avoided.map(|join| format!("'{join}'")),
+            );
+        }
+        let own = config.settings;
+        set(
+            "random_page_cost",
+            own.random_page_cost.map(|cost| cost.to_string()),
+        );
+        set(
+            "effective_cache_size",
+            own.effective_cache_mib.map(|mib| format!("'{mib}MB'")),
+        );
+        for join in JoinMethod::ALL {
+            let is_on = own.only_join.map(|only| (only == join).to_string());
+            set(&format!("enable_{}", join.as_str()), is_on);
+        }
+        set("jit", own.jit.map(|is_on| is_on.to_string()));
+        settings
     }
 }
 
-/// Whatever stands before a parenthesis in a plan's text.
+/// Returns every name that stands before a parenthesis in a plan's text.
 pub(super) fn called_names(plan: &str) -> Vec<&str> {
     let names = plan
         .split('(')

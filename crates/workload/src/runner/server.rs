@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use cvmtune_model::cost::Prices;
-use cvmtune_model::{Name, Parameter, Setting};
+use cvmtune_model::{Name, Parameter, Setting, Units};
 use postgres::Client;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,9 @@ pub struct Server {
     pub above_cost: Option<f64>,
     pub parameters: BTreeMap<String, Parameter>,
     pub cost_units: BTreeMap<String, f64>,
+    /// The same units as they were measured, in tuples' time.
+    #[serde(skip)]
+    pub units: Units,
     /// Why no calibrated plan can be made, and the fix.
     pub no_calibration: Option<String>,
     /// Why none can have measured units.
@@ -63,6 +66,13 @@ impl Server {
         }
         for row in client.query("SELECT name, value FROM cvmtune.cost_units", &[])? {
             self.cost_units.insert(row.try_get(0)?, row.try_get(1)?);
+        }
+        let tuple_cost: f64 = (client
+            .query_one("SELECT current_setting('cpu_tuple_cost')::float8", &[])?)
+        .try_get(0)?;
+        for setting in Setting::ALL {
+            let value = self.cost_units.get(setting.as_str());
+            self.units[setting] = value.map(|value| value / setting.anchored(1.0, tuple_cost));
         }
         let costs: Vec<_> = Setting::ALL
             .map(Setting::as_str)

@@ -1,14 +1,13 @@
 //! Finding better parameters for a workload, and then a better plan for each of its statements.
 
 pub mod apply;
+mod candidates;
 mod descent;
-mod duel;
 mod result;
 mod search;
 mod statement;
 mod stopwatch;
 pub mod text;
-mod variants;
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
@@ -19,7 +18,7 @@ use indicatif::ProgressBar;
 use self::apply::Handover;
 pub use self::result::{Applied, Confirmation, Outcome, Search, Statement, Tried, Tuning};
 use self::stopwatch::{Case, Halt, Stopwatch};
-use super::runner::{Failed, Planning, Runner};
+use super::runner::{Failed, Planner, Runner};
 use super::sources::{Query, Skipped, Workload};
 use cvmtune_report::text::printable;
 
@@ -149,10 +148,8 @@ fn work(
         tuning.search.reason = "the search was not asked for".into();
     }
 
-    let variants = variants::variants(
-        findings.prices.unwrap_or(options.start),
-        tuning.server.no_units.is_none(),
-    );
+    let candidates =
+        candidates::candidates(findings.prices.unwrap_or(options.start), stopwatch.units());
     // The costliest first, in case the budget ends.
     let cost = |cases: &[Case]| -> f64 {
         cases
@@ -170,7 +167,7 @@ fn work(
             let name = lead.query.name.clone();
             let report =
                 |stage: &str| progress.set_message(format!("{}: {stage}", printable(&name)));
-            match statement::tune(stopwatch, query_id, cases, &variants, &report) {
+            match statement::tune(stopwatch, query_id, cases, &candidates, &report) {
                 Ok((statement, handovers)) => {
                     tuning.statements.push(statement);
                     findings.handovers.extend(handovers);
@@ -206,7 +203,7 @@ fn survey(stopwatch: &mut Stopwatch, query: &Query, prices: Prices) -> Result<Su
         Ok(query) => query,
         Err(skipped) => return Ok(Survey::Skipped(skipped)),
     };
-    let (_, record) = stopwatch.plan_with_record(&query, &Planning::always(prices, true, 1.0))?;
+    let (_, record) = stopwatch.plan_with_record(&query, &stopwatch.calibrated(prices))?;
     let Some((query_id, stock_cost)) = record.and_then(|record| {
         record["queryid"]
             .as_i64()
@@ -219,7 +216,7 @@ fn survey(stopwatch: &mut Stopwatch, query: &Query, prices: Prices) -> Result<Su
             "the server makes no query ids; set compute_query_id to auto or on".into(),
         ));
     }
-    let stock = stopwatch.plan(&query, &Planning::STOCK)?;
+    let stock = stopwatch.plan(&query, &Planner::stock())?;
     Ok(Survey::Case(
         query_id,
         Case {

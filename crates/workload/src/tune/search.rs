@@ -8,9 +8,9 @@ use cvmtune_model::cost::Prices;
 
 use super::Search;
 use super::descent::{self, LEAST_GAIN, NAMES};
-use super::duel::{self, ROUNDS};
 use super::stopwatch::{Case, Halt, Stopwatch};
-use crate::runner::{Agreement, Planning};
+use crate::runner::Agreement;
+use cvmtune_model::experiment::Judgement;
 use cvmtune_report::text::{milliseconds, percent};
 
 /// A plan this many times slower than stock is bad enough, however bad it is.
@@ -81,10 +81,6 @@ pub fn search(
     Ok(search.won.then_some(found))
 }
 
-fn planning(prices: Prices) -> Planning {
-    Planning::always(prices, true, 1.0)
-}
-
 /// `None` for a query that fails whatever the prices are.
 fn limit_ms(stopwatch: &mut Stopwatch, case: &Case) -> Result<Option<f64>, Halt> {
     match stopwatch.time_stock(case) {
@@ -97,10 +93,10 @@ fn time_ms(stopwatch: &mut Stopwatch, case: &Case, prices: Prices) -> Result<f64
     let Some(limit_ms) = limit_ms(stopwatch, case)? else {
         return Ok(0.0);
     };
-    let planning = planning(prices);
+    let planner = stopwatch.calibrated(prices);
     match stopwatch
-        .plan(&case.query, &planning)
-        .and_then(|plan| stopwatch.time(case, &planning, &plan, limit_ms))
+        .plan(&case.query, &planner)
+        .and_then(|plan| stopwatch.time(case, &planner, &plan, limit_ms))
     {
         Err(Halt::Failed(_)) => Ok(limit_ms),
         timing => Ok(timing?.ms),
@@ -113,7 +109,7 @@ fn judge(
     prices: [Prices; 2],
     search: &mut Search,
 ) -> Result<(), Halt> {
-    let [start, found] = prices.map(planning);
+    let [start, found] = prices.map(|prices| stopwatch.calibrated(prices));
     let (mut changed, mut unchanged) = (Vec::new(), Vec::new());
     for &case in cases {
         let is_same =
@@ -129,38 +125,33 @@ fn judge(
         search.reason = "the values found change no plan among the other two thirds".into();
         return Ok(());
     }
-    let (mut totals_ms, mut rounds_ms) = ([0.0; 2], [[0.0; ROUNDS]; 2]);
+    let mut queries = Vec::new();
     for case in changed {
-        let Some(limit_ms) = limit_ms(stopwatch, case)? else {
-            continue;
-        };
-        let sides = stopwatch.duel(&case.query, [&start, &found], [limit_ms; 2])?;
-        let name = &case.query.name;
-        if sides[1].is_cut_off() {
+        queries.extend(limit_ms(stopwatch, case)?.map(|limit_ms| (&case.query, [limit_ms; 2])));
+    }
+    let (judgement, runs) = stopwatch.experiment(&queries, [&start, &found], 1)?;
+    let mut totals_ms = [0.0; 2];
+    for ((query, _), [before, after]) in queries.iter().zip(&runs) {
+        let name = &query.name;
+        if after.is_cut_off() {
             search.reason = format!("with the values found, {name} is cut off as too slow");
             return Ok(());
         }
-        if Agreement::of(&sides[0].rows, &sides[1].rows) == Agreement::Differ {
+        if Agreement::of(&before.rows, &after.rows) == Agreement::Differ {
             search.reason = format!("with the values found, {name} gives other rows");
             return Ok(());
         }
-        for (at, side) in sides.iter().enumerate() {
-            totals_ms[at] += side.median_ms();
-            rounds_ms[at]
-                .iter_mut()
-                .zip(side.rounds_ms())
-                .for_each(|(round, ms)| *round += ms);
-        }
+        totals_ms[0] += before.median_ms();
+        totals_ms[1] += after.median_ms();
     }
-    let ratios: [f64; ROUNDS] =
-        std::array::from_fn(|round| rounds_ms[1][round] / rounds_ms[0][round]);
     let unchanged_ms: f64 = unchanged
         .iter()
         .map(|case| time_ms(stopwatch, case, prices[0]))
         .sum::<Result<_, _>>()?;
     let [start_ms, found_ms] = totals_ms.map(|ms| ms + unchanged_ms);
     (search.start_ms, search.found_ms) = (Some(start_ms), Some(found_ms));
-    search.won = found_ms < start_ms * (1.0 - LEAST_GAIN) && duel::is_won(&ratios);
+    search.won =
+        found_ms < start_ms * (1.0 - LEAST_GAIN) && matches!(judgement, Judgement::Faster(_));
     search.reason = format!(
         "the other two thirds took {} against {}",
         milliseconds(found_ms),

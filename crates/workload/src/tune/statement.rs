@@ -3,18 +3,17 @@
 use std::collections::HashSet;
 
 use super::apply::Handover;
-use super::duel::{self, Side};
 use super::stopwatch::{Case, Halt, Stopwatch};
-use super::variants::Variant;
 use super::{Confirmation, Outcome, Statement, Tried};
-use crate::runner::{Agreement, Planning};
-use crate::statistics::median;
+use crate::runner::{Agreement, Planner};
+use cvmtune_model::PlanConfig;
+use cvmtune_model::experiment::Judgement;
 
+/// A candidate gets fresh runs only if its first ones saved this share of stock's time.
 const MARGIN: f64 = 0.05;
-const SLOWER_RATIO: f64 = 1.1;
-/// Each is one more chance for noise to pass as a win.
+/// Each candidate that gets fresh runs takes a share of the statement's error budget.
 const MOST_CONFIRMED: usize = 2;
-/// Of stock's time, for a variant's fresh runs.
+/// A candidate's fresh runs are cut off at this many times stock's time.
 const CUT_OFF_RATIO: f64 = 2.0;
 
 /// `cases` has the costliest first. A winner comes with what the guard needs to adopt it.
@@ -22,7 +21,7 @@ pub fn tune(
     stopwatch: &mut Stopwatch,
     query_id: i64,
     cases: &[Case],
-    variants: &[Variant],
+    candidates: &[(String, PlanConfig)],
     report: &dyn Fn(&str),
 ) -> Result<(Statement, Vec<Handover>), Halt> {
     let lead = cases
@@ -45,13 +44,14 @@ pub fn tune(
         stock.ms,
         Vec::new(),
     );
-    for variant in variants {
-        report(&variant.name);
+    for (name, config) in candidates {
+        report(name);
+        let planner = Planner::Fixed(*config);
         let mut time = || {
-            let plan = stopwatch.plan(&lead.query, &variant.planning)?;
+            let plan = stopwatch.plan(&lead.query, &planner)?;
             let is_new = seen.insert(plan.text.clone());
             is_new
-                .then(|| stopwatch.time(lead, &variant.planning, &plan, best_ms))
+                .then(|| stopwatch.time(lead, &planner, &plan, best_ms))
                 .transpose()
         };
         let (timing, error) = match time() {
@@ -61,16 +61,16 @@ pub fn tune(
         };
         if let Some(timing) = timing.filter(|timing| !timing.is_cut_off) {
             best_ms = best_ms.min(timing.ms);
-            finalists.push((timing.ms, variant));
+            finalists.push((timing.ms, name, planner));
         }
         statement.tried.push(Tried {
-            variant: variant.name.clone(),
+            variant: name.clone(),
             ms: timing.map(|timing| timing.ms),
             cut_off: timing.is_some_and(|timing| timing.is_cut_off),
             error,
         });
     }
-    finalists.retain(|&(ms, _)| ms < stock.ms * (1.0 - MARGIN));
+    finalists.retain(|&(ms, ..)| ms < stock.ms * (1.0 - MARGIN));
     finalists.sort_by(|a, b| a.0.total_cmp(&b.0));
     statement.reason = if statement.tried.is_empty() {
         "every variant has stock's plan"
@@ -79,24 +79,19 @@ pub fn tune(
     }
     .into();
 
-    for (_, variant) in finalists.into_iter().take(MOST_CONFIRMED) {
-        report(&format!("confirming {}", variant.name));
+    for (_, name, planner) in finalists.into_iter().take(MOST_CONFIRMED) {
+        report(&format!("confirming {name}"));
         statement.constants.clear();
-        match confirm(
-            stopwatch,
-            cases,
-            &variant.planning,
-            &mut statement.constants,
-        ) {
+        match confirm(stopwatch, cases, &planner, &mut statement.constants) {
             Ok(handovers) => {
-                statement.winner = Some(variant.name.clone());
+                statement.winner = Some(name.clone());
                 statement.reason = match cases.len() {
                     1 => "faster on fresh runs".into(),
                     sets => format!("faster for {} of {sets} sets of constants", handovers.len()),
                 };
                 return Ok((statement, handovers));
             }
-            Err(Halt::Failed(reason)) => statement.reason = format!("{} {reason}", variant.name),
+            Err(Halt::Failed(reason)) => statement.reason = format!("{name} {reason}"),
             Err(halt) => return Err(halt),
         }
     }
@@ -107,20 +102,21 @@ pub fn tune(
 fn confirm(
     stopwatch: &mut Stopwatch,
     cases: &[Case],
-    planning: &Planning,
+    planner: &Planner,
     confirmations: &mut Vec<Confirmation>,
 ) -> Result<Vec<Handover>, Halt> {
     let mut handovers = Vec::new();
     for case in cases {
         let name = &case.query.name;
-        let (confirmation, handover) = match confirm_one(stopwatch, case, planning) {
-            Err(Halt::Failed(error)) => {
-                return Err(Halt::Failed(format!(
-                    "cannot be confirmed for {name}: {error}"
-                )));
-            }
-            confirmed => confirmed?,
-        };
+        let (confirmation, handover) =
+            match confirm_one(stopwatch, case, planner, MOST_CONFIRMED * cases.len()) {
+                Err(Halt::Failed(error)) => {
+                    return Err(Halt::Failed(format!(
+                        "cannot be confirmed for {name}: {error}"
+                    )));
+                }
+                confirmed => confirmed?,
+            };
         let flaw = match (confirmation.rows, confirmation.outcome) {
             (Agreement::Differ, _) => Some("gives other rows"),
             (_, Outcome::Slower) => Some("is slower"),
@@ -141,9 +137,10 @@ fn confirm(
 fn confirm_one(
     stopwatch: &mut Stopwatch,
     case: &Case,
-    planning: &Planning,
+    planner: &Planner,
+    candidates: usize,
 ) -> Result<(Confirmation, Option<Handover>), Halt> {
-    let (plan, record) = stopwatch.plan_with_record(&case.query, planning)?;
+    let (plan, record) = stopwatch.plan_with_record(&case.query, planner)?;
     let mut confirmation = Confirmation {
         name: case.query.name.clone(),
         outcome: Outcome::SamePlan,
@@ -160,9 +157,15 @@ fn confirm_one(
         f64::INFINITY,
         stopwatch.time_stock(case)?.ms * CUT_OFF_RATIO,
     ];
-    let sides = stopwatch.duel(&case.query, [&Planning::STOCK, planning], limits_ms)?;
-    confirmation.outcome = outcome(&sides);
-    let [stock, candidate] = sides;
+    let queries = [(&case.query, limits_ms)];
+    let (judgement, mut runs) =
+        stopwatch.experiment(&queries, [&Planner::stock(), planner], candidates)?;
+    let [stock, candidate] = runs.pop().unwrap_or_default();
+    confirmation.outcome = match judgement {
+        Judgement::Faster(_) if candidate.median_ms() < stock.median_ms() => Outcome::Faster,
+        Judgement::Slower => Outcome::Slower,
+        _ => Outcome::Unclear,
+    };
     confirmation.stock_ms = Some(stock.median_ms());
     confirmation.candidate_ms = Some(candidate.median_ms());
     confirmation.stock_timed_out = stock.is_cut_off();
@@ -183,60 +186,4 @@ fn confirm_one(
         candidate_ms,
     });
     Ok((confirmation, handover))
-}
-
-fn outcome(sides: &[Side; 2]) -> Outcome {
-    let ([stock, candidate], ratios) = (sides, duel::ratios(sides));
-    let ratio = median(ratios.iter().copied()).unwrap_or(f64::NAN);
-    if candidate.is_cut_off() || ratio > SLOWER_RATIO {
-        Outcome::Slower
-    } else if ratio < 1.0 - MARGIN
-        && duel::is_won(&ratios)
-        && candidate.median_ms() < stock.median_ms()
-    {
-        Outcome::Faster
-    } else {
-        Outcome::Unclear
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_win_needs_the_margin_and_nearly_every_round() {
-        let side = |runs_ms: &[f64], cut_offs: usize| Side {
-            runs_ms: runs_ms.into(),
-            rows: vec![Default::default(); runs_ms.len() - cut_offs],
-        };
-        let against_stock = |runs_ms: &[f64], cut_offs| {
-            outcome(&[
-                side(&vec![100.0; runs_ms.len()], 0),
-                side(runs_ms, cut_offs),
-            ])
-        };
-        let one_loss = [110.0, 80.0, 80.0, 80.0, 80.0];
-        assert_eq!(against_stock(&[90.0; 5], 0), Outcome::Faster);
-        assert_eq!(against_stock(&[97.0; 5], 0), Outcome::Unclear);
-        assert_eq!(against_stock(&one_loss, 0), Outcome::Unclear);
-        assert_eq!(
-            against_stock(&[one_loss, [80.0; 5]].concat(), 0),
-            Outcome::Faster
-        );
-        assert_eq!(
-            against_stock(&[one_loss, one_loss].concat(), 0),
-            Outcome::Unclear
-        );
-        assert_eq!(against_stock(&[115.0; 5], 0), Outcome::Slower);
-        assert_eq!(
-            against_stock(&[50.0, 50.0, 50.0, 200.0, 200.0], 2),
-            Outcome::Slower
-        );
-        // Stock timed out twice.
-        assert_eq!(
-            outcome(&[side(&[100.0; 2], 2), side(&[9.0; 5], 0)]),
-            Outcome::Faster
-        );
-    }
 }

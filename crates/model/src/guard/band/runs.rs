@@ -1,10 +1,10 @@
 //! What a run does to its band.
 
 use super::{Band, Conditions, STOCK_RUNS_BEFORE_A_TRIAL, State};
-use crate::guard::contest::Showing;
-use crate::guard::recipe::differ_twofold;
+use crate::guard::candidate::differ_twofold;
+use crate::guard::trying::Trial;
 use crate::guard::watch::{RUNS_FOR_A_CHANGE, Watch};
-use crate::guard::{Outline, Reason};
+use crate::guard::{PlanFingerprint, Reason};
 
 /// How much of its result a finished run was asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,10 +33,10 @@ pub enum End {
 #[derive(Debug, Clone, Copy)]
 pub struct Run {
     /// The stock plan for its constants.
-    pub stock: Outline,
+    pub stock: PlanFingerprint,
     /// That of the plan which ran, unless it was stock's.
     pub shape: Option<u32>,
-    /// Whether it was a turn in a contest.
+    /// Whether it was a turn in an experiment.
     pub is_turn: bool,
     pub ms: f64,
     pub end: End,
@@ -79,10 +79,9 @@ impl Band {
                 let state = State::Learning(*runs + 1);
                 self.enter(state, self.reason);
             }
-            State::Trying(contest) if is_turn && is_finished => {
-                contest.note_control(ms, &self.stock_times)
-            }
-            State::Trying(contest) if is_turn => contest.note_stray(),
+            State::Trying(trying) if is_turn && is_finished => trying.note_stock_turn(ms),
+            State::Trying(trying) if is_turn => trying.note_stray(),
+            State::Trying(trying) if is_finished => trying.experiment.note_unscheduled_stock(ms),
             _ => {}
         }
     }
@@ -92,17 +91,17 @@ impl Band {
         if let Some(stock_ms) = self.stock_ms().filter(|_| end != End::Disturbed) {
             self.lost_ms += (ms - stock_ms).max(0.0) * scale;
         }
-        let State::Trying(contest) = &mut self.state else {
+        let State::Trying(trying) = &mut self.state else {
             return;
         };
-        let showing = match end {
-            End::Finished(_) => Showing::Took(ms),
-            End::HalfRead => Showing::TookAtLeast(ms),
-            End::Disturbed | End::Wrote => Showing::Nothing,
-            End::Cancelled => Showing::Out(Reason::Cancelled),
-            End::Failed => Showing::Out(Reason::Failed),
+        let trial = match end {
+            End::Finished(_) => Trial::Took(ms),
+            End::HalfRead => Trial::TookAtLeast(ms),
+            End::Disturbed | End::Wrote => Trial::Void,
+            End::Cancelled => Trial::Rejected(Reason::Cancelled),
+            End::Failed => Trial::Rejected(Reason::Failed),
         };
-        contest.note_trial(shape, showing, &self.stock_times);
+        trying.note_trial(shape, trial);
     }
 
     fn note_adopted_run(&mut self, shape: u32, ms: f64, scale: f64, end: End, now_us: i64) {
@@ -143,7 +142,7 @@ impl Band {
             (conditions.basis).has_moved_from(self.basis.get_or_insert(conditions.basis));
         let moved = has_moved.then_some(Reason::ParametersMoved);
         let (fault, change) = match &self.state {
-            State::Trying(contest) if contest.is_over() => return self.conclude(now_us),
+            State::Trying(trying) if trying.is_over() => return self.conclude(now_us),
             State::Adopted(watch) => (
                 watch.fault(),
                 watch.have_times_changed().then_some(Reason::TimesChanged),
@@ -184,23 +183,22 @@ impl Band {
     }
 
     fn conclude(&mut self, now_us: i64) {
-        let State::Trying(contest) = self.state else {
+        let State::Trying(trying) = self.state else {
             return;
         };
-        let Some(best) = contest.best() else {
+        let Some(best) = trying.best() else {
             return self.settle_on_stock(Reason::SamePlan, now_us);
         };
-        match (best.result(), best.ms(), contest.stock_ms()) {
-            (Ok(_), Some(winner_ms), Some(stock_ms)) => {
+        match (best.reason, best.ms, trying.experiment.stock_median_ms()) {
+            (Reason::Faster, Some(winner_ms), Some(stock_ms)) => {
                 self.adopt(
                     Watch::new(best.candidate, winner_ms, stock_ms, now_us),
                     Reason::Faster,
                     now_us,
                 );
             }
-            (result, ..) => {
+            (reason, ..) => {
                 self.tuned = None;
-                let reason = result.err().unwrap_or(Reason::Incomparable);
                 self.settle_on_stock(reason, now_us);
                 self.is_reopening_owed = reason == Reason::Incomparable;
             }

@@ -1,8 +1,9 @@
 //! What the table tells the planner.
 
 use super::{DAY_US, StatementId, Table};
+use crate::PlanConfig;
 use crate::guard::band::State;
-use crate::guard::{Band, Conditions, Outline, Recipe, Want};
+use crate::guard::{Band, Conditions, PlanFingerprint, Want};
 
 /// Bands whose stock costs are nearer than this cannot be told apart without the stock plan.
 const DISTINCT_COST_FACTOR: f64 = 2.0;
@@ -14,7 +15,7 @@ pub enum Approach {
     /// Stock, and then whatever its band wants.
     StockFirst,
     /// This alone, if [`Table::recognise`] knows the plan.
-    Winner(Recipe),
+    Winner(PlanConfig),
 }
 
 impl Table<'_> {
@@ -25,7 +26,7 @@ impl Table<'_> {
             && !watch.is_audit_due(conditions.now_us)
             && self.is_unmistakable(latest, conditions.now_us)
         {
-            return Approach::Winner(watch.winner.recipe);
+            return Approach::Winner(watch.winner.config);
         }
         if bands().all(|band| self.want_of(band, conditions) == Want::Nothing) {
             Approach::StockAlone
@@ -38,18 +39,18 @@ impl Table<'_> {
     pub fn recognise(
         &mut self,
         statement: StatementId,
-        recipe: &Recipe,
-        plan: Option<Outline>,
+        config: &PlanConfig,
+        plan: Option<PlanFingerprint>,
         conditions: &Conditions,
-    ) -> Option<(Outline, u32)> {
+    ) -> Option<(PlanFingerprint, u32)> {
         let own: Vec<_> = (self.bands_of(statement))
-            .filter(|(_, band)| band.winner().is_some_and(|winner| winner.recipe == *recipe))
+            .filter(|(_, band)| band.winner().is_some_and(|winner| winner.config == *config))
             .map(|(at, _)| at)
             .collect();
         let found = own.iter().find_map(|&at| {
             let (band, plan) = (self.slots.get(at)?.as_ref()?, plan?);
             let winner = band.winner().filter(|winner| winner.plan.is_like(&plan))?;
-            let stock = Outline {
+            let stock = PlanFingerprint {
                 cost: band.stock.cost * plan.scale_from(&winner.plan),
                 ..band.stock
             };
@@ -66,7 +67,12 @@ impl Table<'_> {
         found.map(|(_, stock, epoch)| (stock, epoch))
     }
 
-    pub fn want(&self, statement: StatementId, stock: &Outline, conditions: &Conditions) -> Want {
+    pub fn want(
+        &self,
+        statement: StatementId,
+        stock: &PlanFingerprint,
+        conditions: &Conditions,
+    ) -> Want {
         let band = self
             .find(statement, stock)
             .and_then(|at| self.slots.get(at)?.as_ref());

@@ -3,13 +3,13 @@
 
 use super::{StatementId, Table};
 use crate::guard::band::State;
-use crate::guard::{Band, Conditions, Outline, Reason, Run};
+use crate::guard::{Band, Conditions, PlanFingerprint, Reason, Run};
 
 /// A plan that is about to run.
 #[derive(Debug, Clone, Copy)]
 pub struct Start {
     pub statement: StatementId,
-    pub stock: Outline,
+    pub stock: PlanFingerprint,
     /// Its own, unless it is the stock plan.
     pub shape: Option<u32>,
     /// The band's, if the planner gave the band all that it wanted.
@@ -55,9 +55,9 @@ impl Table<'_> {
                     is_outdated: true,
                     ..Begun::default()
                 },
-                State::Trying(contest) if turn.is_some() && is_current && start.has_candidates => {
+                State::Trying(trying) if turn.is_some() && is_current && start.has_candidates => {
                     Begun {
-                        shape: contest.draw(dice),
+                        shape: trying.next_shape(dice),
                         turn,
                         is_outdated: false,
                     }

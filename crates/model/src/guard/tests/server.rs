@@ -2,9 +2,9 @@
 
 use std::sync::atomic::AtomicU32;
 
-use crate::Setting;
 use crate::cost::Prices;
 use crate::guard::*;
+use crate::{PlanConfig, Setting};
 
 pub const DAY_US: i64 = 86_400_000_000;
 /// The shapes that the units alone, and the units with penalties, give.
@@ -14,7 +14,7 @@ const NOISE: f64 = 0.1;
 
 pub struct Server {
     pub statement: StatementId,
-    pub stock: Outline,
+    pub stock: PlanFingerprint,
     /// Each candidate's time over stock's. One that has none gives the stock plan.
     pub ratios: Vec<f64>,
     pub first_shape: u32,
@@ -49,7 +49,7 @@ impl Server {
         };
         Self {
             statement: statement(1),
-            stock: Outline {
+            stock: PlanFingerprint {
                 shape: 0,
                 cost: 1e5,
             },
@@ -144,11 +144,11 @@ impl Server {
             has_candidates: false,
             writes: false,
         };
-        if let Approach::Winner(recipe) = self.table().approach(statement, &conditions) {
-            let plan = self.plan_with(&recipe);
+        if let Approach::Winner(config) = self.table().approach(statement, &conditions) {
+            let plan = self.plan_with(&config);
             if let Some((stock, epoch)) =
                 self.table()
-                    .recognise(statement, &recipe, Some(plan), &conditions)
+                    .recognise(statement, &config, Some(plan), &conditions)
             {
                 return Start {
                     stock,
@@ -162,7 +162,7 @@ impl Server {
         match self.table().want(statement, &stock, &conditions) {
             Want::Nothing => plain,
             Want::Winner(winner) => {
-                let plan = self.plan_with(&winner.recipe);
+                let plan = self.plan_with(&winner.config);
                 let audit =
                     |band: &mut Band| (band.audit(&stock, Some(plan), &conditions), band.epoch());
                 let (is_same, epoch) = self.table().update(statement, &stock, audit).unwrap();
@@ -172,14 +172,14 @@ impl Server {
                     ..plain
                 }
             }
-            Want::Candidates(recipes) => {
-                let candidate = |(kind, recipe)| Candidate {
+            Want::Candidates(configs) => {
+                let candidate = |(kind, config)| Candidate {
                     kind,
-                    recipe,
-                    plan: self.plan_with(&recipe),
+                    config,
+                    plan: self.plan_with(&config),
                     extra_planning_ms: 0.0,
                 };
-                let candidates: Vec<_> = recipes.into_iter().map(candidate).collect();
+                let candidates: Vec<_> = configs.into_iter().map(candidate).collect();
                 let offer = |band: &mut Band| (band.offer(&candidates, &conditions), band.epoch());
                 let (has_candidates, epoch) =
                     self.table().update(statement, &stock, offer).unwrap();
@@ -192,14 +192,14 @@ impl Server {
         }
     }
 
-    fn plan_with(&mut self, recipe: &Recipe) -> Outline {
+    fn plan_with(&mut self, config: &PlanConfig) -> PlanFingerprint {
         self.plannings += 1;
-        let at = usize::from(recipe.penalties.is_some());
+        let at = usize::from(config.penalties.is_some());
         let shape = self
             .ratios
             .get(at)
             .map_or(0, |_| [self.first_shape, SECOND][at]);
-        Outline {
+        PlanFingerprint {
             shape,
             cost: self.stock.cost / 3.0,
         }

@@ -1,31 +1,10 @@
-//! How a plan is made, and how it is known again.
+//! The plans that the guard tries, and how it recognises one again.
 
 use crate::cost::Prices;
-use crate::{Name, Units};
+use crate::{Name, PlanConfig, Units};
 
 /// Stock costs within this factor of a band's first are in the band.
 const BAND_RADIUS: f64 = std::f64::consts::SQRT_2;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
-pub enum JoinMethod {
-    Nestloop,
-    Hashjoin,
-    Mergejoin,
-}
-
-/// All that a planning changes from stock.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct Recipe {
-    pub penalties: Option<Prices>,
-    pub units: Units,
-    pub avoided_join: Option<JoinMethod>,
-}
 
 /// The parameters in force at some moment.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -35,10 +14,10 @@ pub struct Basis {
     pub units: Units,
 }
 
-/// A plan in brief.
+/// What the guard keeps of a plan in order to recognise it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct Outline {
+pub struct PlanFingerprint {
     /// A hash of its nodes, tables and indexes.
     pub shape: u32,
     pub cost: f64,
@@ -57,13 +36,14 @@ pub enum Kind {
     Tuned,
 }
 
-/// A recipe, and the plan that it gave.
+/// A way of planning, and the plan that it gave.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Candidate {
     pub kind: Kind,
-    pub recipe: Recipe,
-    pub plan: Outline,
+    #[cfg_attr(feature = "serde", serde(rename = "recipe"))]
+    pub config: PlanConfig,
+    pub plan: PlanFingerprint,
     /// What its planning takes beyond stock's. It counts as part of each run.
     pub extra_planning_ms: f64,
 }
@@ -80,13 +60,13 @@ impl Kind {
 }
 
 impl Basis {
-    /// The ones that are mild enough for live traffic.
-    pub fn recipes(&self) -> impl Iterator<Item = (Kind, Recipe)> + use<> {
-        let alone = Recipe {
+    /// The ways of planning that are mild enough to try on clients.
+    pub fn configs(&self) -> impl Iterator<Item = (Kind, PlanConfig)> + use<> {
+        let alone = PlanConfig {
             units: self.units,
-            ..Recipe::default()
+            ..PlanConfig::default()
         };
-        let both = Recipe {
+        let both = PlanConfig {
             penalties: Some(self.prices),
             ..alone
         };
@@ -102,7 +82,7 @@ impl Basis {
             .chain([(kind, both)])
     }
 
-    /// By a factor of two in any value. Units that have newly been measured count too.
+    /// Whether any value has doubled or halved. Units that have newly been measured count too.
     pub fn has_moved_from(&self, earlier: &Self) -> bool {
         let mut prices = named(&self.prices).into_iter().zip(named(&earlier.prices));
         prices.any(|((_, now), (_, then))| differ_twofold(now, then))
@@ -112,7 +92,7 @@ impl Basis {
     }
 }
 
-impl Outline {
+impl PlanFingerprint {
     pub fn is_like(&self, other: &Self) -> bool {
         self.shape == other.shape && self.cost_factor(other) <= BAND_RADIUS
     }

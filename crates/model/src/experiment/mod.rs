@@ -1,0 +1,210 @@
+//! Finds out by timing whether any candidate plan is faster than stock.
+//!
+//! An [`Experiment`] says what to run next and judges the times that it is given. The guard and
+//! `cvmtune tune` only do the running. Measurements of a fixed length, as in `cvmtune evaluate`
+//! and the benchmarks, use its two parts: [`schedule`] and [`Rounds`].
+
+mod rule;
+mod schedule;
+#[cfg(test)]
+mod tests;
+mod times;
+
+pub use rule::Rounds;
+pub use schedule::schedule;
+pub use times::Times;
+
+/// One run that takes this many times stock's upper quartile rejects a candidate.
+pub const FAR_SLOWER_RATIO: f64 = 3.0;
+/// So do two runs or more, if even the best of them takes this many times that quartile.
+const STEADILY_SLOWER_RATIO: f64 = 1.2;
+
+/// When an experiment may stop.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Limits {
+    /// How many candidates share the statement's error budget, in this experiment and in others.
+    pub candidates: usize,
+    pub most_rounds: u32,
+}
+
+impl Limits {
+    /// For runs that no client waits for. Only a very noisy machine uses all of the rounds.
+    pub fn patient(candidates: usize) -> Self {
+        Self {
+            candidates,
+            most_rounds: 60,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Arm {
+    Stock,
+    Candidate(usize),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Judgement {
+    #[default]
+    Open,
+    /// With its time over stock's.
+    Faster(f64),
+    NoFaster,
+    Slower,
+    /// The caller took it out, as when it failed or gave other rows.
+    Withdrawn,
+}
+
+/// One candidate's runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Trials {
+    pub judgement: Judgement,
+    /// The first run may meet cold caches, so it can reject a candidate but is in no round.
+    warm_up_ms: Option<f64>,
+    times: Times,
+    /// The warm-up is a turn too.
+    turns: u32,
+    rounds: Rounds,
+}
+
+impl Trials {
+    pub fn median_ms(&self) -> Option<f64> {
+        self.times.median().or(self.warm_up_ms)
+    }
+}
+
+/// Stock against up to `N` candidates. It holds no pointer, so it can live in shared memory.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Experiment<const N: usize> {
+    limits: Limits,
+    candidates: [Option<Trials>; N],
+    /// Stock's runs in the rounds.
+    controls: Times,
+    stock_turns: u32,
+    /// Stock's latest runs of any kind. They can reject a candidate, but never adopt one.
+    recent_stock: Times,
+}
+
+impl<const N: usize> Experiment<N> {
+    /// Stock must be warm already. `recent_stock` has any times that are known of it.
+    pub fn new(candidates: usize, limits: Limits, recent_stock: Times) -> Self {
+        Self {
+            limits,
+            candidates: std::array::from_fn(|at| (at < candidates).then(Trials::default)),
+            controls: Times::default(),
+            stock_turns: 1,
+            recent_stock,
+        }
+    }
+
+    /// What to run next, or none once every candidate is judged. `dice` is any random number.
+    pub fn next(&self, dice: u32) -> Option<Arm> {
+        let open = self.open().map(|(at, it)| (Arm::Candidate(at), it.turns));
+        open.clone().next()?;
+        schedule::next_arm(open.chain([(Arm::Stock, self.stock_turns)]), dice)
+    }
+
+    /// Takes the time of the run that [`Self::next`] asked for.
+    pub fn note(&mut self, arm: Arm, ms: f64) {
+        match arm {
+            Arm::Stock => {
+                self.controls.push(ms);
+                self.recent_stock.push(ms);
+                self.stock_turns = self.stock_turns.saturating_add(1);
+            }
+            Arm::Candidate(at) => {
+                let Some(trials) = self.open_mut(at) else {
+                    return;
+                };
+                trials.turns = trials.turns.saturating_add(1);
+                match trials.warm_up_ms {
+                    None => trials.warm_up_ms = Some(ms),
+                    Some(_) => trials.times.push(ms),
+                }
+            }
+        }
+        for at in 0..N {
+            self.judge(at);
+        }
+    }
+
+    /// Takes a run that was stopped after `ms`, and returns whether that rejects the candidate.
+    pub fn note_unfinished(&mut self, at: usize, ms: f64) -> bool {
+        let slow_stock_ms = self.recent_stock.upper_quartile();
+        let is_far_slower = slow_stock_ms.is_some_and(|stock_ms| ms > FAR_SLOWER_RATIO * stock_ms);
+        if let Some(trials) = self.open_mut(at).filter(|_| is_far_slower) {
+            trials.judgement = Judgement::Slower;
+        }
+        is_far_slower
+    }
+
+    /// Takes a run of stock that was not one of its turns.
+    pub fn note_unscheduled_stock(&mut self, ms: f64) {
+        self.recent_stock.push(ms);
+    }
+
+    pub fn withdraw(&mut self, at: usize) {
+        if let Some(trials) = self.open_mut(at) {
+            trials.judgement = Judgement::Withdrawn;
+        }
+    }
+
+    /// Each candidate's number and runs.
+    pub fn candidates(&self) -> impl Iterator<Item = (usize, &Trials)> + Clone {
+        self.candidates.iter().flatten().enumerate()
+    }
+
+    /// The candidates that are not judged yet.
+    pub fn open(&self) -> impl Iterator<Item = (usize, &Trials)> + Clone {
+        (self.candidates()).filter(|(_, trials)| trials.judgement == Judgement::Open)
+    }
+
+    /// The fastest winner, or else the candidate that ran fastest.
+    pub fn best(&self) -> Option<(usize, &Trials)> {
+        let rank = |trials: &Trials| match trials.judgement {
+            Judgement::Faster(ratio) => (false, ratio),
+            _ => (true, trials.median_ms().unwrap_or(f64::MAX)),
+        };
+        self.candidates().min_by(|(_, one), (_, other)| {
+            let (one, other) = (rank(one), rank(other));
+            one.0.cmp(&other.0).then(one.1.total_cmp(&other.1))
+        })
+    }
+
+    pub fn stock_median_ms(&self) -> Option<f64> {
+        self.controls.median()
+    }
+
+    fn open_mut(&mut self, at: usize) -> Option<&mut Trials> {
+        let trials = self.candidates.get_mut(at)?.as_mut()?;
+        (trials.judgement == Judgement::Open).then_some(trials)
+    }
+
+    fn judge(&mut self, at: usize) -> Option<()> {
+        let (limits, controls, stock_turns) = (self.limits, self.controls, self.stock_turns);
+        let slow_stock_ms = self.recent_stock.upper_quartile()?;
+        let trials = self.open_mut(at)?;
+        let warm_up_ms = trials.warm_up_ms?;
+        let latest_ms = trials.times.iter().next().unwrap_or(warm_up_ms);
+        let best_ms = trials.times.iter().fold(warm_up_ms, f64::min);
+        if latest_ms > FAR_SLOWER_RATIO * slow_stock_ms
+            || trials.turns > 1 && best_ms > STEADILY_SLOWER_RATIO * slow_stock_ms
+        {
+            trials.judgement = Judgement::Slower;
+        } else if trials.turns == stock_turns && trials.rounds.count() + 1 < stock_turns {
+            let rounds = &mut trials.rounds;
+            rounds.push(controls.iter().next()?, latest_ms);
+            // A plan that is mostly fast and now and then very slow may save no time at all.
+            let saves_time = trials.times.mean()? < controls.median()?;
+            if rounds.is_faster(limits.candidates) && saves_time {
+                trials.judgement = Judgement::Faster(rounds.ratio());
+            } else if rounds.is_futile() || rounds.count() >= limits.most_rounds {
+                trials.judgement = match rounds.looks_slower() {
+                    true => Judgement::Slower,
+                    false => Judgement::NoFaster,
+                };
+            }
+        }
+        Some(())
+    }
+}
