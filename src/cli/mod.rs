@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::daemon::{errand, sweeper, visit};
+use crate::daemon::{settings_job, status_poll, sweeper};
 use cvmtune_telemetry::helper;
 
 /// Measures this machine and publishes live cost parameters to PostgreSQL's planner.
@@ -57,9 +57,9 @@ enum Command {
         max_memory_bytes: u64,
     },
     #[command(hide = true)]
-    Errand,
+    SettingsJob,
     #[command(hide = true)]
-    Visit,
+    StatusPoll,
     #[command(hide = true)]
     Manual {
         share_dir: PathBuf,
@@ -78,8 +78,8 @@ pub fn main() -> ExitCode {
         Command::Tune(args) => tune::run(&args),
         Command::Profile(args) => profile::run(&args),
         Command::Compare(args) => compare::run(&args),
-        Command::Errand => errand::serve().map(|()| ExitCode::SUCCESS),
-        Command::Visit => visit::serve().map(|()| ExitCode::SUCCESS),
+        Command::SettingsJob => settings_job::serve().map(|()| ExitCode::SUCCESS),
+        Command::StatusPoll => status_poll::serve().map(|()| ExitCode::SUCCESS),
         Command::Helper { config } => helper::serve(config.as_deref()).map(|()| ExitCode::SUCCESS),
         Command::Manual { share_dir } => manual::write(&share_dir).map(|()| ExitCode::SUCCESS),
         Command::Sweep { max_memory_bytes } => {

@@ -19,7 +19,7 @@ use super::config::Config;
 use super::helper::Launcher;
 use super::places::{self, DEFAULT_ADDRESS, Flags};
 use super::state::State;
-use super::{errand, sweeper, visit};
+use super::{settings_job, status_poll, sweeper};
 use crate::publish::http;
 use cvmtune_telemetry::sample::{KernelOptions, KernelReadings};
 use cvmtune_telemetry::{platform, process};
@@ -86,8 +86,8 @@ async fn serve(
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut sweeps = JoinSet::new();
-    let mut errands = JoinSet::new();
-    let mut visits = JoinSet::new();
+    let mut settings_jobs = JoinSet::new();
+    let mut status_polls = JoinSet::new();
     let mut heartbeat = heartbeat();
     let mut heartbeats = 0u64;
     loop {
@@ -103,20 +103,20 @@ async fn serve(
                 }
                 tell_systemd(if heartbeats == 0 { NotifyState::Ready } else { NotifyState::Watchdog });
                 heartbeats += 1;
-                if visits.is_empty() && let Some(dsn) = state.due_visit() {
-                    visits.spawn(visit::run(dsn));
+                if status_polls.is_empty() && let Some(dsn) = state.due_status_poll() {
+                    status_polls.spawn(status_poll::run(dsn));
                 }
                 // One at a time, as each would disturb the other's timings.
-                if sweeps.is_empty() && errands.is_empty() {
+                if sweeps.is_empty() && settings_jobs.is_empty() {
                     if state.is_sweep_due() {
                         sweeps.spawn(sweeper::sweep(state.config.probes.max_memory_bytes));
-                    } else if let Some(due) = state.due_errand() {
-                        errands.spawn(errand::run(due));
+                    } else if let Some(due) = state.due_settings_job() {
+                        settings_jobs.spawn(settings_job::run(due));
                     }
                 }
             }
-            Some(done) = errands.join_next() => state.take_errand(done.unwrap_or_else(|error| Err(error.into()))),
-            Some(seen) = visits.join_next() => state.take_visit(seen.unwrap_or_else(|error| Err(error.into()))),
+            Some(done) = settings_jobs.join_next() => state.take_settings_job(done.unwrap_or_else(|error| Err(error.into()))),
+            Some(seen) = status_polls.join_next() => state.take_status_poll(seen.unwrap_or_else(|error| Err(error.into()))),
             Some(readings) = readings.recv() => state.take_readings(readings).await,
             Some(sweep) = sweeps.join_next() => {
                 state.take_sweep(sweep.unwrap_or_else(|error| Err(error.into()))).await;

@@ -2,14 +2,14 @@
 
 mod child;
 pub mod config;
-pub mod errand;
 mod event_loop;
 mod helper;
 pub mod places;
 mod schedule;
+pub mod settings_job;
 mod state;
+pub mod status_poll;
 pub mod store;
 pub mod sweeper;
-pub mod visit;
 
 pub use event_loop::run;

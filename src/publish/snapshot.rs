@@ -29,7 +29,7 @@ pub struct Snapshot {
     pub status: Status,
     pub profile: Option<Profile>,
     pub units: Option<Measurement>,
-    /// As the last visit saw them, less those that the daemon's role or database overrides.
+    /// As the last status poll saw them, less those that the daemon's role or database overrides.
     pub server_settings: BTreeMap<Setting, f64>,
     pub setting_changes: BTreeMap<Setting, u64>,
     pub settings_left_alone: BTreeSet<Setting>,

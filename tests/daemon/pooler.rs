@@ -4,8 +4,8 @@ use std::fs;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cvmtune_testkit::{Cluster, PATIENCE, Pooler, is_installed, killed_at, wait_for};
 use cvmtune_client::connection::connect_alone;
+use cvmtune_testkit::{Cluster, PATIENCE, Pooler, is_installed, killed_at, wait_for};
 use postgres::{Client, SimpleQueryMessage};
 
 use crate::guard::{preloaded, with_extension};

@@ -1,26 +1,26 @@
-//! What the daemon knows of the extension: what its last visit saw, or nothing.
+//! What the daemon knows of the extension: what its last status poll saw, or nothing.
 
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 
 use super::State;
-use crate::daemon::visit::{Look, PERIOD, Seen};
+use crate::daemon::status_poll::{Look, PERIOD, Seen};
 use cvmtune_advisor::health::Health;
 use cvmtune_client::connection::Dsn;
 use cvmtune_client::extension::UNREADABLE_FIX;
 
 impl State {
-    pub fn due_visit(&mut self) -> Option<Dsn> {
+    pub fn due_status_poll(&mut self) -> Option<Dsn> {
         let now = Instant::now();
-        if self.next_visit.is_some_and(|next| now < next) {
+        if self.next_status_poll.is_some_and(|next| now < next) {
             return None;
         }
-        self.next_visit = Some(now + PERIOD);
+        self.next_status_poll = Some(now + PERIOD);
         self.config.postgres.dsn.clone()
     }
 
-    pub fn take_visit(&mut self, seen: Result<Seen>) {
+    pub fn take_status_poll(&mut self, seen: Result<Seen>) {
         // A reload has taken the connection away meanwhile.
         if self.config.postgres.dsn.is_none() {
             return;

@@ -36,7 +36,7 @@ pub struct State {
     live: Live,
     units: units::UnitsState,
     tuned_file: Watch,
-    next_visit: Option<Instant>,
+    next_status_poll: Option<Instant>,
     schedule: Schedule,
     /// While a sweep runs, the decision that started it.
     decision: Decision,
@@ -86,7 +86,7 @@ impl State {
             live,
             units: Default::default(),
             tuned_file: Watch::default(),
-            next_visit: None,
+            next_status_poll: None,
             schedule: Schedule::new(Instant::now(), age.filter(|_| !is_provisional)),
             decision: Decision::NotDue,
             disks: None,
@@ -131,7 +131,7 @@ impl State {
         }
         self.snapshot
             .send_modify(|snapshot| snapshot.sweep_period = config.probes.longest_period());
-        self.next_visit = None;
+        self.next_status_poll = None;
         self.policy = config.policy();
         self.config = config;
         self.schedule.retry_now();

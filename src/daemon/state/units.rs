@@ -1,4 +1,4 @@
-//! The daemon's part in PostgreSQL's cost units: it follows the stored ones, and sends errands.
+//! The daemon's part in PostgreSQL's cost units: it follows the stored ones, and sends settings jobs.
 
 use std::time::{Duration, Instant};
 
@@ -7,13 +7,13 @@ use jiff::{Timestamp, ZonedDateTime};
 use tracing::info;
 
 use super::State;
-use crate::daemon::errand::{Done, Errand};
 use crate::daemon::schedule::{Decision, Schedule};
+use crate::daemon::settings_job::{Done, SettingsJob};
 use cvmtune_advisor::health::Health;
 use cvmtune_client::units::Measurement;
 use cvmtune_files::stored::Watch;
 
-const ERRAND_PERIOD: Duration = Duration::from_secs(300);
+const SETTINGS_JOB_PERIOD: Duration = Duration::from_secs(300);
 const RETRY_AFTER: Duration = Duration::from_secs(15);
 /// After a measurement that failed or was too noisy, as each one loads the server. It doubles each time.
 const MEASURING_PAUSE: Duration = Duration::from_secs(3600);
@@ -21,17 +21,17 @@ const MEASURING_PAUSE: Duration = Duration::from_secs(3600);
 #[derive(Default)]
 pub struct UnitsState {
     file: Watch,
-    next_errand: Option<Instant>,
+    next_settings_job: Option<Instant>,
     last_measuring: Option<Instant>,
     failed_measurings: u32,
-    /// When the errand under way began, if it measures.
+    /// When the settings job under way began, if it measures.
     measuring_since: Option<Instant>,
 }
 
 impl UnitsState {
     /// A new config may be the fix for the last failure.
     pub fn retry_now(&mut self) {
-        (self.next_errand, self.last_measuring) = (None, None);
+        (self.next_settings_job, self.last_measuring) = (None, None);
     }
 }
 
@@ -68,16 +68,16 @@ impl State {
             .is_some_and(Measurement::includes_storage);
     }
 
-    pub fn due_errand(&mut self) -> Option<Errand> {
+    pub fn due_settings_job(&mut self) -> Option<SettingsJob> {
         let dsn = self.config.postgres.dsn.clone()?;
         let now = Instant::now();
-        if self.units.next_errand.is_some_and(|next| now < next) {
+        if self.units.next_settings_job.is_some_and(|next| now < next) {
             return None;
         }
-        self.units.next_errand = Some(now + ERRAND_PERIOD);
+        self.units.next_settings_job = Some(now + SETTINGS_JOB_PERIOD);
         let measures = self.is_measuring_due(now);
         self.units.measuring_since = measures.then_some(now);
-        (measures || self.config.settings.feed).then(|| Errand {
+        (measures || self.config.settings.feed).then(|| SettingsJob {
             dsn,
             primary_dsn: self.config.postgres.primary_dsn.clone(),
             scratch_dir: self.config.postgres.scratch_dir.clone(),
@@ -117,7 +117,7 @@ impl State {
     }
 
     /// With the server away, the last units stay in force.
-    pub fn take_errand(&mut self, done: Result<Done>) {
+    pub fn take_settings_job(&mut self, done: Result<Done>) {
         let measured = done.as_ref().ok().and_then(|done| done.measured.as_ref());
         // One that failed late has loaded the server too.
         if (self.units.measuring_since)
@@ -135,7 +135,7 @@ impl State {
             return;
         }
         let Ok(Done { measured, fed }) = done else {
-            self.units.next_errand = Some(Instant::now() + RETRY_AFTER);
+            self.units.next_settings_job = Some(Instant::now() + RETRY_AFTER);
             let fix = "check PostgreSQL and postgres.dsn; the daemon tries again by itself";
             let measures = self.units.measuring_since.is_some();
             for (task, was_due) in [("measure", measures), ("feed", self.config.settings.feed)] {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::ledger::Loss;
+use super::bounce_totals::Loss;
 use crate::sample::DeviceBounces;
 use crate::sample::device_name::{MAX_NAME_BYTES, safe_name};
 

@@ -1,9 +1,9 @@
 //! Bounce buffers: the traffic through them, and how full their pool is.
 
+mod bounce_totals;
 mod devices;
 mod format;
 mod growth;
-mod ledger;
 mod pool;
 mod ring;
 mod sys;

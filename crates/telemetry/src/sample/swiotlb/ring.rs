@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use perf_event::{Builder, Counter, ReadFormat, SampleFlag, Sampler};
 
+use super::bounce_totals::{BounceTotals, COUNTED_BITS, Totals};
 use super::devices::{Names, Traffic};
 use super::format::Format;
-use super::ledger::{COUNTED_BITS, Ledger, Totals};
 use super::sys;
 use crate::sample::refusal::{Circumstances, ring_refused};
 use crate::sample::{DeviceBounces, Reading};
@@ -24,7 +24,7 @@ pub struct Ring {
     /// One for each of `COUNTED_BITS`.
     bit_counters: Vec<Counter>,
     capacity_bytes: usize,
-    ledger: Ledger,
+    bounce_totals: BounceTotals,
     traffic: Traffic,
     had_records: bool,
     was_full: bool,
@@ -71,7 +71,7 @@ impl Ring {
             sampler,
             bit_counters,
             capacity_bytes,
-            ledger: Ledger::default(),
+            bounce_totals: BounceTotals::default(),
             traffic: Traffic::default(),
             had_records: false,
             was_full: false,
@@ -98,7 +98,7 @@ impl Ring {
             if record.ty() == PERF_RECORD_SAMPLE
                 && let Some(mapping) = format.decode(&record.to_contiguous())
             {
-                self.ledger.record(mapping.bytes);
+                self.bounce_totals.record(mapping.bytes);
                 self.traffic
                     .record(names.slot(mapping.device), mapping.bytes);
             }
@@ -126,7 +126,7 @@ impl Ring {
             self.drain(format, names);
         }
         let loss = self
-            .ledger
+            .bounce_totals
             .settle(totals, std::mem::take(&mut self.was_full));
         self.traffic.report(loss, names, devices);
         Ok(loss.events)

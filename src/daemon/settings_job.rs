@@ -13,11 +13,11 @@ use cvmtune_client::settings::feed::{self, Fed};
 use cvmtune_client::units::{self, Measurement};
 
 /// Not an argument, which any user could read, as the DSN may hold a password.
-const VARIABLE: &str = "CVMTUNE_ERRAND";
+const VARIABLE: &str = "CVMTUNE_SETTINGS_JOB";
 const TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Serialize, Deserialize)]
-pub struct Errand {
+pub struct SettingsJob {
     pub dsn: Dsn,
     pub primary_dsn: Option<Dsn>,
     pub scratch_dir: Option<PathBuf>,
@@ -33,37 +33,37 @@ pub struct Done {
     pub fed: Option<Result<Fed, String>>,
 }
 
-pub(super) async fn run(errand: Errand) -> Result<Done> {
-    let mut command = child::command("errand");
-    command.env(VARIABLE, serde_json::to_string(&errand)?);
+pub(super) async fn run(settings_job: SettingsJob) -> Result<Done> {
+    let mut command = child::command("settings-job");
+    command.env(VARIABLE, serde_json::to_string(&settings_job)?);
     child::outcome(command, "the conversation with PostgreSQL", TIMEOUT).await
 }
 
 /// The child's side.
 pub fn serve() -> Result<()> {
-    cvmtune_telemetry::process::adopt(c"cvmtune-errand");
+    cvmtune_telemetry::process::adopt(c"cvmtune-job");
     child::report(|| {
-        let errand: Errand = serde_json::from_str(&std::env::var(VARIABLE)?)
+        let settings_job: SettingsJob = serde_json::from_str(&std::env::var(VARIABLE)?)
             .ok()
-            .context("the errand is unreadable")?;
-        let mut server = connection::connect(&errand.dsn)?;
+            .context("the settings job is unreadable")?;
+        let mut server = connection::connect(&settings_job.dsn)?;
         let as_text = |error| format!("{error:#}");
-        let stored = || Measurement::load(&errand.state_dir);
-        let measured = errand.measures.then(|| {
+        let stored = || Measurement::load(&settings_job.state_dir);
+        let measured = settings_job.measures.then(|| {
             let found = units::measure_or_import(
                 &mut server,
-                errand.primary_dsn.as_ref(),
-                errand.scratch_dir.as_deref(),
+                settings_job.primary_dsn.as_ref(),
+                settings_job.scratch_dir.as_deref(),
                 stored()?.as_ref(),
             )?;
             let found = found.keeping_storage_of(stored()?.as_ref());
-            found.save(&errand.state_dir)?;
+            found.save(&settings_job.state_dir)?;
             anyhow::ensure!(found.is_whole(), "an interval was too wide to trust");
             Ok(())
         });
-        let fed = errand.feeds.then(|| {
+        let fed = settings_job.feeds.then(|| {
             let units = stored()?.map(|stored| stored.units()).unwrap_or_default();
-            feed::feed(&mut server.client, units, &errand.state_dir)
+            feed::feed(&mut server.client, units, &settings_job.state_dir)
         });
         Ok(Done {
             measured: measured.map(|done| done.map_err(as_text)),

@@ -1,4 +1,4 @@
-//! A short look at the extension, in a process of its own as an errand is. It runs beside errands
+//! A short look at the extension, in a process of its own as a settings job is. It runs beside settings jobs
 //! and sweeps, so that neither makes the metrics stale.
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use cvmtune_client::extension::Extension;
 use cvmtune_client::settings::{self, Source};
 
 /// Not an argument, which any user could read, as the DSN may hold a password.
-const VARIABLE: &str = "CVMTUNE_VISIT";
+const VARIABLE: &str = "CVMTUNE_STATUS_POLL";
 /// Their sum bounds the age of what is exported.
 pub(super) const PERIOD: Duration = Duration::from_secs(15);
 const TIMEOUT: Duration = Duration::from_secs(12);
@@ -42,14 +42,14 @@ fn look(client: &mut Client) -> Result<Look> {
 }
 
 pub(super) async fn run(dsn: Dsn) -> Result<Seen> {
-    let mut command = child::command("visit");
+    let mut command = child::command("status-poll");
     command.env(VARIABLE, serde_json::to_string(&dsn)?);
     child::outcome(command, "the look at PostgreSQL", TIMEOUT).await
 }
 
 /// The child's side.
 pub fn serve() -> Result<()> {
-    cvmtune_telemetry::process::adopt(c"cvmtune-visit");
+    cvmtune_telemetry::process::adopt(c"cvmtune-poll");
     child::report(|| -> Result<Seen> {
         let dsn = serde_json::from_str(&std::env::var(VARIABLE)?);
         let dsn = dsn.map_err(|_| anyhow::anyhow!("the DSN is unreadable"))?;

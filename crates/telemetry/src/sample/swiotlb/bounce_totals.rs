@@ -26,7 +26,7 @@ pub struct Loss {
 }
 
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct BounceTotals {
     /// Read as samples, or already reported as lost.
     accounted: Totals,
     /// The kernel's totals at the end of the previous interval.
@@ -38,7 +38,7 @@ pub struct Ledger {
     mean_uncounted_bytes: f64,
 }
 
-impl Ledger {
+impl BounceTotals {
     pub fn record(&mut self, bytes: u64) {
         self.accounted.events += 1;
         self.accounted.counted_bytes += bytes & COUNTED_MASK;
@@ -91,9 +91,9 @@ mod tests {
 
     #[test]
     fn large_mappings_lost_behind_small_ones_are_recovered() {
-        let mut ledger = Ledger::default();
-        ledger.record(16);
-        let loss = ledger.settle(kernel(&[16, 262_144, 4096 + 16]), true);
+        let mut bounce_totals = BounceTotals::default();
+        bounce_totals.record(16);
+        let loss = bounce_totals.settle(kernel(&[16, 262_144, 4096 + 16]), true);
         assert_eq!(
             loss,
             Loss {
@@ -101,30 +101,39 @@ mod tests {
                 bytes: 262_144 + 4096 + 2 * 16
             }
         );
-        assert_eq!(ledger.settle(None, false), Loss::default());
+        assert_eq!(bounce_totals.settle(None, false), Loss::default());
     }
 
     #[test]
     fn an_event_in_flight_is_not_lost() {
-        let mut ledger = Ledger::default();
-        ledger.record(4096);
-        assert_eq!(ledger.settle(kernel(&[4096, 8192]), false), Loss::default());
-        ledger.record(8192);
-        assert_eq!(ledger.settle(kernel(&[4096, 8192]), false), Loss::default());
-        assert_eq!(ledger.settle(None, false), Loss::default());
+        let mut bounce_totals = BounceTotals::default();
+        bounce_totals.record(4096);
+        assert_eq!(
+            bounce_totals.settle(kernel(&[4096, 8192]), false),
+            Loss::default()
+        );
+        bounce_totals.record(8192);
+        assert_eq!(
+            bounce_totals.settle(kernel(&[4096, 8192]), false),
+            Loss::default()
+        );
+        assert_eq!(bounce_totals.settle(None, false), Loss::default());
     }
 
     #[test]
     fn an_event_that_never_arrives_is_lost_once() {
-        let mut ledger = Ledger::default();
-        assert_eq!(ledger.settle(kernel(&[8192]), false), Loss::default());
+        let mut bounce_totals = BounceTotals::default();
         assert_eq!(
-            ledger.settle(None, false),
+            bounce_totals.settle(kernel(&[8192]), false),
+            Loss::default()
+        );
+        assert_eq!(
+            bounce_totals.settle(None, false),
             Loss {
                 events: 1,
                 bytes: 8192
             }
         );
-        assert_eq!(ledger.settle(None, false), Loss::default());
+        assert_eq!(bounce_totals.settle(None, false), Loss::default());
     }
 }
