@@ -14,17 +14,19 @@ pub use rule::Rounds;
 pub use schedule::schedule;
 pub use times::Times;
 
-/// One run that takes this many times stock's upper quartile rejects a candidate.
+/// A run is far slower if it takes this many times as long as stock's slower runs.
 pub const FAR_SLOWER_RATIO: f64 = 3.0;
-/// So do two runs or more, if even the best of them takes this many times that quartile.
-const STEADILY_SLOWER_RATIO: f64 = 1.2;
 
-/// When an experiment may stop.
+/// How much an experiment may spend. The ratios are to the upper quartile of stock's latest runs.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Limits {
     /// How many candidates share the statement's error budget, in this experiment and in others.
     pub candidates: usize,
-    pub most_rounds: u32,
+    most_rounds: u32,
+    /// One run past this ratio rejects a candidate.
+    one_run_ratio: f64,
+    /// So do two runs or more, if even the best of them is past this one.
+    best_run_ratio: f64,
 }
 
 impl Limits {
@@ -32,7 +34,19 @@ impl Limits {
     pub fn patient(candidates: usize) -> Self {
         Self {
             candidates,
-            most_rounds: 60,
+            most_rounds: 100,
+            one_run_ratio: f64::INFINITY,
+            best_run_ratio: FAR_SLOWER_RATIO,
+        }
+    }
+
+    /// For runs that serve clients. It would sooner lose a good plan than run a bad one again.
+    pub fn cautious(candidates: usize) -> Self {
+        Self {
+            candidates,
+            most_rounds: 8,
+            one_run_ratio: FAR_SLOWER_RATIO,
+            best_run_ratio: 1.2,
         }
     }
 }
@@ -123,15 +137,16 @@ impl<const N: usize> Experiment<N> {
                 }
             }
         }
-        for at in 0..N {
-            self.judge(at);
+        if let Some(slow_stock_ms) = self.recent_stock.upper_quartile() {
+            (0..N).for_each(|at| _ = self.judge(at, slow_stock_ms));
         }
     }
 
     /// Takes a run that was stopped after `ms`, and returns whether that rejects the candidate.
     pub fn note_unfinished(&mut self, at: usize, ms: f64) -> bool {
         let slow_stock_ms = self.recent_stock.upper_quartile();
-        let is_far_slower = slow_stock_ms.is_some_and(|stock_ms| ms > FAR_SLOWER_RATIO * stock_ms);
+        let is_far_slower =
+            slow_stock_ms.is_some_and(|stock_ms| ms > self.limits.one_run_ratio * stock_ms);
         if let Some(trials) = self.open_mut(at).filter(|_| is_far_slower) {
             trials.judgement = Judgement::Slower;
         }
@@ -180,15 +195,14 @@ impl<const N: usize> Experiment<N> {
         (trials.judgement == Judgement::Open).then_some(trials)
     }
 
-    fn judge(&mut self, at: usize) -> Option<()> {
+    fn judge(&mut self, at: usize, slow_stock_ms: f64) -> Option<()> {
         let (limits, controls, stock_turns) = (self.limits, self.controls, self.stock_turns);
-        let slow_stock_ms = self.recent_stock.upper_quartile()?;
         let trials = self.open_mut(at)?;
         let warm_up_ms = trials.warm_up_ms?;
         let latest_ms = trials.times.iter().next().unwrap_or(warm_up_ms);
         let best_ms = trials.times.iter().fold(warm_up_ms, f64::min);
-        if latest_ms > FAR_SLOWER_RATIO * slow_stock_ms
-            || trials.turns > 1 && best_ms > STEADILY_SLOWER_RATIO * slow_stock_ms
+        if latest_ms > limits.one_run_ratio * slow_stock_ms
+            || trials.turns > 1 && best_ms > limits.best_run_ratio * slow_stock_ms
         {
             trials.judgement = Judgement::Slower;
         } else if trials.turns == stock_turns && trials.rounds.count() + 1 < stock_turns {

@@ -11,7 +11,6 @@ const FASTER_RATIO: f64 = 0.96;
 const SLOWER_RATIO: f64 = 1.1;
 /// However noisy its runs are, a candidate is kept in while it may still be this fast.
 const LARGE_GAIN_RATIO: f64 = 0.7;
-const ERRORS_TO_RULE_OUT_A_LARGE_GAIN: f64 = 3.0;
 /// The least deviation that a round's log ratio is taken to have. A few can agree closely by luck.
 const LEAST_DEVIATION: f64 = 0.028;
 /// The variance of the effect sizes that the test is best at finding, in a round's deviations.
@@ -66,7 +65,9 @@ impl Rounds {
             5..10 => self.ratio() > FASTER_RATIO,
             10.. => true,
         };
-        has_had_its_rounds && self.errors_above(LARGE_GAIN_RATIO) > ERRORS_TO_RULE_OUT_A_LARGE_GAIN
+        // The bar is higher early on, when the deviation itself is still a guess.
+        let bar = 3.0 + 9.0 / f64::from(self.count);
+        has_had_its_rounds && self.errors_above(LARGE_GAIN_RATIO) > bar
     }
 
     /// A sequential t-test. If the two plans are equal, their Bayes factor has at most one chance

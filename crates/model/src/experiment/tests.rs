@@ -40,9 +40,9 @@ fn noises() -> Vec<(String, Box<dyn Fn(u64) -> Machine>)> {
         noises.push((format!("synthetic, {name}"), Box::new(machine)));
     }
     for line in RECORDED.lines().filter(|line| !line.starts_with('#')) {
-        let (name, times_us) = line.split_once(' ').unwrap();
-        let times_ms: Vec<_> = (times_us.split(' '))
-            .map(|us| us.parse::<f64>().unwrap() / 1e3)
+        let (name, times) = line.split_once(' ').unwrap();
+        let times_ms: Vec<_> = (times.split(' '))
+            .map(|ms| ms.parse::<f64>().unwrap())
             .collect();
         // Runs are replayed in their order, so the neighbour's bursts keep their length.
         let machine = move |seed: u64| -> Machine {
@@ -111,17 +111,19 @@ fn among_twelve_the_one_at_seven_tenths_is_adopted_19_times_in_20() {
 
 #[test]
 fn without_noise_each_judgement_comes_as_early_as_it_can() {
-    for (ratio, judgement, rounds) in [
-        (20.0, Judgement::Slower, 0),
-        (1.5, Judgement::Slower, 1),
-        (1.15, Judgement::Slower, 3),
-        (1.0, Judgement::NoFaster, 3),
-        (0.97, Judgement::NoFaster, 5),
-        (0.5, Judgement::Faster(0.5), 3),
+    let (patient, cautious) = (Limits::patient(1), Limits::cautious(1));
+    for (limits, ratio, judgement, rounds) in [
+        (cautious, 20.0, Judgement::Slower, 0),
+        (cautious, 1.5, Judgement::Slower, 1),
+        (patient, 20.0, Judgement::Slower, 1),
+        (patient, 1.15, Judgement::Slower, 3),
+        (patient, 1.0, Judgement::NoFaster, 3),
+        (patient, 0.97, Judgement::NoFaster, 5),
+        (patient, 0.5, Judgement::Faster(0.5), 3),
     ] {
         let mut recent_stock = Times::default();
         recent_stock.push(100.0);
-        let mut experiment = Experiment::<1>::new(1, Limits::patient(1), recent_stock);
+        let mut experiment = Experiment::<1>::new(1, limits, recent_stock);
         while let Some(arm) = experiment.next(0) {
             experiment.note(arm, 100.0 * if arm == Arm::Stock { 1.0 } else { ratio });
         }

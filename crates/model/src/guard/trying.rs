@@ -5,8 +5,6 @@ use crate::experiment::{Arm, Experiment, Judgement, Limits, Times};
 
 /// They are an earlier winner, the units alone, and the units with penalties.
 const MOST_CANDIDATES: usize = 3;
-/// Each round may cost a client time, so the guard gives up sooner than `cvmtune tune` does.
-const MOST_ROUNDS: u32 = 8;
 /// A void trial is one that showed nothing, such as one that waited for a lock.
 const MOST_VOID_TRIALS: u8 = 4;
 /// A stray is a planning or a turn of stock that could not take part. This many in a row end it.
@@ -58,10 +56,7 @@ impl Trying {
                 });
             }
         }
-        let limits = Limits {
-            candidates: entries.iter().flatten().count(),
-            most_rounds: MOST_ROUNDS,
-        };
+        let limits = Limits::cautious(entries.iter().flatten().count());
         Self {
             entries,
             experiment: Experiment::new(limits.candidates, limits, recent_stock),
