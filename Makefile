@@ -11,20 +11,17 @@ export PG_CONFIG
 
 # Empty for a PostgreSQL that is not Debian's: it brings its own server and headers.
 debian_major := $(patsubst /usr/lib/postgresql/%/bin/pg_config,%,$(filter /usr/lib/postgresql/%/bin/pg_config,$(PG_CONFIG)))
-build_packages := build-essential libclang-dev $(debian_major:%=postgresql-server-dev-%)
+build_packages := build-essential libclang-dev libpq5 $(debian_major:%=postgresql-server-dev-%)
 demo_packages := $(build_packages) $(debian_major:%=postgresql-%)
 test_packages := $(demo_packages) prometheus cpuid openssl chromium python3-venv strace pgbouncer
 dashboards_packages := python3-venv
 lint_packages := $(build_packages) $(dashboards_packages) shellcheck
 bench_packages := $(demo_packages) prometheus-node-exporter
-deb_packages := $(build_packages) xz-utils
+deb_packages := $(build_packages) debhelper
 assert_packages := build-essential libclang-dev postgresql-server-dev-15 bzip2 strace
-guest_packages := build-essential libclang-dev postgresql-server-dev-15 xz-utils mmdebstrap e2fsprogs
-image_packages := buildah mmdebstrap jq curl
+guest_packages := build-essential libclang-dev postgresql-server-dev-15 debhelper xz-utils mmdebstrap e2fsprogs
+image_packages := buildah mmdebstrap jq curl libcap2-bin
 ci_packages := $(test_packages) $(lint_packages) $(assert_packages) $(guest_packages)
-
-# Most tests wait for a server, not for a core.
-export RUST_TEST_THREADS ?= 6
 
 target := $(or $(CARGO_TARGET_DIR),target)
 binary := $(target)/release/cvmtune
@@ -42,22 +39,22 @@ demo: need-demo build ## Measure this machine, and follow it from a private Post
 
 test: need-test ## Run the tests, on private PostgreSQL clusters
 	scripts/build-extension "$(PG_CONFIG)"
-	cargo test --workspace --locked --no-fail-fast
+	scripts/test
 
 # Assertions do not change the server's ABI, so the library under test is the one that is shipped.
 test-assert: PG_CONFIG = /usr/lib/postgresql/15/bin/pg_config
 test-assert: need-assert ## Test on a server with assertions, also with PostgreSQL's regression suite
 	scripts/build-extension "$(PG_CONFIG)"
 	PG_CONFIG=$$(scripts/assert-postgres 15) && \
-		cargo test --workspace --locked --test extension && \
-		cargo test --workspace --locked --test regress -- --ignored --show-output && \
-		DISCARD_CACHES=1 cargo test --workspace --locked --test extension guard::
+		scripts/test --test extension && \
+		scripts/test --test regress --run-ignored only --success-output final && \
+		DISCARD_CACHES=1 scripts/test --test extension guard::
 
 test-upgrade: PG_CONFIG = /usr/lib/postgresql/15/bin/pg_config
 test-upgrade: need-demo ## Test pg_upgrade from 15 to 18, which comes from conda-forge
 	scripts/build-extension "$(PG_CONFIG)"
 	new=$$(scripts/conda-postgres 18) && scripts/build-extension "$$new" && \
-		OLD_PG_CONFIG="$(PG_CONFIG)" PG_CONFIG="$$new" cargo test --workspace --locked --test extension upgrade:: -- --ignored
+		OLD_PG_CONFIG="$(PG_CONFIG)" PG_CONFIG="$$new" scripts/test --test extension --run-ignored only upgrade::
 
 test-guest: PG_CONFIG = /usr/lib/postgresql/15/bin/pg_config
 test-guest: need-guest build ## Test the packages in an emulated guest with real bounce buffers
@@ -68,8 +65,8 @@ test-image: need-image ## Build the Dockerfile with buildah, and run the image; 
 
 soak: need-demo ## Run two of the tests at length: 10 million reads, and 30 minutes of trouble
 	scripts/build-extension "$(PG_CONFIG)"
-	SEGMENT_READS=10000000 cargo test --workspace --locked --test race -- --nocapture
-	SOAK_SECONDS=1800 cargo test --workspace --locked --test soak -- --nocapture
+	SEGMENT_READS=10000000 scripts/test --test race --no-capture
+	SOAK_SECONDS=1800 scripts/test --test soak --no-capture
 
 fuzz: need-build ## Fuzz each of four parsers for 3 minutes
 	scripts/fuzz $(ONLY)
@@ -80,15 +77,15 @@ deb: need-deb build ## Make the two Debian packages, in target/deb
 # Under sudo nothing is built: root may have no cargo, and would leave its files in the checkout.
 install: ## Install the daemon and the extension: make && sudo make install
 	@if [ -O . ] && command -v cargo >/dev/null; then $(MAKE) --no-print-directory build; fi
-	@library=$$(scripts/build-extension --path "$(PG_CONFIG)") && for file in "$(binary)" "$$library"; do \
+	@library=$$(scripts/build-extension --path "$(PG_CONFIG)") && for file in "$(binary)" "$(binary)-helper" "$$library"; do \
 		[ -e "$$file" ] || { echo "$$file is not built. First run, without sudo: make PG_CONFIG=$(PG_CONFIG)" >&2; exit 1; }; \
 	done
-	install -D --mode 755 "$(binary)" "$(DESTDIR)$(PREFIX)/bin/cvmtune"
+	install -D --mode 755 --target-directory "$(DESTDIR)$(PREFIX)/bin" "$(binary)" "$(binary)-helper"
 	scripts/install-extension "$(PG_CONFIG)" "$(DESTDIR)"
 
 lint: need-lint ## Run rustfmt, shellcheck, ruff, mypy and clippy, with warnings denied
 	cargo fmt --all --check
-	shellcheck --external-sources .ci/run $$(find scripts tests/guest -type f) packaging/*/p* examples/pgbench-latency
+	shellcheck --external-sources .ci/run $$(find scripts tests/guest -type f) packaging/*.p* examples/pgbench-latency
 	scripts/python -m ruff format --check --no-cache
 	scripts/python -m ruff check --no-cache
 	scripts/python -m mypy --cache-dir "$(target)/mypy"

@@ -35,6 +35,24 @@ fn in_the_command() {
     assert_one_way("src", "bin main lib cli doctor daemon publish");
 }
 
+/// Its program runs with `CAP_SYS_ADMIN`.
+#[test]
+fn the_helper_has_no_code_for_networks_databases_or_reports() {
+    let program = std::fs::read(env!("CARGO_BIN_EXE_cvmtune-helper")).unwrap();
+    let program = String::from_utf8_lossy(&program);
+    // A panic's location names the folder of its crate.
+    assert!(program.contains("crates/telemetry/"));
+    for folder in [
+        "/tokio-",
+        "/hyper-",
+        "/plotters-",
+        "/tpchgen-",
+        "crates/client/",
+    ] {
+        assert!(!program.contains(folder), "{folder}");
+    }
+}
+
 #[test]
 fn in_the_extension() {
     assert_one_way(

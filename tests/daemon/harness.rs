@@ -43,6 +43,7 @@ pub fn open_to_the_daemon(cluster: Cluster) -> Cluster {
 pub struct Daemon {
     process: Option<ChildGuard>,
     pub segment: PathBuf,
+    pub program: PathBuf,
     dir: TempDir,
     /// A command that runs the rest of its arguments in its own place.
     wrapper: Vec<String>,
@@ -55,6 +56,7 @@ impl Daemon {
         let daemon = Self {
             process: None,
             segment: dir.path().join("run/parameters"),
+            program: BINARY.into(),
             dir,
             wrapper: Vec::new(),
         };
@@ -90,10 +92,10 @@ impl Daemon {
     }
 
     pub fn command(&self, subcommand: &str) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(&self.program);
         if let [program, arguments @ ..] = &self.wrapper[..] {
             command = Command::new(program);
-            command.args(arguments).arg(BINARY);
+            command.args(arguments).arg(&self.program);
         }
         command
             .arg(subcommand)

@@ -163,6 +163,29 @@ fn a_damaged_segment_is_made_anew() {
 }
 
 #[test]
+fn the_helper_is_a_program_of_its_own_unless_the_daemon_was_copied_alone() {
+    let helpers_program = |daemon: &mut Daemon| {
+        daemon.start().wait_until_healthy();
+        wait_for("the helper's readings", PATIENCE, || {
+            let status = daemon.get("/status.json").1;
+            status.contains("swiotlb_pool").then_some(())
+        });
+        assert!(!daemon.log().contains("the helper process stopped"));
+        let helper = Process::new(helper_of(daemon.pid(), 0)).unwrap();
+        helper.exe().unwrap().file_name().unwrap().to_owned()
+    };
+    let daemon = || Daemon::prepare("").with_profile(&recorded_profile());
+    assert_eq!(helpers_program(&mut daemon()), "cvmtune-helper");
+
+    let mut alone = daemon();
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    // A copy could still be open for writing in another test's child, and so fail to start.
+    fs::hard_link(&alone.program, folder.path().join("cvmtune")).unwrap();
+    alone.program = folder.path().join("cvmtune");
+    assert_eq!(helpers_program(&mut alone), "cvmtune");
+}
+
+#[test]
 fn a_killed_helper_is_replaced_and_none_outlives_the_daemon() {
     let mut daemon = Daemon::running("");
     let pid = daemon.pid();

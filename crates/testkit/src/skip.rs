@@ -19,4 +19,9 @@ fn announce(test_name: &str, reason: &str) {
     // The harness captures `eprintln!`, and would hide this since the test passes.
     let line = format!("SKIPPED {test_name}: {reason}\n");
     std::io::stderr().write_all(line.as_bytes()).unwrap();
+    // nextest hides that too, so `scripts/test` prints this file at the end.
+    if let Some(path) = std::env::var_os("SKIPPED_TESTS_FILE") {
+        let file = std::fs::File::options().append(true).open(path);
+        file.unwrap().write_all(line.as_bytes()).unwrap();
+    }
 }

@@ -35,6 +35,8 @@ check_sandbox() {
     local sets
     sets=$(grep --no-filename '^Cap' "/proc/$(daemon_pid)"/task/*/status | cut -f 2 | sort --unique)
     [[ $sets == 0000000000000000 ]] || fail "the serving process has capability sets $sets"
+    [[ $(readlink "/proc/$(helper_pid)/exe") == /usr/bin/cvmtune-helper ]]
+    [[ $(stat --format %s /usr/bin/cvmtune-helper) -le 2000000 ]] || fail "the helper's program is over 2 MB"
     # SYS_ADMIN, PERFMON and DAC_READ_SEARCH.
     grep --quiet '^CapPrm:.0000004000200004' "/proc/$(helper_pid)/status"
     holds "$(metric cvmtune_swiotlb_pool_size_bytes) == 64 * 2^20"
@@ -42,6 +44,20 @@ check_sandbox() {
     metric 'cvmtune_cpu_clock_seconds_total{scope="machine"}' >/dev/null
     [[ $(systemctl show --property WatchdogTimestampMonotonic --value cvmtune) -gt \
         $(systemctl show --property ActiveEnterTimestampMonotonic --value cvmtune) ]]
+}
+
+# The unit of 0.1.0 starts the helper through the main program, and users have copies of it.
+check_released_unit() {
+    local dropin=/run/systemd/system/cvmtune-helper@.service.d before
+    before=$(helper_pid)
+    mkdir "$dropin"
+    printf '[Service]\nExecStart=\nExecStart=/usr/bin/cvmtune helper\n' >"$dropin/released.conf"
+    systemctl daemon-reload
+    kill -KILL "$before"
+    wait_until "a helper with all its sources" is_another_helper "$before"
+    [[ $(readlink "/proc/$(helper_pid)/exe") == /usr/bin/cvmtune ]]
+    rm -r "$dropin"
+    systemctl daemon-reload
 }
 
 check_detect() {
