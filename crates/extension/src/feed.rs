@@ -14,14 +14,14 @@ use cvmtune_segment::{Heartbeat, Held, Mirror, State};
 
 use crate::{settings, shared};
 
-pub const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// A backend stands in for a worker that is this late, or that never got a process slot.
+pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A backend reads the segment itself if the worker is this late, or never started.
 const STAND_IN_AFTER: Duration = Duration::from_millis(1500);
 
 static PRIVATE_MIRROR: Mirror = Mirror::new();
 
 thread_local! {
-    /// The path that `PRIVATE_MIRROR` last looked at.
+    /// The path that `PRIVATE_MIRROR` last read.
     static PRIVATE_PATH: RefCell<PathBuf> = RefCell::default();
     /// The mirror's contents at some generation, so that most calls decode nothing.
     static DECODED: RefCell<(u64, Held)> = RefCell::default();
@@ -33,7 +33,7 @@ pub struct Status {
     pub age: Option<Duration>,
 }
 
-/// The set to plan with. It takes no lock and raises no error. Call it once for a plan.
+/// Returns the parameters to plan with. It takes no lock and raises no error. Call it once a plan.
 pub fn parameters() -> Option<(Parameters, Units)> {
     settings::with_overrides(published())
 }
@@ -89,17 +89,17 @@ fn with_held<T>(use_it: impl FnOnce(&Held) -> T) -> T {
 
 fn fresh_mirror() -> &'static Mirror {
     if let Some(shared::Shared { mirror, .. }) = shared::get() {
-        // Never after an unfinished look: a hung file system would catch one backend after another.
-        if mirror.due_in(STAND_IN_AFTER).is_zero() && !mirror.is_looking() {
+        // While a read is unfinished, start no other: a hung file system would trap every backend.
+        if mirror.due_in(STAND_IN_AFTER).is_zero() && !mirror.is_reading() {
             mirror.refresh(&settings::segment(), STAND_IN_AFTER);
         }
         return mirror;
     }
     PRIVATE_PATH.with_borrow_mut(|path| {
         let earlier = std::mem::replace(path, settings::segment());
-        // A SET shows in the very next statement.
+        // A new path is read at once, so that a SET applies to the next statement.
         let interval = if earlier == *path {
-            LOOK_INTERVAL
+            POLL_INTERVAL
         } else {
             Duration::ZERO
         };

@@ -1,7 +1,9 @@
-//! cvmtune's PostgreSQL extension: the only code that knows PostgreSQL's structs.
+//! The PostgreSQL extension. It adds the machine's measured costs to the planner's, so that plans
+//! suit a confidential VM, and its guard keeps a changed plan only if that proves faster.
 //!
-//! One crashed process restarts the whole cluster, so nothing here may crash, and no backend may
-//! wait for the daemon. The one lock is that of the guard's table, which cheap statements never take.
+//! This is the only code that knows PostgreSQL's structs. One crashed process restarts the whole
+//! cluster, so nothing here may crash, and no backend may wait for the daemon. The only lock is on
+//! the guard's table, and cheap statements never take it.
 
 mod explain;
 mod feed;

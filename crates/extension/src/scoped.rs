@@ -9,7 +9,7 @@ pub type Slot<T> = RefCell<Option<Rc<T>>>;
 
 pub struct Scoped<T: 'static> {
     slot: &'static LocalKey<Slot<T>>,
-    /// Every statement asks, and a thread-local in a library costs a call to reach.
+    /// Whether the slot is filled. Every statement asks, and a thread-local would cost it a call.
     is_set: AtomicBool,
 }
 

@@ -1,8 +1,8 @@
-//! The background worker that looks at the segment each second. It spares backends the file, and
-//! makes sure that there are parameters to hold even if no session asked while the daemon lived.
-//! It also saves the guard's verdicts.
+//! The background worker, which reads the segment each second and saves the guard's verdicts.
+//! Backends then need not open the file, and the last parameters are kept even if no session asked
+//! for them while the daemon ran.
 
-// For the exported name alone.
+// The only `unsafe` here is the entry point's `no_mangle`.
 #![allow(unsafe_code)]
 
 use std::time::Duration;
@@ -10,11 +10,11 @@ use std::time::Duration;
 use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, SignalWakeFlags};
 use pgrx::{log, pg_guard, pg_sys};
 
-use crate::feed::{self, LOOK_INTERVAL};
+use crate::feed::{self, POLL_INTERVAL};
 use crate::{guard, server, settings, shared};
 
 pub fn register() {
-    // With no database connection it starts with the postmaster, on a standby too.
+    // The worker needs no database, so it starts with the postmaster, also on a standby.
     BackgroundWorkerBuilder::new("cvmtune segment reader")
         .set_library("cvmtune")
         .set_function("cvmtune_worker_main")
@@ -36,7 +36,7 @@ pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
             server::reload_settings();
         }
         let path = settings::segment();
-        mirror.refresh(&path, LOOK_INTERVAL);
+        mirror.refresh(&path, POLL_INTERVAL);
 
         let status = feed::status();
         let state = status.state.as_str();
@@ -53,7 +53,7 @@ pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
         verdicts.save_if_due();
 
         // The latch rounds down to milliseconds.
-        let pause = mirror.due_in(LOOK_INTERVAL) + Duration::from_millis(1);
+        let pause = mirror.due_in(POLL_INTERVAL) + Duration::from_millis(1);
         if !BackgroundWorker::wait_latch(Some(pause)) {
             verdicts.save();
             return server::exit_for_restart();

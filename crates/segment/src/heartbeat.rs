@@ -26,7 +26,7 @@ impl Heartbeat {
         }
     }
 
-    /// Never under [`LIVE_WITHIN`] for a heartbeat of another boot, however quick the reboot was.
+    /// The heartbeat's age. For one from another boot, it is at least [`LIVE_WITHIN`].
     pub fn age_at(&self, now: &Self) -> Duration {
         let by_wall_clock = u64::try_from(now.unix_seconds.saturating_sub(self.unix_seconds))
             // The wall clock went back, so the uptime is all there is to go by.

@@ -1,4 +1,4 @@
-//! What a reader knows after its latest look, and whether that is still good to plan with.
+//! The result of a reader's latest read, and whether its parameters are still fit to plan with.
 
 use std::time::Duration;
 
@@ -32,14 +32,14 @@ impl State {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Held {
-    /// The last valid copy, from the latest look or an earlier one.
+    /// The last valid copy, from the latest read or an earlier one.
     pub(crate) snapshot: Option<Snapshot>,
-    /// Why the latest look failed, if it did.
+    /// Why the latest read failed, if it did.
     pub(crate) fault: Option<String>,
 }
 
 impl Held {
-    /// Of the last valid copy's heartbeat.
+    /// The age of the last valid copy's heartbeat.
     pub fn age(&self, now: &Heartbeat) -> Option<Duration> {
         Some(self.snapshot.as_ref()?.heartbeat.age_at(now))
     }
@@ -58,7 +58,7 @@ impl Held {
         }
     }
 
-    /// Those of the last valid copy, whatever its age.
+    /// The cost units of the last valid copy, whatever its age.
     pub fn units(&self) -> Units {
         self.snapshot
             .map(|snapshot| snapshot.contents.units)

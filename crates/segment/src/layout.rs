@@ -8,13 +8,13 @@ use cvmtune_model::{OutOfRange, Parameter, Parameters, Setting, Source, Units};
 use crate::Heartbeat;
 
 pub(crate) const MAGIC: [u8; 8] = *b"CVMTUNE\0";
-/// Changes only when a field moves or changes its meaning. Appending one changes the length.
+/// The version changes only when a field moves or changes meaning, not when one is appended.
 const VERSION: u32 = 1;
-/// What this release writes.
+/// The length of the segment that this release writes.
 pub(crate) const LENGTH: usize = 176;
-/// The least that it reads: a segment may end before the units.
+/// The offset of the units. It is also the shortest valid length, as the units are optional.
 const UNITS_AT: usize = 136;
-/// No release may write more.
+/// No release may write a longer segment than this.
 pub(crate) const MAX_LENGTH: usize = 4096;
 
 const UNITS: [Setting; 5] = [
@@ -43,7 +43,7 @@ pub struct Contents {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Snapshot {
     pub contents: Contents,
-    /// Grows by one with each write.
+    /// The sequence number, which grows by one with each write.
     pub sequence: u64,
     pub heartbeat: Heartbeat,
 }
@@ -81,7 +81,7 @@ impl Snapshot {
         bytes.extend(self.heartbeat.boot_ns.to_le_bytes());
         bytes.extend(self.heartbeat.unix_seconds.to_le_bytes());
         bytes.extend(measured_at.unwrap_or(NEVER_MEASURED).to_le_bytes());
-        // Listed, not iterated: the layout must not follow a change in the model's order.
+        // The fields are listed here, so that a change in the model's order cannot move them.
         let set = &self.contents.parameters;
         for parameter in [
             set.cache_budget_bytes,
@@ -175,7 +175,7 @@ fn seal(bytes: &mut [u8]) {
     bytes[CHECKSUM_AT..BODY_AT].copy_from_slice(&sum.to_le_bytes());
 }
 
-/// Covers everything but itself, so also the fields that a later release appends.
+/// The checksum covers every byte but its own, including fields that a later release appends.
 fn checksum(bytes: &[u8]) -> u64 {
     let mut digest = CRC.digest();
     digest.update(&bytes[..CHECKSUM_AT]);
@@ -201,7 +201,7 @@ fn source_of(code: u32) -> Source {
         3 => Source::Tuned,
         4 => Source::Config,
         5 => Source::Setting,
-        // A later daemon's new source must not cost us its value. This label claims the least.
+        // An unknown source from a later daemon reads as `Adjusted`, so that its value is kept.
         _ => Source::Adjusted,
     }
 }

@@ -1,6 +1,6 @@
-//! The segment: a small file through which the daemon hands its parameters to PostgreSQL.
-//!
-//! docs/segment.md gives the layout and the rules.
+//! The segment: a small file through which the daemon hands its parameters to PostgreSQL. With a
+//! file, no backend ever waits for the daemon, and either can restart without the other.
+//! `docs/segment.md` gives the layout and the rules.
 
 #![forbid(unsafe_code)]
 

@@ -48,7 +48,7 @@ impl Lock {
         Ok(marked_pid(&open(path)?).is_some())
     }
 
-    /// Puts right whatever happened to the file. A lock on a deleted file keeps no one out.
+    /// Repairs the lock file, or takes it again, as a lock on a deleted file keeps no one out.
     pub fn renew(&mut self, path: &Path) -> Result<(), WriteError> {
         let failed = WriteError::io("renew", path);
         let ours = self.0.metadata().map_err(failed)?;

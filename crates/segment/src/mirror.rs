@@ -1,8 +1,8 @@
 //! The last valid copy of a segment, in memory that many processes share without a lock.
 //!
-//! Each look at the file takes a ticket and is stored, with a checksum, in the next of a few
-//! slots. A reader takes the newest slot that checks out. So a process that is stopped or killed
-//! in mid-update spoils one slot, and no one ever waits for it.
+//! Each read of the file takes a ticket and is stored, with a checksum, in the next of a few slots.
+//! A reader takes the newest slot whose checksum holds. So a process that is stopped or killed in
+//! mid-update spoils one slot, and no one ever waits for it.
 
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
@@ -18,10 +18,10 @@ const FAULT_BYTES: usize = 248;
 /// A slot's first word is the checksum of the others: the ticket, the snapshot and the fault.
 const WORDS: usize = 1 + (8 + LENGTH + FAULT_BYTES).div_ceil(8);
 
-/// Atomics alone, with no pointer, so it can be placed in shared memory.
+/// The mirror holds only atomics and no pointer, so it can be placed in shared memory.
 #[derive(Debug)]
 pub struct Mirror {
-    look_begun_ns: AtomicU64,
+    read_begun_ns: AtomicU64,
     tickets_taken: AtomicU64,
     newest_stored: AtomicU64,
     slots: [[AtomicU64; WORDS]; SLOTS],
@@ -36,33 +36,33 @@ impl Default for Mirror {
 impl Mirror {
     pub const fn new() -> Self {
         Self {
-            look_begun_ns: AtomicU64::new(0),
+            read_begun_ns: AtomicU64::new(0),
             tickets_taken: AtomicU64::new(0),
             newest_stored: AtomicU64::new(0),
             slots: [const { [const { AtomicU64::new(0) }; WORDS] }; SLOTS],
         }
     }
 
-    /// Changes whenever [`Self::load`] has something new, and costs one read.
+    /// A number that changes whenever [`Self::load`] has something new. It costs one load.
     pub fn generation(&self) -> u64 {
         self.newest_stored.load(SeqCst)
     }
 
-    /// Whether the latest look has yet to end. Its process may be stuck in the file system.
-    pub fn is_looking(&self) -> bool {
+    /// Whether the latest read is unfinished. Its process may be stuck in the file system.
+    pub fn is_reading(&self) -> bool {
         self.tickets_taken.load(SeqCst) != self.generation()
     }
 
-    /// How long until the latest look is `interval` old.
+    /// How long until the latest read is `interval` old.
     pub fn due_in(&self, interval: Duration) -> Duration {
-        due_in(self.look_begun_ns.load(SeqCst), boot_ns(), interval)
+        due_in(self.read_begun_ns.load(SeqCst), boot_ns(), interval)
     }
 
-    /// Reads the segment if the latest look is `interval` old. Of many callers, only one does.
+    /// Reads the segment if the latest read is `interval` old. Of many callers, only one does.
     pub fn refresh(&self, path: &Path, interval: Duration) {
-        let (begun_ns, now_ns) = (self.look_begun_ns.load(SeqCst), boot_ns());
+        let (begun_ns, now_ns) = (self.read_begun_ns.load(SeqCst), boot_ns());
         if !due_in(begun_ns, now_ns, interval).is_zero()
-            || (self.look_begun_ns)
+            || (self.read_begun_ns)
                 .compare_exchange(begun_ns, now_ns, SeqCst, SeqCst)
                 .is_err()
         {
@@ -149,7 +149,7 @@ mod tests {
     }
 
     #[test]
-    fn a_look_waits_for_its_interval_and_a_failed_one_keeps_the_copy() {
+    fn a_read_waits_for_its_interval_and_a_failed_one_keeps_the_copy() {
         let directory = tempfile::TempDir::new().unwrap();
         let path = directory.path().join("parameters");
         let mut writer = Writer::lock(&path).unwrap();
@@ -168,7 +168,7 @@ mod tests {
         let held = mirror.load();
         assert_eq!(held.snapshot.unwrap().contents, sample().contents);
         assert!(held.fault.unwrap().contains("does not exist"));
-        assert!(!mirror.is_looking());
+        assert!(!mirror.is_reading());
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Copies a segment that anything may have happened to, without blocking or mapping it.
+//! Reads a segment that may be damaged in any way, without blocking on it or mapping it.
 
 use std::fs::{File, FileType};
 use std::io;
@@ -56,7 +56,7 @@ pub fn read(path: &Path) -> Result<Snapshot, ReadError> {
     copy_untorn(|buffer| file.read_at(buffer, 0))
 }
 
-/// Opens for reading. Neither waits for a FIFO's writer nor follows a link.
+/// Opens a file for reading, without waiting for a FIFO's writer or following a link.
 pub(crate) fn open(path: &Path) -> Result<File, Errno> {
     let flags = OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
     rustix::fs::open(path, OFlags::RDONLY | flags, Mode::empty()).map(File::from)

@@ -1,4 +1,4 @@
-//! The daemon's end. It writes with `pwrite`: a mapping would raise SIGBUS once truncated.
+//! Writes the segment, with `pwrite`, as a mapping would raise SIGBUS if the file were truncated.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -76,7 +76,7 @@ impl Writer {
         }
         let path = std::path::absolute(path).map_err(WriteError::io("resolve", path))?;
         let lock_path = Lock::path_for(&path);
-        // Before the lock file exists, or a second try would take it as leave to overwrite.
+        // Check before making the lock file, which a second try would take as proof of ownership.
         refuse_foreign_data(&path, &lock_path)?;
         create_directory_of(&path)?;
         Ok(Self {
@@ -111,7 +111,7 @@ impl Writer {
     }
 }
 
-/// A damaged segment and someone's data look alike. Only our lock file tells them apart.
+/// Refuses to overwrite another's file. Only our lock file tells it from a damaged segment.
 fn refuse_foreign_data(segment: &Path, lock: &Path) -> Result<(), WriteError> {
     if lock.symlink_metadata().is_ok_and(|found| found.is_file())
         && Lock::is_marked(lock).map_err(WriteError::io("read", lock))?
@@ -137,7 +137,7 @@ fn has_magic(path: &Path) -> bool {
     open(path).is_ok_and(|file| file.read_exact_at(&mut start, 0).is_ok()) && start == MAGIC
 }
 
-/// PostgreSQL runs as another user, so the umask must not decide who can enter.
+/// Creates the path's directories, which PostgreSQL's user can enter whatever the umask is.
 fn create_directory_of(path: &Path) -> Result<(), WriteError> {
     let Some(directory) = path.parent().filter(|directory| !directory.exists()) else {
         return Ok(());
@@ -160,7 +160,7 @@ fn is_in_place(file: &File, path: &Path) -> bool {
         && found.mode() & 0o7777 == FILE_MODE
 }
 
-/// By rename, so that a reader finds the old file or the whole new one.
+/// Replaces the file by a rename, so that a reader finds the old file or the whole new one.
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<File> {
     let directory = path.parent().unwrap_or(Path::new("/"));
     let mut new = tempfile::NamedTempFile::with_prefix_in(".cvmtune-", directory)?;
@@ -168,7 +168,7 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<File> {
     new.as_file()
         .set_permissions(Permissions::from_mode(FILE_MODE))?;
     if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-        // Fails if there is anything in it to lose.
+        // This fails unless the directory is empty, so no data is lost.
         fs::remove_dir(path)?;
     }
     Ok(new.persist(path)?)

@@ -73,7 +73,7 @@ fn what_is_published_is_read_by_anyone_whatever_the_umask() {
 }
 
 #[test]
-fn damage_is_named_and_then_mended_by_a_running_or_a_new_daemon() {
+fn damage_is_named_and_then_fixed_by_a_running_or_a_new_daemon() {
     for restart in [false, true] {
         for (reason, damage) in DAMAGE {
             let (_directory, path) = place();

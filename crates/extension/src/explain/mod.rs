@@ -14,7 +14,7 @@ pub use nodes::Node;
 
 use crate::feed;
 use crate::paths::Pricing;
-use crate::paths::ledger::Entry;
+use crate::paths::cost_trace::Entry;
 use crate::planner::{self, Calibrated, Plan, Request};
 use crate::scoped::{Scoped, Slot};
 use crate::server::Costs;
@@ -30,13 +30,13 @@ struct Explanation {
     command: CString,
     is_calibrated: bool,
     config: Result<PlanConfig, &'static str>,
-    /// One for each plan: a rule can make several of one statement.
+    /// One entry for each plan, as a rewrite rule can turn one statement into several.
     plannings: RefCell<Vec<Planning>>,
 }
 
 struct Planning {
-    /// Absent where nothing was priced.
-    ledger: Option<Vec<Entry>>,
+    /// The cost trace, or `None` if no path was priced.
+    cost_trace: Option<Vec<Entry>>,
     note: Option<String>,
 }
 
@@ -82,7 +82,13 @@ impl Explanation {
             let note = self
                 .is_calibrated
                 .then(|| format!("the stock plan, as {why}"));
-            Ok((plan, Planning { ledger: None, note }))
+            Ok((
+                plan,
+                Planning {
+                    cost_trace: None,
+                    note,
+                },
+            ))
         };
         let config = match self.config {
             _ if request.is_cursor() => {
@@ -95,14 +101,14 @@ impl Explanation {
             Ok((
                 plan,
                 Planning {
-                    ledger: pricing.take_ledger(),
+                    cost_trace: pricing.take_cost_trace(),
                     note: note.map(Into::into),
                 },
             ))
         };
         if !self.is_calibrated {
-            let survey = Rc::new(Pricing::survey(config.penalties));
-            return priced(survey.during(|| request.plan_in_place())?, &survey, None);
+            let dry_run = Rc::new(Pricing::dry_run(config.penalties));
+            return priced(dry_run.during(|| request.plan_in_place())?, &dry_run, None);
         }
         let stock = request.plan_a_copy()?.compact();
         let note = if stock.cost() < settings::above_cost() {
@@ -117,7 +123,7 @@ impl Explanation {
         let costs = Costs::measured(config.units, stock.tables());
         let notes: Vec<_> = note.into_iter().chain(costs.err()).collect();
         let note = (!notes.is_empty()).then(|| notes.join("; "));
-        let pricing = Rc::new(Pricing::of(&config, costs.unwrap_or_default()).with_ledger());
+        let pricing = Rc::new(Pricing::of(&config, costs.unwrap_or_default()).with_cost_trace());
         match planner::calibrate(request, Some(&stock), &pricing)? {
             Calibrated::Plan(plan) => priced(
                 plan.comparable_with(&stock, request),

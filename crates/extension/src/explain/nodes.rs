@@ -1,4 +1,4 @@
-//! From EXPLAIN's JSON and the ledger to one row a node.
+//! Joins EXPLAIN's JSON with the cost trace, to give one row for each plan node.
 
 use std::collections::HashMap;
 
@@ -6,11 +6,11 @@ use cvmtune_model::cost::Charge;
 use serde_json::Value;
 
 use super::{Planning, statement};
-use crate::paths::ledger::{Entry, Outcome, Uncharged};
+use crate::paths::cost_trace::{Entry, Outcome, Uncharged};
 
 pub struct Node {
     pub depth: i32,
-    /// In the database's encoding, as is the note.
+    /// The node's description. It and the note are in the database's encoding.
     pub operation: Vec<u8>,
     pub startup_cost: Option<f64>,
     pub total_cost: Option<f64>,
@@ -19,8 +19,8 @@ pub struct Node {
     pub note: Option<Vec<u8>>,
 }
 
-/// By node type, table and rows.
-type Ledger<'a> = HashMap<(&'a str, Option<String>, u64), Vec<&'a Entry>>;
+/// The cost trace's entries, by node type, table and row count.
+type CostTrace<'a> = HashMap<(&'a str, Option<String>, u64), Vec<&'a Entry>>;
 
 pub(super) fn read(json: &str, plannings: &[Planning]) -> Result<Vec<Node>, String> {
     let plans: Vec<Value> = serde_json::from_str(json).map_err(|error| {
@@ -32,19 +32,19 @@ pub(super) fn read(json: &str, plannings: &[Planning]) -> Result<Vec<Node>, Stri
         .filter_map(|plan| plan.get("Plan"))
         .zip(plannings)
     {
-        let ledger = planning.ledger.as_ref().map(|entries| {
-            let mut ledger = Ledger::new();
+        let cost_trace = planning.cost_trace.as_ref().map(|entries| {
+            let mut cost_trace = CostTrace::new();
             for entry in entries {
                 let table = entry.table.and_then(statement::relation_name);
-                ledger
+                cost_trace
                     .entry((entry.node_type, table, entry.rows.to_bits()))
                     .or_default()
                     .push(entry);
             }
-            ledger
+            cost_trace
         });
         let mut walk = Walk {
-            ledger,
+            cost_trace,
             nodes: &mut nodes,
         };
         walk.visit(root, 0, None, planning.note.as_deref());
@@ -53,14 +53,17 @@ pub(super) fn read(json: &str, plannings: &[Planning]) -> Result<Vec<Node>, Stri
 }
 
 struct Walk<'a> {
-    ledger: Option<Ledger<'a>>,
+    cost_trace: Option<CostTrace<'a>>,
     nodes: &'a mut Vec<Node>,
 }
 
 impl Walk<'_> {
     /// `cache` is what the nested loop above paid for this node.
     fn visit(&mut self, node: &Value, depth: i32, cache: Option<Charge>, plans_note: Option<&str>) {
-        let outcome = self.ledger.as_ref().and_then(|ledger| find(ledger, node));
+        let outcome = self
+            .cost_trace
+            .as_ref()
+            .and_then(|cost_trace| find(cost_trace, node));
         let charges = outcome.and_then(Result::ok);
         let own_note = match outcome {
             Some(Err(why)) => Some(why.reason()),
@@ -69,7 +72,7 @@ impl Walk<'_> {
         let notes: Vec<_> = plans_note.into_iter().chain(own_note).collect();
         self.nodes.push(Node {
             depth,
-            operation: statement::narrow(&label(node, depth)),
+            operation: statement::narrow(&describe(node, depth)),
             startup_cost: node["Startup Cost"].as_f64(),
             total_cost: node["Total Cost"].as_f64(),
             rows: node["Plan Rows"].as_f64(),
@@ -91,8 +94,8 @@ impl Walk<'_> {
     }
 }
 
-/// `None` for a node that has no term.
-fn find(ledger: &Ledger, node: &Value) -> Option<Outcome> {
+/// Finds the node's entry in the cost trace. Returns `None` for a node type with no cost term.
+fn find(cost_trace: &CostTrace, node: &Value) -> Option<Outcome> {
     let node_type = node["Node Type"].as_str()?;
     let unseen = match node_type {
         "Foreign Scan" => return Some(Err(Uncharged::ForeignTable)),
@@ -104,7 +107,7 @@ fn find(ledger: &Ledger, node: &Value) -> Option<Outcome> {
         {
             Uncharged::Pseudoconstant
         }
-        // Only another extension makes one of these out of the hooks' sight.
+        // If one of these nodes is not in the trace, another extension made it.
         "Nested Loop" | "Merge Join" | "Hash Join" | "Seq Scan" | "Bitmap Heap Scan"
         | "Index Scan" | "Index Only Scan" => Uncharged::CustomPath,
         _ => return None,
@@ -142,7 +145,7 @@ fn find(ledger: &Ledger, node: &Value) -> Option<Outcome> {
         )
     };
     let table = node["Relation Name"].as_str().map(String::from);
-    let entries = ledger.get(&(node_type, table, number(node, "Plan Rows").to_bits()));
+    let entries = cost_trace.get(&(node_type, table, number(node, "Plan Rows").to_bits()));
     let nearest = entries.and_then(|entries| entries.iter().min_by_key(|entry| distance(entry)));
     Some(nearest.map_or(Err(unseen), |entry| entry.outcome))
 }
@@ -151,7 +154,7 @@ fn children(node: &Value) -> impl Iterator<Item = &Value> {
     node["Plans"].as_array().into_iter().flatten()
 }
 
-fn label(node: &Value, depth: i32) -> String {
+fn describe(node: &Value, depth: i32) -> String {
     let part = |field: &str, before: &str, after: &str| {
         node[field]
             .as_str()

@@ -11,7 +11,7 @@ use pgrx::pg_sys::{self, NodeTag, Oid, RawStmt};
 
 use crate::server::list;
 
-/// Refuses all but one query, as what follows a semicolon would be executed.
+/// Builds the EXPLAIN command. It takes only one query, as a second would be executed.
 pub fn explain_command(query: &[u8]) -> Result<CString, String> {
     let text = |bytes| CString::new(bytes).map_err(|error| error.to_string());
     let alone = text(query.to_vec())?;
@@ -21,7 +21,7 @@ pub fn explain_command(query: &[u8]) -> Result<CString, String> {
         statements.map(|raw| (*(*raw).stmt).type_).collect()
     };
     match tags[..] {
-        // Not EXECUTE, which evaluates its arguments and fills the plan cache.
+        // EXECUTE is refused, as it evaluates its arguments and fills the plan cache.
         [NodeTag::T_SelectStmt | NodeTag::T_InsertStmt | NodeTag::T_UpdateStmt | NodeTag::T_DeleteStmt | NodeTag::T_MergeStmt | NodeTag::T_DeclareCursorStmt] => {
             text([b"EXPLAIN (FORMAT JSON) ", query].concat())
         }

@@ -1,4 +1,4 @@
-//! The moment and the settings that the guard decides under.
+//! Gathers the current time and the settings that the guard's decisions depend on.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,7 +7,7 @@ use cvmtune_model::guard::{Conditions, Hold, MOST_TRIALS};
 use crate::settings::{self, Scope};
 use crate::{feed, server, shared};
 
-/// Nothing announces a promotion, so someone must look.
+/// Checks whether the server has been promoted, as PostgreSQL has no hook for that.
 pub fn note_recovery() {
     if let Some(shared) = shared::get() {
         shared.epoch.age();
@@ -20,7 +20,7 @@ pub fn now_us() -> i64 {
         .map_or(0, |since| since.as_micros() as i64)
 }
 
-/// None without parameters.
+/// Returns the current conditions, or `None` if there are no parameters.
 pub fn now(scope: Scope) -> Option<Conditions> {
     let limits = settings::trial_limits();
     let hold = shared::get()

@@ -1,4 +1,4 @@
-//! The executor's hooks. A plan without a label goes straight through.
+//! The executor hooks, which time guarded plans. A plan without a tag passes straight through.
 
 #![allow(unsafe_code)]
 
@@ -9,8 +9,8 @@ use std::time::Duration;
 use cvmtune_model::guard::{End, Reading};
 use pgrx::pg_sys::{self, CommandDest, PlannedStmt, QueryDesc, ScanDirection};
 
-use super::label::Label;
 use super::open::{self, Open};
+use super::plan_tag::PlanTag;
 use super::receiver::Timed;
 use super::run::Run;
 use super::spares;
@@ -25,7 +25,7 @@ type RunHook = unsafe extern "C-unwind" fn(*mut QueryDesc, ScanDirection::Type, 
 #[cfg(feature = "pg18")]
 type RunHook = unsafe extern "C-unwind" fn(*mut QueryDesc, ScanDirection::Type, u64);
 
-// pgrx's own declarations would catch what these raise.
+// These are declared here because pgrx's declarations would catch their errors.
 unsafe extern "C-unwind" {
     fn standard_ExecutorEnd(query: *mut QueryDesc);
     fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
@@ -67,10 +67,8 @@ unsafe extern "C-unwind" fn start_hook(query: *mut QueryDesc, flags: c_int) {
         if open::is_any() && writes(&*(*query).plannedstmt) {
             Activity::note_a_write();
         }
-        match Label::of((*query).plannedstmt) {
-            Some(label) => {
-                errors::hook(|| start(query, flags, label, move || previous(query, flags)))
-            }
+        match PlanTag::of((*query).plannedstmt) {
+            Some(tag) => errors::hook(|| start(query, flags, tag, move || previous(query, flags))),
             None => previous(query, flags),
         }
     }
@@ -116,7 +114,7 @@ unsafe extern "C-unwind" fn end_hook(query: *mut QueryDesc) {
     }
 }
 
-/// Or locks rows.
+/// Whether the statement writes or locks rows.
 fn writes(plan: &PlannedStmt) -> bool {
     plan.commandType != pg_sys::CmdType::CMD_SELECT
         || plan.hasModifyingCTE
@@ -129,14 +127,14 @@ fn writes(plan: &PlannedStmt) -> bool {
 unsafe fn start(
     query: *mut QueryDesc,
     flags: c_int,
-    label: Label,
+    tag: PlanTag,
     previous: impl FnOnce() + Copy,
 ) -> Result<(), Raised> {
     // SAFETY: the caller's promise. A spare locks the same relations as the plan that it replaces.
     unsafe {
         let plan = &*(*query).plannedstmt;
         #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
-        let begin = || Run::begin(plan.queryId as i64, label, writes(plan));
+        let begin = || Run::begin(plan.queryId as i64, tag, writes(plan));
         let Some(run) = (settings::mode() == Mode::Guarded && is_ordinary(&*query, flags))
             .then(begin)
             .flatten()
@@ -144,10 +142,10 @@ unsafe fn start(
             return errors::catching(previous);
         };
         let Open { run, .. } = Open::new(query, run, |run| {
-            if run.shape() == label.shape {
+            if run.shape() == tag.shape {
                 return None;
             }
-            let spare = label
+            let spare = tag
                 .ticket
                 .and_then(|ticket| spares::copy(ticket, run.shape()));
             if spare.is_none() {
@@ -157,7 +155,7 @@ unsafe fn start(
         });
         run.resume();
         let started = errors::catching(previous);
-        // What fails here, such as a privilege check, fails for every plan.
+        // An error at the start, such as a denied privilege, is no fault of this plan.
         run.pause(
             if started.is_ok() {
                 End::HalfRead
@@ -170,13 +168,13 @@ unsafe fn start(
     }
 }
 
-/// Not EXPLAIN, which runs nothing or slows it down; not a scrolling cursor; not filling a table.
+/// Whether the run can be timed: it is not EXPLAIN, a scrolling cursor, or filling a table.
 unsafe fn is_ordinary(query: &QueryDesc, flags: c_int) -> bool {
     let special = pg_sys::EXEC_FLAG_EXPLAIN_ONLY
         | pg_sys::EXEC_FLAG_REWIND
         | pg_sys::EXEC_FLAG_BACKWARD
         | pg_sys::EXEC_FLAG_MARK;
-    // SAFETY: each is null or live.
+    // SAFETY: each pointer is null or live.
     let (receiver, portal) = unsafe { (query.dest.as_ref(), pg_sys::ActivePortal.as_ref()) };
     let is_for_rows = match receiver.map(|receiver| receiver.mydest) {
         Some(

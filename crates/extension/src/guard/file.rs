@@ -12,7 +12,7 @@ use super::{now_us, store};
 use crate::server;
 use crate::settings::Scope;
 
-/// Relative to the data directory.
+/// The path is relative to the data directory.
 const PATH: &str = "pg_stat/cvmtune_verdicts.json";
 const NEW: &str = "pg_stat/cvmtune_verdicts.new";
 const REFUSED: &str = "pg_stat/cvmtune_verdicts.refused";
@@ -118,7 +118,7 @@ fn write(archive: &Archive) -> io::Result<()> {
         file.sync_all()?;
         fs::rename(NEW, PATH)
     };
-    // What a kill or a full disk left.
+    // A kill or a full disk may have left the temporary file behind.
     let tidy = || _ = fs::remove_file(NEW);
     tidy();
     replace().inspect_err(|_| tidy())

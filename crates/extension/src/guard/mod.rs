@@ -1,4 +1,4 @@
-//! `cvmtune.mode = guarded`. The decisions are the model's; this brings it plans and times.
+//! `cvmtune.mode = guarded`. The model decides, and this module gives it plans and run times.
 //!
 //! The planner returns the stock plan, or one that has won. A plan on trial is kept aside, and
 //! the executor runs it in the stock plan's place when it is that plan's turn. So the limits hold
@@ -7,9 +7,9 @@
 mod conditions;
 mod executor;
 pub mod file;
-mod label;
-mod news;
+mod invalidation;
 mod open;
+mod plan_tag;
 pub mod planning;
 mod receiver;
 mod run;

@@ -1,7 +1,7 @@
 //! The guarded runs that this backend has under way.
 //!
-//! Each has a memory context beside the executor's, which goes however the statement ends, and
-//! takes the run with it.
+//! Each run has a memory context beside the executor's. The server deletes that context however the
+//! statement ends, and its callback then finishes the run.
 
 #![allow(unsafe_code)]
 
@@ -12,25 +12,25 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pgrx::pg_guard;
-use pgrx::pg_sys::{self, MemoryContext, PlannedStmt, QueryDesc};
+use pgrx::pg_sys::{self, PlannedStmt, QueryDesc};
 
 use super::run::Run;
-use crate::planner::Arena;
+use crate::planner::MemoryContext;
 
 #[derive(Clone)]
 pub struct Open {
     query: *mut QueryDesc,
     /// The plan that the server asked for.
     planned: *mut PlannedStmt,
-    memory: MemoryContext,
+    memory: pg_sys::MemoryContext,
     pub run: Rc<Run>,
 }
 
-/// Every statement asks, and a thread-local in a library costs a call to reach.
+/// Whether any run is open. Every statement asks, and a thread-local would cost it a call.
 static IS_ANY: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    /// Not dropped at exit, when shared memory is gone.
+    /// The open runs. They are not dropped at exit, as shared memory is gone by then.
     static OPEN: ManuallyDrop<RefCell<Vec<Open>>> = ManuallyDrop::default();
 }
 
@@ -48,17 +48,17 @@ impl Open {
         run: Run,
         replacement: impl FnOnce(&Run) -> Option<*mut PlannedStmt>,
     ) -> Self {
-        let arena = Arena::new();
+        let context = MemoryContext::new();
         // SAFETY: the caller's promise. The callback lives in the memory that it watches, as the
         // server expects.
         unsafe {
             let planned = (*query).plannedstmt;
-            let inside = arena.enter();
+            let inside = context.enter();
             let callback = pg_sys::palloc0(size_of::<pg_sys::MemoryContextCallback>())
                 .cast::<pg_sys::MemoryContextCallback>();
             (*query).plannedstmt = replacement(&run).unwrap_or(planned);
             drop(inside);
-            let memory = arena.into_raw();
+            let memory = context.into_raw();
             (*callback).func = Some(finish);
             (*callback).arg = memory.cast();
             pg_sys::MemoryContextRegisterResetCallback(memory, callback);
@@ -102,7 +102,7 @@ unsafe extern "C-unwind" fn finish(memory: *mut c_void) {
         IS_ANY.store(all.len() > 1, Relaxed);
         Some(all.remove(at))
     });
-    // If the process is ending in mid-run, a frame that never returns still shares it.
+    // Dropping is not enough: if the process exits in mid-run, a frame still shares the run.
     if let Some(Open { run, .. }) = finished {
         run.finish();
     }

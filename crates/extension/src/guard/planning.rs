@@ -12,7 +12,7 @@ use cvmtune_model::guard::{
 use pgrx::warning;
 
 use super::conditions::{self, ms};
-use super::label::Label;
+use super::plan_tag::PlanTag;
 use super::{spares, store};
 use crate::paths::{self, Pricing};
 use crate::planner::{self, Calibrated, Plan, Request};
@@ -37,7 +37,7 @@ pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
     let (Some(conditions), Some(approach @ (Approach::StockFirst | Approach::Winner(_)))) =
         (conditions, approach)
     else {
-        return Ok(label_if_costly(request.plan_in_place()?, statement));
+        return Ok(tag_if_expensive(request.plan_in_place()?, statement));
     };
     let planning = Planning {
         request,
@@ -56,7 +56,7 @@ pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
     planning.stock_first()
 }
 
-pub fn label_if_costly(stock: Plan, statement: StatementId) -> Plan {
+pub fn tag_if_expensive(stock: Plan, statement: StatementId) -> Plan {
     thread_local!(static IS_WARNED: Cell<bool> = const { Cell::new(false) });
     if stock.cost() < settings::above_cost() {
         return stock;
@@ -69,10 +69,10 @@ pub fn label_if_costly(stock: Plan, statement: StatementId) -> Plan {
         }
         return stock;
     }
-    Label::plain(stock.fingerprint()).put_on(stock, statement)
+    PlanTag::plain(stock.fingerprint()).attach_to(stock, statement)
 }
 
-/// For `observe`.
+/// Records that calibration would change this statement's plan, for the `observe` mode.
 pub fn note_would_change(statement: StatementId, stock: PlanFingerprint) {
     let now_us = conditions::now_us();
     store::with(settings::scope(), |table| {
@@ -100,12 +100,12 @@ impl Planning<'_> {
             return Ok(None);
         }
         plan.take_jit_at(stock.cost);
-        let label = Label {
+        let tag = PlanTag {
             shape: fingerprint.map(|own| own.shape),
             epoch: Some(epoch),
-            ..Label::plain(stock)
+            ..PlanTag::plain(stock)
         };
-        Ok(Some(self.finish(plan, label)))
+        Ok(Some(self.finish(plan, tag)))
     }
 
     fn stock_first(&self) -> Result<Plan, Raised> {
@@ -122,31 +122,31 @@ impl Planning<'_> {
         }) {
             Some(Want::Winner(winner)) => self.audit(stock.compact(), &winner.config),
             Some(Want::Candidates(configs)) => self.offer(stock.compact(), configs, took),
-            _ => Ok(self.finish(stock, Label::plain(fingerprint))),
+            _ => Ok(self.finish(stock, PlanTag::plain(fingerprint))),
         }
     }
 
     fn audit(&self, stock: Plan, config: &PlanConfig) -> Result<Plan, Raised> {
-        let mut label = Label::plain(stock.fingerprint());
-        // This session's own costs are nothing against the verdict.
+        let mut tag = PlanTag::plain(stock.fingerprint());
+        // Costs that this session has set must not count against the winner.
         if Costs::measured(config.units, stock.tables()).is_err() {
-            label.epoch = self.update(&label, |_| ()).map(|((), epoch)| epoch);
-            return Ok(self.finish(stock, label));
+            tag.epoch = self.update(&tag, |_| ()).map(|((), epoch)| epoch);
+            return Ok(self.finish(stock, tag));
         }
         let plan = self.plan_with(config, Some(&stock))?;
         let fingerprint = plan.as_ref().map(Plan::fingerprint);
-        let audited = self.update(&label, |band| {
-            band.audit(&label.stock, fingerprint, &self.conditions)
+        let audited = self.update(&tag, |band| {
+            band.audit(&tag.stock, fingerprint, &self.conditions)
         });
-        label.epoch = audited.map(|(_, epoch)| epoch);
+        tag.epoch = audited.map(|(_, epoch)| epoch);
         let (Some(mut plan), Some((true, _))) = (plan, audited) else {
-            return Ok(self.finish(stock, label));
+            return Ok(self.finish(stock, tag));
         };
-        label.shape = fingerprint.map(|own| own.shape);
+        tag.shape = fingerprint.map(|own| own.shape);
         if self.request.is_generic() {
-            label.ticket = Some(spares::keep(self.owner(), &mut plan, vec![(None, stock)]));
+            tag.ticket = Some(spares::keep(self.owner(), &mut plan, vec![(None, stock)]));
         }
-        Ok(self.finish(plan, label))
+        Ok(self.finish(plan, tag))
     }
 
     fn offer(
@@ -155,7 +155,7 @@ impl Planning<'_> {
         configs: Vec<(Kind, PlanConfig)>,
         stock_took: Duration,
     ) -> Result<Plan, Raised> {
-        let mut label = Label::plain(stock.fingerprint());
+        let mut tag = PlanTag::plain(stock.fingerprint());
         let (mut candidates, mut plans) = (Vec::new(), Vec::new());
         for (kind, config) in configs {
             let (kind, config) = match kind {
@@ -183,12 +183,12 @@ impl Planning<'_> {
             });
             plans.push((Some(fingerprint.shape), plan.compact()));
         }
-        let offered = self.update(&label, |band| band.offer(&candidates, &self.conditions));
-        label.epoch = offered.map(|(_, epoch)| epoch);
+        let offered = self.update(&tag, |band| band.offer(&candidates, &self.conditions));
+        tag.epoch = offered.map(|(_, epoch)| epoch);
         if let Some((true, _)) = offered {
-            label.ticket = Some(spares::keep(self.owner(), &mut stock, plans));
+            tag.ticket = Some(spares::keep(self.owner(), &mut stock, plans));
         }
-        Ok(self.finish(stock, label))
+        Ok(self.finish(stock, tag))
     }
 
     fn plan_with(&self, config: &PlanConfig, stock: Option<&Plan>) -> Result<Option<Plan>, Raised> {
@@ -208,11 +208,11 @@ impl Planning<'_> {
         Ok(Some(plan).filter(|plan| stock.is_none_or(|stock| stock.has_the_relations_of(plan))))
     }
 
-    /// Also gives the band's epoch afterwards.
-    fn update<T>(&self, label: &Label, change: impl FnOnce(&mut Band) -> T) -> Option<(T, u32)> {
+    /// Applies `change` to the plan's band, and returns its result and the band's new epoch.
+    fn update<T>(&self, tag: &PlanTag, change: impl FnOnce(&mut Band) -> T) -> Option<(T, u32)> {
         let change = |band: &mut Band| (change(band), band.epoch());
         store::with(self.scope, |table| {
-            table.update(self.statement, &label.stock, change)
+            table.update(self.statement, &tag.stock, change)
         })?
     }
 
@@ -220,10 +220,10 @@ impl Planning<'_> {
         (self.statement, self.request.has_values())
     }
 
-    fn finish(&self, mut plan: Plan, label: Label) -> Plan {
-        if label.shape.is_some() && self.request.has_parameters() {
-            plan.set_root_cost(label.stock.cost);
+    fn finish(&self, mut plan: Plan, tag: PlanTag) -> Plan {
+        if tag.shape.is_some() && self.request.has_parameters() {
+            plan.set_root_cost(tag.stock.cost);
         }
-        label.put_on(plan, self.statement)
+        tag.attach_to(plan, self.statement)
     }
 }

@@ -1,4 +1,4 @@
-//! Stands between the executor and the client, to learn how long a slow reader held a run up.
+//! Wraps the client's `DestReceiver`, to measure how long a slow client delayed a run.
 
 #![allow(unsafe_code)]
 
@@ -12,23 +12,23 @@ const CLOCKS: [ClockId; 2] = [ClockId::Monotonic, ClockId::ThreadCPUTime];
 
 #[repr(C)]
 pub struct Timed {
-    face: DestReceiver,
+    base: DestReceiver,
     inner: *mut DestReceiver,
-    /// By the coarse clock, which is cheap enough to read for every row.
+    /// The time spent sending, by the coarse clock, which is cheap enough to read for each row.
     sending: Duration,
-    /// The time, and this process's CPU time, at the start.
+    /// The monotonic time and this process's CPU time at the start.
     began: [Duration; 2],
 }
 
 impl Timed {
-    /// None for a receiver that does not write to the client.
+    /// Wraps `inner`, or returns `None` if it does not write to the client.
     ///
     /// # Safety
     /// `inner` must outlive the result.
     pub unsafe fn around(inner: *mut DestReceiver) -> Option<Self> {
         // SAFETY: the caller's promise.
         let mydest = unsafe { inner.as_ref() }?.mydest;
-        let face = DestReceiver {
+        let base = DestReceiver {
             receiveSlot: Some(receive),
             rStartup: Some(start),
             rShutdown: Some(stop),
@@ -40,14 +40,14 @@ impl Timed {
             CommandDest::DestRemote | CommandDest::DestRemoteExecute | CommandDest::DestCopyOut
         )
         .then_some(Self {
-            face,
+            base,
             inner,
             sending: Duration::ZERO,
             began: CLOCKS.map(now),
         })
     }
 
-    /// Sending counts as a wait only as far as the process was off its CPU.
+    /// The time spent waiting for the client: the time in sending, at most the time off the CPU.
     pub fn stalled(&self) -> Duration {
         let [wall, cpu] = [0, 1].map(|at| now(CLOCKS[at]).saturating_sub(self.began[at]));
         self.sending.min(wall.saturating_sub(cpu))
@@ -58,9 +58,9 @@ fn now(clock: ClockId) -> Duration {
     clock_gettime(clock).try_into().unwrap_or_default()
 }
 
-unsafe extern "C-unwind" fn receive(slot: *mut TupleTableSlot, face: *mut DestReceiver) -> bool {
-    let (timed, before) = (face.cast::<Timed>(), now(ClockId::MonotonicCoarse));
-    // SAFETY: the face is the first field of a `Timed`, and an error jumps over no destructor.
+unsafe extern "C-unwind" fn receive(slot: *mut TupleTableSlot, base: *mut DestReceiver) -> bool {
+    let (timed, before) = (base.cast::<Timed>(), now(ClockId::MonotonicCoarse));
+    // SAFETY: `base` is the first field of a `Timed`, and an error jumps over no destructor.
     unsafe {
         let inner = (*timed).inner;
         let goes_on = (*inner)
@@ -72,20 +72,20 @@ unsafe extern "C-unwind" fn receive(slot: *mut TupleTableSlot, face: *mut DestRe
     }
 }
 
-unsafe extern "C-unwind" fn start(face: *mut DestReceiver, operation: c_int, columns: TupleDesc) {
+unsafe extern "C-unwind" fn start(base: *mut DestReceiver, operation: c_int, columns: TupleDesc) {
     // SAFETY: as above.
     unsafe {
-        let inner = (*face.cast::<Timed>()).inner;
+        let inner = (*base.cast::<Timed>()).inner;
         if let Some(start) = (*inner).rStartup {
             start(inner, operation, columns);
         }
     }
 }
 
-unsafe extern "C-unwind" fn stop(face: *mut DestReceiver) {
+unsafe extern "C-unwind" fn stop(base: *mut DestReceiver) {
     // SAFETY: as above.
     unsafe {
-        let inner = (*face.cast::<Timed>()).inner;
+        let inner = (*base.cast::<Timed>()).inner;
         if let Some(stop) = (*inner).rShutdown {
             stop(inner);
         }

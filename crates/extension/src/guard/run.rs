@@ -6,50 +6,48 @@ use std::time::{Duration, Instant};
 use cvmtune_model::guard::{self, Conditions, End, Reading, Start};
 
 use super::conditions::{self, ms};
-use super::label::Label;
-use super::{news, spares, store};
+use super::plan_tag::PlanTag;
+use super::{invalidation, spares, store};
 use crate::server::{self, Activity};
 use crate::settings::{self, Scope};
 
-/// Dropping it finishes it, so a turn is always given back.
+/// One execution. Dropping it finishes it, so that its turn is always released.
 pub struct Run {
     start: Start,
     scope: Scope,
     conditions: Conditions,
-    /// The plan that runs, unless it is stock's.
+    /// The shape of the plan that runs, or `None` for the stock plan.
     shape: Cell<Option<u32>>,
     turn: Option<usize>,
     took: Cell<Duration>,
-    /// While the executor is at work.
+    /// When the executor was last resumed, or `None` while it is paused.
     working_since: Cell<Option<(Instant, Activity)>>,
-    /// What would be true if it ended now.
+    /// The outcome to report if the run ended now.
     end: Cell<End>,
     has_fetched: Cell<bool>,
     is_finished: Cell<bool>,
 }
 
 impl Run {
-    pub fn begin(queryid: i64, label: Label, writes: bool) -> Option<Self> {
+    pub fn begin(queryid: i64, tag: PlanTag, writes: bool) -> Option<Self> {
         let (statement, scope) = (server::statement_id(queryid), settings::scope());
         let Some(conditions) = conditions::now(scope) else {
-            if label.shape.is_some() {
-                news::replan_here(statement);
+            if tag.shape.is_some() {
+                invalidation::replan_here(statement);
             }
             return None;
         };
-        let has_candidates = label.ticket.is_some_and(spares::are_kept);
+        let has_candidates = tag.ticket.is_some_and(spares::are_kept);
         let start = Start {
             statement,
-            stock: label.stock,
-            shape: label.shape,
-            epoch: label
-                .epoch
-                .filter(|_| has_candidates || label.ticket.is_none()),
+            stock: tag.stock,
+            shape: tag.shape,
+            epoch: tag.epoch.filter(|_| has_candidates || tag.ticket.is_none()),
             has_candidates,
             writes,
         };
-        let dice = server::random();
-        let begun = store::with(scope, |table| table.begin(&start, &conditions, dice))?;
+        let random = server::random();
+        let begun = store::with(scope, |table| table.begin(&start, &conditions, random))?;
         let run = Self {
             start,
             scope,
@@ -63,7 +61,7 @@ impl Run {
             is_finished: Cell::new(false),
         };
         if begun.is_outdated {
-            news::replan_here(statement);
+            invalidation::replan_here(statement);
         }
         Some(run)
     }
@@ -72,12 +70,12 @@ impl Run {
         self.shape.get()
     }
 
-    /// The plan that should have run is not at hand.
+    /// Falls back to the planner's plan, as the plan whose turn it was is no longer kept.
     pub fn keep_the_planned_shape(&self) {
         self.shape.set(self.start.shape);
     }
 
-    /// Whether it is the first.
+    /// Records a fetch, and returns whether it is the run's first.
     pub fn begin_a_fetch(&self) -> bool {
         !self.has_fetched.replace(true)
     }
@@ -87,7 +85,7 @@ impl Run {
             .set(Some((Instant::now(), Activity::now())));
     }
 
-    /// `stalled` is the time that it waited for the client.
+    /// Stops the clock. `stalled` is the time spent waiting for the client, which is left out.
     pub fn pause(&self, end: End, stalled: Duration) {
         let Some((since, before)) = self.working_since.take() else {
             return;
@@ -111,7 +109,7 @@ impl Run {
         if self.is_finished.replace(true) {
             return;
         }
-        // Only the end of the process leaves it at work.
+        // The clock is still running here only if the process is exiting.
         self.pause(End::Cancelled, Duration::ZERO);
         let run = guard::Run {
             stock: self.start.stock,

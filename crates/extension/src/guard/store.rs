@@ -1,4 +1,4 @@
-//! Where the table of verdicts lies: in shared memory under one lock, or in this backend.
+//! Stores the table of verdicts, in shared memory under one lock or in this backend's memory.
 
 #![allow(unsafe_code)]
 
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
 use cvmtune_model::guard::{self, Band, Change, Common, StatementId, Table, WAYS};
 use pgrx::pg_sys::{self, LWLock};
 
-use super::news;
+use super::invalidation;
 use crate::settings::{self, Scope};
 
 const NAME: &CStr = c"cvmtune verdicts";
@@ -17,21 +17,21 @@ const SESSION_SLOTS: usize = 4096;
 
 struct Store {
     marks: &'static [AtomicU32],
-    /// As many as there are marks.
+    /// There is one slot for each mark.
     slots: *mut Option<Band>,
     common: *mut Common,
-    /// Null for a session's own.
+    /// The lock is null for a session's private table.
     lock: *mut LWLock,
 }
 
-/// By [`Scope`]. A store is never freed.
+/// The store of each [`Scope`]. A store is never freed.
 static STORES: [AtomicPtr<Store>; 2] = [const { AtomicPtr::new(null_mut()) }; 2];
 
 struct Locked(*mut LWLock);
 
 impl Drop for Locked {
     fn drop(&mut self) {
-        // SAFETY: held by us. What runs under it calls nothing that could raise an error and free it.
+        // SAFETY: we hold the lock. Nothing under it can raise an error, which would release it.
         unsafe { pg_sys::LWLockRelease(self.0) }
     }
 }
@@ -40,7 +40,7 @@ fn shared_slots() -> usize {
     settings::max_verdicts().next_multiple_of(WAYS)
 }
 
-/// Only from the hook for shared memory requests.
+/// Requests the table's shared memory and lock. Call it only from `shmem_request_hook`.
 pub fn reserve() {
     let slot_bytes = size_of::<AtomicU32>() + size_of::<Option<Band>>();
     let alignment_bytes = 3 * pg_sys::PG_CACHE_LINE_SIZE as usize;
@@ -53,7 +53,7 @@ pub fn reserve() {
     }
 }
 
-/// Only from the shared memory startup hook, which on Linux runs in the postmaster alone.
+/// Creates the shared table. Call it only from `shmem_startup_hook`, which the postmaster runs.
 pub fn attach() {
     fn filled<T>(name: &CStr, count: usize, value: impl Fn() -> T) -> *mut T {
         // SAFETY: the server returns aligned memory of this size, or raises an error.
@@ -80,7 +80,7 @@ pub fn attach() {
     STORES[Scope::Shared as usize].store(Box::leak(Box::new(store)), Relaxed);
 }
 
-/// Takes no lock, and neither panics nor raises an error.
+/// Whether the statement may have a band. It takes no lock, and neither panics nor raises.
 pub fn is_known(scope: Scope, statement: StatementId) -> bool {
     existing(scope).is_some_and(|store| guard::is_known(store.marks, statement))
 }
@@ -89,18 +89,18 @@ pub fn is_available(scope: Scope) -> bool {
     scope == Scope::Session || existing(scope).is_some()
 }
 
-/// None for the shared table without preloading. `work` must not call into the server.
+/// Runs `work`, which must not call the server, on the table. Returns `None` if there is none.
 pub fn with<T>(scope: Scope, work: impl FnOnce(&mut Table) -> T) -> Option<T> {
     if scope == Scope::Session && existing(scope).is_none() {
         STORES[scope as usize].store(Box::leak(Box::new(Store::private())), Relaxed);
     }
     let (result, changes) = existing(scope)?.locked(work);
-    news::spread(&changes, scope);
+    invalidation::broadcast(&changes, scope);
     Some(result)
 }
 
 fn existing(scope: Scope) -> Option<&'static Store> {
-    // SAFETY: null, or leaked.
+    // SAFETY: the pointer is null, or comes from a leaked box.
     unsafe { STORES[scope as usize].load(Relaxed).as_ref() }
 }
 

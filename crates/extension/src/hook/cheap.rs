@@ -1,4 +1,4 @@
-//! This backend's memory of cheap statements, so that a repeat is not copied.
+//! Remembers this backend's cheap statements, so that planning one again needs no copy of it.
 
 use std::hash::Hasher;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 const SLOTS: usize = 2048;
 const TRUSTED_AFTER: u32 = 8;
 
-/// Atomics only because a static must be: they are cheaper to reach than a thread-local.
+/// One statement's history. It uses atomics as a static is cheaper to reach than a thread-local.
 struct Slot {
     key: AtomicU64,
     plannings: AtomicU32,
@@ -21,12 +21,12 @@ static SEEN: [Slot; SLOTS] = [const {
     }
 }; SLOTS];
 
-/// A statement, whatever its constants. Two that share a key cost at most one stock plan.
+/// A hash of a statement without its constants. A collision at worst keeps a stock plan.
 #[derive(Clone, Copy)]
 pub struct Key(u64);
 
 impl Key {
-    /// A generic plan is kept for good, so it may not pass as cheap on its custom plans' record.
+    /// Custom and generic plans get different keys, as a generic plan may cost far more.
     pub fn of(text: &[u8], is_custom: bool) -> Self {
         let mut hasher = rustc_hash::FxHasher::with_seed(is_custom.into());
         let mut rest = text;

@@ -1,4 +1,4 @@
-//! Where the server calls in.
+//! The entry point of the planner hook.
 
 #![allow(unsafe_code)]
 
@@ -13,7 +13,7 @@ use crate::planner::{Plan, Planner, Request};
 use crate::server::errors;
 use crate::{explain, guard, paths, settings};
 
-// pgrx's own declaration would catch what it raises.
+// This is declared here because pgrx's declaration would catch its errors.
 unsafe extern "C-unwind" {
     fn standard_planner(
         query: *mut Query,
@@ -44,18 +44,18 @@ unsafe extern "C-unwind" fn plan(
     unsafe {
         let request = Request::new(planner, query, text, options, values);
         let triage = Triage::of(&request);
-        // The cheap statement's way. With nothing to undo, an error may jump straight past.
+        // This is the fast path for cheap statements. An error here leaves nothing to undo.
         if triage.is_surely_stock && !paths::is_pricing() && !explain::is_under_way() {
             let stock = Plan::new(planner(query, text, options, values));
             triage.note(&stock);
             return match triage.guarded {
                 Some(statement) if stock.cost() >= settings::above_cost() => {
-                    labelled(stock.into_raw(), statement)
+                    tagged(stock.into_raw(), statement)
                 }
                 _ => stock.into_raw(),
             };
         }
-        with_care(&request, triage)
+        slow_path(&request, triage)
     }
 }
 
@@ -63,11 +63,11 @@ unsafe extern "C-unwind" fn plan(
 /// As for [`errors::hook`].
 #[cold]
 #[inline(never)]
-unsafe fn with_care(request: &Request, triage: Triage) -> *mut PlannedStmt {
+unsafe fn slow_path(request: &Request, triage: Triage) -> *mut PlannedStmt {
     // SAFETY: the caller's promise.
     unsafe {
         errors::hook(|| {
-            let _aside = paths::set_aside();
+            let _suspended = paths::suspend_pricing();
             let plan =
                 explain::intercept(request).unwrap_or_else(|| rule::choose(request, triage))?;
             Ok(plan.into_raw())
@@ -79,11 +79,11 @@ unsafe fn with_care(request: &Request, triage: Triage) -> *mut PlannedStmt {
 /// As for [`errors::hook`], and `stock` is what the planner returned.
 #[cold]
 #[inline(never)]
-unsafe fn labelled(stock: *mut PlannedStmt, statement: StatementId) -> *mut PlannedStmt {
+unsafe fn tagged(stock: *mut PlannedStmt, statement: StatementId) -> *mut PlannedStmt {
     // SAFETY: the caller's promise.
     unsafe {
         errors::hook(|| {
-            Ok(guard::planning::label_if_costly(Plan::new(stock), statement).into_raw())
+            Ok(guard::planning::tag_if_expensive(Plan::new(stock), statement).into_raw())
         })
     }
 }

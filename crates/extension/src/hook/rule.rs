@@ -1,4 +1,4 @@
-//! When a statement is planned a second time, and which plan it then runs.
+//! Decides whether a statement is planned a second time, and which plan it then runs.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -16,8 +16,8 @@ use crate::settings::{self, Mode};
 use crate::shared::tally::{self, Counter};
 use crate::{feed, guard};
 
-/// A statement is not observed if its stock planning took longer than this, or than one such
-/// share of its timeout.
+/// A statement is not observed if its stock planning took longer than this, or than its timeout
+/// divided by `TIMEOUT_SHARES`.
 const SLOWEST_OBSERVED: Duration = Duration::from_millis(250);
 const TIMEOUT_SHARES: u32 = 100;
 
@@ -30,7 +30,7 @@ pub struct Triage {
 }
 
 impl Triage {
-    /// Every statement passes here, outside any guard: it must neither panic nor raise an error.
+    /// Every statement calls this unguarded, so it must neither panic nor raise an error.
     pub fn of(request: &Request) -> Self {
         let mode = settings::mode();
         if mode == Mode::Off || request.is_cursor() {
@@ -138,7 +138,7 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     Ok(plan)
 }
 
-/// An observation gains the statement nothing, so it may not cost it much either.
+/// Whether to observe the statement. It gains nothing from that, so it must not lose much.
 fn may_observe(stock_took: Duration) -> bool {
     let limit = server::statement_timeout().map_or(SLOWEST_OBSERVED, |timeout| {
         SLOWEST_OBSERVED.min(timeout / TIMEOUT_SHARES)

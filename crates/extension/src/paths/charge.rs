@@ -1,4 +1,4 @@
-//! From a path to the model's terms.
+//! Computes the model's cost terms for a path.
 
 use cvmtune_model::cost::{Charge, Prices};
 
@@ -7,13 +7,13 @@ use super::nodes::{Operator, Path};
 #[derive(Clone, Copy)]
 pub struct Charges {
     pub own: Charge,
-    /// For a nested loop, the Materialize or Memoize below it. The planner prices their rescans
-    /// without looking at their cost, so they are charged here, once.
+    /// The charge for a Materialize or Memoize below a nested loop. The planner prices their
+    /// rescans without looking at their cost, so they are charged here, once.
     pub cache: Option<Charge>,
 }
 
 impl Charges {
-    /// `None` for an operator that has no term.
+    /// Returns the path's charges, or `None` if its operator has no cost term.
     pub(super) fn of(path: Path, prices: &Prices) -> Option<Self> {
         let mut cache = None;
         let own = match path.operator() {

@@ -25,7 +25,7 @@ pub fn install() {
     }
 }
 
-// Ours first in both, so that another extension builds on charged paths and keeps what it adds.
+// Both hooks charge first, so that another extension builds on charged paths and keeps its own.
 unsafe extern "C-unwind" fn scan_hook(
     root: *mut PlannerInfo,
     rel: *mut RelOptInfo,

@@ -1,11 +1,11 @@
 //! Charging a join relation's paths, one pair of inputs at a time.
 //!
-//! By the time of the hook the planner has set this pair's paths, uncharged, against the charged
-//! ones of earlier pairs, and may have freed those. So copies of them are saved after each pair.
+//! Before the hook runs, the planner compares this pair's uncharged paths with the charged paths of
+//! earlier pairs, and may free those. So the hook saves copies of the paths after each pair.
 
 use super::Pricing;
 use super::charge::Charges;
-use super::ledger::Uncharged;
+use super::cost_trace::Uncharged;
 use super::nodes::{Candidate, Hidden, Join, Operator, Path};
 use super::overrides::Switches;
 
@@ -27,15 +27,15 @@ pub fn price(pricing: &Pricing, join: &mut Join) {
         return of_this_pair.for_each(|path| pricing.leave(path, None, why));
     }
     // A pair can come twice, as for a semi-join that is also tried as an inner one.
-    let new = of_this_pair.filter(|path| !join.saved().any(|old| old.is_twin_of(*path)));
+    let new = of_this_pair.filter(|path| !join.saved().any(|old| old.is_copy_of(*path)));
     if new.clone().next().is_none() {
         return;
     }
-    // A penalty only raises a cost, so what lost to a free path stays beaten. That also
-    // keeps near-ties as the planner broke them, which the passes' other order might not.
+    // A penalty only raises a cost, so a path that lost to an uncharged one still loses. Skipping
+    // the passes also leaves near-ties as the planner broke them.
     let is_free =
         |path| Charges::of(path, &pricing.prices).is_none_or(|charges| charges.total() == 0.0);
-    if pricing.is_survey || new.clone().all(is_free) {
+    if pricing.is_dry_run || new.clone().all(is_free) {
         for path in new {
             pricing.charge(path, None);
         }
@@ -45,7 +45,7 @@ pub fn price(pricing: &Pricing, join: &mut Join) {
         let best = join.take_saved();
         let found = join.rel.replace_lists(best);
         Passes { pricing, join }.run();
-        // Before 18 a vast penalty can outweigh the cost that keeps a pass to its method.
+        // Before PostgreSQL 18, a huge penalty can outweigh `disable_cost` and leave no path.
         if join.rel.has_complete_path() {
             found.discard();
         } else {
@@ -75,7 +75,7 @@ struct Passes<'a, 'hook> {
 }
 
 impl<'hook> Passes<'_, 'hook> {
-    /// In the planner's own order, which breaks ties.
+    /// Runs one pass for each join method, in the planner's own order, which breaks ties.
     fn run(&mut self) {
         let users = Switches::now();
         // A full join has no other methods, so the planner tries both whatever the switches say.
@@ -135,7 +135,7 @@ impl<'hook> Passes<'_, 'hook> {
 
     fn hash_joins(&mut self) {
         let made = self.make(Method::Hash, Hidden::OuterPaths);
-        // A table for each worker pays more than a shared one, which it may just have beaten.
+        // Private hash tables are charged more than a shared one, which they may just have beaten.
         let has_private_table = made
             .iter()
             .any(|made| made.is_partial && !made.path().is_parallel_aware());
@@ -150,7 +150,7 @@ impl<'hook> Passes<'_, 'hook> {
         self.admit(made);
     }
 
-    /// The paths of one method that, uncharged, hold their own against the best so far.
+    /// Makes the paths of one method that, before charging, are not beaten by the best so far.
     fn make(&mut self, method: Method, hidden: Hidden) -> Vec<Candidate<'hook>> {
         let (is_nested_loop, material, memoize) = match method {
             Method::NestedLoop { material, memoize } => (true, material, memoize),

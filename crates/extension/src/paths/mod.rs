@@ -4,9 +4,9 @@
 //! again, in passes over classes of equal penalty, and charged before they meet another class.
 
 mod charge;
+pub mod cost_trace;
 mod hooks;
 mod joins;
-pub mod ledger;
 mod nodes;
 mod overrides;
 mod pricing;
@@ -14,4 +14,4 @@ mod scans;
 
 pub use hooks::install;
 pub use overrides::{KeepSwitches, is_any_method_disabled};
-pub use pricing::{Pricing, is_pricing, set_aside};
+pub use pricing::{Pricing, is_pricing, suspend_pricing};

@@ -12,15 +12,15 @@ pub struct Switches {
     pub hashjoin: bool,
     pub material: bool,
     pub memoize: bool,
-    /// Off in a pass: another extension expects one call for a pair, with nothing hidden.
+    /// A pass unsets this hook, as another extension expects one call a pair, with nothing hidden.
     pub join_hook: pg_sys::set_join_pathlist_hook_type,
 }
 
-/// Holds the switches to go back to.
+/// Restores the earlier switches when dropped.
 pub struct Switched(Switches);
 
-/// Puts the switches back as they were when it was made. Rolling back a function's SET clause
-/// restores what the function found, which may be a pass's value, so this must outlive that.
+/// Restores the switches when dropped. It must outlive any rollback of a function's SET clause,
+/// which restores the value that the function found, and that may be a pass's.
 pub struct KeepSwitches {
     _earlier: Switched,
 }
@@ -90,7 +90,7 @@ impl KeepSwitches {
     }
 }
 
-/// Of the settings that work through `disable_cost` before 18.
+/// Whether any `enable_*` setting that works through `disable_cost` before PostgreSQL 18 is off.
 pub fn is_any_method_disabled() -> bool {
     // SAFETY: as above.
     unsafe {
@@ -107,7 +107,7 @@ pub fn is_any_method_disabled() -> bool {
     }
 }
 
-/// A field of a planner's struct, with another value until this is dropped.
+/// Gives a field of a planner's struct another value, until this is dropped.
 pub struct Override<T: Copy> {
     field: *mut T,
     earlier: T,

@@ -9,7 +9,7 @@ use cvmtune_model::{JoinMethod, PlanConfig};
 use pgrx::pg_sys::Oid;
 
 use super::charge::Charges;
-use super::ledger::{Entry, Outcome, Uncharged};
+use super::cost_trace::{Entry, Outcome, Uncharged};
 use super::nodes::{Address, Path};
 use super::overrides::Switches;
 use crate::scoped::{Scoped, Slot};
@@ -29,13 +29,13 @@ const FREE: Prices = Prices {
 
 pub struct Pricing {
     pub(super) prices: Prices,
-    /// Without, no path is made twice.
+    /// Whether paths are charged. If not, no path is made twice.
     pub(super) has_penalties: bool,
-    /// With the switches as the user has them.
+    /// The join method to avoid, and the switches as the user has set them.
     avoided_join: Option<(JoinMethod, Switches)>,
-    /// Only notes what the stock paths would be charged.
-    pub(super) is_survey: bool,
-    ledger: Option<RefCell<Vec<Entry>>>,
+    /// Whether to only record what the stock paths would be charged, and leave their costs.
+    pub(super) is_dry_run: bool,
+    cost_trace: Option<RefCell<Vec<Entry>>>,
     /// The measured units, and the costs that they replace.
     costs: Option<[Costs; 2]>,
     passes: Cell<u64>,
@@ -46,14 +46,14 @@ pub struct Pricing {
 }
 
 impl Pricing {
-    /// `measured` is what the config's units come to, unless they are left out.
+    /// `measured` holds the costs that the config's units give, or `None` to keep the server's.
     pub fn of(config: &PlanConfig, measured: Option<Costs>) -> Self {
         Self {
             prices: config.penalties.unwrap_or(FREE),
             has_penalties: config.penalties.is_some(),
             avoided_join: config.avoided_join.map(|method| (method, Switches::now())),
-            is_survey: false,
-            ledger: None,
+            is_dry_run: false,
+            cost_trace: None,
             costs: measured.map(|measured| [measured, Costs::now()]),
             passes: Cell::new(0),
             users_switches: Cell::new(None),
@@ -61,16 +61,16 @@ impl Pricing {
         }
     }
 
-    pub fn with_ledger(self) -> Self {
+    pub fn with_cost_trace(self) -> Self {
         Self {
-            ledger: self.has_penalties.then(RefCell::default),
+            cost_trace: self.has_penalties.then(RefCell::default),
             ..self
         }
     }
 
-    pub fn survey(penalties: Option<Prices>) -> Self {
+    pub fn dry_run(penalties: Option<Prices>) -> Self {
         Self {
-            is_survey: true,
+            is_dry_run: true,
             ..Self::of(
                 &PlanConfig {
                     penalties,
@@ -78,7 +78,7 @@ impl Pricing {
                 },
                 None,
             )
-            .with_ledger()
+            .with_cost_trace()
         }
     }
 
@@ -86,7 +86,7 @@ impl Pricing {
         self.avoided_join.is_some()
     }
 
-    /// Applies to the paths that are made while `plan` runs.
+    /// Applies this pricing to the paths that are made while `plan` runs.
     pub fn during<T>(self: &Rc<Self>, plan: impl FnOnce() -> T) -> T {
         let _current = CURRENT.set(Some(self.clone()));
         let _replaced = self.costs.map(|[measured, _]| measured.apply());
@@ -100,8 +100,8 @@ impl Pricing {
         self.passes.get()
     }
 
-    pub fn take_ledger(&self) -> Option<Vec<Entry>> {
-        self.ledger.as_ref().map(RefCell::take)
+    pub fn take_cost_trace(&self) -> Option<Vec<Entry>> {
+        self.cost_trace.as_ref().map(RefCell::take)
     }
 
     /// Runs one pass, under the user's switches as `narrow` leaves them.
@@ -119,12 +119,12 @@ impl Pricing {
         made
     }
 
-    /// Adds the path's penalty to its cost, and returns that.
+    /// Adds the path's penalty to its cost, and returns the penalty.
     pub(super) fn charge(&self, path: Path, table: Option<Oid>) -> f64 {
         let Some(charges) = Charges::of(path, &self.prices) else {
             return 0.0;
         };
-        if !self.is_survey {
+        if !self.is_dry_run {
             path.add_cost(charges.own.startup, charges.total());
         }
         self.note(path, table, Ok(charges));
@@ -140,9 +140,9 @@ impl Pricing {
     }
 
     fn note(&self, path: Path, table: Option<Oid>, outcome: Outcome) {
-        if let Some(ledger) = &self.ledger {
+        if let Some(cost_trace) = &self.cost_trace {
             let entry = Entry::new(path, table, outcome);
-            ledger.borrow_mut().extend(entry);
+            cost_trace.borrow_mut().extend(entry);
         }
     }
 }
@@ -155,9 +155,9 @@ pub fn is_pricing() -> bool {
     CURRENT.is_set()
 }
 
-/// A user's function can plan in the middle of a pass, and must see none of it. Dropping the
-/// result puts the pass back.
-pub fn set_aside() -> Option<impl Sized> {
+/// Suspends the current pricing until the result is dropped. A user's function can plan a query in
+/// the middle of a pass, and that planning must not be affected.
+pub fn suspend_pricing() -> Option<impl Sized> {
     let pricing = CURRENT.get()?;
     let outside_a_pass = pricing.users_switches.get();
     let users = pricing.avoided_join.map(|(method, users)| {

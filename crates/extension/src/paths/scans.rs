@@ -1,7 +1,7 @@
 //! Charging a base relation's paths.
 
 use super::Pricing;
-use super::ledger::Uncharged;
+use super::cost_trace::Uncharged;
 use super::nodes::{Lists, Operator, Path, Scan, Source};
 
 pub fn price(pricing: &Pricing, scan: &mut Scan) {
@@ -20,8 +20,8 @@ fn price_table(pricing: &Pricing, scan: &mut Scan) {
             .paths()
             .for_each(|path| pricing.leave(path, table, why));
     }
-    // A penalty only raises a cost, so what lost to a free path stays beaten.
-    if pricing.is_survey || scan.rel.paths().all(|path| pricing.is_free(path)) {
+    // A penalty only raises a cost, so a path that lost to an uncharged one still loses.
+    if pricing.is_dry_run || scan.rel.paths().all(|path| pricing.is_free(path)) {
         for path in scan.rel.paths() {
             pricing.charge(path, table);
         }
@@ -44,8 +44,8 @@ fn exemption(path: Path) -> Option<Uncharged> {
     }
 }
 
-/// For a child that lacks the parameters of its siblings, the planner has costed a scan anew,
-/// and so without its penalty.
+/// Charges the scans that the planner reparameterized for an Append. It costed them anew, and so
+/// without their penalty.
 fn price_appends(pricing: &Pricing, scan: &mut Scan) {
     let mut is_changed = false;
     for append in scan.rel.paths().filter(|path| path.is_parameterized()) {
@@ -55,14 +55,14 @@ fn price_appends(pricing: &Pricing, scan: &mut Scan) {
                 && pricing.reparameterized.borrow_mut().insert(child.address())
             {
                 let penalty = pricing.charge(child, scan.table_of(child));
-                if penalty > 0.0 && !pricing.is_survey {
+                if penalty > 0.0 && !pricing.is_dry_run {
                     append.add_cost(0.0, penalty);
                     is_changed = true;
                 }
             }
         }
     }
-    // The list must be in order of cost.
+    // Add the paths again, as the planner keeps the list in order of cost.
     if is_changed {
         for candidate in scan.rel.replace_lists(Lists::EMPTY).into_vec() {
             scan.rel.add(candidate);

@@ -1,25 +1,25 @@
-//! The second planning, whose failure costs only its plan.
+//! Plans a statement with calibrated costs. If that fails, the statement keeps its stock plan.
 
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use pgrx::log;
 
-use super::{Arena, Plan, Request};
+use super::{MemoryContext, Plan, Request};
 use crate::paths::{self, KeepSwitches, Pricing};
 use crate::server::errors::{self, Attempt, Raised};
 use crate::server::{Costs, MutedNotices};
 
-/// What a method that is switched off adds to a plan's cost, before 18.
+/// PostgreSQL's `disable_cost`, which a disabled method adds to a plan's cost before version 18.
 const DISABLE_COST: f64 = 1e10;
 
 pub enum Calibrated {
     Plan(Plan),
-    /// Why the stock plan stands.
+    /// The stock plan is kept, for this reason.
     Refused(String),
 }
 
-/// Without the stock plan, JIT is left to the caller.
+/// Makes the calibrated plan. If `stock` is `None`, the caller must set the plan's JIT flags.
 ///
 /// An index that can be approximate returns other rows than an exact plan does, and other rows again
 /// at another place in the plan. So a query keeps its stock plan if either plan scans such an index.
@@ -36,15 +36,15 @@ pub fn calibrate(
     }
     let _switches = KeepSwitches::new();
     let _costs = Costs::now().apply();
-    // The client has had the notices of the functions that run in planning.
+    // The stock planning has already sent the client the notices of any function that it ran.
     let muted = stock.and_then(|_| MutedNotices::new());
-    // Freed only once no error is in flight.
-    let arena = ManuallyDrop::new(Arena::new());
-    let attempt = errors::attempt(|| pricing.during(|| request.plan_a_copy_in(&arena)))?;
+    // The context must not be freed while an error is in flight.
+    let context = ManuallyDrop::new(MemoryContext::new());
+    let attempt = errors::attempt(|| pricing.during(|| request.plan_a_copy_in(&context)))?;
     drop(muted);
-    let arena = ManuallyDrop::into_inner(arena);
+    let context = ManuallyDrop::into_inner(context);
     let mut plan = match attempt {
-        Attempt::Done(plan) => plan.owning(arena),
+        Attempt::Done(plan) => plan.owning(context),
         Attempt::Failed(error) => {
             let reason = format!("the calibrated planning failed ({error})");
             log!("cvmtune: using the stock plan, as {reason}");
@@ -53,7 +53,7 @@ pub fn calibrate(
     };
     let could_change_rows = match stock {
         Some(_) => plan.has_an_approximate_scan(),
-        // With these constants the unseen stock plan may be the one that scans it.
+        // The stock plan was not made, and with these constants it might scan such an index.
         None => plan.reads_a_table_with_an_approximate_index(),
     };
     if could_change_rows {

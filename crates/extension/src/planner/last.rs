@@ -42,7 +42,7 @@ impl LastPlan {
         LAST.take()
     }
 
-    /// None if it is the stock plan.
+    /// Makes a verdict that adopts this plan. Returns `None` if it is the stock plan.
     pub fn as_winner(
         &self,
         statement: StatementId,

@@ -9,5 +9,5 @@ mod tree;
 
 pub use calibrated::{Calibrated, calibrate};
 pub use last::LastPlan;
-pub use plan::{Arena, Plan};
+pub use plan::{MemoryContext, Plan};
 pub use request::{Planner, Request};

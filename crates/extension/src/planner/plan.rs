@@ -5,29 +5,29 @@
 use std::collections::HashSet;
 
 use cvmtune_model::guard::PlanFingerprint;
-use pgrx::pg_sys::{self, MemoryContext, NodeTag, PlanInvalItem, PlannedStmt};
+use pgrx::pg_sys::{self, NodeTag, PlanInvalItem, PlannedStmt};
 
 use super::{Request, shape, tree};
 use crate::server::{ApproximateScans, LockedRelation, list};
 
 pub struct Plan {
     statement: *mut PlannedStmt,
-    arena: Option<Arena>,
+    context: Option<MemoryContext>,
 }
 
 /// A memory context, deleted when dropped.
-pub struct Arena(MemoryContext);
+pub struct MemoryContext(pg_sys::MemoryContext);
 
 /// Makes the earlier context current again when dropped.
-pub struct Inside(MemoryContext);
+pub struct Entered(pg_sys::MemoryContext);
 
-impl Arena {
+impl MemoryContext {
     pub fn new() -> Self {
         // SAFETY: a plain global.
         Self::under(unsafe { pg_sys::CurrentMemoryContext })
     }
 
-    fn under(parent: MemoryContext) -> Self {
+    fn under(parent: pg_sys::MemoryContext) -> Self {
         let [least, first, most] = [
             pg_sys::ALLOCSET_DEFAULT_MINSIZE,
             pg_sys::ALLOCSET_DEFAULT_INITSIZE,
@@ -46,27 +46,27 @@ impl Arena {
         })
     }
 
-    /// It then goes with its parent, unless it is deleted first.
-    pub fn into_raw(self) -> MemoryContext {
+    /// Gives up ownership. The context is then deleted with its parent, if not before.
+    pub fn into_raw(self) -> pg_sys::MemoryContext {
         std::mem::ManuallyDrop::new(self).0
     }
 
-    pub fn enter(&self) -> Inside {
+    pub fn enter(&self) -> Entered {
         // SAFETY: a live context.
-        Inside(unsafe { (&raw mut pg_sys::CurrentMemoryContext).replace(self.0) })
+        Entered(unsafe { (&raw mut pg_sys::CurrentMemoryContext).replace(self.0) })
     }
 }
 
-impl Drop for Inside {
+impl Drop for Entered {
     fn drop(&mut self) {
         // SAFETY: the caller's context outlives the planning.
         unsafe { pg_sys::CurrentMemoryContext = self.0 }
     }
 }
 
-impl Drop for Arena {
+impl Drop for MemoryContext {
     fn drop(&mut self) {
-        // A second error while unwinding would abort. Its parent's end frees it then.
+        // A second error while unwinding would abort, so leave the context to its parent then.
         if !std::thread::panicking() {
             // SAFETY: only the plan that owned it pointed into it, and it is not current.
             unsafe { pg_sys::MemoryContextDelete(self.0) }
@@ -80,43 +80,43 @@ impl Plan {
     pub unsafe fn new(statement: *mut PlannedStmt) -> Self {
         Self {
             statement,
-            arena: None,
+            context: None,
         }
     }
 
-    pub(super) fn owning(self, arena: Arena) -> Self {
+    pub(super) fn owning(self, context: MemoryContext) -> Self {
         Self {
-            arena: Some(arena),
+            context: Some(context),
             ..self
         }
     }
 
-    /// For the server. The memory goes when the caller's own does.
+    /// Hands the plan to the server. Its memory is freed with the caller's context.
     pub fn into_raw(self) -> *mut PlannedStmt {
-        std::mem::forget(self.arena);
+        std::mem::forget(self.context);
         self.statement
     }
 
-    /// Keeps the plan alone, and frees the many paths that it was chosen from.
+    /// Copies the plan to a new context, which frees the many paths that it was chosen from.
     pub fn compact(self) -> Self {
-        self.copy_into(Arena::new())
+        self.copy_into(MemoryContext::new())
     }
 
     /// A copy that outlives the transaction.
     pub fn lasting(&self) -> Self {
         // SAFETY: a plain global.
-        self.copy_into(Arena::under(unsafe { pg_sys::TopMemoryContext }))
+        self.copy_into(MemoryContext::under(unsafe { pg_sys::TopMemoryContext }))
     }
 
-    fn copy_into(&self, arena: Arena) -> Self {
-        let _inside = arena.enter();
+    fn copy_into(&self, context: MemoryContext) -> Self {
+        let _inside = context.enter();
         Self {
             statement: self.copy(),
-            arena: Some(arena),
+            context: Some(context),
         }
     }
 
-    /// In the current memory context.
+    /// Copies the plan into the current memory context.
     pub fn copy(&self) -> *mut PlannedStmt {
         // SAFETY: the plan cache copies a plan out of its planning's memory the same way.
         unsafe { pg_sys::copyObjectImpl(self.statement.cast()).cast() }
@@ -127,8 +127,8 @@ impl Plan {
         unsafe { (*self.statement).planTree.as_ref() }.map_or(0.0, |root| root.total_cost)
     }
 
-    /// The relations that it reads or writes. One that it only names, as a `regclass`, is not locked
-    /// and so is not among them.
+    /// The relations that the plan reads or writes. A relation that it only names, as a `regclass`,
+    /// is not locked and so is left out.
     pub fn tables(&self) -> impl Iterator<Item = LockedRelation> {
         // SAFETY: a plan that this transaction has made, which locked each relation of its range table.
         unsafe {
@@ -152,13 +152,13 @@ impl Plan {
         indexes.any(|index| ApproximateScans::of(index) != ApproximateScans::None)
     }
 
-    /// JIT's thresholds are in stock costs.
+    /// Copies the stock plan's JIT flags, as the JIT thresholds are meant for stock costs.
     pub(super) fn take_jit_from(&mut self, stock: &Self) {
         // SAFETY: two live plans.
         unsafe { (*self.statement).jitFlags = (*stock.statement).jitFlags }
     }
 
-    /// What the planner would decide for a stock plan of this cost.
+    /// Sets the JIT flags that the planner would set for a stock plan of this cost.
     pub fn take_jit_at(&mut self, stock_cost: f64) {
         let passes = |threshold: f64| (0.0..stock_cost).contains(&threshold);
         // SAFETY: plain globals, and a live plan.
@@ -176,7 +176,7 @@ impl Plan {
         }
     }
 
-    /// The plan cache compares the costs at the roots of generic and custom plans.
+    /// Takes the stock cost at the root, where the plan cache compares generic and custom plans.
     pub fn comparable_with(mut self, stock: &Self, request: &Request) -> Self {
         if request.has_parameters() {
             self.set_root_cost(stock.cost());
@@ -200,7 +200,7 @@ impl Plan {
         }
     }
 
-    /// Whether the locks that are taken for one serve the other.
+    /// Whether both plans use the same relations, so that the locks for one serve the other.
     pub fn has_the_relations_of(&self, other: &Self) -> bool {
         // SAFETY: a live plan.
         let relations = |plan: &Self| unsafe { list::oids((*plan.statement).relationOids) };

@@ -10,7 +10,7 @@ use cvmtune_model::guard::StatementId;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Node, NodeTag, ParamListInfo, Query};
 
-use super::plan::{Arena, Plan};
+use super::plan::{MemoryContext, Plan};
 use crate::server;
 use crate::server::errors::{self, Raised};
 
@@ -32,7 +32,7 @@ pub struct Request {
 
 impl Request {
     /// # Safety
-    /// The arguments of the hook call that the result lives in.
+    /// These must be the arguments of a hook call that outlives the result.
     pub unsafe fn new(
         planner: Planner,
         query: *mut Query,
@@ -49,24 +49,24 @@ impl Request {
         }
     }
 
-    /// The planner scribbles on the query, so this comes last.
+    /// Plans the query itself. The planner modifies it, so no other planning may follow.
     pub fn plan_in_place(&self) -> Result<Plan, Raised> {
         // SAFETY: what the planner returned.
         Ok(unsafe { Plan::new(self.plan(self.query)?) })
     }
 
-    /// Plans a copy, in memory of its own.
+    /// Plans a copy of the query, in a memory context of its own.
     pub fn plan_a_copy(&self) -> Result<Plan, Raised> {
-        // After an error, what is left open may point into it. Its parent's end frees it then.
-        let arena = ManuallyDrop::new(Arena::new());
+        // After an error, open resources may point into the context, so its parent frees it.
+        let context = ManuallyDrop::new(MemoryContext::new());
         Ok(self
-            .plan_a_copy_in(&arena)?
-            .owning(ManuallyDrop::into_inner(arena)))
+            .plan_a_copy_in(&context)?
+            .owning(ManuallyDrop::into_inner(context)))
     }
 
-    /// The result must be made the arena's owner.
-    pub(super) fn plan_a_copy_in(&self, arena: &Arena) -> Result<Plan, Raised> {
-        let _inside = arena.enter();
+    /// Plans a copy of the query in `context`. The caller must make the plan own that context.
+    pub(super) fn plan_a_copy_in(&self, context: &MemoryContext) -> Result<Plan, Raised> {
+        let _inside = context.enter();
         // SAFETY: a query is a node, and the planner returns a plan.
         unsafe {
             Ok(Plan::new(
@@ -79,12 +79,12 @@ impl Request {
         !self.values.is_null()
     }
 
-    /// Whether it is planned without its parameters' values, to be kept.
+    /// Whether this is a generic plan, which is made without the parameters' values and cached.
     pub fn is_generic(&self) -> bool {
         !self.has_values() && self.has_parameters()
     }
 
-    /// None if query ids are off.
+    /// Identifies the statement, or returns `None` if query ids are off.
     pub fn statement_id(&self) -> Option<StatementId> {
         // SAFETY: the hook's argument.
         #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
@@ -104,25 +104,25 @@ impl Request {
         unsafe { errors::catching(|| planner(query, text, options, values)) }
     }
 
-    /// `WHERE CURRENT OF` works with some plans only, so a cursor keeps the one that it has.
+    /// Whether this plans a cursor, which stays stock as `WHERE CURRENT OF` needs certain plans.
     pub fn is_cursor(&self) -> bool {
         self.options as u32 & (pg_sys::CURSOR_OPT_FAST_PLAN | pg_sys::CURSOR_OPT_SCROLL) != 0
     }
 
-    /// Whether it has neither a table nor a subquery, and so has only one plan.
+    /// Whether the query has neither a table nor a subquery, and so has only one plan.
     pub fn is_bare_expression(&self) -> bool {
         // SAFETY: the hook's argument.
         let query = unsafe { &*self.query };
         query.rtable.is_null() && query.cteList.is_null() && !query.hasSubLinks
     }
 
-    /// The text that the statement is in. It may hold others.
+    /// The source text, which may hold other statements besides this one.
     pub fn source(&self) -> Option<&CStr> {
         // SAFETY: null, or a string that outlives the call.
         (!self.text.is_null()).then(|| unsafe { CStr::from_ptr(self.text) })
     }
 
-    /// The statement's own part of that, or all of it where the server does not say.
+    /// This statement's part of the source text, or all of it if the server gives no location.
     pub fn statement_text(&self) -> Option<&[u8]> {
         let source = self.source()?.to_bytes();
         // SAFETY: the hook's argument.
@@ -134,7 +134,7 @@ impl Request {
         Some(own.and_then(|length| rest.get(..length)).unwrap_or(rest))
     }
 
-    /// Whether it has `$1` or the like, and so may get a generic plan or custom ones.
+    /// Whether the query has a parameter such as `$1`, and so may get a generic or a custom plan.
     pub fn has_parameters(&self) -> bool {
         // SAFETY: a query that has not been planned in place.
         unsafe { pg_sys::query_tree_walker(self.query, Some(finds_parameter), null_mut(), 0) }

@@ -1,4 +1,4 @@
-//! A plan's shape. Verdicts store it, so it may not change between releases.
+//! Hashes a plan's shape. Verdicts store the hash, so it must not change between releases.
 
 #![allow(unsafe_code)]
 
@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, NodeTag, PlannedStmt};
 
 use super::tree;
 
-/// What two plans of one query have in common when they differ only in their costs.
+/// Returns a hash that is equal for two plans of one query that differ only in their costs.
 ///
 /// # Safety
 /// `statement` is a live plan.

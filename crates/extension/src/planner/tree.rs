@@ -43,7 +43,7 @@ pub struct IndexScan {
     pub is_by_distance: bool,
 }
 
-/// The scan of an index that this node is, if it is one.
+/// Returns the node's index scan, if it is one.
 ///
 /// # Safety
 /// `plan` is a live node.

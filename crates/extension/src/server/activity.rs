@@ -1,4 +1,4 @@
-//! Two things that a statement may do besides reading, seen by comparing before with after.
+//! Detects whether a statement wrote or waited for a lock, by comparing snapshots around it.
 
 #![allow(unsafe_code)]
 
@@ -38,7 +38,7 @@ impl Activity {
         }
     }
 
-    /// A SQL function's last write leaves no trace in the transaction's state.
+    /// Counts a nested write, as a SQL function's last write does not show in the transaction.
     pub fn note_a_write() {
         NESTED_WRITES.fetch_add(1, Relaxed);
     }
@@ -47,7 +47,7 @@ impl Activity {
         self.lock_waits != before.lock_waits
     }
 
-    /// Or locked rows, also in a function that it called.
+    /// Whether the statement, or a function that it called, has written or locked rows.
     pub fn has_written_since(&self, before: &Self) -> bool {
         self.writes != before.writes
     }

@@ -1,4 +1,4 @@
-//! What the catalog says of a plan's tables and indexes, read without taking a lock on any of them.
+//! Reads the catalog's facts about a plan's tables and indexes, without locking any of them.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! The measured cost units, in place of the server's own while a calibrated plan is made.
+//! Puts the measured cost units in place of the server's while a calibrated plan is made.
 
 use std::sync::OnceLock;
 
@@ -7,11 +7,11 @@ use pgrx::pg_sys::{self, GucSource, config_generic};
 
 use super::LockedRelation;
 
-/// In the order of [`Setting::ALL`], with the cache in pages.
+/// The planner's cost settings, in the order of [`Setting::ALL`]. The cache size is in pages.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Costs([f64; 5]);
 
-/// Holds the costs to go back to.
+/// Restores the earlier costs when dropped.
 pub struct Replaced(Costs);
 
 impl Costs {
@@ -28,7 +28,7 @@ impl Costs {
         })
     }
 
-    /// The costs are one set, so one that someone chose for this query keeps them all.
+    /// Converts `units` to costs. It fails if the user has overridden any, as they form one set.
     pub fn measured(
         units: Units,
         tables: impl IntoIterator<Item = LockedRelation>,
@@ -57,7 +57,7 @@ impl Costs {
         Ok(Some(costs))
     }
 
-    /// These, but for those that a function's own SET has changed since `applied` was.
+    /// Returns these costs, but keeps any that a function's SET has changed from `applied`.
     pub fn where_still(self, applied: Self) -> Self {
         let now = Self::now();
         Self(std::array::from_fn(|at| {
@@ -93,7 +93,7 @@ impl Drop for Replaced {
 }
 
 fn is_any_set_below_the_server() -> bool {
-    /// The addresses of the server's records of them, which are static.
+    /// The addresses of the cost settings' `config_generic` records, which are static.
     static RECORDS: OnceLock<Vec<usize>> = OnceLock::new();
     // SAFETY: the server gives an array of this many records, each with a name.
     let find = || unsafe {
@@ -126,7 +126,7 @@ fn is_any_set_below_the_server() -> bool {
 }
 
 fn has_tablespace_costs(table: LockedRelation) -> bool {
-    // A tablespace without costs of its own answers with the server's.
+    // A tablespace without costs of its own returns the server's, so make those negative.
     let _marked = Costs([-1.0, -1.0, 0.0, 0.0, 1.0]).apply();
     table
         .indexes()

@@ -1,7 +1,7 @@
 //! PostgreSQL's errors, carried through Rust untouched.
 //!
-//! pgrx turns an error into a panic and raises a likeness of it, without its context, its fields
-//! or a SQLSTATE of the user's own. That will not do for a hook that every statement passes.
+//! pgrx turns an error into a panic and raises a copy that has lost its context, its fields and any
+//! user-defined SQLSTATE. A hook that every statement passes must not change errors.
 
 #![allow(unsafe_code)]
 
@@ -9,21 +9,21 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, panic::pgrx_extern_c_guard};
 
-// pgrx's own declarations would catch what these raise.
+// These are declared here because pgrx's declarations would catch their errors.
 unsafe extern "C-unwind" {
     fn pg_re_throw() -> !;
     fn ReThrowError(error: *mut pg_sys::ErrorData) -> !;
 }
 
-/// An error that is still in flight, as in a `PG_CATCH` block: only tidy up, and pass it on.
+/// An error that is still in flight, as in a `PG_CATCH` block. Only clean up, and pass it on.
 #[must_use]
 pub struct Raised(());
 
 #[derive(PartialEq)]
 pub enum Cause {
-    /// Also a timeout.
+    /// The statement was cancelled or timed out.
     Cancel,
-    /// With another transaction, or with recovery.
+    /// The statement conflicted with another transaction, or with recovery.
     Conflict,
     Other,
 }
@@ -71,7 +71,7 @@ pub unsafe fn catching<T: Copy>(call: impl FnOnce() -> T + Copy) -> Result<T, Ra
     returned.ok_or(Raised(()))
 }
 
-/// The body of a hook. A panic becomes an error, and an error in flight goes on as it was.
+/// Runs the body of a hook. A panic becomes an error, and an error in flight is thrown again.
 ///
 /// # Safety
 /// C must be the caller's caller, and the caller must hold nothing with a destructor.
@@ -82,12 +82,12 @@ pub unsafe fn hook<T: Copy>(body: impl FnOnce() -> Result<T, Raised>) -> T {
 
 pub enum Attempt<T> {
     Done(T),
-    /// Undone, with this SQLSTATE and message.
+    /// The work was rolled back, after an error with this SQLSTATE and message.
     Failed(String),
 }
 
-/// Runs `work` in a subtransaction, and gets over an error unless it was meant to end the
-/// statement. In parallel mode, which allows no subtransaction, every error goes on.
+/// Runs `work` in a subtransaction, and recovers from an error unless it is a cancel or a conflict.
+/// Parallel mode allows no subtransaction, so there every error is passed on.
 pub fn attempt<T>(work: impl FnOnce() -> Result<T, Raised>) -> Result<Attempt<T>, Raised> {
     // SAFETY: the steps of a PL/pgSQL block with an EXCEPTION clause, which may run wherever
     // planning does. Each exit ends the subtransaction and puts both globals back.
@@ -133,7 +133,7 @@ pub fn attempt<T>(work: impl FnOnce() -> Result<T, Raised>) -> Result<Attempt<T>
     }
 }
 
-/// Five characters, packed in six bits each.
+/// Unpacks a SQLSTATE, which has five characters of six bits each.
 fn sqlstate(packed: i32) -> String {
     (0..5)
         .map(|at| char::from(b'0' + (packed >> (6 * at) & 0x3F) as u8))

@@ -1,4 +1,4 @@
-//! Safe faces for the few server calls that pgrx does not wrap.
+//! Safe wrappers for the few server calls that pgrx does not wrap.
 
 #![allow(unsafe_code)]
 
@@ -22,24 +22,24 @@ pub use notices::MutedNotices;
 
 pub const MAJOR: u32 = pg_sys::PG_VERSION_NUM / 10_000;
 
-// It cannot fail, and pgrx's own declaration is too slow for a cheap statement.
+// `GetUserId` cannot fail, and pgrx's guarded declaration is too slow for a cheap statement.
 unsafe extern "C" {
     fn GetUserId() -> pg_sys::Oid;
 }
 
-/// True only inside `_PG_init`, when `shared_preload_libraries` is what loads us.
+/// Whether `shared_preload_libraries` is loading us. This can be true only inside `_PG_init`.
 pub fn is_preloading() -> bool {
     // SAFETY: a plain flag, and a server process has one thread.
     unsafe { pg_sys::process_shared_preload_libraries_in_progress }
 }
 
-/// Makes a misspelt setting an error, where it would be taken as a placeholder.
+/// Makes a misspelt setting an error, which the server would otherwise take as a placeholder.
 pub fn reserve_setting_prefix(prefix: &CStr) {
     // SAFETY: the server copies the string.
     unsafe { pg_sys::MarkGUCPrefixReserved(prefix.as_ptr()) }
 }
 
-/// For a background worker's main loop. A backend does this by itself.
+/// Reloads the configuration in a background worker. A backend does this by itself.
 pub fn reload_settings() {
     // SAFETY: needs no transaction, and only logs the errors that it finds in the file.
     unsafe { pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP) }
@@ -67,7 +67,7 @@ pub fn is_in_recovery() -> bool {
     unsafe { pg_sys::RecoveryInProgress() }
 }
 
-/// Shared by a primary and its standbys. Only once shared memory is set up.
+/// The cluster's identifier, which its standbys share. Call it only once shared memory is set up.
 pub fn system_identifier() -> String {
     // SAFETY: it only reads the control file's copy.
     unsafe { pg_sys::GetSystemIdentifier() }.to_string()
@@ -78,7 +78,7 @@ pub fn role() -> u32 {
     unsafe { GetUserId() }.into()
 }
 
-/// In this database and role.
+/// Identifies the query in the current database and role.
 pub fn statement_id(queryid: i64) -> StatementId {
     StatementId {
         // SAFETY: a plain global.
@@ -93,7 +93,7 @@ pub fn may_read_all_stats() -> bool {
     unsafe { pg_sys::has_privs_of_role(role().into(), pg_sys::ROLE_PG_READ_ALL_STATS.into()) }
 }
 
-/// Not from the generator behind `random()`, which a user may have seeded.
+/// Returns a random number. It avoids the generator of `random()`, which a user may have seeded.
 pub fn random() -> u32 {
     // SAFETY: each backend seeds this state when it starts.
     unsafe { pg_sys::pg_prng_uint32(&raw mut pg_sys::pg_global_prng_state) }

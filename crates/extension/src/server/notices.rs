@@ -39,7 +39,7 @@ thread_local! {
 pub struct MutedNotices(());
 
 impl MutedNotices {
-    /// None if they are muted already.
+    /// Mutes notices, or returns `None` if they are muted already.
     pub fn new() -> Option<Self> {
         // SAFETY: the global always points to a static table, and a server process has one thread,
         // whose thread-locals last as long as it does.

@@ -36,7 +36,7 @@ pub(super) fn define() {
         c"Where the guard keeps its verdicts.",
         c"session gives this backend a table of its own, to try the guard in.",
     ]);
-    // The server refuses a setting of this kind from a library that is loaded later.
+    // The server refuses a postmaster setting from a library that is not preloaded.
     if server::is_preloading() {
         GucRegistry::define_int_guc(
             c"cvmtune.max_verdicts",

@@ -141,8 +141,8 @@ pub fn define() {
         c"The file in which the cvmtune daemon publishes its parameters.",
         c"The same path as the daemon's --segment.",
         &SEGMENT,
-        // It makes the server open a file, so it is never an ordinary role's to set. With
-        // preloading the cluster shares one copy, so it is not a session's either.
+        // This setting makes the server open a file, so an ordinary role may never set it. With
+        // preloading the cluster shares one copy of the file, so no session may.
         if server::is_preloading() {
             GucContext::Sighup
         } else {
@@ -199,7 +199,7 @@ pub fn above_cost() -> f64 {
     unless_negative(unchecked::read(&NUMBERS[ABOVE_COST])).unwrap_or(f64::INFINITY)
 }
 
-/// The daemon's set under this session's overrides.
+/// Applies this session's overrides to the daemon's parameters.
 pub fn with_overrides(published: Option<(Parameters, Units)>) -> Option<(Parameters, Units)> {
     let (live, units) = published.unzip();
     let choose = |name: Name, setting: f64| {
@@ -226,7 +226,7 @@ pub fn with_overrides(published: Option<(Parameters, Units)>) -> Option<(Paramet
     ))
 }
 
-/// What the calibrated plan is made with, outside the guard.
+/// The configuration of the calibrated plan, in every mode but `guarded`.
 pub fn config(basis: &Basis) -> PlanConfig {
     let scale = NUMBERS[PENALTY_SCALE].get();
     PlanConfig {

@@ -101,7 +101,7 @@ pub fn define_cache_budget([name, summary, details]: Texts, most_kib: i32) {
     }
 }
 
-/// The hook is not told which setting it serves, so each place in `NUMBERS` gets its own.
+/// An assign hook is not told its setting, so each index of `NUMBERS` gets a hook of its own.
 pub fn define_number<const AT: usize>([name, summary, details]: Texts, range: RangeInclusive<f64>) {
     unsafe extern "C-unwind" fn assign<const AT: usize>(new: f64, _extra: *mut c_void) {
         price_is_assigned(&NUMBERS[AT], new);

@@ -1,5 +1,5 @@
-//! For the settings that every statement reads. pgrx's `get` checks the thread each time, which
-//! was a third of what the extension added to a cheap statement.
+//! Reads the settings that every statement needs. pgrx's `get` checks the thread each time, which
+//! would be a third of what the extension adds to a cheap statement.
 
 #![allow(unsafe_code)]
 

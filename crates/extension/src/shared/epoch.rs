@@ -1,4 +1,4 @@
-//! When the server started or was promoted, after which its caches are cold.
+//! Tracks the time since the server started or was promoted, as its caches are cold then.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;

@@ -25,12 +25,12 @@ type Hook = Option<unsafe extern "C-unwind" fn()>;
 
 static PREVIOUS_REQUEST_HOOK: OnceLock<Hook> = OnceLock::new();
 static PREVIOUS_STARTUP_HOOK: OnceLock<Hook> = OnceLock::new();
-/// Set in the postmaster, again after each crash, and inherited by the processes that it forks.
+/// The postmaster sets this at its start and after each crash, and its children inherit it.
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(std::ptr::null_mut());
 static RESERVE_MORE: OnceLock<fn()> = OnceLock::new();
 static ATTACH_MORE: OnceLock<fn()> = OnceLock::new();
 
-/// Only while preloading. The two are called from the server's hooks, for memory of their own.
+/// Installs the shared memory hooks, which also call the two arguments. It needs preloading.
 pub fn request(reserve_more: fn(), attach_more: fn()) {
     RESERVE_MORE.get_or_init(|| reserve_more);
     ATTACH_MORE.get_or_init(|| attach_more);
@@ -43,7 +43,7 @@ pub fn request(reserve_more: fn(), attach_more: fn()) {
     }
 }
 
-/// `None` without preloading.
+/// Returns the shared state, or `None` without preloading.
 pub fn get() -> Option<&'static Shared> {
     // SAFETY: null, or initialised by `attach` in memory that stays mapped for as long as a
     // backend or worker lives. It is all atomics, so other processes may write to it.

@@ -1,11 +1,11 @@
-//! Counts of what the planner hook did, and the pace of observing. Nothing here takes a lock.
+//! Counts what the planner hook did, and limits the rate of observing. Nothing here takes a lock.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use cvmtune_segment::Heartbeat;
 
-/// So observing takes a hundredth of one core, at most.
+/// A pause is this many times as long as its observation, so observing takes at most 1% of a core.
 const PAUSE_PER_OBSERVATION: u32 = 100;
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -20,7 +20,7 @@ pub enum Counter {
     Fallbacks,
 }
 
-/// In the order of [`Counter`].
+/// The counters' names, in the order of [`Counter`].
 const NAMES: [&str; 7] = [
     "copied",
     "observed",
@@ -57,7 +57,7 @@ pub fn add(counter: Counter, count: u64) {
     }
 }
 
-/// Each name, with this session's count and, given preloading, the server's.
+/// Lists each counter's name, this session's count and, with preloading, the server's count.
 pub fn counts() -> impl Iterator<Item = (&'static str, u64, Option<u64>)> {
     NAMES.into_iter().enumerate().map(|(at, name)| {
         let count = |tally: &Tally| tally.counts[at].load(Relaxed);
@@ -69,7 +69,7 @@ pub fn is_observation_due() -> bool {
     Heartbeat::now().boot_ns >= next_observation().load(Relaxed)
 }
 
-/// Of many backends that find it due, one gets it.
+/// Claims the observation that is due. If several backends try, only one succeeds.
 pub fn claim_observation(stock_took: Duration) -> bool {
     let now_ns = Heartbeat::now().boot_ns;
     let claim = |due_ns| (now_ns >= due_ns).then(|| after_pause(now_ns, stock_took));

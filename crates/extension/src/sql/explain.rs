@@ -4,7 +4,7 @@ use pgrx::prelude::*;
 
 use crate::explain;
 
-/// The bytes are `text` in SQL, which has the same layout and may be in any encoding.
+/// The byte strings are `text` in SQL, which has the same layout and may be in any encoding.
 #[pg_extern]
 #[allow(clippy::type_complexity)]
 fn cvmtune_explain(

@@ -47,7 +47,7 @@ fn cvmtune_import(json: JsonB) -> i64 {
         bands.unwrap_or_else(|why| refuse(format!("no verdict was imported, as {why}"))),
         now_us(),
     );
-    // One at a time, so that no query waits long for the lock.
+    // Insert the bands one at a time, so that no query waits long for the lock.
     bands
         .into_iter()
         .map(|band| change(|table| table.insert(band, now_us).into()))
@@ -90,7 +90,7 @@ fn required(queryid: Option<i64>) -> i64 {
     queryid.unwrap_or_else(|| refuse("the query id is null; take it from cvmtune.queries"))
 }
 
-/// A query id means something in one database only.
+/// Returns a filter for bands. A query id matches only in the current database.
 fn chosen(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> impl Fn(&Band) -> bool {
     let here = queryid.map(server::statement_id);
     move |Band { statement, .. }| {

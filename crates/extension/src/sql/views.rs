@@ -1,4 +1,4 @@
-//! The views.
+//! The views of the parameters, the status, the counters and the cost units.
 
 use pgrx::prelude::*;
 

@@ -4,7 +4,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-/// Synthetic. What samples/v1.segment holds.
+/// The synthetic snapshot that samples/v1.segment holds.
 pub(crate) fn sample() -> Snapshot {
     Snapshot {
         contents: Contents {

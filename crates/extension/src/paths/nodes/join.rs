@@ -18,21 +18,21 @@ pub struct Join<'hook> {
     inner: *mut RelOptInfo,
 }
 
-/// What a pass hides of the inputs, so that the planner has nothing to make the other classes from.
+/// The input paths that a pass hides, so that the planner cannot make paths of other classes.
 #[derive(Clone, Copy)]
 pub enum Hidden<'a> {
     Nothing,
-    /// What nested loops take their inner side from, but for this one.
+    /// Hides the paths that a nested loop can have on its inner side, except this one.
     InnerPathsBut(Option<Path<'a>>),
-    /// What nested loops and merge joins take their outer side from.
+    /// Hides the paths that a nested loop or a merge join can have on its outer side.
     OuterPaths,
-    /// That, and the inner paths from which each worker would build a hash table of its own.
+    /// Hides the outer paths, and the inner paths from which each worker builds its own table.
     PrivateHashInputs,
 }
 
 impl<'hook> Join<'hook> {
     /// # Safety
-    /// The arguments of the hook call that the result lives in.
+    /// These must be the arguments of a hook call that outlives the result.
     pub unsafe fn new(
         root: *mut PlannerInfo,
         [rel, outer, inner]: [*mut RelOptInfo; 3],
@@ -85,7 +85,7 @@ impl<'hook> Join<'hook> {
         unsafe { !(*self.rel.raw).fdwroutine.is_null() }
     }
 
-    /// Whether the planner may keep some pairs of this query level from the hook.
+    /// Whether the planner may skip the hook for some pairs of this query level.
     pub fn may_skip_the_hook(&self) -> bool {
         // SAFETY: the hook's argument.
         cfg!(any(feature = "pg15", feature = "pg16"))
@@ -102,8 +102,8 @@ impl<'hook> Join<'hook> {
         }
     }
 
-    /// The pair's paths that hold their own against the relation's, and what is left of the
-    /// shadows that stood in for those. The relation gets none of them.
+    /// Makes the pair's paths. Returns those that the relation's paths do not beat, and the
+    /// surviving shadows of the relation's paths. The relation itself is left unchanged.
     pub fn make_paths(&mut self, hidden: Hidden) -> Vec<Candidate<'hook>> {
         let Self {
             root,

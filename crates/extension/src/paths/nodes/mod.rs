@@ -1,4 +1,4 @@
-//! Safe faces for the planner's structs.
+//! Safe wrappers for the planner's structs.
 //!
 //! The planner frees a path as soon as a better one is added to its relation. So each path has one
 //! owner, which cannot be copied: a [`Rel`], a [`Lists`] or a [`Candidate`]. Whatever may free a

@@ -1,8 +1,8 @@
 //! Making the paths of one index, at a cost that does not grow with the table's other indexes.
 //!
-//! The planner walks `indexlist`, so for that it holds one index. But estimates find statistics
-//! through the whole list, so that is put back as soon as the first path is costed. The walk has
-//! taken hold of the short list by then.
+//! The planner walks `indexlist`, so the list is cut to one index. But estimates find statistics
+//! through the whole list, so it is restored as soon as the first path is costed. By then the walk
+//! holds its own pointer to the short list.
 
 use std::cell::Cell;
 use std::ptr::null_mut;
@@ -31,7 +31,7 @@ pub unsafe fn create_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo, index: 
     }
 }
 
-/// Some releases' headers leave the field without its signature.
+/// Returns the `amcostestimate` field, which some releases' headers declare without a signature.
 unsafe fn estimator_of(index: *mut IndexOptInfo) -> *mut pg_sys::amcostestimate_function {
     // SAFETY: the caller passes a live index.
     unsafe { (&raw mut (*index).amcostestimate).cast() }

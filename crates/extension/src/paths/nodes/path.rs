@@ -121,7 +121,7 @@ impl<'a> Path<'a> {
         }
     }
 
-    /// The outer and inner input of one of the three joins.
+    /// The outer and inner input, if this path is a nested loop, merge join or hash join.
     pub fn inputs(self) -> Option<[Self; 2]> {
         match self.join_bytes().map(|_| self.operator())? {
             Operator::NestedLoop { outer, inner }
@@ -131,7 +131,7 @@ impl<'a> Path<'a> {
         }
     }
 
-    /// Those of an Append.
+    /// The children of an Append path. Any other path has none.
     pub fn subpaths(self) -> Vec<Self> {
         if self.header().type_ != NodeTag::T_AppendPath {
             return Vec::new();
@@ -184,7 +184,7 @@ impl<'a> Path<'a> {
 
     /// How many processes the planner takes to share this path's work.
     pub fn parallel_divisor(self) -> f64 {
-        /// The share of its time that the leader loses to each worker.
+        /// The share of its time that the leader spends on each worker.
         const LEADERS_LOSS: f64 = 0.3;
         let workers = f64::from(self.header().parallel_workers);
         // SAFETY: a plain global.
@@ -205,8 +205,8 @@ impl<'a> Path<'a> {
         }
     }
 
-    /// Whether one join path is a copy of the other. Addresses are reused, so they prove nothing.
-    pub fn is_twin_of(self, other: Self) -> bool {
+    /// Whether one join path is a copy of the other. Addresses are reused, so fields are compared.
+    pub fn is_copy_of(self, other: Self) -> bool {
         let key = |path: &Self| {
             let path = path.header();
             (
@@ -220,13 +220,13 @@ impl<'a> Path<'a> {
         key(&self) == key(&other) && self.inputs() == other.inputs()
     }
 
-    /// A copy of one of the three joins.
+    /// Copies this path, if it is a nested loop, merge join or hash join.
     pub(super) fn copy_of_join(self) -> Option<*mut pg_sys::Path> {
         // SAFETY: the size is that of the struct that the tag names.
         self.join_bytes().map(|bytes| unsafe { self.copy(bytes) })
     }
 
-    /// What `add_path` compares, and nothing that could be taken for a real path.
+    /// Copies only the fields that `add_path` compares, tagged so as not to pass for a real path.
     pub(super) fn shadow(self) -> *mut pg_sys::Path {
         // SAFETY: every path starts with this struct, and the copy is retagged as just that.
         unsafe {

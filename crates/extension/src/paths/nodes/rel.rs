@@ -67,7 +67,7 @@ impl<'hook> Rel<'hook> {
         }
     }
 
-    /// The paths that `make` adds to `rivals`, or that it leaves of them. The relation keeps its own.
+    /// Runs `make` with `rivals` in place of the relation's paths, and returns the survivors.
     pub(super) fn collect(
         &mut self,
         rivals: Lists<'hook>,
@@ -78,7 +78,7 @@ impl<'hook> Rel<'hook> {
         self.replace_lists(own).into_vec()
     }
 
-    /// Rivals that let a pass skip a hopeless path before it is made.
+    /// Stand-ins for the relation's paths, which let a pass skip a path that would lose to them.
     pub(super) fn shadows(&self) -> Lists<'hook> {
         self.copies(|path| Some(path.shadow()))
     }

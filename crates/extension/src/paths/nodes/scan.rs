@@ -1,4 +1,4 @@
-//! A base relation, and the planner's ways to make its paths.
+//! Wraps a base relation, and the planner's functions that make its paths.
 
 use std::marker::PhantomData;
 
@@ -17,9 +17,9 @@ pub struct Scan<'hook> {
 
 pub enum Source {
     Table,
-    /// Partitions, inheritance or UNION ALL.
+    /// The relation is a parent of partitions, of inheritance children or of a UNION ALL.
     Children,
-    /// Nothing that the model prices.
+    /// The model has no cost term for the relation.
     Other,
 }
 
@@ -36,7 +36,7 @@ enum Class {
 
 impl<'hook> Scan<'hook> {
     /// # Safety
-    /// The arguments of the hook call that the result lives in.
+    /// These must be the arguments of a hook call that outlives the result.
     pub unsafe fn new(
         root: *mut PlannerInfo,
         rel: *mut RelOptInfo,
@@ -81,7 +81,7 @@ impl<'hook> Scan<'hook> {
         unsafe { (*self.entry).relid }
     }
 
-    /// In the planner's own order, which breaks ties.
+    /// Lists one pass for each class of path, in the planner's own order, which breaks ties.
     pub fn passes(&self) -> Vec<ScanPass<'hook>> {
         let indexes = self.indexes().map(Class::Index);
         [Class::Sequential]
@@ -92,7 +92,7 @@ impl<'hook> Scan<'hook> {
             .collect()
     }
 
-    /// The best paths of one class, which the relation does not get.
+    /// Makes the best paths of one class, without adding them to the relation.
     pub fn make_paths(&mut self, ScanPass(class, _): ScanPass<'hook>) -> Vec<Candidate<'hook>> {
         let (root, rel, indexes) = (self.root, self.rel.raw, self.indexes());
         // SAFETY: the calls that the planner has just made for this plain table.

@@ -1,4 +1,4 @@
-//! What each path was charged, kept for `cvmtune.explain` alone.
+//! The cost trace, which records what each path was charged. Only `cvmtune.explain` uses it.
 //!
 //! A plan keeps no link to its paths, so a node is found again by what EXPLAIN shows of it.
 
@@ -33,7 +33,7 @@ impl Uncharged {
 }
 
 pub struct Entry {
-    /// As EXPLAIN names it.
+    /// The node type, as EXPLAIN names it.
     pub node_type: &'static str,
     pub table: Option<Oid>,
     pub index: Option<Oid>,

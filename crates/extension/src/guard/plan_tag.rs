@@ -1,14 +1,14 @@
-//! What the executor needs to know of a plan, written into the plan so that every copy has it.
+//! The plan tag: what the executor must know about a plan, stored in it so that copies keep it.
 //!
-//! A plan has no room for an extension's data. But the plan cache skips a dependency on a cache
-//! that does not exist, so a few of those, at the end of the list, hold a word each.
+//! `PlannedStmt` has no field for an extension's data. But the plan cache ignores a dependency on a
+//! cache that does not exist, so the tag is a few such dependencies, holding one word each.
 
 #![allow(unsafe_code)]
 
 use cvmtune_model::guard::{PlanFingerprint, StatementId};
 use pgrx::pg_sys::{PlanInvalItem, PlannedStmt};
 
-use super::news;
+use super::invalidation;
 use crate::planner::Plan;
 use crate::server::list;
 
@@ -16,16 +16,16 @@ const NO_CACHE: i32 = i32::from_be_bytes(*b"cvmt");
 const WORDS: usize = 7;
 
 #[derive(Clone, Copy)]
-pub struct Label {
+pub struct PlanTag {
     pub stock: PlanFingerprint,
-    /// The plan's own, unless it is the stock plan.
+    /// The shape of this plan, or `None` if it is the stock plan.
     pub shape: Option<u32>,
     pub epoch: Option<u32>,
-    /// Names the plans that are kept aside for it.
+    /// Identifies the spare plans that may run in this plan's place.
     pub ticket: Option<u32>,
 }
 
-impl Label {
+impl PlanTag {
     pub fn plain(stock: PlanFingerprint) -> Self {
         Self {
             stock,
@@ -35,7 +35,7 @@ impl Label {
         }
     }
 
-    pub fn put_on(self, mut plan: Plan, statement: StatementId) -> Plan {
+    pub fn attach_to(self, mut plan: Plan, statement: StatementId) -> Plan {
         let options = [self.shape, self.epoch, self.ticket];
         let present = options
             .iter()
@@ -52,16 +52,16 @@ impl Label {
             epoch,
             ticket,
         ];
-        // A verdict is one role's.
+        // A verdict holds for one role, so another role must plan again.
         plan.depend_on_role();
-        plan.depend_on(news::CACHE, news::hash(statement));
+        plan.depend_on(invalidation::CACHE, invalidation::hash(statement));
         words
             .into_iter()
             .for_each(|word| plan.depend_on(NO_CACHE, word));
         plan
     }
 
-    /// Every statement passes here, outside any guard: it must neither panic nor raise an error.
+    /// Reads a plan's tag. Every statement calls this unguarded, so it must not panic or raise.
     ///
     /// # Safety
     /// `statement` is a live plan.

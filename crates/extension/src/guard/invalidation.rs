@@ -1,4 +1,4 @@
-//! Telling the log, and every session's plan cache, of a changed verdict.
+//! When a verdict changes, logs it and invalidates the plans that sessions have cached.
 
 #![allow(unsafe_code)]
 
@@ -7,22 +7,22 @@ use pgrx::{log, pg_sys};
 
 use crate::settings::Scope;
 
-/// A plan cache drops the plans that depend on a function with some hash. A guarded plan claims
-/// to depend on one with its statement's.
+/// The plan cache drops the plans that depend on a function when that function's hash is
+/// invalidated. A guarded plan claims to depend on a function with its statement's hash.
 pub const CACHE: i32 = pg_sys::SysCacheIdentifier::PROCOID as i32;
 
-/// Never 0, which stands for every function.
+/// Hashes a statement. The result is never 0, which would invalidate every function.
 pub fn hash(statement: StatementId) -> u32 {
     (statement.queryid ^ statement.queryid >> 32) as u32 | 1
 }
 
-/// Has this session plan the statement again before its next run.
+/// Makes this session plan the statement again before its next run.
 pub fn replan_here(statement: StatementId) {
     // SAFETY: the callbacks only mark entries, and are meant to run at any lock acquisition.
     unsafe { pg_sys::CallSyscacheCallbacks(CACHE, hash(statement)) }
 }
 
-pub fn spread(changes: &[Change], scope: Scope) {
+pub fn broadcast(changes: &[Change], scope: Scope) {
     for change in changes {
         let statement = change.band.statement;
         if change.drops_a_plan {
@@ -36,8 +36,8 @@ pub fn spread(changes: &[Change], scope: Scope) {
             dbId: statement.dbid.into(),
             hashValue: hash(statement),
         };
-        // SAFETY: the message needs no transaction, and a spurious one is harmless. Logging would
-        // otherwise act on a cancel, and the remaining news be lost.
+        // SAFETY: the message needs no transaction, and a spurious one is harmless. Interrupts are
+        // held off, as a cancel during logging would lose the remaining invalidations.
         unsafe {
             if change.drops_a_plan {
                 let mut message = pg_sys::SharedInvalidationMessage::default();
@@ -45,7 +45,7 @@ pub fn spread(changes: &[Change], scope: Scope) {
                 pg_sys::SendSharedInvalidMessages(&message, 1);
             }
             pg_sys::InterruptHoldoffCount += 1;
-            // The statement and its context would be logged too, with their constants.
+            // Hide the statement and its context, or their constants would be logged too.
             let text = (&raw mut pg_sys::debug_query_string).replace(std::ptr::null());
             let context = (&raw mut pg_sys::error_context_stack).replace(std::ptr::null_mut());
             log!("cvmtune: {}", describe(change));
