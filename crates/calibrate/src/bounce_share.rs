@@ -1,11 +1,11 @@
-//! How much of what the database scans comes through bounce buffers.
+//! Estimates the share of the database's scanned bytes that passes through bounce buffers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cvmtune_telemetry::sample::{Bounces, DiskTraffic};
 
-/// Below this the share is zero, so that `eta_dm` comes all the way back to its level.
+/// A share below this counts as zero, so that `eta_dm` returns fully to its measured level.
 const LEAST_SHARE: f64 = 0.01;
 
 #[derive(Debug, Default)]
@@ -36,7 +36,7 @@ impl BounceShare {
     }
 }
 
-/// The tracepoint has no direction, so a device's bytes are split as its disks' traffic is.
+/// Estimates the bounced reads. The tracepoint has no direction, so the disks' ratio is used.
 pub(super) fn bounced_read_bytes(bounces: &Bounces, disks: &BTreeMap<String, DiskTraffic>) -> f64 {
     let of_device = |(device, bounced): (&String, &cvmtune_telemetry::sample::DeviceBounces)| {
         let disk = disks.get(device).filter(|disk| disk.read_bytes > 0)?;

@@ -1,4 +1,4 @@
-//! How far PostgreSQL's counters move `eta_rmp`.
+//! Computes the factor by which PostgreSQL's hardware counters scale `eta_rmp`.
 //!
 //! The counters also reflect the plans that `eta_rmp` chose, so this is a feedback loop, and a
 //! plan that flips at some threshold would make a plain controller swing for ever. So each
@@ -11,12 +11,12 @@ use cvmtune_telemetry::sample::{Counts, Event};
 
 const FACTOR: (f64, f64) = (0.8, 1.5);
 const WINDOW_SECONDS: f64 = 600.0;
-/// Some seconds of one core: a database that is all but idle says nothing about its queries.
+/// A window with fewer instructions is ignored, as an idle database says nothing of its queries.
 const WINDOW_INSTRUCTIONS: f64 = 1e10;
-/// With the counters gone for this long, what they last said is no longer applied.
+/// The factor returns to 1 once the counters have been unavailable for this long.
 const FORGET_AFTER_SECONDS: f64 = 6.0 * 3600.0;
 
-// Distances are natural logarithms of ratios.
+// These four distances are natural logarithms of ratios.
 const DEAD_BAND: f64 = 0.15;
 const FULL_STEP: f64 = 0.21;
 const LEAST_STEP: f64 = 0.05;
@@ -26,11 +26,11 @@ const OUTSIDE_CHANGE: f64 = 0.25;
 pub struct Rates {
     pub cycles_per_instruction: f64,
     pub dtlb_misses_per_instruction: f64,
-    /// Not every processor counts these.
+    /// The rate of iTLB misses, which not every processor counts.
     pub itlb_misses_per_instruction: Option<f64>,
 }
 
-/// What outlives a restart, stored with the profile.
+/// The state that survives a restart. It is stored with the machine profile.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct CounterState {
     pub baseline: Rates,
@@ -53,7 +53,7 @@ impl Rates {
                 .is_none_or(|rate| (0.0..f64::INFINITY).contains(&rate))
     }
 
-    /// The geometric mean of the rise in CPI and in TLB misses, as a distance.
+    /// The logarithm of the geometric mean of the rises in CPI and in TLB misses.
     fn rise_over(&self, baseline: &Self) -> f64 {
         let (itlb, baseline_itlb) = self
             .itlb_misses_per_instruction

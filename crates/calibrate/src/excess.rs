@@ -1,4 +1,4 @@
-//! What this machine pays over another.
+//! Compares this machine's profile with a baseline machine's.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use super::Profile;
 pub struct Excess {
     pub dram_latency_ns: f64,
     pub translation_ns: f64,
-    /// Negative when this machine is the slower.
+    /// The difference in bandwidth, which is negative when this machine is the slower.
     pub bandwidth_bytes_per_second: f64,
     pub eta_dm: f64,
     pub eta_rmp: f64,

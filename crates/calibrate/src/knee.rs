@@ -1,4 +1,4 @@
-//! Where the latency curve leaves the cache.
+//! Finds the knee of the latency curve: the size at which loads stop hitting the cache.
 
 use cvmtune_probe::{LatencyPoint, SLOWEST_CACHE_NS, median};
 
@@ -71,7 +71,7 @@ fn without_spikes(curve: &[LatencyPoint]) -> Vec<LatencyPoint> {
     smooth
 }
 
-/// The latencies from half of the last size up to it.
+/// The latencies of the sizes from half of the largest up to the largest.
 fn last_doubling(curve: &[LatencyPoint]) -> Vec<f64> {
     let last_bytes = curve.last().map_or(0.0, |point| point.size_bytes as f64);
     let within = |point: &&LatencyPoint| last_bytes <= point.size_bytes as f64 * DOUBLING;
@@ -84,7 +84,7 @@ struct Plateau {
     slowest_ns: f64,
 }
 
-/// Each doubling of size over which the curve is level.
+/// Lists each doubling of size over which the curve is flat.
 fn plateaus(curve: &[LatencyPoint]) -> impl DoubleEndedIterator<Item = Plateau> {
     let least_end_bytes = (curve.first()).map_or(0, |point| point.size_bytes.saturating_mul(2));
     let first_end = curve.partition_point(|point| point.size_bytes < least_end_bytes);
@@ -136,7 +136,7 @@ mod tests {
         }
     }
 
-    /// The budget in KiB, then the two latencies.
+    /// Returns the cache budget in KiB, the cache latency and the DRAM latency.
     fn knee(curve: &[LatencyPoint]) -> (u64, f64, f64) {
         let knee = find(curve).unwrap();
         (

@@ -1,4 +1,4 @@
-//! What the probes say about the machine, and the parameters that follow from it.
+//! The level: the machine's properties as the probes measure them, and the parameters they give.
 
 use cvmtune_model::{Parameter, Parameters, Source};
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,7 @@ impl Adjustment {
 }
 
 impl Level {
-    /// `None` when the sweep holds no usable measurement.
+    /// Returns the level that a sweep measured, or `None` if it holds no usable measurement.
     pub fn of_sweep(sweep: &Sweep, l3_reported_bytes: Option<u64>) -> Option<Self> {
         let knee = knee::find(&sweep.latency_curve)?;
         let translation = &sweep.translation;
@@ -51,7 +51,7 @@ impl Level {
                 .min(l3_reported_bytes.unwrap_or(u64::MAX)),
             cache_latency_ns: knee.cache_latency_ns,
             dram_latency_ns: knee.dram_latency_ns,
-            // Each method can only miss some of the cost, so the larger is the nearer.
+            // Each method can only underestimate the cost, so the larger result is the better.
             translation_ns: translation
                 .small_against_huge_ns
                 .into_iter()
@@ -77,8 +77,8 @@ impl Level {
             && (0.0..f64::INFINITY).contains(&self.translation_ns)
     }
 
-    /// Field by field. Of two middle values it takes the earlier sweep's, so that it takes a
-    /// majority to move the level.
+    /// Takes the median of each field. Of two middle values it takes the earlier sweep's, so that
+    /// only a majority of sweeps can move the level.
     pub(super) fn median(oldest_first: &[Self]) -> Option<Self> {
         let median = |field: fn(&Self) -> f64| {
             let mut values: Vec<(usize, f64)> =
@@ -99,14 +99,14 @@ impl Level {
     }
 
     pub(super) fn parameters(&self, cost_unit_ns: Parameter, by: Adjustment) -> Parameters {
-        let cache_bytes = believe(
+        let cache_bytes = clamped(
             self.cache_budget_bytes as f64,
             (LEAST_CACHE_BYTES, MOST_CACHE_BYTES),
         );
-        let stream_ns = believe(1e9 / self.bandwidth_bytes_per_second, NS_PER_BYTE);
-        let copy_ns = believe(1e9 / self.copy_bytes_per_second, NS_PER_BYTE);
-        let translation_ns = believe(self.translation_ns, TRANSLATION_NS);
-        let miss_ns = believe(self.dram_latency_ns - self.cache_latency_ns, MISS_NS);
+        let stream_ns = clamped(1e9 / self.bandwidth_bytes_per_second, NS_PER_BYTE);
+        let copy_ns = clamped(1e9 / self.copy_bytes_per_second, NS_PER_BYTE);
+        let translation_ns = clamped(self.translation_ns, TRANSLATION_NS);
+        let miss_ns = clamped(self.dram_latency_ns - self.cache_latency_ns, MISS_NS);
 
         let bounce_ns = by.bounced_share * COPIES_PER_BOUNCED_READ * copy_ns.value;
         let adjusted_if = |moved| {
@@ -137,7 +137,7 @@ impl Level {
     }
 }
 
-fn believe(measured: f64, (least, most): (f64, f64)) -> Parameter {
+fn clamped(measured: f64, (least, most): (f64, f64)) -> Parameter {
     let value = measured.clamp(least, most);
     Parameter::new(
         value,
@@ -150,11 +150,11 @@ fn believe(measured: f64, (least, most): (f64, f64)) -> Parameter {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use super::*;
 
-    /// Synthetic, after the figures of one Ice Lake guest.
-    pub const ICE_LAKE: Level = Level {
+    /// A synthetic level, modelled on the figures of one Ice Lake guest.
+    const ICE_LAKE: Level = Level {
         cache_budget_bytes: 3 << 20,
         cache_latency_ns: 22.0,
         dram_latency_ns: 105.0,

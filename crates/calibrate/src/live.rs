@@ -14,7 +14,7 @@ use cvmtune_telemetry::sample::{DiskTraffic, KernelReadings};
 
 /// A value must move by this ratio before plans see it.
 const DEAD_BAND_RATIO: f64 = 1.15;
-/// Wider, as the knee moves in whole steps of the curve.
+/// The cache budget's dead band is wider, as the knee moves in whole steps of the curve.
 const CACHE_DEAD_BAND_RATIO: f64 = 1.5;
 
 pub type Overrides = Vec<(Name, f64)>;
@@ -28,7 +28,7 @@ pub struct Policy {
     pub bounce_smoothing: Duration,
     pub follow_counters: bool,
     pub measured_cost_unit_ns: Option<f64>,
-    /// Then they hold the cost of bouncing already.
+    /// Whether the page costs were measured on storage, and so already include bouncing.
     pub pages_include_storage: bool,
 }
 
@@ -78,7 +78,7 @@ impl Live {
         self.counters.state()
     }
 
-    /// The set to publish now. `None` while a parameter is not measured, tuned or overridden.
+    /// Returns the parameters to publish, or `None` while one is not measured, tuned or set.
     pub fn update(&mut self, profile: Option<&Profile>, policy: &Policy) -> Option<Parameters> {
         let mut next = self.candidate(profile, policy);
         if let (Some(next), Some(published)) = (&mut next, self.published)
@@ -163,7 +163,7 @@ fn is_worth_a_change(name: Name, old: Parameter, new: Parameter) -> bool {
         | (Source::Adjusted, Source::Adjusted) => {
             new.value > old.value * band || old.value > new.value * band
         }
-        // An override is exact, and so is the return to the level once the samplers let go.
+        // An override applies at once, as does the return to the measured level.
         _ => true,
     }
 }

@@ -1,4 +1,4 @@
-//! The versioned record of a machine: what `calibrate` prints and the daemon stores.
+//! The machine profile: the versioned record that `calibrate` prints and the daemon stores.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -49,7 +49,7 @@ const METHODS: [(&str, &str); 10] = [
 pub struct Profile {
     pub version: u64,
     pub measured_at: Timestamp,
-    /// Measured under CPU pressure, for want of anything else. The next sweep replaces it.
+    /// Whether the sweep ran under CPU pressure. If so, the next sweep replaces it.
     #[serde(default)]
     pub provisional: bool,
     pub hardware: Hardware,
@@ -65,10 +65,10 @@ pub struct Profile {
     pub sources: BTreeMap<String, Source>,
     /// For each value above, how it is found.
     pub methods: BTreeMap<String, String>,
-    /// Oldest first.
+    /// The levels of the latest sweeps, oldest first.
     pub recent_levels: Vec<Level>,
     pub counters: Option<CounterState>,
-    /// The latest.
+    /// The latest sweep.
     pub sweep: Sweep,
 }
 
@@ -157,7 +157,7 @@ impl Profile {
         Ok(profile)
     }
 
-    /// The probes' level, before any sampler or override.
+    /// The parameters that the probes alone give, before any sampler or override.
     pub fn parameters(&self) -> Parameters {
         self.unclamped_level()
             .parameters(DEFAULT_UNIT, Adjustment::NONE)
@@ -167,7 +167,7 @@ impl Profile {
         Level::median(&self.recent_levels).unwrap_or(self.level)
     }
 
-    /// `None` when the clock has been set back since.
+    /// The time since the measurement, or `None` if the clock has been set back past it.
     pub fn age(&self, now: Timestamp) -> Option<Duration> {
         now.duration_since(self.measured_at).try_into().ok()
     }

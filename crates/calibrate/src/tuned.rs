@@ -5,7 +5,7 @@ use cvmtune_model::{Name, OutOfRange};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// The four won together, so they are used together or not at all.
+/// The four tuned parameters. They won together, so they are used together or not at all.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Tuned {
     pub version: u64,
@@ -30,7 +30,7 @@ impl Tuned {
         }
     }
 
-    /// `None` for the cost unit, which is only ever measured.
+    /// Returns the tuned value, or `None` for the cost unit, which is never tuned.
     pub fn value(&self, name: Name) -> Option<f64> {
         match name {
             Name::CacheBudgetBytes => Some(self.cache_budget_bytes),

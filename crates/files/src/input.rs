@@ -18,7 +18,7 @@ pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
         let metadata = file.metadata()?;
         ensure!(metadata.is_file(), "it is not a regular file");
         let mut bytes = Vec::new();
-        // A file in /proc claims to be empty.
+        // The read has its own limit, as a file in /proc claims to be empty.
         if metadata.len() <= limit_bytes {
             file.take(limit_bytes + 1).read_to_end(&mut bytes)?;
         }

@@ -16,7 +16,7 @@ const LIMIT_BYTES: u64 = 1 << 20;
 /// Notices when a file is written, replaced or deleted.
 #[derive(Default)]
 pub struct Watch {
-    /// The inode and its change time, at the last look.
+    /// The file's inode and change time at the last check.
     seen: Option<(u64, i64, i64)>,
 }
 
@@ -28,7 +28,7 @@ impl Watch {
     }
 }
 
-/// `None` if there is no such file.
+/// Reads a JSON file of the given version, or returns `None` if there is no such file.
 pub fn read<T: DeserializeOwned>(path: &Path, version: u64) -> Result<Option<T>> {
     let json = match input::read_text(path, LIMIT_BYTES) {
         Err(error) if input::is_missing(&error) => return Ok(None),
@@ -51,7 +51,7 @@ pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
     replace(path, &serde_json::to_vec_pretty(value)?)
 }
 
-/// The temporary file has a fixed name, so that a kill in mid-write leaves at most one behind.
+/// Replaces a file atomically. The temporary name is fixed, so kills leave at most one behind.
 pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     let write = || -> Result<()> {
         let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else {

@@ -6,9 +6,9 @@ use crate::{Name, Parameters};
 
 /// ε: how far a working set may pass the cache budget before it is charged.
 const GRACE: f64 = 0.25;
-/// F: the children of an index's inner page.
+/// F: the number of children of an index's inner page.
 const FANOUT: f64 = 300.0;
-/// A hash table's bytes for each row, besides the row's own.
+/// The bytes that a hash table adds to each row.
 const HASH_ENTRY_BYTES: f64 = 40.0;
 const ALIGNMENT_BYTES: f64 = 8.0;
 
@@ -24,11 +24,11 @@ pub struct Prices {
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Charge {
     pub working_set_bytes: f64,
-    /// The x of `datamovecost`.
+    /// The working set's overflow of the cache budget: the x in the formula of `datamovecost`.
     pub overflow: f64,
     pub datamovecost: f64,
     pub accesses: f64,
-    /// The x of `rmptcost`.
+    /// The accessed data's overflow of the cache budget: the x in the formula of `rmptcost`.
     pub access_overflow: f64,
     pub rmptcost: f64,
     /// The part of the total that is paid before the first row.
@@ -54,7 +54,7 @@ pub struct IndexScan {
     pub index_pages: f64,
     /// The share of the table's tuples that one probe finds in the index.
     pub selectivity: f64,
-    /// The share of the heap that it must visit: under 1 only for an index-only scan.
+    /// The share of the heap that the scan must visit. It is under 1 only for an index-only scan.
     pub heap_share: f64,
     pub rows_out: f64,
 }
@@ -64,7 +64,7 @@ impl Charge {
         self.datamovecost + self.rmptcost
     }
 
-    /// Whether it is nothing at any etas.
+    /// Whether the charge is zero, whatever `eta_dm` and `eta_rmp` are.
     pub fn is_free(&self) -> bool {
         self.overflow == 0.0 && self.accesses == 0.0
     }
@@ -98,7 +98,7 @@ impl From<&Parameters> for Prices {
 /// `divisor` is the number of workers that share a scan or a hash table, as the planner counts
 /// them: 1 for a serial one.
 impl Prices {
-    /// With both terms multiplied, as far as their ranges allow.
+    /// Multiplies `eta_dm` and `eta_rmp` by `factor`, as far as their ranges allow.
     pub fn scaled(self, factor: f64) -> Self {
         Self {
             eta_dm: (self.eta_dm * factor).min(*Name::EtaDm.range().end()),
@@ -115,12 +115,12 @@ impl Prices {
         self.scan(table.pages_touched(selectivity) * table.page_bytes, divisor)
     }
 
-    /// For one probe. The planner multiplies it by the rescans.
+    /// The charge for one probe of the index. The planner multiplies it by the rescans.
     pub fn index_scan(&self, table: Table, scan: IndexScan, divisor: f64) -> Charge {
         let index_pages = scan.index_pages.max(1.0);
         let touched_pages = (scan.selectivity * index_pages).max(1.0)
             + scan.heap_share * table.pages_touched(scan.selectivity);
-        // Probes land anywhere, so whether one misses depends on the whole.
+        // Probes land anywhere, so their misses depend on the size of the whole index and table.
         let whole_bytes = (index_pages + scan.heap_share * table.pages) * table.page_bytes;
         let accesses = scan.rows_out * index_pages.log(FANOUT).max(1.0);
         let access_overflow = self.overflow(whole_bytes);
@@ -150,7 +150,7 @@ impl Prices {
             accesses,
             access_overflow: overflow,
             rmptcost: self.rmptcost(accesses, overflow),
-            // Or a LIMIT would escape the build.
+            // The build is a startup cost, or a plan with a LIMIT would escape most of it.
             startup: build.datamovecost + self.rmptcost(inner.count, overflow),
             ..build
         }
@@ -194,7 +194,7 @@ impl Prices {
     }
 }
 
-/// σ.
+/// σ: the share of accesses that miss the cache at this overflow.
 fn miss_share(overflow: f64) -> f64 {
     overflow / (1.0 + overflow)
 }

@@ -12,14 +12,14 @@ pub const DEFAULT_COST_UNIT_NS: f64 = 5_000.0;
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 pub enum Source {
     Default,
-    /// Derived from the probes alone.
+    /// The value comes from the probes alone.
     Measured,
-    /// Measured, then moved by a sampler or held to a limit.
+    /// The value was measured, and then moved by a sampler or clamped to a limit.
     Adjusted,
     Tuned,
-    /// The daemon's config file.
+    /// The value comes from the daemon's config file.
     Config,
-    /// A PostgreSQL setting.
+    /// The value comes from a PostgreSQL setting.
     Setting,
 }
 
@@ -74,7 +74,7 @@ impl Name {
         }
     }
 
-    /// What anyone may set. Measured values are held to much narrower limits.
+    /// The values that a user may set. Measured values are clamped to much narrower limits.
     pub const fn range(self) -> RangeInclusive<f64> {
         match self {
             Self::CacheBudgetBytes => 1024.0..=(1u64 << 40) as f64,
@@ -126,7 +126,7 @@ impl Parameter {
     }
 }
 
-/// One whole set. A plan is made from one set, never from a mix of two.
+/// A complete set of parameters. A plan is made from one set, never from a mix of two.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Parameters {

@@ -33,7 +33,7 @@ impl Setting {
         }
     }
 
-    /// What a measurement may be. The host controls a guest's clock.
+    /// The range in which a measurement is trusted, given that the host controls a guest's clock.
     pub const fn range(self) -> RangeInclusive<f64> {
         match self {
             Self::SeqPageCost | Self::RandomPageCost => 0.5..=1e5,
@@ -43,7 +43,7 @@ impl Setting {
         }
     }
 
-    /// A measurement as the setting takes it: a cost, or bytes.
+    /// Converts a measurement to the setting's own unit: a planner cost, or bytes.
     pub fn anchored(self, measurement: f64, cpu_tuple_cost: f64) -> f64 {
         match self {
             Self::EffectiveCacheSize => measurement,
@@ -52,7 +52,7 @@ impl Setting {
     }
 }
 
-/// Each cost in tuples' time, and the cache in bytes. One that is not trusted is absent.
+/// The measured costs, in multiples of a tuple's time, and the cache size in bytes, where trusted.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(
@@ -68,7 +68,7 @@ impl Units {
     }
 }
 
-/// It leaves out a value that is out of range.
+/// Collecting leaves out any value that is out of range.
 impl FromIterator<(Setting, f64)> for Units {
     fn from_iter<T: IntoIterator<Item = (Setting, f64)>>(values: T) -> Self {
         let mut units = Self::default();

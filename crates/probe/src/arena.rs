@@ -16,7 +16,7 @@ const HUGE_SHARE: f64 = 0.9;
 #[derive(Clone, Copy)]
 pub enum Pages {
     Small,
-    /// Transparent ones, if the kernel grants them. The reserved pool is the database's.
+    /// Transparent huge pages, if granted. The reserved pool is left to the database.
     Huge,
 }
 
@@ -28,7 +28,7 @@ pub struct Arena {
 impl Arena {
     pub fn new(bytes: u64, pages: Pages, timer: &Timer) -> Result<Self, ProbeError> {
         let (length, huge_page) = (bytes as usize, HUGE_PAGE_BYTES as usize);
-        // Untouched slack at both ends aligns the rest, and gives it its own entry in smaps.
+        // Untouched padding at both ends aligns the arena, and gives it its own entry in smaps.
         let mut map = MmapMut::map_anon(length + 2 * huge_page)
             .map_err(|cause| ProbeError::Map { bytes, cause })?;
         let start = huge_page - map.as_ptr().addr() % huge_page;
@@ -36,14 +36,14 @@ impl Arena {
             Pages::Small => Advice::NoHugePage,
             Pages::Huge => Advice::HugePage,
         };
-        // A kernel without huge pages refuses both, and smaps then shows none.
+        // A kernel without huge pages refuses either advice, and smaps then shows no huge pages.
         let _ = map.advise_range(advice, start, length);
 
         let used = start..start + length;
         let page_bytes = rustix::param::page_size();
         for stretch in map[used.clone()].chunks_mut(huge_page) {
             timer.check_deadline()?;
-            // No two pages alike, or a host that merges equal pages would shrink the arena.
+            // Make each page unique, or a host that merges equal pages would shrink the arena.
             for page in stretch.chunks_mut(page_bytes) {
                 page[8..16].copy_from_slice(&fastrand::u64(..).to_ne_bytes());
             }

@@ -1,4 +1,4 @@
-//! One core's bandwidth to DRAM, in bytes a second.
+//! Measures one core's bandwidth to DRAM, in bytes per second.
 
 use std::hint::black_box;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use super::timer::Timer;
 
 /// swiotlb's largest mapping. A far larger `memcpy` would bypass the caches, as a bounce does not.
 const BLOCK_BYTES: usize = 256 << 10;
-/// Long enough to push out of the caches what the probe before left there.
+/// The warm-up is long enough to evict what the previous probe left in the caches.
 const WARM_UP: Duration = Duration::from_millis(15);
 
 pub fn stream(arena: &mut Arena, timer: &mut Timer) -> Result<f64, ProbeError> {
@@ -20,7 +20,7 @@ pub fn stream(arena: &mut Arena, timer: &mut Timer) -> Result<f64, ProbeError> {
     Ok(bytes_per_second(block_ns))
 }
 
-/// Each byte counts once, though it is both read and written.
+/// Measures copying. Each byte counts once, though it is both read and written.
 pub fn copy(arena: &mut Arena, timer: &mut Timer) -> Result<f64, ProbeError> {
     let memory = arena.bytes();
     let half = memory.len() / 2;
@@ -34,7 +34,7 @@ pub fn copy(arena: &mut Arena, timer: &mut Timer) -> Result<f64, ProbeError> {
     Ok(bytes_per_second(block_ns))
 }
 
-/// One load fetches a whole line, so this is bound by memory with or without vector code.
+/// Reads one byte of each cache line, so that memory is the limit with or without vector code.
 #[inline(never)]
 fn read_lines(block: &[u8]) {
     let mut sum = 0;

@@ -4,20 +4,20 @@ use super::arena::HUGE_PAGE_BYTES;
 use super::{LatencyPoint, ProbeError, SLOWEST_CACHE_NS};
 
 const MIB: u64 = 1 << 20;
-/// The process itself, its page tables and the translation probe's packed chain.
+/// The memory for the process itself, its page tables and the translation probe's packed chain.
 const OVERHEAD_BYTES: u64 = 32 * MIB;
 const SMALLEST_ARENA_BYTES: u64 = 64 * MIB;
-/// 65,536 small pages.
+/// A full arena has 65,536 small pages.
 const FULL_ARENA_BYTES: u64 = 256 * MIB;
 const LARGEST_ARENA_BYTES: u64 = 2048 * MIB;
-/// Hypervisors report constants as low as 8 MiB on processors that have this much.
+/// The L3 is assumed to be at least this large, as hypervisors report as little as 8 MiB for it.
 const LEAST_ASSUMED_L3_BYTES: u64 = 32 * MIB;
 /// A chase this many times the size of a cache mostly misses it, whatever its policy.
 const CACHES_TO_DRAM: u64 = 4;
-/// The most that latency rises past half the largest size once the caches are out of the picture.
+/// A curve has levelled off if latency rises by at most this ratio over its last doubling.
 const LEVEL_RISE: f64 = 1.25;
 
-/// What a full sweep wants. It takes more only if allowed, and the L3 is over 64 MiB.
+/// The memory for a full sweep. A sweep takes more only if it may and the L3 is over 64 MiB.
 pub const DEFAULT_MEMORY_BYTES: u64 = FULL_ARENA_BYTES + OVERHEAD_BYTES;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub struct Budget {
     pub l3_reported_bytes: Option<u64>,
 }
 
-/// What a sweep may take of the memory that is free: a quarter is left for others to grow into.
+/// The memory that a sweep may take. A quarter of the headroom is left for other processes.
 pub fn usable_memory(max_bytes: u64, headroom_bytes: u64) -> u64 {
     max_bytes.min(headroom_bytes / 4 * 3)
 }
@@ -51,7 +51,7 @@ impl Budget {
         let largest_bytes = curve.last().map_or(0, |point| point.size_bytes);
         let (rest, last_doubling) =
             curve.split_at(curve.partition_point(|point| point.size_bytes <= largest_bytes / 2));
-        // The fastest, because noise only ever slows a point.
+        // Take the fastest point, because noise can only slow one.
         let end_ns = last_doubling
             .iter()
             .map(|point| point.latency_ns)

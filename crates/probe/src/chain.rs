@@ -78,7 +78,7 @@ impl Shuffle {
         let Self { count, seed } = self;
         let span = count.next_power_of_two() as u64;
         let (mask, shift) = (span - 1, span.ilog2() / 2 + 1);
-        // Adding, multiplying by an odd number and folding the high bits down: each permutes.
+        // Adding, multiplying by an odd number and folding the high bits down are all bijections.
         let round = |value: u64, key: u64| {
             let value = value.wrapping_add(key).wrapping_mul(0x9E37_79B9_7F4A_7C15) & mask;
             value ^ (value >> shift)
@@ -126,7 +126,7 @@ mod tests {
             .each(|n| order.push(n));
             let steps = || order.windows(2).map(|pair| (pair[0], pair[1]));
             let strides: HashSet<_> = steps().map(|(from, to)| to.wrapping_sub(from)).collect();
-            // A true shuffle gives about 48,000 and 63.
+            // A true shuffle gives about 48,000 strides, and 63 steps within a page.
             assert!(strides.len() > 45_000, "{} strides", strides.len());
             assert!(steps().filter(|(from, to)| from / 64 == to / 64).count() < 130);
         }

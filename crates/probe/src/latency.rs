@@ -11,12 +11,12 @@ use super::{LatencyPoint, ProbeError};
 /// A load that takes longer than this is taken to have gone to DRAM.
 pub const SLOWEST_CACHE_NS: f64 = 60.0;
 const SMALLEST_BYTES: f64 = 16.0 * 1024.0;
-/// A neighbour's burst can outlast all the samples of one size, but seldom hits it twice.
+/// The curve is measured this often, as a neighbour's burst seldom hits the same size twice.
 const PASSES: usize = 3;
 /// Larger chains take long to link, so each is measured in one pass only.
 const LARGEST_REPEATED_BYTES: u64 = 32 << 20;
-/// The share of a shared cache that a chase can hold depends on its pace, so the quick lap
-/// that warms the lines is followed by some of the real thing.
+/// The chase runs this long before it is timed, as the share of a shared cache that it can hold
+/// depends on its pace, and the lap that warms the lines is faster.
 const SETTLE: Duration = Duration::from_millis(5);
 
 /// The sizes that each pass measures. Neighbouring large ones fall in different passes.
@@ -29,7 +29,7 @@ pub fn passes(largest_bytes: u64) -> [Vec<u64>; PASSES] {
     })
 }
 
-/// Two sizes to each doubling, ending at `largest_bytes`.
+/// Lists two sizes for each doubling, ending at `largest_bytes`.
 fn sizes(largest_bytes: u64) -> Vec<u64> {
     (0..)
         .map(|step| SMALLEST_BYTES * (f64::from(step) / 2.0).exp2())

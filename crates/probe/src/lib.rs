@@ -1,4 +1,5 @@
-//! Active measurement: latency, translation and bandwidth. `docs/probes.md` gives the method.
+//! Measures memory latency, address translation and bandwidth by running short loads, since a guest
+//! cannot look these up. `docs/probes.md` gives the method.
 
 mod arena;
 mod bandwidth;

@@ -5,7 +5,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 /// Gives the thread its former CPUs back when dropped.
 pub struct Pinned(CpuSet);
 
-/// `None` where the kernel or a sandbox refuses, which only makes the samples noisier.
+/// Pins the thread. Returns `None` if that is refused, which only makes the samples noisier.
 pub fn to_current_cpu() -> Option<Pinned> {
     // This fails on a machine with more CPUs than a `CpuSet` holds, so `set` stays in range.
     let former = sched_getaffinity(None).ok()?;

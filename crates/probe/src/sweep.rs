@@ -8,20 +8,20 @@ pub struct LatencyPoint {
     pub latency_ns: f64,
 }
 
-/// What a TLB miss adds to a load, by two methods. One that could not run is absent.
+/// The time that a TLB miss adds to a load, measured by two methods.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Translation {
-    /// The pages that the long chain crossed.
+    /// The number of pages that the spread chain crossed.
     pub pages: u64,
-    /// The same chain on small pages, less on huge ones. Absent when no huge pages were granted.
+    /// A load's time on small pages minus that on huge pages, if huge pages were granted.
     pub small_against_huge_ns: Option<f64>,
-    /// The same cache lines spread over many pages, less packed into few.
+    /// A load's time with the lines spread over many pages, minus that with them packed in few.
     pub equal_footprint_ns: f64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Sweep {
-    /// A random pointer chase, by rising size.
+    /// The latency of a random pointer chase, by rising size.
     pub latency_curve: Vec<LatencyPoint>,
     /// Whether the chase ran on huge pages. Without them the curve includes translation.
     pub huge_pages: bool,

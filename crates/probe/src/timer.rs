@@ -6,15 +6,15 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::ProbeError;
 
-/// Well under a scheduler's time slice, so that most samples run whole on a busy machine.
+/// A sample is well under a time slice, so that most are not preempted on a busy machine.
 const SAMPLE: Duration = Duration::from_micros(400);
 const SAMPLES: usize = 21;
 const FEWEST_SAMPLES: usize = 5;
 /// One measurement settles for [`FEWEST_SAMPLES`] after this long.
 const MEASUREMENT: Duration = Duration::from_millis(80);
-/// All measurements do once the sweep has run this long.
+/// Every measurement settles for [`FEWEST_SAMPLES`] once the sweep has run this long.
 const HURRY_AFTER: Duration = Duration::from_secs(15);
-/// Only time off the CPU counts here: an emulator is slow, but not starved.
+/// A sweep fails after this long off the CPU. An emulator is slow, but is not off the CPU.
 const LONGEST_WAIT: Duration = Duration::from_secs(25);
 const LONGEST_SWEEP: Duration = Duration::from_secs(120);
 
@@ -63,7 +63,7 @@ impl Timer {
 
             match self.sample(|| work(units)) {
                 None => {}
-                // Too short: reading the clock would show in it.
+                // The sample was so short that reading the clock would distort it.
                 Some(took) if took < SAMPLE / 2 => units = units.saturating_mul(2),
                 Some(took) if hurried || so_far.cpu >= warm_up => {
                     kept.push(took.as_nanos() as f64 / units as f64);
@@ -73,7 +73,7 @@ impl Timer {
         }
     }
 
-    /// How long `work` took, unless it lost the CPU.
+    /// Returns how long `work` took, or `None` if it was preempted.
     pub fn sample(&mut self, work: impl FnOnce()) -> Option<Duration> {
         let stopwatch = Stopwatch::start();
         work();
@@ -85,13 +85,13 @@ impl Timer {
         Some(spent.wall)
     }
 
-    /// Whether the sweep is late, so that each measurement should settle for its least.
+    /// Whether the sweep is late, so that each measurement should take its fewest samples.
     pub fn is_late(&self) -> bool {
         self.elapsed() > HURRY_AFTER
     }
 }
 
-/// Time that the host steals can look like our own, but only ever makes outliers.
+/// Returns the median, which ignores the outliers that the host's steal time causes.
 pub fn median(values: &mut [f64]) -> f64 {
     values.sort_by(f64::total_cmp);
     values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
@@ -107,7 +107,7 @@ struct Spent {
     cpu: Duration,
 }
 
-/// The CPU clock is read outside the wall clock, so only a lost CPU makes it the shorter.
+/// The CPU clock's span encloses the wall clock's, so it is the shorter only after preemption.
 impl Stopwatch {
     fn start() -> Self {
         let cpu = thread_cpu_time();

@@ -1,4 +1,4 @@
-//! What a TLB miss adds to a load.
+//! Measures the time that a TLB miss adds to a load.
 
 use super::arena::{Arena, LINE_BYTES, Pages};
 use super::chain::Chain;
@@ -9,7 +9,7 @@ const PAGES: usize = 65_536;
 const ROUNDS: usize = 9;
 const SAMPLE_LOADS: usize = 1024;
 
-/// Takes the sweep's arena, because the one on small pages must not be resident beside it.
+/// Consumes the sweep's arena, which must be freed before the one on small pages is mapped.
 pub fn measure(
     arena: Arena,
     huge_pages: bool,
@@ -38,7 +38,7 @@ pub fn measure(
     })
 }
 
-/// What a load of `spread` takes over one of `packed`.
+/// Returns how much longer a load takes in `spread` than in `packed`.
 ///
 /// They take turns, a lap each, so that every line of both waits equally long for its next use.
 /// Timed apart, the slower chain loses a contended cache sooner, and its misses would be taken
@@ -58,7 +58,7 @@ fn difference_ns(
     Ok(median(&mut differences))
 }
 
-/// The median load of one lap, unless all of its samples were preempted.
+/// Returns the median time of a load in one lap, or `None` if every sample was preempted.
 fn lap_ns(chain: &mut Chain, lines: usize, timer: &mut Timer) -> Option<f64> {
     let mut kept: Vec<_> = (0..lines.div_ceil(SAMPLE_LOADS))
         .filter_map(|_| timer.sample(|| chain.advance(SAMPLE_LOADS)))

@@ -58,7 +58,7 @@ impl Sampling {
     }
 }
 
-/// Each scope needs a part of every interval that is long enough to scale up.
+/// Limits the share, so that the machine and PostgreSQL are each counted long enough to scale up.
 fn counter_share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
     let share = f64::deserialize(input)
         .ok()

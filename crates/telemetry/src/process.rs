@@ -8,36 +8,36 @@ use rustix::thread::{
     set_capabilities, set_no_new_privs,
 };
 
-/// Perf events, tracefs and debugfs, and a ring over the limit on locked memory.
+/// The capabilities for perf events, tracefs, debugfs and rings over the locked-memory limit.
 pub const FOR_SAMPLING: CapabilitySet = CapabilitySet::SYS_ADMIN
     .union(CapabilitySet::PERFMON)
     .union(CapabilitySet::DAC_READ_SEARCH)
     .union(CapabilitySet::IPC_LOCK);
 
-/// Keeps, in effect, those of `wanted` that the process has, and gives up the rest for good.
-/// Returns whether it gave up any.
+/// Keeps and raises the `wanted` capabilities that the process has, and drops the rest for good.
+/// Returns whether it dropped any.
 pub fn keep_only(wanted: CapabilitySet) -> Result<bool> {
     let change = || -> rustix::io::Result<bool> {
         let held = capabilities(None)?;
-        // Without it, root or a file's capabilities would come back at the next exec.
+        // Without `no_new_privs`, root's or a file's capabilities would return at the next exec.
         set_no_new_privs(true)?;
         if held.effective.contains(CapabilitySet::SETPCAP) {
             for bit in (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
                 match remove_capability_from_bounding_set(bit) {
-                    // Past the last capability that this kernel knows.
+                    // The bit is past the last capability that this kernel knows.
                     Err(rustix::io::Errno::INVAL) => break,
                     removed => removed?,
                 }
             }
         }
         let kept = held.permitted & wanted;
-        // The ambient set shrinks with these.
+        // The kernel shrinks the ambient set along with these sets.
         let sets = CapabilitySets {
             effective: kept,
             permitted: kept,
             inheritable: held.inheritable & wanted,
         };
-        // The units' sandbox forbids the call, and leaves nothing to change.
+        // The systemd units forbid `capset`, but under them there is nothing to change.
         if sets != held {
             set_capabilities(None, sets)?;
         }

@@ -3,7 +3,7 @@ use std::process::Command;
 use crate::is_installed;
 use crate::process::output_of;
 
-/// The document that headless Chromium makes of `url`. None once the test is named as skipped.
+/// Returns the DOM that headless Chromium makes of `url`. Without Chromium it skips the test.
 #[track_caller]
 pub fn browse(url: &str) -> Option<String> {
     is_installed("chromium").then_some(())?;
@@ -27,7 +27,7 @@ pub fn browse(url: &str) -> Option<String> {
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]);
     command.arg(format!("--user-data-dir={}", home.path().display()));
-    // It does not start as root otherwise.
+    // Chromium does not start as root with its sandbox on.
     command.args(
         rustix::process::geteuid()
             .is_root()

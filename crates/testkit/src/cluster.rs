@@ -16,10 +16,10 @@ use tempfile::TempDir;
 use crate::process::output_of;
 use crate::{ChildGuard, PATIENCE, installation, wait_for};
 
-/// The server refuses to run as root.
+/// The user that runs the server when the tests run as root, which PostgreSQL refuses.
 pub(crate) const NOBODY: u32 = 65_534;
 const SUPERUSER: &str = "postgres";
-/// How a server with assertions logs one that failed, and memory that was overwritten.
+/// The log messages of a failed assertion or of overwritten memory, in a build with assertions.
 const FAILED_CHECKS: [&str; 3] = ["TRAP: ", "problem in alloc set", "write past chunk end"];
 
 #[derive(Debug, Default)]
@@ -44,7 +44,7 @@ impl ClusterBuilder {
         self
     }
 
-    /// Another PostgreSQL than the one under test.
+    /// Uses the PostgreSQL of this `pg_config`, in place of the one under test.
     pub fn of_installation(mut self, pg_config: OsString) -> Self {
         self.pg_config = Some(pg_config);
         self
@@ -59,7 +59,7 @@ impl ClusterBuilder {
         self.start_from(|cluster| drop(output_of(&mut cluster.initdb_command())))
     }
 
-    /// A streaming standby, from a base backup. It has the primary's settings, and then these.
+    /// Starts a streaming standby from a base backup, with the primary's settings and then these.
     pub fn start_as_standby_of(self, primary: &Cluster) -> Cluster {
         self.start_from(|standby| {
             let mut backup = standby.server_program("pg_basebackup");
@@ -75,11 +75,11 @@ impl ClusterBuilder {
         })
     }
 
-    /// With the data of `old`, which is stopped, by pg_upgrade.
+    /// Stops `old`, and starts a cluster that pg_upgrade has made from its data.
     pub fn start_as_upgrade_of(self, old: &mut Cluster) -> Cluster {
         old.stop();
         self.start_from(|new| {
-            // Both must have checksums or lack them, and the default changed in 18.
+            // Both clusters must agree on checksums, and the default changed in PostgreSQL 18.
             output_of(
                 old.server_program("pg_checksums")
                     .args(["--enable", "--no-sync"]),
@@ -131,7 +131,7 @@ impl ClusterBuilder {
     }
 }
 
-/// Stops, and removes its files, when dropped.
+/// A private cluster. Dropping it stops the server and removes its files.
 #[derive(Debug)]
 pub struct Cluster {
     pub(crate) bin: PathBuf,
@@ -150,12 +150,12 @@ impl Cluster {
         self.directory.path()
     }
 
-    /// Also holds the socket, so that other users of the machine cannot connect.
+    /// The data directory. It also holds the socket, so that other users cannot connect.
     pub fn data_dir(&self) -> PathBuf {
         self.directory().join("data")
     }
 
-    /// Where the extension looks, unless the test says otherwise. Nothing is there at first.
+    /// The segment's path, unless the test sets another. No file is there at first.
     pub fn segment(&self) -> PathBuf {
         self.directory().join("run/parameters")
     }
@@ -219,7 +219,7 @@ impl Cluster {
         });
     }
 
-    /// Restarts it. Its `pg_hba.conf` should ask for a password first.
+    /// Restarts the server on a TCP port. Its `pg_hba.conf` should ask for a password first.
     pub fn listen_on_loopback(&mut self, port: u16) {
         self.set("listen_addresses", "127.0.0.1");
         self.set("port", &port.to_string());
@@ -232,7 +232,7 @@ impl Cluster {
         self.resume();
     }
 
-    /// A fast shutdown, which must succeed.
+    /// Stops the server by a fast shutdown, which must succeed.
     pub fn stop(&mut self) {
         let postmaster = self.postmaster.as_mut().expect("a running server");
         postmaster.signal(Signal::INT);
@@ -268,7 +268,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn assert_no_crash(&self) {
-        // A crash that is not logged yet makes this fail, or at least gives the postmaster time.
+        // If a crash is not logged yet, this query fails or gives the postmaster time to log it.
         self.psql("SELECT 1");
         let log = self.log();
         for sign in ["terminated by signal", "terminating any other", "PANIC:"] {
@@ -291,7 +291,7 @@ impl Cluster {
         initdb
             .args(["--no-sync", "--no-locale", "--encoding=UTF8"])
             .args(["--auth=trust", "--username", SUPERUSER])
-            // Spares initdb a search through every time zone.
+            // Setting TZ saves initdb a search through every time zone.
             .env("TZ", "GMT");
         initdb
     }

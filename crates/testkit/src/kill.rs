@@ -18,7 +18,7 @@ pub fn kill_at(call: &str, nth: usize) -> Command {
     strace
 }
 
-/// Runs `command` so. False if it succeeded, having made fewer such calls.
+/// Runs `command` under [`kill_at`]. Returns false if it succeeded with fewer such calls.
 #[track_caller]
 pub fn killed_at(call: &str, nth: usize, command: &Command) -> bool {
     use std::os::unix::process::ExitStatusExt;

@@ -8,17 +8,17 @@ use postgres::{Client, NoTls};
 use crate::cluster::as_server_user;
 use crate::{ChildGuard, Cluster, PATIENCE, is_installed, wait_for};
 
-/// Debian's place, which is not on an ordinary user's path.
+/// Debian installs PgBouncer here, which is not on an ordinary user's PATH.
 const PROGRAM: &str = "/usr/sbin/pgbouncer";
 
-/// Stops when dropped.
+/// A running PgBouncer, which stops when dropped.
 pub struct Pooler {
     dsn: String,
     _process: ChildGuard,
 }
 
 impl Pooler {
-    /// `settings` are lines of pgbouncer.ini. `None` once the calling test is named as skipped.
+    /// Starts PgBouncer with these lines of pgbouncer.ini. If it is missing, skips the test.
     pub fn start(cluster: &Cluster, settings: &str) -> Option<Self> {
         if !is_installed(PROGRAM) {
             return None;

@@ -72,7 +72,7 @@ pub(crate) fn output_of(command: &mut Command) -> String {
     stdout.trim().to_owned()
 }
 
-/// If it is not, the calling test is named as skipped.
+/// Whether the program is installed. If it is not, the calling test is reported as skipped.
 #[track_caller]
 pub fn is_installed(program: &str) -> bool {
     let is_found = Command::new(program).arg("--version").output().is_ok();

@@ -11,7 +11,7 @@ use crate::{Cluster, PATIENCE, wait_for};
 pub struct Publisher(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Publisher {
-    /// Returns once the extension, which must be created, says that it is live.
+    /// Starts publishing, and waits until the extension, which must be created, reports `live`.
     pub fn start(cluster: &Cluster, contents: Contents) -> Self {
         let mut writer = Writer::lock(&cluster.segment()).unwrap();
         let (stop, stopped) = mpsc::channel();

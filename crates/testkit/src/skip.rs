@@ -10,7 +10,7 @@ pub fn skip(test_name: &str, reason: &str) {
     );
 }
 
-/// For what CI cannot install: hardware counters, JIT in conda-forge's PostgreSQL, and pgvector in Debian's.
+/// Skips a test for what CI lacks: hardware counters, conda-forge's JIT or Debian's pgvector.
 pub fn skip_even_in_ci(test_name: &str, reason: &str) {
     announce(test_name, reason);
 }

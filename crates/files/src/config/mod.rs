@@ -23,12 +23,12 @@ pub fn load<T: DeserializeOwned + Default>(named: Option<&Path>) -> Result<T> {
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     toml::from_str(text).map_err(|error| {
-        // Not the error's own rendering, which quotes the line and so may quote a secret.
+        // The error's own rendering is avoided, as it quotes the line, which may hold a secret.
         let mut message = error.message().trim_end();
         let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
             return anyhow!("{message}");
         };
-        // serde quotes a value of the wrong type. The messages about `dsn` itself do not.
+        // serde would quote a misplaced DSN. The messages about the `dsn` key itself do not.
         let value = error
             .span()
             .and_then(|span| text.get(span))

@@ -1,4 +1,4 @@
-//! Config values, checked as they are read so that a refusal carries its line.
+//! Checks config values as they are read, so that an error can name the line.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::de::{Deserialize, Deserializer, Error};
 
-/// A relative path would mean one thing to the service and another to `cvmtune doctor`.
+/// Refuses a relative path, which the service and `cvmtune doctor` would resolve differently.
 pub fn absolute_path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
     let path = PathBuf::deserialize(input)?;
     if path.is_absolute() {

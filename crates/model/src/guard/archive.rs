@@ -9,7 +9,7 @@ const VERSION: u64 = 1;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Archive {
     version: u64,
-    /// Query ids and shapes mean nothing to another major version.
+    /// The major version, as query ids and plan shapes differ between versions.
     postgres_major: u32,
     pub system_identifier: String,
     pub verdicts: Vec<Record>,
@@ -46,7 +46,7 @@ impl Archive {
         serde_json::from_slice(json).map_err(unreadable)
     }
 
-    /// All of them or none, with the pinned last: a pin keeps later arrivals out.
+    /// Converts every record or fails. Pinned bands come last, as a pin blocks later inserts.
     pub fn bands(&self, postgres_major: u32) -> Result<Vec<Band>, String> {
         if self.postgres_major != postgres_major {
             return Err(format!(

@@ -1,5 +1,5 @@
-//! The runs of one statement that have the same stock plan, at about the same cost, and the
-//! verdict on them. Times are scaled to the cost of the band's first run.
+//! A band holds the runs of one statement that have the same stock plan at about the same cost, and
+//! the verdict on them. Times are scaled to the cost of the band's first run.
 
 mod runs;
 
@@ -24,12 +24,12 @@ pub enum Verdict {
     Adopted,
 }
 
-/// The moment, and the settings of the session at hand.
+/// The current time, and the settings of the current session.
 #[derive(Debug, Clone, Copy)]
 pub struct Conditions {
     pub now_us: i64,
     pub basis: Basis,
-    /// One that holds for every statement.
+    /// A reason to hold back the trials of every statement.
     pub hold: Option<Hold>,
     pub trial_max_ms: f64,
     pub timeout_ms: Option<f64>,
@@ -37,7 +37,7 @@ pub struct Conditions {
     pub reopen_after_us: i64,
 }
 
-/// What a band needs planned besides stock.
+/// The plans that a band needs besides the stock plan.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Want {
     Nothing,
@@ -49,7 +49,7 @@ pub enum Want {
 #[allow(clippy::large_enum_variant, reason = "shared memory cannot hold a box")]
 pub(super) enum State {
     Observed,
-    /// With the finished stock runs so far.
+    /// The band is timing the stock plan, which has finished this many runs.
     Learning(u8),
     Trying(Trying),
     Stock,
@@ -63,25 +63,25 @@ pub struct Band {
     pub is_pinned: bool,
     pub runs: u64,
     pub trials: u64,
-    /// By the adopted plan, against stock's time at the verdict. It can be negative.
+    /// The time saved by the adopted plan, against stock's at the verdict. It may be negative.
     pub saved_ms: f64,
-    /// By trials that were slower than stock.
+    /// The time lost to trials that were slower than stock.
     pub lost_ms: f64,
     pub decided_at_us: Option<i64>,
     pub last_used_us: i64,
     pub(super) state: State,
     pub(super) reason: Reason,
-    /// Changes with the state, so that a cached plan can tell that it is out of date.
+    /// A number that changes with the state, so that a cached plan can tell that it is stale.
     pub(super) epoch: u32,
     pub(super) hold: Option<Hold>,
     pub(super) reading: Reading,
     pub(super) stock_times: Times,
-    /// Stock's time at the verdict, and the best loser's.
+    /// The stock plan's time when the verdict was reached.
     pub(super) settled_stock_ms: Option<f64>,
     pub(super) loser: Option<(Kind, Option<f64>)>,
     /// The parameters that the candidates were made from.
     pub(super) basis: Option<Basis>,
-    /// A tuned winner enters the next experiment, as nothing else would think of it.
+    /// The config that `cvmtune tune` found. It is kept as a candidate for the next experiment.
     pub(super) tuned: Option<PlanConfig>,
     /// When the wait for the next reopening began.
     pub(super) resting_since_us: Option<i64>,
@@ -115,7 +115,7 @@ impl Band {
             last_used_us: now_us,
             state: State::Learning(0),
             reason: Reason::New,
-            // Not that of a band which it replaces.
+            // The clock makes the epoch differ from that of a band which this one replaces.
             epoch: now_us as u32,
             hold: None,
             reading: Reading::FirstRow,
@@ -158,7 +158,7 @@ impl Band {
         self.settled_stock_ms.or(self.stock_times.median())
     }
 
-    /// The winner, or else the best of the others, with its time.
+    /// The kind and the time of the winner, or else of the best other candidate.
     pub fn candidate(&self) -> Option<(Kind, Option<f64>)> {
         match &self.state {
             State::Adopted(watch) => Some((watch.winner.kind, Some(watch.winner_ms))),
@@ -260,7 +260,7 @@ impl Band {
         same.is_some() && self.winner().is_some()
     }
 
-    /// Freezes the verdict. One that is not yet reached becomes stock.
+    /// Freezes the verdict. A band that has no verdict yet is pinned to the stock plan.
     pub fn pin(&mut self, to_stock: bool, now_us: i64) {
         if self.state != State::Stock && (to_stock || self.winner().is_none()) {
             self.settle_on_stock(Reason::Pinned, now_us);

@@ -18,7 +18,7 @@ pub struct Basis {
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct PlanFingerprint {
-    /// A hash of its nodes, tables and indexes.
+    /// A hash of the plan's nodes, tables and indexes.
     pub shape: u32,
     pub cost: f64,
 }
@@ -36,7 +36,7 @@ pub enum Kind {
     Tuned,
 }
 
-/// A way of planning, and the plan that it gave.
+/// A planner configuration, and the plan that it produced.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Candidate {
@@ -44,7 +44,7 @@ pub struct Candidate {
     #[cfg_attr(feature = "serde", serde(rename = "recipe"))]
     pub config: PlanConfig,
     pub plan: PlanFingerprint,
-    /// What its planning takes beyond stock's. It counts as part of each run.
+    /// How much longer its planning takes than stock's. This is added to the time of each run.
     pub extra_planning_ms: f64,
 }
 
@@ -60,7 +60,7 @@ impl Kind {
 }
 
 impl Basis {
-    /// The ways of planning that are mild enough to try on clients.
+    /// The planner configurations that are safe enough to try on clients' queries.
     pub fn configs(&self) -> impl Iterator<Item = (Kind, PlanConfig)> + use<> {
         let alone = PlanConfig {
             units: self.units,
@@ -97,12 +97,12 @@ impl PlanFingerprint {
         self.shape == other.shape && self.cost_factor(other) <= BAND_RADIUS
     }
 
-    /// The larger cost over the smaller.
+    /// The larger of the two costs, divided by the smaller.
     pub fn cost_factor(&self, other: &Self) -> f64 {
         self.scale_from(other).max(other.scale_from(self))
     }
 
-    /// Costs under one unit are all alike.
+    /// This cost divided by the other's. A cost under 1 counts as 1.
     pub fn scale_from(&self, other: &Self) -> f64 {
         self.cost.max(1.0) / other.cost.max(1.0)
     }

@@ -2,7 +2,7 @@
 //! explains the rule.
 //!
 //! All state is of fixed size and holds no pointer, so it can live in shared memory. The caller
-//! brings the clock, the dice and the lock.
+//! provides the time, the random numbers and the lock.
 
 #[cfg(feature = "serde")]
 mod archive;

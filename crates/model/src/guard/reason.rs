@@ -27,7 +27,7 @@ pub enum Reason {
     Pinned,
 }
 
-/// What forbids a trial for now.
+/// A reason why no trial may run for now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hold {
     Holding,

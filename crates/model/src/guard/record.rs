@@ -20,7 +20,7 @@ pub struct Record {
     pub stock: PlanFingerprint,
     pub stock_ms: Option<f64>,
     pub reading: Reading,
-    /// Absent for a stock verdict.
+    /// The adopted plan, or `None` if the verdict is stock.
     pub winner: Option<Winner>,
     pub loser: Option<(Kind, Option<f64>)>,
     pub reason: Reason,
@@ -37,16 +37,16 @@ pub struct Record {
     pub reopening_owed: bool,
 }
 
-/// From 1970 to the year 5138.
+/// The valid timestamps, from 1970 to the year 5138.
 const INSTANTS_US: std::ops::Range<i64> = 0..100_000_000_000_000_000;
-/// So far apart that no sum of runs takes a total past its limit, and spoils the next file.
+/// The two limits are far apart, so that no sum of runs makes a total that the next load refuses.
 const MOST_RUN_MS: f64 = 1e12;
 const MOST_TOTAL_MS: f64 = 1e30;
-/// Leaves room to count on, and to add a statement's bands up in an `int8`.
+/// A limit on counts, so that they can grow and a statement's sum still fits an `int8`.
 const MOST_COUNT: u64 = 1 << 56;
 
 impl Record {
-    /// For a winner that was timed elsewhere.
+    /// Makes the record of a winner that `cvmtune tune` timed.
     pub fn tuned(
         statement: StatementId,
         stock: PlanFingerprint,
@@ -67,7 +67,7 @@ impl Record {
     pub fn to_band(&self) -> Result<Band, String> {
         self.check()?;
         let state = match (self.winner, self.stock_ms) {
-            // As if last audited long ago.
+            // An audit time of 0 makes an audit due at once.
             (Some(winner), Some(stock_ms)) => {
                 State::Adopted(Watch::new(winner.candidate, winner.ms, stock_ms, 0))
             }
@@ -138,7 +138,7 @@ impl Record {
 }
 
 impl Band {
-    /// None until it is settled. That a statement writes is seen again at no cost.
+    /// Returns `None` if there is no verdict, or only that it writes, which any run shows again.
     pub fn record(&self) -> Option<Record> {
         let winner = match self.state {
             State::Adopted(watch) => Some(Winner {

@@ -12,12 +12,12 @@ pub use running::{Begun, Start};
 use super::band::State;
 use super::{Band, PlanFingerprint, Reason};
 
-/// The slots in a bucket.
+/// The number of slots in a bucket.
 pub const WAYS: usize = 32;
 pub const MOST_TRIALS: usize = 64;
 const MOST_BANDS: usize = 16;
 const DAY_US: i64 = 86_400_000_000;
-/// A verdict that has not been used for so long gives way to any newcomer.
+/// A verdict that has been unused for this long can be evicted like an unfinished band.
 const IDLE_AFTER_US: i64 = 35 * DAY_US;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,32 +28,32 @@ pub struct StatementId {
     pub queryid: i64,
 }
 
-/// What belongs to no one band.
+/// The state that all bands share.
 #[derive(Debug, Clone, Copy)]
 pub struct Common {
     /// The statements that are taking a turn.
     turns: [Option<StatementId>; MOST_TRIALS],
     pub trials: u64,
     pub evictions: u64,
-    /// The net saving at its highest, so that it can be a counter.
+    /// The highest net saving so far. It never falls, so it can be exported as a counter.
     pub saved_ms: f64,
     net_saved_ms: f64,
     pub lost_ms: f64,
-    /// Rises whenever a verdict changes.
+    /// The number of changes to verdicts so far.
     pub changes: u64,
 }
 
-/// A band whose verdict is news.
+/// A band whose verdict has changed.
 #[derive(Debug, Clone, Copy)]
 pub struct Change {
     pub band: Band,
     pub is_removed: bool,
-    /// A plan that sessions may have cached must stop running.
+    /// Whether a plan that sessions may have cached must stop running.
     pub drops_a_plan: bool,
 }
 
 pub struct Table<'a> {
-    /// For each slot, 0 or a hash of its statement. They may be read without the lock.
+    /// For each slot, 0 or a hash of its statement. The marks may be read without the lock.
     pub marks: &'a [AtomicU32],
     pub slots: &'a mut [Option<Band>],
     pub common: &'a mut Common,
@@ -144,7 +144,7 @@ impl Table<'_> {
         chosen.len()
     }
 
-    /// Puts a settled band in the place of its like. A pin gives way only to another.
+    /// Inserts a settled band, replacing a matching one. Only a pinned band can displace a pin.
     pub fn insert(&mut self, band: Band, now_us: i64) -> bool {
         if self.is_pinned(band.statement) && !band.is_pinned {
             return false;
@@ -189,7 +189,7 @@ impl Table<'_> {
         self.bands_of(statement).any(|(_, band)| band.is_pinned)
     }
 
-    /// The nearest, as two bands can overlap.
+    /// Finds the band of this stock plan. If two bands overlap there, it takes the nearer.
     fn find(&self, statement: StatementId, stock: &PlanFingerprint) -> Option<usize> {
         let like = self
             .bands_of(statement)
@@ -212,21 +212,21 @@ impl Table<'_> {
         })
     }
 
-    /// A flood of statements that run once displaces its own kind, not the verdicts.
+    /// Finds a slot. Bands that have learned nothing are evicted first, so verdicts survive.
     fn room_for(&mut self, statement: StatementId, now_us: i64) -> Option<usize> {
         let bucket = statement.bucket(self.slots.len());
-        let has_its_fill = self.bands_of(statement).count() >= MOST_BANDS;
+        let is_at_limit = self.bands_of(statement).count() >= MOST_BANDS;
         let band_at = |at: usize| self.slots.get(at)?.as_ref();
-        if !has_its_fill && let Some(empty) = bucket.clone().find(|&at| band_at(at).is_none()) {
+        if !is_at_limit && let Some(empty) = bucket.clone().find(|&at| band_at(at).is_none()) {
             return Some(empty);
         }
         let idle_us = |band: &Band| now_us.saturating_sub(band.last_used_us);
         let is_learned =
             |band: &Band| matches!(band.state, State::Trying(_)) || band.record().is_some();
-        let may_go = |band: &Band| {
-            // Or a statement with many bands would never finish learning, or repeat its trials.
+        let is_evictable = |band: &Band| {
+            // Evicting a band in use would keep its statement learning, or repeating trials.
             let is_own_and_spare = band.statement == statement && idle_us(band) > DAY_US;
-            !band.is_pinned && (!has_its_fill || is_own_and_spare)
+            !band.is_pinned && (!is_at_limit || is_own_and_spare)
         };
         let bands = bucket.filter_map(|at| Some((at, band_at(at)?)));
         let worth = |band: &Band| {
@@ -236,7 +236,7 @@ impl Table<'_> {
             )
         };
         let (at, _) = bands
-            .filter(|(_, band)| may_go(band))
+            .filter(|(_, band)| is_evictable(band))
             .min_by_key(|(_, band)| worth(band))?;
         self.common.evictions += 1;
         Some(at)
@@ -258,8 +258,8 @@ impl Table<'_> {
 
     fn update_at<T>(&mut self, at: usize, change: impl FnOnce(&mut Band) -> T) -> Option<T> {
         let band = self.slots.get_mut(at)?.as_mut()?;
-        let news = |band: &Band| (std::mem::discriminant(&band.state), band.is_pinned);
-        let (before, had_winner) = (news(band), band.winner().is_some());
+        let status = |band: &Band| (std::mem::discriminant(&band.state), band.is_pinned);
+        let (before, had_winner) = (status(band), band.winner().is_some());
         let (trials, saved_ms, lost_ms) = (band.trials, band.saved_ms, band.lost_ms);
         let result = change(band);
 
@@ -268,7 +268,7 @@ impl Table<'_> {
         common.lost_ms += band.lost_ms - lost_ms;
         common.net_saved_ms += band.saved_ms - saved_ms;
         common.saved_ms = common.saved_ms.max(common.net_saved_ms);
-        if news(band) != before {
+        if status(band) != before {
             let band = *band;
             self.note(Change {
                 band,

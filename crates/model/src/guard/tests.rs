@@ -11,7 +11,7 @@ type Change<T> = fn(&mut T);
 
 const SIMULATIONS: u64 = 2000;
 
-/// The share of simulations in which `holds` does, with candidates at these times over stock's.
+/// The share of simulations in which `holds` is true. `ratios` are candidates' times over stock's.
 fn share(ratios: &[f64], holds: impl Fn(&mut Server) -> bool) -> f64 {
     let holding = (0..SIMULATIONS).filter(|&seed| holds(&mut Server::new(seed, ratios)));
     holding.count() as f64 / SIMULATIONS as f64
@@ -23,7 +23,7 @@ fn adopted() -> Server {
     server
 }
 
-/// One whose next run is a trial.
+/// Returns a server whose next run is a trial.
 fn about_to_try() -> Server {
     let mut server = Server::new(1, &[0.5]);
     server.run_times(3);

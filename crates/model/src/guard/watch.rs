@@ -1,26 +1,26 @@
-//! Keeping an eye on an adopted plan.
+//! Watches an adopted plan for signs that its verdict no longer holds.
 
 use super::candidate::differ_twofold;
 use super::{Candidate, Reason};
 use crate::experiment::{FAR_SLOWER_RATIO, Times};
 
-/// Their median shows a real change.
+/// A change in run time is judged by the median of this many runs.
 pub const RUNS_FOR_A_CHANGE: u8 = 5;
-/// A plan has slowed if it passes both: stock's time at the verdict, and its own.
+/// A plan has slowed if it exceeds both stock's time and its own at the verdict, by these ratios.
 const OVER_STOCK: f64 = 1.1;
 const OVER_ITSELF: f64 = 1.25;
-/// Plannings in a row that gave another plan.
+/// A winner is dropped once its config has produced another plan this many times in a row.
 const MOST_STRAYS: u8 = 5;
-/// Stock is planned as well this often, to see whether its plan is still the one that lost.
+/// An audit makes the stock plan too, to check that it is still the one that lost.
 const AUDIT_EVERY_PLANNINGS: u16 = 128;
 const AUDIT_EVERY_US: u64 = 600_000_000;
-/// After a planning in vain, stock is planned first for this long.
+/// After the winner's config gives an unknown plan, this many plannings are audited.
 const PLANNINGS_AFTER_A_MISS: u16 = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Watch {
     pub winner: Candidate,
-    /// The two times at the verdict.
+    /// The winner's time at the verdict. `stock_ms` is the stock plan's.
     pub winner_ms: f64,
     pub stock_ms: f64,
     runs: Times,
@@ -52,7 +52,7 @@ impl Watch {
         ms > (OVER_STOCK * self.stock_ms).max(OVER_ITSELF * self.winner_ms)
     }
 
-    /// Why it may not go on running.
+    /// Returns the reason why the adopted plan must stop running, if there is one.
     pub fn fault(&self) -> Option<Reason> {
         let far_slower = self
             .runs

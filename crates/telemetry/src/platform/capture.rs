@@ -20,7 +20,7 @@ const MSR_FILE: &str = "msr.txt";
 const VERSION_FILE: &str = "capture-version.txt";
 const VERSION: &str = "1";
 
-/// What the machine saved in `dir` is.
+/// Detects the technology of the machine that is saved in `dir`.
 pub fn detect_capture(dir: &Path) -> Result<Detection> {
     let (dump, kernel) = read(dir)?;
     let cpu = Cpu::decode(|leaf, subleaf| dump.get(leaf, subleaf));
@@ -63,7 +63,7 @@ fn read(dir: &Path) -> Result<(Dump, Kernel)> {
     Ok((dump, kernel))
 }
 
-/// `None` if there is no such file.
+/// Parses a file, or returns `None` if it does not exist.
 fn parse_file<T>(path: &Path, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
     match input::read_text(path, FILE_LIMIT_BYTES) {
         Err(error) if input::is_missing(&error) => Ok(None),
@@ -96,7 +96,7 @@ fn parse_sev_status(text: &str) -> Result<Option<u64>> {
     Ok(status)
 }
 
-/// The leaves that detection reads, and for a later reader subleaf 0 of the others.
+/// Records the leaves that detection reads, and subleaf 0 of the others for later releases.
 fn record(read: impl Fn(u32, u32) -> CpuIdResult) -> Dump {
     const SERIAL_NUMBER_LEAF: u32 = 3;
     let dump = RefCell::new(Dump::default());
@@ -136,7 +136,7 @@ fn write(dir: &Path, dump: &Dump, kernel: &Kernel) -> Result<()> {
     if let Some(status) = kernel.sev_status {
         create(MSR_FILE, &format!("{SEV_STATUS_MSR:#x}: {status:#018x}\n"))?;
     }
-    // Last, so that a capture that lacks some other file is refused and not misread.
+    // This file comes last, so that an unfinished capture is refused and not misread.
     Ok(create(CPUID_FILE, &dump.to_string())?)
 }
 

@@ -18,7 +18,7 @@ pub const ZEROS: CpuIdResult = CpuIdResult {
     edx: 0,
 };
 
-/// Ends a list of subleaves that a faulty hypervisor never ends.
+/// A limit on a list of subleaves, which a faulty hypervisor may never end.
 const MAX_SUBLEAVES: u32 = 32;
 
 /// The CPUID instruction, on the architecture that has it.
@@ -52,7 +52,7 @@ pub enum Partition {
 }
 
 impl Cpu {
-    /// Read once, as each CPUID call traps in a confidential VM.
+    /// This machine's CPU. It is read once, as each CPUID call traps in a confidential VM.
     pub fn here() -> Option<&'static Self> {
         static HERE: LazyLock<Option<Cpu>> = LazyLock::new(|| INSTRUCTION.map(Cpu::decode));
         HERE.as_ref()
@@ -124,7 +124,7 @@ fn partition(last_leaf: u32, read: impl Fn(u32, u32) -> CpuIdResult) -> Option<P
     })
 }
 
-/// One instance's size, from AMD's or Intel's cache leaf: the two have one layout.
+/// The size of one L3 instance, from AMD's or Intel's cache leaf, which have the same layout.
 fn l3_bytes(leaf: u32, read: impl Fn(u32, u32) -> CpuIdResult) -> Option<u64> {
     let l3 = (0..MAX_SUBLEAVES)
         .map(|subleaf| read(leaf, subleaf))
@@ -174,7 +174,7 @@ mod tests {
 
     #[test]
     fn registers_full_of_one_value_neither_hang_nor_overflow() {
-        // Endless level 1 caches and EPC sections; then an L3 of 2^64 bytes.
+        // The first value gives endless L1 caches and EPC sections, the second an L3 of 2^64 bytes.
         for eax in [0xFFFF_FF21, 0xFFFF_FF63] {
             let (ebx, ecx, edx) = (u32::MAX, u32::MAX, u32::MAX);
             let cpu = Cpu::decode(|_, _| CpuIdResult { eax, ebx, ecx, edx });

@@ -59,7 +59,7 @@ pub struct Detection {
     pub technology: Technology,
     pub certainty: Certainty,
     pub evidence: Vec<Evidence>,
-    /// One L3 instance, as the CPU or the hypervisor reports it. A guest may get far less.
+    /// The size of one L3 instance, as the CPU or hypervisor reports it. A guest may get far less.
     pub l3_reported_bytes: Option<u64>,
     pub sgx_epc_bytes: u64,
 }

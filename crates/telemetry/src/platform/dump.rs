@@ -15,7 +15,7 @@ const REMEDY: &str = "make the file with `cpuid -r -1 > cpuid.txt`";
 pub struct Dump(BTreeMap<(u32, u32), CpuIdResult>);
 
 impl Dump {
-    /// The first CPU's leaves. The other CPUs' lines are checked, and then not used.
+    /// Parses the first CPU's leaves. The other CPUs' lines are only checked.
     pub fn parse(text: &str) -> Result<Self> {
         let mut dump = Self::default();
         let mut is_first_cpu = true;
@@ -49,7 +49,7 @@ impl Dump {
         Ok(dump)
     }
 
-    /// Zeros for a leaf that is absent.
+    /// Returns a leaf's registers, or zeros if the leaf is absent.
     pub fn get(&self, leaf: u32, subleaf: u32) -> CpuIdResult {
         self.0.get(&(leaf, subleaf)).copied().unwrap_or(ZEROS)
     }
@@ -93,7 +93,7 @@ pub fn hex(word: &str) -> Option<u64> {
         .filter(|_| !digits.starts_with('+'))
 }
 
-/// `cpu:` or `cpu 17:`.
+/// Whether the line is a heading such as `cpu:` or `cpu 17:`.
 fn is_heading(line: &str) -> bool {
     line.strip_prefix("cpu")
         .and_then(|rest| rest.strip_suffix(':'))

@@ -13,7 +13,7 @@ use super::verdict;
 
 const MEMORY_STEP_BYTES: u64 = 128 << 20;
 
-/// The same for every process on a machine, whatever its user, affinity or cgroup.
+/// A fingerprint that is the same for every process, whatever its user, affinity or cgroup.
 ///
 /// Compare with [`Hardware::difference`], which unlike `==` allows for rounding.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,9 +24,9 @@ pub struct Hardware {
     pub cpu_signature: u32,
     pub cpu_count: Option<u32>,
     pub l3_reported_bytes: Option<u64>,
-    /// What detection gives without /dev and the MSR, which not every process can see.
+    /// The technology as detected without /dev and the MSR, which not every process can see.
     pub technology: Technology,
-    /// To the nearest 128 MiB.
+    /// The total memory, to the nearest 128 MiB.
     pub memory_bytes: u64,
 }
 

@@ -14,7 +14,7 @@ pub const CPUINFO: &str = "proc/cpuinfo";
 /// The limit for each file that detection reads: enough for a dump of 1,024 CPUs.
 pub const FILE_LIMIT_BYTES: u64 = 16 << 20;
 
-/// Paths whose existence is evidence, and what of. `Technology::None` marks a host.
+/// Paths whose existence is evidence of a technology. `Technology::None` marks a host.
 pub const MARKERS: [(&str, Technology); 5] = [
     ("dev/tdx_guest", Technology::Tdx),
     ("sys/devices/platform/sev-guest", Technology::SevSnp),
@@ -26,9 +26,9 @@ pub const MARKERS: [(&str, Technology); 5] = [
 #[derive(Debug, Default, PartialEq)]
 pub struct Kernel {
     pub cpu_flags: Vec<String>,
-    /// Those of `MARKERS` that exist.
+    /// The entries of `MARKERS` that exist.
     pub markers: Vec<(&'static str, Technology)>,
-    /// `None` if it could not be read, which is no evidence either way.
+    /// The SEV status MSR, or `None` if it could not be read, which is no evidence either way.
     pub sev_status: Option<u64>,
 }
 
@@ -41,7 +41,7 @@ impl Kernel {
         }
     }
 
-    /// What every process sees alike: no MSR, and no /dev, which a sandbox replaces.
+    /// Reads only what every process sees alike: not the MSR, nor /dev, which a sandbox replaces.
     pub fn unprivileged(root: &Path) -> Self {
         let mut kernel = Self::without_msr(root);
         kernel.markers.retain(|(path, _)| !path.starts_with("dev/"));
@@ -72,7 +72,7 @@ pub fn cpu_flags(cpuinfo: &str) -> Vec<String> {
     flags.unwrap_or_default()
 }
 
-/// The msr driver takes the register's number as the offset.
+/// Reads the SEV status MSR. The msr driver takes the register's number as the file offset.
 fn sev_status(root: &Path) -> Option<u64> {
     let mut bytes = [0; 8];
     let device = File::open(root.join("dev/cpu/0/msr")).ok()?;

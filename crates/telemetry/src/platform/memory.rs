@@ -1,4 +1,4 @@
-//! How much memory this process can take without pressing on anyone.
+//! Finds how much memory a process can take without causing memory pressure.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -40,7 +40,7 @@ pub fn memory_headroom_bytes(root: &Path) -> Result<u64> {
     headroom_bytes(root, "self")
 }
 
-/// The same for another process. One that cannot be seen counts as having no limit.
+/// The memory headroom of another process. One that cannot be seen counts as having no limit.
 pub fn memory_headroom_of_bytes(pid: i32) -> Result<u64> {
     headroom_bytes(Path::new("/"), &pid.to_string())
 }
@@ -78,7 +78,7 @@ fn cgroup_folders(root: &Path, process: &str) -> Result<Vec<(PathBuf, &'static V
     Ok(folders)
 }
 
-/// `None` unless `mount` shows the hierarchy of `group`, and that can limit memory.
+/// The cgroup version, if `mount` shows the hierarchy of `group` and that can limit memory.
 fn memory_version(mount: &MountInfo, group: &ProcessCGroup) -> Option<&'static Version> {
     let has_memory = mount.super_options.contains_key("memory")
         && group.controllers.iter().any(|name| name == "memory");
@@ -89,26 +89,26 @@ fn memory_version(mount: &MountInfo, group: &ProcessCGroup) -> Option<&'static V
     }
 }
 
-/// A container without a cgroup namespace sees its full path, and a mount of its own subtree.
+/// The group's path below the mount, which in a container may show only a subtree.
 fn below_mount<'a>(group: &'a str, mount_root: &str) -> Option<&'a Path> {
     let below = Path::new(group).strip_prefix(mount_root).ok()?;
     let leaves_the_mount = below.components().any(|part| part == Component::ParentDir);
     (!leaves_the_mount).then_some(below)
 }
 
-/// mountinfo writes these characters in octal. systemd's unit names often hold a backslash.
+/// Undoes mountinfo's octal escapes. systemd's unit names often hold a backslash.
 fn unescape(path: &str) -> String {
     (path.replace(r"\040", " ").replace(r"\011", "\t")).replace(r"\134", r"\")
 }
 
-/// `u64::MAX` where there is no limit.
+/// The room under one cgroup's limits, or `u64::MAX` if it has none.
 fn room_bytes(folder: &Path, version: &Version) -> Result<u64> {
     let stat = read(&folder.join("memory.stat"))?.unwrap_or_default();
     let sum = |keys: [&str; 2]| {
         let [a, b] = keys.map(|key| field(&stat, &format!("{}{key}", version.stat_prefix)));
         a.unwrap_or(0).saturating_add(b.unwrap_or(0))
     };
-    // Not `file` or `cache`: they include shared memory, such as PostgreSQL's buffers.
+    // `file` and `cache` would include shared memory, such as PostgreSQL's buffers.
     let reclaimable =
         sum(["active_file", "inactive_file"]).saturating_sub(sum(version.unwritten_keys));
     // Version 1 also gives the least limit of all ancestors, even of those that are hidden.
@@ -130,7 +130,7 @@ fn room_bytes(folder: &Path, version: &Version) -> Result<u64> {
     Ok(least)
 }
 
-/// `None` for `max`, or if there is no such file.
+/// Reads a number of bytes. Returns `None` for `max`, or if there is no such file.
 fn read_bytes(path: &Path) -> Result<Option<u64>> {
     (read(path)?.filter(|text| text.trim() != "max"))
         .map(|text| text.trim().parse())
@@ -138,7 +138,7 @@ fn read_bytes(path: &Path) -> Result<Option<u64>> {
         .with_context(|| format!("{} holds no number", path.display()))
 }
 
-/// `None` if there is no such file. Lossy, as a mount point's name need not be UTF-8.
+/// Reads a file if it exists. Decoding is lossy, as a mount point's name need not be UTF-8.
 fn read(path: &Path) -> Result<Option<String>> {
     match fs::read(path) {
         Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),

@@ -14,7 +14,7 @@ pub use detection::{Certainty, Detection, Evidence, Technology};
 pub use hardware::Hardware;
 pub use memory::{memory_headroom_bytes, memory_headroom_of_bytes};
 
-/// What this machine is. A source that cannot be read is no evidence, so this never fails.
+/// Detects this machine's technology. It never fails: an unreadable source is just no evidence.
 pub fn detect_here() -> Detection {
     let Some(cpu) = cpu::Cpu::here() else {
         return verdict::without_cpuid();

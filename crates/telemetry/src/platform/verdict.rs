@@ -1,4 +1,4 @@
-//! From evidence to a verdict, in the order of the table in `docs/detection.md`. No I/O.
+//! Turns evidence into a verdict, in the order of the table in `docs/detection.md`, with no I/O.
 
 use super::cpu::{Cpu, Partition, bit};
 use super::detection::{Certainty, Detection, Evidence, Technology};
@@ -68,7 +68,7 @@ pub fn without_cpuid() -> Detection {
     }
 }
 
-/// Azure's paravisor hides every other sign from the guest.
+/// Checks Hyper-V's isolation type, as Azure's paravisor hides every other sign from the guest.
 fn hyper_v_isolation(cpu: &Cpu, found: &mut Findings) {
     const SOURCE: &str = "CPUID 0x4000000C";
     let Some(Partition::Isolated { isolation_type }) = cpu.partition else {
@@ -98,7 +98,7 @@ fn guest_markers(cpu: &Cpu, kernel: &Kernel, found: &mut Findings) {
     }
 }
 
-/// Signs that people take for a confidential guest, and that mark its host.
+/// Notes the signs of a host, which people often mistake for those of a confidential guest.
 fn host_markers(cpu: &Cpu, kernel: &Kernel, found: &mut Findings) {
     if cpu.partition == Some(Partition::Root) {
         let finding = "Hyper-V's root partition: the host, not a guest";

@@ -1,4 +1,4 @@
-//! When the whole machine bounced how many bytes, for a profile.
+//! Logs how many bytes the whole machine bounced and when, for a workload profile.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ pub struct BounceLog(Arc<Mutex<Log>>);
 
 struct Log {
     swiotlb: Swiotlb,
-    /// Bytes since the entry before, in order of time. One failed read makes every sum untrue.
+    /// Each entry has a time and the bytes since the previous one. One failed read voids them all.
     entries: Reading<Vec<(Instant, u64)>>,
     lost_events: u64,
 }
@@ -39,7 +39,7 @@ impl Log {
 }
 
 impl BounceLog {
-    /// A thread keeps the rings empty until this is dropped.
+    /// Starts the log, and a thread that drains the rings until the log is dropped.
     pub fn start() -> std::io::Result<Self> {
         let root = std::path::Path::new("/");
         let log = Self(Arc::new(Mutex::new(Log {
@@ -60,7 +60,7 @@ impl BounceLog {
         Ok(log)
     }
 
-    /// All that has bounced so far is logged at or before the moment that this returns.
+    /// Drains the rings, and returns a time at or before which every bounce so far is logged.
     pub fn now(&self) -> Instant {
         self.with(Log::drain)
     }
@@ -76,7 +76,7 @@ impl BounceLog {
         })
     }
 
-    /// Mappings whose size is estimated.
+    /// The number of mappings whose samples were lost, and whose size is therefore estimated.
     pub fn lost_events(&self) -> u64 {
         self.with(|log| log.lost_events)
     }

@@ -10,15 +10,15 @@ use super::device_name::safe_name;
 use super::system::unreadable;
 use super::{DiskTraffic, Reading, Unavailable};
 
-/// diskstats counts in these, whatever the disk's own sector size.
+/// diskstats counts in sectors of this size, whatever the disk's own sector size.
 const SECTOR_BYTES: u64 = 512;
-/// A disk can be listed before its sysfs link exists, or be replaced under the same name.
+/// sysfs is read again this often, as a disk's link can appear late or a disk can be replaced.
 const CALLS_BETWEEN_WALKS: u64 = 60;
 
 /// Follows `/proc/diskstats`.
 pub struct Disks {
     root: PathBuf,
-    /// Absent until diskstats has been read once.
+    /// The disks at the previous read, or `None` until diskstats has been read once.
     known: Option<BTreeMap<String, Disk>>,
     calls: u64,
 }
@@ -36,7 +36,7 @@ impl Disks {
             known: None,
             calls: 0,
         };
-        // Only sets the starting point; the next call reports any failure.
+        // This call only sets the starting point. The next call reports any failure.
         let _ = disks.traffic();
         disks
     }
@@ -75,7 +75,7 @@ impl Disks {
             let (moved, ancestors) = match same_disk {
                 Some((moved, _)) if walk_again => (moved, ancestors(&links, &stat.name)),
                 Some(cached) => cached,
-                // Plugged in or reset since the last call, so all that it counts is new.
+                // The disk is new or was reset since the last call, so its whole total is new.
                 None => (total, ancestors(&links, &stat.name)),
             };
             for device in &ancestors {
@@ -95,7 +95,7 @@ impl Disks {
     }
 }
 
-/// Absent when a counter went back.
+/// Returns the traffic between two totals, or `None` if a counter went back.
 fn growth(before: DiskTraffic, now: DiskTraffic) -> Option<DiskTraffic> {
     Some(DiskTraffic {
         read_bytes: now.read_bytes.checked_sub(before.read_bytes)?,

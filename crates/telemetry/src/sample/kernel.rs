@@ -15,9 +15,9 @@ pub struct KernelOptions {
     /// The share of each interval in which PostgreSQL's cgroup is counted, from 0 to 1.
     pub postgres_counter_share: f64,
     pub swiotlb: bool,
-    /// For each CPU. Rounded up to a power of two of pages, and at most 64 MiB.
+    /// The size of each CPU's ring. It is rounded up to a power of two of pages, at most 64 MiB.
     pub ring_bytes: u64,
-    /// Without it, the postmaster is found among the running processes.
+    /// The postmaster's pid file. Without one, it is found among the running processes.
     pub postmaster_pid_file: Option<PathBuf>,
 }
 
@@ -68,7 +68,7 @@ impl KernelSampler {
             (Err(off.clone()), Err(off))
         });
         self.last_read = now;
-        // Straight after reading, so that whatever opens now covers all of the next interval.
+        // Reopen sources straight after reading, so that they cover all of the next interval.
         self.maintain(now);
         KernelReadings {
             interval_seconds: elapsed.as_secs_f64(),
@@ -96,7 +96,7 @@ impl KernelSampler {
     }
 
     fn open(&mut self) {
-        // The old events go first: two sets may not fit the limits.
+        // Close the old events first, as two sets may not fit the limits.
         (self.counters, self.swiotlb) = (None, None);
         let Self {
             root,

@@ -9,7 +9,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Reading, Unavailable};
 
-/// The most that Linux can be built for.
+/// The most CPUs that Linux can be built for.
 const MAX_CPUS: usize = 8192;
 
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub enum Task {
     Running {
         thread_id: i32,
     },
-    /// Not the calling thread, but the programs that it goes on to start.
+    /// The programs that the calling thread goes on to start, but not the thread itself.
     NextProgram,
 }
 
@@ -37,7 +37,7 @@ pub enum Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// One builder for each descriptor that the scope takes. Only a running task's starts enabled.
+    /// Returns a builder for each descriptor of the scope. Only a running task's starts enabled.
     pub fn builders(self, event: impl Event) -> Vec<Builder<'a>> {
         let mut builder = Builder::new(event);
         if matches!(self, Self::OwnUserCode) {
@@ -100,7 +100,7 @@ fn parse_cpu_list(list: &str) -> Option<Vec<usize>> {
     Some(cpus)
 }
 
-/// Events take a descriptor each on every CPU, which passes the usual soft limit of 1,024.
+/// Raises the limit on open files, as one for each event and CPU can exceed the usual 1,024.
 pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this fails and it matters, opening an event says so.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Reading, Unavailable};
 
 const WAIT_FOR_A_FIX: Duration = Duration::from_secs(30);
-/// What nobody in the guest can mend changes only with the host, as after a migration.
+/// A fault with no fix in the guest is retried seldom, as only a change of host can clear it.
 const WAIT_WITHOUT_A_FIX: Duration = Duration::from_secs(3600);
 
 pub struct Retried<T> {

@@ -88,7 +88,7 @@ fn faults(path: &Path) -> Reading<Faults> {
         value.ok_or_else(|| lacks(path, name))
     };
     let major = field("pgmajfault")?;
-    // `pgfault` counts both kinds.
+    // `pgfault` counts both minor and major faults.
     Ok(Faults {
         minor: field("pgfault")?.saturating_sub(major),
         major,

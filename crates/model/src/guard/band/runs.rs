@@ -1,4 +1,4 @@
-//! What a run does to its band.
+//! Updates a band with the result of a run.
 
 use super::{Band, Conditions, STOCK_RUNS_BEFORE_A_TRIAL, State};
 use crate::guard::candidate::differ_twofold;
@@ -14,7 +14,7 @@ use crate::guard::{PlanFingerprint, Reason};
     serde(rename_all = "snake_case")
 )]
 pub enum Reading {
-    /// As by PL/pgSQL's `SELECT INTO`.
+    /// Only the first row was asked for, as by PL/pgSQL's `SELECT INTO`.
     FirstRow,
     Whole,
 }
@@ -23,7 +23,7 @@ pub enum Reading {
 pub enum End {
     Finished(Reading),
     HalfRead,
-    /// It waited for a lock, or lost a conflict, so its time and its fate say nothing of its plan.
+    /// The run waited for a lock or lost a conflict, so it says nothing about its plan.
     Disturbed,
     Wrote,
     Cancelled,
@@ -32,11 +32,11 @@ pub enum End {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Run {
-    /// The stock plan for its constants.
+    /// The stock plan for this run's constants.
     pub stock: PlanFingerprint,
-    /// That of the plan which ran, unless it was stock's.
+    /// The shape of the plan that ran, or `None` for the stock plan.
     pub shape: Option<u32>,
-    /// Whether it was a turn in an experiment.
+    /// Whether the run was a turn in an experiment.
     pub is_turn: bool,
     pub ms: f64,
     pub end: End,
@@ -70,7 +70,7 @@ impl Band {
 
     fn note_stock_run(&mut self, ms: f64, end: End, is_turn: bool) {
         let is_finished = matches!(end, End::Finished(_));
-        // The first run warms the caches.
+        // The first run only warms the caches, so its time is left out.
         if is_finished && self.state != State::Learning(0) {
             self.stock_times.push(ms);
         }
@@ -131,13 +131,13 @@ impl Band {
         self.is_reopening_owed = true;
     }
 
-    /// Reaches a verdict, or takes one back.
+    /// Reaches a verdict or reopens one, if the runs so far call for that.
     pub(super) fn review(&mut self, conditions: &Conditions) {
         let now_us = conditions.now_us;
         if self.is_pinned {
             return;
         }
-        // One that was timed elsewhere starts from the parameters that it first meets here.
+        // A band that `cvmtune tune` made has no basis yet, and takes the current one.
         let has_moved =
             (conditions.basis).has_moved_from(self.basis.get_or_insert(conditions.basis));
         let moved = has_moved.then_some(Reason::ParametersMoved);
@@ -162,7 +162,7 @@ impl Band {
                 self.resting_since_us = Some(now_us);
                 self.learn_again(reason);
             }
-            // A plan in doubt does not run while it waits.
+            // It is too soon to reopen the verdict, so the stock plan runs meanwhile.
             (Some(fault), _) => {
                 let since_us = self.resting_since_us;
                 self.settle_on_stock(fault, now_us);

@@ -8,13 +8,13 @@ use crate::guard::{Band, Conditions, PlanFingerprint, Want};
 /// Bands whose stock costs are nearer than this cannot be told apart without the stock plan.
 const DISTINCT_COST_FACTOR: f64 = 2.0;
 
-/// How to begin, before the stock plan and so the band is known.
+/// How to start planning a statement, before its stock plan, and so its band, is known.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Approach {
     StockAlone,
-    /// Stock, and then whatever its band wants.
+    /// Make the stock plan, and then the plans that its band wants.
     StockFirst,
-    /// This alone, if [`Table::recognise`] knows the plan.
+    /// Plan only with this config, and use the plan if [`Table::recognise`] knows it.
     Winner(PlanConfig),
 }
 
@@ -35,7 +35,7 @@ impl Table<'_> {
         }
     }
 
-    /// If the plan is an adopted band's: what the stock plan would be, and the band's epoch.
+    /// If `plan` is a band's winner, returns the estimated stock plan and the band's epoch.
     pub fn recognise(
         &mut self,
         statement: StatementId,
@@ -88,7 +88,7 @@ impl Table<'_> {
         }
     }
 
-    /// Other constants may give the winner's plan too, and a stock plan that it has not beaten.
+    /// Whether no other band could produce the winner's plan, for constants where it has not won.
     fn is_unmistakable(&self, adopted: &Band, now_us: i64) -> bool {
         let shape = |band: &Band| band.winner().map(|winner| winner.plan.shape);
         self.bands_of(adopted.statement).all(|(_, other)| {

@@ -10,22 +10,22 @@ use crate::guard::{Band, Conditions, PlanFingerprint, Reason, Run};
 pub struct Start {
     pub statement: StatementId,
     pub stock: PlanFingerprint,
-    /// Its own, unless it is the stock plan.
+    /// The shape of this plan, or `None` if it is the stock plan.
     pub shape: Option<u32>,
-    /// The band's, if the planner gave the band all that it wanted.
+    /// The band's epoch, if the planner made every plan that the band wanted.
     pub epoch: Option<u32>,
-    /// Whether the plans on trial are at hand, to run in its place.
+    /// Whether the plans on trial are available to run in this plan's place.
     pub has_candidates: bool,
     pub writes: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Begun {
-    /// The plan that should run, unless it is stock's.
+    /// The shape of the plan that should run, or `None` for the stock plan.
     pub shape: Option<u32>,
-    /// To be given back to [`Table::finish`].
+    /// The turn that this run holds, which must be passed to [`Table::finish`].
     pub turn: Option<usize>,
-    /// If the plan is cached, it should be made again.
+    /// Whether a cached copy of the plan must be planned again.
     pub is_outdated: bool,
 }
 
@@ -94,7 +94,7 @@ impl Table<'_> {
         self.update(statement, &run.stock, |band| band.note_run(run, conditions));
     }
 
-    /// Stock's turns are limited like the candidates', or they would fall at busier moments.
+    /// Finds a free turn. Stock runs need one too, or they would be timed at busier moments.
     pub(super) fn free_turn(
         &self,
         statement: StatementId,

@@ -15,10 +15,10 @@ const NOISE: f64 = 0.1;
 pub struct Server {
     pub statement: StatementId,
     pub stock: PlanFingerprint,
-    /// Each candidate's time over stock's. One that has none gives the stock plan.
+    /// Each candidate's time over stock's. A candidate with no entry gives the stock plan.
     pub ratios: Vec<f64>,
     pub first_shape: u32,
-    /// Multiplies every time.
+    /// A factor on every run time.
     pub load: f64,
     pub conditions: Conditions,
     pub dice: fastrand::Rng,

@@ -62,7 +62,7 @@ fn a_container_finds_its_limit_with_or_without_a_namespace() {
     let subtree = r"/machine/my\134x2ddb /cg rw - cgroup2 cgroup2 rw";
     let group = r"0::/machine/my\x2ddb/payload";
     assert_eq!(headroom(group, subtree, &files).unwrap(), 400);
-    // That limit is someone else's.
+    // The mount's limit does not apply to a cgroup outside it.
     assert_eq!(headroom("0::/../b", V2_MOUNT, &files).unwrap(), AVAILABLE);
 }
 

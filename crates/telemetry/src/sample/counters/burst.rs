@@ -1,11 +1,11 @@
-//! When PostgreSQL's cgroup is counted, and what a part of an interval says about the whole. No I/O.
+//! Chooses when to count PostgreSQL's cgroup, and scales those counts up to the whole interval.
 
 use std::time::Duration;
 
 /// The part of one interval in which PostgreSQL's cgroup has the PMU, in place of the machine.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Burst {
-    /// From the start of the interval.
+    /// The burst's offset from the start of the interval.
     pub start: Duration,
     pub length: Duration,
 }

@@ -21,10 +21,10 @@ pub const BY_PRIORITY: [Event; 5] = [
     Event::CacheMisses,
 ];
 
-/// Assumed where CPUID does not say. No x86 PMU has fewer.
+/// The number of counters to assume if CPUID does not say. No x86 PMU has fewer.
 const FEWEST_COUNTERS: u32 = 2;
 
-/// Read once, because CPUID traps in a confidential VM.
+/// The number of counters. It is read once, because CPUID traps in a confidential VM.
 static COUNTERS: LazyLock<u32> = LazyLock::new(|| {
     reported_counters(|leaf| raw_cpuid::native_cpuid::cpuid_count(leaf, 0))
         .unwrap_or(FEWEST_COUNTERS)
@@ -33,7 +33,7 @@ static COUNTERS: LazyLock<u32> = LazyLock::new(|| {
 #[derive(Clone, Copy)]
 pub struct Capacity {
     counters: u32,
-    /// The NMI watchdog keeps one counter on every CPU.
+    /// Whether the NMI watchdog is on, which takes one counter on every CPU.
     has_watchdog: bool,
 }
 
@@ -45,7 +45,7 @@ impl Capacity {
         }
     }
 
-    /// Refuses a hardware event for which the more wanted ones leave no counter.
+    /// Refuses a hardware event if the events of higher priority leave no counter for it.
     pub fn admit(self, event: Event) -> Reading<()> {
         let free = self.counters.saturating_sub(self.has_watchdog.into());
         let Some(rank) = (0..)

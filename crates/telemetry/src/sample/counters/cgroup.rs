@@ -55,7 +55,7 @@ impl Membership {
                 },
             ));
         }
-        // The probes' misses would be taken for PostgreSQL's.
+        // In a shared cgroup, the probes' cache misses would be counted as PostgreSQL's.
         if Self::of(root, "self")?.path.starts_with(&self.path) {
             return Err(Unavailable::new(
                 "PostgreSQL shares its cgroup with cvmtune",
@@ -77,7 +77,7 @@ impl Membership {
             })
     }
 
-    /// The directory, without its leading slash, if `mount` holds it.
+    /// The cgroup's directory, without its leading slash, if `mount` holds it.
     fn under(&self, mount: &MountInfo) -> Option<PathBuf> {
         let right_hierarchy = if self.version_1 {
             mount.fs_type == "cgroup" && mount.super_options.contains_key("perf_event")

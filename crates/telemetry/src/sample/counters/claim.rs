@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use crate::sample::{Reading, Unavailable};
 
-/// A sampler locks this alone while its events are open. Profiles share it.
+/// A sampler locks this exclusively while its events are open. Profiles take a shared lock.
 const IN_USE: &str = "sys/bus/event_source";
-/// Profiles share this from the moment that they ask.
+/// A profile holds a shared lock on this from the moment that it asks for the PMU.
 const WANTED: &str = "sys/bus/event_source/devices";
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 
@@ -62,11 +62,11 @@ pub fn in_use() -> Unavailable {
     )
 }
 
-/// Holds no file where locking is impossible, as without sysfs. That is no reason not to count.
+/// An advisory lock. Where locking is impossible, as without sysfs, it is empty and always granted.
 struct Lock(Option<File>);
 
 impl Lock {
-    /// `None` while another holder is in the way.
+    /// Takes the lock, or returns `None` if another holder blocks it.
     fn take(path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Option<Self> {
         let file = File::open(path).ok();
         match file.as_ref().map(lock) {

@@ -10,7 +10,7 @@ use crate::sample::perf::Scope;
 use crate::sample::{Event, Reading, Unavailable};
 
 pub struct EventCounter {
-    /// Each with its totals at the previous read.
+    /// Each CPU's counter, with its totals at the previous read.
     descriptors: Vec<(Counter, Tally)>,
     stood_still: bool,
 }
@@ -40,7 +40,7 @@ impl EventCounter {
         Ok(scaled(&interval))
     }
 
-    /// Whether a CPU's clock stopped in the last interval. For the machine, it went offline.
+    /// Whether a CPU's clock stopped in the last interval, as it does when the CPU goes offline.
     pub fn stood_still(&self) -> bool {
         self.stood_still
     }

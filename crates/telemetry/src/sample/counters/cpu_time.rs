@@ -1,4 +1,4 @@
-//! A cgroup's CPU time from the scheduler's own accounts, which cost its tasks nothing more.
+//! Reads a cgroup's CPU time from the scheduler's accounting, which adds no cost to its tasks.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,12 +7,12 @@ use crate::sample::{Reading, Unavailable};
 
 pub struct CpuTime {
     file: PathBuf,
-    /// Absent after a failed read, as the next total would span two intervals.
+    /// The previous total. A failed read clears it, or the next count would span two intervals.
     previous_us: Option<u64>,
 }
 
 impl CpuTime {
-    /// Every version 2 cgroup has these accounts. A version 1 `perf_event` cgroup has none.
+    /// Returns `None` if `cpu.stat` has no usage, as in a version 1 `perf_event` cgroup.
     pub fn open(cgroup: &Path) -> Option<Self> {
         let file = cgroup.join("cpu.stat");
         Some(Self {
@@ -21,7 +21,7 @@ impl CpuTime {
         })
     }
 
-    /// The time since the previous read.
+    /// Returns the CPU time used since the previous read.
     pub fn read_ns(&mut self) -> Reading<f64> {
         let total_us = usage_us(&self.file);
         let previous_us = std::mem::replace(&mut self.previous_us, total_us);

@@ -1,4 +1,4 @@
-//! The kernel event behind each of ours.
+//! Maps each of our events to a perf event.
 
 use std::sync::LazyLock;
 
@@ -9,10 +9,10 @@ use raw_cpuid::CpuId;
 use crate::sample::Event;
 use crate::sample::perf::Scope;
 
-/// Demand fills from local or remote DRAM. Zen's generic `cache-misses` counts L2 misses.
+/// The raw event for demand fills from DRAM. Zen's generic `cache-misses` counts L2 misses.
 const ZEN_DRAM_FILLS: u64 = 0x4843;
 
-/// Read once, because CPUID traps in a confidential VM.
+/// Whether the CPU has that raw event. It is read once, as CPUID traps in a confidential VM.
 static HAS_ZEN_DRAM_FILLS: LazyLock<bool> = LazyLock::new(|| {
     let cpuid = CpuId::new();
     cpuid.get_vendor_info().is_some_and(|vendor| {

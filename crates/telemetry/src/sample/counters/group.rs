@@ -16,7 +16,7 @@ use crate::sample::{Counts, Event, Reading, Unavailable};
 const LEAST_RUNNING_RATIO: f64 = 0.9;
 
 pub struct Group {
-    /// Those that opened, in the order of each CPU's counters.
+    /// The events that opened, in the order of each CPU's counters.
     events: Vec<Event>,
     /// The events that this PMU does not offer, each with that reason.
     refused: Counts,
@@ -29,7 +29,7 @@ struct CpuGroup {
     siblings: Vec<Counter>,
     previous: Totals,
     started_at: Option<Instant>,
-    /// How long it was started for since the previous read, by our own clock.
+    /// How long the group has been enabled since the previous read, by our own clock.
     started_for: Duration,
 }
 
@@ -105,7 +105,7 @@ impl Group {
         &self.events
     }
 
-    /// The leader goes last, so that the PMU is programmed once and all events begin together.
+    /// Starts counting. The leader is enabled last, so that the PMU is programmed only once.
     pub fn start(&mut self) -> Reading<()> {
         for cpu in &mut self.cpus {
             if self.is_cgroup {
@@ -139,8 +139,8 @@ impl Group {
         for cpu in &mut self.cpus {
             let added = cpu.read().map_err(broken)?;
             let started_for = std::mem::take(&mut cpu.started_for);
-            // The kernel's clocks for a cgroup stand while it sleeps, and can jump when its events
-            // are enabled under it, so they cannot scale a burst.
+            // The kernel's clocks for a cgroup stop while it sleeps, and can jump when its events
+            // are enabled while it runs, so they cannot scale a burst.
             let counted = if self.is_cgroup {
                 started_for
             } else {
@@ -162,7 +162,7 @@ impl Group {
 }
 
 impl CpuGroup {
-    /// What was added since the previous read.
+    /// Returns the increase in the totals since the previous read.
     fn read(&mut self) -> io::Result<Totals> {
         let data = self.leader.read_group()?;
         let counts = (std::iter::once(&self.leader).chain(&self.siblings))
@@ -202,7 +202,7 @@ impl Totals {
 
 fn broken(error: io::Error) -> Unavailable {
     match error.kind() {
-        // This is how a pinned group says that it found no room.
+        // A pinned group that got no counters reads as end of file.
         io::ErrorKind::UnexpectedEof => crowded(),
         _ => Unavailable::without_fix(format!("cannot use the counters: {error}")),
     }

@@ -14,7 +14,7 @@ pub struct Hardware {
     pub group: Group,
     /// The events that do not fit, each with that reason.
     left_out: Counts,
-    /// It comes after the group, so that it is dropped after the events are closed.
+    /// The claim comes after the group, so that it is dropped after the events are closed.
     _claim: Claim,
 }
 
@@ -31,7 +31,7 @@ impl Hardware {
                 Err(why) => drop(left_out.insert(event, Err(why))),
             }
         }
-        // Stopped events use no counter, and a refusal to open them is the deeper cause.
+        // Open before claiming: stopped events use no counter, and a refusal is the deeper cause.
         let mut group = Group::open(root, &admitted, Scope::Machine(cpus))?;
         let claim = Claim::for_sampler(root)?;
         self_test::run()?;

@@ -88,7 +88,7 @@ impl Counters {
 
         self.postgres.check_cgroup(now);
         let mut postgres = self.postgres.read(interval);
-        // What the machine cannot count a cgroup cannot either, and that is the deeper cause.
+        // If the machine cannot count an event, report that as the cause for the cgroup too.
         let missing = machine.iter().filter(|(_, count)| count.is_err());
         postgres.extend(missing.map(|(&event, why)| (event, why.clone())));
         (machine, postgres)
@@ -97,7 +97,7 @@ impl Counters {
     /// Tries again what has failed, and follows PostgreSQL.
     pub fn maintain(&mut self, now: Instant) {
         let open_hardware = || Hardware::open(&self.root, &self.cpus);
-        // The helper that a reload replaces lingers for an interval, which should cost no long wait.
+        // After a reload the old helper keeps the PMU for an interval, so retry without waiting.
         let was_in_use = self
             .hardware
             .get()

@@ -4,9 +4,9 @@
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Tally {
     pub count: u64,
-    /// How long it was meant to count. For a cgroup, only while the cgroup ran.
+    /// How long the event was enabled. For a cgroup, this runs only while the cgroup does.
     pub enabled_ns: u64,
-    /// How long it had a hardware counter.
+    /// How long the event had a hardware counter.
     pub running_ns: u64,
 }
 
@@ -36,7 +36,7 @@ pub fn scaled_total(cpus: &[Tally]) -> Option<f64> {
         }
     }
     if missed_ns == 0.0 {
-        // Includes a cgroup that never ran, whose count is truly zero.
+        // This includes a cgroup that never ran, whose count is truly zero.
         return Some(total);
     }
     (missed_ns < observed_ns).then(|| total * (1.0 + missed_ns / observed_ns))

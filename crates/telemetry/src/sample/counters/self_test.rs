@@ -6,9 +6,9 @@ use super::counter::EventCounter;
 use crate::sample::perf::Scope;
 use crate::sample::{Event, Reading, Unavailable};
 
-/// About a millisecond.
+/// A loop of this many iterations takes about a millisecond.
 const ITERATIONS: u32 = 1_000_000;
-/// Instructions or cycles for one iteration. Wide enough for any CPU and any build.
+/// The plausible instructions or cycles per iteration, on any CPU and in any build.
 const PLAUSIBLE: std::ops::RangeInclusive<f64> = 0.1..=1000.0;
 
 pub fn run() -> Reading<()> {

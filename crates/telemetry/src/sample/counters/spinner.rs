@@ -10,7 +10,7 @@ pub struct Spinner {
 }
 
 impl Spinner {
-    /// `None` without root.
+    /// Starts the shell, or returns `None` if no cgroup can be made, as without root.
     pub fn start(name: &str) -> Option<Self> {
         let hierarchy = ["perf_event", "unified", ""]
             .map(|name| Path::new("/sys/fs/cgroup").join(name))

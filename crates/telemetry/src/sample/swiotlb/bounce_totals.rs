@@ -1,4 +1,4 @@
-//! What one ring has lost, from the kernel's counts and the samples that were read.
+//! Works out what one ring has lost, from the kernel's counts and the samples that were read.
 //!
 //! A full ring keeps the start of a burst, whose sizes need not be like the rest. So the kernel
 //! counts for us: for each bit of the size, the events that have it set. Those counts add up to
@@ -27,7 +27,7 @@ pub struct Loss {
 
 #[derive(Debug, Default)]
 pub struct BounceTotals {
-    /// Read as samples, or already reported as lost.
+    /// The events that were read as samples, or were already reported as lost.
     accounted: Totals,
     /// The kernel's totals at the end of the previous interval.
     previous: Totals,

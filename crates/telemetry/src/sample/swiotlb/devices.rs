@@ -7,7 +7,7 @@ use crate::sample::DeviceBounces;
 use crate::sample::device_name::{MAX_NAME_BYTES, safe_name};
 
 const MAX_DEVICES: usize = 64;
-/// For devices past the limit, and for losses before any sample was read.
+/// The name for devices past the limit, and for losses before any sample was read.
 const OTHER: &str = "other";
 
 /// The names seen so far. A device's slot is its place here; slot `MAX_DEVICES` is `OTHER`.
@@ -38,7 +38,7 @@ impl Names {
 #[derive(Default)]
 pub struct Traffic {
     current: Vec<Sampled>,
-    /// The last interval that had samples, since a loss can be settled in one that has none.
+    /// The samples of the last interval that had any, as a loss can show in one that has none.
     latest: Vec<Sampled>,
 }
 

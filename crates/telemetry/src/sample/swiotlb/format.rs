@@ -5,7 +5,7 @@
 pub struct Format {
     pub id: u64,
     pub size_field: &'static str,
-    /// Of a `__data_loc` word, which holds the name's offset and length.
+    /// The offset of a `__data_loc` word, which holds the name's own offset and length.
     name_offset: usize,
     size_offset: usize,
     size_width: usize,
@@ -76,7 +76,7 @@ fn word<const N: usize>(fields: &[u8], offset: usize) -> Option<[u8; N]> {
 }
 
 impl<'a> Field<'a> {
-    /// From a line such as `field:size_t size; offset:32; size:8; signed:0;`.
+    /// Parses a line such as `field:size_t size; offset:32; size:8; signed:0;`.
     fn parse(line: &'a str) -> Option<Self> {
         let part = |key| {
             line.split(';')
@@ -106,7 +106,7 @@ mod tests {
         Format::parse(text, "dev_name", "size")
     }
 
-    /// Synthetic: 8,192 bytes for `0000:00:04.0`.
+    /// A synthetic record of 8,192 bytes for the device `0000:00:04.0`.
     fn record(name_offset: usize) -> Vec<u8> {
         let mut fields = [0xEE; 68];
         fields[name_offset..][..4].copy_from_slice(&(13u32 << 16 | 48).to_ne_bytes());

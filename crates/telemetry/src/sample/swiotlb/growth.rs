@@ -9,7 +9,7 @@ use std::path::Path;
 /// Only a kernel with a dynamic pool has this file, but the first such kernels lack it.
 const TRANSIENT: &str = "sys/kernel/debug/swiotlb/io_tlb_transient_nslabs";
 
-/// `None` where neither debugfs nor the kernel's build configuration says.
+/// Whether the pool can grow, or `None` if neither debugfs nor the kernel's config says.
 pub fn can_grow(root: &Path) -> Option<bool> {
     let read = |path: &str| fs::read_to_string(root.join(path)).ok();
     if read("sys/hypervisor/guest_type").is_some_and(|kind| kind.trim() == "PV") {

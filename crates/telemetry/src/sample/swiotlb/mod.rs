@@ -22,7 +22,7 @@ use super::{Bounces, Pool, Reading};
 
 const BUSY_POLL_PERIOD: Duration = Duration::from_millis(20);
 const MODEST_POLL_PERIOD: Duration = Duration::from_millis(250);
-/// Less than this in an interval cannot fill a pool, and a confidential VM's network is never silent.
+/// Less traffic in an interval cannot fill a pool. Zero would not do, as the network bounces too.
 const BUSY_BYTES: u64 = 1 << 20;
 
 pub struct Swiotlb {
@@ -32,7 +32,7 @@ pub struct Swiotlb {
     tracer: Retried<Tracer>,
     pool: Retried<PoolGauge>,
     previous_bytes: u64,
-    /// It outlives one watch, as an interval may be watched in several parts.
+    /// When the pool was last polled. It is kept here, as one interval may take several watches.
     last_poll: Instant,
 }
 

@@ -12,7 +12,7 @@ use crate::sample::{Pool, Reading, Unavailable};
 const SLOT_BYTES: u64 = 2048;
 const SIZE: &str = "io_tlb_nslabs";
 const USED: &str = "io_tlb_used";
-/// Since boot, unless someone resets it. Linux 6.1 lacks it, and lockdown hides it.
+/// The peak use since boot or a reset. Linux 6.1 lacks this file, and lockdown hides it.
 const HIGH_WATER: &str = "io_tlb_used_hiwater";
 
 pub struct PoolGauge {
@@ -89,7 +89,7 @@ impl PoolGauge {
     }
 }
 
-/// Opens the file each time: an open one keeps its first value.
+/// Reads a gauge. It opens the file each time, as an open one keeps its first value.
 fn gauge_bytes(directory: &Path, name: &str) -> io::Result<u64> {
     let text = fs::read_to_string(directory.join(name))?;
     let slots = text.trim().parse::<u64>().ok();

@@ -21,7 +21,7 @@ const FULL_MARGIN_BYTES: usize = 512;
 
 pub struct Ring {
     sampler: Sampler,
-    /// One for each of `COUNTED_BITS`.
+    /// One counter for each of `COUNTED_BITS`.
     bit_counters: Vec<Counter>,
     capacity_bytes: usize,
     bounce_totals: BounceTotals,
@@ -48,7 +48,7 @@ impl Ring {
             .read_format(ReadFormat::GROUP | ReadFormat::TOTAL_TIME_ENABLED)
             .build()
             .map_err(refused)?;
-        // As a group they start at the same instant, and one call reads them all.
+        // In one group the counters start at the same instant, and one call reads them all.
         let bit_counters = COUNTED_BITS
             .map(|bit| {
                 let counter = builder
@@ -142,7 +142,7 @@ impl Ring {
         std::mem::replace(&mut self.enabled_at_last_check, enabled) == enabled
     }
 
-    /// Absent once the group has been broken up, which a CPU going offline also does.
+    /// Reads the kernel's counts. Returns `None` once a CPU going offline has broken up the group.
     fn kernel_totals(&mut self) -> io::Result<Option<Totals>> {
         let group = self.sampler.read_group()?;
         let count = |counter| group.get(counter).map(|entry| entry.value());

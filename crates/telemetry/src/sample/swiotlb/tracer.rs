@@ -71,7 +71,7 @@ impl Tracer {
         }
     }
 
-    /// In this interval so far.
+    /// The bytes sampled so far in this interval.
     pub fn sampled_bytes(&self) -> u64 {
         self.rings
             .iter()

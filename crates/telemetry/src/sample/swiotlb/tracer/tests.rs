@@ -7,7 +7,7 @@ use std::process::Command;
 use super::*;
 use crate::sample::DeviceBounces;
 
-/// Ethernet, IP and UDP.
+/// The size of the Ethernet, IP and UDP headers together.
 const HEADER_BYTES: u64 = 42;
 
 fn open(test_name: &str, scope: Scope, ring_bytes: u64) -> Option<Tracer> {
