@@ -12,6 +12,8 @@ use super::kernel::Kernel;
 use super::verdict;
 
 const MEMORY_STEP_BYTES: u64 = 128 << 20;
+/// The most CPUs that Linux can be built for.
+const MAX_CPUS: usize = 8192;
 
 /// A fingerprint that is the same for every process, whatever its user, affinity or cgroup.
 ///
@@ -36,12 +38,13 @@ impl Hardware {
         // Containers may rewrite /proc/meminfo and the list of online CPUs, but not these two.
         let system = rustix::system::sysinfo();
         let present = std::fs::read_to_string("/sys/devices/system/cpu/present");
+        let cpus = present.ok().and_then(|list| parse_cpu_list(&list));
         Self {
             technology: verdict::decide(&cpu, &Kernel::unprivileged(Path::new("/"))).technology,
             cpu_vendor: cpu.vendor,
             cpu_model: cpu.model_name,
             cpu_signature: cpu.signature,
-            cpu_count: present.ok().and_then(|list| count_cpus(&list)),
+            cpu_count: cpus.map(|cpus| cpus.len() as u32),
             l3_reported_bytes: cpu.l3_bytes,
             memory_bytes: round_memory(system.totalram * u64::from(system.mem_unit)),
         }
@@ -105,14 +108,18 @@ fn round_memory(bytes: u64) -> u64 {
     (bytes + MEMORY_STEP_BYTES / 2) / MEMORY_STEP_BYTES * MEMORY_STEP_BYTES
 }
 
-/// How many CPUs a list such as `0-3,8` names.
-fn count_cpus(list: &str) -> Option<u32> {
-    let count = |range: &str| {
+/// Parses a list of CPUs such as `0-3,8`.
+pub(crate) fn parse_cpu_list(list: &str) -> Option<Vec<usize>> {
+    let mut cpus = Vec::new();
+    for range in list.trim().split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last): (u16, u16) = (first.parse().ok()?, last.parse().ok()?);
-        Some(u32::from(last.checked_sub(first)?) + 1)
-    };
-    list.trim().split(',').map(count).sum()
+        let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
+        if first > last || last >= MAX_CPUS {
+            return None;
+        }
+        cpus.extend(first..=last);
+    }
+    Some(cpus)
 }
 
 #[cfg(test)]
@@ -172,9 +179,13 @@ mod tests {
     }
 
     #[test]
-    fn cpu_lists_are_counted() {
-        let counts = ["0\n", "0-255\n", "0-3,8,10-11", "", "3-1"].map(count_cpus);
-        assert_eq!(counts, [Some(1), Some(256), Some(7), None, None]);
+    fn cpu_lists_are_parsed() {
+        assert_eq!(parse_cpu_list("0\n"), Some(vec![0]));
+        assert_eq!(parse_cpu_list("0-255\n"), Some((0..256).collect()));
+        assert_eq!(parse_cpu_list("0-2,5,7-8\n"), Some(vec![0, 1, 2, 5, 7, 8]));
+        for bad in ["", "3-1", "0-", "0-99999999999", "a"] {
+            assert_eq!(parse_cpu_list(bad), None, "{bad}");
+        }
     }
 
     #[test]

@@ -8,9 +8,7 @@ use perf_event::events::Event;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Reading, Unavailable};
-
-/// The most CPUs that Linux can be built for.
-const MAX_CPUS: usize = 8192;
+use crate::platform::parse_cpu_list;
 
 #[derive(Clone, Copy)]
 pub enum Task {
@@ -87,19 +85,6 @@ pub fn online_cpus(root: &Path) -> Reading<Vec<usize>> {
     })
 }
 
-fn parse_cpu_list(list: &str) -> Option<Vec<usize>> {
-    let mut cpus = Vec::new();
-    for range in list.trim().split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
-        if first > last || last >= MAX_CPUS {
-            return None;
-        }
-        cpus.extend(first..=last);
-    }
-    Some(cpus)
-}
-
 /// Raises the limit on open files, as one for each event and CPU can exceed the usual 1,024.
 pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
@@ -116,14 +101,6 @@ pub fn raise_descriptor_limit() {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn offline_cpus_are_left_out() {
-        assert_eq!(parse_cpu_list("0-2,5,7-8\n"), Some(vec![0, 1, 2, 5, 7, 8]));
-        for bad in ["", "3-1", "0-", "0-99999999999", "a"] {
-            assert_eq!(parse_cpu_list(bad), None, "{bad}");
-        }
-    }
 
     #[test]
     fn the_soft_descriptor_limit_reaches_the_hard_one() {
