@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cvmtune_telemetry::sample::{Bounces, DiskTraffic};
+use cvmtune_telemetry::sample::{Bounces, DeviceBounces, DiskTraffic};
 
 /// A share below this counts as zero, so that `eta_dm` returns fully to its measured level.
 const LEAST_SHARE: f64 = 0.01;
@@ -38,7 +38,7 @@ impl BounceShare {
 
 /// Estimates the bounced reads. The tracepoint has no direction, so the disks' ratio is used.
 pub(super) fn bounced_read_bytes(bounces: &Bounces, disks: &BTreeMap<String, DiskTraffic>) -> f64 {
-    let of_device = |(device, bounced): (&String, &cvmtune_telemetry::sample::DeviceBounces)| {
+    let of_device = |(device, bounced): (&String, &DeviceBounces)| {
         let disk = disks.get(device).filter(|disk| disk.read_bytes > 0)?;
         let (read, written) = (disk.read_bytes as f64, disk.written_bytes as f64);
         Some((bounced.bytes as f64 * read / (read + written)).min(read))

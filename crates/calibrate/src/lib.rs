@@ -5,7 +5,7 @@
 mod bounce_share;
 mod counter_factor;
 mod excess;
-pub mod knee;
+mod knee;
 mod level;
 mod live;
 mod profile;

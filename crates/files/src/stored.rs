@@ -55,7 +55,7 @@ pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
 pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     let write = || -> Result<()> {
         let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else {
-            anyhow::bail!("it is not a file's path");
+            bail!("it is not a file's path");
         };
         fs::create_dir_all(dir)?;
         let _ = fs::remove_file(path.with_added_extension("new"));

@@ -30,7 +30,7 @@ const FREE: Prices = Prices {
 pub struct Pricing {
     pub(super) prices: Prices,
     /// Whether paths are charged. If not, no path is made twice.
-    pub(super) has_penalties: bool,
+    has_penalties: bool,
     /// The join method to avoid, and the switches as the user has set them.
     avoided_join: Option<(JoinMethod, Switches)>,
     /// Whether to only record what the stock paths would be charged, and leave their costs.

@@ -13,7 +13,7 @@ use super::guard::SCOPE;
 use super::{AVOIDED_JOIN, CACHE_BUDGET_KIB, ENABLED, MODE, Mode, NUMBERS, UNITS};
 
 /// A setting's name, summary and details.
-pub type Texts = [&'static CStr; 3];
+type Texts = [&'static CStr; 3];
 
 pub fn define_enabled([name, summary, details]: Texts) {
     // SAFETY: the hook is guarded, and cannot fail.
@@ -104,7 +104,7 @@ pub fn define_cache_budget([name, summary, details]: Texts, most_kib: i32) {
 /// An assign hook is not told its setting, so each index of `NUMBERS` gets a hook of its own.
 pub fn define_number<const AT: usize>([name, summary, details]: Texts, range: RangeInclusive<f64>) {
     unsafe extern "C-unwind" fn assign<const AT: usize>(new: f64, _extra: *mut c_void) {
-        price_is_assigned(&NUMBERS[AT], new);
+        replan_if(new != NUMBERS[AT].get() && changes_plans());
     }
     GucRegistry::define_float_guc_with_hooks(
         name,
@@ -152,10 +152,6 @@ unsafe extern "C-unwind" fn assign_cache_budget(new: c_int, _extra: *mut c_void)
 #[pg_guard]
 unsafe extern "C-unwind" fn assign_units(new: bool, _extra: *mut c_void) {
     replan_if(new != UNITS.get() && changes_plans());
-}
-
-fn price_is_assigned(setting: &GucSetting<f64>, new: f64) {
-    replan_if(new != setting.get() && changes_plans());
 }
 
 fn changes_plans() -> bool {
