@@ -5,6 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use cvmtune_client::connection::connect;
 use cvmtune_client::units::Measurement;
 use cvmtune_report::text;
 use cvmtune_testkit::Cluster;
@@ -47,7 +48,9 @@ impl Stage {
             .start();
         cluster.psql("CREATE EXTENSION cvmtune");
         eprintln!("Loading");
-        workload.data.load(&mut cluster.connect(), scale)?;
+        workload
+            .data
+            .load(&mut connect(&cluster.dsn().into())?.client, scale)?;
         if workload.is_cached {
             analytics::warm(&cluster, schema)?;
         } else {

@@ -1,8 +1,8 @@
 //! The three workloads.
 
 use anyhow::Result;
+use cvmtune_client::connection::Client;
 use cvmtune_workload::tpch;
-use postgres::Client;
 
 pub struct Workload {
     pub name: &'static str,

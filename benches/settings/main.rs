@@ -37,7 +37,7 @@ fn main() -> Result<()> {
     let mut cluster = analytics::server(analytics::AMPLE_BUFFERS).start();
     println!("PostgreSQL {}", cluster.psql("SHOW server_version"));
     eprintln!("Loading TPC-H at scale {SCALE}");
-    tpch::load(&mut cluster.connect(), "tpch", SCALE)?;
+    tpch::load(&mut connect(&cluster.dsn().into())?.client, "tpch", SCALE)?;
     rustix::fs::sync();
     analytics::warm(&cluster, "tpch")?;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::Result;
+use cvmtune_client::connection::connect;
 use cvmtune_client::settings::{changes, in_force};
 use cvmtune_client::units::Measurement;
 use cvmtune_testkit::Cluster;
@@ -16,7 +17,10 @@ use crate::common::{analytics, turns};
 const RUNS: usize = 2;
 
 pub fn figures(cluster: &Cluster, measurement: &Measurement) -> Result<[Figure; 3]> {
-    let recommended = changes(measurement.units(), &in_force(&mut cluster.connect())?);
+    let recommended = changes(
+        measurement.units(),
+        &in_force(&mut connect(&cluster.dsn().into())?.client)?,
+    );
     let measured: String = recommended
         .iter()
         .map(|change| change.statement().replace("ALTER SYSTEM ", "") + "; ")

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cvmtune_model::Setting;
-use postgres::Client;
 use serde::{Deserialize, Serialize};
 
 use super::child;
-use cvmtune_client::connection::{self, Dsn};
+use cvmtune_client::connection::{self, Client, Dsn};
 use cvmtune_client::extension::Extension;
 use cvmtune_client::settings::{self, Source};
 

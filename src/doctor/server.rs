@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Finding, guard, is_same_file};
-use cvmtune_client::connection::{self, Dsn, ReadTransaction, Server};
+use cvmtune_client::connection::{self, Dsn, Server};
 use cvmtune_client::extension::{Extension, UNREADABLE_FIX};
 
 pub fn not_preloaded(is_known_installed: bool) -> Finding {
@@ -65,7 +65,7 @@ fn converse(dsn: &Dsn, segment: &Path, is_feeding: bool) -> Vec<Finding> {
 
 fn ask(server: &mut Server, segment: &Path, findings: &mut Vec<Finding>) -> Result<()> {
     // pg_settings leaves out what the role may not see, where current_setting would fail.
-    let row = ReadTransaction::begin(&mut server.client)?.query_one(
+    let row = server.client.begin_read()?.query_one(
         "SELECT current_setting('server_version'),
                 current_database()::text,
                 EXISTS (SELECT FROM pg_available_extensions WHERE name = 'cvmtune'),
@@ -91,7 +91,7 @@ fn ask(server: &mut Server, segment: &Path, findings: &mut Vec<Finding>) -> Resu
     }
     let sql = "SELECT state::text, reason::text FROM cvmtune.status";
     let status = is_created
-        .then(|| ReadTransaction::begin(&mut server.client)?.query_one(sql, &[]))
+        .then(|| server.client.begin_read()?.query_one(sql, &[]))
         .transpose()?;
     let is_live = status
         .as_ref()

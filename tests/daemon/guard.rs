@@ -5,6 +5,7 @@ use cvmtune_client::extension::{Extension, State};
 use cvmtune_testkit::{Cluster, ClusterBuilder, PATIENCE, extension_is_built, skip, wait_for};
 
 use crate::harness::{Daemon, finding, open_to_the_daemon, recorded_profile};
+use crate::lifecycle::helper_of;
 
 const LIVE: &str = "cvmtune_extension_state{state=\"live\"}";
 
@@ -196,4 +197,22 @@ fn each_step_of_the_set_up_has_its_state() {
 
     cluster.psql("DROP EXTENSION cvmtune");
     assert_eq!(read(&cluster).state, State::NotCreated);
+}
+
+#[test]
+fn neither_the_daemon_nor_the_helper_maps_libpq() {
+    let cluster = open_to_the_daemon(Cluster::builder().start());
+    cluster.psql("CREATE ROLE watcher LOGIN");
+    let mut daemon = Daemon::prepare(&config(&cluster)).with_profile(&recorded_profile());
+    daemon.start().wait_until_healthy();
+    daemon.wait_for_metric("cvmtune_server_setting{setting=\"random_page_cost\"}", 4.0);
+    let maps_libpq = |pid: i32| {
+        let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+        assert!(maps.contains("libc.so"), "{maps}");
+        maps.contains("libpq.so")
+    };
+    assert!(!maps_libpq(daemon.pid()) && !maps_libpq(helper_of(daemon.pid(), 0)));
+    // A process that has connected does show it.
+    read(&cluster);
+    assert!(maps_libpq(std::process::id() as i32));
 }

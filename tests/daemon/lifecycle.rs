@@ -26,7 +26,7 @@ fn closed_window() -> String {
     format!("[probes]\nwindow = \"{}-{}\"\n", in_hours(6), in_hours(7))
 }
 
-fn helper_of(daemon: i32, other_than: i32) -> i32 {
+pub fn helper_of(daemon: i32, other_than: i32) -> i32 {
     wait_for("a helper", PATIENCE, || {
         let mut all = procfs::process::all_processes()
             .unwrap()

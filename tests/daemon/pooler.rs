@@ -238,5 +238,10 @@ fn a_role_that_may_connect_once_has_its_backend_to_itself() {
     let cluster = Cluster::builder().start();
     cluster.psql("CREATE ROLE once LOGIN CONNECTION LIMIT 1");
     let mut server = connect_alone(&(cluster.dsn() + " user=once").into()).unwrap();
-    assert!(state(&mut server.client).contains(&"search_path=pg_catalog, pg_temp".into()));
+    for _ in 0..5 {
+        let row = server.client.query_one("SHOW search_path", &[]).unwrap();
+        assert_eq!(row.try_get::<&str>(0).unwrap(), "pg_catalog, pg_temp");
+        server.reconnect().unwrap();
+        server.claim_backend().unwrap();
+    }
 }

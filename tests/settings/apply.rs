@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use cvmtune_client::connection::connect;
 use cvmtune_client::settings::feed::feed;
 use cvmtune_client::units::Measurement;
 use cvmtune_model::Setting;
@@ -170,7 +171,14 @@ fn patroni_and_a_disabled_alter_system_are_explained() {
 fn the_feed_steps_once_an_hour_and_backs_off_from_anothers_value() {
     let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
     let units = Measurement::read(&tool.path("units.json")).unwrap().units();
-    let step = || feed(&mut cluster.connect(), units, &tool.path("")).unwrap();
+    let step = || {
+        feed(
+            &mut connect(&cluster.dsn().into()).unwrap().client,
+            units,
+            &tool.path(""),
+        )
+        .unwrap()
+    };
     assert_eq!(step().changes.len(), 4);
     assert_eq!(
         altered(&cluster),

@@ -85,24 +85,24 @@ fn scram_and_verify_full_by_every_way_of_giving_them() {
         (pairs("password=hunter:2 sslmode=disable"), "pg_hba.conf"),
         (
             pairs("password=hunter:2 sslmode=verify-full"),
-            "needs a root certificate",
+            "root certificate file",
         ),
         (
             pairs(&format!(
                 "password=hunter:2 sslmode=verify-full sslrootcert={other}"
             )),
-            "UnknownIssuer",
+            "certificate verify failed",
         ),
-        (by_address("verify-full"), "not valid for name"),
+        (by_address("verify-full"), "does not match host name"),
         (pairs("password=a hunter=2"), "unknown key"),
         (pairs("user= password=hunter:2"), "has no value"),
         (
             pairs("password=hunter:2 sslmode=verify-ca sslrootcert=system"),
-            "needs sslmode=verify-full",
+            "sslrootcert=system",
         ),
         (
             pairs("password=hunter:2 host=/none hostaddr=127.0.0.1 sslmode=verify-full"),
-            "needs a root certificate",
+            "root certificate file",
         ),
     ] {
         let refusal = connect(&dsn, &[]).unwrap_err();

@@ -3,6 +3,7 @@
 
 mod apply;
 mod connections;
+mod like_psql;
 mod measure;
 mod overrides;
 mod tool;

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use cvmtune_client::connection::connect;
 use cvmtune_client::settings::feed::{Fed, feed};
 use cvmtune_client::units::Measurement;
 use cvmtune_testkit::{Cluster, is_installed, killed_at};
@@ -18,7 +19,12 @@ fn started_with(argument: &str) -> Cluster {
 
 fn step(cluster: &Cluster, tool: &Tool) -> Fed {
     let units = Measurement::read(&tool.path("units.json")).unwrap().units();
-    feed(&mut cluster.connect(), units, &tool.path("")).unwrap()
+    feed(
+        &mut connect(&cluster.dsn().into()).unwrap().client,
+        units,
+        &tool.path(""),
+    )
+    .unwrap()
 }
 
 #[track_caller]

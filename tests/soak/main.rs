@@ -11,6 +11,7 @@ mod trouble;
 
 use std::time::{Duration, Instant};
 
+use cvmtune_client::connection::connect;
 use cvmtune_testkit::{Cluster, PATIENCE, extension_is_built, skip, wait_for};
 use cvmtune_workload::tpch;
 
@@ -39,7 +40,12 @@ fn set_stage() -> Stage {
         })
         .start();
     cluster.psql("CREATE EXTENSION cvmtune");
-    tpch::load(&mut cluster.connect(), "tpch", SCALE).unwrap();
+    tpch::load(
+        &mut connect(&cluster.dsn().into()).unwrap().client,
+        "tpch",
+        SCALE,
+    )
+    .unwrap();
     assert!(
         cluster
             .pgbench()

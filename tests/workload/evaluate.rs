@@ -240,3 +240,15 @@ fn a_mistake_is_named_before_anything_runs() {
         assert!(printed.contains(complaint), "{arguments}: {printed}");
     }
 }
+
+#[test]
+fn a_type_with_no_binary_output_is_fetched() {
+    let place = Place::without_extension();
+    let item = "makeaclitem(0, 10, 'SELECT', false)";
+    place.write(
+        "q.sql",
+        &format!("SELECT {item}, ARRAY[{item}], ROW(1, {item}), 'é'"),
+    );
+    let evaluation: Evaluation = place.json("evaluate q.sql --runs 1");
+    assert_eq!((evaluation.queries.len(), evaluation.failed), (1, vec![]));
+}

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use postgres::{Client, Row};
 use serde::{Deserialize, Serialize};
 
-use super::connection::ReadTransaction;
+use super::connection::{Client, Row, Transaction};
 
 pub const MODES: [&str; 4] = ["off", "observe", "always", "guarded"];
 /// What to do when [`Extension::read`] fails.
@@ -92,7 +91,7 @@ impl Guard {
 impl Extension {
     /// Needs no privilege.
     pub fn read(client: &mut Client) -> Result<Self> {
-        let client = &mut ReadTransaction::begin(client)?;
+        let client = &mut client.begin_read()?;
         let (modes, lacks_query_ids) = read_defaults(client)?;
         // Before any view is read, as that would load the library into this one session.
         let row = client.query_one(
@@ -121,13 +120,13 @@ impl Extension {
     }
 }
 
-fn is_installed(client: &mut ReadTransaction) -> Result<bool> {
+fn is_installed(client: &mut Transaction) -> Result<bool> {
     let sql = "SELECT FROM pg_available_extensions WHERE name = 'cvmtune'";
     Ok(client.query_opt(sql, &[])?.is_some())
 }
 
 /// A row for this session, and for each role and database that has settings of its own.
-fn read_defaults(client: &mut ReadTransaction) -> Result<(BTreeSet<String>, bool)> {
+fn read_defaults(client: &mut Transaction) -> Result<(BTreeSet<String>, bool)> {
     let rows = client.query(
         "SELECT lower(coalesce(mode, current_setting('cvmtune.mode', true), '')),
                 lower(coalesce(ids, current_setting('compute_query_id'))) IN ('off', 'false', 'no', '0'),
@@ -153,7 +152,7 @@ fn read_defaults(client: &mut ReadTransaction) -> Result<(BTreeSet<String>, bool
     Ok((modes, lacks_where_guarded.unwrap_or(lacks_here)))
 }
 
-fn read_views(client: &mut ReadTransaction) -> Result<(State, Option<Guard>)> {
+fn read_views(client: &mut Transaction) -> Result<(State, Option<Guard>)> {
     // The server's totals, whatever this role's defaults, and with no verdict on these queries.
     client.set_local(&["cvmtune.mode = off", "cvmtune.verdicts = shared"])?;
     let row = client.query_one("SELECT state FROM cvmtune.status", &[])?;

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use postgres::Client;
 use serde::Serialize;
 
 use super::Interval;
+use super::connection::Client;
 use super::timing::{FILTER, MORE_OPERATORS, PLAIN_EXECUTION, longer_filter, time};
 
 const MOST_SAMPLES: u64 = 1000;
@@ -32,7 +32,7 @@ pub struct FunctionCost {
 /// read-only transaction, which is rolled back.
 pub fn measure(client: &mut Client, function: &str, samples: &str) -> Result<FunctionCost> {
     let started = Instant::now();
-    let mut run = client.transaction()?;
+    let mut run = client.begin("")?;
     run.batch_execute(&format!(
         "{PLAIN_EXECUTION}; SET LOCAL search_path TO DEFAULT"
     ))?;
@@ -49,7 +49,7 @@ pub fn measure(client: &mut Client, function: &str, samples: &str) -> Result<Fun
     ).context("cannot find the function; name it with its argument types, such as 'digest(text, text)'")?;
     let (name, types): (String, Vec<String>) = (found.try_get(0)?, found.try_get(3)?);
     ensure!(
-        found.try_get::<_, bool>(2)?,
+        found.try_get::<bool>(2)?,
         "{name} is not a plain function that returns one value"
     );
     let signature = format!("{name}({})", types.join(", "));
@@ -58,8 +58,7 @@ pub fn measure(client: &mut Client, function: &str, samples: &str) -> Result<Fun
     let columns = run
         .prepare(samples)
         .context("the query of samples fails")?
-        .columns()
-        .len();
+        .columns;
     ensure!(
         columns == types.len(),
         "the query of samples has {columns} columns, and {signature} takes {}",
@@ -80,12 +79,11 @@ pub fn measure(client: &mut Client, function: &str, samples: &str) -> Result<Fun
         "SELECT {} FROM ({samples}\n) s{aliases} LIMIT {MOST_SAMPLES}",
         arguments.join(", ")
     );
-    run.execute(
-        &format!("CREATE TEMP TABLE cvmtune_calls AS {source} WITH NO DATA"),
-        &[],
-    )?;
+    run.execute(&format!(
+        "CREATE TEMP TABLE cvmtune_calls AS {source} WITH NO DATA"
+    ))?;
     run.batch_execute(&format!("CREATE TEMP TABLE cvmtune_ints AS SELECT pg_catalog.generate_series(1, {OPERATOR_ROWS}) a; SET TRANSACTION READ ONLY"))?;
-    let sample_count = run.execute(&format!("INSERT INTO pg_temp.cvmtune_calls {source}"), &[])?;
+    let sample_count = run.execute(&format!("INSERT INTO pg_temp.cvmtune_calls {source}"))?;
     ensure!(sample_count > 0, "the query of samples gives no rows");
 
     let variadic = if found.try_get(4)? { "VARIADIC " } else { "" };
@@ -112,10 +110,7 @@ pub fn measure(client: &mut Client, function: &str, samples: &str) -> Result<Fun
         < ENOUGH_NS
         && calls < MOST_CALLS
     {
-        calls += run.execute(
-            "INSERT INTO pg_temp.cvmtune_calls TABLE pg_temp.cvmtune_calls",
-            &[],
-        )?;
+        calls += run.execute("INSERT INTO pg_temp.cvmtune_calls TABLE pg_temp.cvmtune_calls")?;
     }
 
     let ints = |filter: &str| format!("SELECT FROM pg_temp.cvmtune_ints WHERE {filter}");

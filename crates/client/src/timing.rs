@@ -1,7 +1,8 @@
 //! Timing a query on the server's own clock, so that the network adds nothing.
 
 use anyhow::{Context, Result};
-use postgres::{GenericClient, SimpleQueryMessage};
+
+use crate::connection::Client;
 
 /// Nothing but the executor may be in the times, and the plans must be the ones intended.
 pub const PLAIN_EXECUTION: &str = "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL cvmtune.mode = off";
@@ -11,15 +12,13 @@ pub struct Timing {
     pub node_type: String,
 }
 
-pub fn time(client: &mut impl GenericClient, query: &str) -> Result<Timing> {
-    let messages = client.simple_query(&format!(
-        "EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {query}"
-    ))?;
-    let json = messages.iter().find_map(|message| match message {
-        SimpleQueryMessage::Row(row) => row.try_get(0).ok()?,
-        _ => None,
-    });
-    let plans: serde_json::Value = serde_json::from_str(json.context("EXPLAIN gave no plan")?)?;
+pub fn time(client: &mut Client, query: &str) -> Result<Timing> {
+    let row = client.query_one(
+        &format!("EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {query}"),
+        &[],
+    )?;
+    let plans: serde_json::Value =
+        serde_json::from_slice(row.bytes(0).context("EXPLAIN gave no plan")?)?;
     Ok(Timing {
         ns: plans[0]["Execution Time"]
             .as_f64()

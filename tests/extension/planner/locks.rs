@@ -3,6 +3,7 @@
 //! `pg_locks` shows the locks that are kept. For one that is taken and given back, another session
 //! holds every table that stock leaves alone, so that asking for it fails.
 
+use cvmtune_client::connection::connect;
 use cvmtune_model::Setting;
 use cvmtune_segment::Writer;
 use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
@@ -136,7 +137,8 @@ fn tpch() {
     let Some(mut comparison) = Comparison::start() else {
         return;
     };
-    tpch::load(&mut comparison.blocker.0, "tpch", 0.01).unwrap();
+    let mut server = connect(&comparison.cluster.dsn().into()).unwrap();
+    tpch::load(&mut server.client, "tpch", 0.01).unwrap();
     comparison.session.run("SET search_path = tpch, public");
     for query in tpch::queries(0.01) {
         comparison.compare_query(&query.sql);

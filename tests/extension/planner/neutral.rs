@@ -1,5 +1,6 @@
 //! At zero penalties the passes must give the stock plan, and at any penalties the stock rows.
 
+use cvmtune_client::connection::connect;
 use cvmtune_testkit::Cluster;
 use cvmtune_workload::tpch;
 
@@ -29,7 +30,12 @@ fn tpch_is_neutral_at_zero_and_gives_the_same_rows_under_penalties() {
     let Some((cluster, mut session)) = session::start() else {
         return;
     };
-    tpch::load(&mut cluster.connect(), "tpc h", 0.02).unwrap();
+    tpch::load(
+        &mut connect(&cluster.dsn().into()).unwrap().client,
+        "tpc h",
+        0.02,
+    )
+    .unwrap();
     session.run("SET search_path = \"tpc h\"");
     assert_eq!(session.text("SELECT count(*) FROM orders"), "30000");
     let queries = tpch::queries(0.02);
@@ -50,7 +56,12 @@ fn tpch_is_neutral_at_zero_and_gives_the_same_rows_under_penalties() {
     assert!(session.counter("changed") >= 10.0);
     assert_eq!(session.counter("fallbacks"), 0.0);
 
-    let refusal = tpch::load(&mut cluster.connect(), "tpc h", 0.01).unwrap_err();
+    let refusal = tpch::load(
+        &mut connect(&cluster.dsn().into()).unwrap().client,
+        "tpc h",
+        0.01,
+    )
+    .unwrap_err();
     assert!(refusal.to_string().contains("drop it, or name another"));
 }
 

@@ -8,26 +8,23 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use postgres::error::SqlState;
-use postgres::{Client, SimpleQueryMessage};
+
+use super::{Client, Target, is_over_limit};
 
 /// A busy pool can hide in one round, when other clients come between the statements.
 const ROUNDS: usize = 5;
 /// A session pool that has no other backend keeps the second connection waiting.
 const WAIT_FOR_A_BACKEND: Duration = Duration::from_millis(500);
 
-pub fn is_backend_shared(
-    client: &mut Client,
-    connect_again: impl FnOnce() -> Result<Client, postgres::Error>,
-) -> Result<bool> {
+pub fn is_backend_shared(client: &mut Client, target: &Target) -> Result<bool> {
     let own = backend(client)?;
-    let mut second = match connect_again() {
-        // That is PostgreSQL's own refusal, as for a role with CONNECTION LIMIT 1.
-        Err(error) if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS) => {
-            return Ok(backend(client)? != own);
-        }
-        second => second.context("cannot open a second connection, which looks for a pooler")?,
-    };
+    let mut second = Client(target.open()?);
+    match second.0.check().or_else(|_| second.0.reset()) {
+        // Only PostgreSQL itself refuses in this way, as for a role with CONNECTION LIMIT 1.
+        Err(error) if is_over_limit(&error) => return Ok(backend(client)? != own),
+        opened => (opened.map_err(|error| target.redact(error)))
+            .context("cannot open a second connection, which looks for a pooler")?,
+    }
     let ((ask, asked), (answer, answers)) = (mpsc::channel(), mpsc::channel());
     std::thread::Builder::new().spawn(move || {
         asked
@@ -52,13 +49,6 @@ pub fn is_backend_shared(
 
 /// With the server's start, because two servers behind one address can have the same process id.
 fn backend(client: &mut Client) -> Result<String> {
-    let sql = "SELECT (pg_catalog.pg_backend_pid(), pg_catalog.pg_postmaster_start_time())";
-    let identity = client
-        .simple_query(sql)?
-        .into_iter()
-        .find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => Some(row.try_get(0).ok()??.to_owned()),
-            _ => None,
-        });
-    identity.context("the server did not name its backend")
+    let sql = "SELECT (pg_catalog.pg_backend_pid(), pg_catalog.pg_postmaster_start_time())::pg_catalog.text";
+    Ok(client.query_one(sql, &[])?.try_get(0)?)
 }

@@ -1,52 +1,73 @@
-//! Reading from a backend that other clients may share.
+//! Transactions that are rolled back when they are dropped, or when this process dies.
 
-use postgres::types::{ToSql, Type};
-use postgres::{Client, Error, IsolationLevel, Row, Transaction};
+use std::ops::{Deref, DerefMut};
 
-/// What cvmtune's own SQL runs under. The path keeps users' functions and operators out of it.
+use super::{Client, Error};
+
+/// cvmtune's own SQL runs under these settings. The path keeps users' functions and operators out.
 pub(super) const OWN_SETTINGS: [&str; 2] = [
     "search_path = pg_catalog, pg_temp",
     "statement_timeout = '10s'",
 ];
 
-type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
+pub struct Transaction<'a> {
+    client: &'a mut Client,
+    is_open: bool,
+}
 
-/// A read-only transaction that is rolled back when it is dropped, or when this process dies.
-///
-/// A transaction pooler gives the backend to another client afterwards. So its settings are local,
-/// and its statements have no names: a named one would outlive the rollback.
-pub struct ReadTransaction<'a>(Transaction<'a>);
+impl Client {
+    /// Begins a transaction. `modes` is what follows `BEGIN`.
+    pub fn begin(&mut self, modes: &str) -> Result<Transaction<'_>, Error> {
+        self.batch_execute(&format!("BEGIN {modes}"))?;
+        Ok(Transaction {
+            client: self,
+            is_open: true,
+        })
+    }
 
-impl<'a> ReadTransaction<'a> {
-    pub fn begin(client: &'a mut Client) -> Result<Self, Error> {
-        let builder = client.build_transaction().read_only(true);
-        let mut transaction = Self(
-            builder
-                .isolation_level(IsolationLevel::ReadCommitted)
-                .start()?,
-        );
+    /// Begins a read-only transaction for cvmtune's own SQL. Its settings are local, because a
+    /// transaction pooler gives the backend to another client afterwards.
+    pub fn begin_read(&mut self) -> Result<Transaction<'_>, Error> {
+        let mut transaction = self.begin("ISOLATION LEVEL READ COMMITTED, READ ONLY")?;
         // The timeout frees a pool's backend if this process is stopped.
         let more = ["idle_in_transaction_session_timeout = '10s'", "jit = off"];
         transaction.set_local(&[OWN_SETTINGS, more].concat())?;
         Ok(transaction)
     }
+}
 
-    /// Each is what follows `SET LOCAL`.
-    pub fn set_local(&mut self, settings: &[&str]) -> Result<(), Error> {
-        let set = |setting| format!("SET LOCAL {setting};");
-        self.0
-            .batch_execute(&settings.iter().map(set).collect::<String>())
+impl Transaction<'_> {
+    /// Each setting is what follows `SET LOCAL`.
+    pub fn set_local(&mut self, settings: &[impl AsRef<str>]) -> Result<(), Error> {
+        let statements =
+            (settings.iter()).map(|setting| format!("SET LOCAL {};", setting.as_ref()));
+        self.batch_execute(&statements.collect::<String>())
     }
 
-    pub fn query(&mut self, sql: &str, parameters: Parameters) -> Result<Vec<Row>, Error> {
-        self.0.query_typed(sql, parameters)
+    pub fn commit(mut self) -> Result<(), Error> {
+        self.is_open = false;
+        self.batch_execute("COMMIT")
     }
+}
 
-    pub fn query_one(&mut self, sql: &str, parameters: Parameters) -> Result<Row, Error> {
-        self.0.query_typed_one(sql, parameters)
+impl Deref for Transaction<'_> {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        self.client
     }
+}
 
-    pub fn query_opt(&mut self, sql: &str, parameters: Parameters) -> Result<Option<Row>, Error> {
-        self.0.query_typed_opt(sql, parameters)
+impl DerefMut for Transaction<'_> {
+    fn deref_mut(&mut self) -> &mut Client {
+        self.client
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        if self.is_open {
+            let _ = self.batch_execute("ROLLBACK");
+        }
     }
 }

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cvmtune_model::Setting;
 use jiff::Timestamp;
-use postgres::Client;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, server};
+use crate::connection::Client;
 use cvmtune_files::stored;
 
 const VERSION: u64 = 1;

@@ -6,11 +6,11 @@ use std::path::Path;
 use anyhow::Result;
 use cvmtune_model::{Setting, Units};
 use jiff::{SignedDuration, Timestamp};
-use postgres::Client;
 use serde::{Deserialize, Serialize};
 
 use super::backup::Backup;
 use super::{Change, InForce, Overrides, Source, server, spelled, targets};
+use crate::connection::Client;
 
 const LARGEST_STEP: f64 = 1.5;
 const DEAD_BAND: f64 = 1.25;

@@ -10,14 +10,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use cvmtune_model::{Setting, Units};
-use postgres::Client;
 use serde::{Deserialize, Serialize};
 
 pub use backup::path as backup_path;
 pub use overrides::Overrides;
 pub use server::{InForce, Source, check_alterable, in_force};
 
-use super::connection::ReadTransaction;
+use super::connection::Client;
 use backup::Backup;
 use cvmtune_report::text::number;
 
@@ -100,9 +99,7 @@ pub fn changes(units: Units, server: &InForce) -> Vec<Change> {
 pub fn approximate_index_warning(client: &mut Client) -> Result<Option<String>> {
     let sql = "SELECT min(oid::regclass::text) FROM pg_class
                WHERE relkind = 'i' AND relam >= 16384 AND pg_index_column_has_property(oid, 1, 'distance_orderable')";
-    let index: Option<String> = ReadTransaction::begin(client)?
-        .query_one(sql, &[])?
-        .try_get(0)?;
+    let index: Option<String> = client.begin_read()?.query_one(sql, &[])?.try_get(0)?;
     Ok(index.map(|index| {
         format!("the index {index} can be approximate, and new costs can move a query onto it or off it, which changes the query's rows")
     }))

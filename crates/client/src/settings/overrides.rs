@@ -5,10 +5,9 @@
 
 use anyhow::Result;
 use cvmtune_model::{Setting, Units};
-use postgres::Client;
 
 use super::{InForce, Source};
-use crate::connection::ReadTransaction;
+use crate::connection::Client;
 
 /// Each role, database or tablespace that sets one page cost and takes the other from the server.
 /// The columns are the start of an ALTER statement for it, and the one that it sets.
@@ -49,7 +48,7 @@ impl Overrides {
         ];
         let mut partial = Vec::new();
         if units[Setting::SeqPageCost].is_some() || units[Setting::RandomPageCost].is_some() {
-            for row in ReadTransaction::begin(client)?.query(SPLIT_PAGE_COSTS, &[])? {
+            for row in client.begin_read()?.query(SPLIT_PAGE_COSTS, &[])? {
                 let (scope, name): (&str, &str) = (row.try_get(0)?, row.try_get(1)?);
                 let name_in_sql = match scope.starts_with("TABLESPACE") {
                     true => format!("({name})"),

@@ -5,11 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use cvmtune_model::Setting;
-use postgres::Client;
-use postgres::types::Type;
 
 use super::Change;
-use crate::connection::ReadTransaction;
+use crate::connection::{Client, Row};
 
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -50,11 +48,11 @@ impl InForce {
 }
 
 pub fn in_force(client: &mut Client) -> Result<InForce> {
-    let mut transaction = ReadTransaction::begin(client)?;
+    let mut transaction = client.begin_read()?;
     let sql = "SELECT setting::float8 * scale, min_val::float8 * scale, least(max_val::numeric, 1e15)::float8 * scale, source
                FROM pg_settings, LATERAL (SELECT coalesce(pg_size_bytes(unit), 1)) s (scale) WHERE name = $1";
     let mut current = |name: &str| {
-        let row = transaction.query_one(sql, &[(&name, Type::TEXT)])?;
+        let row = transaction.query_one(sql, &[&name])?;
         anyhow::Ok(Current {
             value: row.try_get(0)?,
             least: row.try_get(1)?,
@@ -77,7 +75,7 @@ pub fn in_force(client: &mut Client) -> Result<InForce> {
 
 /// Before anything is changed, so that a refusal never leaves half of the set.
 pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> {
-    let mut client = ReadTransaction::begin(client)?;
+    let mut client = client.begin_read()?;
     let names = Setting::ALL.map(Setting::as_str);
     let row = client.query_one(
         "SELECT current_setting('allow_alter_system', true) = 'off' IS TRUE, ARRAY(
@@ -86,10 +84,10 @@ pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> 
                  UNION ALL SELECT 'EXECUTE ON FUNCTION ' || f, has_function_privilege(f, 'EXECUTE')
                            FROM unnest('{pg_reload_conf(),pg_show_all_file_settings()}'::text[]) f
              ) needed (what, is_granted) WHERE NOT is_granted)",
-        &[(&&names[..], Type::TEXT_ARRAY)],
+        &[&&names[..]],
     )?;
     ensure!(
-        !row.try_get::<_, bool>(0)?,
+        !row.try_get::<bool>(0)?,
         "allow_alter_system is off, so something else manages this server's settings; give it the snippet from --format conf"
     );
     let missing: Vec<String> = row.try_get(1)?;
@@ -107,7 +105,7 @@ pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> 
         &[],
     )?;
     ensure!(
-        allows_patroni || !row.try_get::<_, bool>(0)?,
+        allows_patroni || !row.try_get::<bool>(0)?,
         "Patroni manages this cluster, and ALTER SYSTEM would change one member behind its back; give `patronictl edit-config` the snippet from --format patroni, or use --force"
     );
     let mistake: Option<String> = row.try_get(1)?;
@@ -121,8 +119,8 @@ pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> 
 
 /// What ALTER SYSTEM has set, exactly as it was written.
 pub fn altered(client: &mut Client) -> Result<BTreeMap<Setting, String>> {
-    let rows = ReadTransaction::begin(client)?.query("SELECT lower(name), setting FROM pg_show_all_file_settings() WHERE sourcefile LIKE '%/postgresql.auto.conf' ORDER BY seqno", &[])?;
-    let ours = |row: &postgres::Row| {
+    let rows = client.begin_read()?.query("SELECT lower(name), setting FROM pg_show_all_file_settings() WHERE sourcefile LIKE '%/postgresql.auto.conf' ORDER BY seqno", &[])?;
+    let ours = |row: &Row| {
         let name: &str = row.try_get(0).ok()?;
         Some((
             Setting::ALL
@@ -136,7 +134,7 @@ pub fn altered(client: &mut Client) -> Result<BTreeMap<Setting, String>> {
 
 /// A primary and its standbys share an identifier, but each has its own ALTER SYSTEM.
 pub fn cluster_id(client: &mut Client) -> Result<String> {
-    Ok(ReadTransaction::begin(client)?
+    Ok(client.begin_read()?
         .query_one(
             "SELECT format('%s on %s:%s', system_identifier,
                     CASE WHEN inet_server_addr() <<= '127/8' OR inet_server_addr() = '::1' OR inet_server_addr() IS NULL

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 pub use record::{Estimate, Measurement};
 
-use super::connection::{self, Dsn, ReadTransaction, Server};
+use super::connection::{self, Dsn, Server};
 use cvmtune_telemetry::platform;
 
 /// Rounds end here once every interval is narrow, and at the limit otherwise.
@@ -30,7 +30,9 @@ pub fn measure_or_import(
     scratch_dir: Option<&Path>,
     previous: Option<&Measurement>,
 ) -> Result<Measurement> {
-    let is_standby: bool = ReadTransaction::begin(&mut server.client)?
+    let is_standby: bool = server
+        .client
+        .begin_read()?
         .query_one("SELECT pg_is_in_recovery()", &[])?
         .try_get(0)?;
     match primary {
@@ -59,13 +61,13 @@ fn measure(
         &[],
     )?;
     ensure!(
-        !facts.try_get::<_, bool>(0)?,
+        !facts.try_get::<bool>(0)?,
         "this is a standby, which cannot make scratch data; import the primary's units with --primary-dsn, or with --import and its units.json"
     );
     ensure!(
-        facts.try_get::<_, bool>(1)?,
+        facts.try_get::<bool>(1)?,
         "a grant is missing: {};",
-        facts.try_get::<_, &str>(2)?
+        facts.try_get::<&str>(2)?
     );
     let cpu_tuple_cost: f64 = facts.try_get(4)?;
     ensure!(

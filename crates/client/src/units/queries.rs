@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use cvmtune_model::experiment::schedule;
-use postgres::Client;
 
+use crate::connection::Client;
 use crate::timing::{FILTER, MORE_OPERATORS, PLAIN_EXECUTION, longer_filter, time};
 
 const ROWS: u32 = 300_000;
@@ -67,7 +67,7 @@ fn time_rounds(
     deadline: Instant,
     is_enough: impl Fn(&[Round]) -> bool,
 ) -> Result<Vec<Round>> {
-    let mut run = client.transaction()?;
+    let mut run = client.begin("")?;
     run.batch_execute(&format!(
         "{PLAIN_EXECUTION}; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_indexscan = on"
     ))?;
@@ -110,7 +110,6 @@ fn time_rounds(
         }
         rounds.push(solve(ns, pages));
     }
-    run.rollback()?;
     Ok(rounds.into_iter().skip(1).collect())
 }
 

@@ -39,7 +39,7 @@ impl Learner {
                 self.learning.verdict = row.try_get(0)?;
                 self.learning.candidate = row.try_get(1)?;
                 self.learning.reason = row.try_get(2)?;
-                self.learning.lost_ms = (row.try_get::<_, f64>(3)? - self.lost_ms).max(0.0);
+                self.learning.lost_ms = (row.try_get::<f64>(3)? - self.lost_ms).max(0.0);
             }
             Ok(())
         })

@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use postgres::types::Type;
+use cvmtune_client::connection::Type;
 
 /// How far the order of a summation may move a value: relatively, or absolutely below 1.
 const FLOAT8_TOLERANCE: f64 = 1e-9;
@@ -17,8 +17,8 @@ pub struct Digest {
 }
 
 impl Digest {
-    /// Each value is in PostgreSQL's binary format.
-    pub fn add<'a>(&mut self, row: impl Iterator<Item = (&'a Type, Option<&'a [u8]>)>) {
+    /// Adds a row. Each column comes as its type's OID and its value as text.
+    pub fn add<'a>(&mut self, row: impl Iterator<Item = (u32, Option<&'a [u8]>)>) {
         let (mut hasher, mut floats) = (DefaultHasher::new(), Vec::new());
         for (column, (kind, value)) in row.enumerate() {
             match value.and_then(|bytes| float(kind, bytes)) {
@@ -28,9 +28,9 @@ impl Digest {
                 }
                 Some((value, _)) => value.to_string().hash(&mut hasher),
                 // Without the display scale: a group of 1.0 and 1.00 shows whichever came first.
-                None if *kind == Type::NUMERIC => value
-                    .map(|bytes| (bytes.get(..6), bytes.get(8..)))
-                    .hash(&mut hasher),
+                None if kind == Type::NUMERIC.oid() => {
+                    value.map(without_trailing_zeros).hash(&mut hasher)
+                }
                 None => value.hash(&mut hasher),
             }
         }
@@ -52,15 +52,23 @@ impl Digest {
     }
 }
 
-fn float(kind: &Type, bytes: &[u8]) -> Option<(f64, f64)> {
-    match *kind {
-        Type::FLOAT8 => Some((f64::from_be_bytes(bytes.try_into().ok()?), FLOAT8_TOLERANCE)),
-        Type::FLOAT4 => Some((
-            f32::from_be_bytes(bytes.try_into().ok()?).into(),
-            FLOAT4_TOLERANCE,
-        )),
-        _ => None,
+/// Returns a float's value and its tolerance, or `None` for any other type.
+fn float(kind: u32, text: &[u8]) -> Option<(f64, f64)> {
+    let tolerance = match Type::from_oid(kind)? {
+        Type::FLOAT8 => FLOAT8_TOLERANCE,
+        Type::FLOAT4 => FLOAT4_TOLERANCE,
+        _ => return None,
+    };
+    Some((str::from_utf8(text).ok()?.parse().ok()?, tolerance))
+}
+
+fn without_trailing_zeros(mut number: &[u8]) -> &[u8] {
+    if number.contains(&b'.') {
+        while let [rest @ .., b'0'] = number {
+            number = rest;
+        }
     }
+    number.strip_suffix(b".").unwrap_or(number)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -96,16 +104,27 @@ mod tests {
     fn digest(rows: &[(Option<&str>, f64)]) -> Digest {
         let mut digest = Digest::default();
         for (text, number) in rows {
-            let number = number.to_be_bytes();
+            let number = number.to_string();
             digest.add(
                 [
-                    (&Type::TEXT, text.map(str::as_bytes)),
-                    (&Type::FLOAT8, Some(&number[..])),
+                    (Type::TEXT.oid(), text.map(str::as_bytes)),
+                    (Type::FLOAT8.oid(), Some(number.as_bytes())),
                 ]
                 .into_iter(),
             );
         }
         digest
+    }
+
+    #[test]
+    fn a_numeric_is_compared_without_its_display_scale() {
+        let of = |number: &str| {
+            let mut digest = Digest::default();
+            digest.add([(Type::NUMERIC.oid(), Some(number.as_bytes()))].into_iter());
+            digest
+        };
+        assert!(of("10").agrees_with(&of("10.00")) && of("0.5").agrees_with(&of("0.50")));
+        assert!(!of("10").agrees_with(&of("1")) && !of("10.0").agrees_with(&of("1.0")));
     }
 
     #[test]

@@ -42,7 +42,7 @@ impl Interrupt {
         std::thread::Builder::new().spawn(move || {
             while let Some(canceller) = connection.upgrade() {
                 if interrupt.has_come() {
-                    let _ = canceller.cancel();
+                    canceller.cancel();
                 }
                 drop(canceller);
                 std::thread::sleep(Duration::from_millis(100));

@@ -7,24 +7,22 @@ mod interrupt;
 mod planning;
 mod server;
 mod volatile;
-mod wire;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use postgres::error::SqlState;
-use postgres::fallible_iterator::FallibleIterator;
-use postgres::{Client, Transaction};
 
 pub use self::digest::{Agreement, Digest};
 pub use self::interrupt::Interrupt;
 pub use self::planning::{Plan, Planner};
 pub use self::server::Server;
-use self::wire::{Raw, Text};
 use super::sources::{Query, Skipped};
-use cvmtune_client::connection::{self, Canceller, Dsn};
+use cvmtune_client::connection::{self, Canceller, Client, Dsn, Error};
 
+const QUERY_CANCELED: &str = "57014";
+/// This class of SQLSTATEs includes the errors for a parameter of unknown type.
+const SYNTAX_OR_ACCESS_ERROR: &str = "42";
 /// For our own look at the catalog, which a short `--timeout` must not cut off.
 const CATALOG_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -96,8 +94,7 @@ impl Runner {
     }
 
     pub fn reconnect(&mut self) -> Result<()> {
-        // The old connection closes before the new one sends anything, as a pool may have one backend.
-        self.connection = connection::connect(&self.options.dsn)?;
+        self.connection.reconnect()?;
         (self._canceller, _) = set_up(&mut self.connection, &self.options)?;
         Ok(())
     }
@@ -105,7 +102,7 @@ impl Runner {
     /// For cvmtune's own SQL.
     pub fn ask<T>(
         &mut self,
-        ask: impl FnOnce(&mut Client) -> Result<T, postgres::Error>,
+        ask: impl FnOnce(&mut Client) -> Result<T, Error>,
     ) -> Result<T, Failure> {
         self.check_interrupt()?;
         ask(&mut self.connection.client).map_err(|error| self.failure(&error))
@@ -116,7 +113,7 @@ impl Runner {
         self.check_interrupt()?;
         let search_path = self.within(query, &Planner::stock(), CATALOG_TIMEOUT, |transaction| {
             let sql = "SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]";
-            transaction.query_typed_one(sql, &[])?.try_get(0)
+            transaction.query_one(sql, &[])?.try_get(0)
         });
         let refusal = search_path.and_then(|search_path| {
             let (client, allowed) = (&mut self.connection.client, &self.options.allowed_volatile);
@@ -134,15 +131,11 @@ impl Runner {
 
     /// A log has no parameter types. Where the server cannot infer them, the values become literals.
     fn with_types(&mut self, query: &Query) -> Query {
-        let needs_types = |error: postgres::Error| {
-            error
-                .code()
-                .is_some_and(|code| code.code().starts_with("42"))
-        };
+        let needs_types = |error: Error| error.is(SYNTAX_OR_ACCESS_ERROR);
         let timeout = self.options.timeout;
         let mut prepare = || {
             self.within(query, &Planner::stock(), timeout, |transaction| {
-                transaction.prepare(&query.sql)
+                transaction.prepare(&query.sql).map(drop)
             })
         };
         if !query.values.is_empty() && prepare().is_err_and(needs_types) {
@@ -174,9 +167,14 @@ impl Runner {
     ) -> Result<Vec<String>, Failure> {
         self.check_interrupt()?;
         let lines = self.within(query, planner, self.options.timeout, |transaction| {
-            let rows = transaction
-                .query_raw(&format!("EXPLAIN ({option}) {}", query.sql), values(query))?;
-            rows.map(|row| row.try_get(0)).collect()
+            let mut lines = Vec::new();
+            let statement = transaction.prepare(&format!("EXPLAIN ({option}) {}", query.sql))?;
+            statement.stream(&query.values, |row| {
+                lines.extend(
+                    row.filter_map(|(_, line)| Some(String::from_utf8_lossy(line?).into())),
+                );
+            })?;
+            Ok(lines)
         });
         lines.map_err(|error| self.failure(&error))
     }
@@ -195,30 +193,17 @@ impl Runner {
             // Anew each time, so that no plan is cached.
             let statement = transaction.prepare(&query.sql)?;
             let (started, mut digest) = (Instant::now(), Digest::default());
-            let mut rows = transaction.query_raw(&statement, values(query))?;
-            while let Some(row) = rows.next()? {
-                let value = |at| row.try_get(at).ok().map(|Raw(bytes)| bytes);
-                digest.add(
-                    row.columns()
-                        .iter()
-                        .enumerate()
-                        .map(|(at, column)| (column.type_(), value(at))),
-                );
-            }
+            statement.stream(&query.values, |row| digest.add(row))?;
             Ok(Run {
                 ms: started.elapsed().as_secs_f64() * 1e3,
                 rows: Some(digest),
             })
         });
         match run {
-            Err(error)
-                if error.code() == Some(&SqlState::QUERY_CANCELED) && begun.elapsed() >= limit =>
-            {
-                Ok(Run {
-                    ms: limit.as_secs_f64() * 1e3,
-                    rows: None,
-                })
-            }
+            Err(error) if error.is(QUERY_CANCELED) && begun.elapsed() >= limit => Ok(Run {
+                ms: limit.as_secs_f64() * 1e3,
+                rows: None,
+            }),
             run => run.map_err(|error| self.failure(&error)),
         }
     }
@@ -229,28 +214,17 @@ impl Runner {
         query: &Query,
         planner: &Planner,
         limit: Duration,
-        work: impl FnOnce(&mut Transaction) -> Result<T, postgres::Error>,
-    ) -> Result<T, postgres::Error> {
-        let mut transaction = self
-            .connection
-            .client
-            .build_transaction()
-            .read_only(true)
-            .start()?;
+        work: impl FnOnce(&mut Client) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut transaction = self.connection.client.begin("READ ONLY")?;
         // A function would otherwise keep the plans that it made under another arm's settings.
         transaction.batch_execute("DISCARD PLANS; SET LOCAL search_path TO DEFAULT")?;
         for setting in &query.settings {
-            transaction.execute(&format!("SET LOCAL {setting}"), &[])?;
+            transaction.execute(&format!("SET LOCAL {setting}"))?;
         }
-        let ours: String = planner
-            .settings()
-            .iter()
-            .map(|setting| format!("SET LOCAL {setting}; "))
-            .collect();
-        transaction.batch_execute(&format!(
-            "{ours}SET LOCAL statement_timeout = {}",
-            whole_ms(limit)
-        ))?;
+        let mut ours = planner.settings();
+        ours.push(format!("statement_timeout = {}", whole_ms(limit)));
+        transaction.set_local(&ours)?;
         // Dropping the transaction rolls it back.
         work(&mut transaction)
     }
@@ -262,24 +236,16 @@ impl Runner {
         Ok(())
     }
 
-    fn failure(&mut self, error: &postgres::Error) -> Failure {
+    fn failure(&mut self, error: &Error) -> Failure {
         if let Err(stop) = self.check_interrupt() {
             return stop;
         }
-        if self
-            .connection
-            .client
-            .is_valid(Duration::from_secs(10))
-            .is_err()
+        if self.connection.client.batch_execute("").is_err()
             && let Err(error) = self.reconnect()
         {
             return Failure::Stop(format!("the connection was lost: {error:#}"));
         }
-        Failure::Query(
-            error
-                .as_db_error()
-                .map_or_else(|| error.to_string(), |error| error.message().into()),
-        )
+        Failure::Query(error.message.clone())
     }
 }
 
@@ -303,10 +269,6 @@ fn set_up(
     let canceller = Arc::new(connection.canceller());
     options.interrupt.forward_to(Arc::downgrade(&canceller))?;
     Ok((canceller, server))
-}
-
-fn values(query: &Query) -> impl ExactSizeIterator<Item = Text<'_>> {
-    query.values.iter().map(|value| Text(value.as_deref()))
 }
 
 /// As `statement_timeout` takes it, to which 0 means never.

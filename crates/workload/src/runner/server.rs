@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use cvmtune_client::connection::Client;
 use cvmtune_model::cost::Prices;
 use cvmtune_model::{Name, Parameter, Setting, Units};
-use postgres::Client;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -60,7 +60,7 @@ impl Server {
         above_cost: Option<f64>,
     ) -> Result<Option<String>> {
         for row in client.query("SELECT name, value, source FROM cvmtune.parameters", &[])? {
-            let source = serde_json::from_value(row.try_get::<_, &str>(2)?.into())?;
+            let source = serde_json::from_value(row.try_get::<&str>(2)?.into())?;
             self.parameters
                 .insert(row.try_get(0)?, Parameter::new(row.try_get(1)?, source));
         }
@@ -91,15 +91,15 @@ impl Server {
         self.no_units = if self.cost_units.is_empty() {
             Some("no cost units are published; run cvmtune settings measure, with the daemon running".into())
         } else {
-            (row.try_get::<_, Option<&str>>(3)?).map(|name| format!("{name} is set for this role, database or connection, which keeps the measured units out; reset it"))
+            (row.try_get::<Option<&str>>(3)?).map(|name| format!("{name} is set for this role, database or connection, which keeps the measured units out; reset it"))
         };
         let obstacles = [
             (
-                !row.try_get::<_, bool>(2)?,
+                !row.try_get::<bool>(2)?,
                 "the server runs an older extension; install this release's, and restart it",
             ),
             (
-                !row.try_get::<_, bool>(0)?,
+                !row.try_get::<bool>(0)?,
                 "cvmtune.enabled is off; switch it on, and reload",
             ),
             (

@@ -5,11 +5,10 @@ mod queries;
 pub mod schema;
 
 use std::fmt::Display;
-use std::io::{BufWriter, Write};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, ensure};
-use postgres::{Client, Transaction};
+use cvmtune_client::connection::Client;
 use tpchgen::generators as data;
 
 pub use queries::{Query, queries};
@@ -29,7 +28,7 @@ pub fn load(client: &mut Client, schema: &str, scale: f64) -> Result<()> {
     let quoted: String = client
         .query_one("SELECT pg_catalog.quote_ident($1)", &[&schema])?
         .try_get(0)?;
-    let mut loading = client.transaction()?;
+    let mut loading = client.begin("")?;
     (loading.batch_execute(&format!(
         "CREATE SCHEMA {quoted}; SET LOCAL search_path = {quoted}"
     )))
@@ -50,23 +49,12 @@ pub fn load(client: &mut Client, schema: &str, scale: f64) -> Result<()> {
 }
 
 /// Frozen, so that index-only scans work at once and autovacuum has nothing to change.
-fn copy(
-    loading: &mut Transaction,
-    table: &str,
-    rows: impl IntoIterator<Item: Display>,
-) -> Result<()> {
-    let mut writer =
-        loading.copy_in(&format!("COPY {table} FROM STDIN (DELIMITER '|', FREEZE)"))?;
-    let mut buffer = BufWriter::with_capacity(1 << 16, &mut writer);
-    for row in rows {
+fn copy(loading: &mut Client, table: &str, rows: impl IntoIterator<Item: Display>) -> Result<()> {
+    let lines = rows.into_iter().map(|row| {
         // The generator ends each field with the delimiter, even the last.
         let row = row.to_string();
-        writeln!(buffer, "{}", row.strip_suffix('|').unwrap_or(&row))?;
-    }
-    buffer.flush()?;
-    drop(buffer);
-    writer
-        .finish()
-        .with_context(|| format!("cannot load {table}"))?;
-    Ok(())
+        format!("{}\n", row.strip_suffix('|').unwrap_or(&row))
+    });
+    let sql = format!("COPY {table} FROM STDIN (DELIMITER '|', FREEZE)");
+    (loading.copy_in(&sql, lines)).with_context(|| format!("cannot load {table}"))
 }

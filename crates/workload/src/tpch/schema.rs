@@ -22,7 +22,7 @@ pub fn provide(dsn: &Dsn, scale: f64) -> Result<bool> {
     let mark = format!("TPC-H at scale {scale}, loaded by cvmtune");
     let find = "SELECT obj_description(oid, 'pg_namespace') FROM pg_namespace WHERE nspname = $1";
     if let Some(found) = client.query_opt(find, &[&NAME])? {
-        if found.try_get::<_, Option<&str>>(0)? == Some(&mark) {
+        if found.try_get::<Option<&str>>(0)? == Some(&mark) {
             return Ok(false);
         }
         bail!("the schema {NAME} exists, and is not TPC-H at scale {scale}; drop or rename it");

@@ -1,12 +1,11 @@
 //! Handing winners to the server's guard.
 
 use anyhow::{Context, Result, ensure};
-use postgres::Client;
 use serde_json::Value;
 
 use super::Applied;
 use crate::runner::Failed;
-use cvmtune_client::connection::{self, Dsn, Server};
+use cvmtune_client::connection::{self, Client, Dsn, Server};
 
 const ADOPT: &str = "cvmtune.adopt(jsonb, float8, float8, regrole)";
 
@@ -45,12 +44,12 @@ pub fn check(dsn: &Dsn, role: Option<&str>) -> Result<Applied> {
     let sql = "SELECT EXISTS (SELECT FROM cvmtune.guard), has_function_privilege($1::text, 'EXECUTE'), quote_ident(current_user)";
     let row = client.query_one(sql, &[&ADOPT])?;
     ensure!(
-        row.try_get::<_, bool>(0)?,
+        row.try_get::<bool>(0)?,
         "--apply needs the guard's shared memory; add cvmtune to shared_preload_libraries, and restart PostgreSQL"
     );
     let user: &str = row.try_get(2)?;
     ensure!(
-        row.try_get::<_, bool>(1)?,
+        row.try_get::<bool>(1)?,
         "--apply needs a superuser, or: GRANT EXECUTE ON FUNCTION {ADOPT} TO {user}"
     );
 
@@ -101,7 +100,7 @@ pub fn apply(dsn: &Dsn, handovers: &[Handover], applied: &mut Applied) -> Result
 fn out_of_reach(client: &mut Client, handovers: &[Handover], role: &str) -> Result<Option<String>> {
     let row = client.query_one(ROLE, &[&role, &"cvmtune.above_cost"])?;
     let above_cost = row
-        .try_get::<_, Option<&str>>(3)?
+        .try_get::<Option<&str>>(3)?
         .and_then(|cost| cost.parse::<f64>().ok());
     let costs = handovers
         .iter()
@@ -131,7 +130,7 @@ fn adopt(client: &mut Client, handover: &Handover, role: &str) -> Result<bool> {
                 &role,
             ],
         )?;
-        is_adopted &= row.try_get::<_, bool>(0)?;
+        is_adopted &= row.try_get::<bool>(0)?;
     }
     Ok(is_adopted)
 }

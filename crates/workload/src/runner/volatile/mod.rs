@@ -10,12 +10,9 @@ mod harmless;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
-use postgres::types::Type;
-use postgres::{Client, Error};
-
 use self::harmless::is_harmless;
 use crate::sources::Names;
-use cvmtune_client::connection::ReadTransaction;
+use cvmtune_client::connection::{Client, Error};
 
 const LOOKUP: &str = include_str!("lookup.sql");
 /// The fields of a stored expression (`pg_node_tree`) that hold a function, a relation or a domain.
@@ -57,7 +54,7 @@ pub fn refusal(
         search_path: Some(search_path),
         through: None,
     };
-    let found = search(&mut ReadTransaction::begin(client)?, query, allowed)?;
+    let found = search(&mut *client.begin_read()?, query, allowed)?;
     let calls: Vec<_> = (found.iter())
         .map(|(function, through)| match through {
             Some(through) => format!("{function}() through {through}"),
@@ -75,7 +72,7 @@ pub fn refusal(
 
 /// Each volatile function that is not harmless, with the way that the query reaches it.
 fn search(
-    catalog: &mut ReadTransaction,
+    catalog: &mut Client,
     query: Definition,
     allowed: &[String],
 ) -> Result<BTreeMap<String, Option<String>>, Error> {
@@ -86,31 +83,28 @@ fn search(
         let objects = catalog.query(
             LOOKUP,
             &[
-                (&identifiers, Type::TEXT),
-                (
-                    &Vec::from_iter(&definition.names.operators),
-                    Type::TEXT_ARRAY,
-                ),
-                (&definition.search_path, Type::TEXT_ARRAY),
-                (&definition.object_ids, Type::OID_ARRAY),
+                &identifiers,
+                &Vec::from_iter(&definition.names.operators),
+                &definition.search_path,
+                &definition.object_ids,
                 // A view or a function may run with its owner's rights, and so meet other policies.
-                (&definition.through.is_none(), Type::BOOL),
+                &definition.through.is_none(),
             ],
         )?;
         for object in objects {
             let (kind, schema, name): (&str, &str, &str) = (
-                object.try_get("kind")?,
-                object.try_get("schema")?,
-                object.try_get("name")?,
+                object.named("kind")?,
+                object.named("schema")?,
+                object.named("name")?,
             );
-            let search_path = match object.try_get("has_own_path")? {
+            let search_path = match object.named("has_own_path")? {
                 true => None,
                 false => definition.search_path.clone(),
             };
             let (body, trees): (Option<&str>, &str) =
-                (object.try_get("body")?, object.try_get("trees")?);
+                (object.named("body")?, object.named("trees")?);
             // What an object reaches depends on the path, and a table's policies on the role.
-            let id: u32 = object.try_get("oid")?;
+            let id: u32 = object.named("oid")?;
             if !seen.insert((
                 kind.to_owned(),
                 id,
@@ -119,15 +113,15 @@ fn search(
             )) {
                 continue;
             }
-            let through = definition.through.clone().or(object.try_get("means")?);
-            if object.try_get("is_volatile")?
-                && !is_harmless(schema, name, object.try_get("library")?, allowed)
+            let through = definition.through.clone().or(object.named("means")?);
+            if object.named("is_volatile")?
+                && !is_harmless(schema, name, object.named("library")?, allowed)
             {
                 found
                     .entry(format!("{schema}.{name}"))
                     .or_insert(through.clone());
             }
-            let mut object_ids: Vec<u32> = object.try_get("parts")?;
+            let mut object_ids: Vec<u32> = object.named("parts")?;
             object_ids.extend(ids_in(trees));
             if body.is_some() || !object_ids.is_empty() {
                 unread.push_back(Definition {
