@@ -1,4 +1,4 @@
-//! The extension's account of itself: states and totals, and nothing about any one statement.
+//! Reads the extension's state and totals, and nothing about any one statement.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::connection::{Client, Row, Transaction};
 
 pub const MODES: [&str; 4] = ["off", "observe", "always", "guarded"];
-/// What to do when [`Extension::read`] fails.
+/// The user is told this when [`Extension::read`] fails.
 pub const UNREADABLE_FIX: &str =
     "let this role read cvmtune.status and cvmtune.guard; after an upgrade, restart PostgreSQL";
 
@@ -18,7 +18,7 @@ pub enum State {
     Live,
     Holding,
     None,
-    /// Loaded, but this database lacks the views that would say more.
+    /// The library is loaded, but this database lacks the extension's views.
     NotCreated,
     NotPreloaded,
     NotInstalled,
@@ -49,11 +49,11 @@ impl State {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Extension {
     pub state: State,
-    /// `cvmtune.enabled`, where the extension is loaded.
+    /// The value of `cvmtune.enabled`, if the extension is loaded.
     pub enabled: Option<bool>,
-    /// Each of [`MODES`] that this connection, a role or a database starts in.
+    /// The [`MODES`] that this connection, a role or a database starts in.
     pub modes: BTreeSet<String>,
-    /// Whether `compute_query_id` is off somewhere that guarded mode is set; with no such place, here.
+    /// Whether `compute_query_id` is off where guarded mode is set, or here if it is set nowhere.
     pub lacks_query_ids: bool,
     pub guard: Option<Guard>,
 }
@@ -89,11 +89,11 @@ impl Guard {
 }
 
 impl Extension {
-    /// Needs no privilege.
+    /// Reads the extension's state, which needs no privilege.
     pub fn read(client: &mut Client) -> Result<Self> {
         let client = &mut client.begin_read()?;
         let (modes, lacks_query_ids) = read_defaults(client)?;
-        // Before any view is read, as that would load the library into this one session.
+        // This check comes first, because reading a view would load the library into this session.
         let row = client.query_one(
             "SELECT (SELECT setting = 'on' FROM pg_settings WHERE name = 'cvmtune.enabled'),
                     EXISTS (SELECT FROM pg_extension WHERE extname = 'cvmtune')",
@@ -125,7 +125,7 @@ fn is_installed(client: &mut Transaction) -> Result<bool> {
     Ok(client.query_opt(sql, &[])?.is_some())
 }
 
-/// A row for this session, and for each role and database that has settings of its own.
+/// Returns the modes and `lacks_query_ids`, from this session's, the roles' and the databases' settings.
 fn read_defaults(client: &mut Transaction) -> Result<(BTreeSet<String>, bool)> {
     let rows = client.query(
         "SELECT lower(coalesce(mode, current_setting('cvmtune.mode', true), '')),
@@ -153,7 +153,7 @@ fn read_defaults(client: &mut Transaction) -> Result<(BTreeSet<String>, bool)> {
 }
 
 fn read_views(client: &mut Transaction) -> Result<(State, Option<Guard>)> {
-    // The server's totals, whatever this role's defaults, and with no verdict on these queries.
+    // These settings show the server's totals to any role, and keep our queries out of the guard.
     client.set_local(&["cvmtune.mode = off", "cvmtune.verdicts = shared"])?;
     let row = client.query_one("SELECT state FROM cvmtune.status", &[])?;
     let name: &str = row.try_get(0)?;

@@ -1,4 +1,4 @@
-//! What a call of a user's function costs, in the operators that `COST` counts.
+//! Measures what a call of a user's function costs, in the operators that `COST` counts.
 
 use std::time::{Duration, Instant};
 
@@ -9,11 +9,11 @@ use super::Interval;
 use super::connection::Client;
 use super::timing::{FILTER, MORE_OPERATORS, PLAIN_EXECUTION, longer_filter, time};
 
-const MOST_SAMPLES: u64 = 1000;
+const MAX_SAMPLES: u64 = 1000;
 const OPERATOR_ROWS: u32 = 50_000;
 /// The samples are repeated until their calls take this long, or there are this many.
 const ENOUGH_NS: f64 = 20e6;
-const MOST_CALLS: u64 = 100_000;
+const MAX_CALLS: u64 = 100_000;
 const ROUNDS: usize = 31;
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 
@@ -24,7 +24,7 @@ pub struct FunctionCost {
     pub samples: u64,
     pub call_ns: f64,
     pub cost: Interval,
-    /// Absent where the interval is too wide to trust.
+    /// The statement is absent if the interval is too wide to trust.
     pub statement: Option<String>,
 }
 
@@ -76,7 +76,7 @@ pub fn measure(client: &mut Client, function: &str, samples: &str) -> Result<Fun
         format!("({})", names.join(", "))
     };
     let source = format!(
-        "SELECT {} FROM ({samples}\n) s{aliases} LIMIT {MOST_SAMPLES}",
+        "SELECT {} FROM ({samples}\n) s{aliases} LIMIT {MAX_SAMPLES}",
         arguments.join(", ")
     );
     run.execute(&format!(
@@ -108,7 +108,7 @@ pub fn measure(client: &mut Client, function: &str, samples: &str) -> Result<Fun
         .context("calling the function fails")?
         .ns
         < ENOUGH_NS
-        && calls < MOST_CALLS
+        && calls < MAX_CALLS
     {
         calls += run.execute("INSERT INTO pg_temp.cvmtune_calls TABLE pg_temp.cvmtune_calls")?;
     }

@@ -1,10 +1,10 @@
-//! A median, and how far it can be trusted.
+//! Estimates a median, and how far it can be trusted.
 
 use serde::{Deserialize, Serialize};
 
 /// The widest that an interval may be, as the ratio of its ends.
-const WIDEST: f64 = 1.5;
-const FEWEST_SAMPLES: usize = 7;
+const MAX_WIDTH_RATIO: f64 = 1.5;
+const MIN_SAMPLES: usize = 7;
 
 /// About a 95% confidence interval for the median, which assumes nothing of the noise's shape.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -23,14 +23,14 @@ impl Interval {
         }
     }
 
-    /// `None` for too few samples.
+    /// Returns `None` if there are too few samples.
     pub fn of(samples: impl IntoIterator<Item = f64>) -> Option<Self> {
         let mut samples: Vec<_> = samples
             .into_iter()
             .filter(|sample| sample.is_finite())
             .collect();
         samples.sort_by(f64::total_cmp);
-        let count = Some(samples.len()).filter(|&count| count >= FEWEST_SAMPLES)?;
+        let count = Some(samples.len()).filter(|&count| count >= MIN_SAMPLES)?;
         // The median's rank is binomial, with a deviation of √n / 2.
         let outside = (count as f64 / 2.0 - (count as f64).sqrt()) as usize;
         Some(Self {
@@ -41,10 +41,10 @@ impl Interval {
     }
 
     pub fn is_narrow(&self) -> bool {
-        self.low > 0.0 && self.high <= self.low * WIDEST
+        self.low > 0.0 && self.high <= self.low * MAX_WIDTH_RATIO
     }
 
-    /// `change` must not turn the order round.
+    /// Applies `change`, which must preserve order, to the median and both ends.
     pub fn map(self, change: impl Fn(f64) -> f64) -> Self {
         Self {
             low: change(self.low),

@@ -1,4 +1,4 @@
-//! Timing a query on the server's own clock, so that the network adds nothing.
+//! Times a query on the server's own clock, so that the network adds nothing.
 
 use anyhow::{Context, Result};
 
@@ -31,9 +31,9 @@ pub fn time(client: &mut Client, query: &str) -> Result<Timing> {
     })
 }
 
-/// The operators that [`longer_filter`] has over [`FILTER`].
+/// [`longer_filter`] has this many more operators than [`FILTER`].
 pub const MORE_OPERATORS: f64 = 12.0;
-/// One operator on the `int` column `a`, which no row passes.
+/// This filter applies one operator to the `int` column `a`, and no row passes it.
 pub const FILTER: &str = "a < 0";
 
 pub fn longer_filter() -> String {

@@ -1,4 +1,4 @@
-//! Finding out whether a connection keeps one backend to itself, by reading alone.
+//! Finds out whether a connection keeps one backend to itself, by reading alone.
 //!
 //! Nothing in the protocol announces a pooler or its mode. But a transaction pooler hands an idle
 //! backend either to whoever asks next, or to its clients in turn. So it shows in one of two ways:
@@ -17,11 +17,11 @@ const ROUNDS: usize = 5;
 const WAIT_FOR_A_BACKEND: Duration = Duration::from_millis(500);
 
 pub fn is_backend_shared(client: &mut Client, target: &Target) -> Result<bool> {
-    let own = backend(client)?;
+    let own = backend_identity(client)?;
     let mut second = Client(target.open()?);
     match second.0.check().or_else(|_| second.0.reset()) {
         // Only PostgreSQL itself refuses in this way, as for a role with CONNECTION LIMIT 1.
-        Err(error) if is_over_limit(&error) => return Ok(backend(client)? != own),
+        Err(error) if is_over_limit(&error) => return Ok(backend_identity(client)? != own),
         opened => (opened.map_err(|error| target.redact(error)))
             .context("cannot open a second connection, which looks for a pooler")?,
     }
@@ -29,17 +29,17 @@ pub fn is_backend_shared(client: &mut Client, target: &Target) -> Result<bool> {
     std::thread::Builder::new().spawn(move || {
         asked
             .iter()
-            .try_for_each(|()| answer.send(backend(&mut second).ok()))
+            .try_for_each(|()| answer.send(backend_identity(&mut second).ok()))
     })?;
     for _ in 0..ROUNDS {
         ask.send(())?;
-        let seconds = answers.recv_timeout(WAIT_FOR_A_BACKEND);
-        if backend(client)? != own || backend(client)? != own {
+        let other = answers.recv_timeout(WAIT_FOR_A_BACKEND);
+        if backend_identity(client)? != own || backend_identity(client)? != own {
             return Ok(true);
         }
         // A transaction pooler serves in order, so by now it has served the second connection too.
-        match seconds.or_else(|_| answers.recv_timeout(WAIT_FOR_A_BACKEND)) {
-            Ok(Some(seconds)) if seconds == own => return Ok(true),
+        match other.or_else(|_| answers.recv_timeout(WAIT_FOR_A_BACKEND)) {
+            Ok(Some(other)) if other == own => return Ok(true),
             Ok(Some(_)) => {}
             Ok(None) | Err(_) => break,
         }
@@ -47,8 +47,8 @@ pub fn is_backend_shared(client: &mut Client, target: &Target) -> Result<bool> {
     Ok(false)
 }
 
-/// With the server's start, because two servers behind one address can have the same process id.
-fn backend(client: &mut Client) -> Result<String> {
+/// Identifies the backend by its process id and its server's start, as one address can hide two servers.
+fn backend_identity(client: &mut Client) -> Result<String> {
     let sql = "SELECT (pg_catalog.pg_backend_pid(), pg_catalog.pg_postmaster_start_time())::pg_catalog.text";
     Ok(client.query_one(sql, &[])?.try_get(0)?)
 }

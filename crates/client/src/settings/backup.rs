@@ -1,4 +1,4 @@
-//! `settings-backup.json`: what ALTER SYSTEM held before cvmtune, written before each change.
+//! Records what ALTER SYSTEM held before cvmtune in `settings-backup.json`, ahead of each change.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -20,11 +20,11 @@ struct Record {
     version: u64,
     cluster_id: String,
     changed_at: Option<Timestamp>,
-    /// For each setting that cvmtune has touched. `None` where ALTER SYSTEM had no value.
+    /// The original of each setting that cvmtune has touched, or `None` if ALTER SYSTEM had no value.
     originals: BTreeMap<Setting, Option<String>>,
-    /// The latest of each. After a crash the server may hold either of its two values.
+    /// The latest change of each setting. After a crash the server may hold either of its two values.
     changes: BTreeMap<Setting, Change>,
-    /// Those that someone else has changed since.
+    /// The settings that someone else has changed since cvmtune did.
     left_alone: BTreeSet<Setting>,
 }
 
@@ -32,7 +32,7 @@ pub struct Backup {
     record: Record,
     altered: BTreeMap<Setting, String>,
     path: PathBuf,
-    /// Keeps the daemon and the command apart.
+    /// The lock keeps the daemon and the command apart.
     _lock: File,
 }
 
@@ -93,7 +93,7 @@ impl Backup {
     }
 
     pub fn carry_out(&mut self, client: &mut Client, changes: &[Change]) -> Result<()> {
-        // All five are watched from the first change on, also those that stay as they are.
+        // All five settings are watched from the first change on, even those that stay as they are.
         for setting in Setting::ALL {
             let now = self.altered.get(&setting).cloned();
             let change = changes.iter().find(|change| change.setting == setting);

@@ -1,4 +1,4 @@
-//! The daemon's own, cautious way to the recommended settings.
+//! Moves the server towards the recommended settings in small steps, for the daemon.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,16 +12,16 @@ use super::backup::Backup;
 use super::{Change, InForce, Overrides, Source, server, spelled, targets};
 use crate::connection::Client;
 
-const LARGEST_STEP: f64 = 1.5;
+const MAX_STEP_RATIO: f64 = 1.5;
 const DEAD_BAND: f64 = 1.25;
-const LEAST_GAP: SignedDuration = SignedDuration::from_hours(1);
+const MIN_RELOAD_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Fed {
-    /// Each with its reason.
+    /// Each change comes with its reason.
     pub changes: Vec<(Change, String)>,
     pub left_alone: BTreeSet<Setting>,
-    /// Why the set would not take effect whole, so that none of it moved.
+    /// The reason that the set would not take effect whole, in which case nothing moved.
     pub refusal: Option<String>,
 }
 
@@ -42,7 +42,7 @@ pub fn feed(client: &mut Client, units: Units, state_dir: &Path) -> Result<Fed> 
 
     let is_due = backup
         .changed_at()
-        .is_none_or(|then| Timestamp::now().duration_since(then).abs() >= LEAST_GAP);
+        .is_none_or(|then| Timestamp::now().duration_since(then).abs() >= MIN_RELOAD_INTERVAL);
     let refusal = Overrides::read(client, units, &in_force)?.refusal(false);
     let changes = if is_due && refusal.is_none() {
         steps(units, &in_force, &left_alone)
@@ -82,7 +82,7 @@ fn steps(
         let now = in_force.settings.get(&setting)?.value;
         let is_far = is_far(&setting) || PAGES.contains(&setting) && PAGES.iter().any(is_far);
         (is_far && now > 0.0 && !is_held(setting)).then(|| {
-            let next = target.clamp(now / LARGEST_STEP, now * LARGEST_STEP);
+            let next = target.clamp(now / MAX_STEP_RATIO, now * MAX_STEP_RATIO);
             let change = Change {
                 setting,
                 from: Some(spelled(setting, now)),

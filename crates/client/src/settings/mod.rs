@@ -1,4 +1,4 @@
-//! Putting measured units into a server's own settings, and taking them out again.
+//! Puts measured units into a server's own settings, and takes them out again.
 
 mod backup;
 pub mod feed;
@@ -26,7 +26,7 @@ const BYTES_PER_MB: f64 = 1_048_576.0;
 pub struct Change {
     pub setting: Setting,
     pub from: Option<String>,
-    /// Absent where the setting is reset.
+    /// The new value is absent if the setting is reset.
     pub to: Option<String>,
 }
 
@@ -34,7 +34,7 @@ impl Change {
     pub fn statement(&self) -> String {
         let name = self.setting.as_str();
         match &self.to {
-            // Doubling both is right for an escape string, whatever the server's settings.
+            // Doubling backslashes and quotes is right for an escape string, whatever the server's settings.
             Some(value) if value.contains('\\') => format!(
                 "ALTER SYSTEM SET {name} = E'{}'",
                 value.replace('\\', r"\\").replace('\'', "''")
@@ -59,7 +59,7 @@ impl Change {
     }
 }
 
-/// A cost or bytes, as postgresql.conf takes it.
+/// Writes a cost or a size in bytes as postgresql.conf takes it.
 pub fn spelled(setting: Setting, value: f64) -> String {
     match setting {
         Setting::EffectiveCacheSize => format!("{:.0}MB", (value / BYTES_PER_MB).floor().max(1.0)),
@@ -68,7 +68,7 @@ pub fn spelled(setting: Setting, value: f64) -> String {
     }
 }
 
-/// The recommended values, anchored on the server's `cpu_tuple_cost` and within its bounds.
+/// Returns the recommended values, anchored on the server's `cpu_tuple_cost` and within its bounds.
 pub fn targets(units: Units, server: &InForce) -> BTreeMap<Setting, f64> {
     let target = |(setting, measured): (Setting, f64)| {
         let current = server.settings.get(&setting)?;
@@ -105,7 +105,7 @@ pub fn approximate_index_warning(client: &mut Client) -> Result<Option<String>> 
     }))
 }
 
-/// Sets all of them or none. [`check_alterable`] and [`Overrides`] come first.
+/// Makes all of the changes or none. The caller first consults [`check_alterable`] and [`Overrides`].
 pub fn apply(client: &mut Client, changes: &[Change], state_dir: &Path) -> Result<()> {
     let mut backup = Backup::open(state_dir, client)?;
     backup.undo_interrupted(client)?;
@@ -113,7 +113,7 @@ pub fn apply(client: &mut Client, changes: &[Change], state_dir: &Path) -> Resul
     backup.carry_out(client, changes)
 }
 
-/// What reverting changes, or would. Nothing, if there is no backup.
+/// Returns the changes that reverting makes, or would make. Without a backup there are none.
 pub fn revert(client: &mut Client, state_dir: &Path, is_dry_run: bool) -> Result<Vec<Change>> {
     if !backup::path(state_dir).try_exists()? {
         return Ok(Vec::new());
@@ -123,7 +123,7 @@ pub fn revert(client: &mut Client, state_dir: &Path, is_dry_run: bool) -> Result
     let changes = backup.undoing();
     if !is_dry_run {
         server::alter(client, &changes).context("run `cvmtune settings revert` again")?;
-        // Last, so that a revert which is cut short can be run again.
+        // The backup is removed last, so that a revert which is cut short can be run again.
         std::fs::remove_file(backup::path(state_dir))
             .context("the settings are back, but the backup cannot be removed")?;
     }

@@ -1,4 +1,4 @@
-//! What would keep a set of costs from taking effect whole.
+//! Finds what would keep a set of costs from taking effect whole.
 //!
 //! The costs mean something only beside each other. If one page cost moved and the other did not,
 //! the planner would work with a ratio that nobody has measured or chosen.
@@ -9,8 +9,8 @@ use cvmtune_model::{Setting, Units};
 use super::{InForce, Source};
 use crate::connection::Client;
 
-/// Each role, database or tablespace that sets one page cost and takes the other from the server.
-/// The columns are the start of an ALTER statement for it, and the one that it sets.
+/// Finds each role, database or tablespace that sets one page cost and takes the other from the server.
+/// The columns are the start of an ALTER statement for it, and the page cost that it sets.
 const SPLIT_PAGE_COSTS: &str = "
     SELECT scope, min(name) FROM (
         SELECT CASE WHEN setrole = 0 AND setdatabase <> 0 THEN format('DATABASE %I', datname)
@@ -22,9 +22,9 @@ const SPLIT_PAGE_COSTS: &str = "
     WHERE name IN ('seq_page_cost', 'random_page_cost') GROUP BY scope HAVING count(*) = 1 ORDER BY scope";
 
 pub struct Overrides {
-    /// Those that hold for the whole server, or that hide from us what does.
+    /// The overrides that hold for the whole server, or that hide its values from us.
     absolute: Vec<String>,
-    /// Those that hold for some sessions or tables, which the user may accept.
+    /// The overrides that hold for some sessions or tables, which the user may accept.
     partial: Vec<String>,
 }
 

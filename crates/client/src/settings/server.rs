@@ -1,4 +1,4 @@
-//! The server's side of its settings.
+//! Reads and alters the server's settings.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use crate::connection::{Client, Row};
 
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Each in the unit that [`Setting::anchored`] gives.
+/// A setting's value and bounds, each in the unit that [`Setting::anchored`] gives.
 #[derive(Debug, Clone, Copy)]
 pub struct Current {
     pub value: f64,
@@ -73,7 +73,7 @@ pub fn in_force(client: &mut Client) -> Result<InForce> {
     })
 }
 
-/// Before anything is changed, so that a refusal never leaves half of the set.
+/// Checks every grant before anything is changed, so that a refusal never leaves half of the set.
 pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> {
     let mut client = client.begin_read()?;
     let names = Setting::ALL.map(Setting::as_str);
@@ -117,7 +117,7 @@ pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> 
     Ok(())
 }
 
-/// What ALTER SYSTEM has set, exactly as it was written.
+/// Returns what ALTER SYSTEM has set, exactly as it was written.
 pub fn altered(client: &mut Client) -> Result<BTreeMap<Setting, String>> {
     let rows = client.begin_read()?.query("SELECT lower(name), setting FROM pg_show_all_file_settings() WHERE sourcefile LIKE '%/postgresql.auto.conf' ORDER BY seqno", &[])?;
     let ours = |row: &Row| {
@@ -145,7 +145,7 @@ pub fn cluster_id(client: &mut Client) -> Result<String> {
         .try_get(0)?)
 }
 
-/// One reload at the end, so that no query is planned with half of the set.
+/// Writes the changes and then reloads once, so that no query is planned with half of the set.
 pub fn alter(client: &mut Client, changes: &[Change]) -> Result<()> {
     for change in changes {
         let statement = change.statement();

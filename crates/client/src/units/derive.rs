@@ -1,4 +1,4 @@
-//! From timings to recommendations. No I/O.
+//! Turns timings into recommendations, without any I/O.
 
 use std::collections::BTreeMap;
 
@@ -16,14 +16,14 @@ pub struct Facts {
     pub server_version: String,
     pub cpu_tuple_cost: f64,
     pub shared_buffers_bytes: f64,
-    /// What the kernel can cache for PostgreSQL, where that is on this machine.
+    /// The memory that the kernel can cache for PostgreSQL, if the server is on this machine.
     pub cache_bytes: Option<u64>,
     pub reads: Result<Shares, &'static str>,
     pub storage: Option<Storage>,
 }
 
 impl Facts {
-    /// Or why page costs are cached-only.
+    /// Returns the storage's times and shares, or the reason that page costs are cached-only.
     fn beyond_buffers(&self) -> Result<(Storage, Shares), &'static str> {
         Ok((
             self.storage
@@ -60,7 +60,7 @@ pub fn measurement(
 pub fn estimates(rounds: &[Round], facts: &Facts) -> Option<BTreeMap<Setting, Estimate>> {
     let over_rounds = |value: &dyn Fn(&Round) -> f64| Interval::of(rounds.iter().map(value));
     let tuple_ns = over_rounds(&|round| round.tuple_ns)?.median;
-    // Load slows a whole round, so each ratio is taken within its own.
+    // Load slows a whole round, so each ratio is taken within one round.
     let in_tuples = |ns: fn(&Round) -> f64, what: &str| {
         let ratio = over_rounds(&|round| ns(round) / round.tuple_ns)?;
         Some((
@@ -104,7 +104,7 @@ pub fn estimates(rounds: &[Round], facts: &Facts) -> Option<BTreeMap<Setting, Es
         in_tuples(|round| round.random_page_ns, "a scattered page")?,
         |storage| storage.random_ns,
     );
-    // A scan touches all of a page and a fetch one tuple, but the planner takes random for the dearer.
+    // A scan touches all of a page and a fetch one tuple, but the planner assumes that a random page costs more.
     if random.0.median < sequential.0.median {
         random = (
             sequential.0,

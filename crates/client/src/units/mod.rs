@@ -1,4 +1,4 @@
-//! Measuring PostgreSQL's cost units. `docs/settings.md` gives the method.
+//! Measures PostgreSQL's cost units. `docs/settings.md` gives the method.
 
 mod derive;
 mod queries;
@@ -17,10 +17,10 @@ pub use record::{Estimate, Measurement};
 use super::connection::{self, Dsn, Server};
 use cvmtune_telemetry::platform;
 
-/// Rounds end here once every interval is narrow, and at the limit otherwise.
+/// Rounds end after this time if every interval is narrow, and otherwise at `TIME_LIMIT`.
 const USUAL_TIME: Duration = Duration::from_secs(8);
 const TIME_LIMIT: Duration = Duration::from_secs(22);
-/// A statement that is still running then is cancelled.
+/// A statement that is still running at this time is cancelled.
 const DEADLINE: Duration = Duration::from_secs(28);
 
 /// A standby cannot make scratch data, so it takes its primary's units.
@@ -104,7 +104,7 @@ fn measure(
         };
         started.elapsed() > TIME_LIMIT || began_rounds.elapsed() > USUAL_TIME && is_settled()
     })?;
-    // After the probe, so that its own reads are not in the next measurement's share.
+    // The totals are read after the probe, to keep its reads out of the next measurement's share.
     let totals = read_share(server)?;
     derive::measurement(&rounds, facts, totals, Timestamp::now()).context(
         "the server was too busy to finish a measurement in time; try again when it is quieter",

@@ -1,4 +1,4 @@
-//! The calibration queries. They come in pairs that differ in one kind of work.
+//! Runs the calibration queries, which come in pairs that differ in one kind of work.
 
 use std::time::Instant;
 
@@ -10,10 +10,10 @@ use crate::timing::{FILTER, MORE_OPERATORS, PLAIN_EXECUTION, longer_filter, time
 
 const ROWS: u32 = 300_000;
 const FETCHES: u32 = 20_000;
-/// It has no factor in common with `ROWS`, so it puts neighbouring keys on distant pages.
+/// This multiplier has no factor in common with `ROWS`, so it puts neighbouring keys on distant pages.
 const SCATTER: u32 = 104_729;
 
-/// What one round found, in nanoseconds, with every page in PostgreSQL's buffers.
+/// The times that one round measured, in nanoseconds, with every page in PostgreSQL's buffers.
 #[derive(Debug, Clone, Copy)]
 pub struct Round {
     pub tuple_ns: f64,
@@ -53,7 +53,7 @@ fn make_tables(client: &mut Client, deadline: Instant) -> Result<()> {
         "CREATE INDEX ON narrow (ordered)",
         "CREATE INDEX ON wide (ordered)",
         "CREATE INDEX ON wide (scattered)",
-        // As most of a real table is: a page that is not all-visible has dearer tuples.
+        // Most of a real table is all-visible, and tuples on other pages cost more.
         "VACUUM (FREEZE) pg_temp.narrow, pg_temp.wide",
     ] {
         client.batch_execute(&timeout_at(deadline))?;
@@ -90,7 +90,7 @@ fn time_rounds(
         fetch("wide", "scattered", FETCHES),
     ];
     let mut rounds = Vec::new();
-    // The first warms the buffers, and is dropped.
+    // The first round warms the buffers, and is dropped.
     while !is_enough(rounds.get(1..).unwrap_or_default()) {
         let mut ns = [0.0; 6];
         for at in schedule(queries.len(), 1, || fastrand::u32(..)) {
@@ -113,7 +113,7 @@ fn time_rounds(
     Ok(rounds.into_iter().skip(1).collect())
 }
 
-/// Each query's time is the sum that the planner would cost it by.
+/// Solves for the units, taking each query's time as the sum that the planner would cost it by.
 fn solve(
     [narrow, longer, wide, indexed, ordered, scattered]: [f64; 6],
     [narrow_pages, wide_pages]: [f64; 2],

@@ -1,4 +1,4 @@
-//! Where the pages that PostgreSQL asks for really come from.
+//! Finds where the pages that PostgreSQL asks for really come from.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -10,28 +10,28 @@ use serde::{Deserialize, Serialize};
 use crate::connection::Server;
 
 /// Fewer page accesses than this say nothing of a workload.
-const FEWEST_ACCESSES: f64 = 1000.0;
+const MIN_ACCESSES: f64 = 1000.0;
 
-/// Running totals, in pages.
+/// The running totals of accesses, in pages.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Totals {
     hits: f64,
     misses: f64,
-    /// Of the scratch directory's device, since `boot_id` began.
+    /// The pages read from the scratch directory's device since the boot that `boot_id` names.
     device_reads: Option<f64>,
     boot_id: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Shares {
-    /// Of all page accesses, those that PostgreSQL's own buffers miss.
+    /// The share of all page accesses that PostgreSQL's own buffers miss.
     pub past_buffers: f64,
-    /// Of all page accesses, those that the kernel's cache misses too.
+    /// The share of all page accesses that the kernel's cache misses too.
     pub from_storage: f64,
 }
 
 impl Totals {
-    /// Of this database's own tables, so that the calibration's are not among them.
+    /// Reads the totals of this database's own tables, which leaves out the calibration's.
     pub fn read(server: &mut Server, scratch_dir: Option<&Path>) -> Result<Self> {
         let row = server.client.query_one(
             "SELECT coalesce(sum(heap_blks_hit + coalesce(idx_blks_hit, 0)), 0)::float8,
@@ -52,7 +52,7 @@ impl Totals {
     }
 }
 
-/// The reason where they cannot be known.
+/// Returns the shares, or the reason that they cannot be known.
 pub fn shares(
     now: &Totals,
     previous: Option<&Totals>,
@@ -62,7 +62,7 @@ pub fn shares(
         return Ok(shares);
     }
     let accesses = now.hits + now.misses;
-    if accesses < FEWEST_ACCESSES {
+    if accesses < MIN_ACCESSES {
         return Err("this database has read too little to tell what reaches storage");
     }
     let reaching = backend_pid.and_then(share_of_reads_reaching_storage).ok_or(
@@ -80,13 +80,13 @@ fn since(now: &Totals, previous: &Totals) -> Option<Shares> {
     let (hits, misses) = (now.hits - previous.hits, now.misses - previous.misses);
     let device_reads = now.device_reads? - previous.device_reads?;
     let is_one_run = now.boot_id == previous.boot_id && hits.min(misses).min(device_reads) >= 0.0;
-    (is_one_run && hits + misses >= FEWEST_ACCESSES).then(|| Shares {
+    (is_one_run && hits + misses >= MIN_ACCESSES).then(|| Shares {
         past_buffers: misses / (hits + misses),
         from_storage: device_reads.min(misses) / (hits + misses),
     })
 }
 
-/// Since the server started. The postmaster's own totals take in each child that has ended.
+/// Returns the share since the server started. The postmaster's totals include each ended child.
 fn share_of_reads_reaching_storage(backend_pid: i32) -> Option<f64> {
     let backend = Process::new(backend_pid)
         .ok()?

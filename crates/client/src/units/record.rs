@@ -1,4 +1,4 @@
-//! A measurement as it is stored: `units.json`.
+//! Stores a measurement as `units.json`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -20,15 +20,15 @@ pub struct Measurement {
     pub version: u64,
     pub measured_at: Timestamp,
     pub server_version: String,
-    /// From a primary, for a standby.
+    /// Whether a standby took the measurement from its primary.
     pub imported: bool,
     pub cpu_tuple_cost: f64,
     pub tuple_ns: Interval,
-    /// U.
+    /// The time of one cost unit.
     pub cost_unit_ns: f64,
     pub rounds: usize,
     pub estimates: BTreeMap<Setting, Estimate>,
-    /// Why the page costs leave storage out, if they do.
+    /// The reason that the page costs leave storage out, if they do.
     pub cached_only: Option<String>,
     pub storage: Option<Storage>,
     pub reads: Option<Shares>,
@@ -37,7 +37,7 @@ pub struct Measurement {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
-    /// A cost in tuples' time, or the cache in bytes.
+    /// The value is a cost in tuples' time, or the cache's size in bytes.
     pub measured: Interval,
     pub is_recommended: bool,
     pub evidence: String,
@@ -71,7 +71,7 @@ impl Measurement {
     }
 
     pub fn into_imported(mut self) -> Self {
-        // That is the other machine's memory.
+        // The cache's size describes the other machine's memory.
         self.estimates.remove(&Setting::EffectiveCacheSize);
         Self {
             imported: true,

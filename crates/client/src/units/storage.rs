@@ -1,4 +1,4 @@
-//! What a page costs from the kernel's cache and from the device, where bounce buffers show.
+//! Measures what a page costs from the kernel's cache and from the device, where bounce buffers show.
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -13,16 +13,16 @@ use crate::Interval;
 use crate::connection::Server;
 
 const PAGE_BYTES: usize = 8192;
-/// What the kernel's read-ahead asks of a device at once.
+/// The kernel's read-ahead asks a device for this much at once.
 const RUN_BYTES: usize = 128 << 10;
 const FILE_BYTES: usize = 32 << 20;
-const MOST_BYTES_PER_SECOND: f64 = 16.0 * 1024.0 * 1024.0;
-const MOST_REQUESTS_PER_SECOND: f64 = 250.0;
+const MAX_BYTES_PER_SECOND: f64 = 16.0 * 1024.0 * 1024.0;
+const MAX_REQUESTS_PER_SECOND: f64 = 250.0;
 const READS: usize = 128;
-/// For each of the three phases, on a slow device.
+/// On a slow device, each of the three phases ends after this time.
 const PHASE_LIMIT: Duration = Duration::from_millis(2500);
 
-/// Nanoseconds a page.
+/// The times to read a page, in nanoseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Storage {
     pub kernel_cache_ns: f64,
@@ -36,7 +36,7 @@ pub fn probe(server: &mut Server, dir: &Path) -> Result<Storage> {
             server.is_near,
             "the server is on another machine; run the probe there"
         );
-        // It has no name, so it goes with this process.
+        // The file has no name, so it disappears with this process.
         let file = tempfile::tempfile_in(dir)?;
         ensure!(
             fstatfs(&file)?.f_type != libc::TMPFS_MAGIC,
@@ -64,10 +64,10 @@ fn time_reads(file: &File) -> Result<Storage> {
     let run = &mut memory[aligned..][..RUN_BYTES];
 
     let runs = paced(FILE_BYTES / RUN_BYTES, RUN_BYTES, |at| {
-        // Noise, so that nothing below can compress it.
+        // The data is random, so that no layer below can compress it.
         fastrand::fill(run);
         file.write_all_at(run, (at * RUN_BYTES) as u64)?;
-        // As it goes, or the device would get it all in one burst.
+        // The file is synced as it grows, or the device would get it all in one burst.
         if at % 8 == 7 {
             file.sync_data()
         } else {
@@ -96,14 +96,14 @@ fn time_reads(file: &File) -> Result<Storage> {
     })
 }
 
-/// The time of each request, with pauses between them that keep to both rates.
+/// Times each request, and pauses between them to keep to both rates.
 fn paced(
     count: usize,
     bytes: usize,
     mut request: impl FnMut(usize) -> std::io::Result<()>,
 ) -> Result<Vec<f64>> {
     let period = Duration::from_secs_f64(
-        (bytes as f64 / MOST_BYTES_PER_SECOND).max(1.0 / MOST_REQUESTS_PER_SECOND),
+        (bytes as f64 / MAX_BYTES_PER_SECOND).max(1.0 / MAX_REQUESTS_PER_SECOND),
     );
     let started = Instant::now();
     let each = |at| {

@@ -1,10 +1,10 @@
-//! A result's rows in constant memory, whatever their order.
+//! Summarises a result's rows in constant memory, whatever their order.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cvmtune_client::connection::Type;
 
-/// How far the order of a summation may move a value: relatively, or absolutely below 1.
+/// The order of a summation may move a value this far: relatively, or absolutely below 1.
 const FLOAT8_TOLERANCE: f64 = 1e-9;
 const FLOAT4_TOLERANCE: f64 = 1e-3;
 
@@ -12,7 +12,7 @@ const FLOAT4_TOLERANCE: f64 = 1e-3;
 pub struct Digest {
     pub rows: u64,
     exact: u64,
-    /// For each column, its floats' weighted sum, in units of their tolerance.
+    /// The weighted sum of each column's floats, in units of their tolerance.
     floats: Vec<f64>,
 }
 
@@ -27,7 +27,7 @@ impl Digest {
                     floats.push((column, value.asinh() / tolerance));
                 }
                 Some((value, _)) => value.to_string().hash(&mut hasher),
-                // Without the display scale: a group of 1.0 and 1.00 shows whichever came first.
+                // The display scale is ignored, because a group of 1.0 and 1.00 shows whichever came first.
                 None if kind == Type::NUMERIC.oid() => {
                     value.map(without_trailing_zeros).hash(&mut hasher)
                 }
@@ -37,7 +37,7 @@ impl Digest {
         let hash = hasher.finish();
         self.rows += 1;
         self.exact = self.exact.wrapping_add(hash);
-        // It ties a float to the rest of its row.
+        // The weight ties a float to the rest of its row.
         let weight = 0.5 + hash as f64 / u64::MAX as f64;
         for (column, value) in floats {
             self.floats.resize(self.floats.len().max(column + 1), 0.0);

@@ -1,4 +1,4 @@
-//! Ctrl-C, which must reach the server too.
+//! Catches Ctrl-C, and passes it on to the server.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -23,7 +23,7 @@ impl Interrupt {
             flag::register_conditional_shutdown(signal, Self::EXIT_CODE.into(), self.0.clone())?;
             flag::register(signal, self.0.clone())?;
         }
-        // It comes twice when a terminal closes, and `nohup` asks for it to be ignored.
+        // SIGHUP comes twice when a terminal closes, and `nohup` asks for it to be ignored.
         let status = Process::myself().and_then(|process| process.status());
         if status.is_ok_and(|status| status.sigign & (1 << (SIGHUP - 1)) == 0) {
             flag::register(SIGHUP, self.0.clone())?;
@@ -35,7 +35,7 @@ impl Interrupt {
         self.0.load(Relaxed)
     }
 
-    /// For as long as the connection lives, and repeatedly: a request that arrives just before its
+    /// Cancels repeatedly after an interrupt, because a request that arrives just before its
     /// statement is lost.
     pub(super) fn forward_to(&self, connection: Weak<Canceller>) -> Result<()> {
         let interrupt = self.clone();

@@ -1,6 +1,6 @@
-//! Running a user's query once: in a read-only transaction that is rolled back, and under a timeout.
+//! Runs a user's query once: in a read-only transaction that is rolled back, and under a timeout.
 //!
-//! One connection serves every way of planning, so that all meet the same caches.
+//! One connection serves every way of planning, so that all plans meet the same caches.
 
 mod digest;
 mod interrupt;
@@ -23,14 +23,14 @@ use cvmtune_client::connection::{self, Canceller, Client, Dsn, Error};
 const QUERY_CANCELED: &str = "57014";
 /// This class of SQLSTATEs includes the errors for a parameter of unknown type.
 const SYNTAX_OR_ACCESS_ERROR: &str = "42";
-/// For our own look at the catalog, which a short `--timeout` must not cut off.
+/// Our own catalog queries have this timeout, so that a short `--timeout` cannot cut them off.
 const CATALOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Options {
     pub dsn: Dsn,
     pub timeout: Duration,
     pub above_cost: Option<f64>,
-    /// Volatile functions that a query may call, each as `name`, `schema.name` or `schema.*`.
+    /// The volatile functions that a query may call, each as `name`, `schema.name` or `schema.*`.
     pub allowed_volatile: Vec<String>,
     pub interrupt: Interrupt,
 }
@@ -45,15 +45,15 @@ pub struct Runner {
 
 pub struct Run {
     pub ms: f64,
-    /// Absent if it was cut off: `ms` is then the limit, and the true time is longer.
+    /// The rows are absent if the run was cut off. `ms` is then the limit, and the true time is longer.
     pub rows: Option<Digest>,
 }
 
 #[derive(Debug)]
 pub enum Failure {
-    /// Of this query alone.
+    /// Only this query failed.
     Query(String),
-    /// Why nothing more can run.
+    /// Nothing more can run, for this reason.
     Stop(String),
 }
 
@@ -71,7 +71,7 @@ impl Failure {
         }
     }
 
-    /// For a job that ends at its first failure.
+    /// Makes the error for a job that ends at its first failure.
     pub fn into_error(self, subject: &str) -> anyhow::Error {
         match self {
             Self::Query(cause) => anyhow!("{subject} failed: {cause}"),
@@ -99,7 +99,7 @@ impl Runner {
         Ok(())
     }
 
-    /// For cvmtune's own SQL.
+    /// Runs cvmtune's own SQL.
     pub fn ask<T>(
         &mut self,
         ask: impl FnOnce(&mut Client) -> Result<T, Error>,
@@ -108,13 +108,14 @@ impl Runner {
         ask(&mut self.connection.client).map_err(|error| self.failure(&error))
     }
 
-    /// The query as it may be planned and run, or why it may not.
+    /// Returns the query as it may be planned and run, or the reason to skip it.
     pub fn runnable(&mut self, query: &Query) -> Result<Result<Query, Skipped>, Failure> {
         self.check_interrupt()?;
-        let search_path = self.within(query, &Planner::stock(), CATALOG_TIMEOUT, |transaction| {
-            let sql = "SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]";
-            transaction.query_one(sql, &[])?.try_get(0)
-        });
+        let search_path =
+            self.in_transaction(query, &Planner::stock(), CATALOG_TIMEOUT, |transaction| {
+                let sql = "SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]";
+                transaction.query_one(sql, &[])?.try_get(0)
+            });
         let refusal = search_path.and_then(|search_path| {
             let (client, allowed) = (&mut self.connection.client, &self.options.allowed_volatile);
             volatile::refusal(client, &query.sql, search_path, allowed)
@@ -134,7 +135,7 @@ impl Runner {
         let needs_types = |error: Error| error.is(SYNTAX_OR_ACCESS_ERROR);
         let timeout = self.options.timeout;
         let mut prepare = || {
-            self.within(query, &Planner::stock(), timeout, |transaction| {
+            self.in_transaction(query, &Planner::stock(), timeout, |transaction| {
                 transaction.prepare(&query.sql).map(drop)
             })
         };
@@ -149,7 +150,7 @@ impl Runner {
         Ok(Plan::parse(&self.explain(query, planner, "SUMMARY")?))
     }
 
-    /// Whether it calls a function that may run statements of its own, whose plans EXPLAIN omits.
+    /// Whether the query calls a function that may run statements of its own, whose plans EXPLAIN omits.
     pub fn hides_plans(&mut self, query: &Query) -> Result<bool, Failure> {
         let plan = self.explain(query, &Planner::stock(), "VERBOSE")?.concat();
         let names = planning::called_names(&plan);
@@ -166,7 +167,7 @@ impl Runner {
         option: &str,
     ) -> Result<Vec<String>, Failure> {
         self.check_interrupt()?;
-        let lines = self.within(query, planner, self.options.timeout, |transaction| {
+        let lines = self.in_transaction(query, planner, self.options.timeout, |transaction| {
             let mut lines = Vec::new();
             let statement = transaction.prepare(&format!("EXPLAIN ({option}) {}", query.sql))?;
             statement.stream(&query.values, |row| {
@@ -189,8 +190,8 @@ impl Runner {
         self.check_interrupt()?;
         let limit = Duration::from_millis(whole_ms(limit));
         let begun = Instant::now();
-        let run = self.within(query, planner, limit, |transaction| {
-            // Anew each time, so that no plan is cached.
+        let run = self.in_transaction(query, planner, limit, |transaction| {
+            // The statement is prepared anew each time, so that no plan is cached.
             let statement = transaction.prepare(&query.sql)?;
             let (started, mut digest) = (Instant::now(), Digest::default());
             statement.stream(&query.values, |row| digest.add(row))?;
@@ -209,7 +210,7 @@ impl Runner {
     }
 
     /// The user's text goes only through the extended protocol, which takes one statement at most.
-    fn within<T>(
+    fn in_transaction<T>(
         &mut self,
         query: &Query,
         planner: &Planner,
@@ -256,7 +257,7 @@ fn set_up(
     connection.claim_backend()?;
     let client = &mut connection.client;
     let server = Server::ask(client, options.above_cost)?;
-    // The check ends a query whose client was killed.
+    // The connection check ends a query whose client was killed.
     client.batch_execute("SET client_connection_check_interval = '1s'; SET cvmtune.mode = off")?;
     if let Some(above_cost) = server
         .above_cost
@@ -271,7 +272,7 @@ fn set_up(
     Ok((canceller, server))
 }
 
-/// As `statement_timeout` takes it, to which 0 means never.
+/// Rounds a limit up for `statement_timeout`, to which 0 would mean no limit.
 fn whole_ms(limit: Duration) -> u64 {
     limit.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128) as u64
 }

@@ -2,7 +2,7 @@
 
 use cvmtune_model::{JoinMethod, PlanConfig, Units};
 
-/// Who chooses a run's plan.
+/// A planner chooses a run's plan.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Planner {
     /// The plan is always made with this config.
@@ -16,7 +16,7 @@ impl Planner {
         Self::Fixed(PlanConfig::default())
     }
 
-    /// What to `SET LOCAL`. The prices are spelled out, so that the daemon cannot move a plan
+    /// Returns what to `SET LOCAL`. Prices are spelled out, so that the daemon cannot move a plan
     /// between two runs. The extension has no setting for the units' values, so it takes the
     /// published ones, which change only when they are measured again.
     pub fn settings(&self) -> Vec<String> {
@@ -79,13 +79,13 @@ pub(super) fn called_names(plan: &str) -> Vec<&str> {
 }
 
 pub struct Plan {
-    /// Without estimates, so that two are equal if they do the same. It shows whether JIT is used.
+    /// The text has no estimates, so plans that do the same are equal. It shows whether JIT is used.
     pub text: String,
     pub planning_ms: f64,
 }
 
 impl Plan {
-    /// From the lines of `EXPLAIN (SUMMARY)`.
+    /// Reads a plan from the lines of `EXPLAIN (SUMMARY)`.
     pub(super) fn parse(lines: &[String]) -> Self {
         let mut plan = Self {
             text: String::new(),

@@ -1,4 +1,4 @@
-//! What the server has to plan with.
+//! Asks which parameters and cost units the server can plan with.
 
 use std::collections::BTreeMap;
 
@@ -12,16 +12,16 @@ use serde::{Deserialize, Serialize};
 pub struct Server {
     pub version: String,
     pub database: String,
-    /// Absent without the extension.
+    /// The threshold is absent without the extension.
     pub above_cost: Option<f64>,
     pub parameters: BTreeMap<String, Parameter>,
     pub cost_units: BTreeMap<String, f64>,
-    /// The same units as they were measured, in tuples' time.
+    /// The cost units as they were measured, in tuples' time.
     #[serde(skip)]
     pub units: Units,
-    /// Why no calibrated plan can be made, and the fix.
+    /// The reason that no calibrated plan can be made, with its fix.
     pub no_calibration: Option<String>,
-    /// Why none can have measured units.
+    /// The reason that no plan can use measured units.
     pub no_units: Option<String>,
 }
 
@@ -39,7 +39,7 @@ impl Server {
             ..Self::default()
         };
         server.no_calibration = if row.try_get(2)? {
-            (server.ask_extension(client, above_cost)).unwrap_or_else(|error| {
+            (server.read_extension(client, above_cost)).unwrap_or_else(|error| {
                 Some(format!(
                     "the extension does not answer ({error:#}); run cvmtune doctor"
                 ))
@@ -54,7 +54,7 @@ impl Server {
         Ok(server)
     }
 
-    fn ask_extension(
+    fn read_extension(
         &mut self,
         client: &mut Client,
         above_cost: Option<f64>,

@@ -1,10 +1,10 @@
-//! Which statements may run.
+//! Decides which statements may run.
 
 use squawk_lexer::TokenKind;
 
 use super::tokens::words;
 
-/// Why it is not a query that may run, if it is not. The server refuses the writes that pass here,
+/// Returns the reason if a statement may not run. The server refuses the writes that pass here,
 /// and the runner looks for volatile functions.
 pub fn refusal(sql: &str) -> Option<String> {
     let first = words(sql).next()?;
@@ -34,7 +34,7 @@ pub fn refusal(sql: &str) -> Option<String> {
     }
 }
 
-/// What would change the settings or the verdicts that the queries are measured under.
+/// Finds what would change the settings or the verdicts that the queries are measured under.
 fn interference(sql: &str) -> Option<String> {
     let mut previous = String::new();
     for word in words(sql) {

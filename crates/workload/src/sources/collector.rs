@@ -1,4 +1,4 @@
-//! Folding repeats, in memory that does not grow with the length of a log.
+//! Folds repeated queries, in memory that does not grow with the length of a log.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -7,14 +7,14 @@ use anyhow::{Result, ensure};
 
 use super::{Query, Skipped, Workload, tokens};
 
-const MOST_QUERIES: usize = 10_000;
-const MOST_QUERY_BYTES: usize = 256 << 20;
-/// Past it, those with the same reason share a line; past twice as many, all do.
-const MOST_SKIPPED_BY_NAME: usize = 1000;
+const MAX_QUERIES: usize = 10_000;
+const MAX_QUERY_BYTES: usize = 256 << 20;
+/// Past this many, skipped statements with one reason share a line. Past twice as many, all do.
+const MAX_SKIPPED_BY_NAME: usize = 1000;
 
 #[derive(Default)]
 pub struct Collector {
-    /// By statement and then by constants, each with its place in the input.
+    /// Queries are keyed by statement and then by constants, and keep their place in the input.
     statements: HashMap<u64, BTreeMap<u64, (u64, Query)>>,
     seen: u64,
     queries: usize,
@@ -71,7 +71,7 @@ impl Collector {
     }
 
     pub fn skip(&mut self, name: &str, reason: &str) {
-        if self.skipped.len() < MOST_SKIPPED_BY_NAME {
+        if self.skipped.len() < MAX_SKIPPED_BY_NAME {
             self.skipped.push(Skipped {
                 name: name.into(),
                 reason: reason.into(),
@@ -82,9 +82,9 @@ impl Collector {
         }
     }
 
-    /// One line for all with this reason.
+    /// Counts a skipped statement on the one line for its reason.
     pub fn skip_alike(&mut self, name: &str, mut reason: &str, occurrences: u64) {
-        if self.skipped.len() >= 2 * MOST_SKIPPED_BY_NAME
+        if self.skipped.len() >= 2 * MAX_SKIPPED_BY_NAME
             && !self.skipped_by_reason.contains_key(reason)
         {
             reason = "for other reasons";
@@ -103,9 +103,9 @@ impl Collector {
 
     pub fn check_limit(&self) -> Result<()> {
         ensure!(
-            self.queries <= MOST_QUERIES && self.bytes <= MOST_QUERY_BYTES,
-            "the limit is {MOST_QUERIES} different queries and {} MiB of their text; give fewer files, or lower --constants",
-            MOST_QUERY_BYTES >> 20
+            self.queries <= MAX_QUERIES && self.bytes <= MAX_QUERY_BYTES,
+            "the limit is {MAX_QUERIES} different queries and {} MiB of their text; give fewer files, or lower --constants",
+            MAX_QUERY_BYTES >> 20
         );
         Ok(())
     }

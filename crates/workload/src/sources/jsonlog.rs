@@ -1,4 +1,4 @@
-//! Statements and their bind parameters from `log_destination = jsonlog`, read as a stream.
+//! Streams statements and their bind parameters from `log_destination = jsonlog`.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -31,7 +31,7 @@ struct Entry {
     query_id: Option<i64>,
 }
 
-/// `None` for anything but a file that is named `.json` or begins with a brace.
+/// Returns `None` unless the file is named `.json` or begins with a brace.
 pub fn open(path: &Path) -> Result<Option<BufReader<File>>> {
     if !path.is_file() {
         return Ok(None);
@@ -151,7 +151,7 @@ fn take(
     }
 }
 
-/// The lines for a parse, a bind and a further fetch repeat a statement that has its own.
+/// Returns a message's statement. Lines for a parse, a bind or a further fetch only repeat one.
 fn statement(message: &str) -> Option<&str> {
     let message = match message.strip_prefix("duration: ") {
         Some(timed) => timed.split_once(" ms")?.1.trim_start(),
@@ -178,7 +178,7 @@ fn bound(query: Query, entry: &Entry) -> Result<Query, String> {
     })
 }
 
-/// From `parameters: $1 = 'it''s', $2 = NULL`, which has a capital from PostgreSQL 17.
+/// Parses `parameters: $1 = 'it''s', $2 = NULL`, which is capitalised from PostgreSQL 17.
 fn values(detail: &str) -> Option<Vec<Option<String>>> {
     let list = detail
         .strip_prefix(['p', 'P'])?

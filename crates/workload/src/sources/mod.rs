@@ -1,4 +1,4 @@
-//! The user's queries, from SQL files and from PostgreSQL's jsonlog.
+//! Reads the user's queries from SQL files and from PostgreSQL's jsonlog.
 
 mod classify;
 mod collector;
@@ -27,12 +27,12 @@ const SQL_FILE_LIMIT_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Query {
-    /// Where it was first found.
+    /// The name says where the query was first found.
     pub name: String,
     pub sql: String,
-    /// For `$1`, `$2` and so on, as text.
+    /// The values of `$1`, `$2` and so on, as text.
     pub values: Vec<Option<String>>,
-    /// What follows `SET` in each such line that is in force for it.
+    /// The settings in force for the query, each as the text that follows `SET`.
     pub settings: Vec<String>,
     pub occurrences: u64,
     /// The application may bind other types than the server infers for us, and so have another id.
@@ -42,7 +42,7 @@ pub struct Query {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Skipped {
-    /// The first of them.
+    /// The name says where the first such statement was found.
     pub name: String,
     pub reason: String,
     pub occurrences: u64,
@@ -54,14 +54,14 @@ pub struct Workload {
     pub skipped: Vec<Skipped>,
 }
 
-/// What to take from a log.
+/// A filter selects what to take from a log.
 pub struct LogFilter {
     pub database: String,
     pub constants_per_statement: usize,
 }
 
 impl Query {
-    /// For a statement whose parameters' types the server cannot infer.
+    /// Writes the values as literals, for when the server cannot infer the parameters' types.
     pub fn with_values_inlined(&self) -> Self {
         Self {
             sql: tokens::inline(&self.sql, &self.values),
@@ -72,7 +72,7 @@ impl Query {
 }
 
 impl Workload {
-    /// The headline, and below it the first few of what was skipped.
+    /// Returns the headline, and below it the first few skipped statements.
     pub fn why_nothing_runs(&self, headline: &str) -> String {
         let reasons = self.skipped.iter().take(10);
         reasons.fold(headline.into(), |text, skipped| {
@@ -110,7 +110,7 @@ pub fn read(paths: &[PathBuf], filter: &LogFilter) -> Result<Workload> {
     Ok(workload)
 }
 
-/// Whether it is a SQL file or a log, and not, say, an earlier report among them.
+/// Whether the path is a SQL file or a log, and not, say, an earlier report.
 pub fn is_query_file(path: &Path) -> bool {
     let is_sql = path
         .extension()

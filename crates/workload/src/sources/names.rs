@@ -1,4 +1,4 @@
-//! What a piece of SQL may refer to. Without a grammar this finds too much, and never too little.
+//! Finds what a piece of SQL may refer to. Without a grammar it finds too much, and never too little.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ const BEFORE_A_VALUE: [&str; 19] = [
 #[derive(Debug, Default, PartialEq)]
 pub struct Names {
     pub identifiers: BTreeSet<Identifier>,
-    /// Each run of operator characters, which may hold several operators.
+    /// Each entry is a run of operator characters, which may hold several operators.
     pub operators: BTreeSet<String>,
     /// Whether a name is written as `U&"…"`, which is not decoded here.
     pub has_unicode_escapes: bool,
@@ -25,16 +25,16 @@ pub struct Names {
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Identifier {
-    /// What stands before its dot, which may be a schema.
+    /// The name before the identifier's dot, which may be a schema.
     qualifier: Option<String>,
     name: String,
-    /// How many arguments it has, if it is written as a call. `(x).f` is a way to write `f(x)`.
+    /// The number of arguments, if the identifier is written as a call. `(x).f` is a way to write `f(x)`.
     arguments: Option<usize>,
-    /// Whether it stands where a cast has its type.
+    /// Whether the identifier stands where a cast has its type.
     is_cast: bool,
-    /// Whether it may be a type in a declaration or before a constant, as in `x t` and `t '1'`.
+    /// Whether the identifier may be a type in a declaration or before a constant, as in `x t` and `t '1'`.
     may_be_type: bool,
-    /// Whether its qualifier may stand for a function's result, which can have any type.
+    /// Whether the qualifier may stand for a function's result, which can have any type.
     may_be_of_scalar: bool,
 }
 
@@ -89,7 +89,7 @@ impl Names {
     }
 }
 
-/// The names by which a function in FROM may be known: its own, and the one that follows it.
+/// Returns the names that a function in FROM may go by: its own, and the one that follows it.
 fn function_aliases(words: &[Token]) -> BTreeSet<String> {
     let words: Vec<_> = words.iter().filter(|word| !word.is("as")).collect();
     let ends_a_call = |word: &Token| {
@@ -108,7 +108,7 @@ fn function_aliases(words: &[Token]) -> BTreeSet<String> {
     words.array_windows().filter_map(alias).collect()
 }
 
-/// The name as the catalog spells it.
+/// Returns a name as the catalog spells it.
 fn identifier(word: &Token) -> Option<String> {
     match word.kind {
         TokenKind::Ident => Some(word.text.to_ascii_lowercase()),
@@ -120,7 +120,7 @@ fn identifier(word: &Token) -> Option<String> {
     }
 }
 
-/// For each word that opens a parenthesis, the number of items in it.
+/// Counts the items in each parenthesis, indexed by the word that opens it.
 fn arguments_by_parenthesis(words: &[Token]) -> Vec<Option<usize>> {
     let (mut counts, mut open) = (vec![None; words.len()], Vec::new());
     for (at, word) in words.iter().enumerate() {

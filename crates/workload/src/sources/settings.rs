@@ -1,13 +1,13 @@
-//! The `SET` lines in force at one point of a file or of a logged session.
+//! Tracks the `SET` lines in force at each point of a file or of a logged session.
 
 use std::collections::BTreeMap;
 
 use super::tokens::{Token, words};
 use super::{Query, classify};
 
-/// How the names begin of the settings that change what a query means or how it is planned, and
-/// that neither loosen the transaction nor are what the arms differ in.
-const HONOURED: [&str; 18] = [
+/// Settings with these prefixes change what a query means or how it is planned. They
+/// neither loosen the transaction nor are what the arms differ in.
+const HONOURED_PREFIXES: [&str; 18] = [
     "constraint_exclusion",
     "datestyle",
     "default_text_search_config",
@@ -27,19 +27,19 @@ const HONOURED: [&str; 18] = [
     "timezone",
     "work_mem",
 ];
-const MOST_SETTINGS: usize = 100;
-const MOST_SAVEPOINTS: usize = 100;
+const MAX_SETTINGS: usize = 100;
+const MAX_SAVEPOINTS: usize = 100;
 
 #[derive(Default)]
 pub struct Settings {
     session: BTreeMap<String, String>,
     local: BTreeMap<String, String>,
-    /// The transaction's start, and then its savepoints.
-    points: Vec<Point>,
+    /// The first point is the transaction's start, and the others are its savepoints.
+    points: Vec<RollbackPoint>,
 }
 
-/// What a rollback brings back.
-struct Point {
+/// A rollback to this point restores these settings.
+struct RollbackPoint {
     savepoint: Option<String>,
     session: BTreeMap<String, String>,
     local: BTreeMap<String, String>,
@@ -50,7 +50,7 @@ impl Settings {
         self.session.is_empty() && self.local.is_empty() && self.points.is_empty()
     }
 
-    /// The next statement: a query, a setting that is now in force, or why it is left out.
+    /// Takes the next statement. Returns a query, `None` for a setting, or the reason to skip it.
     pub fn take(&mut self, sql: &str) -> Result<Option<Query>, String> {
         let start: Vec<_> = words(sql).take(16).collect();
         let is_any =
@@ -89,9 +89,9 @@ impl Settings {
         let named = (self.points.iter()).rposition(|point| point.savepoint == Some(last.name()));
         match first.name().as_str() {
             "begin" | "start" => self.begin(),
-            "savepoint" if self.points.len() < MOST_SAVEPOINTS => self.mark(Some(last.name())),
+            "savepoint" if self.points.len() < MAX_SAVEPOINTS => self.mark(Some(last.name())),
             "release" => self.points.truncate(named.unwrap_or(usize::MAX)),
-            "rollback" if has("to") => named.into_iter().for_each(|at| self.go_back_to(at)),
+            "rollback" if has("to") => named.into_iter().for_each(|at| self.roll_back_to(at)),
             end @ ("commit" | "end" | "rollback" | "abort") => {
                 // A log may lack the BEGIN.
                 let has_begun = self
@@ -99,7 +99,7 @@ impl Settings {
                     .first()
                     .is_some_and(|point| point.savepoint.is_none());
                 if has_begun && matches!(end, "rollback" | "abort") {
-                    self.go_back_to(0);
+                    self.roll_back_to(0);
                 }
                 self.local.clear();
                 self.points.clear();
@@ -117,14 +117,14 @@ impl Settings {
     }
 
     fn mark(&mut self, savepoint: Option<String>) {
-        self.points.push(Point {
+        self.points.push(RollbackPoint {
             savepoint,
             session: self.session.clone(),
             local: self.local.clone(),
         });
     }
 
-    fn go_back_to(&mut self, at: usize) {
+    fn roll_back_to(&mut self, at: usize) {
         self.points.truncate(at + 1);
         if let Some(point) = self.points.last() {
             (self.session, self.local) = (point.session.clone(), point.local.clone());
@@ -138,7 +138,9 @@ impl Settings {
         }
         let is_honoured = match name.split_once('.') {
             Some((extension, _)) => extension != "cvmtune",
-            None => HONOURED.iter().any(|start| name.starts_with(start)),
+            None => HONOURED_PREFIXES
+                .iter()
+                .any(|start| name.starts_with(start)),
         };
         let Some(first) = assignment.first().filter(|_| is_honoured) else {
             return Err(format!(
@@ -151,8 +153,8 @@ impl Settings {
         } else {
             &mut self.session
         };
-        if scope.len() >= MOST_SETTINGS && !scope.contains_key(&name) {
-            return Err(format!("more than {MOST_SETTINGS} settings are in force"));
+        if scope.len() >= MAX_SETTINGS && !scope.contains_key(&name) {
+            return Err(format!("more than {MAX_SETTINGS} settings are in force"));
         }
         scope.insert(name, sql[first.start..].into());
         Ok(())
@@ -173,7 +175,7 @@ impl Settings {
     }
 }
 
-/// What would follow `SET`, and whether it is local, for a lone `set_config` of plain constants.
+/// Turns a lone `set_config` of plain constants into what follows `SET`, and whether it is local.
 fn set_config_as_set(statement: &[Token]) -> Option<(String, bool)> {
     let texts: Vec<_> = statement.iter().map(|word| word.text).collect();
     let [ref call @ .., "(", name, ",", value, ",", is_local, ")"] = texts[..] else {
@@ -181,7 +183,7 @@ fn set_config_as_set(statement: &[Token]) -> Option<(String, bool)> {
     };
     let name = name.strip_prefix('\'')?.strip_suffix('\'')?;
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_.".contains(letter);
-    // SET would quote it, and so neither split a list nor fold its case.
+    // SET would quote the value, and so neither split a list nor fold its case.
     let is_misread = name.eq_ignore_ascii_case("search_path")
         && !value
             .trim_matches('\'')

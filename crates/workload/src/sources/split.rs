@@ -1,4 +1,4 @@
-//! Cutting a script into statements, where psql would.
+//! Cuts a script into statements, where psql would.
 
 use squawk_lexer::TokenKind;
 
@@ -7,14 +7,14 @@ use super::tokens::Token;
 #[derive(Debug, PartialEq)]
 pub enum Piece {
     Statement(String),
-    /// Its name alone: the arguments of `\connect` may hold a password.
+    /// Only the command's name is kept, as the arguments of `\connect` may hold a password.
     MetaCommand(String),
-    /// A definition that takes in the rest of the script.
+    /// An unclosed definition takes in the rest of the script.
     Unclosed,
 }
 
-/// They end a statement, as a semicolon does.
-const SENDERS: [&str; 7] = [
+/// These meta-commands end a statement, as a semicolon does.
+const TERMINATORS: [&str; 7] = [
     r"\g",
     r"\gx",
     r"\gset",
@@ -25,10 +25,10 @@ const SENDERS: [&str; 7] = [
 ];
 
 #[derive(Default)]
-struct Open<'a> {
+struct OpenStatement<'a> {
     line: usize,
     sql: String,
-    /// Without the comments that trail it.
+    /// The statement's length leaves out its trailing comments.
     length: usize,
     first: Option<Token<'a>>,
     last: Option<Token<'a>>,
@@ -37,7 +37,7 @@ struct Open<'a> {
     has_data: bool,
 }
 
-impl<'a> Open<'a> {
+impl<'a> OpenStatement<'a> {
     fn push(&mut self, token: Token<'a>, line: usize) {
         if token.is_blank() {
             self.sql.extend(self.first.map(|_| token.text));
@@ -69,9 +69,9 @@ impl<'a> Open<'a> {
     }
 }
 
-/// Each piece with the line that it starts on.
+/// Returns each piece with the line that it starts on.
 pub fn split(script: &str) -> Vec<(usize, Piece)> {
-    let (mut pieces, mut open) = (Vec::new(), Open::default());
+    let (mut pieces, mut open) = (Vec::new(), OpenStatement::default());
     let (mut at, mut line) = (0, 1);
     while let Some(token) = Token::at(script, at) {
         let rest = &script[at..];
@@ -83,7 +83,7 @@ pub fn split(script: &str) -> Vec<(usize, Piece)> {
                 .take_while(u8::is_ascii_alphabetic)
                 .count();
             let command = &rest[..=letters];
-            if SENDERS.contains(&command) {
+            if TERMINATORS.contains(&command) {
                 pieces.extend(open.close());
             } else {
                 pieces.push((line, Piece::MetaCommand(command.into())));

@@ -1,4 +1,4 @@
-//! SQL as PostgreSQL's lexer sees it. There is no grammar here, so no syntax is too new.
+//! Splits SQL as PostgreSQL's lexer does. There is no grammar here, so no syntax is too new.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -27,7 +27,7 @@ impl<'a> Token<'a> {
         self.start + self.text.len()
     }
 
-    /// An open comment is not, so that what it swallows is reported.
+    /// An unclosed comment is not blank, so that what it swallows is reported.
     pub fn is_blank(self) -> bool {
         matches!(
             self.kind,
@@ -41,24 +41,24 @@ impl<'a> Token<'a> {
         self.text.eq_ignore_ascii_case(keyword)
     }
 
-    /// A keyword or an identifier, in lower case and without quotes.
+    /// Returns a keyword or an identifier in lower case and without quotes.
     pub fn name(self) -> String {
         self.text.trim_matches('"').to_ascii_lowercase()
     }
 
-    /// The n of `$n`.
+    /// Returns the n of `$n`.
     pub fn parameter(self) -> Option<usize> {
         self.text.strip_prefix('$')?.parse().ok()
     }
 }
 
-/// Without white space and comments.
+/// Returns the tokens, without white space and comments.
 pub fn words(sql: &str) -> impl Iterator<Item = Token<'_>> {
     std::iter::successors(Token::at(sql, 0), |token| Token::at(sql, token.end()))
         .filter(|token| !token.is_blank())
 }
 
-/// Equal for statements that differ only in constants, the length of their lists, or layout.
+/// The hash is equal for statements that differ only in constants, the length of their lists, or layout.
 pub fn fingerprint(sql: &str) -> u64 {
     use TokenKind::{Comma, Literal, Minus, PositionalParam};
     let mut hasher = DefaultHasher::new();

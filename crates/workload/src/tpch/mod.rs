@@ -1,4 +1,4 @@
-//! A workload derived from TPC-H, with the data and query templates of the `tpchgen` crate.
+//! Provides a workload derived from TPC-H, with the data and query templates of the `tpchgen` crate.
 //! Its results are not comparable with published TPC-H results.
 
 mod queries;
@@ -13,7 +13,7 @@ use tpchgen::generators as data;
 
 pub use queries::{Query, queries};
 
-/// Below it the generator repeats keys; above it order keys outgrow `int`.
+/// Below this range the generator repeats keys, and above it order keys outgrow `int`.
 const SCALES: RangeInclusive<f64> = 0.01..=300.0;
 const TABLES: &str = "region, nation, part, supplier, partsupp, customer, orders, lineitem";
 
@@ -48,7 +48,7 @@ pub fn load(client: &mut Client, schema: &str, scale: f64) -> Result<()> {
     Ok(loading.commit()?)
 }
 
-/// Frozen, so that index-only scans work at once and autovacuum has nothing to change.
+/// Loads a table frozen, so that index-only scans work at once and autovacuum has nothing to change.
 fn copy(loading: &mut Client, table: &str, rows: impl IntoIterator<Item: Display>) -> Result<()> {
     let lines = rows.into_iter().map(|row| {
         // The generator ends each field with the delimiter, even the last.

@@ -1,10 +1,10 @@
-//! The 22 templates, made into single PostgreSQL statements.
+//! Makes the 22 templates into single PostgreSQL statements.
 
 use tpchgen::q_and_a::queries::query as template;
 
 pub struct Query {
     pub number: i32,
-    /// It names no schema, so the loaded one must be on the search path.
+    /// The statement names no schema, so the loaded one must be on the search path.
     pub sql: String,
 }
 
@@ -38,7 +38,7 @@ pub fn queries(scale: f64) -> Vec<Query> {
     let each = |(number, values): (i32, &str)| {
         let mut sql = reworded(number, template(number)?);
         let values: Vec<_> = values.split('|').collect();
-        // From the last, as `:1` is also the start of `:10`.
+        // The last placeholder goes first, as `:1` is also the start of `:10`.
         for (at, value) in values.iter().enumerate().rev() {
             sql = sql.replace(
                 &format!(":{}", at + 1),
@@ -61,7 +61,7 @@ fn reworded(number: i32, template: &str) -> String {
     match (number, &statements[..]) {
         // PostgreSQL takes no precision on a day.
         (1, [query, ..]) => query.replace("day (3)", "day"),
-        // A common table expression for the view, so that a read-only transaction can run it.
+        // The view becomes a common table expression, so that a read-only transaction can run it.
         (15, [view, query, ..]) => {
             let with = view
                 .replacen("create view", "with", 1)

@@ -1,4 +1,4 @@
-//! TPC-H as a guest in the user's database.
+//! Keeps TPC-H in a schema of its own in the user's database.
 
 use anyhow::{Context, Result, bail};
 
@@ -9,14 +9,14 @@ pub const NAME: &str = "cvmtune_tpch";
 
 fn connect(dsn: &Dsn) -> Result<Server> {
     let mut server = connection::connect_alone(dsn)?;
-    // The check ends the load soon after this process is interrupted.
+    // The connection check ends the load soon after this process is interrupted.
     server
         .client
         .batch_execute("SET statement_timeout = 0; SET client_connection_check_interval = '1s'")?;
     Ok(server)
 }
 
-/// Returns whether it was loaded now, and not kept from an earlier run.
+/// Returns whether the data was loaded now, and not kept from an earlier run.
 pub fn provide(dsn: &Dsn, scale: f64) -> Result<bool> {
     let client = &mut connect(dsn)?.client;
     let mark = format!("TPC-H at scale {scale}, loaded by cvmtune");
@@ -32,7 +32,7 @@ pub fn provide(dsn: &Dsn, scale: f64) -> Result<bool> {
     Ok(true)
 }
 
-/// Without CASCADE, so that nothing that someone has built on the tables goes with them.
+/// Drops the schema without CASCADE, so that nothing built on its tables goes with them.
 pub fn remove(dsn: &Dsn) -> Result<()> {
     let tables = super::TABLES;
     let sql = format!(

@@ -1,6 +1,6 @@
-//! The volatile functions that a replay may call.
+//! Lists the volatile functions that a replay may call.
 
-/// PostgreSQL's own that only read a clock, a random source or the server's state, or that sleep.
+/// These built-in functions only sleep, or read a clock, a random source or the server's state.
 const BUILT_IN: [&str; 33] = [
     "array_sample",
     "array_shuffle",
@@ -36,7 +36,7 @@ const BUILT_IN: [&str; 33] = [
     "uuidv4",
     "uuidv7",
 ];
-/// Extensions whose functions are volatile only because they draw random numbers.
+/// These extensions' functions are volatile only because they draw random numbers.
 const LIBRARIES: [&str; 2] = ["$libdir/pgcrypto", "$libdir/uuid-ossp"];
 
 /// `allowed` holds the user's patterns: `name`, `schema.name` or `schema.*`.

@@ -1,4 +1,4 @@
-//! Finding the volatile functions that a query can reach, before any of it is planned or run.
+//! Finds the volatile functions that a query can reach, before any of it is planned or run.
 //!
 //! A read-only transaction does not stop a function such as `heap_force_kill`, and a rollback does
 //! not undo it. PostgreSQL's mark for a function with side effects is VOLATILE, so the catalog is
@@ -29,13 +29,13 @@ const ID_FIELDS: [&str; 6] = [
 struct Definition {
     names: Names,
     object_ids: Vec<u32>,
-    /// Absent for a function that sets its own, where a name may be in any schema.
+    /// The path is absent for a function that sets its own. A name may then be in any schema.
     search_path: Option<Vec<String>>,
-    /// What the query itself names on the way here. Absent for the query.
+    /// The object that the query names on its way to this definition, or `None` for the query itself.
     through: Option<String>,
 }
 
-/// Why the query must not be replayed, and the fix, if it must not.
+/// Returns the reason and the fix if the query must not be replayed.
 pub fn refusal(
     client: &mut Client,
     sql: &str,
@@ -70,7 +70,7 @@ pub fn refusal(
     }))
 }
 
-/// Each volatile function that is not harmless, with the way that the query reaches it.
+/// Returns each volatile function that is not harmless, with the way that the query reaches it.
 fn search(
     catalog: &mut Client,
     query: Definition,
