@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use cvmtune_client::connection::connect;
 use cvmtune_testkit::Cluster;
 
 use self::Expected::{Encrypted, Plain, Refused};
@@ -274,4 +275,18 @@ fn a_library_that_cannot_be_loaded_names_its_package() {
     let mut command = tool.command("show", &format!("host={}", tool.path("").display()));
     let refusal = outcome(command.env("LD_LIBRARY_PATH", tool.path(""))).unwrap_err();
     assert!(refusal.contains("install libpq5"), "{refusal}");
+}
+
+#[test]
+fn text_is_utf8_whatever_the_dsn_asks_for() {
+    let cluster = Cluster::builder().start();
+    for key in [
+        "client_encoding=LATIN1",
+        "options='-c client_encoding=LATIN1'",
+    ] {
+        let mut server = connect(&format!("{} {key}", cluster.dsn()).into()).unwrap();
+        let row = server.client.query_one("SELECT chr(233)", &[]).unwrap();
+        assert_eq!(row.try_get::<&str>(0).unwrap(), "é");
+        assert!(server.is_near && server.client.execute("SELECT '\0'").is_err());
+    }
 }

@@ -61,6 +61,9 @@ functions! {
     PQprepare(Object, Text, Text, c_int, *const u32) -> Object;
     PQdescribePrepared(Object, Text) -> Object;
     PQsendQueryPrepared(Object, Text, c_int, *const Text, *const c_int, *const c_int, c_int) -> c_int;
+    PQsendQuery(Object, Text) -> c_int;
+    PQconsumeInput(Object) -> c_int;
+    PQisBusy(Object) -> c_int;
     PQsetSingleRowMode(Object) -> c_int;
     PQgetResult(Object) -> Object;
     PQputCopyData(Object, Text, c_int) -> c_int;
@@ -153,9 +156,6 @@ pub struct Connection {
     pq: &'static Libpq,
     raw: Object,
 }
-
-// SAFETY: libpq lets any thread use a connection, one at a time, and this type is not `Sync`.
-unsafe impl Send for Connection {}
 
 impl Connection {
     pub fn check(&self) -> Result<(), Error> {
@@ -295,8 +295,21 @@ impl Connection {
         self.drain(drop).and(ended)
     }
 
+    /// Sends a statement, and leaves its rows, which are text, to [`Self::drain`].
+    pub fn send(&mut self, sql: &str) -> Result<(), Error> {
+        let sql = c_string(sql)?;
+        // SAFETY: The connection is live, and the statement is a C string.
+        self.ensure(unsafe { (self.pq.PQsendQuery)(self.raw, sql.as_ptr()) } == 1)
+    }
+
+    /// Whether the statement that was sent has neither answered nor failed yet.
+    pub fn is_busy(&mut self) -> bool {
+        // SAFETY: The connection is live.
+        unsafe { (self.pq.PQconsumeInput)(self.raw) == 1 && (self.pq.PQisBusy)(self.raw) == 1 }
+    }
+
     /// Reads every pending result, and returns the first error.
-    fn drain(&mut self, mut each: impl FnMut(Response)) -> Result<(), Error> {
+    pub fn drain(&mut self, mut each: impl FnMut(Response)) -> Result<(), Error> {
         let mut outcome = Ok(());
         loop {
             // SAFETY: The connection is live.
