@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::daemon::store::read_profile;
 use cvmtune_calibrate::{Excess, Profile};
 use cvmtune_probe::{Budget, Stage, Sweep};
-use cvmtune_report::{curve, text};
+use cvmtune_report::{Block, curve, text};
 use cvmtune_telemetry::platform::{self, Hardware};
 
 const EXAMPLES: &str = "\
@@ -71,20 +71,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let excess = baseline
         .as_ref()
         .map(|baseline| Excess::over(baseline, &profile));
-    args.output.print(
-        &Calibration { profile, excess },
-        |Calibration { profile, excess }| {
-            let mut sections = vec![
-                drawing(profile),
-                measurements(profile),
-                text::parameters(&profile.parameters()),
-            ];
-            if let Some((excess, baseline)) = excess.as_ref().zip(baseline.as_ref()) {
-                sections.push(comparison(profile, baseline, excess));
-            }
-            sections.join("\n\n")
-        },
-    )?;
+    args.output.show(&Calibration { profile, excess }, |it| {
+        let mut blocks = Vec::from(drawing(&it.profile));
+        blocks.push(measurements(&it.profile));
+        blocks.push(text::parameters(&it.profile.parameters()));
+        if let Some((excess, baseline)) = it.excess.as_ref().zip(baseline.as_ref()) {
+            blocks.extend(comparison(&it.profile, baseline, excess));
+        }
+        blocks
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -105,7 +100,7 @@ fn sweep_with_progress(budget: Budget) -> Result<Sweep> {
     })?)
 }
 
-fn drawing(profile: &Profile) -> String {
+fn drawing(profile: &Profile) -> [Block; 2] {
     let mut marks = vec![("cache budget", profile.level.cache_budget_bytes)];
     marks.extend(
         profile
@@ -118,10 +113,11 @@ fn drawing(profile: &Profile) -> String {
         "on small pages, so with translation"
     };
     let drawing = curve::draw(&profile.sweep.latency_curve, &marks);
-    format!("Latency of a random load by working set, {pages}\n\n{drawing}")
+    let title = format!("Latency of a random load by working set, {pages}");
+    [Block::Paragraph(title), Block::Preformatted(drawing)]
 }
 
-fn measurements(Profile { level, sweep, .. }: &Profile) -> String {
+fn measurements(Profile { level, sweep, .. }: &Profile) -> Block {
     let translation = &sweep.translation;
     let against_huge = translation.small_against_huge_ns;
     let samples = format!(
@@ -151,13 +147,13 @@ fn measurements(Profile { level, sweep, .. }: &Profile) -> String {
         ("copying", rate(level.copy_bytes_per_second)),
         ("samples", samples),
     ];
-    text::table(
+    Block::table(
         &["measurement", "value"],
         rows.map(|(name, value)| [name.into(), value]),
     )
 }
 
-fn comparison(here: &Profile, baseline: &Profile, excess: &Excess) -> String {
+fn comparison(here: &Profile, baseline: &Profile, excess: &Excess) -> [Block; 2] {
     let row = |name: &str, show: fn(f64) -> String, field: fn(&Profile) -> f64, excess: f64| {
         let sign = if excess > 0.0 { "+" } else { "" };
         let excess = format!("{sign}{}", show(excess));
@@ -190,12 +186,13 @@ fn comparison(here: &Profile, baseline: &Profile, excess: &Excess) -> String {
         row("eta_dm", text::number, |p| p.eta_dm, excess.eta_dm),
         row("eta_rmp", text::number, |p| p.eta_rmp, excess.eta_rmp),
     ];
-    let mut comparison = text::table(&["", "here", "baseline", "excess"], rows);
-    comparison += "\n\nThe excess is the whole difference between two runs, noise included.";
+    let mut remarks =
+        vec!["The excess is the whole difference between two runs, noise included.".into()];
     if baseline.hardware.cpu_signature != here.hardware.cpu_signature {
-        comparison += "\nThe baseline has another processor, which may explain all of it.";
+        remarks.push("The baseline has another processor, which may explain all of it.".into());
     }
-    comparison
+    let table = Block::table(&["", "here", "baseline", "excess"], rows);
+    [table, Block::List(remarks)]
 }
 
 fn ns(value: f64) -> String {

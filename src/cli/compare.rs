@@ -31,7 +31,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     files::check_outputs(&args.html, [&args.plain, &args.confidential])?;
     let comparison = compare::compare(&args.plain, &args.confidential)?;
-    args.output.print(&comparison, compare::text::describe)?;
-    files::write(args.html.as_deref(), || compare::html::render(&comparison))?;
+    args.output.show(&comparison, compare::report::document)?;
+    files::write_page(args.html.as_deref(), "cvmtune comparison", || {
+        compare::report::document(&comparison)
+    })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -11,6 +11,7 @@ use crate::daemon::places::Flags;
 use crate::doctor;
 use cvmtune_advisor::findings::{self, Finding, State};
 use cvmtune_client::connection::Dsn;
+use cvmtune_report::Block;
 use cvmtune_telemetry::platform;
 
 /// Check every source and every link to PostgreSQL, with the cause and the fix of each fault
@@ -53,7 +54,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         findings,
         saved: args.save.as_ref().map(|dir| dir.display().to_string()),
     };
-    args.output.print(&report, describe)?;
+    args.output.show(&report, document)?;
     // The job of --save is the capture, which is most wanted where something has failed.
     Ok(if report.ok || args.save.is_some() {
         ExitCode::SUCCESS
@@ -62,29 +63,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     })
 }
 
-fn describe(report: &Report) -> String {
-    let mut lines = Vec::new();
-    for Finding {
-        name,
-        state,
-        detail,
-        fix,
-    } in &report.findings
-    {
-        lines.push(format!("{:<8} {name:<18} {detail}", state.as_str()));
-        lines.extend(fix.iter().map(|fix| format!("{:>27} {fix}", "fix:")));
-    }
-    let names_in = |state| findings::names_in(&report.findings, state);
-    lines.push(match (names_in(State::Failed), names_in(State::Warning)) {
-        (Some(failed), _) => format!("\nFailed: {failed}. Start with the first."),
-        (None, Some(warned)) => format!("\nWorth a look: {warned}."),
-        (None, None) => "\nEvery link works.".into(),
-    });
-    lines.extend(
-        report
-            .saved
-            .iter()
-            .map(|dir| format!("Saved this machine in {dir}.")),
-    );
-    lines.join("\n")
+fn document(report: &Report) -> Vec<Block> {
+    let verdict = match findings::worst(&report.findings) {
+        Some((State::Failed, sentence)) => format!("{sentence} Start with the first."),
+        Some((_, sentence)) => sentence,
+        None => "Every link works.".into(),
+    };
+    let saved = |dir| Block::Note(format!("Saved this machine in {dir}."));
+    let mut blocks = vec![findings::table(&report.findings), Block::Paragraph(verdict)];
+    blocks.extend(report.saved.as_ref().map(saved));
+    blocks
 }

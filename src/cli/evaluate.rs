@@ -101,11 +101,13 @@ fn evaluate_and_report(args: &Args, mut runner: Runner, workload: Workload) -> R
 
     // A failure of one output does not cost the others.
     let outputs = [
-        args.output.print(&evaluation, evaluate::text::describe),
+        args.output.show(&evaluation, evaluate::report::document),
         files::write(args.save.as_deref(), || {
             Ok(serde_json::to_string_pretty(&evaluation)?)
         }),
-        files::write(args.html.as_deref(), || evaluate::html::render(&evaluation)),
+        files::write_page(args.html.as_deref(), "cvmtune evaluation", || {
+            evaluate::report::document(&evaluation)
+        }),
     ];
     outputs.into_iter().collect::<Result<()>>()?;
     if interrupt.has_come() {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use cvmtune_report::{Block, html};
 use cvmtune_workload::sources;
 
 /// Before the run, which may take hours. No output may replace an input, or another output.
@@ -50,6 +51,14 @@ fn writable(path: &Path) -> Result<PathBuf> {
         (path.parent().zip(path.file_name())).context("it is not a file's path")?;
     tempfile::tempfile_in(folder)?;
     Ok(folder.canonicalize()?.join(name))
+}
+
+pub fn write_page(
+    path: Option<&Path>,
+    title: &str,
+    document: impl FnOnce() -> Vec<Block>,
+) -> Result<()> {
+    write(path, || html::render(title, &document()))
 }
 
 pub fn write(path: Option<&Path>, render: impl FnOnce() -> Result<String>) -> Result<()> {

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use cvmtune_report::{Block, text};
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -14,6 +15,15 @@ pub struct Output {
 }
 
 impl Output {
+    /// Prints `value` as JSON, or else the document that `document` makes of it.
+    pub fn show<T: Serialize>(
+        &self,
+        value: &T,
+        document: impl FnOnce(&T) -> Vec<Block>,
+    ) -> Result<()> {
+        self.print(value, |value| text::render(&document(value)))
+    }
+
     /// Prints `value` as JSON, or else what `text` makes of it.
     pub fn print<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         let printed = if self.json {

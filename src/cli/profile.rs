@@ -106,8 +106,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             files::write(args.save.as_deref(), || {
                 Ok(serde_json::to_string_pretty(&profile)?)
             }),
-            files::write(args.html.as_deref(), || profile::html::render(&profile)),
-            args.output.print(&profile, profile::text::describe),
+            files::write_page(args.html.as_deref(), "cvmtune profile", || {
+                profile::report::document(&profile)
+            }),
+            args.output.show(&profile, profile::report::document),
         ];
         outputs.into_iter().collect::<Result<()>>()?;
     }

@@ -14,8 +14,9 @@ use crate::daemon::config::Config;
 use crate::daemon::places::{self, Flags};
 use crate::doctor;
 use crate::publish::{Status, findings};
+use cvmtune_advisor::health::Link;
 use cvmtune_client::extension::Extension;
-use cvmtune_report::text;
+use cvmtune_report::{Block, text};
 
 /// The segment answers without the daemon, so one that hangs is not waited for.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(2);
@@ -103,10 +104,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }),
         parameters: snapshot.contents.parameters,
         tuned_at: daemon.and_then(|daemon| Some(daemon.tuned?.tuned_at)),
-        tuned_ignored: daemon
-            .and_then(|daemon| Some(daemon.tasks.get("tuned")?.why_not.clone()?.cause)),
+        tuned_ignored: daemon.and_then(|daemon| daemon.fault(&Link::TUNED).map(Into::into)),
     };
-    args.output.print(&report, |report| {
+    args.output.show(&report, |report| {
         let measured = match (report.measured_age_seconds, report.measured_at) {
             (Some(seconds), _) => {
                 format!("measured {} ago", text::age(Duration::from_secs(seconds)))
@@ -114,28 +114,26 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             (None, Some(then)) => format!("measured at {then}, which is ahead of the clock"),
             (None, None) => "not measured yet".into(),
         };
-        let Report {
-            state,
-            segment,
-            parameters,
-            ..
-        } = report;
+        let Report { state, segment, .. } = report;
         let written = text::age(heartbeat_age);
         let stopped = if report.daemon_stopped {
             "; the daemon has stopped"
         } else {
             ""
         };
-        let guard = extension.map_or_else(|why| format!("unknown: {}", why.replace('\n', " ")), findings::guard::summary);
-        let tuned = match (report.tuned_at, &report.tuned_ignored) {
-            (Some(then), _) => format!("\ntuned: at {then:.0}"),
-            (_, Some(cause)) => format!("\ntuned: ignored: {cause}"),
-            _ => String::new(),
-        };
-        format!(
-            "{state}: {segment} was written {written} ago; {measured}{stopped}{tuned}\nguard: {guard}\n\n{}",
-            text::parameters(parameters)
-        )
+        let mut lines = vec![format!(
+            "{state}: {segment} was written {written} ago; {measured}{stopped}"
+        )];
+        lines.extend(match (report.tuned_at, &report.tuned_ignored) {
+            (Some(then), _) => Some(format!("tuned: at {then:.0}")),
+            (_, cause) => cause
+                .as_ref()
+                .map(|cause| format!("tuned: ignored: {cause}")),
+        });
+        let unknown = |why| format!("unknown: {why}");
+        let guard = extension.map_or_else(unknown, findings::guard::summary);
+        lines.push(format!("guard: {guard}"));
+        vec![Block::List(lines), text::parameters(&report.parameters)]
     })?;
     Ok(if is_live {
         ExitCode::SUCCESS
@@ -147,9 +145,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 /// Or why it has seen nothing.
 fn extension_seen_by(daemon: Option<&Status>) -> Result<&Extension, &str> {
     let daemon = daemon.ok_or("the daemon does not answer")?;
-    let fault = |task| Some(daemon.tasks.get(task)?.why_not.as_ref()?.cause.as_str());
     daemon.extension.as_ref().ok_or_else(|| {
-        (fault("postgres").or(fault("extension")))
-            .unwrap_or("the daemon has not asked PostgreSQL; it needs postgres.dsn")
+        (daemon
+            .fault(&Link::POSTGRES)
+            .or(daemon.fault(&Link::EXTENSION)))
+        .unwrap_or("the daemon has not asked PostgreSQL; it needs postgres.dsn")
     })
 }

@@ -112,7 +112,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     // Also after a failure to store or apply, which should not cost the findings.
     let tuning = &findings.tuning;
-    args.output.print(tuning, tune::text::describe)?;
+    args.output.show(tuning, tune::report::document)?;
     changes?;
     if interrupt.has_come() {
         return Ok(Interrupt::EXIT_CODE.into());

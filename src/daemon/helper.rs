@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::child;
 use cvmtune_telemetry::helper::{RETRY_DELAY, nothing_read};
-use cvmtune_telemetry::sample::KernelReadings;
+use cvmtune_telemetry::sample::{Fix, KernelReadings};
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 
@@ -149,7 +149,7 @@ fn advise_a_restart(readings: &mut KernelReadings) {
         .chain(readings.bounces.as_mut().err())
         .chain(readings.pool.as_mut().err());
     for fix in refusals.filter_map(|why| why.fix.as_mut()) {
-        if fix.contains("with sudo") {
+        if matches!(fix, Fix::GainPrivilege(_)) {
             *fix = "restart the daemon: the helper that had its capabilities was ended".into();
         }
     }
@@ -161,12 +161,15 @@ mod tests {
 
     #[test]
     fn only_the_advice_to_use_sudo_is_replaced() {
-        let advice = |fix| {
+        let advice = |fix: Fix| {
             let mut readings = nothing_read("refused".into(), fix);
             advise_a_restart(&mut readings);
             readings.pool.unwrap_err().fix.unwrap()
         };
-        assert!(advice("run with sudo").starts_with("restart the daemon"));
-        assert_eq!(advice("mount debugfs"), "mount debugfs");
+        assert!(advice(Fix::gain_privilege("")).starts_with("restart the daemon"));
+        assert_eq!(
+            advice("mount it with sudo".into()),
+            "mount it with sudo".into()
+        );
     }
 }

@@ -75,7 +75,7 @@ impl Schedule {
         let put_off = |cause: &str, key: &str| {
             Decision::PutOff(Unavailable {
                 cause: format!("the sweep is put off {cause}"),
-                fix: Some(format!("wait, or change probes.{key} in the config")),
+                fix: Some(format!("wait, or change probes.{key} in the config").into()),
             })
         };
         if let Some(window) = config

@@ -55,8 +55,7 @@ pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
     findings.extend(running.and_then(machine::of_tuning));
     findings.push(daemon::of_segment(&segment));
     // The daemon may have been started with another config file.
-    let is_feeding =
-        config.settings.feed || running.is_some_and(|status| status.tasks.contains_key("feed"));
+    let is_feeding = config.settings.feed || running.is_some_and(|status| status.is_feeding());
     findings.extend(match dsn {
         Some(dsn) => server::examine(dsn, &segment, is_feeding),
         None => postmaster::examine(&config, &segment),

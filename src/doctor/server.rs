@@ -113,7 +113,7 @@ fn ask(server: &mut Server, segment: &Path, findings: &mut Vec<Finding>) -> Resu
         findings.push(Finding::warning(
             "extension",
             cause,
-            "run CREATE EXTENSION cvmtune in it",
+            cvmtune_advisor::findings::CREATE_FIX,
         ));
         return Ok(());
     };

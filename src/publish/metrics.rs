@@ -66,7 +66,7 @@ fn daemon(out: &mut Exposition, status: &Status) {
     ] {
         let mut family = out.family(&format!("{label}_up"), help);
         for (name, health) in healths {
-            family.series(&[(label, name)], f64::from(health.up));
+            family.series(&[(label, name.as_str())], f64::from(health.up));
         }
     }
 }

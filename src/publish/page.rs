@@ -4,15 +4,14 @@ use std::time::Instant;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use maud::{Markup, html};
 
 use super::history::{SPAN, Trend};
 use super::{Snapshot, Status};
 use cvmtune_advisor::findings::{self, Finding, State};
+use cvmtune_advisor::health::Link;
 use cvmtune_client::extension;
-use cvmtune_report::html::{page, table};
-use cvmtune_report::lines::{self, Axes, Line, Mark};
-use cvmtune_report::text;
+use cvmtune_report::lines::{Chart, Line, Mark};
+use cvmtune_report::{Block, html, text};
 
 const BLUE: usize = 5;
 const GREEN: usize = 6;
@@ -22,34 +21,29 @@ const MEBIBYTE: f64 = 1_048_576.0;
 pub fn render(snapshot: &Snapshot, now: Timestamp, clock: Instant) -> Result<String> {
     let findings = snapshot.findings(now);
     let (state, verdict) = verdict(snapshot, &findings);
-    let body = html! {
-        p.verdict.(state.as_str()) { (verdict) }
-        div.beside {
-            section { h2 { "Latency of a random load" } (latency_curve(snapshot)?) }
-            section {
-                h2 { "Parameters" }
-                @match &snapshot.status.parameters {
-                    Some(parameters) => (table(&text::PARAMETERS_HEADER, text::parameter_rows(parameters))),
-                    None => (nothing(&snapshot.status, "probes")),
-                }
-            }
-        }
-        div.beside {
-            section { h2 { "Cycles an instruction" } (cpi(snapshot, clock)?) }
-            section {
-                h2 { "Mapped through bounce buffers" }
-                (bounces(snapshot, clock)?)
-                p.quiet { (text::MAPPED_ONCE) }
-            }
-        }
-        h2 { "Findings" }
-        div.wide { table.findings { @for finding in &findings { (row(finding)) } } }
-        p.quiet {
-            "As of " (now.strftime("%F %T UTC")) ". Also: "
-            @for route in ["metrics", "status.json", "profile.json"] { a href=(route) { (route) } " " }
-        }
+    let parameters = match &snapshot.status.parameters {
+        Some(parameters) => text::parameters(parameters),
+        None => no_data(&snapshot.status, Link::PROBES),
     };
-    Ok(page("cvmtune", body))
+    let section = |title: &str, block| vec![Block::Heading(title.into()), block];
+    let mut bounces = section("Mapped through bounce buffers", bounces(snapshot, clock));
+    bounces.push(Block::Note(text::MAPPED_ONCE.into()));
+    let document = [
+        Block::Verdict(state.as_str(), verdict),
+        Block::Columns(vec![
+            section("Latency of a random load", latency_curve(snapshot)),
+            section("Parameters", parameters),
+        ]),
+        Block::Columns(vec![
+            section("Cycles per instruction", cpi(snapshot, clock)),
+            bounces,
+        ]),
+        Block::Heading("Findings".into()),
+        findings::table(&findings),
+        Block::Note(format!("As of {}.", now.strftime("%F %T UTC"))),
+        Block::Links(&["metrics", "status.json", "profile.json"]),
+    ];
+    html::render("cvmtune", &document)
 }
 
 fn verdict(snapshot: &Snapshot, findings: &[Finding]) -> (State, String) {
@@ -77,48 +71,30 @@ fn verdict(snapshot: &Snapshot, findings: &[Finding]) -> (State, String) {
         }
         _ => String::new(),
     };
-    let names_in = |state| findings::names_in(findings, state);
-    let (state, faults) = match (names_in(State::Failed), names_in(State::Warning)) {
-        (Some(failed), _) => (State::Failed, format!(" Failed: {failed}.")),
-        (None, Some(warned)) => (State::Warning, format!(" Worth a look: {warned}.")),
-        (None, None) => (State::Ok, String::new()),
-    };
-    (
-        state,
-        format!("{machine}. Parameters are live{reader}.{faults}"),
-    )
-}
-
-fn row(finding: &Finding) -> Markup {
-    html! {
-        tr.(finding.state.as_str()) {
-            td { (finding.state.as_str()) }
-            td { (finding.name) }
-            td { (finding.detail) @if let Some(fix) = &finding.fix { div.quiet { "Fix: " (fix) } } }
-        }
+    let live = format!("{machine}. Parameters are live{reader}.");
+    match findings::worst(findings) {
+        Some((state, sentence)) => (state, format!("{live} {sentence}")),
+        None => (State::Ok, live),
     }
 }
 
-/// In place of what `source` would give.
-fn nothing(status: &Status, source: &str) -> Markup {
-    let why = status
-        .sources
-        .get(source)
-        .and_then(|health| health.why_not.as_ref());
-    html! { p.quiet { "No data: " (why.map_or("nothing has been read yet", |why| &why.cause)) "." } }
+/// Says why `source` has nothing to show.
+fn no_data(status: &Status, source: Link) -> Block {
+    let cause = status.fault(&source).unwrap_or("nothing has been read yet");
+    Block::Note(format!("No data: {cause}."))
 }
 
-fn latency_curve(snapshot: &Snapshot) -> Result<Markup> {
+fn latency_curve(snapshot: &Snapshot) -> Block {
     let status = &snapshot.status;
     let curve = snapshot
         .profile
         .as_ref()
         .map(|profile| profile.sweep.latency_curve.as_slice());
     let Some(curve @ [first, .., last]) = curve else {
-        return Ok(nothing(status, "probes"));
+        return no_data(status, Link::PROBES);
     };
     let doublings = |bytes: u64| (bytes as f64).log2();
-    let lines = [Line {
+    let lines = vec![Line {
         label: "last sweep, by working set",
         colour: BLUE,
         points: curve
@@ -146,17 +122,18 @@ fn latency_curve(snapshot: &Snapshot) -> Result<Markup> {
         .iter()
         .map(|mark| mark.x.ceil())
         .fold(doublings(last.size_bytes), f64::max);
-    let axes = Axes {
+    Block::Chart(Chart {
         size: (528, 240),
         x: doublings(first.size_bytes)..end,
-        highest: lines::highest(&lines),
-        x_label: &|doublings| text::bytes(doublings.exp2().round() as u64).replace(".0 ", " "),
-        y_label: &|ns| format!("{ns:.0} ns"),
-    };
-    lines::draw(&axes, &lines, &marks)
+        least_top: 0.0,
+        x_label: |doublings| text::bytes(doublings.exp2().round() as u64).replace(".0 ", " "),
+        y_unit: " ns",
+        lines,
+        marks,
+    })
 }
 
-fn cpi(snapshot: &Snapshot, clock: Instant) -> Result<Markup> {
+fn cpi(snapshot: &Snapshot, clock: Instant) -> Block {
     let trends = [
         ("machine", BLUE, Trend::MachineCpi),
         ("PostgreSQL", ORANGE, Trend::PostgresCpi),
@@ -166,10 +143,10 @@ fn cpi(snapshot: &Snapshot, clock: Instant) -> Result<Markup> {
         colour,
         points: snapshot.history.points(trend, clock),
     });
-    last_hour(&snapshot.status, "machine_counters", lines.into(), "")
+    last_hour(&snapshot.status, Link::MACHINE_COUNTERS, lines.into(), "")
 }
 
-fn bounces(snapshot: &Snapshot, clock: Instant) -> Result<Markup> {
+fn bounces(snapshot: &Snapshot, clock: Instant) -> Block {
     let points = snapshot
         .history
         .points(Trend::BouncedBytesPerSecond, clock)
@@ -181,26 +158,32 @@ fn bounces(snapshot: &Snapshot, clock: Instant) -> Result<Markup> {
             .map(|(minutes, bytes)| (minutes, bytes.map(|bytes| bytes / MEBIBYTE)))
             .collect(),
     };
-    last_hour(&snapshot.status, "swiotlb_bounces", vec![line], " MiB/s")
+    last_hour(
+        &snapshot.status,
+        Link::SWIOTLB_BOUNCES,
+        vec![line],
+        " MiB/s",
+    )
 }
 
-fn last_hour(status: &Status, source: &str, mut lines: Vec<Line>, unit: &str) -> Result<Markup> {
+fn last_hour(status: &Status, source: Link, mut lines: Vec<Line>, y_unit: &'static str) -> Block {
     lines.retain(|line| line.points.iter().any(|point| point.1.is_some()));
     if lines.is_empty() {
-        return Ok(nothing(status, source));
+        return no_data(status, source);
     }
-    let axes = Axes {
+    Block::Chart(Chart {
         size: (528, 180),
         x: -SPAN.as_secs_f64() / 60.0..0.0,
-        highest: lines::highest(&lines).max(1.0),
-        x_label: &|minutes| {
+        least_top: 1.0,
+        x_label: |minutes| {
             if minutes > -0.5 {
                 "now".into()
             } else {
                 format!("{minutes:.0} min")
             }
         },
-        y_label: &|value| format!("{}{unit}", text::tick(value)),
-    };
-    lines::draw(&axes, &lines, &[])
+        y_unit,
+        lines,
+        marks: Vec::new(),
+    })
 }

@@ -27,7 +27,7 @@ pub fn render(out: &mut Exposition, snapshot: &Snapshot, now: Timestamp) {
     }
     let mut family = out.family("setting_changes_total", "Changes that the feed has made.");
     // From zero, or `increase` would miss the first change.
-    let unchanged = snapshot.status.tasks.get("feed").map(|_| &0);
+    let unchanged = snapshot.status.is_feeding().then_some(&0);
     for setting in Setting::ALL {
         let count = snapshot.setting_changes.get(&setting).or(unchanged);
         family.series(

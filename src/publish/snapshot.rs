@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::history::History;
 use super::totals::Totals;
-use cvmtune_advisor::health::Healths;
+use cvmtune_advisor::health::{Healths, Link};
 use cvmtune_calibrate::Profile;
 use cvmtune_client::units::Measurement;
 use cvmtune_telemetry::platform::Detection;
@@ -91,20 +91,12 @@ impl Snapshot {
 
     /// Why PostgreSQL cannot be getting parameters from this daemon, if it cannot.
     pub fn fault(&self) -> Option<&str> {
-        let Status {
-            parameters,
-            sources,
-            tasks,
-            ..
-        } = &self.status;
-        let (health, otherwise) = match parameters {
-            None => (
-                sources.get("probes"),
-                Some("the first sweep has not finished"),
-            ),
-            Some(_) => (tasks.get("segment"), None),
-        };
-        let why_not = health.and_then(|health| health.why_not.as_ref());
-        why_not.map(|why| why.cause.as_str()).or(otherwise)
+        let status = &self.status;
+        match status.parameters {
+            None => status
+                .fault(&Link::PROBES)
+                .or(Some("the first sweep has not finished")),
+            Some(_) => status.fault(&Link::SEGMENT),
+        }
     }
 }

@@ -8,7 +8,7 @@ use cvmtune_telemetry::sample::Pool;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::health::Healths;
+use crate::health::{Healths, Link};
 
 /// `/status.json`, which `doctor` reads.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,4 +33,17 @@ pub struct Status {
     pub sources: Healths,
     /// What it does: write the segment, store the profile, load the config and the baseline.
     pub tasks: Healths,
+}
+
+impl Status {
+    /// Returns the cause if a source or a task is known not to work.
+    pub fn fault(&self, link: &Link) -> Option<&str> {
+        let health = self.sources.get(link).or(self.tasks.get(link))?;
+        Some(&health.why_not.as_ref()?.cause)
+    }
+
+    /// Whether the daemon feeds PostgreSQL's planner settings.
+    pub fn is_feeding(&self) -> bool {
+        self.tasks.contains_key(&Link::FEED)
+    }
 }

@@ -1,11 +1,14 @@
-//! What every HTML page shares. `maud` escapes all text, and a page may load and run nothing.
+//! Renders a document as one page, which may load and run nothing. `maud` escapes all text.
 
 use std::time::Duration;
 
+use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use similar::{ChangeTag, TextDiff};
 
-pub fn page(title: &str, body: Markup) -> String {
+use crate::{Block, Table, plot};
+
+pub fn render(title: &str, document: &[Block]) -> Result<String> {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -18,32 +21,62 @@ pub fn page(title: &str, body: Markup) -> String {
             }
             body {
                 h1 { (title) }
-                (body)
+                (blocks(document)?)
                 footer.quiet { "cvmtune " (env!("CARGO_PKG_VERSION")) }
             }
         }
     };
-    page.into_string()
+    Ok(page.into_string())
 }
 
-pub fn header(names: &[&str]) -> Markup {
-    html! { thead { tr { @for name in names { th { (name) } } } } }
+fn blocks(document: &[Block]) -> Result<Markup> {
+    let list = |lines: &[String]| html! { ul { @for line in lines { li { (line) } } } };
+    Ok(html! { @for block in document { @match block {
+        Block::Heading(text) => h2 { (text) },
+        Block::Subheading(text) => h3 { (text) },
+        Block::Paragraph(text) => p { (text) },
+        Block::Note(text) => p.quiet { (text) },
+        Block::Verdict(state, text) => p.verdict.(state) { (text) },
+        Block::List(lines) => (list(lines)),
+        Block::TitledList(title, lines) => @if !lines.is_empty() { h2 { (title) } (list(lines)) },
+        Block::Table(it) => (table(it)),
+        Block::Checks(checks) => div.wide { table.findings { @for check in checks { tr.(check.state) {
+            td { (check.state) }
+            td { (check.name) }
+            td { (check.detail) @if let Some(fix) = &check.fix { div.quiet { "Fix: " (fix) } } }
+        } } } },
+        Block::Preformatted(text) => pre { (text) },
+        Block::Difference(old, new) => (difference(old, new)),
+        Block::Timelines(timelines) => (blocks(&timelines.charts())?),
+        Block::Distributions(series, share_of) => (plot::distributions(series, share_of)?),
+        Block::Strips(series) => (plot::strips(series)?),
+        Block::Chart(chart) => (chart.draw()?),
+        Block::Summary(inner) | Block::PageOnly(inner) => (blocks(inner)?),
+        Block::Details { row, title, note, body } => details {
+            summary { (title) " " span.quiet { (note) } }
+            // A browser opens the details when a link leads inside them.
+            div id={ "row-" (row) } { (blocks(body)?) }
+        },
+        Block::Columns(columns) => div.beside { @for column in columns { section { (blocks(column)?) } } },
+        Block::Links(links) => p.quiet { "Also: " @for link in *links { a href=(link) { (link) } " " } },
+    } } })
 }
 
-pub fn cells(row: &[String]) -> Markup {
-    html! { @for cell in row { td { (cell) } } }
+fn table(table: &Table) -> Markup {
+    html! { div.wide { table.figures[table.is_numeric] {
+        @if !table.header.is_empty() { thead { tr { @for name in &table.header { th { (name) } } } } }
+        @for (name, rows) in &table.groups { tbody {
+            @if let Some(name) = name { tr.group { th colspan=(table.header.len()) { (name) } } }
+            @for (row, cells) in rows.iter().enumerate() { tr {
+                @for (column, cell) in cells.iter().enumerate() { td {
+                    @if table.is_linked && column == 0 { a href={ "#row-" (row) } { (cell) } } @else { (cell) }
+                } }
+            } }
+        } }
+    } } }
 }
 
-pub fn table(names: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Markup {
-    html! { div.wide { table { (header(names)) @for row in rows { tr { (cells(&row)) } } } } }
-}
-
-pub fn list(lines: &[String]) -> Markup {
-    html! { ul { @for line in lines { li { (line) } } } }
-}
-
-/// Every line of both texts, with those that only one has marked.
-pub fn difference(old: &str, new: &str) -> Markup {
+fn difference(old: &str, new: &str) -> Markup {
     let lines = TextDiff::configure()
         .timeout(Duration::from_secs(1))
         .diff_lines(old, new);

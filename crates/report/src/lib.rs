@@ -2,9 +2,12 @@
 //! here, so that numbers are rounded alike and users' text is always escaped.
 
 pub mod curve;
+mod document;
 pub mod html;
 pub mod lines;
 pub mod plot;
 pub mod text;
 pub mod timelines;
 pub mod unit;
+
+pub use document::{Block, Check, Table};

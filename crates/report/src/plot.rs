@@ -21,8 +21,8 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 158, 115),
 ];
 
-pub struct Series<'a> {
-    pub label: &'a str,
+pub struct Series {
+    pub label: &'static str,
     /// A place in the palette, so that a series looks the same in every plot.
     pub colour: usize,
     pub values_ms: Vec<f64>,
@@ -74,7 +74,7 @@ fn sparse_label(ms: &f64) -> String {
 }
 
 /// The cumulative distribution of each series, over a logarithmic axis of time.
-pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
+pub(crate) fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
     let (least_ms, most_ms) = extent_ms(series);
     let decades_ms = 10f64.powf(least_ms.log10().floor())..10f64.powf(most_ms.log10().ceil());
     let mut svg = String::new();
@@ -118,7 +118,7 @@ pub fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
 }
 
 /// A row for each series, with a dot for each value.
-pub fn strips(series: &[Series]) -> Result<Markup> {
+pub(crate) fn strips(series: &[Series]) -> Result<Markup> {
     let rows = series.len().max(1) as i32;
     let label = |&row: &i32| {
         series

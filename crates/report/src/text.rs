@@ -1,22 +1,81 @@
-//! Numbers and tables as a terminal shows them.
+//! Renders a document for a terminal, without control characters, and formats numbers.
 
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use comfy_table::{Table, presets};
+use comfy_table::presets;
 use cvmtune_model::{Name, Parameters};
 
-/// Aligned columns with no borders. An empty `header` prints no header row.
-pub fn table<Row: Into<comfy_table::Row>>(
-    header: &[&str],
-    rows: impl IntoIterator<Item = Row>,
-) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows);
-    if !header.is_empty() {
-        table.set_header(header);
+use crate::{Block, Check, Table};
+
+pub fn render(document: &[Block]) -> String {
+    let mut ordered: Vec<_> = document.iter().collect();
+    ordered.sort_by_key(|block| matches!(block, Block::Summary(_)));
+    let mut all = String::new();
+    for block in ordered {
+        let text = match block {
+            Block::Paragraph(text) | Block::Note(text) | Block::Verdict(_, text) => printable(text),
+            Block::List(list) => lines(list, "\n"),
+            Block::TitledList(title, list) if !list.is_empty() => {
+                format!("{title}:\n  {}", lines(list, "\n  "))
+            }
+            Block::Table(table) => columns(table),
+            Block::Checks(checks) => checks.iter().map(check).collect::<Vec<_>>().join("\n"),
+            Block::Preformatted(text) => lines(text.lines(), "\n"),
+            Block::Timelines(timelines) => timelines.bars(),
+            Block::Summary(inner) => render(inner),
+            _ => continue,
+        };
+        if !all.is_empty() && !text.is_empty() {
+            all += if matches!(block, Block::Note(_)) {
+                "\n"
+            } else {
+                "\n\n"
+            };
+        }
+        all += &text;
     }
-    table.trim_fmt()
+    all
+}
+
+fn lines(lines: impl IntoIterator<Item: AsRef<str>>, separator: &str) -> String {
+    let lines = lines.into_iter().map(|line| printable(line.as_ref()));
+    lines.collect::<Vec<_>>().join(separator)
+}
+
+/// A detail keeps its line breaks, because a config error quotes and underlines the bad line.
+fn check(check: &Check) -> String {
+    let (name, detail) = (printable(&check.name), lines(check.detail.lines(), "\n"));
+    let fix = |fix| format!("\n{:>27} {}", "fix:", printable(fix));
+    let fix = check.fix.as_deref().map(fix).unwrap_or_default();
+    format!("{:<8} {name:<18} {detail}{fix}", check.state)
+}
+
+fn columns(table: &Table) -> String {
+    let mut text = comfy_table::Table::new();
+    text.load_style(presets::NOTHING);
+    if !table.header.is_empty() {
+        text.set_header(table.header.iter().map(|name| printable(name)));
+    }
+    for (name, rows) in &table.groups {
+        text.add_rows(name.iter().map(|name| [printable(name)]));
+        for row in rows {
+            let mut cells: Vec<_> = row.iter().map(|cell| printable(cell)).collect();
+            if let (Some(_), Some(first)) = (name, cells.first_mut()) {
+                first.insert_str(0, "  ");
+            }
+            text.add_row(cells);
+        }
+    }
+    text.trim_fmt()
+}
+
+/// Renders one table, as aligned columns with no borders.
+pub fn table(
+    header: &[&str],
+    rows: impl IntoIterator<Item: IntoIterator<Item: ToString>>,
+) -> String {
+    columns(&Table::new(header, rows))
 }
 
 /// Three significant digits, which is as many as any of our measurements has.
@@ -43,6 +102,11 @@ pub fn milliseconds(ms: f64) -> String {
     } else {
         format!("{} s", number(ms / 1000.0))
     }
+}
+
+/// Writes a time, with `≥` before it if a timeout cut it off.
+pub fn at_least(ms: f64, is_cut_off: bool) -> String {
+    format!("{}{}", if is_cut_off { "≥ " } else { "" }, milliseconds(ms))
 }
 
 pub fn percent(share: f64) -> String {
@@ -72,24 +136,19 @@ pub fn age(age: Duration) -> String {
 /// What the swiotlb tracepoint misses.
 pub const MAPPED_ONCE: &str = "A driver that maps a buffer once and reuses it, as gVNIC does to receive, copies more than is shown.";
 
-pub const PARAMETERS_HEADER: [&str; 3] = ["parameter", "value", "source"];
-
-pub fn parameters(parameters: &Parameters) -> String {
-    table(&PARAMETERS_HEADER, parameter_rows(parameters))
-}
-
-pub fn parameter_rows(parameters: &Parameters) -> impl Iterator<Item = Vec<String>> {
-    parameters.iter().map(|(name, parameter)| {
+pub fn parameters(parameters: &Parameters) -> Block {
+    let rows = parameters.iter().map(|(name, parameter)| {
         let value = match name {
             Name::CacheBudgetBytes => bytes(parameter.value as u64),
             _ => format!("{} {}", number(parameter.value), name.unit()),
         };
-        vec![
+        [
             name.as_str().into(),
             value,
             parameter.source.as_str().into(),
         ]
-    })
+    });
+    Block::table(&["parameter", "value", "source"], rows)
 }
 
 #[cfg(test)]

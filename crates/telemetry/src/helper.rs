@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 use crate::config::Sampling;
 use crate::process;
-use crate::sample::{Event, KernelReadings, KernelSampler, Unavailable};
+use crate::sample::{Event, Fix, KernelReadings, KernelSampler, Unavailable};
 
 pub const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// The first interval is short, so that the sources' states are known at once.
@@ -74,11 +74,8 @@ fn send(readings: &KernelReadings) -> Result<bool> {
 }
 
 /// Readings in which every source is absent for one cause.
-pub fn nothing_read(cause: String, fix: &str) -> KernelReadings {
-    let why = Unavailable {
-        cause,
-        fix: Some(fix.into()),
-    };
+pub fn nothing_read(cause: String, fix: impl Into<Fix>) -> KernelReadings {
+    let why = Unavailable::new(cause, fix);
     let counts = || Event::ALL.map(|event| (event, Err(why.clone()))).into();
     KernelReadings {
         interval_seconds: RETRY_DELAY.as_secs_f64(),

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 
 use super::State;
 use crate::daemon::status_poll::{Look, PERIOD, Seen};
-use cvmtune_advisor::health::Health;
+use cvmtune_advisor::health::{Health, Link};
 use cvmtune_client::connection::Dsn;
 use cvmtune_client::extension::UNREADABLE_FIX;
 
@@ -26,18 +26,18 @@ impl State {
             return;
         }
         let fix = "start PostgreSQL, or mend postgres.dsn; the daemon tries again by itself";
-        self.note_task("postgres", Health::of_outcome(&seen, fix));
+        self.note_task(Link::POSTGRES, Health::of_outcome(&seen, fix));
         let seen = seen.ok().map(|seen| seen.map_err(|cause| anyhow!(cause)));
         match &seen {
-            Some(seen) => self.note_task("extension", Health::of_outcome(seen, UNREADABLE_FIX)),
-            None => self.forget_task("extension"),
+            Some(seen) => self.note_task(Link::EXTENSION, Health::of_outcome(seen, UNREADABLE_FIX)),
+            None => self.forget_task(Link::EXTENSION),
         }
         self.show(seen.and_then(Result::ok));
     }
 
     /// Nothing that was learnt of one server is shown for another, or for none.
     pub(super) fn forget_server(&self) {
-        for task in ["postgres", "extension", "measure", "feed"] {
+        for task in [Link::POSTGRES, Link::EXTENSION, Link::MEASURE, Link::FEED] {
             self.forget_task(task);
         }
         self.show(None);

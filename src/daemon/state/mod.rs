@@ -19,7 +19,7 @@ use super::config::Config;
 use super::schedule::{Decision, Schedule};
 use super::store;
 use crate::publish::Snapshot;
-use cvmtune_advisor::health::{self, Health, Healths};
+use cvmtune_advisor::health::{self, Health, Healths, Link};
 use cvmtune_calibrate::{Excess, Live, Policy, Profile};
 use cvmtune_files::stored::Watch;
 use cvmtune_probe::Sweep;
@@ -63,14 +63,13 @@ impl State {
         let published = profile.as_ref().and(cvmtune_segment::read(segment).ok());
         let is_provisional = profile.as_ref().is_some_and(|profile| profile.provisional);
         let mut snapshot = Snapshot::new(detection, segment);
-        let probes = profile.as_ref().ok_or_else(|| Unavailable {
-            cause: "the first sweep has not finished".into(),
-            fix: Some("wait a few seconds".into()),
+        let probes = profile.as_ref().ok_or_else(|| {
+            Unavailable::new("the first sweep has not finished", "wait a few seconds")
         });
         snapshot
             .status
             .sources
-            .insert("probes".into(), Health::of(&probes));
+            .insert(Link::PROBES, Health::of(&probes));
         let policy = config.policy();
         let published = published.map(|segment| segment.contents.parameters);
         let live = Live::new(profile.as_ref(), published, &policy);
@@ -116,18 +115,18 @@ impl State {
         match config.probes.baseline.as_deref().map(store::read_profile) {
             Some(baseline) => {
                 self.note_task(
-                    "baseline",
+                    Link::BASELINE,
                     Health::of_outcome(&baseline, "mend probes.baseline and reload"),
                 );
                 self.baseline = baseline.ok();
             }
-            None => self.forget_task("baseline"),
+            None => self.forget_task(Link::BASELINE),
         }
         if config.postgres.dsn != self.config.postgres.dsn {
             self.forget_server();
         }
         if !config.settings.feed {
-            self.forget_task("feed");
+            self.forget_task(Link::FEED);
         }
         self.snapshot
             .send_modify(|snapshot| snapshot.sweep_period = config.probes.longest_period());
@@ -159,7 +158,7 @@ impl State {
                 let units = snapshot.units.as_ref().map(|measured| measured.units()).unwrap_or_default();
                 let written = self.writer.publish(&Contents { parameters, units, measured_at_unix_seconds });
                 let fix = "make the segment's directory writable by the daemon, with room for one small file";
-                note(&mut status.tasks, "segment", Health::of_outcome(&written.map_err(Into::into), fix));
+                note(&mut status.tasks, Link::SEGMENT, Health::of_outcome(&written.map_err(Into::into), fix));
             }
         });
     }
@@ -194,7 +193,7 @@ impl State {
         self.snapshot.send_modify(|snapshot| {
             let disk_health = traffic
                 .as_ref()
-                .map(|traffic| ("disks", Health::of(traffic)));
+                .map(|traffic| ("disks".into(), Health::of(traffic)));
             for (name, health) in health::of_kernel(&readings).into_iter().chain(disk_health) {
                 note(&mut snapshot.status.sources, name, health);
             }
@@ -243,7 +242,7 @@ impl State {
                     snapshot
                         .status
                         .sources
-                        .insert("probes".into(), Health::of(&Err::<(), _>(why.clone())));
+                        .insert(Link::PROBES, Health::of(&Err::<(), _>(why.clone())));
                 }
             });
         }
@@ -274,7 +273,7 @@ impl State {
             let fix = "for memory, see probes.max_memory and the cgroup's limit; the daemon tries again by itself, and at once on a reload";
             note(
                 &mut snapshot.status.sources,
-                "probes",
+                Link::PROBES,
                 Health::of_outcome(&measured, fix),
             );
             match measured {
@@ -306,20 +305,20 @@ impl State {
         );
     }
 
-    fn forget_task(&self, name: &str) {
+    fn forget_task(&self, name: Link) {
         self.snapshot
-            .send_modify(|snapshot| drop(snapshot.status.tasks.remove(name)));
+            .send_modify(|snapshot| drop(snapshot.status.tasks.remove(&name)));
     }
 
-    fn note_task(&self, name: &str, health: Health) {
+    fn note_task(&self, name: impl Into<Link>, health: Health) {
         self.snapshot
-            .send_modify(|snapshot| note(&mut snapshot.status.tasks, name, health));
+            .send_modify(|snapshot| note(&mut snapshot.status.tasks, name.into(), health));
     }
 }
 
 /// Records a health, and logs it when it is news.
-fn note(healths: &mut Healths, name: &str, health: Health) {
-    let known = healths.get(name);
+fn note(healths: &mut Healths, name: Link, health: Health) {
+    let known = healths.get(&name);
     if known == Some(&health) {
         return;
     }
@@ -332,7 +331,7 @@ fn note(healths: &mut Healths, name: &str, health: Health) {
         None if known.is_some() => info!("{name}: working"),
         None => {}
     }
-    healths.insert(name.to_owned(), health);
+    healths.insert(name, health);
 }
 
 fn describe(parameters: Parameters) -> String {

@@ -2,7 +2,7 @@
 
 use super::State;
 use crate::daemon::store;
-use cvmtune_advisor::health::Health;
+use cvmtune_advisor::health::{Health, Link};
 
 impl State {
     /// A file that cannot be used stays where it is, and the measured parameters apply.
@@ -11,13 +11,13 @@ impl State {
         if self.tuned_file.has_changed(&path) {
             let loaded = store::load_tuned(&self.state_dir);
             if matches!(loaded, Ok(None)) {
-                self.forget_task("tuned");
+                self.forget_task(Link::TUNED);
             } else {
                 let fix = format!(
                     "run `cvmtune tune` again, or delete {}; the measured parameters are in force",
                     path.display()
                 );
-                self.note_task("tuned", Health::of_outcome(&loaded, &fix));
+                self.note_task(Link::TUNED, Health::of_outcome(&loaded, &fix));
             }
             self.snapshot
                 .send_modify(|snapshot| snapshot.status.tuned = loaded.ok().flatten());

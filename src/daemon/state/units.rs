@@ -9,7 +9,7 @@ use tracing::info;
 use super::State;
 use crate::daemon::schedule::{Decision, Schedule};
 use crate::daemon::settings_job::{Done, SettingsJob};
-use cvmtune_advisor::health::Health;
+use cvmtune_advisor::health::{Health, Link};
 use cvmtune_client::units::Measurement;
 use cvmtune_files::stored::Watch;
 
@@ -138,7 +138,10 @@ impl State {
             self.units.next_settings_job = Some(Instant::now() + RETRY_AFTER);
             let fix = "check PostgreSQL and postgres.dsn; the daemon tries again by itself";
             let measures = self.units.measuring_since.is_some();
-            for (task, was_due) in [("measure", measures), ("feed", self.config.settings.feed)] {
+            for (task, was_due) in [
+                (Link::MEASURE, measures),
+                (Link::FEED, self.config.settings.feed),
+            ] {
                 if was_due {
                     self.note_task(task, Health::of_outcome(&done, fix));
                 }
@@ -148,7 +151,7 @@ impl State {
         if let Some(measured) = measured {
             let fix = "the daemon tries again in an hour or more, and at once on a reload";
             self.note_task(
-                "measure",
+                Link::MEASURE,
                 Health::of_outcome(&measured.map_err(|cause| anyhow!(cause)), fix),
             );
         }
@@ -161,7 +164,7 @@ impl State {
                 Some(refusal) => Health::of_outcome::<()>(&Err(anyhow!(refusal)), fix),
                 None => Health::of_outcome(&fed, fix),
             };
-            self.note_task("feed", health);
+            self.note_task(Link::FEED, health);
         }
         let Ok(fed) = fed else { return };
         self.snapshot.send_modify(|snapshot| {

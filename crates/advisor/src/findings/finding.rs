@@ -1,6 +1,9 @@
 //! The verdict on one link.
 
+use cvmtune_telemetry::sample::{Fix, Unavailable};
 use serde::Serialize;
+
+use crate::health::Link;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,24 +30,24 @@ impl State {
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Finding {
-    pub name: String,
+    pub name: Link,
     pub state: State,
     /// What was found, or the cause.
     pub detail: String,
-    pub fix: Option<String>,
+    pub fix: Option<Fix>,
 }
 
 impl Finding {
-    pub fn ok(name: &str, detail: impl Into<String>) -> Self {
+    pub fn ok(name: impl Into<Link>, detail: impl Into<String>) -> Self {
         Self {
-            name: name.to_owned(),
+            name: name.into(),
             state: State::Ok,
             detail: detail.into(),
             fix: None,
         }
     }
 
-    pub fn warning(name: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub fn warning(name: impl Into<Link>, cause: impl Into<String>, fix: impl Into<Fix>) -> Self {
         Self {
             state: State::Warning,
             fix: Some(fix.into()),
@@ -52,14 +55,14 @@ impl Finding {
         }
     }
 
-    pub fn failed(name: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub fn failed(name: impl Into<Link>, cause: impl Into<String>, fix: impl Into<Fix>) -> Self {
         Self {
             state: State::Failed,
             ..Self::warning(name, cause, fix)
         }
     }
 
-    pub fn unavailable(name: &str, why: &cvmtune_telemetry::sample::Unavailable) -> Self {
+    pub fn unavailable(name: impl Into<Link>, why: &Unavailable) -> Self {
         let state = if why.fix.is_some() {
             State::Warning
         } else {

@@ -93,7 +93,7 @@ fn totals(guard: &Guard) -> String {
         return "no statements yet".into();
     }
     format!(
-        "{}; {} s saved, {} s lost in {} trial{}",
+        "{}; {} s saved, {} s lost in {}",
         if counts.is_empty() {
             "no statements".into()
         } else {
@@ -101,8 +101,7 @@ fn totals(guard: &Guard) -> String {
         },
         text::number(guard.saved_seconds),
         text::number(guard.lost_seconds),
-        guard.trials,
-        if guard.trials == 1 { "" } else { "s" }
+        text::count(guard.trials as usize, "trial", "trials"),
     )
 }
 

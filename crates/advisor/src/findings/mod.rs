@@ -12,10 +12,13 @@ use jiff::Timestamp;
 
 pub use self::finding::{Finding, State};
 use crate::Status;
+use crate::health::Link;
 use cvmtune_client::extension;
+use cvmtune_report::{Block, Check};
 
 pub const PRELOAD_FIX: &str =
     "add cvmtune to shared_preload_libraries, keeping what is there, and restart PostgreSQL";
+pub const CREATE_FIX: &str = "run CREATE EXTENSION cvmtune in it";
 pub const INSTALL_FIX: &str = "install postgresql-N-cvmtune, or `make install`, and preload it";
 
 pub fn of_status(
@@ -31,7 +34,7 @@ pub fn of_status(
     findings.extend(machine::of_tuning(status));
     findings.extend(of_extension(status));
     if let Some(extension) = &status.extension {
-        findings.extend(guard::examine(extension, status.tasks.contains_key("feed")));
+        findings.extend(guard::examine(extension, status.is_feeding()));
     }
     findings
 }
@@ -39,10 +42,10 @@ pub fn of_status(
 /// None while the connection fails, which is a finding of its own.
 fn of_extension(status: &Status) -> Option<Finding> {
     use extension::State as Seen;
-    const NAME: &str = "extension";
+    const NAME: Link = Link::EXTENSION;
     const ASK: &str = "`cvmtune doctor --dsn …` says why";
     let Some(extension) = &status.extension else {
-        return (!status.tasks.contains_key("postgres")).then(|| Finding {
+        return (!status.tasks.contains_key(&Link::POSTGRES)).then(|| Finding {
             state: State::Absent,
             ..Finding::ok(
                 NAME,
@@ -59,16 +62,29 @@ fn of_extension(status: &Status) -> Option<Finding> {
         Seen::NotCreated => Finding::warning(
             NAME,
             "the daemon's database lacks the extension's views",
-            "run CREATE EXTENSION cvmtune in it",
+            CREATE_FIX,
         ),
         Seen::NotPreloaded => Finding::failed(NAME, "installed but not preloaded", PRELOAD_FIX),
         Seen::NotInstalled => Finding::failed(NAME, "not installed", INSTALL_FIX),
     })
 }
 
-/// Such as `probes, extension`; none if no finding is in that state.
-pub fn names_in(findings: &[Finding], state: State) -> Option<String> {
-    let found = findings.iter().filter(|finding| finding.state == state);
-    let names: Vec<_> = found.map(|finding| finding.name.as_str()).collect();
-    (!names.is_empty()).then(|| names.join(", "))
+/// Returns the worst state that needs attention, and a sentence that names the links in it.
+pub fn worst(findings: &[Finding]) -> Option<(State, String)> {
+    let named = |state, label| {
+        let found = findings.iter().filter(|finding| finding.state == state);
+        let names: Vec<_> = found.map(|finding| finding.name.as_str()).collect();
+        (!names.is_empty()).then(|| (state, format!("{label}: {}.", names.join(", "))))
+    };
+    named(State::Failed, "Failed").or_else(|| named(State::Warning, "Worth a look"))
+}
+
+pub fn table(findings: &[Finding]) -> Block {
+    let check = |finding: &Finding| Check {
+        state: finding.state.as_str(),
+        name: finding.name.to_string(),
+        detail: finding.detail.clone(),
+        fix: finding.fix.as_deref().map(Into::into),
+    };
+    Block::Checks(findings.iter().map(check).collect())
 }

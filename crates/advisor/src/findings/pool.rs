@@ -1,6 +1,7 @@
 //! Whether the bounce buffer pool is too small, and what can safely be done about it.
 
 use super::Finding;
+use crate::health::Link;
 use cvmtune_report::text;
 use cvmtune_telemetry::sample::Pool;
 
@@ -18,7 +19,8 @@ const LESS_IO: &str = "keep less I/O in flight: halve nr_requests and max_sector
     /sys/block/DISK/queue for each busy disk, and lower PostgreSQL's effective_io_concurrency, \
     maintenance_io_concurrency and max_parallel_workers";
 
-pub fn of_pool(name: &str, pool: Pool) -> Finding {
+pub fn of_pool(pool: Pool) -> Finding {
+    let name = Link::SWIOTLB_POOL;
     let usage = format!(
         "a peak of {} of {} in use",
         text::bytes(pool.peak_used_bytes),
@@ -80,15 +82,15 @@ mod tests {
     }
 
     fn advised_slots(pool: Pool) -> Option<u64> {
-        let fix = of_pool("pool", pool).fix?;
+        let fix = of_pool(pool).fix?;
         let (_, rest) = fix.split_once("swiotlb=")?;
         Some(rest.split(' ').next().unwrap().parse().unwrap())
     }
 
     #[test]
     fn a_nearly_full_pool_gets_a_boot_value_in_slots() {
-        assert_eq!(of_pool("pool", synthetic(64, 51, 8000)).state, State::Ok);
-        let finding = of_pool("pool", synthetic(64, 52, 8000));
+        assert_eq!(of_pool(synthetic(64, 51, 8000)).state, State::Ok);
+        let finding = of_pool(synthetic(64, 52, 8000));
         assert_eq!(finding.state, State::Warning);
         let fix = finding.fix.unwrap();
         assert!(fix.starts_with("boot with swiotlb=131072 (256.0 MiB)"));
@@ -104,7 +106,7 @@ mod tests {
     fn a_pool_at_its_limit_gets_less_io_instead() {
         for (size_mib, memory_mib) in [(1024, 64_000), (2048, 64_000), (983, 16_000), (256, 1900)] {
             let pool = synthetic(size_mib, size_mib, memory_mib);
-            let fix = of_pool("pool", pool).fix.unwrap();
+            let fix = of_pool(pool).fix.unwrap();
             assert!(fix.contains("nr_requests") && !fix.contains("swiotlb="));
         }
     }
@@ -113,7 +115,7 @@ mod tests {
     fn a_pool_that_grows_is_a_fault_only_when_it_has_not_kept_up() {
         let state = |peak_mib, can_grow| {
             let pool = synthetic(68, peak_mib, 8000);
-            of_pool("pool", Pool { can_grow, ..pool }).state
+            of_pool(Pool { can_grow, ..pool }).state
         };
         assert_eq!(state(65, Some(true)), State::Ok);
         assert_eq!(state(69, Some(true)), State::Warning);

@@ -3,21 +3,21 @@
 use super::pool::of_pool;
 use super::{Finding, State};
 use crate::Status;
-use crate::health::Health;
+use crate::health::{Health, Link};
 use cvmtune_telemetry::platform::Detection;
 use cvmtune_telemetry::sample::Pool;
 
 pub fn of_daemon(status: &Status) -> Vec<Finding> {
     let sources = status.sources.iter().map(|(name, health)| {
-        let mut finding = of_source(name, health, status.pool);
-        if name == "probes" && status.parameters.is_none() {
+        let mut finding = of_source(name.clone(), health, status.pool);
+        if *name == Link::PROBES && status.parameters.is_none() {
             finding.state = State::Failed;
         }
         finding
     });
     let broken_tasks = status.tasks.iter().filter_map(|(name, health)| {
         Some(Finding::unavailable(
-            &format!("daemon_{name}"),
+            format!("daemon_{name}"),
             health.why_not.as_ref()?,
         ))
     });
@@ -29,16 +29,16 @@ pub fn explain_no_bounces(findings: &mut [Finding], platform: &Detection, is_for
     if !is_forced
         && !platform.technology.is_confidential()
         && let Some(finding) = (findings.iter_mut())
-            .find(|finding| finding.name == "swiotlb_bounces" && finding.state == State::Ok)
+            .find(|finding| finding.name == Link::SWIOTLB_BOUNCES && finding.state == State::Ok)
     {
         finding.detail = "traced, but expect none: a plain VM booted without swiotlb=force".into();
     }
 }
 
-pub fn of_source(name: &str, health: &Health, pool: Option<Pool>) -> Finding {
+pub fn of_source(name: Link, health: &Health, pool: Option<Pool>) -> Finding {
     match (&health.why_not, pool) {
         (Some(why), _) => Finding::unavailable(name, why),
-        (None, Some(pool)) if name == "swiotlb_pool" => of_pool(name, pool),
+        (None, Some(pool)) if name == Link::SWIOTLB_POOL => of_pool(pool),
         (None, _) => Finding::ok(name, "working"),
     }
 }

@@ -14,6 +14,7 @@ mod refusal;
 mod retry;
 mod swiotlb;
 mod system;
+mod unavailable;
 
 pub use bounce_log::BounceLog;
 pub use counters::{Counted, ProcessCounters, Tallies};
@@ -22,3 +23,4 @@ pub use kernel::{KernelOptions, KernelSampler};
 pub use postmaster::{Postmaster, find_postmaster};
 pub use reading::*;
 pub use swiotlb::{Format, Tracer};
+pub use unavailable::{Fix, Unavailable};

@@ -7,7 +7,7 @@ use procfs::FromRead;
 use procfs::process::Stat;
 
 use super::system::unreadable;
-use super::{Reading, Unavailable};
+use super::{Fix, Reading, Unavailable};
 use cvmtune_files::input;
 
 const PID_FILE_LIMIT_BYTES: u64 = 16 * 1024;
@@ -51,7 +51,7 @@ fn from_pid_file(root: &Path, pid_file: &Path) -> Reading<Postmaster> {
         } else {
             Unavailable::new(
                 format!("{error:#}"),
-                format!("{NAME_THE_PID_FILE}, and run as the cvmtune service or with sudo"),
+                Fix::GainPrivilege(format!("{NAME_THE_PID_FILE}, and {}", Fix::USE_SUDO)),
             )
         }
     })?;

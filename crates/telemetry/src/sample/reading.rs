@@ -6,29 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// Why a source has no reading.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unavailable {
-    pub cause: String,
-    /// What the operator can do about it. Absent where nothing can be done, as with no PMU.
-    pub fix: Option<String>,
-}
-
-impl Unavailable {
-    pub(super) fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self {
-            cause: cause.into(),
-            fix: Some(fix.into()),
-        }
-    }
-
-    pub(super) fn without_fix(cause: impl Into<String>) -> Self {
-        Self {
-            cause: cause.into(),
-            fix: None,
-        }
-    }
-}
+use super::Unavailable;
 
 pub type Reading<T> = Result<T, Unavailable>;
 

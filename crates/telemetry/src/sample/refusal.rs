@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use super::Unavailable;
+use super::{Fix, Unavailable};
 
 /// What the errno alone does not say.
 #[derive(Debug, Clone, Copy)]
@@ -44,8 +44,10 @@ impl Circumstances {
             libc::EPERM => Unavailable::new(
                 "perf events are not permitted (EPERM): a capability is missing, \
                  or a seccomp filter blocks them",
-                "run as the cvmtune service or with sudo; in Docker add --cap-add PERFMON; \
+                Fix::gain_privilege(
+                    "; in Docker add --cap-add PERFMON; \
                  under systemd add perf_event_open to SystemCallFilter=",
+                ),
             ),
             libc::EMFILE | libc::ENFILE => Unavailable::new(
                 "out of file descriptors: each event takes one on every CPU",
@@ -79,10 +81,9 @@ impl Circumstances {
                     "kernel.perf_event_paranoid is {}, so perf events need {capability}",
                     level.map_or("unreadable".into(), |level| level.to_string())
                 ),
-                format!(
-                    "run as the cvmtune service or with sudo, or grant {capability} \
-                     (it has no effect under PrivateUsers=)"
-                ),
+                Fix::gain_privilege(&format!(
+                    ", or grant {capability} (it has no effect under PrivateUsers=)"
+                )),
             ),
         }
     }
@@ -126,7 +127,7 @@ mod tests {
     use super::*;
     use crate::sample::fake_root::fake_root;
 
-    fn explain(errno: i32, paranoid: &str, pmu: &str, hardware: bool) -> (String, Option<String>) {
+    fn explain(errno: i32, paranoid: &str, pmu: &str, hardware: bool) -> (String, Option<Fix>) {
         let root = fake_root(&[
             ("proc/sys/kernel/perf_event_paranoid", paranoid),
             (&format!("sys/bus/event_source/devices/{pmu}"), "0"),

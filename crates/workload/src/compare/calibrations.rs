@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::result::{Comparison, Row, Section, Side};
-use crate::profile::wording::machine;
+use crate::profile::report::machine;
 use cvmtune_calibrate::{Level, Profile};
 use cvmtune_report::text;
 use cvmtune_report::unit::Unit;

@@ -2,11 +2,9 @@
 
 mod calibrations;
 mod evaluations;
-pub mod html;
 mod profiles;
+pub mod report;
 mod result;
-pub mod text;
-mod wording;
 
 use std::path::Path;
 

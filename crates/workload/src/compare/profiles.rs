@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 
 use super::result::{Comparison, Row, SIDES, Section, Side, TimeRatios};
-use crate::profile::wording;
+use crate::profile::report;
 use crate::profile::{Measure, Stretch, WorkloadProfile};
 use cvmtune_report::unit::Unit;
 
@@ -58,7 +58,7 @@ pub fn compare(profiles: [&WorkloadProfile; 2]) -> Comparison {
     };
     let phases: Vec<_> = sections.iter().skip(1).filter(is_long).cloned().collect();
     sections.insert(1, values(profiles));
-    let mut comparison = Comparison::new(profiles.map(wording::headline), sections);
+    let mut comparison = Comparison::new(profiles.map(report::headline), sections);
     comparison.time_ratios = TimeRatios::of(&phases, "time");
 
     comparison.note_machines(
@@ -77,7 +77,7 @@ pub fn compare(profiles: [&WorkloadProfile; 2]) -> Comparison {
                 .into(),
         );
     }
-    let caveats = profiles.map(wording::caveats);
+    let caveats = profiles.map(report::caveats);
     notes.extend(
         caveats[0]
             .iter()

@@ -2,12 +2,10 @@
 
 mod arms;
 mod figures;
-pub mod html;
 mod learn;
 mod measure;
+pub mod report;
 mod result;
-pub mod text;
-mod wording;
 
 use std::collections::BTreeMap;
 

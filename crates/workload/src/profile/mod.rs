@@ -2,16 +2,14 @@
 
 mod backend;
 mod command;
-pub mod html;
 mod joins;
 mod marks;
 mod measure;
 mod process;
 mod queries;
 mod recorder;
+pub mod report;
 mod result;
-pub mod text;
-pub mod wording;
 
 use std::process::Command;
 

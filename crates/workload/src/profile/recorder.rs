@@ -101,7 +101,11 @@ impl Recorder {
         for (measure, reading) in counts.chain([(Measure::BouncedBytes, bounced)]) {
             match reading {
                 Ok(value) => drop(measures.insert(measure, value)),
-                Err(why) => drop(self.profile.unavailable.insert(measure, why)),
+                Err(mut why) => {
+                    // A profile's JSON holds only the text of a fix.
+                    why.fix = why.fix.as_deref().map(Into::into);
+                    self.profile.unavailable.insert(measure, why);
+                }
             }
         }
         Span {

@@ -3,11 +3,11 @@
 pub mod apply;
 mod candidates;
 mod descent;
+pub mod report;
 mod result;
 mod search;
 mod statement;
 mod stopwatch;
-pub mod text;
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};

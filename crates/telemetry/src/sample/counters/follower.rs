@@ -139,7 +139,7 @@ impl Cgroup {
         let (inode, directory) = opened.map_err(|error| {
             Unavailable::new(
                 format!("cannot open PostgreSQL's cgroup {path:?}: {error}"),
-                "run as the cvmtune service or with sudo",
+                crate::sample::Fix::gain_privilege(""),
             )
         })?;
         Ok(Self {

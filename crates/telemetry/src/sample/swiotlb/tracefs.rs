@@ -50,7 +50,7 @@ pub fn bounce_format(root: &Path) -> Reading<Format> {
 pub fn unreadable(path: &Path, error: &std::io::Error) -> Unavailable {
     Unavailable::new(
         format!("cannot read {}: {error}", path.display()),
-        "run as the cvmtune service or with sudo, or grant CAP_DAC_READ_SEARCH",
+        crate::sample::Fix::gain_privilege(", or grant CAP_DAC_READ_SEARCH"),
     )
 }
 

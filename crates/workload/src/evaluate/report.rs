@@ -1,10 +1,12 @@
-//! The tables and remarks that the terminal and the HTML report share.
+//! Builds the document that reports an evaluation.
 
 use super::{Arm, Evaluation, Figures, Measured};
 use crate::runner::Agreement;
-use cvmtune_report::text::{count, milliseconds, percent};
+use cvmtune_report::plot::Series;
+use cvmtune_report::text::{at_least, count, milliseconds, number, percent};
+use cvmtune_report::{Block, Table};
 
-pub const TOTALS_HEADER: [&str; 9] = [
+const TOTALS_HEADER: [&str; 9] = [
     "",
     "total",
     "saving",
@@ -15,21 +17,155 @@ pub const TOTALS_HEADER: [&str; 9] = [
     "slower",
     "worst regression",
 ];
-pub const LEGEND: &str = "Savings are shares of stock's time; median, deviation and maximum are over the queries' own savings. \
+const LEGEND: &str = "Savings are shares of stock's time; median, deviation and maximum are over the queries' own savings. \
     Slower counts the queries over 10% slower than stock, beyond noise.";
 
-pub fn headline(evaluation: &Evaluation) -> String {
-    format!(
+const QUERIES_LEGEND: &str = "* another plan than stock's.  = not run: it has that arm's plan, and shares its times.  ≥ timed out.";
+
+pub fn document(evaluation: &Evaluation) -> Vec<Block> {
+    let Evaluation {
+        queries, server, ..
+    } = evaluation;
+    let headline = Block::Paragraph(format!(
         "{} on PostgreSQL {}, database {}; each time is the median of {}.",
-        count(evaluation.queries.len(), "query", "queries"),
-        evaluation.server.version,
-        evaluation.server.database,
+        count(queries.len(), "query", "queries"),
+        server.version,
+        server.database,
         count(evaluation.runs, "run", "runs"),
-    )
+    ));
+    let begun = Block::Note(format!(
+        "Begun {}.",
+        evaluation.started_at.strftime("%F %R UTC")
+    ));
+    let remarks = Block::List(remarks(evaluation));
+    let failed = evaluation
+        .failed
+        .iter()
+        .map(|failed| format!("{}: {}", failed.name, failed.error));
+    let skipped = evaluation.skipped.iter().map(|skipped| skipped.describe());
+    let failed = Block::TitledList("Failed, and in no total", failed.collect());
+    let skipped = Block::TitledList("Skipped", skipped.collect());
+    if queries.is_empty() {
+        let opening = Block::PageOnly(vec![headline, begun]);
+        return vec![
+            opening,
+            Block::Summary(vec![remarks]),
+            failed,
+            skipped,
+            settings(evaluation),
+        ];
+    }
+    let medians = |arm: &Arm| {
+        let times = queries.iter().filter_map(|query| query.arms.get(arm));
+        series(*arm, times.map(|times| times.ms).collect())
+    };
+    let arms = || evaluation.settings.keys();
+    let header: Vec<_> = ["query"]
+        .into_iter()
+        .chain(arms().map(|arm| arm.label()))
+        .chain(["notes"])
+        .collect();
+    vec![
+        Block::Summary(vec![
+            headline,
+            Block::PageOnly(vec![begun]),
+            Block::Heading("Totals".into()),
+            totals(evaluation),
+            Block::Note(LEGEND.into()),
+            remarks,
+        ]),
+        Block::Heading("Latency distribution".into()),
+        Block::Distributions(
+            arms().map(medians).collect(),
+            "share of queries at or under",
+        ),
+        failed,
+        skipped,
+        Block::Heading("Queries".into()),
+        Block::Table(Table {
+            is_numeric: true,
+            is_linked: true,
+            ..Table::new(&header, queries.iter().map(query_row))
+        }),
+        Block::Note(QUERIES_LEGEND.into()),
+        Block::Heading("Runs and plans".into()),
+        Block::PageOnly(queries.iter().enumerate().map(details).collect()),
+        settings(evaluation),
+    ]
 }
 
-fn at_least(ms: f64, is_cut_off: bool) -> String {
-    format!("{}{}", if is_cut_off { "≥ " } else { "" }, milliseconds(ms))
+fn series(arm: Arm, values_ms: Vec<f64>) -> Series {
+    Series {
+        label: arm.label(),
+        colour: arm as usize,
+        values_ms,
+    }
+}
+
+fn details((row, measured): (usize, &Measured)) -> Block {
+    let Measured { query, arms, .. } = measured;
+    let ran = arms.iter().filter(|(_, times)| times.shared_with.is_none());
+    let runs = ran.map(|(&arm, times)| series(arm, times.runs_ms.clone()));
+    let mut body = vec![Block::Strips(runs.collect())];
+    let reason = measured.learning.iter().flat_map(|it| &it.reason);
+    body.extend(reason.map(|reason| Block::Paragraph(format!("The guard: {reason}"))));
+    for (arm, _) in arms.iter().filter(|(_, times)| times.rows_differ) {
+        let text = format!("The rows under {} differ from stock's.", arm.label());
+        body.push(Block::Verdict("failed", text));
+    }
+    let mut sql: String = query
+        .settings
+        .iter()
+        .map(|it| format!("SET {it};\n"))
+        .collect();
+    sql += &query.sql;
+    for (number, value) in (1..).zip(&query.values) {
+        sql += &format!("\n-- ${number} = {}", value.as_deref().unwrap_or("NULL"));
+    }
+    body.push(Block::Preformatted(sql));
+    for (index, plan) in measured.plans.iter().enumerate() {
+        let users = arms.iter().filter(|(_, times)| times.plan == index);
+        let users: Vec<_> = users.map(|(arm, _)| arm.label()).collect();
+        let (against, plan) = match measured.plans.first().filter(|_| index > 0) {
+            Some(stock) => (
+                ", against stock's",
+                Block::Difference(stock.clone(), plan.clone()),
+            ),
+            None => ("", Block::Preformatted(plan.clone())),
+        };
+        let title = format!("The plan of {}{against}", users.join(", "));
+        body.extend([Block::Subheading(title), plan]);
+    }
+    Block::Details {
+        row,
+        title: query.name.clone(),
+        note: count(measured.plans.len(), "plan", "plans"),
+        body,
+    }
+}
+
+fn settings(
+    Evaluation {
+        server, settings, ..
+    }: &Evaluation,
+) -> Block {
+    let mut blocks = vec![Block::Heading("Settings".into())];
+    if !server.parameters.is_empty() {
+        let parameters =
+            (server.parameters.iter()).map(|(name, it)| (name, it.value, it.source.as_str()));
+        let units = server
+            .cost_units
+            .iter()
+            .map(|(name, &it)| (name, it, "measured"));
+        let rows = (parameters.chain(units))
+            .map(|(name, value, source)| [name.clone(), number(value), source.into()]);
+        blocks.push(Block::table(&["name", "value", "source"], rows));
+    }
+    for (arm, settings) in settings.iter().filter(|(arm, _)| !arm.is_stock()) {
+        blocks.push(Block::Subheading(arm.label().into()));
+        blocks.push(Block::Preformatted(settings.join(";\n")));
+    }
+    Block::PageOnly(blocks)
 }
 
 fn row(label: &str, figures: &Figures) -> Vec<String> {
@@ -49,8 +185,7 @@ fn row(label: &str, figures: &Figures) -> Vec<String> {
     ]
 }
 
-/// Groups of rows, each under its name.
-pub fn totals(evaluation: &Evaluation) -> Vec<(&'static str, Vec<Vec<String>>)> {
+fn totals(evaluation: &Evaluation) -> Block {
     let totals = &evaluation.totals;
     let of_arm = |arm: &Arm| match totals.arms.get(arm) {
         Some(figures) if *arm == Arm::Stock => {
@@ -82,18 +217,14 @@ pub fn totals(evaluation: &Evaluation) -> Vec<(&'static str, Vec<Vec<String>>)> 
                 .collect(),
         ),
     ];
-    groups
-        .into_iter()
-        .filter(|(_, rows)| !rows.is_empty())
-        .collect()
+    let groups = groups.into_iter().filter(|(_, rows)| !rows.is_empty());
+    Block::grouped(
+        &TOTALS_HEADER,
+        groups.map(|(name, rows)| (name.into(), rows)),
+    )
 }
 
-pub fn queries_header(evaluation: &Evaluation) -> Vec<&'static str> {
-    let arms = evaluation.settings.keys().map(|arm| arm.label());
-    ["query"].into_iter().chain(arms).chain(["notes"]).collect()
-}
-
-pub fn query_row(query: &Measured) -> Vec<String> {
+fn query_row(query: &Measured) -> Vec<String> {
     let times = query.arms.values().map(|times| {
         let mark = if times.plan == 0 { "" } else { " *" };
         match times.shared_with {
@@ -125,10 +256,8 @@ pub fn query_row(query: &Measured) -> Vec<String> {
         .collect()
 }
 
-pub const QUERIES_LEGEND: &str = "* another plan than stock's.  = not run: it has that arm's plan, and shares its times.  ≥ timed out.";
-
 /// What a reader must know to trust the totals.
-pub fn remarks(evaluation: &Evaluation) -> Vec<String> {
+fn remarks(evaluation: &Evaluation) -> Vec<String> {
     let mut remarks = Vec::new();
     if let Some(reason) = &evaluation.stopped {
         remarks.push(format!(
@@ -220,21 +349,4 @@ fn rows_remark(queries: &[Measured]) -> Option<String> {
         );
     }
     (!queries.is_empty()).then_some(remark)
-}
-
-/// The failed and the skipped, each list under its title.
-pub fn left_out(evaluation: &Evaluation) -> Vec<(&'static str, Vec<String>)> {
-    let failed = evaluation
-        .failed
-        .iter()
-        .map(|failed| format!("{}: {}", failed.name, failed.error));
-    let skipped = evaluation.skipped.iter().map(|skipped| skipped.describe());
-    let lists: [(_, Vec<_>); 2] = [
-        ("Failed, and in no total", failed.collect()),
-        ("Skipped", skipped.collect()),
-    ];
-    lists
-        .into_iter()
-        .filter(|(_, lines)| !lines.is_empty())
-        .collect()
 }

@@ -1,24 +1,17 @@
-//! Tuning's findings in a terminal.
+//! Builds the document that reports what tuning found.
 
 use super::{Outcome, Search, Statement, Tuning};
-use cvmtune_report::text::{bytes, count, milliseconds, number, percent, printable, table};
+use cvmtune_report::Block;
+use cvmtune_report::text::{at_least, bytes, count, milliseconds, number, percent};
 
-pub fn describe(tuning: &Tuning) -> String {
-    let mut parts = Vec::new();
-    let failed = tuning
-        .failed
-        .iter()
-        .map(|failed| printable(&format!("{}: {}", failed.name, failed.error)));
+pub fn document(tuning: &Tuning) -> Vec<Block> {
+    let failed = (tuning.failed.iter()).map(|failed| format!("{}: {}", failed.name, failed.error));
     let skipped = tuning.skipped.iter().map(|skipped| skipped.describe());
-    for (title, lines) in [
-        ("Failed", failed.collect::<Vec<_>>()),
-        ("Skipped", skipped.collect()),
-    ] {
-        if !lines.is_empty() {
-            parts.push(format!("{title}:\n  {}", lines.join("\n  ")));
-        }
-    }
-    parts.push(search(&tuning.search));
+    let mut blocks = vec![
+        Block::TitledList("Failed", failed.collect()),
+        Block::TitledList("Skipped", skipped.collect()),
+    ];
+    blocks.extend(search(&tuning.search));
     if !tuning.statements.is_empty() {
         let header = [
             "statement",
@@ -29,18 +22,13 @@ pub fn describe(tuning: &Tuning) -> String {
             "variant",
             "why",
         ];
-        parts.push(table(&header, tuning.statements.iter().map(row)));
+        blocks.push(Block::table(&header, tuning.statements.iter().map(row)));
     }
-    parts.push(
-        remarks(tuning)
-            .iter()
-            .map(|remark| printable(remark) + "\n")
-            .collect(),
-    );
-    parts.join("\n\n")
+    blocks.push(Block::List(remarks(tuning)));
+    blocks
 }
 
-fn search(search: &Search) -> String {
+fn search(search: &Search) -> Vec<Block> {
     let outcome = match (&search.stored_in, search.won) {
         (Some(path), _) => format!(
             "Better parameters are stored in {}, for its daemon to publish",
@@ -49,9 +37,9 @@ fn search(search: &Search) -> String {
         (None, true) => "Better parameters were found, but are not stored".into(),
         (None, false) => "The parameters stay as they are".into(),
     };
-    let sentence = printable(&format!("{outcome}: {}.", search.reason));
+    let sentence = Block::Paragraph(format!("{outcome}: {}.", search.reason));
     if !search.won {
-        return sentence;
+        return vec![sentence];
     }
     let rows = search
         .start
@@ -67,16 +55,11 @@ fn search(search: &Search) -> String {
             };
             [name.clone(), spelled(start), spelled(found)]
         });
-    format!(
-        "{sentence}\n{}",
-        table(&["parameter", "was", "found"], rows)
-    )
+    vec![sentence, Block::table(&["parameter", "was", "found"], rows)]
 }
 
 /// A winner's times are its fresh runs, summed over the sets of constants that it wins on.
 fn row(statement: &Statement) -> Vec<String> {
-    let at_least =
-        |ms, is_cut_off| format!("{}{}", if is_cut_off { "≥ " } else { "" }, milliseconds(ms));
     let wins = || {
         statement
             .constants
@@ -99,14 +82,11 @@ fn row(statement: &Statement) -> Vec<String> {
             "stock".into(),
         ],
     };
-    let start = [
-        printable(&statement.name),
-        statement.tried.len().to_string(),
-    ];
+    let start = [statement.name.clone(), statement.tried.len().to_string()];
     start
         .into_iter()
         .chain(times)
-        .chain([printable(&statement.reason)])
+        .chain([statement.reason.clone()])
         .collect()
 }
 

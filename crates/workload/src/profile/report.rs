@@ -1,13 +1,44 @@
-//! The words and rows that a profile's text and page share.
+//! Builds the document that reports a workload profile.
 
 use std::collections::BTreeMap;
 
 use super::{Measure, Stretch, WorkloadProfile};
 use crate::spikes::spikes;
 use cvmtune_model::statistics::median;
+use cvmtune_report::Block;
 use cvmtune_report::text::{count, printable};
+use cvmtune_report::timelines::{Timeline, Timelines};
 use cvmtune_report::unit::Unit;
 
+const COLUMNS_PER_TABLE: usize = 6;
+
+pub fn document(profile: &WorkloadProfile) -> Vec<Block> {
+    let stretches = profile.stretches();
+    let mut blocks = vec![Block::Paragraph(headline(profile))];
+    blocks.extend(stretches.chunks(COLUMNS_PER_TABLE).map(medians));
+    blocks.push(Block::Summary(vec![Block::List(remarks(
+        profile, &stretches,
+    ))]));
+    let value =
+        |(name, runs): (&str, Vec<_>)| Some([name.into(), write_median(Unit::Plain, &runs)?]);
+    let values: Vec<_> = profile.values().into_iter().filter_map(value).collect();
+    if !values.is_empty() {
+        blocks.push(Block::Heading("Medians reported by the command".into()));
+        blocks.push(Block::table(&[], values));
+    }
+    let plot = |stretch: &Stretch| {
+        let timeline = Timeline {
+            label: "mapped",
+            colour: 5,
+            bytes_each_second: stretch.typical_timeline()?.into(),
+        };
+        Some((stretch.name().into(), vec![timeline]))
+    };
+    blocks.extend(Timelines::block(stretches.iter().filter_map(plot)));
+    blocks
+}
+
+/// Describes the profile on one line, which `compare` also puts in its JSON.
 pub fn headline(profile: &WorkloadProfile) -> String {
     let mut parts = vec![
         profile.subject.clone(),
@@ -36,9 +67,8 @@ fn write_median(unit: Unit, runs: &[(usize, f64)]) -> Option<String> {
     median(runs.iter().map(|run| run.1)).map(|value| unit.write(value))
 }
 
-/// Medians: a row for each measure, and a column for each of `stretches`. The header comes first.
-pub fn table(stretches: &[Stretch]) -> Vec<Vec<String>> {
-    let names = stretches.iter().map(|stretch| printable(stretch.name()));
+/// Makes a table with a row for each measure, and a column for each of `stretches`.
+fn medians(stretches: &[Stretch]) -> Block {
     let row = |(measure, label, unit): (Measure, &str, Unit)| {
         let cell = |stretch: &Stretch| match write_median(unit, &stretch.values(measure)) {
             Some(written) if stretch.timed_out() => format!("{written} (cut off)"),
@@ -47,23 +77,14 @@ pub fn table(stretches: &[Stretch]) -> Vec<Vec<String>> {
         [label.into()]
             .into_iter()
             .chain(stretches.iter().map(cell))
-            .collect()
+            .collect::<Vec<_>>()
     };
-    let header = ["median".into()].into_iter().chain(names).collect();
-    [header]
-        .into_iter()
-        .chain(Measure::SHOWN.map(row))
-        .collect()
+    let names = stretches.iter().map(Stretch::name);
+    let header: Vec<_> = ["median"].into_iter().chain(names).collect();
+    Block::table(&header, Measure::SHOWN.map(row))
 }
 
-pub fn values(profile: &WorkloadProfile) -> Vec<Vec<String>> {
-    let row = |(name, runs): (&str, Vec<_>)| {
-        Some(vec![printable(name), write_median(Unit::Plain, &runs)?])
-    };
-    profile.values().into_iter().filter_map(row).collect()
-}
-
-/// What is unavailable and why, and all else that bears on the figures.
+/// Lists what is unavailable or bears on the figures. `compare` also puts the lines in its JSON.
 pub fn caveats(profile: &WorkloadProfile) -> Vec<String> {
     let mut missing = BTreeMap::<_, Vec<_>>::new();
     for (measure, label, _) in Measure::SHOWN {
@@ -104,10 +125,10 @@ pub fn caveats(profile: &WorkloadProfile) -> Vec<String> {
     lines.iter().map(|line| printable(line)).collect()
 }
 
-pub fn remarks(profile: &WorkloadProfile, stretches: &[Stretch]) -> Vec<String> {
+fn remarks(profile: &WorkloadProfile, stretches: &[Stretch]) -> Vec<String> {
     let mut lines = caveats(profile);
     for stretch in stretches {
-        let name = printable(stretch.name());
+        let name = stretch.name();
         for (run, ratio) in spikes(&stretch.values(Measure::Seconds), false) {
             if stretch.may_spike(run) {
                 lines.push(format!(
@@ -118,17 +139,3 @@ pub fn remarks(profile: &WorkloadProfile, stretches: &[Stretch]) -> Vec<String> 
     }
     lines
 }
-
-/// Those to draw, which is none where nothing bounced.
-pub fn timelines(stretches: &[Stretch]) -> Vec<(&str, &[u64])> {
-    let all = stretches
-        .iter()
-        .filter_map(|stretch| Some((stretch.name(), stretch.typical_timeline()?)));
-    let has_bounces = all
-        .clone()
-        .any(|(_, seconds)| seconds.iter().any(|&bytes| bytes > 0));
-    all.filter(|_| has_bounces).take(50).collect()
-}
-
-pub const TIMELINES_LEGEND: &str =
-    "Bytes that the whole machine mapped through bounce buffers in each second of the middle run";
