@@ -1,4 +1,4 @@
-//! `cvmtune calibrate`: one sweep of the probes, and the parameters that follow from it.
+//! Implements `cvmtune calibrate`, which runs one sweep and shows the parameters that follow.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

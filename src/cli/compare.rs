@@ -1,4 +1,4 @@
-//! `cvmtune compare`.
+//! Implements `cvmtune compare`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

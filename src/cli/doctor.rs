@@ -1,4 +1,4 @@
-//! `cvmtune doctor`.
+//! Implements `cvmtune doctor`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

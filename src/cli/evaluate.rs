@@ -1,4 +1,4 @@
-//! `cvmtune evaluate`.
+//! Implements `cvmtune evaluate`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

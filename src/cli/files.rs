@@ -1,4 +1,4 @@
-//! The reports that a user asks for by name.
+//! Writes the report files that a user names.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use cvmtune_report::{Block, html};
 use cvmtune_workload::sources;
 
-/// Before the run, which may take hours. No output may replace an input, or another output.
+/// Checks before a long run that each output is writable, and replaces no input or other output.
 pub fn check_outputs<'a>(
     outputs: impl IntoIterator<Item = &'a PathBuf>,
     inputs: impl IntoIterator<Item = &'a PathBuf>,
@@ -35,7 +35,7 @@ fn is_same(one: &Path, other: &Path) -> bool {
     one == other || inode(one).is_some_and(|found| Some(found) == inode(other))
 }
 
-/// The path without links.
+/// Checks that `path` can be written, and returns it with its links resolved.
 fn writable(path: &Path) -> Result<PathBuf> {
     if path.exists() {
         // A FIFO that no one reads would block.

@@ -1,4 +1,4 @@
-//! The man pages and shell completions, made from the same text as `--help`.
+//! Generates the man pages and shell completions from the same text as `--help`.
 
 use std::fs;
 use std::path::Path;
@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
-/// Lays them out as Debian does under /usr/share.
+/// Lays the files out as Debian does under /usr/share.
 pub fn write(share_dir: &Path) -> Result<()> {
     let all = super::Cli::command();
     // The completions would offer the hidden subcommands.

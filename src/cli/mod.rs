@@ -1,4 +1,4 @@
-//! One file a subcommand: arguments in, text or JSON out.
+//! Each subcommand has a file here, which takes arguments and prints text or JSON.
 
 mod calibrate;
 mod compare;
@@ -47,7 +47,7 @@ enum Command {
     Tune(tune::Args),
     Profile(profile::Args),
     Compare(compare::Args),
-    // For the daemon and the packages. They may change in any release.
+    // The hidden subcommands serve the daemon and the packages, and may change in any release.
     #[command(hide = true)]
     Helper {
         config: Option<PathBuf>,

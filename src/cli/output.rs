@@ -1,4 +1,4 @@
-//! How every subcommand prints.
+//! Prints a subcommand's result as text or as JSON.
 
 use std::io::{self, Write};
 use std::process::ExitCode;

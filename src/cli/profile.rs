@@ -1,4 +1,4 @@
-//! `cvmtune profile`.
+//! Implements `cvmtune profile`.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -100,7 +100,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         interrupt: interrupt.clone(),
     };
     let profile = profile::profile(subject, &options)?;
-    // With no run to show, an earlier file of that name is worth more.
+    // A profile with no runs must not overwrite an earlier file.
     if !profile.runs.is_empty() {
         let outputs = [
             files::write(args.save.as_deref(), || {
@@ -166,7 +166,7 @@ fn queries(args: &Args, path: &Path, interrupt: &Interrupt) -> Result<Queries> {
         constants_per_statement: 1,
     };
     let mut workload = sources::read(&[path.into()], &filter)?;
-    // So that phases have the same names on two machines, wherever the file is.
+    // Folders are left out, so that phases have the same names on two machines.
     let folder = format!("{}/", path.parent().unwrap_or(path).display());
     let mut queries = Vec::new();
     for query in &workload.queries {

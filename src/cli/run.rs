@@ -1,4 +1,4 @@
-//! `cvmtune run`.
+//! Implements `cvmtune run`.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! `cvmtune status`.
+//! Implements `cvmtune status`.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use cvmtune_advisor::health::Link;
 use cvmtune_client::extension::Extension;
 use cvmtune_report::{Block, text};
 
-/// The segment answers without the daemon, so one that hangs is not waited for.
+/// The segment can be read without the daemon, so `status` does not wait long for one that hangs.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Show what the daemon publishes, and how old it is
@@ -38,10 +38,10 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Report {
-    /// `live` or `stale`.
+    /// The state is `live` or `stale`.
     state: &'static str,
     segment: String,
-    /// The heartbeat stays live for a while after the daemon has stopped.
+    /// Whether the daemon has stopped, which the heartbeat shows only after a while.
     daemon_stopped: bool,
     heartbeat_age_seconds: f64,
     measured_at: Option<Timestamp>,
@@ -50,7 +50,7 @@ struct Report {
     tuned_at: Option<Timestamp>,
     /// Why the stored tuned parameters are not in use.
     tuned_ignored: Option<String>,
-    /// With the guard's totals, as the daemon last saw them.
+    /// The extension's state and the guard's totals, as the daemon last saw them.
     extension: Option<Extension>,
     extension_unknown: Option<String>,
 }
@@ -142,7 +142,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     })
 }
 
-/// Or why it has seen nothing.
+/// Returns what the daemon saw of the extension, or why it saw nothing.
 fn extension_seen_by(daemon: Option<&Status>) -> Result<&Extension, &str> {
     let daemon = daemon.ok_or("the daemon does not answer")?;
     daemon.extension.as_ref().ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! `cvmtune tune`.
+//! Implements `cvmtune tune`.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -110,7 +110,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             findings.tuning.applied = Some(applied);
         }
     }
-    // Also after a failure to store or apply, which should not cost the findings.
+    // The findings are printed even if storing or applying them failed.
     let tuning = &findings.tuning;
     args.output.show(tuning, tune::report::document)?;
     changes?;

@@ -1,4 +1,4 @@
-//! What `evaluate` and `tune` share: a server, and queries to run on it.
+//! Sets up what `evaluate` and `tune` share: a server, and queries to run on it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -85,7 +85,7 @@ impl Args {
     }
 }
 
-/// Like the bar, it shows only on a terminal, and until it is dropped.
+/// The indicator shows only on a terminal, and only until it is dropped.
 pub fn spinner(message: &'static str) -> ProgressBar {
     let spinner = ProgressBar::new_spinner()
         .with_message(message)

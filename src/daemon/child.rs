@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::process::Command;
 
 pub fn command(subcommand: &str) -> Command {
-    // Not the file's path: an upgrade replaces that file under a running daemon.
+    // The program's own path is avoided, because an upgrade replaces that file under the daemon.
     let mut command = program("/proc/self/exe");
     command.arg0("cvmtune").arg(subcommand);
     command

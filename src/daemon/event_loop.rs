@@ -1,4 +1,4 @@
-//! Start-up, and the loop that feeds the daemon's state with time, signals and readings.
+//! Starts the daemon, and runs the loop that feeds its state with time, signals and readings.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -25,7 +25,7 @@ use cvmtune_telemetry::sample::{KernelOptions, KernelReadings};
 use cvmtune_telemetry::{platform, process};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// procfs is the dearest read at rest, and its pressure figures average ten seconds anyway.
+/// procfs is the most expensive read at rest, and its pressure figures average ten seconds anyway.
 const HEARTBEATS_PER_SYSTEM_READ: u64 = 5;
 
 /// Runs until SIGTERM or SIGINT. The segment stays behind, for PostgreSQL to hold.
@@ -35,7 +35,7 @@ pub fn run(flags: &Flags, listen: Option<SocketAddr>, helper_socket: Option<&Pat
         .build()?;
     runtime.block_on(async {
         let config = Config::load(flags.config.as_deref())?;
-        // Both take capabilities, which then go: no request is read, and no thread started, before.
+        // Both steps need capabilities, which are dropped before any request is read or thread started.
         let detection = platform::detect_here();
         let launcher = match helper_socket {
             Some(path) => Launcher::Socket(path.into()),
@@ -97,7 +97,7 @@ async fn serve(
                 if heartbeats.is_multiple_of(HEARTBEATS_PER_SYSTEM_READ) {
                     state.read_system();
                     if heartbeats == 0 || !note.exists() {
-                        // Only `doctor` misses it, and says so.
+                        // Only `doctor` needs the address note, and it reports a missing one.
                         let _ = cvmtune_files::stored::replace(note, format!("{address}\n").as_bytes());
                     }
                 }
@@ -106,7 +106,7 @@ async fn serve(
                 if status_polls.is_empty() && let Some(dsn) = state.due_status_poll() {
                     status_polls.spawn(status_poll::run(dsn));
                 }
-                // One at a time, as each would disturb the other's timings.
+                // Measurements run one at a time, as each would disturb the other's timings.
                 if sweeps.is_empty() && settings_jobs.is_empty() {
                     if state.is_sweep_due() {
                         sweeps.spawn(sweeper::sweep(state.config.probes.max_memory_bytes));
@@ -155,7 +155,7 @@ fn for_helper(config: &Config) -> (Duration, KernelOptions) {
     (config.sampling.interval, config.kernel_options())
 }
 
-/// Does nothing outside systemd. Under it, a message that is lost shows as a timeout.
+/// Notifies systemd, if it started the daemon. A lost message shows there as a timeout.
 fn tell_systemd(state: NotifyState) {
     let _ = sd_notify::notify(&[state]);
 }

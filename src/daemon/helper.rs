@@ -18,7 +18,7 @@ use cvmtune_telemetry::sample::{Fix, KernelReadings};
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 
 pub enum Launcher {
-    /// A child, which has the capabilities that the daemon has at that moment.
+    /// The helper is a child, with the capabilities that the daemon has at that moment.
     Child { config_file: Option<PathBuf> },
     /// systemd starts a helper for each connection to this socket.
     Socket(PathBuf),
@@ -29,7 +29,7 @@ pub struct Link {
     child: Option<Child>,
 }
 
-/// The helper's own program, if it is installed beside this one.
+/// Finds the helper's own program, if it is installed beside this one.
 fn program() -> Option<PathBuf> {
     let beside = std::env::current_exe()
         .ok()?
@@ -68,7 +68,7 @@ impl Launcher {
         })
     }
 
-    /// Each change of `reloads` has the helper load the config again.
+    /// Each change of `reloads` makes the helper load the config again.
     pub async fn supervise(
         self,
         mut link: Result<Link>,
@@ -101,7 +101,7 @@ impl Launcher {
 }
 
 impl Link {
-    /// Returns `Ok` when a reload takes a new helper.
+    /// Returns `Ok` when a reload needs a new helper.
     async fn relay(
         mut self,
         readings: &mpsc::Sender<KernelReadings>,
@@ -124,12 +124,12 @@ impl Link {
                 advise_a_restart(&mut read);
             }
             readings.send(read).await?;
-            // After a reading: no interval is cut short, and a child has its signal handler.
+            // A reload follows a reading, so no interval is cut short and a child has its signal handler.
             if reloads.has_changed()? {
                 reloads.mark_unchanged();
                 let pid = self.child.as_ref().and_then(Child::id);
                 match pid.and_then(|pid| Pid::from_raw(pid as i32)) {
-                    // A new child would have no capabilities.
+                    // The child is signalled and not replaced, as a new one would have no capabilities.
                     Some(pid) => kill_process(pid, Signal::HUP)?,
                     None => return Ok(()),
                 }
@@ -138,7 +138,7 @@ impl Link {
     }
 }
 
-/// The usual advice, to use sudo, would mislead someone who did.
+/// Replaces the advice to use sudo, which would mislead someone who already did.
 fn advise_a_restart(readings: &mut KernelReadings) {
     let counts = readings
         .machine

@@ -1,4 +1,4 @@
-//! The daemon: its config, its schedule, its stored state and its child processes.
+//! Implements the daemon: its config, its schedule, its stored state and its child processes.
 
 mod child;
 pub mod config;

@@ -1,4 +1,4 @@
-//! Where the daemon listens and keeps its files: flags first, then the config, then defaults.
+//! Decides where the daemon listens and keeps its files: by flags, then the config, then defaults.
 
 use std::env;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -46,7 +46,7 @@ impl Flags {
         Ok(std::path::absolute(path)?)
     }
 
-    /// The system's, for any user, once it holds units or a backup: a second backup would take
+    /// Every user gets the system's directory once it holds units or a backup: a second backup would take
     /// cvmtune's own values for the originals.
     pub fn state_dir_of_settings(&self, config: &Config) -> Result<PathBuf> {
         let system = Path::new(SYSTEM_STATE_DIR);
@@ -59,7 +59,7 @@ impl Flags {
         self.state_dir(config)
     }
 
-    /// Where a daemon started with these flags writes.
+    /// Returns where a daemon started with these flags writes.
     pub fn segment_to_write(&self, config: &Config) -> Result<PathBuf> {
         if let Some(named) = self.segment.as_ref().or(config.segment.as_ref()) {
             return Ok(std::path::absolute(named)?);
@@ -73,7 +73,7 @@ impl Flags {
         }
     }
 
-    /// Where to look for a daemon: the user's own if it runs, or else the service.
+    /// Returns the segment of the user's own daemon if that runs, or else the service's.
     pub fn segment_to_read(&self, config: &Config) -> Result<PathBuf> {
         let own = self.segment_to_write(config);
         let system = Path::new(SYSTEM_SEGMENT);
@@ -88,7 +88,7 @@ impl Flags {
     }
 }
 
-/// The file beside the segment in which a running daemon says where it listens.
+/// Returns the file beside the segment in which a running daemon notes its address.
 pub fn address_note(segment: &Path) -> PathBuf {
     segment.with_added_extension("address")
 }

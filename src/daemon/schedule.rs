@@ -1,4 +1,4 @@
-//! When the probes run. No I/O: the caller brings the time and the pressure.
+//! Decides when the probes run. The caller supplies the time and the pressure, so there is no I/O.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ pub enum Decision {
     NotDue,
     PutOff(Unavailable),
     Sweep,
-    /// Under CPU pressure, as there is nothing to publish without it.
+    /// A sweep runs despite CPU pressure, because there is nothing to publish without one.
     ProvisionalSweep,
 }
 

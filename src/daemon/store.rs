@@ -1,4 +1,4 @@
-//! The stored profile, and the tuned parameters.
+//! Stores and loads the machine profile and the tuned parameters.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -21,7 +21,7 @@ pub fn read_profile(path: &Path) -> Result<Profile> {
     Profile::parse(&json).with_context(|| format!("cannot use {}", path.display()))
 }
 
-/// The stored profile, if it is whole and from this hardware.
+/// Returns the stored profile, if it is undamaged and from this hardware.
 pub fn restore_profile(state_dir: &Path, hardware: &Hardware) -> Option<Profile> {
     let path = profile_path(state_dir);
     match read_profile(&path) {
@@ -33,7 +33,7 @@ pub fn restore_profile(state_dir: &Path, hardware: &Hardware) -> Option<Profile>
         },
         Err(error) if input::is_missing(&error) => {}
         Err(error) => {
-            // It may be a later release's, so the next sweep must not overwrite it.
+            // The file may be a later release's, so the next sweep must not overwrite it.
             let mut aside = path.with_added_extension("unreadable");
             if aside.exists() {
                 aside.add_extension(jiff::Timestamp::now().as_millisecond().to_string());
@@ -62,7 +62,7 @@ pub fn tuned_path(state_dir: &Path) -> PathBuf {
     state_dir.join("tuned.json")
 }
 
-/// Ties the values to this machine.
+/// Stores the tuned parameters with this machine's identity.
 pub fn save_tuned(state_dir: &Path, tuned: &Tuned) -> Result<()> {
     tuned
         .check()
@@ -74,7 +74,7 @@ pub fn save_tuned(state_dir: &Path, tuned: &Tuned) -> Result<()> {
     stored::write(&tuned_path(state_dir), &file)
 }
 
-/// `None` if nothing is stored, and an error if that is damaged or from other hardware.
+/// Returns `None` if nothing is stored, and an error for a damaged file or other hardware.
 pub fn load_tuned(state_dir: &Path) -> Result<Option<Tuned>> {
     let path = tuned_path(state_dir);
     let Some(TunedFile { tuned, hardware }) = stored::read(&path, Tuned::VERSION)? else {

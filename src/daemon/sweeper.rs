@@ -1,4 +1,4 @@
-//! A sweep, in a process of its own: its memory goes back whole, and if memory runs out
+//! Runs a sweep in its own process, so that all its memory is returned, and if memory runs out
 //! meanwhile the kernel kills it and neither PostgreSQL nor the daemon.
 
 use std::path::Path;
@@ -18,7 +18,7 @@ pub(super) async fn sweep(max_memory_bytes: u64) -> Result<Sweep> {
     child::outcome(command, "the sweep", TIMEOUT).await
 }
 
-/// The child's side.
+/// Runs the sweep, in the child process.
 pub fn serve(max_memory_bytes: u64) -> Result<()> {
     cvmtune_telemetry::process::adopt(c"cvmtune-sweep");
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");

@@ -1,4 +1,4 @@
-//! The daemon and its segment.
+//! Checks the daemon and its segment.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -14,7 +14,7 @@ use cvmtune_report::text;
 
 const START: &str = "start it with `sudo systemctl start cvmtune` or `cvmtune run`; if it runs, pass the same --segment here";
 
-/// The running daemon's own account: it may hold privileges that this command lacks.
+/// Asks the running daemon for its status, as it may hold privileges that this command lacks.
 pub fn ask(segment: &Path, patience: Duration) -> Result<(SocketAddr, Status)> {
     let mut address = places::read_address_note(segment)
         .with_context(|| format!("no daemon is running on {}", segment.display()))?;

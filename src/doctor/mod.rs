@@ -1,4 +1,4 @@
-//! Each link of the chain from the hardware to the planner, with its cause and its fix.
+//! Checks each link from the hardware to the planner, and gives each fault's cause and fix.
 
 mod daemon;
 mod postmaster;
@@ -20,7 +20,7 @@ use cvmtune_advisor::findings::{Finding, guard, machine};
 use cvmtune_client::connection::Dsn;
 use cvmtune_telemetry::platform;
 
-/// With `dsn` PostgreSQL is asked; without, its process is looked at from outside.
+/// Asks PostgreSQL if there is a `dsn`, and otherwise inspects its process.
 pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
     let (config, config_finding) = match Config::load(flags.config.as_deref()) {
         Ok(config) => (config, Finding::ok("config", "valid")),
@@ -29,7 +29,7 @@ pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
             Finding::failed(
                 "config",
                 format!("{error:#}"),
-                "mend the file; the daemon does not start with it",
+                "fix the file; the daemon does not start with it",
             ),
         ),
     };

@@ -1,4 +1,4 @@
-//! PostgreSQL as its process shows it, for when there is no connection.
+//! Checks PostgreSQL by inspecting its process, when there is no connection.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -57,7 +57,7 @@ fn of_library(postmaster: &Process) -> Finding {
     {
         Finding::ok("preload", "the postmaster has loaded the extension")
     } else {
-        // Where Debian's and PostgreSQL's own packages keep libraries.
+        // Debian's and PostgreSQL's own packages keep libraries here.
         let library = postmaster
             .exe()
             .map(|exe| exe.with_file_name("../lib/cvmtune.so"));
@@ -65,7 +65,7 @@ fn of_library(postmaster: &Process) -> Finding {
     }
 }
 
-/// By the mode bits alone: an ACL can allow more, and a sandbox less.
+/// Judges access by the mode bits alone, although an ACL can allow more and a sandbox less.
 fn of_access(postmaster: &Process, segment: &Path) -> Option<Finding> {
     let user = postmaster.status().ok()?;
     let is_closed = |dir: &&Path| {

@@ -125,7 +125,7 @@ fn ask(server: &mut Server, segment: &Path, findings: &mut Vec<Finding>) -> Resu
         Finding::failed(
             "extension",
             cause,
-            "mend the first failed link above; PostgreSQL then follows by itself",
+            "fix the first failed link above; PostgreSQL then follows by itself",
         )
     });
     Ok(())

@@ -1,4 +1,4 @@
-//! The sources as this process finds them, for when no daemon answers.
+//! Tries the sources from this process, when no daemon answers.
 
 use std::path::Path;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The metrics of the extension and its guard.
+//! Builds the metrics of the extension and its guard.
 
 use super::exposition::Exposition;
 use cvmtune_client::extension::{Extension, Guard, MODES, State};

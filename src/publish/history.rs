@@ -1,4 +1,4 @@
-//! The last hour of CPI and bounce traffic, for the status page.
+//! Keeps the last hour of CPI and bounce traffic for the status page.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -65,7 +65,7 @@ impl History {
         }
     }
 
-    /// Minutes from `now`, and the value. One that is absent breaks the line.
+    /// Returns each value with its minutes from `now`. An absent value breaks the line.
     pub(super) fn points(&self, trend: Trend, now: Instant) -> Vec<(f64, Option<f64>)> {
         let mut points = Vec::new();
         for bucket in self.0.iter().filter(|bucket| now - bucket.last_at < SPAN) {

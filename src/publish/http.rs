@@ -1,4 +1,4 @@
-//! The routes, and a server that slow or idle clients cannot wear down.
+//! Serves the routes, in a way that slow or idle clients cannot exhaust.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -19,10 +19,10 @@ use tokio::task::JoinHandle;
 
 use super::{Snapshot, metrics, page};
 
-/// Past this many the oldest is closed, so a new scrape always gets in.
+/// Past this many connections the oldest is closed, so a new scrape always gets in.
 const MOST_CONNECTIONS: usize = 32;
 const MOST_REQUEST_BYTES: usize = 16 << 10;
-/// It also ends an idle connection, so it is longer than a usual scrape interval.
+/// This timeout also ends an idle connection, so it is longer than a usual scrape interval.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(90);
 
 type Latest = State<watch::Receiver<Snapshot>>;
@@ -48,7 +48,7 @@ pub async fn serve(listener: TcpListener, snapshots: watch::Receiver<Snapshot>) 
     loop {
         let accepted = listener.accept().await;
         connections.retain(|connection| !connection.is_finished());
-        // Accepting fails when descriptors run out, which closing a connection also mends.
+        // Accepting fails when descriptors run out, which closing a connection also fixes.
         if (accepted.is_err() || connections.len() >= most_connections)
             && let Some(oldest) = connections.pop_front()
         {

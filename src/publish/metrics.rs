@@ -1,4 +1,4 @@
-//! Every metric, from a snapshot. `docs/metrics.md` lists them.
+//! Builds every metric from a snapshot. `docs/metrics.md` lists them.
 
 use cvmtune_model::Name;
 use jiff::Timestamp;

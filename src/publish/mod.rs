@@ -1,4 +1,4 @@
-//! What the daemon shows over HTTP. It is handed a snapshot: a scrape measures nothing.
+//! Serves the daemon's snapshot over HTTP. A scrape measures nothing.
 
 mod exposition;
 mod extension;

@@ -1,4 +1,4 @@
-//! The status page.
+//! Builds the status page.
 
 use std::time::Instant;
 

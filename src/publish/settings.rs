@@ -1,4 +1,4 @@
-//! The metrics of PostgreSQL's cost units and of the feed.
+//! Builds the metrics of PostgreSQL's cost units and of the feed.
 
 use cvmtune_model::Setting;
 use jiff::Timestamp;
@@ -26,7 +26,7 @@ pub fn render(out: &mut Exposition, snapshot: &Snapshot, now: Timestamp) {
         );
     }
     let mut family = out.family("setting_changes_total", "Changes that the feed has made.");
-    // From zero, or `increase` would miss the first change.
+    // The counter starts at zero, or `increase` would miss the first change.
     let unchanged = snapshot.status.is_feeding().then_some(&0);
     for setting in Setting::ALL {
         let count = snapshot.setting_changes.get(&setting).or(unchanged);

@@ -1,4 +1,4 @@
-//! All that the daemon knows at one moment.
+//! A snapshot holds all that the daemon knows at one moment.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -29,7 +29,7 @@ pub struct Snapshot {
     pub status: Status,
     pub profile: Option<Profile>,
     pub units: Option<Measurement>,
-    /// As the last status poll saw them, less those that the daemon's role or database overrides.
+    /// The settings at the last status poll, except those that the daemon's role or database overrides.
     pub server_settings: BTreeMap<Setting, f64>,
     pub setting_changes: BTreeMap<Setting, u64>,
     pub settings_left_alone: BTreeSet<Setting>,
@@ -89,7 +89,7 @@ impl Snapshot {
         )
     }
 
-    /// Why PostgreSQL cannot be getting parameters from this daemon, if it cannot.
+    /// Returns the cause if PostgreSQL cannot be getting parameters from this daemon.
     pub fn fault(&self) -> Option<&str> {
         let status = &self.status;
         match status.parameters {

@@ -1,10 +1,10 @@
-//! The samplers' intervals, added up since the daemon started.
+//! Adds up the samplers' intervals since the daemon started.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use cvmtune_telemetry::sample::{Counts, DeviceBounces, Event, KernelReadings, Pool};
 
-/// Longer than the gap between two scrapes, so that no peak falls between them.
+/// A peak is kept for longer than the gap between two scrapes, so that none is missed.
 const PEAK_SECONDS: f64 = 60.0;
 const MOST_DEVICES: usize = 256;
 
@@ -31,7 +31,7 @@ impl Scope<'_> {
         self.latest.get(&event)?.as_ref().ok().copied()
     }
 
-    /// Absent while the event is not counted, since a flat total would read as a rate of zero.
+    /// A total is absent while its event is not counted, as a flat one would read as a rate of zero.
     pub fn total(&self, event: Event) -> Option<f64> {
         self.latest(event).and(self.totals.get(&event).copied())
     }
@@ -108,7 +108,7 @@ impl Totals {
         })
     }
 
-    /// Each device's totals and the lost events, while the tracepoint is read.
+    /// Returns each device's totals and the lost events, while the tracepoint is read.
     pub(super) fn bounces(&self) -> Option<(&BTreeMap<String, DeviceBounces>, u64)> {
         self.latest.as_ref()?.bounces.as_ref().ok()?;
         Some((&self.devices, self.lost_events))

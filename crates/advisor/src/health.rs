@@ -1,4 +1,4 @@
-//! Whether each source works, and why not.
+//! Records whether each source works, and if not, why.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

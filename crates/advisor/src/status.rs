@@ -1,4 +1,4 @@
-//! The facts that the daemon reports about itself.
+//! Defines the facts that the daemon reports about itself.
 
 use cvmtune_calibrate::{Excess, Tuned};
 use cvmtune_client::extension::Extension;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::health::{Healths, Link};
 
-/// `/status.json`, which `doctor` reads.
+/// The daemon serves this as `/status.json`, which `doctor` reads.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Status {
     pub version: u32,
@@ -22,16 +22,16 @@ pub struct Status {
     pub measured_at: Option<Timestamp>,
     /// Whether the profile was measured under CPU pressure, and awaits a quiet moment.
     pub provisional: bool,
-    /// What `cvmtune tune` stored, if it can be used here.
+    /// The parameters that `cvmtune tune` stored, if they can be used here.
     pub tuned: Option<Tuned>,
     pub excess: Option<Excess>,
-    /// Its peak is that of the last minute.
+    /// The bounce buffer pool, with its peak over the last minute.
     pub pool: Option<Pool>,
-    /// Absent without a connection, and while PostgreSQL is away.
+    /// The extension is absent without a connection, and while PostgreSQL is down.
     pub extension: Option<Extension>,
-    /// What the daemon reads.
+    /// The health of each source that the daemon reads.
     pub sources: Healths,
-    /// What it does: write the segment, store the profile, load the config and the baseline.
+    /// The health of each of the daemon's tasks, such as writing the segment or loading the config.
     pub tasks: Healths,
 }
 

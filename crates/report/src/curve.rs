@@ -1,11 +1,11 @@
-//! The latency curve, drawn in a terminal.
+//! Draws the latency curve in a terminal.
 
 use textplots::{Chart, Plot, Shape};
 
 use super::text;
 use cvmtune_probe::LatencyPoint;
 
-/// Steps between the first and last character of the plot, which with its margin fits 80 columns.
+/// The plot is this many steps wide, so that with its margin it fits 80 columns.
 const COLUMNS: usize = 63;
 const ROWS: usize = 10;
 /// A braille character is two dots wide and four high.
@@ -13,7 +13,7 @@ const DOTS: (usize, usize) = (2, 4);
 /// The width of the latency labels.
 const MARGIN: usize = 9;
 
-/// Latency against the logarithm of size, with each of `marks` named under its size.
+/// Draws latency against the logarithm of size, and names each of `marks` under its size.
 pub fn draw(curve: &[LatencyPoint], marks: &[(&str, u64)]) -> String {
     let [first, .., last] = curve else {
         return String::new();
@@ -63,18 +63,18 @@ struct SizeAxis {
 }
 
 impl SizeAxis {
-    /// How far along the axis `bytes` is, from 0 to 1.
+    /// Returns how far along the axis `bytes` is, from 0 to 1.
     fn share(self, bytes: u64) -> f64 {
         let doublings = |bytes| (bytes as f64 / self.first_bytes as f64).log2();
         (doublings(bytes) / doublings(self.last_bytes)).clamp(0.0, 1.0)
     }
 
-    /// The terminal's column, margin included.
+    /// Returns the terminal column of `bytes`, counting the margin.
     fn column(self, bytes: u64) -> usize {
         MARGIN + 1 + (self.share(bytes) * (COLUMNS * DOTS.0) as f64).round() as usize / DOTS.0
     }
 
-    /// The axis, with a tick at each power of four that has room for a label, and the labels.
+    /// Draws the axis and its labels, with a tick at each power of four that has room for a label.
     fn ruler(self) -> [String; 2] {
         let mut rule: Vec<_> = format!("{:MARGIN$}└{}", "", "─".repeat(COLUMNS + 1))
             .chars()
@@ -112,7 +112,7 @@ impl SizeAxis {
 mod tests {
     use super::*;
 
-    /// Synthetic: 5 ns up to 4 MiB, then 95 ns up to 256 MiB.
+    /// Draws a synthetic curve of 5 ns up to 4 MiB, and then 95 ns up to 256 MiB.
     fn drawn(marks: &[(&str, u64)]) -> String {
         let point = |power: u32| LatencyPoint {
             size_bytes: 1 << power,

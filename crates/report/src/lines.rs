@@ -1,4 +1,4 @@
-//! Lines over two linear axes, as inline SVG.
+//! Draws lines over two linear axes, as inline SVG.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use super::text::tick;
 
 pub struct Line {
     pub label: &'static str,
-    /// A place in the palette.
+    /// The colour is an index into the palette.
     pub colour: usize,
     /// A point without a value breaks the line.
     pub points: Vec<(f64, Option<f64>)>,
@@ -28,7 +28,7 @@ pub struct Chart {
     pub marks: Vec<Mark>,
 }
 
-/// A named upright line. One that is off the axis is only named.
+/// A mark is a named vertical line. A mark outside the axis appears only in the legend.
 pub struct Mark {
     pub label: String,
     pub colour: usize,

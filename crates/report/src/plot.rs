@@ -1,4 +1,4 @@
-//! Times as inline SVG.
+//! Plots times as inline SVG.
 
 use anyhow::Result;
 use maud::{Markup, PreEscaped, html};
@@ -10,7 +10,7 @@ use super::text::milliseconds;
 const WIDTH: u32 = 900;
 const FONT: (&str, u32) = ("sans-serif", 15);
 const GRID: RGBAColor = RGBAColor(128, 128, 128, 0.25);
-/// Two greys for the baselines, and then hues that stay apart for colour-blind readers.
+/// The palette has two greys for the baselines, and hues that colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 7] = [
     RGBColor(110, 110, 110),
     RGBColor(175, 175, 175),
@@ -23,7 +23,7 @@ const COLOURS: [RGBColor; 7] = [
 
 pub struct Series {
     pub label: &'static str,
-    /// A place in the palette, so that a series looks the same in every plot.
+    /// The colour is an index into the palette, so that a series looks the same in every plot.
     pub colour: usize,
     pub values_ms: Vec<f64>,
 }
@@ -32,7 +32,7 @@ pub(super) fn colour(place: usize) -> RGBColor {
     COLOURS[place % COLOURS.len()]
 }
 
-/// A grid that shows on a light page and on a dark one.
+/// Styles a grid so that it shows on both a light and a dark page.
 pub(super) fn quiet<'m, 'a, 'b, X: Ranged, Y: Ranged, B: DrawingBackend>(
     mesh: &'m mut MeshStyle<'a, 'b, X, Y, B>,
 ) -> &'m mut MeshStyle<'a, 'b, X, Y, B> {
@@ -43,13 +43,13 @@ pub(super) fn quiet<'m, 'a, 'b, X: Ranged, Y: Ranged, B: DrawingBackend>(
         .label_style(FONT)
 }
 
-/// One entry of a legend.
+/// Draws one entry of a legend.
 pub(super) fn key(place: usize, label: &str) -> Markup {
     let RGBColor(red, green, blue) = colour(place);
     html! { span { b style={ "color: rgb(" (red) "," (green) "," (blue) ")" } { "■ " } (label) } " " }
 }
 
-/// Positive and never empty, as an axis needs.
+/// Returns a range of times that is positive and never empty, as an axis needs.
 fn extent_ms(series: &[Series]) -> (f64, f64) {
     let values = || {
         series
@@ -63,7 +63,7 @@ fn extent_ms(series: &[Series]) -> (f64, f64) {
     )
 }
 
-/// Only at 1, 2 and 5 times a power of ten: the other ticks are too close together.
+/// Labels only 1, 2 and 5 times a power of ten, as the other ticks are too close together.
 fn sparse_label(ms: &f64) -> String {
     let is_round = format!("{ms:.0e}").starts_with(['1', '2', '5']);
     if is_round {
@@ -73,7 +73,7 @@ fn sparse_label(ms: &f64) -> String {
     }
 }
 
-/// The cumulative distribution of each series, over a logarithmic axis of time.
+/// Draws the cumulative distribution of each series, over a logarithmic axis of time.
 pub(crate) fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
     let (least_ms, most_ms) = extent_ms(series);
     let decades_ms = 10f64.powf(least_ms.log10().floor())..10f64.powf(most_ms.log10().ceil());
@@ -117,7 +117,7 @@ pub(crate) fn distributions(series: &[Series], share_of: &str) -> Result<Markup>
     })
 }
 
-/// A row for each series, with a dot for each value.
+/// Draws a row for each series, with a dot for each value.
 pub(crate) fn strips(series: &[Series]) -> Result<Markup> {
     let rows = series.len().max(1) as i32;
     let label = |&row: &i32| {

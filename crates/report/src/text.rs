@@ -78,7 +78,7 @@ pub fn table(
     columns(&Table::new(header, rows))
 }
 
-/// Three significant digits, which is as many as any of our measurements has.
+/// Writes three significant digits, which is as many as any of our measurements has.
 pub fn number(value: f64) -> String {
     let magnitude = value.abs();
     if magnitude == 0.0 || magnitude >= 100.0 {
@@ -91,7 +91,7 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// A round number on an axis, without the zeros that end it.
+/// Writes a round number for an axis, without trailing zeros.
 pub fn tick(value: f64) -> String {
     ((value * 1e6).round() / 1e6 + 0.0).to_string()
 }
@@ -114,12 +114,12 @@ pub fn percent(share: f64) -> String {
     format!("{:.1}%", (share * 1000.0).round() / 10.0 + 0.0)
 }
 
-/// Such as `1 query` or `2 queries`.
+/// Writes a count with its noun, such as `1 query` or `2 queries`.
 pub fn count(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
 
-/// Someone else's text on one line, with nothing that a terminal would obey.
+/// Puts someone else's text on one line, with nothing that a terminal would obey.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
@@ -128,12 +128,12 @@ pub fn bytes(count: u64) -> String {
     ByteSize(count).to_string()
 }
 
-/// To the second, such as `2h 5m 3s`.
+/// Writes an age to the second, such as `2h 5m 3s`.
 pub fn age(age: Duration) -> String {
     humantime::format_duration(Duration::from_secs(age.as_secs())).to_string()
 }
 
-/// What the swiotlb tracepoint misses.
+/// This caveat says what the swiotlb tracepoint misses.
 pub const MAPPED_ONCE: &str = "A driver that maps a buffer once and reuses it, as gVNIC does to receive, copies more than is shown.";
 
 pub fn parameters(parameters: &Parameters) -> Block {

@@ -1,4 +1,4 @@
-//! How a figure is written.
+//! Writes a figure in its unit.
 
 use serde::Serialize;
 

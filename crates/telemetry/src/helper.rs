@@ -47,7 +47,7 @@ pub fn serve(config_file: Option<&Path>) -> Result<()> {
             // Without the details: they could quote a file that only capabilities open.
             Err(_) => {
                 let cause = "the helper process cannot load the config".into();
-                if !send(&nothing_read(cause, "mend the file"))? {
+                if !send(&nothing_read(cause, "fix the file"))? {
                     return Ok(());
                 }
                 std::thread::sleep(RETRY_DELAY);

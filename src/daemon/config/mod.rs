@@ -1,4 +1,4 @@
-//! The config file. `cvmtune.toml` at the project's root documents every key.
+//! Loads the config file. `cvmtune.toml` at the project's root documents every key.
 
 mod value;
 mod window;
@@ -55,7 +55,7 @@ pub struct Probes {
 }
 
 impl Probes {
-    /// The longest that a quiet machine waits between two sweeps.
+    /// Returns the longest that a quiet machine waits between two sweeps.
     pub fn longest_period(&self) -> Duration {
         self.interval
             + self

@@ -4,7 +4,7 @@ use super::*;
 
 const SAMPLE: &str = include_str!("../../../cvmtune.toml");
 
-/// The sample with its keys switched on, with or without those that it calls examples.
+/// Returns the sample config with its keys switched on, with or without the examples.
 fn uncommented(with_examples: bool) -> String {
     let mut in_example = false;
     let lines = SAMPLE.lines().map(|line| {

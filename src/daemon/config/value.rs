@@ -1,4 +1,4 @@
-//! Config values that only the daemon has, checked as they are read so that a refusal has a line.
+//! Checks the daemon's own config values as they are read, so that an error names its line.
 
 use std::net::SocketAddr;
 

@@ -1,11 +1,11 @@
-//! The time of day in which the probes may run.
+//! Defines the time of day in which the probes may run.
 
 use std::fmt;
 
 use jiff::civil::Time;
 use serde::Deserialize;
 
-/// Local time. It may cross midnight.
+/// A window is in local time, and may cross midnight.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Window {

@@ -1,4 +1,4 @@
-//! What the daemon knows of the extension: what its last status poll saw, or nothing.
+//! Keeps what the last status poll saw of the extension.
 
 use std::time::Instant;
 
@@ -25,7 +25,7 @@ impl State {
         if self.config.postgres.dsn.is_none() {
             return;
         }
-        let fix = "start PostgreSQL, or mend postgres.dsn; the daemon tries again by itself";
+        let fix = "start PostgreSQL, or fix postgres.dsn; the daemon tries again by itself";
         self.note_task(Link::POSTGRES, Health::of_outcome(&seen, fix));
         let seen = seen.ok().map(|seen| seen.map_err(|cause| anyhow!(cause)));
         match &seen {
@@ -35,7 +35,7 @@ impl State {
         self.show(seen.and_then(Result::ok));
     }
 
-    /// Nothing that was learnt of one server is shown for another, or for none.
+    /// Forgets what was learnt of one server, so that it is not shown for another.
     pub(super) fn forget_server(&self) {
         for task in [Link::POSTGRES, Link::EXTENSION, Link::MEASURE, Link::FEED] {
             self.forget_task(task);

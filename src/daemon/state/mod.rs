@@ -1,4 +1,4 @@
-//! What the daemon knows, and how each event changes it.
+//! Holds what the daemon knows, and changes it on each event.
 
 mod extension;
 mod tuned;
@@ -38,9 +38,9 @@ pub struct State {
     tuned_file: Watch,
     next_status_poll: Option<Instant>,
     schedule: Schedule,
-    /// While a sweep runs, the decision that started it.
+    /// The last decision, which during a sweep is the one that started it.
     decision: Decision,
-    /// Absent while no bounces are read, so that the first interval after is not a long one.
+    /// The disks are dropped while no bounces are read, so that the next interval is not a long one.
     disks: Option<Disks>,
     snapshot: watch::Sender<Snapshot>,
 }
@@ -105,7 +105,7 @@ impl State {
             "config",
             Health::of_outcome(
                 &loaded,
-                "mend the file and reload; the old config is in force",
+                "fix the file and reload; the old config is in force",
             ),
         );
         let Ok(config) = loaded else {
@@ -116,7 +116,7 @@ impl State {
             Some(baseline) => {
                 self.note_task(
                     Link::BASELINE,
-                    Health::of_outcome(&baseline, "mend probes.baseline and reload"),
+                    Health::of_outcome(&baseline, "fix probes.baseline and reload"),
                 );
                 self.baseline = baseline.ok();
             }
@@ -237,7 +237,7 @@ impl State {
                     snapshot.sweeps.put_off += 1;
                     info!("{}", why.cause);
                 }
-                // With a profile in hand, waiting is no fault: its age tells the rest.
+                // Waiting is no fault once there is a profile, whose age has a finding of its own.
                 if snapshot.profile.is_none() {
                     snapshot
                         .status
@@ -294,7 +294,7 @@ impl State {
             return;
         };
         let state_dir = self.state_dir.clone();
-        // On a thread, so that scrapes are answered while a busy disk syncs.
+        // The profile is saved on a thread, so that scrapes are answered while a busy disk syncs.
         let saved =
             tokio::task::spawn_blocking(move || store::save_profile(&state_dir, &profile)).await;
         let fix =
@@ -316,7 +316,7 @@ impl State {
     }
 }
 
-/// Records a health, and logs it when it is news.
+/// Records a link's health, and logs it if it has changed.
 fn note(healths: &mut Healths, name: Link, health: Health) {
     let known = healths.get(&name);
     if known == Some(&health) {

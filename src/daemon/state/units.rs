@@ -1,4 +1,4 @@
-//! The daemon's part in PostgreSQL's cost units: it follows the stored ones, and sends settings jobs.
+//! Follows the stored cost units, and starts the settings jobs.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use cvmtune_files::stored::Watch;
 
 const SETTINGS_JOB_PERIOD: Duration = Duration::from_secs(300);
 const RETRY_AFTER: Duration = Duration::from_secs(15);
-/// After a measurement that failed or was too noisy, as each one loads the server. It doubles each time.
+/// A failed or noisy measurement is followed by this pause, doubled each time, to spare the server.
 const MEASURING_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
@@ -99,7 +99,7 @@ impl State {
             .system
             .as_ref()
             .and_then(|system| system.pressure.as_ref().ok());
-        // The probes' window and limits on pressure hold for this too.
+        // The probes' window and pressure limits also apply to measuring cost units.
         let moment = Schedule::new(now, None).decide(
             &self.config.probes,
             now,
@@ -119,7 +119,7 @@ impl State {
     /// With the server away, the last units stay in force.
     pub fn take_settings_job(&mut self, done: Result<Done>) {
         let measured = done.as_ref().ok().and_then(|done| done.measured.as_ref());
-        // One that failed late has loaded the server too.
+        // A measurement that failed late has loaded the server too.
         if (self.units.measuring_since)
             .is_some_and(|since| measured.is_some() || since.elapsed() > RETRY_AFTER)
         {
@@ -159,7 +159,7 @@ impl State {
             return;
         };
         if self.config.settings.feed {
-            let fix = "mend that, or switch settings.feed off";
+            let fix = "fix that, or switch settings.feed off";
             let health = match fed.as_ref().ok().and_then(|fed| fed.refusal.clone()) {
                 Some(refusal) => Health::of_outcome::<()>(&Err(anyhow!(refusal)), fix),
                 None => Health::of_outcome(&fed, fix),

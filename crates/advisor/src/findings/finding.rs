@@ -1,4 +1,4 @@
-//! The verdict on one link.
+//! A finding is the verdict on one link.
 
 use cvmtune_telemetry::sample::{Fix, Unavailable};
 use serde::Serialize;
@@ -9,7 +9,7 @@ use crate::health::Link;
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Ok,
-    /// This machine does not have it, and nothing is to be done.
+    /// This machine lacks the source, and nothing can be done.
     Absent,
     /// Parameters can reach PostgreSQL, but something could be better.
     Warning,

@@ -1,4 +1,4 @@
-//! Whether guarded mode can work, and what it has done.
+//! Finds whether guarded mode can work, and what the guard has done.
 
 use super::{Finding, INSTALL_FIX, PRELOAD_FIX};
 use cvmtune_client::extension::{Extension, Guard, State};
@@ -25,7 +25,7 @@ pub fn examine(extension: &Extension, is_feeding: bool) -> Vec<Finding> {
         .collect()
 }
 
-/// One line, for `cvmtune status`.
+/// Describes the guard on one line, for `cvmtune status`.
 pub fn summary(extension: &Extension) -> String {
     let note = match (obstacle(extension), extension.enabled, extension.state) {
         (Some((cause, _)), ..) => Some(format!("cannot work, as {cause}")),
@@ -52,7 +52,7 @@ fn of_guard(extension: &Extension) -> Option<Finding> {
             format!("cvmtune.mode = guarded cannot work, as {cause}"),
             fix,
         )),
-        // Without the library, `preload` has said it all.
+        // If the library is not loaded, the `preload` finding already reports that.
         Some((cause, fix)) => extension.enabled.map(|_| {
             Finding::warning(
                 "guard",
@@ -66,7 +66,7 @@ fn of_guard(extension: &Extension) -> Option<Finding> {
     }
 }
 
-/// The cause and its fix.
+/// Returns what keeps the guard from working, and the fix.
 fn obstacle(extension: &Extension) -> Option<(&'static str, &'static str)> {
     match extension.state {
         State::NotInstalled => Some((

@@ -1,4 +1,4 @@
-//! The platform, and what has been measured and tuned on it.
+//! Judges the platform, its machine profile and its tuned parameters.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ pub fn of_profile(status: &Status, sweep_period: Duration, now: Timestamp) -> Op
         return Some(Finding::warning(
             "profile",
             detail,
-            "check the clock; the next sweep mends the age",
+            "check the clock; the next sweep fixes the age",
         ));
     };
     let detail = format!("measured {} ago", text::age(age));

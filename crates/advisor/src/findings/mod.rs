@@ -1,4 +1,4 @@
-//! What the daemon's own account says of each link. `doctor` adds what is seen from outside.
+//! Makes findings from the daemon's own status. `doctor` adds what is seen from outside.
 
 mod finding;
 pub mod guard;
@@ -39,7 +39,7 @@ pub fn of_status(
     findings
 }
 
-/// None while the connection fails, which is a finding of its own.
+/// Returns `None` while the connection fails, which has a finding of its own.
 fn of_extension(status: &Status) -> Option<Finding> {
     use extension::State as Seen;
     const NAME: Link = Link::EXTENSION;

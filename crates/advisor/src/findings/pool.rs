@@ -1,4 +1,4 @@
-//! Whether the bounce buffer pool is too small, and what can safely be done about it.
+//! Finds whether the bounce buffer pool is too small, and what can safely be done about it.
 
 use super::Finding;
 use crate::health::Link;
@@ -51,7 +51,7 @@ pub fn of_pool(pool: Pool) -> Finding {
     )
 }
 
-/// A size to boot with, if one is both safe and worth it. It is a power of two, because the kernel
+/// Returns a size to boot with, if one is safe and worthwhile. It is a power of two, as the kernel
 /// rounds any other size up to one.
 fn larger_size_bytes(pool: Pool) -> Option<u64> {
     let limit_bytes = (pool.machine_memory_bytes).map_or(LARGEST_BYTES, |bytes| {

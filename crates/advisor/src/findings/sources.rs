@@ -1,4 +1,4 @@
-//! The sources and the daemon's tasks.
+//! Makes the findings on the sources and on the daemon's tasks.
 
 use super::pool::of_pool;
 use super::{Finding, State};

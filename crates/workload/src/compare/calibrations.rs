@@ -1,4 +1,4 @@
-//! Two profiles of `cvmtune calibrate`. A run is one of the recent sweeps.
+//! Compares two machine profiles. Each recent sweep counts as one run.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! Two results of `cvmtune evaluate`. Queries are paired by name.
+//! Compares two results of `cvmtune evaluate`, pairing their queries by name.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -116,7 +116,7 @@ fn side(query: &Measured, arm: Arm) -> Option<Side> {
             .collect::<Vec<_>>(),
         false,
     )?;
-    // A shared run has spiked once, under the arm that made it.
+    // A spike in a shared run is reported only under the arm that ran it.
     let is_long =
         |run: usize| times.runs_ms.get(run - 1) >= Some(&(Stretch::LEAST_SPIKE_SECONDS * 1e3));
     side.spikes
@@ -124,7 +124,7 @@ fn side(query: &Measured, arm: Arm) -> Option<Side> {
     Some(side)
 }
 
-/// The medians add up, as in `evaluate`'s own total, and so do the worst runs.
+/// Adds up the medians, as `evaluate`'s own total does, and also the worst runs.
 fn sum(sides: impl Iterator<Item = Option<Side>>) -> Option<Side> {
     let sides = sides.collect::<Option<Vec<_>>>()?;
     Some(Side {

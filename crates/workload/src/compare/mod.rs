@@ -1,4 +1,4 @@
-//! Two results of one kind, from a plain VM and a confidential one, side by side.
+//! Compares two results of one kind, from a plain VM and from a confidential one.
 
 mod calibrations;
 mod evaluations;

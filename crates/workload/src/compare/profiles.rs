@@ -1,4 +1,4 @@
-//! Two results of `cvmtune profile`.
+//! Compares two results of `cvmtune profile`.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! What a comparison found. This is also its JSON. A ratio is confidential over plain.
+//! Defines the result of a comparison, and its JSON. A ratio is confidential over plain.
 
 use serde::Serialize;
 
@@ -16,7 +16,7 @@ pub struct Comparison {
     pub plain: String,
     pub confidential: String,
     pub sections: Vec<Section>,
-    /// Over the phases or queries.
+    /// How the ratio of times varies over the phases or queries.
     pub time_ratios: Option<TimeRatios>,
     pub notes: Vec<String>,
 }
@@ -32,7 +32,7 @@ pub struct TimeRatios {
 pub struct Section {
     pub name: String,
     pub rows: Vec<Row>,
-    /// Plain, and then confidential.
+    /// The plain VM's timeline comes first, and the confidential VM's second.
     #[serde(skip)]
     pub bounced_bytes_each_second: [Option<Vec<u64>>; 2],
 }
@@ -43,9 +43,9 @@ pub struct Row {
     pub unit: Unit,
     pub plain: Option<Side>,
     pub confidential: Option<Side>,
-    /// Of the medians.
+    /// The ratio of the two medians.
     pub ratio: Option<f64>,
-    /// Of the worst runs.
+    /// The ratio of the two worst runs.
     pub worst_ratio: Option<f64>,
 }
 
@@ -60,7 +60,7 @@ pub struct Side {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Spike {
     pub run: usize,
-    /// Over the median of the other runs.
+    /// The run's value divided by the median of the other runs.
     pub ratio: f64,
 }
 
@@ -80,7 +80,7 @@ impl Side {
 }
 
 impl Row {
-    /// None if neither side has it.
+    /// Returns `None` if neither side has the measure.
     pub(super) fn new(
         measure: &str,
         unit: Unit,
@@ -112,7 +112,7 @@ impl Section {
 }
 
 impl TimeRatios {
-    /// From the row `measure` of each of `parts`, if there are several.
+    /// Summarises the row `measure` of each of `parts`, if there are several parts.
     pub(super) fn of(parts: &[Section], measure: &str) -> Option<Self> {
         let ratio = |part: &Section| {
             Some((
@@ -145,7 +145,7 @@ impl Comparison {
         }
     }
 
-    /// Says when the ratios measure something other than confidentiality.
+    /// Adds a note when the ratios measure something other than confidentiality.
     pub(super) fn note_machines(
         &mut self,
         technologies: [Option<Technology>; 2],

@@ -1,4 +1,4 @@
-//! The ways of planning that are compared.
+//! Defines the arms, which are the ways of planning that an evaluation compares.
 
 use cvmtune_model::{PlanConfig, PlannerSettings, Units};
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ impl Arm {
         matches!(self, Self::Stock | Self::StockAgain)
     }
 
-    /// How this arm plans, or else why it cannot run and the fix.
+    /// Returns how this arm plans, or else why it cannot run and how to fix that.
     pub fn planner(self, server: &Server, memory_bytes: Option<u64>) -> Result<Planner, String> {
         let prices = |obstacle: &Option<String>| {
             (server.prices().filter(|_| obstacle.is_none()))
@@ -62,7 +62,7 @@ impl Arm {
     }
 }
 
-/// The two planner settings that pgtune advises for solid-state storage.
+/// Returns the two planner settings that pgtune advises for solid-state storage.
 fn pgtune(memory_bytes: Option<u64>) -> PlanConfig {
     PlanConfig::with_settings(PlannerSettings {
         random_page_cost: Some(1.1),

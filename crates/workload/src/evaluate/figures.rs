@@ -1,4 +1,4 @@
-//! From each query's times to the totals. A saving is a share of stock's time.
+//! Computes the totals from each query's times. A saving is a share of stock's time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use cvmtune_model::experiment::Rounds;
 use cvmtune_model::statistics::{deviation, median};
 
 const REGRESSION_RATIO: f64 = 1.1;
-/// What hindsight chooses among. Stock comes first, and so wins a tie.
+/// Hindsight chooses among these arms. Stock comes first, so it wins a tie.
 const CHOICES: [Arm; 4] = [Arm::Stock, Arm::Units, Arm::Penalties, Arm::Both];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,14 +18,14 @@ pub struct Totals {
     pub learning: Option<LearningCost>,
     /// Each run is scored under the arm that the other runs favour.
     pub hindsight: Option<Figures>,
-    /// Each query's best median, as the paper counts. Noise alone makes this a saving.
+    /// Each query is scored by its best median, as in the paper, so noise looks like a saving.
     pub hindsight_same_runs: Option<Figures>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Figures {
     pub total_ms: f64,
-    /// Each counts as the timeout, so with any the true total is higher.
+    /// How many queries timed out. Each counts as the timeout, so the true total is higher.
     pub timeouts: usize,
     pub saving: f64,
     pub improved_share: f64,
@@ -47,7 +47,7 @@ pub struct Regression {
 pub struct LearningCost {
     pub executions: usize,
     pub ms: f64,
-    /// What as many executions take at stock's medians.
+    /// How long the same number of executions takes at stock's medians.
     pub stock_ms: f64,
     pub lost_ms: f64,
     pub adopted: usize,
@@ -116,7 +116,7 @@ fn held_out(query: &Measured) -> Option<Times> {
     Some(chosen)
 }
 
-/// Absent unless every query has a time, so that all totals are over the same queries.
+/// Returns `None` unless every query has a time, so that all totals cover the same queries.
 fn figures(queries: &[Measured], times_of: impl Fn(&Measured) -> Option<Times>) -> Option<Figures> {
     let (mut total_ms, mut stock_total_ms, mut timeouts) = (0.0, 0.0, 0);
     let (mut savings, mut slower_beyond_noise) = (Vec::new(), Vec::new());
@@ -185,7 +185,7 @@ mod tests {
 
     const TIMEOUT_MS: f64 = 1000.0;
 
-    /// Synthetic times.
+    /// Makes a query with synthetic times.
     fn query(name: &str, stock: &[f64], units: &[f64]) -> Measured {
         let times = |runs: &[f64]| Times {
             ms: median(runs.iter().copied()).unwrap(),

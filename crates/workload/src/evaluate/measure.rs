@@ -1,4 +1,4 @@
-//! One query under every arm: warmed, and then in rounds of random order.
+//! Times one query under every arm: a warm-up, and then rounds in random order.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +34,7 @@ impl Lane<'_> {
         Ok(())
     }
 
-    /// The noise floor and the guard are what they are only if they really run.
+    /// The noise floor and the guard never share another arm's runs, as they must really run.
     fn can_stand_for(&self, arm: Arm, plan: &Plan, stock_ms: f64) -> bool {
         !matches!(arm, Arm::StockAgain | Arm::Guarded)
             && self.arm != Arm::StockAgain

@@ -1,4 +1,4 @@
-//! The user's queries under each way of planning, side by side.
+//! Times the user's queries under each way of planning.
 
 mod arms;
 mod figures;
@@ -19,13 +19,13 @@ use super::sources::Workload;
 use cvmtune_report::text::printable;
 
 /// The guard's private table is read whole after each execution, so it must not grow with the workload.
-const QUERIES_A_SESSION: usize = 100;
+const QUERIES_PER_SESSION: usize = 100;
 
 pub struct Options {
-    /// Besides stock, and stock again.
+    /// The arms to run besides the two stock arms.
     pub arms: Vec<Arm>,
     pub runs: usize,
-    /// The server's, for pgtune's settings.
+    /// The server's memory, from which pgtune's settings follow.
     pub memory_bytes: Option<u64>,
     pub shares_runs: bool,
 }
@@ -57,7 +57,7 @@ pub fn evaluate(
     let mut skipped = workload.skipped;
     progress.set_length(workload.queries.len() as u64);
     for (done, query) in workload.queries.into_iter().enumerate() {
-        if stopped.is_none() && done > 0 && done.is_multiple_of(QUERIES_A_SESSION) {
+        if stopped.is_none() && done > 0 && done.is_multiple_of(QUERIES_PER_SESSION) {
             stopped = runner
                 .reconnect()
                 .err()

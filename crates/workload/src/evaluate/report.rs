@@ -256,7 +256,7 @@ fn query_row(query: &Measured) -> Vec<String> {
         .collect()
 }
 
-/// What a reader must know to trust the totals.
+/// Lists what a reader must know to trust the totals.
 fn remarks(evaluation: &Evaluation) -> Vec<String> {
     let mut remarks = Vec::new();
     if let Some(reason) = &evaluation.stopped {

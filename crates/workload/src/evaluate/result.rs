@@ -1,4 +1,4 @@
-//! What an evaluation found. This is also its JSON.
+//! Defines the result of an evaluation, and its JSON.
 
 use std::collections::BTreeMap;
 
@@ -17,11 +17,11 @@ pub struct Evaluation {
     pub server: Server,
     pub runs: usize,
     pub timeout_ms: f64,
-    /// Of each arm that ran.
+    /// The settings of each arm that ran.
     pub settings: BTreeMap<Arm, Vec<String>>,
-    /// The cause and the fix, for each arm that could not.
+    /// The cause and the fix for each arm that could not run.
     pub unavailable: BTreeMap<Arm, String>,
-    /// Why it ended early, leaving `not_run`.
+    /// Why the command ended early and left the queries in `not_run`.
     pub stopped: Option<String>,
     pub totals: Totals,
     pub queries: Vec<Measured>,
@@ -53,9 +53,9 @@ pub struct Times {
     pub ms: f64,
     pub runs_ms: Vec<f64>,
     pub timed_out: bool,
-    /// A place in `plans`.
+    /// The index of this arm's plan in `plans`.
     pub plan: usize,
-    /// It did not run: these are the times of that arm, whose plan is the same.
+    /// The arm with the same plan whose times these are, if this arm did not run.
     pub shared_with: Option<Arm>,
     pub rows_differ: bool,
 }
@@ -65,10 +65,10 @@ pub struct Times {
 pub struct Learning {
     pub executions: usize,
     pub ms: f64,
-    /// Absent for a query that the guard leaves alone.
+    /// The verdict is absent for a query that the guard leaves alone.
     pub verdict: Option<String>,
     pub candidate: Option<String>,
     pub reason: Option<String>,
-    /// By the guard's own account: what its slower trials took over stock.
+    /// The time that slower trials took over stock, as the guard counts it.
     pub lost_ms: f64,
 }

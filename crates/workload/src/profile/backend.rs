@@ -1,4 +1,4 @@
-//! Finding a connection's backend, and its parallel workers, among this machine's processes.
+//! Finds a connection's backend and its parallel workers among this machine's processes.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -10,14 +10,15 @@ use cvmtune_telemetry::sample::ProcessCounters;
 
 /// A worker takes about this long to start, and what it does before it is found is not counted.
 const WORKER_CHECK: Duration = Duration::from_millis(2);
-/// A new process has taken its title by then.
+/// A new process sets its title within this time.
 const TITLE_PATIENCE: Duration = Duration::from_millis(500);
 
 fn title(pid: i32) -> Option<String> {
     Some(Process::new(pid).ok()?.cmdline().ok()?.join(" "))
 }
 
-/// A container's backend has a pid that means something else here, and a pooler's is older than we are.
+/// Whether `pid` is our backend. A container's pid means something else here, and a pooler's
+/// backend is older than this process.
 pub fn is_ours(pid: i32) -> bool {
     let born = |pid| Some(Process::new(pid).ok()?.stat().ok()?.starttime);
     title(pid).is_some_and(|title| title.starts_with("postgres: "))
@@ -31,7 +32,7 @@ fn pids() -> impl Iterator<Item = i32> {
 
 pub struct Workers {
     title_end: String,
-    /// Each process that has been seen, and when, for as long as it may yet prove to be a worker.
+    /// Each process seen so far, with when it appeared if it may still prove to be a worker.
     seen: BTreeMap<i32, Option<Instant>>,
     pub count: usize,
 }
@@ -45,7 +46,7 @@ impl Workers {
         }
     }
 
-    /// Has `counters` follow each worker that starts during `work`.
+    /// Makes `counters` follow each worker that starts during `work`.
     pub fn follow_during<T>(
         &mut self,
         counters: &mut ProcessCounters,

@@ -1,4 +1,4 @@
-//! One run of a command, with all that it starts.
+//! Measures one run of a command, with every process that it starts.
 
 use std::ffi::OsString;
 use std::io::{self, PipeReader, Read};
@@ -19,10 +19,10 @@ use super::{Phase, Run};
 use crate::runner::Interrupt;
 use cvmtune_telemetry::sample::{ProcessCounters, Unavailable};
 
-/// Shells redirect to one digit only.
+/// The descriptor for marks has one digit, because shells redirect to no others.
 const DESCRIPTOR: i32 = 3;
 const MOST_MARKS: usize = 1000;
-/// What a pipe holds.
+/// One read takes as much as a pipe holds.
 const READ_BYTES: usize = 64 << 10;
 const INTERRUPT_CHECK: Timespec = Timespec {
     tv_sec: 0,
@@ -32,7 +32,7 @@ const INTERRUPT_CHECK: Timespec = Timespec {
 pub struct Program {
     pub name: OsString,
     pub arguments: Vec<OsString>,
-    /// So that ours holds the JSON alone.
+    /// Whether the command's output goes to stderr, so that stdout holds only the JSON.
     pub prints_to_stderr: bool,
 }
 
@@ -111,12 +111,12 @@ impl Marking<'_> {
             .push((phase, self.recorder.moment(Some(&mut self.counters))));
     }
 
-    /// Until the child exits, whoever else still holds the descriptor.
+    /// Reads marks until the child exits, even if another process still holds the descriptor.
     fn follow(&mut self, child: &Child, mut pipe: PipeReader, interrupt: &Interrupt) -> Result<()> {
         let pid = Pid::from_child(child);
         let (exit, alive) = io::pipe()?;
         std::thread::Builder::new().spawn(move || {
-            // Not reaped, so that the pid stays its own.
+            // The child is not reaped, so that its pid cannot be reused.
             let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
             while matches!(waitid(WaitId::Pid(pid), options), Err(Errno::INTR)) {}
             drop(alive);

@@ -1,4 +1,4 @@
-//! One join method at a time.
+//! Restricts the planner to one join method at a time.
 
 use cvmtune_model::{JoinMethod, PlanConfig, PlannerSettings};
 
@@ -35,7 +35,7 @@ impl Join {
         }))
     }
 
-    /// The methods in the text of a plan.
+    /// Lists the join methods in the text of a plan.
     pub(super) fn in_plan(plan: &str) -> Vec<Self> {
         let method = |line: &str| {
             let node = line

@@ -1,4 +1,4 @@
-//! The lines that a command writes to its descriptor.
+//! Parses the marks, which are the lines that a command writes to its descriptor.
 
 pub const MOST_LINE_BYTES: usize = 256;
 
@@ -13,7 +13,7 @@ pub enum Mark {
 pub struct Marks(Vec<u8>);
 
 impl Marks {
-    /// A line that is no mark gives a note.
+    /// Returns a mark for each finished line, or a note if the line is not a mark.
     pub fn take(&mut self, bytes: &[u8]) -> Vec<Result<Mark, String>> {
         let mut marks = Vec::new();
         for &byte in bytes {

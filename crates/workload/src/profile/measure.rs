@@ -1,4 +1,4 @@
-//! What a profile measures, and what follows from that.
+//! Defines what a workload profile measures, and the quotients that follow.
 
 use std::collections::BTreeMap;
 
@@ -26,11 +26,11 @@ pub enum Measure {
     BouncedBytes,
 }
 
-/// One that was not measured is absent.
+/// A measure that was not taken has no entry.
 pub type Measures = BTreeMap<Measure, f64>;
 
 impl Measure {
-    /// What reports show.
+    /// Reports show these measures, with these labels and units.
     pub const SHOWN: [(Self, &str, Unit); 11] = [
         (Self::Seconds, "time", Unit::Seconds),
         (Self::CpuSeconds, "CPU time", Unit::Seconds),
@@ -49,7 +49,7 @@ impl Measure {
         (Self::BouncedBytes, "bounced", Unit::Bytes),
     ];
 
-    /// Each with its dividend and divisor.
+    /// Each quotient is listed with its dividend and its divisor.
     pub const QUOTIENTS: [(Self, Self, Self); 4] = [
         (Self::Cpi, Self::Cycles, Self::Instructions),
         (Self::DtlbMissesPerCycle, Self::DtlbMisses, Self::Cycles),
@@ -83,10 +83,10 @@ pub fn with_quotients(mut measures: Measures) -> Measures {
     measures
 }
 
-/// Of what every part has, as the sum of some would pass for the sum of all.
+/// Sums only the measures that every part has, as a partial sum would pass for the whole.
 pub fn sum(parts: &[&Measures]) -> Measures {
     if let [only] = parts {
-        // It may hold a quotient that was typed in without its terms.
+        // The measures may hold a quotient that was typed in without its terms.
         return with_quotients((*only).clone());
     }
     let is_quotient = |measure: &Measure| {

@@ -1,4 +1,4 @@
-//! Time, counters and bounce traffic of any workload, whole and by phase.
+//! Measures the time, counters and bounce traffic of any workload, whole and by phase.
 
 mod backend;
 mod command;
@@ -39,7 +39,7 @@ pub struct Options {
     pub interrupt: Interrupt,
 }
 
-/// The first failure ends it, and the runs before that are kept.
+/// Stops at the first failure, and keeps the runs before it.
 pub fn profile(mut subject: Subject, options: &Options) -> Result<WorkloadProfile> {
     let mut recorder = Recorder::start(options.label.clone())?;
     for number in 0..options.warm_up_runs + options.runs {

@@ -1,4 +1,4 @@
-//! A while in the life of a running process and its descendants.
+//! Measures a running process and its descendants for a while.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use cvmtune_telemetry::sample::ProcessCounters;
 const EXIT_CHECK: Duration = Duration::from_millis(10);
 
 pub struct Watched {
-    /// Its open folder in /proc cannot come to mean another process.
+    /// The process is held by its open folder in /proc, which a reused pid cannot take over.
     process: Process,
     pub name: String,
     duration: Duration,
@@ -43,7 +43,7 @@ impl Watched {
     pub(super) fn run(&self, recorder: &mut Recorder, interrupt: &Interrupt) -> Result<Run> {
         ensure!(self.is_running(), "process {} has ended", self.process.pid);
         let mut counters = ProcessCounters::new();
-        // Listed first: a thread that inherits counters must not get a second set.
+        // Threads are listed first, so that one that inherits counters gets no second set.
         for thread_id in threads_under(self.process.pid)? {
             counters.follow_thread(thread_id);
         }
@@ -56,7 +56,7 @@ impl Watched {
         }
         let end = recorder.moment(Some(&mut counters));
         if self.duration != Duration::MAX && begun.elapsed() < self.duration {
-            // Beside whole runs it would pass for a fast one.
+            // A run that was cut short would pass for a fast one beside whole runs.
             ensure!(
                 recorder.profile.runs.is_empty(),
                 "a run ended before its --duration, and is left out"
@@ -70,7 +70,7 @@ impl Watched {
     }
 }
 
-/// A process and then its descendants, without this one.
+/// Lists a process and then its descendants, leaving out cvmtune itself.
 pub(super) fn family_of(pid: i32) -> Result<Vec<i32>> {
     let mut children = BTreeMap::<_, Vec<_>>::new();
     for stat in all_processes()?

@@ -1,4 +1,4 @@
-//! Reads the meters at moments, and writes down what passed between two.
+//! Reads the counters at given moments, and records the difference between two readings.
 
 use std::time::Instant;
 
@@ -13,7 +13,7 @@ const MOST_NOTES: usize = 20;
 
 pub struct Recorder {
     pub profile: WorkloadProfile,
-    /// Or why the work is not on this machine.
+    /// The log of bounces, or why there is none, as when the work is on another machine.
     bounces: Reading<BounceLog>,
 }
 
@@ -39,7 +39,7 @@ impl Recorder {
         })
     }
 
-    /// Leaves the time alone to be measured.
+    /// Marks every measure but time as unavailable.
     pub(super) fn work_is_elsewhere(&mut self, why: Unavailable) {
         (self.profile.technology, self.profile.hardware) = (None, None);
         for (measure, ..) in Measure::SHOWN.into_iter().skip(1) {

@@ -1,4 +1,4 @@
-//! What a profile found. This is also its JSON.
+//! Defines the workload profile, and its JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,11 +19,11 @@ pub struct WorkloadProfile {
     pub subject: String,
     pub technology: Option<Technology>,
     pub hardware: Option<Hardware>,
-    /// False where Linux let only user code be counted.
+    /// Whether the counts include the kernel. Linux may allow only user code to be counted.
     pub includes_kernel: Option<bool>,
     pub unavailable: BTreeMap<Measure, Unavailable>,
     pub notes: BTreeSet<String>,
-    /// Why it ended before the last run.
+    /// Why profiling ended before the last run.
     pub stopped: Option<String>,
     pub runs: Vec<Run>,
 }
@@ -32,7 +32,7 @@ pub struct WorkloadProfile {
 #[serde(default, deny_unknown_fields)]
 pub struct Run {
     pub total: Span,
-    /// In order. A name may come again.
+    /// The phases are in order, and a name may repeat.
     pub phases: Vec<Phase>,
     /// What the command itself reported.
     pub values: BTreeMap<String, f64>,
@@ -47,10 +47,10 @@ pub struct Phase {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Span {
-    /// From its own start. The last second is a part of one.
+    /// The bytes bounced in each second from the span's start. The last second is partial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bounced_bytes_each_second: Option<Vec<u64>>,
-    /// A query met the timeout, so the figures are those of a part of it.
+    /// Whether a query reached the timeout, so that the figures cover only part of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub timed_out: bool,
     #[serde(flatten)]
@@ -71,11 +71,11 @@ impl Span {
     }
 }
 
-/// One phase, or the whole, in each run that has it.
+/// A stretch is one phase, or the whole workload, in each run that has it.
 pub struct Stretch {
-    /// None for the whole.
+    /// The phase's name, or `None` for the whole workload.
     pub phase: Option<String>,
-    /// With the run's number, from 1.
+    /// Each span comes with its run's number, counted from 1.
     pub runs: Vec<(usize, Span)>,
 }
 
@@ -95,7 +95,7 @@ impl Stretch {
         self.runs.iter().filter_map(value).collect()
     }
 
-    /// Under 10 ms, a run that stands out is the scheduler's doing.
+    /// Whether the run is long enough to be a spike. Under 10 ms, the scheduler causes outliers.
     pub fn may_spike(&self, run: usize) -> bool {
         let is_long =
             |span: &Span| span.measures.get(&Measure::Seconds) >= Some(&Self::LEAST_SPIKE_SECONDS);
@@ -104,7 +104,7 @@ impl Stretch {
             .any(|(number, span)| *number == run && is_long(span))
     }
 
-    /// That of the run with the middle time.
+    /// Returns the timeline of the run with the median time.
     pub fn typical_timeline(&self) -> Option<&[u64]> {
         let seconds = |span: &Span| {
             span.measures
@@ -125,7 +125,7 @@ impl WorkloadProfile {
     pub const KIND: &str = "workload_profile";
     pub const VERSION: u64 = 1;
 
-    /// The whole, and then each phase as it first came.
+    /// Returns the whole workload, and then each phase in order of first appearance.
     pub fn stretches(&self) -> Vec<Stretch> {
         let mut stretches = vec![Stretch {
             phase: None,
@@ -151,7 +151,7 @@ impl WorkloadProfile {
         stretches
     }
 
-    /// What the command reported under each name, with the runs' numbers.
+    /// Returns what the command reported under each name, with the runs' numbers.
     pub fn values(&self) -> BTreeMap<&str, Vec<(usize, f64)>> {
         let mut values = BTreeMap::<_, Vec<_>>::new();
         for (number, run) in (1..).zip(&self.runs) {

@@ -1,9 +1,9 @@
-//! The ways of planning that each statement is tried under.
+//! Lists the ways of planning that each statement is tried under.
 
 use cvmtune_model::cost::Prices;
 use cvmtune_model::{JoinMethod, PlanConfig, Units};
 
-/// Lists them by name, the mildest first. That one gives its name to a plan that several have, and
+/// Lists the candidates, mildest first. The mildest names a plan that several share, and
 /// sets an early time to beat.
 pub fn candidates(prices: Prices, measured: Units) -> Vec<(String, PlanConfig)> {
     let scales = [0.0, 1.0, 0.25, 4.0, 16.0].map(|scale| (scale, None));

@@ -1,4 +1,4 @@
-//! The paper's search: one parameter at a time, while the others stand.
+//! Implements the paper's search, which varies one parameter while the others stay fixed.
 
 use cvmtune_model::Name;
 use cvmtune_model::cost::Prices;
@@ -9,7 +9,7 @@ pub const NAMES: [Name; 4] = [
     Name::AlphaRmp,
     Name::CacheBudgetBytes,
 ];
-/// The nearest first, so that it wins among values that give the same plans.
+/// The nearest factor comes first, so that it wins among values that give the same plans.
 const FACTORS: [f64; 8] = [0.5, 2.0, 0.25, 4.0, 0.125, 8.0, 0.0625, 16.0];
 const PASSES: usize = 2;
 pub const LEAST_GAIN: f64 = 0.02;
@@ -23,7 +23,7 @@ pub fn value_of(prices: &mut Prices, name: Name) -> &mut f64 {
     }
 }
 
-/// Leaves the best so far in `best`, also when `total_ms` gives up.
+/// Leaves the best prices so far in `best`, even when `total_ms` fails.
 pub fn descend<E>(
     best: &mut Prices,
     free: &[Name],

@@ -1,4 +1,4 @@
-//! Finding better parameters for a workload, and then a better plan for each of its statements.
+//! Finds better parameters for a workload, and then a better plan for each of its statements.
 
 pub mod apply;
 mod candidates;
@@ -36,7 +36,7 @@ pub struct Findings {
     /// The parameters that won.
     pub prices: Option<Prices>,
     pub handovers: Vec<Handover>,
-    /// False after Ctrl-C or the loss of the server, but not after the end of the budget.
+    /// Whether tuning finished or used up its budget, and was not interrupted or disconnected.
     pub is_whole: bool,
 }
 
@@ -150,7 +150,7 @@ fn work(
 
     let candidates =
         candidates::candidates(findings.prices.unwrap_or(options.start), stopwatch.units());
-    // The costliest first, in case the budget ends.
+    // The most expensive statements come first, in case the budget ends.
     let cost = |cases: &[Case]| -> f64 {
         cases
             .iter()
@@ -191,9 +191,9 @@ fn work(
 }
 
 enum Survey {
-    /// With its query id.
+    /// The query can be tuned, and has this query id.
     Case(i64, Case),
-    /// The extension would leave it alone.
+    /// The extension would leave the query alone.
     Cheap,
     Skipped(Skipped),
 }

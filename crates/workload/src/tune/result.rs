@@ -1,4 +1,4 @@
-//! What tuning found. This is also its JSON.
+//! Defines the result of tuning, and its JSON.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ pub struct Tuning {
     pub version: u64,
     pub started_at: jiff::Timestamp,
     pub server: Server,
-    /// Why it ended early, leaving `not_run`.
+    /// Why the command ended early and left the queries in `not_run`.
     pub stopped: Option<String>,
     pub search: Search,
     pub statements: Vec<Statement>,
@@ -39,7 +39,7 @@ pub struct Search {
     pub found: BTreeMap<String, f64>,
     pub searched_on: Vec<String>,
     pub judged_on: Vec<String>,
-    /// The totals of `judged_on`.
+    /// The total time of the statements in `judged_on`, with the starting parameters.
     pub start_ms: Option<f64>,
     pub found_ms: Option<f64>,
     pub stored_in: Option<PathBuf>,
@@ -49,10 +49,10 @@ pub struct Search {
 pub struct Statement {
     pub name: String,
     pub query_id: i64,
-    /// Of its costliest set of constants, on which the variants were tried.
+    /// Stock's time for the most expensive set of constants, on which the variants were tried.
     pub stock_ms: f64,
     pub stock_timed_out: bool,
-    /// One for each plan that is not stock's.
+    /// There is one entry for each plan that differs from stock's.
     pub tried: Vec<Tried>,
     pub winner: Option<String>,
     pub reason: String,
@@ -63,7 +63,7 @@ pub struct Statement {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Tried {
     pub variant: String,
-    /// Absent if it failed.
+    /// The time is absent if the variant failed.
     pub ms: Option<f64>,
     pub cut_off: bool,
     pub error: Option<String>,
@@ -82,7 +82,7 @@ pub enum Outcome {
 pub struct Confirmation {
     pub name: String,
     pub outcome: Outcome,
-    /// Medians. Absent with the same plan, which is not run.
+    /// The times are medians. They are absent if the plan is stock's, which is not run again.
     pub stock_ms: Option<f64>,
     pub candidate_ms: Option<f64>,
     pub stock_timed_out: bool,

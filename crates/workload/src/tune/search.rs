@@ -1,4 +1,4 @@
-//! Searching on a third of the statements, and judging on the rest.
+//! Searches for parameters on a third of the statements, and judges them on the rest.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -13,7 +13,7 @@ use crate::runner::Agreement;
 use cvmtune_model::experiment::Judgement;
 use cvmtune_report::text::{milliseconds, percent};
 
-/// A plan this many times slower than stock is bad enough, however bad it is.
+/// A plan is cut off at this many times stock's time, as it has clearly lost by then.
 const CUT_OFF_RATIO: f64 = 3.0;
 
 pub fn by_name(mut prices: Prices) -> BTreeMap<String, f64> {
@@ -22,7 +22,7 @@ pub fn by_name(mut prices: Prices) -> BTreeMap<String, f64> {
         .into()
 }
 
-/// The prices that won, if any did. Searching may take half of the time left, and judging the rest.
+/// Returns the winning prices, if any. The search may take half of the time that is left.
 pub fn search(
     stopwatch: &mut Stopwatch,
     statements: &BTreeMap<i64, Vec<Case>>,
@@ -81,7 +81,7 @@ pub fn search(
     Ok(search.won.then_some(found))
 }
 
-/// `None` for a query that fails whatever the prices are.
+/// Returns `None` for a query that fails whatever the prices are.
 fn limit_ms(stopwatch: &mut Stopwatch, case: &Case) -> Result<Option<f64>, Halt> {
     match stopwatch.time_stock(case) {
         Err(Halt::Failed(_)) => Ok(None),

@@ -1,4 +1,4 @@
-//! The best plan for one statement.
+//! Finds the best plan for one statement.
 
 use std::collections::HashSet;
 
@@ -16,7 +16,7 @@ const MOST_CONFIRMED: usize = 2;
 /// A candidate's fresh runs are cut off at this many times stock's time.
 const CUT_OFF_RATIO: f64 = 2.0;
 
-/// `cases` has the costliest first. A winner comes with what the guard needs to adopt it.
+/// Returns any winner with what the guard needs to adopt it. `cases` has the most expensive first.
 pub fn tune(
     stopwatch: &mut Stopwatch,
     query_id: i64,
@@ -98,7 +98,7 @@ pub fn tune(
     Ok((statement, Vec::new()))
 }
 
-/// It must be faster for one set of constants, and worse in no way for any. `Failed` says how it is not.
+/// Confirms that a candidate is faster for one set of constants and worse for none, or says why not.
 fn confirm(
     stopwatch: &mut Stopwatch,
     cases: &[Case],
