@@ -124,65 +124,39 @@ fn measurements(Profile { level, sweep, .. }: &Profile) -> Block {
         "{} kept and {} preempted, in {:.1} s",
         sweep.samples_kept, sweep.samples_preempted, sweep.duration_seconds
     );
+    let paged = format!(
+        "{} over {} pages",
+        ns(level.translation_ns),
+        translation.pages
+    );
+    let against_huge = against_huge.map_or("not measured: no huge pages were granted".into(), ns);
+    let against_few = ns(translation.equal_footprint_ns);
     let rows = [
-        ("cache latency", ns(level.cache_latency_ns)),
-        ("DRAM latency", ns(level.dram_latency_ns)),
-        (
-            "translation",
-            format!(
-                "{} over {} pages",
-                ns(level.translation_ns),
-                translation.pages
-            ),
-        ),
-        (
-            "  small against huge pages",
-            against_huge.map_or("not measured: no huge pages were granted".into(), ns),
-        ),
-        (
-            "  many pages against few",
-            ns(translation.equal_footprint_ns),
-        ),
-        ("streaming", rate(level.bandwidth_bytes_per_second)),
-        ("copying", rate(level.copy_bytes_per_second)),
-        ("samples", samples),
+        ["cache latency", &ns(level.cache_latency_ns)],
+        ["DRAM latency", &ns(level.dram_latency_ns)],
+        ["translation", &paged],
+        ["  small against huge pages", &against_huge],
+        ["  many pages against few", &against_few],
+        ["streaming", &rate(level.bandwidth_bytes_per_second)],
+        ["copying", &rate(level.copy_bytes_per_second)],
+        ["samples", &samples],
     ];
-    Block::table(
-        &["measurement", "value"],
-        rows.map(|(name, value)| [name.into(), value]),
-    )
+    Block::table(&["measurement", "value"], rows)
 }
 
 fn comparison(here: &Profile, baseline: &Profile, excess: &Excess) -> [Block; 2] {
     let row = |name: &str, show: fn(f64) -> String, field: fn(&Profile) -> f64, excess: f64| {
         let sign = if excess > 0.0 { "+" } else { "" };
-        let excess = format!("{sign}{}", show(excess));
-        [
-            name.into(),
-            show(field(here)),
-            show(field(baseline)),
-            excess,
-        ]
+        let [here, baseline] = [here, baseline].map(field).map(show);
+        [name.into(), here, baseline, sign.to_owned() + &show(excess)]
     };
+    let dram = |p: &Profile| p.level.dram_latency_ns;
+    let translation = |p: &Profile| p.level.translation_ns;
+    let stream = |p: &Profile| p.level.bandwidth_bytes_per_second;
     let rows = [
-        row(
-            "DRAM latency",
-            ns,
-            |p| p.level.dram_latency_ns,
-            excess.dram_latency_ns,
-        ),
-        row(
-            "translation",
-            ns,
-            |p| p.level.translation_ns,
-            excess.translation_ns,
-        ),
-        row(
-            "streaming",
-            rate,
-            |p| p.level.bandwidth_bytes_per_second,
-            excess.bandwidth_bytes_per_second,
-        ),
+        row("DRAM latency", ns, dram, excess.dram_latency_ns),
+        row("translation", ns, translation, excess.translation_ns),
+        row("streaming", rate, stream, excess.bandwidth_bytes_per_second),
         row("eta_dm", text::number, |p| p.eta_dm, excess.eta_dm),
         row("eta_rmp", text::number, |p| p.eta_rmp, excess.eta_rmp),
     ];

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use cvmtune_report::text;
+use cvmtune_report::{Block, text};
 use cvmtune_telemetry::platform::{self, Certainty, Detection};
 
 const EXAMPLES: &str = "\
@@ -27,11 +27,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Some(dir) => platform::detect_capture(dir)?,
         None => platform::detect_here(),
     };
-    args.output.print(&detection, describe)?;
+    args.output.show(&detection, document)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(detection: &Detection) -> String {
+fn document(detection: &Detection) -> Vec<Block> {
     let size = |bytes: Option<u64>| bytes.map_or("none".into(), text::bytes);
     let epc = Some(detection.sgx_epc_bytes).filter(|&bytes| bytes > 0);
     let facts = [
@@ -43,14 +43,9 @@ fn describe(detection: &Detection) -> String {
     let evidence = (detection.evidence.iter()).map(|item| [&item.source, &item.finding]);
     let is_unconfirmed =
         detection.technology.is_confidential() && detection.certainty == Certainty::Probable;
-    let advice = if is_unconfirmed {
-        "To confirm it, run in the guest: sudo modprobe msr && sudo cvmtune detect\n"
-    } else {
-        ""
-    };
-    format!(
-        "{}\n\n{}\n\n{advice}Detection is not attestation: a host can fake this evidence.",
-        text::table(&[], facts),
-        text::table(&["evidence", "finding"], evidence),
-    )
+    let advice = "To confirm it, run in the guest: sudo modprobe msr && sudo cvmtune detect";
+    let mut remarks = Vec::from_iter(is_unconfirmed.then(|| advice.into()));
+    remarks.push("Detection is not attestation: a host can fake this evidence.".into());
+    let evidence = Block::table(&["evidence", "finding"], evidence);
+    vec![Block::table(&[], facts), evidence, Block::List(remarks)]
 }

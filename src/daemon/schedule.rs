@@ -73,10 +73,9 @@ impl Schedule {
             return Decision::NotDue;
         }
         let put_off = |cause: &str, key: &str| {
-            Decision::PutOff(Unavailable {
-                cause: format!("the sweep is put off {cause}"),
-                fix: Some(format!("wait, or change probes.{key} in the config").into()),
-            })
+            let fix = format!("wait, or change probes.{key} in the config");
+            let cause = format!("the sweep is put off {cause}");
+            Decision::PutOff(Unavailable::new(cause, fix))
         };
         if let Some(window) = config
             .window

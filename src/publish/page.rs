@@ -10,7 +10,7 @@ use super::{Snapshot, Status};
 use cvmtune_advisor::findings::{self, Finding, State};
 use cvmtune_advisor::health::Link;
 use cvmtune_client::extension;
-use cvmtune_report::lines::{Chart, Line, Mark};
+use cvmtune_report::plot::{Chart, Line, Mark};
 use cvmtune_report::{Block, html, text};
 
 const BLUE: usize = 5;
@@ -47,11 +47,7 @@ pub fn render(snapshot: &Snapshot, now: Timestamp, clock: Instant) -> Result<Str
 }
 
 fn verdict(snapshot: &Snapshot, findings: &[Finding]) -> (State, String) {
-    let Status {
-        platform,
-        extension,
-        ..
-    } = &snapshot.status;
+    let (platform, extension) = (&snapshot.status.platform, &snapshot.status.extension);
     let machine = if platform.technology.is_confidential() {
         let technology = platform.technology.as_str().to_uppercase();
         format!("{technology} guest ({})", platform.certainty.as_str())
@@ -86,25 +82,21 @@ fn no_data(status: &Status, source: Link) -> Block {
 
 fn latency_curve(snapshot: &Snapshot) -> Block {
     let status = &snapshot.status;
-    let curve = snapshot
-        .profile
-        .as_ref()
-        .map(|profile| profile.sweep.latency_curve.as_slice());
+    let profile = snapshot.profile.as_ref();
+    let curve = profile.map(|profile| profile.sweep.latency_curve.as_slice());
     let Some(curve @ [first, .., last]) = curve else {
         return no_data(status, Link::PROBES);
     };
     let doublings = |bytes: u64| (bytes as f64).log2();
+    let points = curve
+        .iter()
+        .map(|it| (doublings(it.size_bytes), Some(it.latency_ns)));
     let lines = vec![Line {
         label: "last sweep, by working set",
         colour: BLUE,
-        points: curve
-            .iter()
-            .map(|point| (doublings(point.size_bytes), Some(point.latency_ns)))
-            .collect(),
+        points: points.collect(),
     }];
-    let effective = status
-        .parameters
-        .map(|parameters| parameters.cache_budget_bytes.value as u64);
+    let effective = (status.parameters).map(|it| it.cache_budget_bytes.value as u64);
     let marks = [
         ("effective cache", GREEN, effective),
         ("reported L3", ORANGE, status.platform.l3_reported_bytes),
@@ -127,7 +119,7 @@ fn latency_curve(snapshot: &Snapshot) -> Block {
         x: doublings(first.size_bytes)..end,
         least_top: 0.0,
         x_label: |doublings| text::bytes(doublings.exp2().round() as u64).replace(".0 ", " "),
-        y_unit: " ns",
+        y_unit: Some(" ns"),
         lines,
         marks,
     })
@@ -147,16 +139,12 @@ fn cpi(snapshot: &Snapshot, clock: Instant) -> Block {
 }
 
 fn bounces(snapshot: &Snapshot, clock: Instant) -> Block {
-    let points = snapshot
-        .history
-        .points(Trend::BouncedBytesPerSecond, clock)
-        .into_iter();
+    let points = snapshot.history.points(Trend::BouncedBytesPerSecond, clock);
+    let scaled = |(minutes, bytes): (f64, Option<f64>)| (minutes, bytes.map(|it| it / MEBIBYTE));
     let line = Line {
         label: "all devices",
         colour: BLUE,
-        points: points
-            .map(|(minutes, bytes)| (minutes, bytes.map(|bytes| bytes / MEBIBYTE)))
-            .collect(),
+        points: points.into_iter().map(scaled).collect(),
     };
     last_hour(
         &snapshot.status,
@@ -182,7 +170,7 @@ fn last_hour(status: &Status, source: Link, mut lines: Vec<Line>, y_unit: &'stat
                 format!("{minutes:.0} min")
             }
         },
-        y_unit,
+        y_unit: Some(y_unit),
         lines,
         marks: Vec::new(),
     })

@@ -2,8 +2,7 @@
 //!
 //! Every string in a document is plain text, and may come from anyone. The renderers escape it.
 
-use crate::lines::Chart;
-use crate::plot::Series;
+use crate::plot::Chart;
 use crate::timelines::Timelines;
 
 pub enum Block {
@@ -30,10 +29,6 @@ pub enum Block {
     Subheading(String),
     /// The lines of an old and a new text, with the changes marked.
     Difference(String, String),
-    /// The cumulative distribution of each series, and the title of the vertical axis.
-    Distributions(Vec<Series>, &'static str),
-    /// A row for each series, with a dot for each value.
-    Strips(Vec<Series>),
     Chart(Chart),
     /// Blocks that are collapsed under a title. Row `row` of a linked table leads to them.
     Details {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use similar::{ChangeTag, TextDiff};
 
-use crate::{Block, Table, plot};
+use crate::{Block, Table};
 
 pub fn render(title: &str, document: &[Block]) -> Result<String> {
     let page = html! {
@@ -48,8 +48,6 @@ fn blocks(document: &[Block]) -> Result<Markup> {
         Block::Preformatted(text) => pre { (text) },
         Block::Difference(old, new) => (difference(old, new)),
         Block::Timelines(timelines) => (blocks(&timelines.charts())?),
-        Block::Distributions(series, share_of) => (plot::distributions(series, share_of)?),
-        Block::Strips(series) => (plot::strips(series)?),
         Block::Chart(chart) => (chart.draw()?),
         Block::Summary(inner) | Block::PageOnly(inner) => (blocks(inner)?),
         Block::Details { row, title, note, body } => details {

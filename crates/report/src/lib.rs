@@ -4,7 +4,6 @@
 pub mod curve;
 mod document;
 pub mod html;
-pub mod lines;
 pub mod plot;
 pub mod text;
 pub mod timelines;

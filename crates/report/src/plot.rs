@@ -1,13 +1,13 @@
-//! Plots times as inline SVG.
+//! Draws lines and dots as inline SVG. Every plot on a page is a [`Chart`].
+
+use std::ops::Range;
 
 use anyhow::Result;
 use maud::{Markup, PreEscaped, html};
-use plotters::chart::MeshStyle;
 use plotters::prelude::*;
 
-use super::text::milliseconds;
+use super::text::{milliseconds, tick};
 
-const WIDTH: u32 = 900;
 const FONT: (&str, u32) = ("sans-serif", 15);
 const GRID: RGBAColor = RGBAColor(128, 128, 128, 0.25);
 /// The palette has two greys for the baselines, and hues that colour-blind readers can tell apart.
@@ -21,138 +21,167 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 158, 115),
 ];
 
-pub struct Series {
+pub struct Chart {
+    pub size: (u32, u32),
+    pub x: Range<f64>,
+    /// The vertical axis runs from zero to a little above this, or above the highest point.
+    pub least_top: f64,
+    pub x_label: fn(f64) -> String,
+    /// Without a unit, the vertical axis names the lines from the top, and there is no legend.
+    pub y_unit: Option<&'static str>,
+    pub lines: Vec<Line>,
+    pub marks: Vec<Mark>,
+}
+
+pub struct Line {
     pub label: &'static str,
-    /// The colour is an index into the palette, so that a series looks the same in every plot.
+    /// The colour is an index into the palette, so that a line looks the same in every plot.
     pub colour: usize,
-    pub values_ms: Vec<f64>,
+    /// A point without a value breaks the line, and a point that stands alone is a dot.
+    pub points: Vec<(f64, Option<f64>)>,
 }
 
-pub(super) fn colour(place: usize) -> RGBColor {
-    COLOURS[place % COLOURS.len()]
+/// A mark is a named vertical line. A mark outside the axis appears only in the legend.
+pub struct Mark {
+    pub label: String,
+    pub colour: usize,
+    pub x: f64,
 }
 
-/// Styles a grid so that it shows on both a light and a dark page.
-pub(super) fn quiet<'m, 'a, 'b, X: Ranged, Y: Ranged, B: DrawingBackend>(
-    mesh: &'m mut MeshStyle<'a, 'b, X, Y, B>,
-) -> &'m mut MeshStyle<'a, 'b, X, Y, B> {
-    mesh.max_light_lines(1)
-        .light_line_style(TRANSPARENT)
-        .bold_line_style(GRID)
-        .axis_style(GRID)
-        .label_style(FONT)
+/// A series is a label, a colour and times in milliseconds.
+pub type Series = (&'static str, usize, Vec<f64>);
+
+fn colour(index: usize) -> RGBColor {
+    COLOURS[index % COLOURS.len()]
 }
 
-/// Draws one entry of a legend.
-pub(super) fn key(place: usize, label: &str) -> Markup {
-    let RGBColor(red, green, blue) = colour(place);
-    html! { span { b style={ "color: rgb(" (red) "," (green) "," (blue) ")" } { "■ " } (label) } " " }
-}
-
-/// Returns a range of times that is positive and never empty, as an axis needs.
-fn extent_ms(series: &[Series]) -> (f64, f64) {
-    let values = || {
-        series
-            .iter()
-            .flat_map(|series| &series.values_ms)
-            .map(|ms| ms.clamp(1e-3, 1e12))
-    };
-    (
-        values().reduce(f64::min).unwrap_or(1.0) / 1.1,
-        values().reduce(f64::max).unwrap_or(1.0) * 1.1,
-    )
-}
-
-/// Labels only 1, 2 and 5 times a power of ten, as the other ticks are too close together.
-fn sparse_label(ms: &f64) -> String {
-    let is_round = format!("{ms:.0e}").starts_with(['1', '2', '5']);
-    if is_round {
-        milliseconds(*ms)
-    } else {
-        String::new()
-    }
-}
-
-/// Draws the cumulative distribution of each series, over a logarithmic axis of time.
-pub(crate) fn distributions(series: &[Series], share_of: &str) -> Result<Markup> {
-    let (least_ms, most_ms) = extent_ms(series);
-    let decades_ms = 10f64.powf(least_ms.log10().floor())..10f64.powf(most_ms.log10().ceil());
-    let mut svg = String::new();
-    {
-        let area = SVGBackend::with_string(&mut svg, (WIDTH, 340)).into_drawing_area();
-        let mut chart = (ChartBuilder::on(&area)
-            .margin(12)
-            .margin_right(30)
-            .x_label_area_size(28)
-            .y_label_area_size(70))
-        .build_cartesian_2d(decades_ms.log_scale(), 0.0..1.0)?;
-        quiet(&mut chart.configure_mesh())
-            .y_labels(6)
-            .y_desc(share_of)
-            .x_label_formatter(&sparse_label)
-            .y_label_formatter(&|share| format!("{:.0}%", share * 100.0))
-            .draw()?;
-        for series in series {
-            let mut sorted = series.values_ms.clone();
-            sorted.sort_by(f64::total_cmp);
-            let share = |count: usize| count as f64 / sorted.len() as f64;
-            let steps = sorted
-                .iter()
-                .enumerate()
-                .flat_map(|(at, ms)| [(*ms, share(at)), (*ms, share(at + 1))]);
-            chart.draw_series(LineSeries::new(
-                steps,
-                colour(series.colour).stroke_width(2),
-            ))?;
-        }
-        area.present()?;
-    }
-    Ok(html! {
-        figure {
-            (PreEscaped(svg))
-            figcaption {
-                @for series in series { (key(series.colour, series.label)) }
+impl Chart {
+    /// Plots the cumulative distribution of each series, over a logarithmic axis of time.
+    pub fn distributions(series: Vec<Series>) -> Self {
+        let line = |(label, colour, mut times): Series| {
+            times.sort_by(f64::total_cmp);
+            let point = |ms: f64, count| {
+                (
+                    ms.clamp(1e-3, 1e12).log10(),
+                    Some(100.0 * count as f64 / times.len() as f64),
+                )
+            };
+            let steps = times.iter().enumerate();
+            let steps = steps.flat_map(|(at, &ms)| [point(ms, at), point(ms, at + 1)]);
+            Line {
+                label,
+                colour,
+                points: steps.collect(),
             }
+        };
+        let lines: Vec<_> = series.into_iter().map(line).collect();
+        let powers = || lines.iter().flat_map(|line| &line.points).map(|it| it.0);
+        Self {
+            size: (900, 340),
+            x: powers().fold(f64::MAX, f64::min).floor()
+                ..powers().fold(f64::MIN, f64::max).floor() + 1.0,
+            least_top: 100.0,
+            x_label: |power| milliseconds(10f64.powf(power)),
+            y_unit: Some("%"),
+            lines,
+            marks: Vec::new(),
         }
-    })
-}
-
-/// Draws a row for each series, with a dot for each value.
-pub(crate) fn strips(series: &[Series]) -> Result<Markup> {
-    let rows = series.len().max(1) as i32;
-    let label = |&row: &i32| {
-        series
-            .get((rows - row) as usize)
-            .map_or("", |series| series.label)
-            .to_owned()
-    };
-    let mut svg = String::new();
-    {
-        let area =
-            SVGBackend::with_string(&mut svg, (WIDTH, 60 + 20 * rows as u32)).into_drawing_area();
-        let mut chart = (ChartBuilder::on(&area)
-            .margin(4)
-            .margin_right(30)
-            .x_label_area_size(28)
-            .y_label_area_size(100))
-        .build_cartesian_2d(0.0..extent_ms(series).1, 0..rows + 1)?;
-        quiet(&mut chart.configure_mesh())
-            .x_labels(8)
-            .y_labels(series.len() + 2)
-            .x_label_formatter(&|&ms| milliseconds(ms))
-            .y_label_formatter(&label)
-            .draw()?;
-        for (row, series) in (1..=rows).rev().zip(series) {
-            chart.draw_series(
-                series
-                    .values_ms
-                    .iter()
-                    .map(|&ms| Circle::new((ms, row), 4, colour(series.colour).mix(0.8).filled())),
-            )?;
-        }
-        area.present()?;
     }
-    Ok(html! { figure { (PreEscaped(svg)) } })
+
+    /// Plots a row for each series, with a dot for each time.
+    pub fn strips(series: Vec<Series>) -> Self {
+        let rows = series.len();
+        let longest_ms = series
+            .iter()
+            .flat_map(|it| &it.2)
+            .fold(0.0, |a, &b| b.max(a));
+        let line = |((label, colour, times), row): (Series, usize)| {
+            let dot = |ms| [(ms, Some(row as f64)), (ms, None)];
+            Line {
+                label,
+                colour,
+                points: times.into_iter().flat_map(dot).collect(),
+            }
+        };
+        Self {
+            size: (900, 60 + 20 * rows as u32),
+            x: 0.0..longest_ms * 1.1,
+            least_top: rows as f64 + 0.5,
+            x_label: milliseconds,
+            y_unit: None,
+            lines: series.into_iter().zip((1..=rows).rev()).map(line).collect(),
+            marks: Vec::new(),
+        }
+    }
+
+    pub(crate) fn draw(&self) -> Result<Markup> {
+        let Self { lines, marks, .. } = self;
+        let points = lines.iter().flat_map(|line| &line.points);
+        let highest = points.filter_map(|it| it.1).fold(self.least_top, f64::max);
+        // plotters needs axes that are finite and not empty.
+        let top = Some(highest)
+            .filter(|&y| y > 0.0)
+            .map_or(1.0, |y| y.clamp(1e-9, 1e18) * 1.1);
+        let is_drawable = |x: &Range<f64>| (1e-6..1e18).contains(&(x.end - x.start));
+        let x = Some(self.x.clone()).filter(is_drawable).unwrap_or(0.0..1.0);
+        let y_label = |&y: &f64| match self.y_unit {
+            Some(unit) => tick(y) + unit,
+            None => {
+                let mut rows = lines.iter().rev().zip(1..);
+                let named = rows.find(|(_, row)| (f64::from(*row) - y).abs() < 1e-6);
+                named.map_or("", |(line, _)| line.label).into()
+            }
+        };
+        let (y_ticks, y_width) = self.y_unit.map_or((top as usize + 2, 100), |_| (6, 75));
+        let mut svg = String::new();
+        {
+            let area = SVGBackend::with_string(&mut svg, self.size).into_drawing_area();
+            let mut chart = ChartBuilder::on(&area)
+                .margin(10)
+                .margin_right(30)
+                .x_label_area_size(28)
+                .y_label_area_size(y_width)
+                .build_cartesian_2d(x.clone(), 0.0..top)?;
+            chart
+                .configure_mesh()
+                .light_line_style(TRANSPARENT)
+                .max_light_lines(1)
+                .bold_line_style(GRID)
+                .axis_style(GRID)
+                .label_style(FONT)
+                .x_labels((self.size.0 as usize / 60).clamp(2, 10))
+                .y_labels(y_ticks)
+                .x_label_formatter(&|&x| (self.x_label)(x))
+                .y_label_formatter(&y_label)
+                .draw()?;
+            for mark in marks.iter().filter(|it| (x.start..=x.end).contains(&it.x)) {
+                let style = colour(mark.colour).stroke_width(2);
+                let ends = [(mark.x, 0.0), (mark.x, top)];
+                chart.draw_series(DashedLineSeries::new(ends, 6, 4, style))?;
+            }
+            let inside = |&(at, y): &(f64, Option<f64>)| {
+                Some((at.clamp(x.start, x.end), y?.clamp(0.0, top)))
+            };
+            for line in lines {
+                let style = colour(line.colour).filled().stroke_width(2);
+                for stretch in line.points.split(|point| point.1.is_none()) {
+                    let series = LineSeries::new(stretch.iter().filter_map(inside), style);
+                    chart.draw_series(series.point_size(if stretch.len() == 1 { 3 } else { 0 }))?;
+                }
+            }
+            area.present()?;
+        }
+        let key = |index, label: &str| {
+            let RGBColor(red, green, blue) = colour(index);
+            html! { span { b style={ "color: rgb(" (red) "," (green) "," (blue) ")" } { "■ " } (label) } " " }
+        };
+        Ok(
+            html! { figure { (PreEscaped(svg)) @if self.y_unit.is_some() { figcaption {
+                @for line in lines { (key(line.colour, line.label)) }
+                @for mark in marks { (key(mark.colour, &mark.label)) }
+            } } } },
+        )
+    }
 }
 
 #[cfg(test)]
@@ -163,17 +192,51 @@ mod tests {
     fn any_number_of_series_and_any_times_can_be_drawn() {
         for values_ms in [&[][..], &[0.0], &[5.0, 5.0], &[1e-3, 6e8]] {
             for count in 0..9 {
-                let one = |colour| Series {
-                    label: "<i>",
-                    colour,
-                    values_ms: values_ms.into(),
-                };
-                let series: Vec<_> = (0..count).map(one).collect();
-                let dots = strips(&series).unwrap().into_string();
+                let series = || (0..count).map(|colour| ("<i>", colour, values_ms.into()));
+                let drawn = |chart: Chart| chart.draw().unwrap().into_string();
+                let dots = drawn(Chart::strips(series().collect()));
                 assert_eq!(dots.matches("<circle").count(), count * values_ms.len());
                 assert_eq!(dots.matches("&lt;i&gt;").count(), count);
-                let lines = distributions(&series, "").unwrap().into_string();
+                let lines = drawn(Chart::distributions(series().collect()));
                 assert_eq!(lines.matches("&lt;i&gt;").count(), count);
+            }
+        }
+    }
+
+    #[test]
+    fn any_points_can_be_drawn_and_labels_stay_text() {
+        for (x, y) in [
+            (0.0, 0.0),
+            (1e300, 1e300),
+            (-1.0, -1.0),
+            (1e-300, 1e-300),
+            (f64::NAN, f64::NAN),
+        ] {
+            let lines = vec![Line {
+                label: "<i>",
+                colour: 9,
+                points: vec![(0.0, Some(y)), (x, None), (x, Some(y))],
+            }];
+            let mark = Mark {
+                label: "<s>".into(),
+                colour: 0,
+                x,
+            };
+            let chart = Chart {
+                size: (400, 200),
+                x: 0.0..x,
+                least_top: 0.0,
+                x_label: |_| "<u>".into(),
+                y_unit: Some(""),
+                lines,
+                marks: vec![mark],
+            };
+            let drawn = chart.draw().unwrap().into_string();
+            for tag in ["i", "u", "s"] {
+                assert!(
+                    drawn.contains(&format!("&lt;{tag}&gt;"))
+                        && !drawn.contains(&format!("<{tag}>"))
+                );
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Plots the bytes that were bounced in each second. All plots share the same scales.
 
 use crate::Block;
-use crate::lines::{Chart, Line};
+use crate::plot::{Chart, Line};
 use crate::text::{self, MAPPED_ONCE, tick};
 
 const MEBIBYTE: f64 = 1_048_576.0;
@@ -53,7 +53,7 @@ impl Timelines {
                 x: 0.0..self.seconds as f64,
                 least_top: self.peak_bytes as f64 / MEBIBYTE,
                 x_label: |seconds| format!("{} s", tick(seconds)),
-                y_unit: " MiB",
+                y_unit: Some(" MiB"),
                 lines: timelines.iter().map(steps).collect(),
                 marks: Vec::new(),
             };

@@ -92,17 +92,11 @@ fn totals(guard: &Guard) -> String {
     if counts.is_empty() && guard.trials == 0 {
         return "no statements yet".into();
     }
-    format!(
-        "{}; {} s saved, {} s lost in {}",
-        if counts.is_empty() {
-            "no statements".into()
-        } else {
-            counts.join(", ")
-        },
-        text::number(guard.saved_seconds),
-        text::number(guard.lost_seconds),
-        text::count(guard.trials as usize, "trial", "trials"),
-    )
+    let counts = Some(counts.join(", ")).filter(|counts| !counts.is_empty());
+    let counts = counts.as_deref().unwrap_or("no statements");
+    let [saved, lost] = [guard.saved_seconds, guard.lost_seconds].map(text::number);
+    let trials = text::count(guard.trials as usize, "trial", "trials");
+    format!("{counts}; {saved} s saved, {lost} s lost in {trials}")
 }
 
 #[cfg(test)]

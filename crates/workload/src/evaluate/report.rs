@@ -1,8 +1,9 @@
 //! Builds the document that reports an evaluation.
 
 use super::{Arm, Evaluation, Figures, Measured};
-use crate::runner::Agreement;
-use cvmtune_report::plot::Series;
+use crate::runner::{Agreement, Failed, Server};
+use crate::sources::Skipped;
+use cvmtune_report::plot::{Chart, Series};
 use cvmtune_report::text::{at_least, count, milliseconds, number, percent};
 use cvmtune_report::{Block, Table};
 
@@ -23,9 +24,7 @@ const LEGEND: &str = "Savings are shares of stock's time; median, deviation and 
 const QUERIES_LEGEND: &str = "* another plan than stock's.  = not run: it has that arm's plan, and shares its times.  ≥ timed out.";
 
 pub fn document(evaluation: &Evaluation) -> Vec<Block> {
-    let Evaluation {
-        queries, server, ..
-    } = evaluation;
+    let (queries, server) = (&evaluation.queries, &evaluation.server);
     let headline = Block::Paragraph(format!(
         "{} on PostgreSQL {}, database {}; each time is the median of {}.",
         count(queries.len(), "query", "queries"),
@@ -33,38 +32,23 @@ pub fn document(evaluation: &Evaluation) -> Vec<Block> {
         server.database,
         count(evaluation.runs, "run", "runs"),
     ));
-    let begun = Block::Note(format!(
-        "Begun {}.",
-        evaluation.started_at.strftime("%F %R UTC")
-    ));
+    let begun = evaluation.started_at.strftime("%F %R UTC");
+    let begun = Block::Note(format!("Begun {begun}."));
     let remarks = Block::List(remarks(evaluation));
-    let failed = evaluation
-        .failed
-        .iter()
-        .map(|failed| format!("{}: {}", failed.name, failed.error));
-    let skipped = evaluation.skipped.iter().map(|skipped| skipped.describe());
-    let failed = Block::TitledList("Failed, and in no total", failed.collect());
-    let skipped = Block::TitledList("Skipped", skipped.collect());
+    let title = "Failed, and in no total";
+    let [failed, skipped] = left_out(title, &evaluation.failed, &evaluation.skipped);
     if queries.is_empty() {
         let opening = Block::PageOnly(vec![headline, begun]);
-        return vec![
-            opening,
-            Block::Summary(vec![remarks]),
-            failed,
-            skipped,
-            settings(evaluation),
-        ];
+        let summary = Block::Summary(vec![remarks]);
+        return vec![opening, summary, failed, skipped, settings(evaluation)];
     }
     let medians = |arm: &Arm| {
         let times = queries.iter().filter_map(|query| query.arms.get(arm));
         series(*arm, times.map(|times| times.ms).collect())
     };
     let arms = || evaluation.settings.keys();
-    let header: Vec<_> = ["query"]
-        .into_iter()
-        .chain(arms().map(|arm| arm.label()))
-        .chain(["notes"])
-        .collect();
+    let mut header = vec!["query"];
+    header.extend(arms().map(|arm| arm.label()).chain(["notes"]));
     vec![
         Block::Summary(vec![
             headline,
@@ -74,11 +58,8 @@ pub fn document(evaluation: &Evaluation) -> Vec<Block> {
             Block::Note(LEGEND.into()),
             remarks,
         ]),
-        Block::Heading("Latency distribution".into()),
-        Block::Distributions(
-            arms().map(medians).collect(),
-            "share of queries at or under",
-        ),
+        Block::Heading("Share of queries at or under each latency".into()),
+        Block::Chart(Chart::distributions(arms().map(medians).collect())),
         failed,
         skipped,
         Block::Heading("Queries".into()),
@@ -95,29 +76,22 @@ pub fn document(evaluation: &Evaluation) -> Vec<Block> {
 }
 
 fn series(arm: Arm, values_ms: Vec<f64>) -> Series {
-    Series {
-        label: arm.label(),
-        colour: arm as usize,
-        values_ms,
-    }
+    (arm.label(), arm as usize, values_ms)
 }
 
 fn details((row, measured): (usize, &Measured)) -> Block {
     let Measured { query, arms, .. } = measured;
     let ran = arms.iter().filter(|(_, times)| times.shared_with.is_none());
     let runs = ran.map(|(&arm, times)| series(arm, times.runs_ms.clone()));
-    let mut body = vec![Block::Strips(runs.collect())];
+    let mut body = vec![Block::Chart(Chart::strips(runs.collect()))];
     let reason = measured.learning.iter().flat_map(|it| &it.reason);
     body.extend(reason.map(|reason| Block::Paragraph(format!("The guard: {reason}"))));
     for (arm, _) in arms.iter().filter(|(_, times)| times.rows_differ) {
         let text = format!("The rows under {} differ from stock's.", arm.label());
         body.push(Block::Verdict("failed", text));
     }
-    let mut sql: String = query
-        .settings
-        .iter()
-        .map(|it| format!("SET {it};\n"))
-        .collect();
+    let set = |setting| format!("SET {setting};\n");
+    let mut sql: String = query.settings.iter().map(set).collect();
     sql += &query.sql;
     for (number, value) in (1..).zip(&query.values) {
         sql += &format!("\n-- ${number} = {}", value.as_deref().unwrap_or("NULL"));
@@ -126,14 +100,13 @@ fn details((row, measured): (usize, &Measured)) -> Block {
     for (index, plan) in measured.plans.iter().enumerate() {
         let users = arms.iter().filter(|(_, times)| times.plan == index);
         let users: Vec<_> = users.map(|(arm, _)| arm.label()).collect();
-        let (against, plan) = match measured.plans.first().filter(|_| index > 0) {
-            Some(stock) => (
-                ", against stock's",
-                Block::Difference(stock.clone(), plan.clone()),
-            ),
-            None => ("", Block::Preformatted(plan.clone())),
+        let mut title = format!("The plan of {}", users.join(", "));
+        let plan = if let Some(stock) = measured.plans.first().filter(|_| index > 0) {
+            title += ", against stock's";
+            Block::Difference(stock.clone(), plan.clone())
+        } else {
+            Block::Preformatted(plan.clone())
         };
-        let title = format!("The plan of {}{against}", users.join(", "));
         body.extend([Block::Subheading(title), plan]);
     }
     Block::Details {
@@ -144,21 +117,14 @@ fn details((row, measured): (usize, &Measured)) -> Block {
     }
 }
 
-fn settings(
-    Evaluation {
-        server, settings, ..
-    }: &Evaluation,
-) -> Block {
+fn settings(evaluation: &Evaluation) -> Block {
+    let (server, settings) = (&evaluation.server, &evaluation.settings);
     let mut blocks = vec![Block::Heading("Settings".into())];
     if !server.parameters.is_empty() {
-        let parameters =
-            (server.parameters.iter()).map(|(name, it)| (name, it.value, it.source.as_str()));
-        let units = server
-            .cost_units
-            .iter()
-            .map(|(name, &it)| (name, it, "measured"));
-        let rows = (parameters.chain(units))
-            .map(|(name, value, source)| [name.clone(), number(value), source.into()]);
+        let row = |name: &str, value, source: &str| [name.into(), number(value), source.into()];
+        let (parameters, units) = (server.parameters.iter(), server.cost_units.iter());
+        let rows = parameters.map(|(name, it)| row(name, it.value, it.source.as_str()));
+        let rows = rows.chain(units.map(|(name, &value)| row(name, value, "measured")));
         blocks.push(Block::table(&["name", "value", "source"], rows));
     }
     for (arm, settings) in settings.iter().filter(|(arm, _)| !arm.is_stock()) {
@@ -188,34 +154,24 @@ fn row(label: &str, figures: &Figures) -> Vec<String> {
 fn totals(evaluation: &Evaluation) -> Block {
     let totals = &evaluation.totals;
     let of_arm = |arm: &Arm| match totals.arms.get(arm) {
-        Some(figures) if *arm == Arm::Stock => {
-            Some(row(arm.label(), figures).into_iter().take(2).collect())
-        }
+        Some(figures) if *arm == Arm::Stock => Some(row(arm.label(), figures)[..2].to_vec()),
         Some(figures) => Some(row(arm.label(), figures)),
-        None => evaluation
-            .unavailable
-            .get(arm)
-            .map(|_| vec![arm.label().into(), "unavailable".into()]),
+        None => (evaluation.unavailable.contains_key(arm))
+            .then(|| vec![arm.label().into(), "unavailable".into()]),
     };
     let of_arms = |arms: &[Arm]| arms.iter().filter_map(of_arm).collect::<Vec<_>>();
     let hindsight = [
         ("on other runs", &totals.hindsight),
         ("on the same runs", &totals.hindsight_same_runs),
     ];
+    let chosen = |(label, figures): &(&str, &Option<_>)| Some(row(label, figures.as_ref()?));
+    let always_on = [Arm::Pgtune, Arm::Units, Arm::Penalties, Arm::Both];
+    let hindsight = hindsight.iter().filter_map(chosen).collect();
     let groups = [
         ("Noise floor", of_arms(&[Arm::Stock, Arm::StockAgain])),
-        (
-            "Always on",
-            of_arms(&[Arm::Pgtune, Arm::Units, Arm::Penalties, Arm::Both]),
-        ),
+        ("Always on", of_arms(&always_on)),
         ("After learning", of_arms(&[Arm::Guarded])),
-        (
-            "Hindsight, chosen",
-            hindsight
-                .iter()
-                .filter_map(|(label, figures)| Some(row(label, figures.as_ref()?)))
-                .collect(),
-        ),
+        ("Hindsight, chosen", hindsight),
     ];
     let groups = groups.into_iter().filter(|(_, rows)| !rows.is_empty());
     Block::grouped(
@@ -249,15 +205,15 @@ fn query_row(query: &Measured) -> Vec<String> {
         Agreement::Unchecked => Some("rows unchecked"),
     };
     let notes: Vec<_> = verdict.into_iter().chain(rows.map(Into::into)).collect();
-    [query.query.name.clone()]
-        .into_iter()
-        .chain(times)
-        .chain([notes.join(", ")])
-        .collect()
+    let name = [query.query.name.clone()].into_iter();
+    name.chain(times).chain([notes.join(", ")]).collect()
 }
 
 /// Lists what a reader must know to trust the totals.
 fn remarks(evaluation: &Evaluation) -> Vec<String> {
+    let Evaluation {
+        queries, totals, ..
+    } = evaluation;
     let mut remarks = Vec::new();
     if let Some(reason) = &evaluation.stopped {
         remarks.push(format!(
@@ -265,13 +221,8 @@ fn remarks(evaluation: &Evaluation) -> Vec<String> {
             count(evaluation.not_run.len(), "query", "queries")
         ));
     }
-    remarks.extend(rows_remark(&evaluation.queries));
-    if let Some(cost) = evaluation
-        .totals
-        .learning
-        .as_ref()
-        .filter(|cost| cost.executions > 0)
-    {
+    remarks.extend(rows_remark(queries));
+    if let Some(cost) = totals.learning.as_ref().filter(|it| it.executions > 0) {
         remarks.push(format!(
             "Learning took {} and {}, against {} for as many under stock; slower trials lost {}. The guard adopted a plan for {}, and left {} unsettled.",
             count(cost.executions, "execution", "executions"),
@@ -282,40 +233,22 @@ fn remarks(evaluation: &Evaluation) -> Vec<String> {
             cost.unsettled,
         ));
     }
-    let is_left_alone = |query: &&Measured| {
-        query
-            .learning
-            .as_ref()
-            .is_some_and(|learning| learning.verdict.is_none() && learning.reason.is_none())
-    };
-    if let (cheap @ 1.., Some(above_cost)) = (
-        evaluation.queries.iter().filter(is_left_alone).count(),
-        evaluation.server.above_cost,
-    ) {
-        remarks.push(format!("cvmtune leaves {} alone, for reading no table or costing under {above_cost} (--above-cost).", count(cheap, "query", "queries")));
-    }
-    if evaluation
-        .totals
-        .arms
-        .values()
-        .any(|figures| figures.timeouts > 0)
-    {
+    let learnings = queries.iter().flat_map(|query| &query.learning);
+    let cheap = learnings.filter(|it| it.verdict.is_none() && it.reason.is_none());
+    remarks.extend(left_alone(cheap.count(), &evaluation.server));
+    if totals.arms.values().any(|figures| figures.timeouts > 0) {
         remarks.push(format!(
             "A query that timed out counts as {}, so a total marked ≥ is too low, and savings that involve it are not exact.",
             milliseconds(evaluation.timeout_ms)
         ));
     }
-    if evaluation.totals.hindsight_same_runs.is_some() {
+    if totals.hindsight_same_runs.is_some() {
         remarks.push("Hindsight is each query's best of stock, units, penalties and both: no setting gives it. Chosen on the same runs, as in the paper, it counts noise as gain.".into());
     }
-    if evaluation
-        .settings
-        .get(&Arm::Pgtune)
-        .is_some_and(|settings| settings.len() == 1)
-    {
-        remarks.push(
-            "pgtune ran without its effective_cache_size; pass the server's --memory.".into(),
-        );
+    let pgtune = evaluation.settings.get(&Arm::Pgtune);
+    if pgtune.is_some_and(|settings| settings.len() == 1) {
+        let remark = "pgtune ran without its effective_cache_size; pass the server's --memory.";
+        remarks.push(remark.into());
     }
     let mut causes: Vec<(Vec<_>, &String)> = Vec::new();
     for (arm, cause) in &evaluation.unavailable {
@@ -324,12 +257,29 @@ fn remarks(evaluation: &Evaluation) -> Vec<String> {
             None => causes.push((vec![arm.label()], cause)),
         }
     }
-    remarks.extend(
-        causes
-            .iter()
-            .map(|(arms, cause)| format!("Unavailable ({}): {cause}.", arms.join(", "))),
-    );
+    for (arms, cause) in causes {
+        remarks.push(format!("Unavailable ({}): {cause}.", arms.join(", ")));
+    }
     remarks
+}
+
+/// Says how many queries the extension does not plan, if there are any.
+pub(crate) fn left_alone(queries: usize, server: &Server) -> Option<String> {
+    let above_cost = server.above_cost.filter(|_| queries > 0)?;
+    let queries = count(queries, "query", "queries");
+    Some(format!(
+        "cvmtune leaves {queries} alone, for reading no table or costing under {above_cost} (--above-cost)."
+    ))
+}
+
+/// Lists the queries that failed, under `title`, and those that were skipped.
+pub(crate) fn left_out(title: &'static str, failed: &[Failed], skipped: &[Skipped]) -> [Block; 2] {
+    let failed = failed.iter().map(|it| format!("{}: {}", it.name, it.error));
+    let skipped = skipped.iter().map(Skipped::describe);
+    [
+        Block::TitledList(title, failed.collect()),
+        Block::TitledList("Skipped", skipped.collect()),
+    ]
 }
 
 fn rows_remark(queries: &[Measured]) -> Option<String> {

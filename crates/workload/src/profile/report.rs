@@ -16,9 +16,8 @@ pub fn document(profile: &WorkloadProfile) -> Vec<Block> {
     let stretches = profile.stretches();
     let mut blocks = vec![Block::Paragraph(headline(profile))];
     blocks.extend(stretches.chunks(COLUMNS_PER_TABLE).map(medians));
-    blocks.push(Block::Summary(vec![Block::List(remarks(
-        profile, &stretches,
-    ))]));
+    let remarks = Block::List(remarks(profile, &stretches));
+    blocks.push(Block::Summary(vec![remarks]));
     let value =
         |(name, runs): (&str, Vec<_>)| Some([name.into(), write_median(Unit::Plain, &runs)?]);
     let values: Vec<_> = profile.values().into_iter().filter_map(value).collect();
@@ -40,17 +39,10 @@ pub fn document(profile: &WorkloadProfile) -> Vec<Block> {
 
 /// Describes the profile on one line, which `compare` also puts in its JSON.
 pub fn headline(profile: &WorkloadProfile) -> String {
-    let mut parts = vec![
-        profile.subject.clone(),
-        count(profile.runs.len(), "run", "runs"),
-    ];
+    let runs = count(profile.runs.len(), "run", "runs");
+    let mut parts = vec![profile.subject.clone(), runs];
     parts.extend(profile.technology.map(machine));
-    parts.extend(
-        profile
-            .hardware
-            .as_ref()
-            .map(|hardware| hardware.cpu_model.clone()),
-    );
+    parts.extend(profile.hardware.iter().map(|it| it.cpu_model.clone()));
     parts.retain(|part| !part.is_empty());
     printable(&parts.join("; "))
 }
@@ -74,8 +66,7 @@ fn medians(stretches: &[Stretch]) -> Block {
             Some(written) if stretch.timed_out() => format!("{written} (cut off)"),
             written => written.unwrap_or("unavailable".into()),
         };
-        [label.into()]
-            .into_iter()
+        std::iter::once(label.into())
             .chain(stretches.iter().map(cell))
             .collect::<Vec<_>>()
     };
@@ -89,26 +80,16 @@ pub fn caveats(profile: &WorkloadProfile) -> Vec<String> {
     let mut missing = BTreeMap::<_, Vec<_>>::new();
     for (measure, label, _) in Measure::SHOWN {
         if let Some(why) = profile.why_not(measure) {
-            missing
-                .entry((&why.cause, &why.fix))
-                .or_default()
-                .push(label);
+            let labels = missing.entry((&why.cause, &why.fix)).or_default();
+            labels.push(label);
         }
     }
-    let mut lines: Vec<_> = profile
-        .stopped
-        .iter()
-        .map(|why| format!("Stopped early: {why}."))
-        .collect();
+    let stopped = |why| format!("Stopped early: {why}.");
+    let mut lines: Vec<_> = profile.stopped.iter().map(stopped).collect();
     for ((cause, fix), labels) in missing {
-        let fix = fix
-            .as_ref()
-            .map(|fix| format!(" Fix: {fix}."))
-            .unwrap_or_default();
-        lines.push(format!(
-            "Unavailable ({}): {cause}.{fix}",
-            labels.join(", ")
-        ));
+        let fix: String = fix.iter().map(|fix| format!(" Fix: {fix}.")).collect();
+        let labels = labels.join(", ");
+        lines.push(format!("Unavailable ({labels}): {cause}.{fix}"));
     }
     if profile.includes_kernel == Some(false) && profile.why_not(Measure::CpuSeconds).is_none() {
         lines.push(

@@ -1,16 +1,13 @@
 //! Builds the document that reports what tuning found.
 
 use super::{Outcome, Search, Statement, Tuning};
+use crate::evaluate::report::{left_alone, left_out};
 use cvmtune_report::Block;
-use cvmtune_report::text::{at_least, bytes, count, milliseconds, number, percent};
+use cvmtune_report::text::{at_least, count, milliseconds, percent};
+use cvmtune_report::unit::Unit;
 
 pub fn document(tuning: &Tuning) -> Vec<Block> {
-    let failed = (tuning.failed.iter()).map(|failed| format!("{}: {}", failed.name, failed.error));
-    let skipped = tuning.skipped.iter().map(|skipped| skipped.describe());
-    let mut blocks = vec![
-        Block::TitledList("Failed", failed.collect()),
-        Block::TitledList("Skipped", skipped.collect()),
-    ];
+    let mut blocks = Vec::from(left_out("Failed", &tuning.failed, &tuning.skipped));
     blocks.extend(search(&tuning.search));
     if !tuning.statements.is_empty() {
         let header = [
@@ -41,31 +38,19 @@ fn search(search: &Search) -> Vec<Block> {
     if !search.won {
         return vec![sentence];
     }
-    let rows = search
-        .start
-        .iter()
-        .zip(search.found.values())
-        .map(|((name, &start), &found)| {
-            let spelled = |value: f64| {
-                if name.ends_with("_bytes") {
-                    bytes(value as u64)
-                } else {
-                    number(value)
-                }
-            };
-            [name.clone(), spelled(start), spelled(found)]
-        });
+    let row = |((name, &start), &found): ((&String, &f64), &f64)| {
+        let is_size = name.ends_with("_bytes");
+        let unit = if is_size { Unit::Bytes } else { Unit::Plain };
+        [name.clone(), unit.write(start), unit.write(found)]
+    };
+    let rows = search.start.iter().zip(search.found.values()).map(row);
     vec![sentence, Block::table(&["parameter", "was", "found"], rows)]
 }
 
 /// A winner's times are its fresh runs, summed over the sets of constants that it wins on.
 fn row(statement: &Statement) -> Vec<String> {
-    let wins = || {
-        statement
-            .constants
-            .iter()
-            .filter(|set| set.outcome == Outcome::Faster)
-    };
+    let sets = || statement.constants.iter();
+    let wins = || sets().filter(|set| set.outcome == Outcome::Faster);
     let stock_ms: f64 = wins().filter_map(|set| set.stock_ms).sum();
     let winner_ms: f64 = wins().filter_map(|set| set.candidate_ms).sum();
     let times = match &statement.winner {
@@ -82,21 +67,14 @@ fn row(statement: &Statement) -> Vec<String> {
             "stock".into(),
         ],
     };
-    let start = [statement.name.clone(), statement.tried.len().to_string()];
-    start
-        .into_iter()
-        .chain(times)
-        .chain([statement.reason.clone()])
-        .collect()
+    let mut row = vec![statement.name.clone(), statement.tried.len().to_string()];
+    row.extend(times.into_iter().chain([statement.reason.clone()]));
+    row
 }
 
 fn remarks(tuning: &Tuning) -> Vec<String> {
     let queries = |names: &[String]| count(names.len(), "query", "queries");
-    let winners = tuning
-        .statements
-        .iter()
-        .filter(|statement| statement.winner.is_some())
-        .count();
+    let winners = tuning.statements.iter().flat_map(|it| &it.winner).count();
     let mut remarks = vec![format!(
         "A faster plan is confirmed for {winners} of {}.",
         count(tuning.statements.len(), "statement", "statements")
@@ -107,25 +85,16 @@ fn remarks(tuning: &Tuning) -> Vec<String> {
             queries(&tuning.not_run)
         ));
     }
-    if let (false, Some(above_cost)) = (tuning.cheap.is_empty(), tuning.server.above_cost) {
-        remarks.push(format!("cvmtune leaves {} alone, for reading no table or costing under {above_cost} (--above-cost).", queries(&tuning.cheap)));
+    remarks.extend(left_alone(tuning.cheap.len(), &tuning.server));
+    if let Some(cause) = &tuning.server.no_units {
+        remarks.push(format!("No variant has measured units: {cause}."));
     }
-    remarks.extend(
-        tuning
-            .server
-            .no_units
-            .as_ref()
-            .map(|cause| format!("No variant has measured units: {cause}.")),
-    );
     match &tuning.applied {
         Some(applied) => {
             remarks.push(format!("The guard adopted plans for {}, for the role {}. It goes on checking them: see cvmtune.queries.", queries(&applied.adopted), applied.role));
-            remarks.extend(
-                applied
-                    .refused
-                    .iter()
-                    .map(|refused| format!("Not adopted for {}: {}.", refused.name, refused.error)),
-            );
+            for it in &applied.refused {
+                remarks.push(format!("Not adopted for {}: {}.", it.name, it.error));
+            }
             remarks.extend(applied.warning.clone());
         }
         None if winners > 0 => remarks
