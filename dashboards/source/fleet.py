@@ -105,7 +105,7 @@ MEMORY: list[Graph | Stat] = [
 
 TRAFFIC: list[Graph | Stat] = [
     _by_vm(
-        "Cycles an instruction",
+        "Cycles per instruction",
         "CPI of each machine that has counters.",
         "suffix: cycles",
         reasons.NO_PMU,

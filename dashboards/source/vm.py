@@ -144,7 +144,7 @@ MEMORY: list[Graph | Stat] = [
 
 COUNTERS: list[Graph | Stat] = [
     Graph(
-        "Cycles an instruction",
+        "Cycles per instruction",
         "CPI of the machine, and of PostgreSQL's cgroup, which is counted in short bursts.",
         "suffix: cycles",
         reasons.NO_PMU,

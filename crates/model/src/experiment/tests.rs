@@ -11,12 +11,15 @@ const RECORDED: &str = include_str!("../../samples/busy-neighbour.txt");
 /// Gives the time that stock would take, for one run after another.
 type Machine = Box<dyn FnMut() -> f64>;
 
+/// Makes a machine from a seed.
+type Machines = Box<dyn Fn(u64) -> Machine>;
+
 fn normal(dice: &mut Rng) -> f64 {
     (0..12).map(|_| dice.f64()).sum::<f64>() - 6.0
 }
 
-/// The noises, by name. Each makes a machine from a seed.
-fn noises() -> Vec<(String, Box<dyn Fn(u64) -> Machine>)> {
+/// Each kind of noise, with its name.
+fn noises() -> Vec<(String, Machines)> {
     type Noise = fn(&mut Rng, f64) -> f64;
     let synthetic: [(&str, Noise); 5] = [
         ("10% noise", |dice, _| 1.0 + 0.1 * normal(dice)),
@@ -31,7 +34,7 @@ fn noises() -> Vec<(String, Box<dyn Fn(u64) -> Machine>)> {
             (1.0 + (-run / 50.0).exp()) * (1.0 + 0.05 * normal(dice))
         }),
     ];
-    let mut noises: Vec<(_, Box<dyn Fn(u64) -> Machine>)> = Vec::new();
+    let mut noises: Vec<(_, Machines)> = Vec::new();
     for (name, noise) in synthetic {
         let machine = move |seed: u64| -> Machine {
             let (mut dice, mut runs) = (Rng::with_seed(!seed), 0..);
@@ -78,7 +81,7 @@ fn run(ratios: &[f64], mut machine: Machine, seed: u64) -> (Option<usize>, usize
 
 /// For each noise, the share of statements whose winner is one that `counts`.
 fn shares(ratios: &[f64], counts: fn(usize) -> bool) -> Vec<f64> {
-    let share = |(name, machine): (String, Box<dyn Fn(u64) -> Machine>)| {
+    let share = |(name, machine): (String, Machines)| {
         let (mut counted, mut all_runs) = (0, 0);
         for seed in 0..STATEMENTS {
             let (winner, runs) = run(ratios, machine(seed), seed);

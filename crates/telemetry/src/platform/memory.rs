@@ -97,7 +97,7 @@ fn below_mount<'a>(group: &'a str, mount_root: &str) -> Option<&'a Path> {
 }
 
 /// Undoes mountinfo's octal escapes. systemd's unit names often hold a backslash.
-fn unescape(path: &str) -> String {
+pub(crate) fn unescape(path: &str) -> String {
     (path.replace(r"\040", " ").replace(r"\011", "\t")).replace(r"\134", r"\")
 }
 

@@ -13,6 +13,7 @@ pub use capture::{detect_capture, save_capture};
 pub use detection::{Certainty, Detection, Evidence, Technology};
 pub use hardware::Hardware;
 pub(crate) use hardware::parse_cpu_list;
+pub(crate) use memory::unescape;
 pub use memory::{memory_headroom_bytes, memory_headroom_of_bytes};
 
 /// Detects this machine's technology. It never fails: an unreadable source is just no evidence.

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use procfs::process::MountInfo;
 use procfs::{FromRead, ProcessCGroups};
 
+use crate::platform::unescape;
 use crate::sample::system::unreadable;
 use crate::sample::{Reading, Unavailable};
 
@@ -84,10 +85,11 @@ impl Membership {
         } else {
             mount.fs_type == "cgroup2"
         };
-        let below = self.path.strip_prefix(&mount.root).ok()?;
+        let below = self.path.strip_prefix(unescape(&mount.root)).ok()?;
         // `..` marks a cgroup outside our cgroup namespace.
         let inside = below.components().all(|part| part != Component::ParentDir);
-        let mount_point = mount.mount_point.strip_prefix("/").ok()?;
+        let mount_point = PathBuf::from(unescape(&mount.mount_point.to_string_lossy()));
+        let mount_point = mount_point.strip_prefix("/").ok()?;
         (right_hierarchy && inside).then(|| mount_point.join(below))
     }
 }
@@ -124,6 +126,8 @@ mod tests {
         assert_eq!(directory("0::/a\n2:perf_event:/pg\n", HYBRID), "cg/perf/pg");
         let subtree = "30 1 0:26 /pod /cg rw - cgroup2 cgroup2 rw\n";
         assert_eq!(directory("0::/pod/pg\n", subtree), "cg/pg");
+        let escaped = r"30 1 0:26 /a\134x2db /c\040g rw - cgroup2 cgroup2 rw";
+        assert_eq!(directory(r"0::/a\x2db/pg", escaped), "c g/pg");
     }
 
     #[test]
