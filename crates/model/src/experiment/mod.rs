@@ -17,6 +17,9 @@ pub use times::Times;
 /// A run is far slower if it takes this many times as long as stock's slower runs.
 pub const FAR_SLOWER_RATIO: f64 = 3.0;
 
+/// A run may be cut off once it has taken this many times as long as stock's slower runs.
+const CUT_OFF_RATIO: f64 = 2.0;
+
 /// How much an experiment may spend. The ratios are to the upper quartile of stock's latest runs.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Limits {
@@ -78,6 +81,7 @@ pub struct Trials {
     times: Times,
     /// The warm-up is a turn too.
     turns: u32,
+    cut_offs: u32,
     rounds: Rounds,
 }
 
@@ -142,7 +146,32 @@ impl<const N: usize> Experiment<N> {
         }
     }
 
-    /// Takes a run that was stopped after `ms`, and returns whether that rejects the candidate.
+    /// How long a candidate's next run is worth waiting for, where a run can be cut off. It is
+    /// less if another candidate has shown that it is far faster than stock.
+    pub fn cut_off_ms(&self, at: usize) -> Option<f64> {
+        let rivals = (self.candidates())
+            .filter(|&(other, trials)| other != at && trials.judgement != Judgement::Withdrawn)
+            .filter_map(|(_, trials)| trials.times.upper_quartile().or(trials.warm_up_ms));
+        let by_stock_ms = CUT_OFF_RATIO * self.recent_stock.upper_quartile()?;
+        Some(rivals.fold(by_stock_ms, |ms, rival_ms| {
+            ms.min(FAR_SLOWER_RATIO * rival_ms)
+        }))
+    }
+
+    /// Takes a run that was cut off. However early that was, it counts as far behind stock, so it
+    /// cannot help a candidate to win. One is rejected once most of its runs, and two, are cut off.
+    pub fn note_cut_off(&mut self, at: usize, ms: f64) {
+        let stock_ms = self.recent_stock.upper_quartile().unwrap_or(ms);
+        self.note(Arm::Candidate(at), ms.max(CUT_OFF_RATIO * stock_ms));
+        if let Some(trials) = self.open_mut(at) {
+            trials.cut_offs += 1;
+            if trials.cut_offs >= 2 && 2 * trials.cut_offs > trials.turns {
+                trials.judgement = Judgement::Slower;
+            }
+        }
+    }
+
+    /// Takes a run that its client left after `ms`, and returns whether that rejects the candidate.
     pub fn note_unfinished(&mut self, at: usize, ms: f64) -> bool {
         let slow_stock_ms = self.recent_stock.upper_quartile();
         let is_far_slower =

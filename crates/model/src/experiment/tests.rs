@@ -59,19 +59,22 @@ fn noises() -> Vec<(String, Machines)> {
     noises
 }
 
-/// The winner, if there is one, and the number of runs. `ratios` are the candidates' true ones.
+/// Runs an experiment as `cvmtune tune` does, and returns any winner and the number of runs.
+/// `ratios` are the candidates' true times over stock's.
 fn run(ratios: &[f64], mut machine: Machine, seed: u64) -> (Option<usize>, usize) {
     let mut recent_stock = Times::default();
-    (0..2).for_each(|_| recent_stock.push(machine()));
+    recent_stock.push(machine().min(machine()));
     let limits = Limits::patient(ratios.len());
     let mut experiment = Experiment::<CANDIDATES>::new(ratios.len(), limits, recent_stock);
     let (mut dice, mut runs) = (Rng::with_seed(seed), 0);
     while let Some(arm) = experiment.next(dice.u32(..)) {
-        let ratio = match arm {
-            Arm::Stock => 1.0,
-            Arm::Candidate(at) => ratios[at],
-        };
-        experiment.note(arm, ratio * machine());
+        match arm {
+            Arm::Stock => experiment.note(arm, machine()),
+            Arm::Candidate(at) => match (ratios[at] * machine(), experiment.cut_off_ms(at)) {
+                (ms, Some(limit_ms)) if ms > limit_ms => experiment.note_cut_off(at, limit_ms),
+                (ms, _) => experiment.note(arm, ms),
+            },
+        }
         runs += 1;
     }
     let (at, best) = experiment.best().unwrap();
@@ -148,6 +151,14 @@ fn a_plan_that_is_now_and_then_slow_enough_to_save_nothing_is_not_adopted() {
     }
     let judgement = experiment.best().unwrap().1.judgement;
     assert!(!matches!(judgement, Judgement::Faster(_)), "{judgement:?}");
+}
+
+#[test]
+fn a_candidate_that_is_cut_off_early_by_a_rival_never_wins() {
+    let steady = || -> Machine { Box::new(|| 100.0) };
+    // The second and the third have two runs each, and stock and the first five rounds at most.
+    let (winner, runs) = run(&[0.1, 0.6, 50.0], steady(), 1);
+    assert!(winner == Some(0) && runs <= 15, "{winner:?} in {runs}");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 pub mod apply;
 mod candidates;
 mod descent;
+mod experiment;
 pub mod report;
 mod result;
 mod search;

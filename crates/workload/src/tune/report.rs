@@ -47,7 +47,7 @@ fn search(search: &Search) -> Vec<Block> {
     vec![sentence, Block::table(&["parameter", "was", "found"], rows)]
 }
 
-/// A winner's times are its fresh runs, summed over the sets of constants that it wins on.
+/// A winner's times are its medians, summed over the sets of constants that it wins on.
 fn row(statement: &Statement) -> Vec<String> {
     let sets = || statement.constants.iter();
     let wins = || sets().filter(|set| set.outcome == Outcome::Faster);

@@ -56,7 +56,7 @@ pub struct Statement {
     pub tried: Vec<Tried>,
     pub winner: Option<String>,
     pub reason: String,
-    /// The fresh runs of the winner, or else of the last variant that had any.
+    /// The runs of the winner, or else of the last variant that had any.
     pub constants: Vec<Confirmation>,
 }
 

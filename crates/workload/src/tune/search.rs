@@ -8,6 +8,7 @@ use cvmtune_model::cost::Prices;
 
 use super::Search;
 use super::descent::{self, LEAST_GAIN, NAMES};
+use super::experiment::{self, Setup};
 use super::stopwatch::{Case, Halt, Stopwatch};
 use crate::runner::Agreement;
 use cvmtune_model::experiment::Judgement;
@@ -127,11 +128,21 @@ fn judge(
     }
     let mut queries = Vec::new();
     for case in changed {
-        queries.extend(limit_ms(stopwatch, case)?.map(|limit_ms| (&case.query, [limit_ms; 2])));
+        queries.extend(limit_ms(stopwatch, case)?.map(|limit_ms| (&case.query, limit_ms)));
     }
-    let (judgement, runs) = stopwatch.experiment(&queries, [&start, &found], 1)?;
+    let setup = Setup {
+        queries: &queries,
+        baseline: start,
+        baseline_ms: None,
+        candidates: &[found],
+    };
+    let (baseline, mut shown) = experiment::run(stopwatch, &setup)?;
+    let shown = shown.pop().unwrap_or_default();
+    if let Some(error) = shown.error {
+        return Err(Halt::Failed(error));
+    }
     let mut totals_ms = [0.0; 2];
-    for ((query, _), [before, after]) in queries.iter().zip(&runs) {
+    for ((query, _), (before, after)) in queries.iter().zip(baseline.runs.iter().zip(&shown.runs)) {
         let name = &query.name;
         if after.is_cut_off() {
             search.reason = format!("with the values found, {name} is cut off as too slow");
@@ -151,7 +162,7 @@ fn judge(
     let [start_ms, found_ms] = totals_ms.map(|ms| ms + unchanged_ms);
     (search.start_ms, search.found_ms) = (Some(start_ms), Some(found_ms));
     search.won =
-        found_ms < start_ms * (1.0 - LEAST_GAIN) && matches!(judgement, Judgement::Faster(_));
+        found_ms < start_ms * (1.0 - LEAST_GAIN) && matches!(shown.judgement, Judgement::Faster(_));
     search.reason = format!(
         "the other two thirds took {} against {}",
         milliseconds(found_ms),

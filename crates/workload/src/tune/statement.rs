@@ -2,19 +2,17 @@
 
 use std::collections::HashSet;
 
-use super::apply::Handover;
-use super::stopwatch::{Case, Halt, Stopwatch};
-use super::{Confirmation, Outcome, Statement, Tried};
-use crate::runner::{Agreement, Planner};
 use cvmtune_model::PlanConfig;
 use cvmtune_model::experiment::Judgement;
 
-/// A candidate gets fresh runs only if its first ones saved this share of stock's time.
-const MARGIN: f64 = 0.05;
-/// Each candidate that gets fresh runs takes a share of the statement's error budget.
+use super::apply::Handover;
+use super::experiment::{self, Runs, Setup, Shown};
+use super::stopwatch::{Case, Halt, Stopwatch};
+use super::{Confirmation, Outcome, Statement, Tried};
+use crate::runner::{Agreement, Planner};
+
+/// This many winners on the first set of constants are tried on the others.
 const MOST_CONFIRMED: usize = 2;
-/// A candidate's fresh runs are cut off at this many times stock's time.
-const CUT_OFF_RATIO: f64 = 2.0;
 
 /// Returns any winner with what the guard needs to adopt it. `cases` has the most expensive first.
 pub fn tune(
@@ -39,39 +37,36 @@ pub fn tune(
         reason: String::new(),
         constants: Vec::new(),
     };
-    let (mut seen, mut best_ms, mut finalists) = (
-        HashSet::from([lead.stock.text.clone()]),
-        stock.ms,
-        Vec::new(),
-    );
+    let mut seen = HashSet::from([lead.stock.text.clone()]);
+    let (mut names, mut planners) = (Vec::new(), Vec::new());
     for (name, config) in candidates {
-        report(name);
         let planner = Planner::Fixed(*config);
-        let mut time = || {
-            let plan = stopwatch.plan(&lead.query, &planner)?;
-            let is_new = seen.insert(plan.text.clone());
-            is_new
-                .then(|| stopwatch.time(lead, &planner, &plan, best_ms))
-                .transpose()
+        let is_new = match stopwatch.plan(&lead.query, &planner) {
+            // Its first run will fail too, and that reports the error.
+            Err(Halt::Failed(_)) => true,
+            plan => seen.insert(plan?.text),
         };
-        let (timing, error) = match time() {
-            Ok(None) => continue,
-            Err(Halt::Failed(error)) => (None, Some(error)),
-            timing => (timing?, None),
-        };
-        if let Some(timing) = timing.filter(|timing| !timing.is_cut_off) {
-            best_ms = best_ms.min(timing.ms);
-            finalists.push((timing.ms, name, planner));
+        if is_new {
+            names.push(name);
+            planners.push(planner);
         }
+    }
+    report(&format!("stock and {} other plans", planners.len()));
+    let (baseline, shown) = beside_stock(stopwatch, lead, &planners)?;
+    let mut winners = Vec::new();
+    for ((name, planner), shown) in names.into_iter().zip(planners).zip(shown) {
+        let runs = shown.runs.first().filter(|_| shown.error.is_none());
         statement.tried.push(Tried {
             variant: name.clone(),
-            ms: timing.map(|timing| timing.ms),
-            cut_off: timing.is_some_and(|timing| timing.is_cut_off),
-            error,
+            ms: runs.map(Runs::median_ms),
+            cut_off: runs.is_some_and(Runs::is_cut_off),
+            error: shown.error.clone(),
         });
+        if let Judgement::Faster(ratio) = shown.judgement {
+            winners.push((ratio, name, planner, shown));
+        }
     }
-    finalists.retain(|&(ms, ..)| ms < stock.ms * (1.0 - MARGIN));
-    finalists.sort_by(|a, b| a.0.total_cmp(&b.0));
+    winners.sort_by(|a, b| a.0.total_cmp(&b.0));
     statement.reason = if statement.tried.is_empty() {
         "every variant has stock's plan"
     } else {
@@ -79,14 +74,21 @@ pub fn tune(
     }
     .into();
 
-    for (_, name, planner) in finalists.into_iter().take(MOST_CONFIRMED) {
+    for (_, name, planner, shown) in winners.into_iter().take(MOST_CONFIRMED) {
         report(&format!("confirming {name}"));
         statement.constants.clear();
-        match confirm(stopwatch, cases, &planner, &mut statement.constants) {
+        let of_lead = [baseline.clone(), shown];
+        match confirm(
+            stopwatch,
+            cases,
+            &planner,
+            of_lead,
+            &mut statement.constants,
+        ) {
             Ok(handovers) => {
                 statement.winner = Some(name.clone());
                 statement.reason = match cases.len() {
-                    1 => "faster on fresh runs".into(),
+                    1 => "faster beyond noise".into(),
                     sets => format!("faster for {} of {sets} sets of constants", handovers.len()),
                 };
                 return Ok((statement, handovers));
@@ -98,25 +100,39 @@ pub fn tune(
     Ok((statement, Vec::new()))
 }
 
+fn beside_stock(
+    stopwatch: &mut Stopwatch,
+    case: &Case,
+    candidates: &[Planner],
+) -> Result<(Shown, Vec<Shown>), Halt> {
+    let setup = Setup {
+        queries: &[(&case.query, f64::INFINITY)],
+        baseline: Planner::stock(),
+        baseline_ms: Some(stopwatch.time_stock(case)?.ms),
+        candidates,
+    };
+    experiment::run(stopwatch, &setup)
+}
+
 /// Confirms that a candidate is faster for one set of constants and worse for none, or says why not.
 fn confirm(
     stopwatch: &mut Stopwatch,
     cases: &[Case],
     planner: &Planner,
+    of_lead: [Shown; 2],
     confirmations: &mut Vec<Confirmation>,
 ) -> Result<Vec<Handover>, Halt> {
-    let mut handovers = Vec::new();
+    let (mut handovers, mut known) = (Vec::new(), Some(of_lead));
     for case in cases {
         let name = &case.query.name;
-        let (confirmation, handover) =
-            match confirm_one(stopwatch, case, planner, MOST_CONFIRMED * cases.len()) {
-                Err(Halt::Failed(error)) => {
-                    return Err(Halt::Failed(format!(
-                        "cannot be confirmed for {name}: {error}"
-                    )));
-                }
-                confirmed => confirmed?,
-            };
+        let (confirmation, handover) = match confirm_one(stopwatch, case, planner, known.take()) {
+            Err(Halt::Failed(error)) => {
+                return Err(Halt::Failed(format!(
+                    "cannot be confirmed for {name}: {error}"
+                )));
+            }
+            confirmed => confirmed?,
+        };
         let flaw = match (confirmation.rows, confirmation.outcome) {
             (Agreement::Differ, _) => Some("gives other rows"),
             (_, Outcome::Slower) => Some("is slower"),
@@ -129,16 +145,17 @@ fn confirm(
         handovers.extend(handover);
     }
     if handovers.is_empty() {
-        return Err(Halt::Failed("is not clearly faster on fresh runs".into()));
+        return Err(Halt::Failed("is not clearly faster".into()));
     }
     Ok(handovers)
 }
 
+/// `known` has stock's runs and the candidate's, if they have run on these constants already.
 fn confirm_one(
     stopwatch: &mut Stopwatch,
     case: &Case,
     planner: &Planner,
-    candidates: usize,
+    known: Option<[Shown; 2]>,
 ) -> Result<(Confirmation, Option<Handover>), Halt> {
     let (plan, record) = stopwatch.plan_with_record(&case.query, planner)?;
     let mut confirmation = Confirmation {
@@ -153,15 +170,18 @@ fn confirm_one(
     let Some(record) = record.filter(|_| confirmation.plan != case.stock.text) else {
         return Ok((confirmation, None));
     };
-    let limits_ms = [
-        f64::INFINITY,
-        stopwatch.time_stock(case)?.ms * CUT_OFF_RATIO,
-    ];
-    let queries = [(&case.query, limits_ms)];
-    let (judgement, mut runs) =
-        stopwatch.experiment(&queries, [&Planner::stock(), planner], candidates)?;
-    let [stock, candidate] = runs.pop().unwrap_or_default();
-    confirmation.outcome = match judgement {
+    let [mut baseline, mut shown] = match known {
+        Some(known) => known,
+        None => {
+            let (baseline, mut shown) = beside_stock(stopwatch, case, &[*planner])?;
+            [baseline, shown.pop().unwrap_or_default()]
+        }
+    };
+    if let Some(error) = shown.error {
+        return Err(Halt::Failed(error));
+    }
+    let [stock, candidate] = [baseline.runs.pop(), shown.runs.pop()].map(Option::unwrap_or_default);
+    confirmation.outcome = match shown.judgement {
         Judgement::Faster(_) if candidate.median_ms() < stock.median_ms() => Outcome::Faster,
         Judgement::Slower => Outcome::Slower,
         _ => Outcome::Unclear,

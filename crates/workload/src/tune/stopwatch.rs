@@ -5,11 +5,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::runner::{Digest, Failure, Plan, Planner, Run, Runner};
+use crate::runner::{Failure, Plan, Planner, Run, Runner};
 use crate::sources::{Query, Skipped};
 use cvmtune_model::cost::Prices;
-use cvmtune_model::experiment::{Arm, Experiment, Judgement, Limits, Times};
-use cvmtune_model::statistics::median;
 use cvmtune_model::{PlanConfig, Units};
 
 pub enum Halt {
@@ -38,25 +36,6 @@ pub struct Case {
 pub struct Timing {
     pub ms: f64,
     pub is_cut_off: bool,
-}
-
-/// One query's runs under one arm of an experiment.
-#[derive(Default)]
-pub struct Runs {
-    ms: Vec<f64>,
-    /// A run that was cut off has none.
-    pub rows: Vec<Digest>,
-}
-
-impl Runs {
-    /// Whether two runs were cut off. It is then not run again, and its limit stands for its time.
-    pub fn is_cut_off(&self) -> bool {
-        self.ms.len() > self.rows.len() + 1
-    }
-
-    pub fn median_ms(&self) -> f64 {
-        median(self.ms.iter().copied()).unwrap_or(f64::NAN)
-    }
 }
 
 pub struct Stopwatch<'a> {
@@ -137,7 +116,7 @@ impl<'a> Stopwatch<'a> {
         Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
     }
 
-    fn run(&mut self, query: &Query, planner: &Planner, limit_ms: f64) -> Result<Run, Halt> {
+    pub fn run(&mut self, query: &Query, planner: &Planner, limit_ms: f64) -> Result<Run, Halt> {
         let timeout = self.runner.options.timeout;
         let limit =
             Duration::try_from_secs_f64(limit_ms / 1e3).map_or(timeout, |limit| limit.min(timeout));
@@ -178,36 +157,5 @@ impl<'a> Stopwatch<'a> {
         };
         self.known.insert(key, timing);
         Ok(timing)
-    }
-
-    /// Runs an experiment, in which a turn is one run of each query. The planners, each query's
-    /// limits and each query's runs are pairs: the plan to beat first, and then the candidate.
-    /// `candidates` is how many share the error budget.
-    pub fn experiment(
-        &mut self,
-        queries: &[(&Query, [f64; 2])],
-        planners: [&Planner; 2],
-        candidates: usize,
-    ) -> Result<(Judgement, Vec<[Runs; 2]>), Halt> {
-        let mut experiment = Experiment::<1>::new(1, Limits::patient(candidates), Times::default());
-        let mut all_runs: Vec<[Runs; 2]> = queries.iter().map(|_| Default::default()).collect();
-        while let Some(arm) = experiment.next(fastrand::u32(..)) {
-            let (side, mut turn_ms) = (usize::from(arm != Arm::Stock), 0.0);
-            for (&(query, limits_ms), runs) in queries.iter().zip(&mut all_runs) {
-                let runs = &mut runs[side];
-                if !runs.is_cut_off() {
-                    let run = self.run(query, planners[side], limits_ms[side])?;
-                    runs.ms.push(run.ms);
-                    runs.rows.extend(run.rows);
-                }
-                turn_ms += runs.ms.last().unwrap_or(&0.0);
-            }
-            experiment.note(arm, turn_ms);
-            if all_runs.iter().any(|[_, own]| own.is_cut_off()) {
-                return Ok((Judgement::Slower, all_runs));
-            }
-        }
-        let judgement = experiment.best().map(|(_, trials)| trials.judgement);
-        Ok((judgement.unwrap_or_default(), all_runs))
     }
 }
