@@ -143,7 +143,9 @@ fn figures(queries: &[Measured], times_of: impl Fn(&Measured) -> Option<Times>) 
         let rounds: Rounds = (stock.runs_ms.iter().copied())
             .zip(times.runs_ms.iter().copied())
             .collect();
-        if ratio > REGRESSION_RATIO && (times.timed_out || rounds.is_slower(1)) {
+        // One or two rounds prove nothing, but a regression is better reported than missed.
+        let is_slower = rounds.is_slower(1) || rounds.count() < 3 && rounds.looks_slower();
+        if ratio > REGRESSION_RATIO && (times.timed_out || is_slower) {
             slower_beyond_noise.push(query.query.name.clone());
         }
     }
@@ -236,6 +238,14 @@ mod tests {
         assert_eq!(units.slower_beyond_noise, ["cut off"]);
         assert_eq!(totals.hindsight_same_runs.unwrap().total_ms, 650.0);
         assert_eq!(totals.hindsight.unwrap().total_ms, 675.0);
+    }
+
+    #[test]
+    fn a_regression_is_reported_however_few_the_runs() {
+        for runs in 1..=5 {
+            let totals = Totals::of(&[query("q", &vec![10.0; runs], &vec![30.0; runs])]);
+            assert_eq!(totals.arms[&Arm::Units].slower_beyond_noise, ["q"]);
+        }
     }
 
     #[test]

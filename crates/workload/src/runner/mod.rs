@@ -225,6 +225,8 @@ impl Runner {
         }
         let mut ours = planner.settings();
         ours.push(format!("statement_timeout = {}", whole_ms(limit)));
+        // Rows are compared as text, in which a lower value would round floats.
+        ours.push("extra_float_digits = 3".into());
         transaction.set_local(&ours)?;
         // Dropping the transaction rolls it back.
         work(&mut transaction)
