@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 
 use cvmtune::daemon::config::Config;
 use cvmtune_calibrate::{Live, Policy, Profile};
+use cvmtune_client::units::Measurement;
+use cvmtune_model::cost::{Join, Prices, Rows, Table};
 use cvmtune_model::{Name, Parameter, Parameters, Source};
 use cvmtune_telemetry::sample::{
     Bounces, Counts, DeviceBounces, DiskTraffic, Event, KernelReadings, Unavailable,
@@ -406,4 +408,151 @@ fn bounces_move_nothing_where_page_costs_include_storage() {
         ..Load::default()
     });
     assert_eq!(replay.changes, 0);
+}
+
+impl Replay {
+    /// The time that the published prices add to one probe of a hash table of this size.
+    fn probe_ns(&mut self, table_bytes: u64) -> f64 {
+        let published = self.publish();
+        let table = self.live.table(Some(&self.profile), &self.policy);
+        let rows = |count| Rows {
+            count,
+            width_bytes: 24.0,
+        };
+        let join = Join {
+            outer: rows(1.0),
+            inner: rows(table_bytes as f64 / 64.0),
+            rows_out: 0.0,
+        };
+        let charge = Prices::new(&published, table).hash_join(join, 1.0, 1.0);
+        (charge.total() - charge.startup) * published.cost_unit_ns.value
+    }
+
+    /// Takes the synthetic fit as the daemon does, which stores the level of that moment.
+    fn with_a_fit() -> Self {
+        let mut replay = Self::new();
+        let units: Measurement =
+            serde_json::from_str(include_str!("fixtures/formats/units-v1-prices.json")).unwrap();
+        replay.policy.fit = units.fit().cloned();
+        replay.policy.measured_cost_unit_ns = units.trusted_cost_unit_ns();
+        assert!(
+            replay
+                .live
+                .note_references(&mut replay.profile, &replay.policy)
+        );
+        replay
+    }
+}
+
+#[track_caller]
+fn assert_near(found: f64, expected: f64) {
+    assert!(
+        (found / expected - 1.0).abs() < 0.01,
+        "{found}, not {expected}"
+    );
+}
+
+#[test]
+fn the_probes_alone_price_a_miss_and_nothing_inside_the_cache() {
+    let mut replay = Replay::new();
+    let level = replay.profile.level;
+    let miss_ns = level.translation_ns + level.dram_latency_ns - level.cache_latency_ns;
+    assert_eq!(replay.probe_ns(200 << 10), 0.0);
+    assert!(replay.probe_ns(MIB) < miss_ns / 20.0);
+    assert!((0.9..1.01).contains(&(replay.probe_ns(256 * MIB) / miss_ns)));
+}
+
+#[test]
+fn a_knee_that_moves_along_one_curve_moves_no_price() {
+    for mut replay in [Replay::new(), Replay::with_a_fit()] {
+        let before = replay.probe_ns(4 * MIB);
+        let budget = replay.published.cache_budget_bytes.value;
+        for level in &mut replay.profile.recent_levels {
+            level.cache_budget_bytes *= 4;
+        }
+        assert_near(replay.probe_ns(4 * MIB), before);
+        assert_eq!(replay.published.cache_budget_bytes.value, 4.0 * budget);
+        // An override of the budget does shift the curve.
+        replay.policy.overrides = vec![(Name::CacheBudgetBytes, 16.0 * budget)];
+        assert_near(replay.probe_ns(16 * MIB), before);
+        // It shifts it by as much after a restart, wherever the knee is by then.
+        assert!(
+            replay
+                .live
+                .note_references(&mut replay.profile, &replay.policy)
+        );
+        replay.profile.recent_levels = Replay::new().profile.recent_levels;
+        replay.live = Live::new(Some(&replay.profile), None, &replay.policy);
+        assert_near(replay.probe_ns(16 * MIB), before);
+    }
+}
+
+#[test]
+fn a_fit_is_published_as_fitted_and_its_misses_move_with_sweeps_and_counters() {
+    let mut replay = Replay::with_a_fit();
+    assert_near(replay.probe_ns(64 * MIB), 272.0);
+
+    for level in &mut replay.profile.recent_levels {
+        level.cache_latency_ns *= 1.5;
+        level.dram_latency_ns *= 1.5;
+        level.translation_ns *= 1.5;
+    }
+    assert_near(replay.probe_ns(64 * MIB), 16.0 + 1.5 * 256.0);
+    assert_near(replay.probe_ns(MIB), 16.0);
+
+    let mut replay = Replay::with_a_fit();
+    let level = replay.run(HOUR, |_| queries(PLAIN_VM)).eta_rmp.value;
+    let factor = replay.run(6 * HOUR, |_| queries(SEV_SNP)).eta_rmp.value / level;
+    assert!(factor > 1.3);
+    assert_near(replay.probe_ns(64 * MIB), 16.0 + factor * 256.0);
+}
+
+#[test]
+fn under_a_fit_a_scan_pays_only_for_bouncing() {
+    let mut replay = Replay::with_a_fit();
+    let heap = Table {
+        pages: 1e5,
+        tuples: 1e6,
+        page_bytes: 8192.0,
+    };
+    let mut scan_after = |read_bytes| {
+        let published = replay.run(600, |_| Load {
+            read_bytes,
+            ..Load::default()
+        });
+        let table = replay.live.table(Some(&replay.profile), &replay.policy);
+        Prices::new(&published, table)
+            .sequential_scan(heap, 1.0)
+            .total()
+    };
+    assert!(scan_after(0) < 1e-6);
+    assert!(scan_after(400 * MIB) > 1000.0);
+}
+
+#[test]
+fn translation_that_huge_pages_leave_in_the_curve_counts_once() {
+    let recorded = Replay::new().profile;
+    let with_huge_pages_saving = |saved_ns| {
+        let mut sweep = recorded.sweep.clone();
+        sweep.huge_pages = true;
+        sweep.translation.equal_footprint_ns = 40.0;
+        sweep.translation.small_against_huge_ns = Some(saved_ns);
+        let profile = Profile::new(
+            sweep,
+            recorded.hardware.clone(),
+            None,
+            recorded.measured_at,
+            None,
+        )
+        .unwrap();
+        let load_ns = profile.eta_rmp * (1.0 + profile.alpha_rmp) * profile.cost_unit_ns;
+        let in_curve_ns = profile.level.dram_latency_ns - profile.level.cache_latency_ns;
+        (
+            profile.has_small_host_pages(),
+            (load_ns - in_curve_ns).round(),
+        )
+    };
+    assert_eq!(with_huge_pages_saving(38.0), (false, 40.0));
+    assert_eq!(with_huge_pages_saving(2.0), (true, 2.0));
+    assert_eq!(with_huge_pages_saving(-3.0), (true, 0.0));
 }

@@ -53,9 +53,9 @@ fn assert_opens_whole<T: Serialize>(name: &str, open: impl FnOnce(&str) -> T) {
 #[test]
 fn each_sample_opens_whole() {
     assert_opens_whole("profile-v1.json", |text| Profile::parse(text).unwrap());
-    assert_opens_whole("units-v1.json", |_| {
-        Measurement::read(&samples().join("units-v1.json")).unwrap()
-    });
+    for name in ["units-v1.json", "units-v1-prices.json"] {
+        assert_opens_whole(name, |_| Measurement::read(&samples().join(name)).unwrap());
+    }
     assert_opens_whole("evaluation-v1.json", |text| {
         serde_json::from_str::<Evaluation>(text).unwrap()
     });

@@ -1,23 +1,32 @@
 //! A server for analytic workloads, on which only the plan decides a statement's time.
 
 use std::fs::File;
+use std::time::Instant;
 
 use anyhow::Result;
 use cvmtune_telemetry::platform::Hardware;
 use cvmtune_testkit::{Cluster, ClusterBuilder};
 use postgres::Client;
+use postgres::error::SqlState;
+
+use super::turns;
 
 /// Enough for TPC-H at scale 1, with its indexes.
 pub const AMPLE_BUFFERS: &str = "3GB";
 
 pub fn server(shared_buffers: &str) -> ClusterBuilder {
+    default_server(shared_buffers)
+        .setting("work_mem", "64MB")
+        .setting("jit", "off")
+        .setting("max_parallel_workers_per_gather", "0")
+}
+
+/// Besides its buffers, this server differs from a default one only in how it loads data.
+pub fn default_server(shared_buffers: &str) -> ClusterBuilder {
     let settings = [
         ("shared_buffers", shared_buffers),
-        ("work_mem", "64MB"),
         ("maintenance_work_mem", "512MB"),
-        ("jit", "off"),
         ("autovacuum", "off"),
-        ("max_parallel_workers_per_gather", "0"),
         ("wal_level", "minimal"),
         ("max_wal_senders", "0"),
     ];
@@ -56,6 +65,38 @@ pub fn explain(session: &mut Client, options: &str, sql: &str) -> Result<Vec<Str
 /// Equal for equal plans, whatever their costs.
 pub fn plan(session: &mut Client, sql: &str) -> Result<String> {
     Ok(explain(session, "COSTS OFF", sql)?.concat())
+}
+
+/// A statement that times out counts for the time until then.
+pub fn seconds(session: &mut Client, sql: &str) -> Result<f64> {
+    let start = Instant::now();
+    match session.batch_execute(sql) {
+        Err(error) if error.code() == Some(&SqlState::QUERY_CANCELED) => {
+            println!("A statement timed out, and counts for the time until then.");
+        }
+        ran => ran?,
+    }
+    Ok(start.elapsed().as_secs_f64())
+}
+
+/// Each session's fastest of `runs`, taken in turns. Sessions with the same plan share its runs,
+/// so that noise cannot tell them apart.
+pub fn fastest_seconds<const ARMS: usize>(
+    sessions: &mut [Client; ARMS],
+    sql: &str,
+    runs: usize,
+) -> Result<[f64; ARMS]> {
+    let plans = sessions.iter_mut().map(|session| plan(session, sql));
+    let plans = plans.collect::<Result<Vec<_>>>()?;
+    let first_alike: [usize; ARMS] = std::array::from_fn(|arm| {
+        (plans.iter().position(|plan| *plan == plans[arm])).unwrap_or(arm)
+    });
+    let distinct: Vec<_> = (0..ARMS).filter(|&arm| first_alike[arm] == arm).collect();
+    let mut fastest = [f64::INFINITY; ARMS];
+    for arm in turns(distinct.len(), runs).map(|at| distinct[at]) {
+        fastest[arm] = fastest[arm].min(seconds(&mut sessions[arm], sql)?);
+    }
+    Ok(first_alike.map(|arm| fastest[arm]))
 }
 
 /// Takes a file's clean pages out of the kernel's cache.

@@ -5,9 +5,12 @@
 
 pub mod analytics;
 pub mod backend;
+mod eviction;
 pub mod pgbench;
 pub mod process;
+pub mod stage;
 pub mod table;
+pub mod workload;
 
 use cvmtune_model::{experiment, statistics};
 

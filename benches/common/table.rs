@@ -70,3 +70,12 @@ pub fn print(figures: &[Figure]) {
         text::table(&header, figures.iter().map(Figure::cells))
     );
 }
+
+/// A time over stock's, or `=` where the two share their runs.
+pub fn ratio(seconds: f64, stock_seconds: f64) -> String {
+    if seconds == stock_seconds {
+        "=".into()
+    } else {
+        format!("{:.2}", seconds / stock_seconds)
+    }
+}

@@ -1,17 +1,15 @@
 //! Fresh, interleaved runs, on which no choice of a plan was made.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use cvmtune_model::experiment::Rounds;
 use cvmtune_report::text;
 use postgres::Client;
-use postgres::error::SqlState;
 
+use crate::common::stage::Stage;
+use crate::common::workload::Statement;
 use crate::common::{analytics, in_turns, turns};
-use crate::stage::Stage;
-use crate::workload::Statement;
 
 const MOST_CONFIRMING_ROUNDS: u32 = 10;
 const PLANNING_ROUNDS: usize = 101;
@@ -64,17 +62,8 @@ impl Runner {
     }
 
     pub fn seconds(&mut self, arm: Arm, statement: &Statement) -> Result<f64> {
-        let start = Instant::now();
-        match self.sessions[arm as usize].batch_execute(&statement.sql) {
-            Err(error) if error.code() == Some(&SqlState::QUERY_CANCELED) => {
-                println!(
-                    "{} timed out, and counts for the time until then.",
-                    statement.name
-                );
-            }
-            ran => ran.with_context(|| statement.name.clone())?,
-        }
-        Ok(start.elapsed().as_secs_f64())
+        analytics::seconds(&mut self.sessions[arm as usize], &statement.sql)
+            .with_context(|| statement.name.clone())
     }
 
     pub fn verdict(&mut self, statement: &Statement) -> Result<Verdict> {

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
+use crate::common::stage::Stage;
 use crate::fresh::{Arm, Runner};
-use crate::stage::Stage;
 
 const MOST_EXECUTIONS: usize = 40;
 

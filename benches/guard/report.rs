@@ -2,10 +2,10 @@
 
 use cvmtune_report::text::{self, number};
 
-use crate::common::table::{self, Figure, Target};
+use crate::common::table::{self, Figure, Target, ratio};
+use crate::common::workload::Statement;
 use crate::fresh::{Comparison, Pair};
 use crate::learning::Learning;
-use crate::workload::Statement;
 
 pub fn print_guarded(
     statements: &[Statement],
@@ -119,14 +119,6 @@ pub fn print_tuned(statements: &[Statement], options: &str, fresh: &[Pair]) {
         ),
         slower("tuned", fresh.iter()),
     ]);
-}
-
-fn ratio(seconds: f64, stock_seconds: f64) -> String {
-    if seconds == stock_seconds {
-        "=".into()
-    } else {
-        format!("{:.2}", seconds / stock_seconds)
-    }
 }
 
 fn verdict(pair: &Pair) -> String {

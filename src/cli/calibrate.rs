@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::daemon::store::read_profile;
+use cvmtune_advisor::findings::machine::SMALL_HOST_PAGES;
 use cvmtune_calibrate::{Excess, Profile};
 use cvmtune_probe::{Budget, Stage, Sweep};
 use cvmtune_report::{Block, curve, text};
@@ -74,6 +75,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     args.output.show(&Calibration { profile, excess }, |it| {
         let mut blocks = Vec::from(drawing(&it.profile));
         blocks.push(measurements(&it.profile));
+        if it.profile.has_small_host_pages() {
+            blocks.push(Block::Paragraph(format!("Note: {SMALL_HOST_PAGES}.")));
+        }
         blocks.push(text::parameters(&it.profile.parameters()));
         if let Some((excess, baseline)) = it.excess.as_ref().zip(baseline.as_ref()) {
             blocks.extend(comparison(&it.profile, baseline, excess));

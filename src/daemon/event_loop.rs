@@ -94,6 +94,7 @@ async fn serve(
         tokio::select! {
             _ = heartbeat.tick() => {
                 state.publish();
+                state.keep_price_references().await;
                 if heartbeats.is_multiple_of(HEARTBEATS_PER_SYSTEM_READ) {
                     state.read_system();
                     if heartbeats == 0 || !note.exists() {

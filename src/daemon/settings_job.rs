@@ -14,7 +14,7 @@ use cvmtune_client::units::{self, Measurement};
 
 /// Not an argument, which any user could read, as the DSN may hold a password.
 const VARIABLE: &str = "CVMTUNE_SETTINGS_JOB";
-const TIMEOUT: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(150);
 
 #[derive(Serialize, Deserialize)]
 pub struct SettingsJob {
@@ -23,6 +23,7 @@ pub struct SettingsJob {
     pub scratch_dir: Option<PathBuf>,
     pub state_dir: PathBuf,
     pub measures: bool,
+    pub fits_prices: bool,
     pub feeds: bool,
 }
 
@@ -53,7 +54,11 @@ pub fn serve() -> Result<()> {
             let found = units::measure_or_import(
                 &mut server,
                 settings_job.primary_dsn.as_ref(),
-                settings_job.scratch_dir.as_deref(),
+                units::Scope {
+                    scratch_dir: settings_job.scratch_dir.as_deref(),
+                    fits_prices: settings_job.fits_prices,
+                    is_unattended: true,
+                },
                 stored()?.as_ref(),
             )?;
             let found = found.keeping_storage_of(stored()?.as_ref());

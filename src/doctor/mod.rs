@@ -16,8 +16,9 @@ pub use daemon::ask as ask_daemon;
 use crate::daemon::config::Config;
 use crate::daemon::places::Flags;
 use cvmtune_advisor::findings::sources::{explain_no_bounces, of_daemon};
-use cvmtune_advisor::findings::{Finding, guard, machine};
+use cvmtune_advisor::findings::{Finding, guard, machine, prices};
 use cvmtune_client::connection::Dsn;
+use cvmtune_client::units::Measurement;
 use cvmtune_telemetry::platform;
 
 /// Asks PostgreSQL if there is a `dsn`, and otherwise inspects its process.
@@ -52,7 +53,13 @@ pub fn examine(flags: &Flags, dsn: Option<&Dsn>) -> Result<Vec<Finding>> {
             jiff::Timestamp::now(),
         )
     }));
-    findings.extend(running.and_then(machine::of_tuning));
+    findings.extend(running.into_iter().flat_map(machine::of_calibration));
+    if running.is_none() {
+        let stored = flags
+            .state_dir_of_settings(&config)
+            .and_then(|dir| Measurement::load(&dir));
+        findings.extend(stored.iter().flatten().flat_map(prices::of_measurement));
+    }
     findings.push(daemon::of_segment(&segment));
     // The daemon may have been started with another config file.
     let is_feeding = config.settings.feed || running.is_some_and(|status| status.is_feeding());

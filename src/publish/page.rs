@@ -10,6 +10,7 @@ use super::{Snapshot, Status};
 use cvmtune_advisor::findings::{self, Finding, State};
 use cvmtune_advisor::health::Link;
 use cvmtune_client::extension;
+use cvmtune_client::units::Measurement;
 use cvmtune_report::plot::{Chart, Line, Mark};
 use cvmtune_report::{Block, html, text};
 
@@ -38,6 +39,8 @@ pub fn render(snapshot: &Snapshot, now: Timestamp, clock: Instant) -> Result<Str
             section("Cycles per instruction", cpi(snapshot, clock)),
             bounces,
         ]),
+        Block::Heading("Predicted against measured time".into()),
+        predictions(&snapshot.status),
         Block::Heading("Findings".into()),
         findings::table(&findings),
         Block::Note(format!("As of {}.", now.strftime("%F %T UTC"))),
@@ -78,6 +81,13 @@ fn verdict(snapshot: &Snapshot, findings: &[Finding]) -> (State, String) {
 fn no_data(status: &Status, source: Link) -> Block {
     let cause = status.fault(&source).unwrap_or("nothing has been read yet");
     Block::Note(format!("No data: {cause}."))
+}
+
+fn predictions(status: &Status) -> Block {
+    match status.units.as_ref().and_then(Measurement::fit) {
+        Some(fit) => findings::prices::checks_table(&fit.checks),
+        None => Block::Note("No data: `cvmtune settings measure` has fitted no prices yet.".into()),
+    }
 }
 
 fn latency_curve(snapshot: &Snapshot) -> Block {

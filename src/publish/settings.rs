@@ -1,5 +1,7 @@
 //! Builds the metrics of PostgreSQL's cost units and of the feed.
 
+use cvmtune_calibrate::Fit;
+use cvmtune_client::units::Measurement;
 use cvmtune_model::Setting;
 use jiff::Timestamp;
 
@@ -7,7 +9,7 @@ use super::Snapshot;
 use super::exposition::Exposition;
 
 pub fn render(out: &mut Exposition, snapshot: &Snapshot, now: Timestamp) {
-    if let Some(measured) = &snapshot.units {
+    if let Some(measured) = &snapshot.status.units {
         let mut family = out.family(
             "recommended_setting",
             "A planner setting as measured: a cost, or bytes for the cache.",
@@ -24,7 +26,16 @@ pub fn render(out: &mut Exposition, snapshot: &Snapshot, now: Timestamp) {
             "Time since the settings were measured.",
             (age >= 0).then_some(age as f64),
         );
+        out.single(
+            "fit_failed",
+            "1 if the last measurement tried to fit prices and published none. `cvmtune doctor` says why.",
+            f64::from(measured.failed_fit.is_some()),
+        );
     }
+    prices(
+        out,
+        snapshot.status.units.as_ref().and_then(Measurement::fit),
+    );
     let mut family = out.family("setting_changes_total", "Changes that the feed has made.");
     // The counter starts at zero, or `increase` would miss the first change.
     let unchanged = snapshot.status.is_feeding().then_some(&0);
@@ -48,5 +59,15 @@ pub fn render(out: &mut Exposition, snapshot: &Snapshot, now: Timestamp) {
     );
     for setting in &snapshot.settings_left_alone {
         family.series(&[("setting", setting.as_str())], 1.0);
+    }
+}
+
+fn prices(out: &mut Exposition, fit: Option<&Fit>) {
+    let mut family = out.family(
+        "fit_check_ratio",
+        "Predicted over measured time, for a join that the fit of the prices in force did not use.",
+    );
+    for check in fit.iter().flat_map(|fit| &fit.checks) {
+        family.series(&[("check", &check.name)], check.ratio());
     }
 }

@@ -13,7 +13,6 @@ use super::history::History;
 use super::totals::Totals;
 use cvmtune_advisor::health::{Healths, Link};
 use cvmtune_calibrate::Profile;
-use cvmtune_client::units::Measurement;
 use cvmtune_telemetry::platform::Detection;
 use cvmtune_telemetry::sample::SystemReadings;
 
@@ -28,7 +27,6 @@ pub struct Sweeps {
 pub struct Snapshot {
     pub status: Status,
     pub profile: Option<Profile>,
-    pub units: Option<Measurement>,
     /// The settings at the last status poll, except those that the daemon's role or database overrides.
     pub server_settings: BTreeMap<Setting, f64>,
     pub setting_changes: BTreeMap<Setting, u64>,
@@ -57,6 +55,8 @@ impl Snapshot {
                 measured_at: None,
                 provisional: false,
                 tuned: None,
+                small_host_pages: false,
+                units: None,
                 excess: None,
                 pool: None,
                 extension: None,
@@ -64,7 +64,6 @@ impl Snapshot {
                 tasks: Healths::new(),
             },
             profile: None,
-            units: None,
             setting_changes: BTreeMap::new(),
             settings_left_alone: BTreeSet::new(),
             parameter_changes: 0,

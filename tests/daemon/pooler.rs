@@ -26,7 +26,7 @@ const ALONE: [&str; 7] = [
     "evaluate q.sql --runs 1",
     "profile --query q.sql",
     "settings function-cost --function abs(int) --samples SELECT(1)",
-    "settings measure",
+    "settings measure --no-fit",
     "evaluate --tpch 0.01",
     "tune q.sql",
     "tune q.sql --apply",

@@ -74,8 +74,8 @@ pub fn full_snapshot() -> Snapshot {
         }),
     });
     snapshot.profile = Some(profile);
-    snapshot.units =
-        serde_json::from_str(include_str!("../fixtures/formats/units-v1.json")).unwrap();
+    snapshot.status.units =
+        serde_json::from_str(include_str!("../fixtures/formats/units-v1-prices.json")).unwrap();
     snapshot
         .setting_changes
         .insert(cvmtune_model::Setting::SeqPageCost, 1);

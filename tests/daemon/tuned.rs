@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cvmtune::daemon::store::{clear_tuned, load_tuned, save_tuned, tuned_path};
 use cvmtune_calibrate::Tuned;
-use cvmtune_model::cost::Prices;
+use cvmtune_model::cost::{Formula, Prices};
 use cvmtune_model::{Parameter, Parameters, Source};
 use cvmtune_telemetry::platform::Hardware;
 use cvmtune_testkit::{Signal, wait_for};
@@ -18,6 +18,7 @@ const TASK: &str = "cvmtune_task_up{task=\"tuned\"}";
 /// Its `eta_dm` is inside the dead band of the measured one, which must not hold it back.
 fn tuned() -> Tuned {
     Tuned::new(Prices {
+        formula: Formula::Knee,
         cache_budget_bytes: 5e6,
         eta_dm: recorded_profile().eta_dm * 1.01,
         eta_rmp: 0.0,

@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
+use cvmtune_calibrate::Profile;
+use cvmtune_model::cost::Access;
 use cvmtune_model::{Parameter, Setting, Source};
 use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
+use serde_json::{Value, json};
 
 use crate::harness::{
     Daemon, WHATEVER_THE_PRESSURE, finding, open_to_the_daemon, recorded_profile,
 };
 
 const UNITS: &str = include_str!("../fixtures/formats/units-v1.json");
+const FITTED: &str = include_str!("../fixtures/formats/units-v1-prices.json");
 
 pub fn store_units(daemon: &Daemon) {
     let fresh = UNITS.replace("2026-01-01T00:00:00Z", &jiff::Timestamp::now().to_string());
@@ -48,7 +52,7 @@ fn stored_units_are_published_within_two_seconds_and_outlast_a_damaged_file() {
 fn with_a_connection_it_measures_by_itself_and_changes_no_setting() {
     let cluster = open_to_the_daemon(Cluster::builder().start());
     let daemon = Daemon::running(&format!(
-        "[postgres]\ndsn = {:?}\n{WHATEVER_THE_PRESSURE}",
+        "[postgres]\ndsn = {:?}\n[settings]\nfit_prices = false\n{WHATEVER_THE_PRESSURE}",
         cluster.dsn()
     ));
     wait_for("a measurement", PATIENCE, || {
@@ -109,4 +113,48 @@ fn the_feed_waits_for_the_server_and_logs_and_counts_its_changes() {
         finding(&daemon.json("doctor", &[]).1, "feed")["state"],
         "warning"
     );
+}
+
+#[test]
+fn fitted_prices_are_published_and_shown_and_a_failed_fit_is_a_warning() {
+    let daemon = Daemon::running("");
+    let mut units: Value = serde_json::from_str(FITTED).unwrap();
+    let store = |units: &Value| {
+        let path = daemon.path("state/units.json");
+        cvmtune_files::stored::replace(&path, units.to_string().as_bytes()).unwrap();
+    };
+    let probe_base = || {
+        let table = cvmtune_segment::read(&daemon.segment)
+            .unwrap()
+            .contents
+            .table;
+        table.unwrap().prices[Access::HashProbe].base
+    };
+    let state_of = |name| finding(&daemon.json("doctor", &[]).1, name)["state"].clone();
+    assert_eq!(probe_base(), 0.0);
+
+    store(&units);
+    daemon.wait_for_metric("cvmtune_fit_check_ratio{check=\"hash_text\"}", 0.9);
+    assert_eq!(probe_base(), 0.005);
+    assert!(daemon.get("/").1.contains("index_bigint"));
+    assert_eq!(["cost_units", "prices"].map(state_of), ["ok", "ok"]);
+    wait_for("the level at the fit", PATIENCE, || {
+        let stored = std::fs::read_to_string(daemon.path("state/profile.json")).unwrap();
+        Profile::parse(&stored).unwrap().fit_level
+    });
+
+    units["failed_fit"] = json!({"cause": "they failed their check", "checks": []});
+    store(&units);
+    daemon.wait_for_metric("cvmtune_fit_failed", 1.0);
+    assert_eq!(
+        (probe_base(), state_of("prices")),
+        (0.005, "warning".into())
+    );
+
+    units["estimates"]["cpu_operator_cost"]["is_recommended"] = false.into();
+    store(&units);
+    wait_for("the probes' prices", PATIENCE, || {
+        (probe_base() == 0.0).then_some(())
+    });
+    assert_eq!(state_of("cost_units"), "warning");
 }

@@ -36,6 +36,7 @@ pub fn contents(alpha_rmp: f64) -> Contents {
             cost_unit_ns: Parameter::new(5_000.0, Source::Default),
         },
         units: Default::default(),
+        table: None,
         measured_at_unix_seconds: None,
     }
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use cvmtune_model::cost::{AccessPrices, Curve, Price, PriceTable};
 use cvmtune_model::{Parameter, Parameters, Setting, Source};
 use cvmtune_segment::Contents;
 use cvmtune_testkit::{Cluster, Publisher, Regression};
@@ -58,6 +59,15 @@ fn contents() -> Contents {
             .into_iter()
             .zip([14.0, 26.0, 1.0, 0.2, 4e9])
             .collect(),
+        table: Some(PriceTable {
+            cache_budget_bytes: 3_145_728.0,
+            included_eta_dm: 1e-5,
+            miss_shares: Curve([0.0, 0.1, 0.5, 0.9, 1.0, 1.0]),
+            prices: AccessPrices::of(|access| Price {
+                base: 0.005,
+                misses: Curve::of(|bytes| access.random_loads() * (bytes / 262_144.0).log2() / 5.0),
+            }),
+        }),
         measured_at_unix_seconds: None,
     }
 }

@@ -6,4 +6,5 @@ mod connections;
 mod like_psql;
 mod measure;
 mod overrides;
+mod prices;
 mod tool;

@@ -16,7 +16,7 @@ impl Tool {
     pub fn new() -> Self {
         // On the clusters' own file system, so that it can be the scratch directory too.
         let tool = Self(tempfile::tempdir().unwrap());
-        fs::write(tool.path("config.toml"), "").unwrap();
+        fs::write(tool.path("config.toml"), "[settings]\nfit_prices = false").unwrap();
         tool
     }
 

@@ -89,6 +89,7 @@ impl Place {
                 cost_unit_ns: measured(5000.0),
             },
             units: units.into_iter().filter(|_| has_units).collect(),
+            table: None,
             measured_at_unix_seconds: None,
         };
         Writer::lock(&self.cluster.segment())

@@ -2,6 +2,7 @@
 
 use cvmtune_calibrate::{Excess, Tuned};
 use cvmtune_client::extension::Extension;
+use cvmtune_client::units::Measurement;
 use cvmtune_model::Parameters;
 use cvmtune_telemetry::platform::Detection;
 use cvmtune_telemetry::sample::Pool;
@@ -24,6 +25,11 @@ pub struct Status {
     pub provisional: bool,
     /// The parameters that `cvmtune tune` stored, if they can be used here.
     pub tuned: Option<Tuned>,
+    /// Whether the probes found that huge pages leave translation as slow as it was.
+    #[serde(default)]
+    pub small_host_pages: bool,
+    /// The stored cost units and prices.
+    pub units: Option<Measurement>,
     pub excess: Option<Excess>,
     /// The bounce buffer pool, with its peak over the last minute.
     pub pool: Option<Pool>,

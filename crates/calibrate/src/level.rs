@@ -1,9 +1,10 @@
 //! The level: the machine's properties as the probes measure them, and the parameters they give.
 
+use cvmtune_model::cost::Curve;
 use cvmtune_model::{Parameter, Parameters, Source};
 use serde::{Deserialize, Serialize};
 
-use super::knee;
+use super::{knee, miss_curve};
 use cvmtune_probe::Sweep;
 
 // The host controls a guest's clock, so a measurement is believed only within these limits.
@@ -24,6 +25,10 @@ pub struct Level {
     pub translation_ns: f64,
     pub bandwidth_bytes_per_second: f64,
     pub copy_bytes_per_second: f64,
+    /// The part of `dram_latency_ns` that is translation, where huge pages did not take it out.
+    pub translation_in_curve_ns: Option<f64>,
+    /// The share of loads that miss the cache. A sweep by release 0.1.0 has none.
+    pub miss_shares: Option<Curve>,
 }
 
 /// How far the samplers move the parameters from the probes' level.
@@ -59,6 +64,8 @@ impl Level {
                 .max(0.0),
             bandwidth_bytes_per_second: sweep.stream_bytes_per_second,
             copy_bytes_per_second: sweep.copy_bytes_per_second,
+            translation_in_curve_ns: miss_curve::translation_in_curve_ns(sweep),
+            miss_shares: Some(miss_curve::miss_shares(sweep, &knee)),
         };
         level.is_physical().then_some(level)
     }
@@ -75,19 +82,24 @@ impl Level {
             .iter()
             .all(|value| value.is_finite() && *value > 0.0)
             && (0.0..f64::INFINITY).contains(&self.translation_ns)
+            && self.translation_in_curve_ns.is_none_or(|ns| ns >= 0.0)
+            && self.miss_shares.is_none_or(|shares| shares.is_valid())
     }
 
     /// Takes the median of each field. Of two middle values it takes the earlier sweep's, so that
     /// only a majority of sweeps can move the level.
     pub(super) fn median(oldest_first: &[Self]) -> Option<Self> {
-        let median = |field: fn(&Self) -> f64| {
+        let of_those_with = |field: &dyn Fn(&Self) -> Option<f64>| {
             let mut values: Vec<(usize, f64)> =
-                oldest_first.iter().map(field).enumerate().collect();
+                oldest_first.iter().filter_map(field).enumerate().collect();
             values.sort_by(|a, b| a.1.total_cmp(&b.1));
             let low = values.get(values.len().checked_sub(1)? / 2)?;
             let high = values.get(values.len() / 2)?;
             Some(if low.0 <= high.0 { low.1 } else { high.1 })
         };
+        let median = |field: fn(&Self) -> f64| of_those_with(&|level| Some(field(level)));
+        let share = |bytes| of_those_with(&|level| Some(level.miss_shares?.at(bytes)));
+        let in_curve_ns = median(|level| level.translation_in_curve_ns.unwrap_or(0.0));
         Some(Self {
             cache_budget_bytes: median(|level| level.cache_budget_bytes as f64)? as u64,
             cache_latency_ns: median(|level| level.cache_latency_ns)?,
@@ -95,6 +107,8 @@ impl Level {
             translation_ns: median(|level| level.translation_ns)?,
             bandwidth_bytes_per_second: median(|level| level.bandwidth_bytes_per_second)?,
             copy_bytes_per_second: median(|level| level.copy_bytes_per_second)?,
+            translation_in_curve_ns: in_curve_ns.filter(|&ns| ns > 0.0),
+            miss_shares: share(0.0).map(|_| Curve::of(|bytes| share(bytes).unwrap_or(0.0))),
         })
     }
 
@@ -106,7 +120,10 @@ impl Level {
         let stream_ns = clamped(1e9 / self.bandwidth_bytes_per_second, NS_PER_BYTE);
         let copy_ns = clamped(1e9 / self.copy_bytes_per_second, NS_PER_BYTE);
         let translation_ns = clamped(self.translation_ns, TRANSLATION_NS);
-        let miss_ns = clamped(self.dram_latency_ns - self.cache_latency_ns, MISS_NS);
+        // `eta_rmp` prices translation, so a miss must not count it again.
+        let beyond_cache_ns = self.dram_latency_ns - self.cache_latency_ns;
+        let counted_ns = self.translation_in_curve_ns.unwrap_or(0.0);
+        let miss_ns = clamped(beyond_cache_ns - counted_ns, MISS_NS);
 
         let bounce_ns = by.bounced_share * COPIES_PER_BOUNCED_READ * copy_ns.value;
         let adjusted_if = |moved| {
@@ -161,6 +178,8 @@ mod tests {
         translation_ns: 37.7,
         bandwidth_bytes_per_second: 10.7e9,
         copy_bytes_per_second: 11e9,
+        translation_in_curve_ns: None,
+        miss_shares: None,
     };
     const UNIT: Parameter = Parameter::new(4900.0, Source::Config);
 

@@ -1,19 +1,24 @@
 //! Turns the probes' and the samplers' measurements into cost parameters, and smooths them so
-//! that noise does not change plans. It does no I/O, so recorded measurements can be replayed
-//! through it.
+//! that noise does not change plans. It also fits the operators' prices to timings of PostgreSQL.
+//! It does no I/O, so recorded measurements can be replayed through it.
 
 mod bounce_share;
 mod counter_factor;
 mod excess;
+mod fit;
 mod knee;
 mod level;
 mod live;
+mod miss_curve;
+mod price_table;
 mod profile;
 mod tuned;
 
 pub use counter_factor::CounterState;
 pub use excess::Excess;
+pub use fit::{Check, Fit, Timing};
 pub use level::Level;
 pub use live::{Live, Overrides, Policy};
+pub use price_table::FitLevel;
 pub use profile::Profile;
 pub use tuned::Tuned;

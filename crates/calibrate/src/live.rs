@@ -3,19 +3,23 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use cvmtune_model::cost::{Access, KNOT_BYTES, PriceTable};
 use cvmtune_model::{Name, Parameter, Parameters, Source};
 
 use super::bounce_share::{BounceShare, bounced_read_bytes};
 use super::counter_factor::{CounterFactor, CounterState};
 use super::level::Adjustment;
 use super::profile::DEFAULT_UNIT;
-use super::{Profile, Tuned};
+use super::{Fit, FitLevel, Profile, Tuned, price_table};
 use cvmtune_telemetry::sample::{DiskTraffic, KernelReadings};
 
 /// A value must move by this ratio before plans see it.
 const DEAD_BAND_RATIO: f64 = 1.15;
 /// The cache budget's dead band is wider, as the knee moves in whole steps of the curve.
 const CACHE_DEAD_BAND_RATIO: f64 = 1.5;
+
+/// The curves change when the share of loads that miss moves by this much at some size.
+const SHARE_DEAD_BAND: f64 = 0.15;
 
 pub type Overrides = Vec<(Name, f64)>;
 
@@ -30,6 +34,20 @@ pub struct Policy {
     pub measured_cost_unit_ns: Option<f64>,
     /// Whether the page costs were measured on storage, and so already include bouncing.
     pub pages_include_storage: bool,
+    /// The last fit that passed its check.
+    pub fit: Option<Fit>,
+}
+
+impl Policy {
+    fn overridden(&self, name: Name) -> Option<Parameter> {
+        let found = self.overrides.iter().find(|(set, _)| *set == name);
+        found.map(|&(_, value)| Parameter::new(value, Source::Config))
+    }
+
+    fn cost_unit_ns(&self) -> Parameter {
+        let measured = (self.measured_cost_unit_ns).map(|ns| Parameter::new(ns, Source::Measured));
+        (self.overridden(Name::CostUnitNs).or(measured)).unwrap_or(DEFAULT_UNIT)
+    }
 }
 
 #[derive(Debug)]
@@ -37,6 +55,7 @@ pub struct Live {
     bounces: BounceShare,
     counters: CounterFactor,
     published: Option<Parameters>,
+    probed: Option<PriceTable>,
 }
 
 impl Live {
@@ -48,6 +67,7 @@ impl Live {
             bounces: BounceShare::at(share, policy.reference_scan_bytes_per_second),
             counters: CounterFactor::new(profile.and_then(|profile| profile.counters)),
             published,
+            probed: None,
         }
     }
 
@@ -94,33 +114,67 @@ impl Live {
         next
     }
 
-    fn candidate(&self, profile: Option<&Profile>, policy: &Policy) -> Option<Parameters> {
-        let overridden = |name| {
-            let found = policy
-                .overrides
-                .iter()
-                .find(|(overridden, _)| *overridden == name);
-            found.map(|&(_, value)| Parameter::new(value, Source::Config))
+    /// Returns the table to publish beside the parameters of the last [`Self::update`].
+    pub fn table(&mut self, profile: Option<&Profile>, policy: &Policy) -> Option<PriceTable> {
+        let (profile, published) = profile.zip(self.published)?;
+        let measured = self.measured(profile, policy, 0.0);
+        let next = price_table::of_probes(&measured, profile.miss_shares()?);
+        let mut probed = self
+            .probed
+            .filter(|old| is_alike(old, &next))
+            .unwrap_or(next);
+        // Only an override of the budget shifts the curves, and a knee that moves does not.
+        probed.cache_budget_bytes = match self.is_budget_overridden() {
+            true => (profile.overridden_budget_bytes)
+                .unwrap_or(self.probed.unwrap_or(next).cache_budget_bytes),
+            false => published.cache_budget_bytes.value,
         };
-        let cost_unit_ns = overridden(Name::CostUnitNs)
-            .or(policy
-                .measured_cost_unit_ns
-                .map(|ns| Parameter::new(ns, Source::Measured)))
-            .unwrap_or(DEFAULT_UNIT);
+        self.probed = Some(probed);
+        let fitted = policy.fit.as_ref().zip(self.fit_level(profile, policy));
+        let unit_ns = published.cost_unit_ns.value;
+        let fitted = fitted.map(|(fit, level)| price_table::of_fit(probed, fit, level, unit_ns));
+        fitted.filter(PriceTable::is_valid).or(Some(probed))
+    }
+
+    /// Notes in the profile what the table is relative to, and returns whether that has changed.
+    pub fn note_references(&self, profile: &mut Profile, policy: &Policy) -> bool {
+        let before = (profile.fit_level, profile.overridden_budget_bytes);
+        profile.fit_level = self.fit_level(profile, policy).or(profile.fit_level);
+        profile.overridden_budget_bytes = (self.probed.filter(|_| self.is_budget_overridden()))
+            .map(|probed| probed.cache_budget_bytes);
+        before != (profile.fit_level, profile.overridden_budget_bytes)
+    }
+
+    fn is_budget_overridden(&self) -> bool {
+        (self.published).is_some_and(|set| set.cache_budget_bytes.source > Source::Adjusted)
+    }
+
+    /// The level that the profile holds for the fit in force, or else the level of this moment.
+    fn fit_level(&self, profile: &Profile, policy: &Policy) -> Option<FitLevel> {
+        let fit = policy.fit.as_ref()?;
+        let stored = (profile.fit_level).filter(|level| level.fitted_at == fit.fitted_at);
+        // The fit's data was in memory, so none of it was bounced.
+        stored.or_else(|| Some(FitLevel::new(fit, &self.measured(profile, policy, 0.0))))
+    }
+
+    /// The parameters before tuning and overrides.
+    fn measured(&self, profile: &Profile, policy: &Policy, bounced_share: f64) -> Parameters {
         let counters = self.counters.state().filter(|_| policy.follow_counters);
         let adjustment = Adjustment {
-            bounced_share: if policy.pages_include_storage {
-                0.0
-            } else {
-                self.bounced_share(policy)
-            },
+            bounced_share,
             counter_factor: counters.map_or(1.0, |state| state.factor),
         };
-        let measured = profile.map(|profile| {
-            profile
-                .unclamped_level()
-                .parameters(cost_unit_ns, adjustment)
-        });
+        (profile.unclamped_level()).parameters(policy.cost_unit_ns(), adjustment)
+    }
+
+    fn candidate(&self, profile: Option<&Profile>, policy: &Policy) -> Option<Parameters> {
+        let overridden = |name| policy.overridden(name);
+        let cost_unit_ns = policy.cost_unit_ns();
+        let bounced_share = match policy.pages_include_storage {
+            true => 0.0,
+            false => self.bounced_share(policy),
+        };
+        let measured = profile.map(|profile| self.measured(profile, policy, bounced_share));
         let tuned = |name| Some(Parameter::new(policy.tuned?.value(name)?, Source::Tuned));
         let choose =
             |name| (overridden(name).or(tuned(name))).or(measured.map(|measured| measured[name]));
@@ -151,6 +205,11 @@ fn share_behind(published: Parameters, profile: &Profile) -> f64 {
             .value
     });
     (published.eta_dm.value - none) / (all - none)
+}
+
+fn is_alike(old: &PriceTable, new: &PriceTable) -> bool {
+    let [old, new] = [old, new].map(|table| table.prices[Access::HashProbe].misses);
+    (KNOT_BYTES.iter()).all(|&bytes| (old.at(bytes) - new.at(bytes)).abs() < SHARE_DEAD_BAND)
 }
 
 fn is_worth_a_change(name: Name, old: Parameter, new: Parameter) -> bool {

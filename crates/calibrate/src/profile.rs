@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use cvmtune_model::cost::Curve;
 use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::FitLevel;
 use super::counter_factor::CounterState;
 use super::level::{Adjustment, Level};
 use cvmtune_probe::Sweep;
@@ -40,7 +42,7 @@ const METHODS: [(&str, &str); 10] = [
     ("eta_rmp", "translation_ns / cost_unit_ns"),
     (
         "alpha_rmp",
-        "(dram_latency_ns - cache_latency_ns) / translation_ns",
+        "(dram_latency_ns - cache_latency_ns - translation_in_curve_ns) / translation_ns",
     ),
     ("cost_unit_ns", "a typical time a tuple / cpu_tuple_cost"),
 ];
@@ -68,6 +70,9 @@ pub struct Profile {
     /// The levels of the latest sweeps, oldest first.
     pub recent_levels: Vec<Level>,
     pub counters: Option<CounterState>,
+    pub fit_level: Option<FitLevel>,
+    /// While the cache budget is tuned or set, the budget that was published before.
+    pub overridden_budget_bytes: Option<f64>,
     /// The latest sweep.
     pub sweep: Sweep,
 }
@@ -123,6 +128,8 @@ impl Profile {
                 .into(),
             recent_levels,
             counters: previous.and_then(|previous| previous.counters),
+            fit_level: previous.and_then(|previous| previous.fit_level),
+            overridden_budget_bytes: previous.and_then(|it| it.overridden_budget_bytes),
             sweep,
         })
     }
@@ -161,6 +168,15 @@ impl Profile {
     pub fn parameters(&self) -> Parameters {
         self.unclamped_level()
             .parameters(DEFAULT_UNIT, Adjustment::NONE)
+    }
+
+    /// Whether the guest got huge pages, and they left translation as slow as it was.
+    pub fn has_small_host_pages(&self) -> bool {
+        self.sweep.huge_pages && self.level.translation_in_curve_ns.is_some()
+    }
+
+    pub(super) fn miss_shares(&self) -> Option<Curve> {
+        (self.level.miss_shares).or_else(|| Level::of_sweep(&self.sweep, None)?.miss_shares)
     }
 
     pub(super) fn unclamped_level(&self) -> Level {

@@ -33,26 +33,22 @@ pub struct Status {
     pub age: Option<Duration>,
 }
 
-/// Returns the parameters to plan with. It takes no lock and raises no error. Call it once a plan.
 pub fn parameters() -> Option<(Parameters, Units)> {
-    settings::with_overrides(published())
+    settings::with_overrides(with_held(published))
 }
 
+/// Returns the prices to plan with. It takes no lock and raises no error. Call it once a plan.
 pub fn basis() -> Option<Basis> {
-    parameters().map(|(parameters, units)| Basis {
-        prices: Prices::from(&parameters),
+    let (published, table) = with_held(|held| (published(held), held.table()));
+    settings::with_overrides(published).map(|(parameters, units)| Basis {
+        prices: Prices::new(&parameters, published.and(table)),
         units,
     })
 }
 
-fn published() -> Option<(Parameters, Units)> {
-    with_held(|held| {
-        Some((
-            held.state(&Heartbeat::now(), settings::max_age())
-                .parameters()?,
-            held.units(),
-        ))
-    })
+fn published(held: &Held) -> Option<(Parameters, Units)> {
+    let state = held.state(&Heartbeat::now(), settings::max_age());
+    Some((state.parameters()?, held.units()))
 }
 
 pub fn is_holding() -> bool {

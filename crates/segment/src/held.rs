@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cvmtune_model::cost::PriceTable;
 use cvmtune_model::{Parameters, Units};
 
 use crate::{Heartbeat, LIVE_WITHIN, Snapshot};
@@ -63,6 +64,11 @@ impl Held {
         self.snapshot
             .map(|snapshot| snapshot.contents.units)
             .unwrap_or_default()
+    }
+
+    /// The price table of the last valid copy, whatever its age.
+    pub fn table(&self) -> Option<PriceTable> {
+        self.snapshot.as_ref()?.contents.table
     }
 
     /// Why `state` is not live.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crc::{CRC_64_XZ, Crc};
+use cvmtune_model::cost::{Access, AccessPrices, Curve, Price, PriceTable};
 use cvmtune_model::{OutOfRange, Parameter, Parameters, Setting, Source, Units};
 
 use crate::Heartbeat;
@@ -11,9 +12,11 @@ pub(crate) const MAGIC: [u8; 8] = *b"CVMTUNE\0";
 /// The version changes only when a field moves or changes meaning, not when one is appended.
 const VERSION: u32 = 1;
 /// The length of the segment that this release writes.
-pub(crate) const LENGTH: usize = 176;
+pub(crate) const LENGTH: usize = 524;
 /// The offset of the units. It is also the shortest valid length, as the units are optional.
 const UNITS_AT: usize = 136;
+/// The offset of the price table, which is optional too.
+const TABLE_AT: usize = 176;
 /// No release may write a longer segment than this.
 pub(crate) const MAX_LENGTH: usize = 4096;
 
@@ -35,6 +38,7 @@ pub(crate) static CRC: Crc<u64> = Crc::<u64>::new(&CRC_64_XZ);
 pub struct Contents {
     pub parameters: Parameters,
     pub units: Units,
+    pub table: Option<PriceTable>,
     /// When the probes last ran.
     pub measured_at_unix_seconds: Option<i64>,
 }
@@ -97,6 +101,16 @@ impl Snapshot {
         for setting in UNITS {
             bytes.extend(self.contents.units[setting].unwrap_or(0.0).to_le_bytes());
         }
+        if let Some(table) = &self.contents.table {
+            bytes.extend(table.cache_budget_bytes.to_le_bytes());
+            bytes.extend(table.included_eta_dm.to_le_bytes());
+            bytes.extend(table.miss_shares.0.map(f32::to_le_bytes).as_flattened());
+            for price in Access::ALL.map(|access| table.prices[access]) {
+                bytes.extend(price.base.to_le_bytes());
+                bytes.extend(price.misses.0.map(f32::to_le_bytes).as_flattened());
+            }
+        }
+        bytes.resize(LENGTH, 0);
         seal(&mut bytes);
         bytes
     }
@@ -134,9 +148,12 @@ impl Snapshot {
         parameters.check()?;
         fields.at = UNITS_AT;
         let unit = |setting| Some((setting, f64::from_le_bytes(fields.next().ok()?)));
+        let units = UNITS.into_iter().filter_map(unit).collect();
+        fields.at = TABLE_AT;
         let contents = Contents {
             parameters,
-            units: UNITS.into_iter().filter_map(unit).collect(),
+            units,
+            table: fields.table().ok().filter(PriceTable::is_valid),
             measured_at_unix_seconds: (measured_at != NEVER_MEASURED).then_some(measured_at),
         };
         Ok(Self {
@@ -165,6 +182,30 @@ impl Fields<'_> {
         let value = f64::from_le_bytes(self.next()?);
         let source = source_of(u32::from_le_bytes(self.next()?));
         Ok(Parameter::new(value, source))
+    }
+
+    fn table(&mut self) -> Result<PriceTable, DecodeError> {
+        let mut table = PriceTable {
+            cache_budget_bytes: f64::from_le_bytes(self.next()?),
+            included_eta_dm: f64::from_le_bytes(self.next()?),
+            miss_shares: self.curve()?,
+            prices: AccessPrices::default(),
+        };
+        for access in Access::ALL {
+            table.prices[access] = Price {
+                base: f32::from_le_bytes(self.next()?),
+                misses: self.curve()?,
+            };
+        }
+        Ok(table)
+    }
+
+    fn curve(&mut self) -> Result<Curve, DecodeError> {
+        let mut curve = Curve::default();
+        for value in &mut curve.0 {
+            *value = f32::from_le_bytes(self.next()?);
+        }
+        Ok(curve)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::layout::{CRC, LENGTH};
 use crate::{Held, Snapshot};
 
 const SLOTS: usize = 4;
-const FAULT_BYTES: usize = 248;
+const FAULT_BYTES: usize = 252;
 /// A slot's first word is the checksum of the others: the ticket, the snapshot and the fault.
 const WORDS: usize = 1 + (8 + LENGTH + FAULT_BYTES).div_ceil(8);
 

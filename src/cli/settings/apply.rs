@@ -78,7 +78,7 @@ pub fn run(args: &Args) -> Result<()> {
     let measurement = match Measurement::load(&place.state_dir)? {
         Some(stored) => stored,
         None => {
-            let measured = args.how.measure(&place, &mut server)?;
+            let measured = args.how.measure(&place, &mut server, false)?;
             // A running daemon would publish it, which a dry run must not bring about.
             if carried_out {
                 measured.save(&place.state_dir)?;

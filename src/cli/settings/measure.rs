@@ -11,9 +11,9 @@ use cvmtune_client::connection::{Dsn, Server};
 use cvmtune_client::settings::in_force;
 use cvmtune_client::units::{self, Measurement};
 
-/// Measure the cost units, compare them with the settings, and store them
+/// Measure the cost units, fit the operators' prices, and store both
 ///
-/// Keeps one backend busy for 10 to 30 s, on 100 MB of temporary data, and changes no setting.
+/// Keeps one backend busy for up to 90 s, with under 512 MiB of memory, and changes no setting.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cvmtune settings measure --dsn 'dbname=app'
@@ -24,6 +24,9 @@ pub struct Args {
     target: Target,
     #[command(flatten)]
     how: How,
+    /// Measure only the cost units, in 10 to 30 s, and keep any prices that were fitted before
+    #[arg(long, conflicts_with = "import")]
+    no_fit: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -41,7 +44,7 @@ pub struct How {
     import: Option<PathBuf>,
 }
 
-/// Print the stored units
+/// Print the stored units and prices, and how well they predict PostgreSQL
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cvmtune settings show
@@ -54,7 +57,12 @@ pub struct ShowArgs {
 }
 
 impl How {
-    pub fn measure(&self, place: &Place, server: &mut Server) -> Result<Measurement> {
+    pub fn measure(
+        &self,
+        place: &Place,
+        server: &mut Server,
+        fits_prices: bool,
+    ) -> Result<Measurement> {
         if let Some(file) = &self.import {
             return Ok(Measurement::read(file)?.into_imported());
         }
@@ -68,13 +76,18 @@ impl How {
             .primary_dsn
             .as_ref()
             .or(configured.primary_dsn.as_ref());
-        let spinner =
-            indicatif::ProgressBar::new_spinner().with_message("Measuring, for up to 30 s");
+        let seconds = if fits_prices { 90 } else { 30 };
+        let spinner = indicatif::ProgressBar::new_spinner()
+            .with_message(format!("Measuring, for up to {seconds} s"));
         spinner.enable_steady_tick(std::time::Duration::from_millis(250));
         let measured = units::measure_or_import(
             server,
             primary,
-            scratch_dir.map(PathBuf::as_path),
+            units::Scope {
+                scratch_dir: scratch_dir.map(PathBuf::as_path),
+                fits_prices,
+                is_unattended: false,
+            },
             previous.as_ref(),
         );
         spinner.finish_and_clear();
@@ -85,7 +98,11 @@ impl How {
 pub fn run(args: &Args) -> Result<()> {
     let place = args.target.place()?;
     let mut server = place.connect()?;
-    let measurement = args.how.measure(&place, &mut server)?;
+    let measurement = args.how.measure(
+        &place,
+        &mut server,
+        !args.no_fit && place.config.settings.fit_prices,
+    )?;
     let saved = measurement.save(&place.state_dir);
     let stored_in = matches!(saved, Ok(true)).then(|| Measurement::path(&place.state_dir));
     // Also after a failure to store it, which should not cost the result.

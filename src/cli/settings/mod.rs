@@ -3,6 +3,7 @@
 mod apply;
 mod function_cost;
 mod measure;
+mod prices;
 mod report;
 
 use std::path::PathBuf;

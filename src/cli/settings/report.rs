@@ -99,6 +99,7 @@ impl Report {
         lines.extend((!found.is_whole()).then(|| {
             "An interval is too wide to trust; measure again when the server is quieter.".into()
         }));
+        lines.push(format!("\n{}", super::prices::describe(found)));
         lines.extend(
             self.stored_in
                 .iter()

@@ -93,6 +93,7 @@ pub struct Postgres {
 pub struct Settings {
     #[serde(deserialize_with = "value::duration::<_, 3_600_000, 31_536_000_000>")]
     pub measure_interval: Duration,
+    pub fit_prices: bool,
     pub feed: bool,
 }
 
@@ -100,6 +101,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             measure_interval: Duration::from_hours(7 * 24),
+            fit_prices: true,
             feed: false,
         }
     }
@@ -149,6 +151,7 @@ impl Config {
             tuned: None,
             measured_cost_unit_ns: None,
             pages_include_storage: false,
+            fit: None,
         }
     }
 

@@ -152,11 +152,13 @@ impl State {
             status.parameters = parameters;
             status.measured_at = profile.map(|profile| profile.measured_at);
             status.provisional = profile.is_some_and(|profile| profile.provisional);
+            status.small_host_pages = profile.is_some_and(Profile::has_small_host_pages);
             status.excess = self.baseline.as_ref().zip(profile).map(|(base, this)| Excess::over(base, this));
             if let Some(parameters) = parameters {
                 let measured_at_unix_seconds = status.measured_at.map(Timestamp::as_second);
-                let units = snapshot.units.as_ref().map(|measured| measured.units()).unwrap_or_default();
-                let written = self.writer.publish(&Contents { parameters, units, measured_at_unix_seconds });
+                let units = status.units.as_ref().map(|measured| measured.units()).unwrap_or_default();
+                let table = self.live.table(profile, &self.policy);
+                let written = self.writer.publish(&Contents { parameters, units, table, measured_at_unix_seconds });
                 let fix = "make the segment's directory writable by the daemon, with room for one small file";
                 note(&mut status.tasks, Link::SEGMENT, Health::of_outcome(&written.map_err(Into::into), fix));
             }

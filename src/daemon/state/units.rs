@@ -54,18 +54,37 @@ impl State {
             if let Ok(measurement) = loaded {
                 info!("the stored cost units have changed");
                 self.snapshot
-                    .send_modify(|snapshot| snapshot.units = measurement);
+                    .send_modify(|snapshot| snapshot.status.units = measurement);
             }
         }
         let snapshot = self.snapshot.borrow();
         self.policy.measured_cost_unit_ns = snapshot
+            .status
             .units
             .as_ref()
             .and_then(Measurement::trusted_cost_unit_ns);
         self.policy.pages_include_storage = snapshot
+            .status
             .units
             .as_ref()
             .is_some_and(Measurement::includes_storage);
+        self.policy.fit = snapshot
+            .status
+            .units
+            .as_ref()
+            .and_then(Measurement::fit)
+            .cloned();
+    }
+
+    /// Stores what the prices are relative to, so that a restart does not move them.
+    pub async fn keep_price_references(&mut self) {
+        let is_new = self.snapshot.send_if_modified(|snapshot| {
+            let settled = (snapshot.profile.as_mut()).filter(|profile| !profile.provisional);
+            settled.is_some_and(|profile| self.live.note_references(profile, &self.policy))
+        });
+        if is_new {
+            self.store_profile().await;
+        }
     }
 
     pub fn due_settings_job(&mut self) -> Option<SettingsJob> {
@@ -83,13 +102,14 @@ impl State {
             scratch_dir: self.config.postgres.scratch_dir.clone(),
             state_dir: self.state_dir.clone(),
             measures,
+            fits_prices: self.config.settings.fit_prices,
             feeds: self.config.settings.feed,
         })
     }
 
     fn is_measuring_due(&self, now: Instant) -> bool {
         let snapshot = self.snapshot.borrow();
-        let whole = snapshot.units.as_ref().filter(|units| units.is_whole());
+        let whole = (snapshot.status.units.as_ref()).filter(|units| units.is_whole());
         let age = whole.map(|units| {
             Timestamp::now()
                 .duration_since(units.measured_at)

@@ -32,6 +32,11 @@ fn moved(bytes: f64) -> f64 {
     bytes * ETA_DM * share(bytes)
 }
 
+/// One load that waits for memory, among this many bytes.
+fn load(bytes: f64) -> f64 {
+    ETA_RMP * (1.0 + ALPHA_RMP) * share(bytes)
+}
+
 fn pages(session: &mut Session, relation: &str) -> f64 {
     session.number(&format!(
         "SELECT relpages FROM pg_class WHERE relname = '{relation}'"
@@ -131,7 +136,9 @@ fn bitmap_scan() {
     let Some((_cluster, mut session)) = start("seqscan indexscan") else {
         return;
     };
-    let penalty = moved(touched(pages(&mut session, "a"), 200.0) * 8192.0);
+    let (heap, index) = (pages(&mut session, "a"), pages(&mut session, "a_g"));
+    let descent = 2.0 * load((heap + index) * 8192.0);
+    let penalty = moved(touched(heap, 200.0) * 8192.0) + descent;
     assert_near(
         Both::of(
             &mut session,
@@ -150,12 +157,15 @@ fn index_and_index_only_scans() {
     };
     session.run("VACUUM FREEZE a");
     let (heap, index) = (pages(&mut session, "a"), pages(&mut session, "a_g"));
-    // A hundredth of the rows, from one index page and a tree of height 1.
-    let accesses = |pages: f64| 200.0 * ETA_RMP * (1.0 + ALPHA_RMP * share(pages * 8192.0));
+    let correlation =
+        session.number("SELECT correlation FROM pg_stats WHERE tablename = 'a' AND attname = 'g'");
+    // A hundredth of the rows. The stock cost has paid for the first visit to each page.
+    let revisits = (200.0 - touched(heap, 200.0)) * (1.0 - correlation.powi(2));
+    let accesses = |count: f64, pages: f64| count * 2.0 * load(pages * 8192.0);
     let scan = Both::of(&mut session, "SELECT * FROM a WHERE g = 1", "Index Scan");
     assert_near(
         scan.added(),
-        moved((1.0 + touched(heap, 200.0)) * 8192.0) + accesses(index + heap),
+        moved((1.0 + touched(heap, 200.0)) * 8192.0) + accesses(1.0 + revisits, index + heap),
     );
     assert_near(
         Both::of(
@@ -164,7 +174,7 @@ fn index_and_index_only_scans() {
             "Index Only Scan",
         )
         .added(),
-        accesses(index),
+        accesses(1.0, index),
     );
 }
 
@@ -183,9 +193,10 @@ fn hash_join_serial_and_parallel() {
         let (outer, inner) = (join.input(0), join.input(1));
         let rows = |node: &Both| field(&node.stock, "Plan Rows");
         let row_bytes = (field(&inner.stock, "Plan Width") / 8.0).ceil() * 8.0 + 40.0;
-        let misses = sigma(rows(&inner) * sharers * row_bytes / BUDGET - 1.0);
-        let access = ETA_RMP * (1.0 + ALPHA_RMP * misses);
-        let build = bytes(&inner.stock) * ETA_DM * misses + rows(&inner) * access;
+        let table_bytes = rows(&inner) * sharers * row_bytes;
+        let access = load(table_bytes);
+        let build = bytes(&inner.stock) * ETA_DM * share(table_bytes)
+            + rows(&inner) * (row_bytes / 64.0).max(1.0) * access;
         assert_near(
             join.added() - outer.added() - inner.added(),
             build + rows(&outer) * access,
@@ -233,7 +244,8 @@ fn nested_loop_pays_for_each_probe_once_and_for_memoize() {
     session.run("CREATE TABLE o AS SELECT i % 500 + 1 k, i FROM generate_series(1, 20000) i; CREATE INDEX b_v ON b (v); ANALYZE o");
     let query = "SELECT * FROM o LEFT JOIN b ON b.v = o.k";
     let whole = (pages(&mut session, "b") + pages(&mut session, "b_v")) * 8192.0;
-    let probe = ETA_RMP * (1.0 + ALPHA_RMP * share(whole));
+    // A descent and a fetch, of two loads each.
+    let probe = 4.0 * load(whole);
     let join = Both::of(&mut session, query, "Nested Loop");
     let [outer, inner] = join.input_bytes();
     let own = (outer + inner) * ETA_DM * share(outer);
@@ -319,4 +331,18 @@ fn a_partition_without_the_index_keeps_its_penalty_under_append() {
     assert_eq!(append.input(2).stock["Node Type"], "Seq Scan");
     assert_near(append.input(2).added(), penalty);
     assert_near(append.added(), penalty);
+}
+
+#[test]
+fn a_scan_in_the_tables_order_pays_for_no_return_to_a_page() {
+    let Some((_cluster, mut session)) = start("seqscan bitmapscan") else {
+        return;
+    };
+    let whole = (pages(&mut session, "a") + pages(&mut session, "a_pkey")) * 8192.0;
+    let scan = Both::of(
+        session.run("SET cvmtune.eta_dm = 0"),
+        "SELECT * FROM a WHERE id < 9000",
+        "Index Scan",
+    );
+    assert_near(scan.added(), 2.0 * load(whole));
 }

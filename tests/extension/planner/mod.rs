@@ -10,6 +10,7 @@ mod locks;
 mod modes;
 mod neutral;
 mod notices;
+mod prices;
 mod random;
 pub mod session;
 mod units;

@@ -5,10 +5,13 @@ use std::time::Duration;
 use cvmtune_model::Source;
 use jiff::Timestamp;
 
-use super::Finding;
+use super::{Finding, prices};
 use crate::Status;
 use cvmtune_report::text;
 use cvmtune_telemetry::platform::Detection;
+
+pub const SMALL_HOST_PAGES: &str = "huge pages do not speed up translation here, as when the host backs the guest \
+    with small pages; the latency curve includes translation, and the prices count it once";
 
 pub fn of_platform(detection: &Detection) -> Finding {
     let detail = if detection.technology.is_confidential() {
@@ -45,7 +48,18 @@ pub fn of_profile(status: &Status, sweep_period: Duration, now: Timestamp) -> Op
     })
 }
 
-pub fn of_tuning(status: &Status) -> Option<Finding> {
+/// Describes what the prices rest on besides the probes' level.
+pub fn of_calibration(status: &Status) -> Vec<Finding> {
+    let host_pages = (status.small_host_pages).then(|| Finding::ok("host_pages", SMALL_HOST_PAGES));
+    let measured = status.units.iter().flat_map(prices::of_measurement);
+    host_pages
+        .into_iter()
+        .chain(measured)
+        .chain(of_tuning(status))
+        .collect()
+}
+
+fn of_tuning(status: &Status) -> Option<Finding> {
     let tuned = status.tuned?;
     let overridden: Vec<_> = (status.parameters?.iter())
         .filter(|&(name, parameter)| {

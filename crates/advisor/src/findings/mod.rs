@@ -4,6 +4,7 @@ mod finding;
 pub mod guard;
 pub mod machine;
 mod pool;
+pub mod prices;
 pub mod sources;
 
 use std::time::Duration;
@@ -31,7 +32,7 @@ pub fn of_status(
     findings.extend(sources::of_daemon(status));
     sources::explain_no_bounces(&mut findings, &status.platform, is_bouncing_forced);
     findings.extend(machine::of_profile(status, sweep_period, now));
-    findings.extend(machine::of_tuning(status));
+    findings.extend(machine::of_calibration(status));
     findings.extend(of_extension(status));
     if let Some(extension) = &status.extension {
         findings.extend(guard::examine(extension, status.is_feeding()));

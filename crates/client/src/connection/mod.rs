@@ -68,6 +68,12 @@ impl Server {
         ))?)
     }
 
+    /// The claimed backend's pid, if the server is taken to be on this machine.
+    pub fn local_backend_pid(&mut self) -> Result<Option<i32>> {
+        let row = self.client.query_one("SELECT pg_backend_pid()", &[])?;
+        Ok(Some(row.try_get(0)?).filter(|_| self.is_near))
+    }
+
     pub fn canceller(&self) -> Canceller {
         self.client.0.canceller()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cvmtune_model::Setting;
+use cvmtune_model::{Setting, Units};
 use jiff::Timestamp;
 
 use super::queries::Round;
@@ -12,6 +12,7 @@ use super::storage::Storage;
 use crate::Interval;
 use cvmtune_report::text::{bytes, number};
 
+#[derive(Clone)]
 pub struct Facts {
     pub server_version: String,
     pub cpu_tuple_cost: f64,
@@ -54,13 +55,32 @@ pub fn measurement(
         server_version: facts.server_version,
         imported: false,
         totals,
+        prices: None,
+        failed_fit: None,
     })
+}
+
+/// The units as they are for data in the buffers, if all four costs can be trusted.
+pub fn cached_units(rounds: &[Round], facts: &Facts) -> Option<Units> {
+    let cached = Facts {
+        storage: None,
+        cache_bytes: None,
+        ..facts.clone()
+    };
+    let trusted = |(setting, found): (_, Estimate)| {
+        found
+            .is_recommended
+            .then_some((setting, found.measured.median))
+    };
+    estimates(rounds, &cached)?
+        .into_iter()
+        .map(trusted)
+        .collect()
 }
 
 pub fn estimates(rounds: &[Round], facts: &Facts) -> Option<BTreeMap<Setting, Estimate>> {
     let over_rounds = |value: &dyn Fn(&Round) -> f64| Interval::of(rounds.iter().map(value));
     let tuple_ns = over_rounds(&|round| round.tuple_ns)?.median;
-    // Load slows a whole round, so each ratio is taken within one round.
     let in_tuples = |ns: fn(&Round) -> f64, what: &str| {
         let ratio = over_rounds(&|round| ns(round) / round.tuple_ns)?;
         Some((

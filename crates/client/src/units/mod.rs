@@ -1,20 +1,26 @@
-//! Measures PostgreSQL's cost units. `docs/settings.md` gives the method.
+//! Measures PostgreSQL's cost units, and fits the operators' prices on top of them.
+//! `docs/settings.md` and `docs/prices.md` give the methods.
 
 mod derive;
+mod operators;
 mod queries;
 mod reads;
 mod record;
 mod storage;
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 
-pub use record::{Estimate, Measurement};
+pub use operators::{Buffers, fit_prices};
+pub use record::{Estimate, FailedFit, FittedPrices, Measurement};
 
+use self::operators::Room;
 use super::connection::{self, Dsn, Server};
+use crate::timing::BackendClock;
 use cvmtune_telemetry::platform;
 
 /// Rounds end after this time if every interval is narrow, and otherwise at `TIME_LIMIT`.
@@ -22,12 +28,25 @@ const USUAL_TIME: Duration = Duration::from_secs(8);
 const TIME_LIMIT: Duration = Duration::from_secs(22);
 /// A statement that is still running at this time is cancelled.
 const DEADLINE: Duration = Duration::from_secs(28);
+/// The fit ends by this time from the start of the whole measurement.
+const FIT_DEADLINE: Duration = Duration::from_secs(85);
+const FIT_ROUNDS: RangeInclusive<usize> = 3..=7;
+
+/// What a measurement takes in besides the cached units.
+#[derive(Clone, Copy, Default)]
+pub struct Scope<'a> {
+    /// A folder for the storage probe.
+    pub scratch_dir: Option<&'a Path>,
+    pub fits_prices: bool,
+    /// Whether the daemon measures by itself, and not at someone's command.
+    pub is_unattended: bool,
+}
 
 /// A standby cannot make scratch data, so it takes its primary's units.
 pub fn measure_or_import(
     server: &mut Server,
     primary: Option<&Dsn>,
-    scratch_dir: Option<&Path>,
+    scope: Scope,
     previous: Option<&Measurement>,
 ) -> Result<Measurement> {
     let is_standby: bool = server
@@ -37,27 +56,36 @@ pub fn measure_or_import(
         .try_get(0)?;
     match primary {
         Some(primary) if is_standby => {
-            let measured = connection::connect(primary)
-                .and_then(|mut primary| measure(&mut primary, None, None));
+            let measured = connection::connect(primary).and_then(|mut primary| {
+                measure(
+                    &mut primary,
+                    Scope {
+                        scratch_dir: None,
+                        ..scope
+                    },
+                    previous,
+                )
+            });
             Ok(measured.context("on the primary")?.into_imported())
         }
-        _ => measure(server, scratch_dir, previous),
+        _ => measure(server, scope, previous),
     }
 }
 
 /// `previous` lets the share of reads that reach storage be taken over the time since.
 fn measure(
     server: &mut Server,
-    scratch_dir: Option<&Path>,
+    scope: Scope,
     previous: Option<&Measurement>,
 ) -> Result<Measurement> {
+    let scratch_dir = scope.scratch_dir;
     server.claim_backend()?;
     let started = Instant::now();
     let facts = server.client.query_one(
         "SELECT pg_is_in_recovery(), has_database_privilege(current_database(), 'TEMP'),
                 format('GRANT TEMPORARY ON DATABASE %I TO %I', current_database(), current_user),
                 current_setting('server_version'), current_setting('cpu_tuple_cost')::float8,
-                pg_size_bytes(current_setting('shared_buffers'))::float8, pg_backend_pid()",
+                pg_size_bytes(current_setting('shared_buffers'))::float8",
         &[],
     )?;
     ensure!(
@@ -74,7 +102,7 @@ fn measure(
         cpu_tuple_cost > 0.0,
         "cpu_tuple_cost is 0, and every other cost is anchored on it; reset it"
     );
-    let backend_pid = Some(facts.try_get(6)?).filter(|_| server.is_near);
+    let backend_pid = server.local_backend_pid()?;
 
     let read_share = |server: &mut Server| reads::Totals::read(server, scratch_dir);
     let totals = read_share(server)?;
@@ -96,8 +124,9 @@ fn measure(
         storage,
     };
 
+    let clock = BackendClock::of(backend_pid);
     let began_rounds = Instant::now();
-    let rounds = queries::run(&mut server.client, started + DEADLINE, |rounds| {
+    let rounds = queries::run(&mut server.client, clock, started + DEADLINE, |rounds| {
         let is_settled = || {
             derive::estimates(rounds, &facts)
                 .is_some_and(|found| found.values().all(|one| one.is_recommended))
@@ -106,7 +135,23 @@ fn measure(
     })?;
     // The totals are read after the probe, to keep its reads out of the next measurement's share.
     let totals = read_share(server)?;
-    derive::measurement(&rounds, facts, totals, Timestamp::now()).context(
+    let lack_of_room =
+        Room::read(backend_pid, scratch_dir, facts.shared_buffers_bytes).lack(scope.is_unattended);
+    let cached_units = derive::cached_units(&rounds, &facts);
+    let mut found = derive::measurement(&rounds, facts, totals, Timestamp::now()).context(
         "the server was too busy to finish a measurement in time; try again when it is quieter",
-    )
+    )?;
+    found.prices = previous.and_then(|previous| previous.prices.clone());
+    match lack_of_room {
+        _ if !scope.fits_prices => {}
+        // The earlier prices are no worse for it.
+        Some(_) if found.prices.is_some() => {}
+        Some(lack) => found.take_fit(Err(anyhow!(lack))),
+        None => {
+            let units = cached_units.context("the cost units are too noisy to build on");
+            let deadline = started + FIT_DEADLINE;
+            found.take_fit(units.and_then(|units| fit_prices(server, units, FIT_ROUNDS, deadline)));
+        }
+    }
+    Ok(found)
 }

@@ -6,14 +6,17 @@ use anyhow::{Result, ensure};
 use cvmtune_model::experiment::schedule;
 
 use crate::connection::Client;
-use crate::timing::{FILTER, MORE_OPERATORS, PLAIN_EXECUTION, longer_filter, time};
+use crate::timing::{BackendClock, FILTER, MORE_OPERATORS, PLAIN_EXECUTION, longer_filter};
 
 const ROWS: u32 = 300_000;
+/// A session cannot change `temp_buffers` once it has used them, so this is enough for the fit too.
+pub(super) const SCRATCH_SETTINGS: &str = "SET temp_buffers = '320MB'; SET temp_tablespaces = ''; SET default_tablespace = ''; SET synchronous_commit = off";
+const GROUPS: usize = 9;
 const FETCHES: u32 = 20_000;
 /// This multiplier has no factor in common with `ROWS`, so it puts neighbouring keys on distant pages.
-const SCATTER: u32 = 104_729;
+pub(super) const SCATTER: u32 = 104_729;
 
-/// The times that one round measured, in nanoseconds, with every page in PostgreSQL's buffers.
+/// The times that one group of rounds measured, in nanoseconds, with every page in PostgreSQL's buffers.
 #[derive(Debug, Clone, Copy)]
 pub struct Round {
     pub tuple_ns: f64,
@@ -26,25 +29,26 @@ pub struct Round {
 /// The tables are temporary, so they end with the connection however that ends.
 pub fn run(
     client: &mut Client,
+    clock: BackendClock,
     deadline: Instant,
     is_enough: impl Fn(&[Round]) -> bool,
 ) -> Result<Vec<Round>> {
-    let rounds =
-        make_tables(client, deadline).and_then(|()| time_rounds(client, deadline, is_enough));
+    let rounds = make_tables(client, deadline)
+        .and_then(|()| time_rounds(client, clock, deadline, is_enough));
     let dropped = client.batch_execute(
         "SET statement_timeout = '10s'; DROP TABLE IF EXISTS pg_temp.narrow, pg_temp.wide",
     );
     rounds.and_then(|rounds| Ok(dropped.map(|()| rounds)?))
 }
 
-fn timeout_at(deadline: Instant) -> String {
+pub(super) fn timeout_at(deadline: Instant) -> String {
     let left = deadline.saturating_duration_since(Instant::now());
     format!("SET statement_timeout = {}", left.as_millis().max(1))
 }
 
 fn make_tables(client: &mut Client, deadline: Instant) -> Result<()> {
     for statement in [
-        "SET temp_buffers = '160MB'; SET temp_tablespaces = ''; SET synchronous_commit = off",
+        SCRATCH_SETTINGS,
         &format!("CREATE TEMP TABLE narrow AS SELECT a, a AS ordered FROM generate_series(1, {ROWS}) a"),
         &format!(
             "CREATE TEMP TABLE wide AS
@@ -64,6 +68,7 @@ fn make_tables(client: &mut Client, deadline: Instant) -> Result<()> {
 
 fn time_rounds(
     client: &mut Client,
+    clock: BackendClock,
     deadline: Instant,
     is_enough: impl Fn(&[Round]) -> bool,
 ) -> Result<Vec<Round>> {
@@ -89,9 +94,8 @@ fn time_rounds(
         fetch("wide", "ordered", FETCHES),
         fetch("wide", "scattered", FETCHES),
     ];
-    let mut rounds = Vec::new();
-    // The first round warms the buffers, and is dropped.
-    while !is_enough(rounds.get(1..).unwrap_or_default()) {
+    let mut groups = Groups::default();
+    while !is_enough(&groups.solved(pages)) {
         let mut ns = [0.0; 6];
         for at in schedule(queries.len(), 1, || fastrand::u32(..)) {
             let (node_type, query) = &queries[at];
@@ -100,17 +104,40 @@ fn time_rounds(
                 timeout_at(deadline),
                 *node_type == "Seq Scan"
             ))?;
-            let timing = time(&mut run, query)?;
+            let timing = clock.time(&mut run, query)?;
             ensure!(
-                timing.node_type == *node_type,
-                "a calibration query ran as {}, not as {node_type}",
-                timing.node_type
+                timing.find(node_type).is_some(),
+                "a calibration query ran without its {node_type}"
             );
             ns[at] = timing.ns;
         }
-        rounds.push(solve(ns, pages));
+        groups.add(ns);
     }
-    Ok(rounds.into_iter().skip(1).collect())
+    Ok(groups.solved(pages))
+}
+
+/// The rounds are dealt into groups in turn, and each group keeps every query's fastest time.
+///
+/// Another process can only add to a time. A unit is a small difference of two times, which one
+/// preemption would swamp, but some run in a group is usually left alone.
+#[derive(Default)]
+struct Groups {
+    rounds: usize,
+    fastest_ns: Vec<[f64; 6]>,
+}
+
+impl Groups {
+    fn add(&mut self, ns: [f64; 6]) {
+        match self.fastest_ns.get_mut(self.rounds % GROUPS) {
+            Some(fastest) => *fastest = std::array::from_fn(|at| fastest[at].min(ns[at])),
+            None => self.fastest_ns.push(ns),
+        }
+        self.rounds += 1;
+    }
+
+    fn solved(&self, pages: [f64; 2]) -> Vec<Round> {
+        (self.fastest_ns.iter().map(|&ns| solve(ns, pages))).collect()
+    }
 }
 
 /// Solves for the units, taking each query's time as the sum that the planner would cost it by.
@@ -132,6 +159,19 @@ fn solve(
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_group_is_right_if_each_query_was_left_alone_once() {
+        let quiet = [10.0, 30.0, 16.0, 25.0, 3.0, 9.0];
+        let mut groups = super::Groups::default();
+        for round in 0..3 * super::GROUPS {
+            let is_left_alone = |at: usize| (round / super::GROUPS + at).is_multiple_of(3);
+            groups.add(std::array::from_fn(|at| {
+                quiet[at] + if is_left_alone(at) { 0.0 } else { 8.0 }
+            }));
+        }
+        assert_eq!(groups.fastest_ns, [quiet; super::GROUPS]);
+    }
+
     #[test]
     fn the_units_come_back_from_the_times_that_they_would_give() {
         let (tuple, operator, index_tuple, seq_page, random_page) = (32.0, 6.0, 31.0, 450.0, 800.0);

@@ -8,6 +8,7 @@ use procfs::process::Process;
 use serde::{Deserialize, Serialize};
 
 use crate::connection::Server;
+use crate::timing::postgres_parent;
 
 /// Fewer page accesses than this say nothing of a workload.
 const MIN_ACCESSES: f64 = 1000.0;
@@ -88,16 +89,12 @@ fn since(now: &Totals, previous: &Totals) -> Option<Shares> {
 
 /// Returns the share since the server started. The postmaster's totals include each ended child.
 fn share_of_reads_reaching_storage(backend_pid: i32) -> Option<f64> {
-    let backend = Process::new(backend_pid)
-        .ok()?
-        .stat()
-        .ok()
-        .filter(|stat| ["postgres", "postmaster"].contains(&stat.comm.as_str()))?;
-    let postmaster = Process::new(backend.ppid).ok()?.io().ok()?;
+    let postmaster_pid = postgres_parent(backend_pid)?;
+    let postmaster = Process::new(postmaster_pid).ok()?.io().ok()?;
     let children = procfs::process::all_processes()
         .ok()?
         .flatten()
-        .filter(|process| process.stat().is_ok_and(|stat| stat.ppid == backend.ppid));
+        .filter(|process| process.stat().is_ok_and(|stat| stat.ppid == postmaster_pid));
     let all = children
         .filter_map(|child| child.io().ok())
         .chain([postmaster]);

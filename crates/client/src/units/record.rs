@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use cvmtune_calibrate::{Check, Fit};
 use cvmtune_model::{Name, Setting, Units};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::operators::Buffers;
 use super::reads::{Shares, Totals};
 use super::storage::Storage;
 use crate::Interval;
@@ -33,6 +35,24 @@ pub struct Measurement {
     pub storage: Option<Storage>,
     pub reads: Option<Shares>,
     pub(super) totals: Totals,
+    /// The last fit that passed its check, which may be an earlier measurement's.
+    pub prices: Option<FittedPrices>,
+    /// Why this measurement gave no prices, if it tried to.
+    pub failed_fit: Option<FailedFit>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FittedPrices {
+    #[serde(flatten)]
+    pub fit: Fit,
+    pub buffers: Buffers,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FailedFit {
+    pub cause: String,
+    /// The checks are empty if the timings did not finish.
+    pub checks: Vec<Check>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -97,6 +117,27 @@ impl Measurement {
         self
     }
 
+    /// Takes the outcome of a fit. Prices that fail their check leave the earlier ones in force.
+    pub(super) fn take_fit(&mut self, outcome: Result<FittedPrices>) {
+        let (cause, checks) = match outcome {
+            Ok(prices) if prices.fit.passes() => {
+                return self.prices = Some(prices);
+            }
+            Ok(FittedPrices { fit, .. }) => (
+                format!("they failed their check: {}", fit.score()),
+                fit.checks,
+            ),
+            Err(error) => (format!("{error:#}"), Vec::new()),
+        };
+        self.failed_fit = Some(FailedFit { cause, checks });
+    }
+
+    /// The fit to publish. A price is a remainder of the units, so it needs all of them.
+    pub fn fit(&self) -> Option<&Fit> {
+        let fit = &self.prices.as_ref()?.fit;
+        (self.is_whole() && fit.passes()).then_some(fit)
+    }
+
     pub fn is_whole(&self) -> bool {
         self.estimates
             .values()
@@ -122,5 +163,22 @@ impl Measurement {
 
     pub fn includes_storage(&self) -> bool {
         self.cached_only.is_none() && self.units()[Setting::SeqPageCost].is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prices_that_fail_their_check_are_shown_and_not_published() {
+        let stored = include_str!("../../../../tests/fixtures/formats/units-v1-prices.json");
+        let mut found: Measurement = serde_json::from_str(stored).unwrap();
+        let good = found.prices.clone().unwrap();
+        let mut bad = good.clone();
+        bad.fit.checks[0].measured_ms *= 10.0;
+        found.take_fit(Ok(bad.clone()));
+        assert_eq!(found.fit(), Some(&good.fit));
+        assert_eq!(found.failed_fit.unwrap().checks, bad.fit.checks);
     }
 }

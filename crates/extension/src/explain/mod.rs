@@ -107,7 +107,7 @@ impl Explanation {
             ))
         };
         if !self.is_calibrated {
-            let dry_run = Rc::new(Pricing::dry_run(config.penalties));
+            let dry_run = Rc::new(Pricing::dry_run(&config));
             return priced(dry_run.during(|| request.plan_in_place())?, &dry_run, None);
         }
         let stock = request.plan_a_copy()?.compact();

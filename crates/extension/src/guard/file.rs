@@ -61,7 +61,7 @@ fn read() -> io::Result<Vec<Band>> {
     let file = fs::metadata(PATH)?;
     if !file.is_file() || file.len() > Archive::LIMIT_BYTES as u64 {
         return Err(io::Error::other(
-            "it is not a regular file of at most 128 MiB",
+            "it is not a regular file of at most 256 MiB",
         ));
     }
     let archive = Archive::parse(&fs::read(PATH)?).map_err(io::Error::other)?;

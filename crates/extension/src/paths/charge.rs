@@ -1,6 +1,6 @@
 //! Computes the model's cost terms for a path.
 
-use cvmtune_model::cost::{Charge, Prices};
+use cvmtune_model::cost::{Charge, Join, Prices};
 
 use super::nodes::{Operator, Path};
 
@@ -16,30 +16,47 @@ impl Charges {
     /// Returns the path's charges, or `None` if its operator has no cost term.
     pub(super) fn of(path: Path, prices: &Prices) -> Option<Self> {
         let mut cache = None;
+        let join = |outer: Path, inner: Path| Join {
+            outer: outer.rows(),
+            inner: inner.rows(),
+            rows_out: path.rows().count,
+        };
         let own = match path.operator() {
             Operator::SeqScan(table) => prices.sequential_scan(table, path.parallel_divisor()),
-            Operator::BitmapScan(table, selectivity) => {
-                prices.bitmap_scan(table, selectivity, path.parallel_divisor())
+            Operator::BitmapScan(table) => {
+                prices.bitmap_scan(table, path.index_scan()?, path.parallel_divisor())
             }
-            Operator::IndexScan { table, scan, .. } => {
-                prices.index_scan(table, scan, path.parallel_divisor())
+            Operator::IndexScan { table, .. } => {
+                prices.index_scan(table, path.index_scan()?, path.parallel_divisor())
             }
-            Operator::MergeJoin { outer, inner } => prices.merge_join(outer.rows(), inner.rows()),
+            Operator::MergeJoin { outer, inner } => {
+                let inputs = [outer, inner].into_iter().zip(path.explicit_sorts());
+                let sorted = inputs.filter(|(_, is_sorted)| *is_sorted);
+                sorted.fold(prices.merge_join(join(outer, inner)), |sum, (input, _)| {
+                    sum + prices.sort(input.rows())
+                })
+            }
             Operator::HashJoin { outer, inner } => {
                 let sharers = if path.is_parallel_aware() {
                     inner.parallel_divisor()
                 } else {
                     1.0
                 };
-                prices.hash_join(outer.rows(), inner.rows(), sharers)
+                prices.hash_join(join(outer, inner), sharers, path.hash_batches())
             }
             Operator::NestedLoop { outer, inner } => {
                 cache = match inner.operator() {
                     Operator::Materialize => Some(prices.materialize(inner.rows())),
-                    Operator::Memoize { entries } => Some(prices.memoize(entries, inner.rows())),
+                    Operator::Memoize { entries } => {
+                        Some(prices.memoize(entries, inner.rows(), outer.rows().count))
+                    }
                     _ => None,
                 };
-                prices.nested_loop(outer.rows(), inner.rows())
+                if path.is_semi_or_anti_join() && inner.is_parameterized() {
+                    prices.nested_loop_to_first_match(join(outer, inner))
+                } else {
+                    prices.nested_loop(join(outer, inner))
+                }
             }
             _ => return None,
         };

@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use cvmtune_model::cost::Prices;
-use cvmtune_model::{JoinMethod, PlanConfig};
+use cvmtune_model::cost::{Formula, Prices};
+use cvmtune_model::{JoinMethod, PlanConfig, Units};
 use pgrx::pg_sys::Oid;
 
 use super::charge::Charges;
@@ -25,6 +25,7 @@ const FREE: Prices = Prices {
     eta_dm: 0.0,
     eta_rmp: 0.0,
     alpha_rmp: 0.0,
+    formula: Formula::Knee,
 };
 
 pub struct Pricing {
@@ -48,8 +49,9 @@ pub struct Pricing {
 impl Pricing {
     /// `measured` holds the costs that the config's units give, or `None` to keep the server's.
     pub fn of(config: &PlanConfig, measured: Option<Costs>) -> Self {
+        let prices = config.penalties.unwrap_or(FREE);
         Self {
-            prices: config.penalties.unwrap_or(FREE),
+            prices: measured.map_or(prices.without_units(), |_| prices),
             has_penalties: config.penalties.is_some(),
             avoided_join: config.avoided_join.map(|method| (method, Switches::now())),
             is_dry_run: false,
@@ -68,17 +70,20 @@ impl Pricing {
         }
     }
 
-    pub fn dry_run(penalties: Option<Prices>) -> Self {
+    /// Keeps the stock costs, but charges as the calibrated planning would.
+    pub fn dry_run(config: &PlanConfig) -> Self {
+        let has_units = config.units != Units::default();
+        let stock = Self::of(
+            &PlanConfig::calibrated(config.penalties, Units::default()),
+            None,
+        );
         Self {
             is_dry_run: true,
-            ..Self::of(
-                &PlanConfig {
-                    penalties,
-                    ..PlanConfig::default()
-                },
-                None,
-            )
-            .with_cost_trace()
+            prices: config
+                .penalties
+                .filter(|_| has_units)
+                .unwrap_or(stock.prices),
+            ..stock.with_cost_trace()
         }
     }
 

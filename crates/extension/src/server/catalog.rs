@@ -72,3 +72,32 @@ impl ApproximateScans {
         self == Self::All || self == Self::ByDistance && is_by_distance
     }
 }
+
+/// Returns `pg_stats.correlation` for a column of the index's table, if it has been analyzed.
+pub fn correlation(index: Oid, column: i32) -> Option<f64> {
+    // SAFETY: both lookups read only the catalog's caches. The row is one of pg_statistic, and its
+    // numbers are read before the slot and the row are released.
+    unsafe {
+        let row = pg_sys::SearchSysCache3(
+            SysCacheIdentifier::STATRELATTINH as i32,
+            pg_sys::IndexGetRelation(index, true).into(),
+            column.into(),
+            false.into(),
+        );
+        if row.is_null() {
+            return None;
+        }
+        let mut slot = pg_sys::AttStatsSlot::default();
+        let is_found = pg_sys::get_attstatsslot(
+            &mut slot,
+            row,
+            pg_sys::STATISTIC_KIND_CORRELATION as i32,
+            Oid::INVALID,
+            pg_sys::ATTSTATSSLOT_NUMBERS as i32,
+        );
+        let correlation = (is_found && slot.nnumbers > 0).then(|| f64::from(*slot.numbers));
+        pg_sys::free_attstatsslot(&mut slot);
+        pg_sys::ReleaseSysCache(row);
+        correlation.filter(|correlation| correlation.is_finite())
+    }
+}

@@ -16,7 +16,7 @@ use cvmtune_model::guard::StatementId;
 use pgrx::pg_sys;
 
 pub use activity::Activity;
-pub use catalog::{ApproximateScans, LockedRelation};
+pub use catalog::{ApproximateScans, LockedRelation, correlation};
 pub use costs::Costs;
 pub use notices::MutedNotices;
 

@@ -41,7 +41,7 @@ pub(super) fn define() {
         GucRegistry::define_int_guc(
             c"cvmtune.max_verdicts",
             c"How many bands the guard has room for.",
-            c"Each takes about 1kB of shared memory.",
+            c"Each takes about 3kB of shared memory.",
             &MAX_VERDICTS,
             WAYS as i32,
             65_536,

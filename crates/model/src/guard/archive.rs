@@ -16,7 +16,7 @@ pub struct Archive {
 }
 
 impl Archive {
-    pub const LIMIT_BYTES: usize = 128 << 20;
+    pub const LIMIT_BYTES: usize = 256 << 20;
 
     pub fn new(postgres_major: u32, system_identifier: String, verdicts: Vec<Record>) -> Self {
         Self {
@@ -33,7 +33,7 @@ impl Archive {
             version: u64,
         }
         if json.len() > Self::LIMIT_BYTES {
-            return Err("it is larger than the limit of 128 MiB".into());
+            return Err("it is larger than the limit of 256 MiB".into());
         }
         let unreadable =
             |error| format!("it is not what cvmtune.export_verdicts() gives ({error})");

@@ -39,6 +39,10 @@ pub struct Conditions {
 
 /// The plans that a band needs besides the stock plan.
 #[derive(Debug, Clone, PartialEq)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a box would allocate on every planning"
+)]
 pub enum Want {
     Nothing,
     Candidates(Vec<(Kind, PlanConfig)>),

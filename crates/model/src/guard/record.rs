@@ -5,6 +5,7 @@ use super::candidate::named;
 use super::watch::Watch;
 use super::{Band, Basis, Candidate, Kind, PlanFingerprint, Reading, Reason, StatementId};
 use crate::PlanConfig;
+use crate::cost::Formula;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -107,6 +108,9 @@ impl Record {
             for (name, value) in named(&prices) {
                 name.check(value).map_err(|error| error.to_string())?;
             }
+            if matches!(prices.formula, Formula::Table(table) if !table.is_valid()) {
+                return Err("an operator's price is negative or absurdly large".into());
+            }
         }
         let costs = [Some(self.stock.cost), winner.map(|winner| winner.plan.cost)];
         let totals_ms = [Some(self.lost_ms), Some(self.saved_ms.abs())];
@@ -157,7 +161,11 @@ impl Band {
             loser: self.loser,
             reason: self.reason,
             pinned: self.is_pinned,
-            basis: self.basis,
+            // Only the four parameters are compared later, and a table would double the record.
+            basis: self.basis.map(|mut basis| {
+                basis.prices.formula = Formula::Knee;
+                basis
+            }),
             tuned: self.tuned,
             runs: self.runs,
             trials: self.trials,

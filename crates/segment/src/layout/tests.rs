@@ -16,6 +16,7 @@ pub(crate) fn sample() -> Snapshot {
                 cost_unit_ns: Parameter::new(5_000.0, Source::Default),
             },
             units: Units::default(),
+            table: None,
             measured_at_unix_seconds: Some(1_700_000_000),
         },
         sequence: 42,
@@ -145,4 +146,45 @@ proptest! {
     fn any_two_heartbeats_have_an_age(then in snapshots(), now in snapshots()) {
         prop_assert!(then.heartbeat.age_at(&now.heartbeat) >= crate::LIVE_WITHIN);
     }
+}
+
+fn with_a_table() -> Snapshot {
+    let mut snapshot = sample();
+    snapshot.contents.table = Some(PriceTable {
+        cache_budget_bytes: 3_145_728.0,
+        included_eta_dm: 1e-5,
+        miss_shares: Curve([0.0, 0.0, 0.25, 0.75, 1.0, 1.0]),
+        prices: AccessPrices::of(|access| Price {
+            base: f32::from(access as u8) / 64.0,
+            misses: Curve([0.0, 0.5, 1.0, 1.5, 2.0, 2.0 + f32::from(access as u8)]),
+        }),
+    });
+    snapshot
+}
+
+#[test]
+fn a_table_is_appended_and_moves_nothing_that_the_first_release_reads() {
+    let bytes = with_a_table().encode();
+    assert_eq!(Snapshot::decode(&bytes), Ok(with_a_table()));
+    assert_eq!(
+        bytes[BODY_AT..TABLE_AT],
+        sample().encode()[BODY_AT..TABLE_AT]
+    );
+    // The last curve ends with the file.
+    assert_eq!(bytes[LENGTH - 4..], 12f32.to_le_bytes());
+}
+
+#[test]
+fn a_table_with_a_bad_value_or_cut_short_is_absent() {
+    for bad in [f32::NAN, -1.0, 1e30] {
+        let mut snapshot = with_a_table();
+        if let Some(table) = &mut snapshot.contents.table {
+            table.prices[Access::Rescan].base = bad;
+        }
+        assert_eq!(Snapshot::decode(&snapshot.encode()), Ok(sample()));
+    }
+    let mut bytes = with_a_table().encode();
+    bytes.truncate(LENGTH - 4);
+    seal(&mut bytes);
+    assert_eq!(Snapshot::decode(&bytes), Ok(sample()));
 }

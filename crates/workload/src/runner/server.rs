@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use cvmtune_client::connection::Client;
-use cvmtune_model::cost::Prices;
+use cvmtune_model::cost::{Formula, Prices};
 use cvmtune_model::{Name, Parameter, Setting, Units};
 use serde::{Deserialize, Serialize};
 
@@ -123,6 +123,8 @@ impl Server {
             eta_dm: value(Name::EtaDm)?,
             eta_rmp: value(Name::EtaRmp)?,
             alpha_rmp: value(Name::AlphaRmp)?,
+            // The extension puts the daemon's table beside whatever four values it is given.
+            formula: Formula::Knee,
         })
     }
 }

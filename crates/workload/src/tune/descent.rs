@@ -63,6 +63,7 @@ mod tests {
         eta_dm: 0.25,
         eta_rmp: 1.0,
         alpha_rmp: 2.0,
+        formula: cvmtune_model::cost::Formula::Knee,
     };
 
     #[test]

@@ -9,6 +9,7 @@
 
 #![allow(unsafe_code)]
 
+mod index_scan;
 mod join;
 mod one_index;
 mod path;

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use cvmtune_model::cost::{IndexScan, Rows, Table};
+use cvmtune_model::cost::{Rows, Table};
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::rel::paths_in;
@@ -20,10 +20,9 @@ pub struct Address(pub(super) usize);
 #[derive(Clone, Copy)]
 pub enum Operator<'a> {
     SeqScan(Table),
-    BitmapScan(Table, f64),
+    BitmapScan(Table),
     IndexScan {
         table: Table,
-        scan: IndexScan,
         index: Oid,
         is_index_only: bool,
     },
@@ -75,33 +74,12 @@ impl<'a> Path<'a> {
                 NodeTag::T_Path if self.header().pathtype == NodeTag::T_SeqScan => {
                     Operator::SeqScan(self.table())
                 }
-                NodeTag::T_BitmapHeapPath => {
-                    let (mut cost, mut selectivity) = (0.0, 0.0);
-                    let bitmap = (*self.0.cast::<pg_sys::BitmapHeapPath>()).bitmapqual;
-                    pg_sys::cost_bitmap_tree_node(bitmap, &mut cost, &mut selectivity);
-                    Operator::BitmapScan(self.table(), selectivity)
-                }
-                NodeTag::T_IndexPath => {
-                    let path = &*self.0.cast::<pg_sys::IndexPath>();
-                    let is_index_only = path.path.pathtype == NodeTag::T_IndexOnlyScan;
-                    let skipped_share = if is_index_only {
-                        (*path.path.parent).allvisfrac
-                    } else {
-                        0.0
-                    };
-                    let scan = IndexScan {
-                        index_pages: (*path.indexinfo).pages.into(),
-                        selectivity: path.indexselectivity,
-                        heap_share: 1.0 - skipped_share,
-                        rows_out: path.path.rows,
-                    };
-                    Operator::IndexScan {
-                        table: self.table(),
-                        scan,
-                        index: (*path.indexinfo).indexoid,
-                        is_index_only,
-                    }
-                }
+                NodeTag::T_BitmapHeapPath => Operator::BitmapScan(self.table()),
+                NodeTag::T_IndexPath => Operator::IndexScan {
+                    table: self.table(),
+                    index: (*(*self.0.cast::<pg_sys::IndexPath>()).indexinfo).indexoid,
+                    is_index_only: self.header().pathtype == NodeTag::T_IndexOnlyScan,
+                },
                 tag @ (NodeTag::T_NestPath | NodeTag::T_MergePath | NodeTag::T_HashPath) => {
                     let (outer, inner) = inputs();
                     match tag {
@@ -129,6 +107,32 @@ impl<'a> Path<'a> {
             | Operator::HashJoin { outer, inner } => Some([outer, inner]),
             _ => None,
         }
+    }
+
+    /// Whether a merge join sorts its outer and its inner input. Any other path sorts neither.
+    pub fn explicit_sorts(self) -> [bool; 2] {
+        if self.header().type_ != NodeTag::T_MergePath {
+            return [false; 2];
+        }
+        // SAFETY: the tag names the struct.
+        let merge = unsafe { &*self.0.cast::<pg_sys::MergePath>() };
+        [merge.outersortkeys, merge.innersortkeys].map(|keys| !keys.is_null())
+    }
+
+    pub fn is_semi_or_anti_join(self) -> bool {
+        use pg_sys::JoinType::{JOIN_ANTI, JOIN_SEMI};
+        // SAFETY: each kind of join path starts with this struct.
+        let kind = || unsafe { (*self.0.cast::<pg_sys::JoinPath>()).jointype };
+        self.join_bytes().is_some() && matches!(kind(), JOIN_SEMI | JOIN_ANTI)
+    }
+
+    /// The batches that the planner expects of a hash join. Any other path has one.
+    pub fn hash_batches(self) -> f64 {
+        if self.header().type_ != NodeTag::T_HashPath {
+            return 1.0;
+        }
+        // SAFETY: the tag names the struct.
+        unsafe { (*self.0.cast::<pg_sys::HashPath>()).num_batches.into() }
     }
 
     /// The children of an Append path. Any other path has none.

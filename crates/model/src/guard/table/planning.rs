@@ -10,6 +10,10 @@ const DISTINCT_COST_FACTOR: f64 = 2.0;
 
 /// How to start planning a statement, before its stock plan, and so its band, is known.
 #[derive(Debug, Clone, Copy, PartialEq)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a box would allocate on every planning"
+)]
 pub enum Approach {
     StockAlone,
     /// Make the stock plan, and then the plans that its band wants.

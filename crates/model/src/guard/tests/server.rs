@@ -40,6 +40,7 @@ impl Server {
     pub fn new(seed: u64, ratios: &[f64]) -> Self {
         let basis = Basis {
             prices: Prices {
+                formula: crate::cost::Formula::Knee,
                 cache_budget_bytes: 3e6,
                 eta_dm: 2e-5,
                 eta_rmp: 0.008,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cvmtune_testkit::Cluster;
 
-use crate::common::analytics;
+use super::analytics;
 
 pub const PERIOD: Duration = Duration::from_millis(50);
 

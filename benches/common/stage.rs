@@ -1,4 +1,4 @@
-//! A loaded server that follows the real daemon, with units from `cvmtune settings measure`.
+//! A loaded server that follows the real daemon, and that `cvmtune settings measure` calibrates.
 
 use std::fs;
 use std::process::Command;
@@ -11,10 +11,10 @@ use cvmtune_report::text;
 use cvmtune_testkit::Cluster;
 use postgres::Client;
 
-use crate::common::analytics;
-use crate::common::process::Process;
-use crate::eviction::{self, Eviction};
-use crate::workload::{Statement, Workload};
+use super::analytics;
+use super::eviction::{self, Eviction};
+use super::process::Process;
+use super::workload::{Statement, Workload};
 
 const SCARCE_BUFFERS_MIB: f64 = 16.0;
 const DEFAULT_ABOVE_COST: f64 = 1000.0;
@@ -38,7 +38,11 @@ impl Stage {
         // It shrinks with the data, so that the guard judges about the same statements.
         let above_cost = std::env::var("BENCH_ABOVE_COST")
             .unwrap_or((DEFAULT_ABOVE_COST * scale.min(1.0)).to_string());
-        let mut cluster = analytics::server(analytics::AMPLE_BUFFERS)
+        let server = match workload.has_default_settings {
+            true => analytics::default_server(analytics::AMPLE_BUFFERS),
+            false => analytics::server(analytics::AMPLE_BUFFERS),
+        };
+        let mut cluster = server
             .with_extension()
             .setting("shared_preload_libraries", "cvmtune")
             .setting("cvmtune.mode", "off")
@@ -81,8 +85,7 @@ impl Stage {
             );
             stage.make_history_of_reads()?;
         }
-        stage.start_daemon()?;
-        stage.measure_units()?;
+        stage.start_a_fresh_daemon()?;
         Ok(stage)
     }
 
@@ -121,7 +124,12 @@ impl Stage {
         Ok(session.batch_execute("SELECT pg_stat_force_next_flush()")?)
     }
 
-    fn start_daemon(&mut self) -> Result<()> {
+    /// The daemon starts with nothing stored, so it has only the probes' prices.
+    pub fn start_a_fresh_daemon(&mut self) -> Result<()> {
+        if self.daemon.take().is_some() {
+            fs::remove_dir_all(self.cluster.directory().join("state"))?;
+            fs::remove_file(self.cluster.segment())?;
+        }
         fs::write(self.cluster.directory().join("config.toml"), CONFIG)?;
         let segment = self.cluster.segment();
         let mut command = self.cvmtune(&["run", "--listen", "127.0.0.1:0"]);
@@ -130,22 +138,31 @@ impl Stage {
             Process::start(&mut command, &self.cluster.directory().join("daemon.log"))?;
         daemon.wait_for("segment", || segment.exists().then_some(()))?;
         self.daemon = Some(daemon);
+        std::thread::sleep(PUBLISHING_TIME);
         Ok(())
     }
 
-    fn measure_units(&self) -> Result<()> {
+    pub fn measure(&self) -> Result<()> {
         let stored = || Measurement::load(&self.cluster.directory().join("state"));
         for _ in 0..MEASURING_TRIES {
-            eprintln!("Measuring the cost units");
+            eprintln!("Measuring the cost units and fitting the prices");
             let mut command = self.cvmtune(&["settings", "measure", "--dsn", &self.cluster.dsn()]);
-            output_of(command.arg("--scratch-dir").arg(self.cluster.directory()))?;
-            if stored()?.is_some_and(|units| units.is_whole()) {
+            let start = Instant::now();
+            let printed = output_of(command.arg("--scratch-dir").arg(self.cluster.directory()))?;
+            eprintln!("{printed}");
+            println!("The measurement took {:.0?}.", start.elapsed());
+            if stored()?.is_some_and(|units| units.fit().is_some()) {
                 break;
             }
         }
         let units = stored()?.context("no units were stored")?;
         if !units.is_whole() {
             println!("Some units were too noisy to use: this machine is not quiet.");
+        }
+        match (units.fit(), &units.failed_fit) {
+            (Some(fit), _) => println!("Of the fitted prices, {}.", fit.score()),
+            (_, Some(failed)) => println!("No prices were fitted, as {}.", failed.cause),
+            _ => {}
         }
         if let Some(reads) = units.reads {
             let [past_buffers, from_storage] =

@@ -1,0 +1,95 @@
+//! Whether the fitted price of an index probe moves as its time does, when `shared_buffers` moves
+//! from small pages to huge ones.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use procfs::{Current, Meminfo};
+
+use crate::common::stage::Stage;
+use crate::common::table::{self, Figure, Target};
+use crate::common::workload::KEYS;
+use crate::common::{analytics, in_turns};
+use crate::predictions::{self, INDEX_PROBES};
+
+const POOL: &str = "/proc/sys/vm/nr_hugepages";
+const ROUNDS: usize = 11;
+
+/// Huge pages that are added to the kernel's pool, and given back when this is dropped.
+struct Reservation {
+    pages_before: u64,
+}
+
+impl Reservation {
+    fn new(pages: u64) -> Result<Self> {
+        let in_pool = || anyhow::Ok(fs::read_to_string(POOL)?.trim().parse::<u64>()?);
+        let pages_before = in_pool()?;
+        ensure!(
+            pages_before == 0,
+            "the pool is not empty, so something else may need it"
+        );
+        fs::write(POOL, pages.to_string())?;
+        let reservation = Self { pages_before };
+        ensure!(in_pool()? == pages, "the kernel found too few");
+        Ok(reservation)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if let Err(error) = fs::write(POOL, self.pages_before.to_string()) {
+            println!(
+                "Give the huge pages back by writing {} to {POOL}: {error}",
+                self.pages_before
+            );
+        }
+    }
+}
+
+pub fn run(on_small: &Stage) -> Result<()> {
+    let pages = on_small
+        .cluster
+        .psql("SHOW shared_memory_size_in_huge_pages");
+    let _reservation = match pages.parse().map_err(Into::into).and_then(Reservation::new) {
+        Ok(reservation) => reservation,
+        Err(error) => {
+            println!("SKIPPED: huge pages cannot be reserved, which takes root: {error}");
+            return Ok(());
+        }
+    };
+    println!("\nA second server, with shared_buffers on huge pages:");
+    let on_huge = Stage::set(&KEYS, 1.0)?;
+    let memory = Meminfo::current()?;
+    ensure!(
+        memory.hugepages_free < memory.hugepages_total,
+        "the server did not take the huge pages"
+    );
+    on_huge.measure()?;
+
+    let sql = predictions::join(2_000_000, "bigint");
+    let mut sessions = [
+        predictions::session(&on_huge, INDEX_PROBES)?,
+        predictions::session(on_small, INDEX_PROBES)?,
+    ];
+    let [[huge, small]] = in_turns(ROUNDS, |side| {
+        Ok([analytics::seconds(&mut sessions[side], &sql)?])
+    })?;
+    let [on_huge, on_small] = &mut sessions;
+    let predicted = [
+        predictions::predicted_seconds(on_huge, &sql)?,
+        predictions::predicted_seconds(on_small, &sql)?,
+    ];
+    println!(
+        "\n200,000 index probes take {huge:.3} s on huge pages and {small:.3} s on small ones. \
+         They are priced at {:.3} s and {:.3} s.",
+        predicted[0], predicted[1]
+    );
+    table::print(&[Figure {
+        name: "Index probes on huge pages over small ones, as priced".into(),
+        unit: "times",
+        ours: predicted[0] / predicted[1],
+        peer: Some(("as measured", huge / small)),
+        target: Target::Within(0.1),
+    }]);
+    Ok(())
+}

@@ -1,0 +1,182 @@
+//! What `always` makes of a workload. No timing chooses a plan here, so every run is a fresh one.
+
+use anyhow::Result;
+use cvmtune_report::text::{self, number};
+
+use crate::common::analytics;
+use crate::common::stage::Stage;
+use crate::common::table::{self, Figure, Target};
+
+const ALWAYS: &str = "SET cvmtune.mode = always";
+const UNITS_ALONE: &str = "SET cvmtune.mode = always; SET cvmtune.penalty_scale = 0";
+const CALIBRATIONS: usize = 5;
+const WORST_OVER_STOCK: f64 = 3.0;
+
+/// Times only the statements whose plan changes.
+pub fn under_the_probes_alone(stage: &Stage, runs: usize) -> Result<()> {
+    let mut sessions = [stage.session("")?, stage.session(ALWAYS)?];
+    let mut times = Vec::new();
+    for statement in &stage.statements {
+        let [stock, always] = &mut sessions;
+        if analytics::plan(stock, &statement.sql)? != analytics::plan(always, &statement.sql)? {
+            times.push(analytics::fastest_seconds(
+                &mut sessions,
+                &statement.sql,
+                runs,
+            )?);
+        }
+    }
+    println!(
+        "\nWith no units and no fit, the probes' prices change {} plans.",
+        times.len()
+    );
+    if !times.is_empty() {
+        table::print(&[
+            total(
+                "Those statements, always",
+                &times,
+                1,
+                ("stock", 0),
+                Target::RatioAtMost(1.0),
+            ),
+            worst(&times, 1),
+        ]);
+    }
+    Ok(())
+}
+
+pub fn under_the_fit(stage: &Stage, runs: usize) -> Result<()> {
+    let mut sessions = [
+        stage.session("")?,
+        stage.session(&analytics::pgtune_settings())?,
+        stage.session(UNITS_ALONE)?,
+        stage.session(ALWAYS)?,
+    ];
+    let [stock, pgtune, units, always] = [0, 1, 2, 3];
+    let times = (stage.statements.iter())
+        .map(|statement| analytics::fastest_seconds(&mut sessions, &statement.sql, runs))
+        .collect::<Result<Vec<_>>>()?;
+
+    let rows = stage
+        .statements
+        .iter()
+        .zip(&times)
+        .map(|(statement, seconds)| {
+            let over_stock = |arm| table::ratio(seconds[arm], seconds[stock]);
+            let [pgtune, units, always] = [pgtune, units, always].map(over_stock);
+            [
+                statement.name.clone(),
+                number(seconds[stock]),
+                pgtune,
+                units,
+                always,
+            ]
+        });
+    let header = ["statement", "stock s", "pgtune", "units alone", "always"];
+    println!("\n{}", text::table(&header, rows));
+    println!(
+        "Times are over stock's. Arms with the same plan share its runs, and = is stock's plan."
+    );
+
+    let geometric_mean = |arm: usize| {
+        let logarithms = times.iter().map(|seconds| seconds[arm].ln());
+        (logarithms.sum::<f64>() / times.len() as f64).exp()
+    };
+    let at_most = Target::RatioAtMost;
+    table::print(&[
+        total(
+            "Total, always",
+            &times,
+            always,
+            ("units alone", units),
+            at_most(1.0),
+        ),
+        Figure {
+            name: "Geometric mean, always".into(),
+            unit: "s",
+            ours: geometric_mean(always),
+            peer: Some(("units alone", geometric_mean(units))),
+            target: at_most(0.93),
+        },
+        total(
+            "Total, always",
+            &times,
+            always,
+            ("stock", stock),
+            at_most(1.0),
+        ),
+        total(
+            "Total, always",
+            &times,
+            always,
+            ("pgtune", pgtune),
+            at_most(1.0),
+        ),
+        worst(&times, always),
+    ]);
+    Ok(())
+}
+
+/// The stage's own calibration is the first.
+pub fn after_fresh_calibrations(stage: &mut Stage) -> Result<()> {
+    let mut plans = [Vec::new(), Vec::new()];
+    for number in 1..=CALIBRATIONS {
+        if number > 1 {
+            eprintln!("Calibration {number} of {CALIBRATIONS}");
+            stage.start_a_fresh_daemon()?;
+            stage.measure()?;
+        }
+        for (plans, settings) in plans.iter_mut().zip([ALWAYS, UNITS_ALONE]) {
+            let mut session = stage.session(settings)?;
+            let each = (stage.statements.iter()).map(|it| analytics::plan(&mut session, &it.sql));
+            plans.push(each.collect::<Result<Vec<_>>>()?);
+        }
+    }
+    let count = stage.statements.len();
+    let figure = |name: &str, plans: &[Vec<String>]| Figure {
+        name: format!("The same plan after {CALIBRATIONS} calibrations, {name}"),
+        unit: "statements",
+        ours: (0..count)
+            .filter(|&at| plans.iter().all(|one| one[at] == plans[0][at]))
+            .count() as f64,
+        peer: Some(("all", count as f64)),
+        target: Target::RatioAtLeast(0.9),
+    };
+    table::print(&[
+        figure("always", &plans[0]),
+        figure("units alone", &plans[1]),
+    ]);
+    Ok(())
+}
+
+fn total<const ARMS: usize>(
+    name: &str,
+    times: &[[f64; ARMS]],
+    arm: usize,
+    (peer_name, peer): (&'static str, usize),
+    target: Target,
+) -> Figure {
+    let sum = |arm: usize| times.iter().map(|seconds| seconds[arm]).sum();
+    Figure {
+        name: name.into(),
+        unit: "s",
+        ours: sum(arm),
+        peer: Some((peer_name, sum(peer))),
+        target,
+    }
+}
+
+/// Stock is the first arm.
+fn worst<const ARMS: usize>(times: &[[f64; ARMS]], arm: usize) -> Figure {
+    let over_stock = |seconds: &&[f64; ARMS]| seconds[arm] / seconds[0];
+    let worst = (times.iter()).max_by(|a, b| over_stock(a).total_cmp(&over_stock(b)));
+    let worst = Vec::from_iter(worst.copied());
+    let target = Target::RatioAtMost(WORST_OVER_STOCK);
+    total(
+        "The worst statement, always",
+        &worst,
+        arm,
+        ("stock", 0),
+        target,
+    )
+}

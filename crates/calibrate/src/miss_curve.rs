@@ -1,0 +1,43 @@
+//! Reads from a sweep the share of loads that miss, and the translation that its curve includes.
+
+use cvmtune_model::cost::{Curve, KNOT_BYTES};
+use cvmtune_model::statistics::median;
+use cvmtune_probe::Sweep;
+
+use super::knee::Knee;
+
+/// A smaller translation time is within the probe's noise.
+const LEAST_TRANSLATION_NS: f64 = 10.0;
+/// The curve's sizes rise by √2, so this takes in one neighbour on each side.
+const NEIGHBOURHOOD: f64 = 1.5;
+
+/// A load takes the cache's time or DRAM's, so its mean time gives the share that misses.
+pub fn miss_shares(sweep: &Sweep, knee: &Knee) -> Curve {
+    let miss_ns = knee.dram_latency_ns - knee.cache_latency_ns;
+    if miss_ns <= 0.0 {
+        return Curve::default();
+    }
+    let mut curve = Curve::of(|bytes| {
+        let near = (sweep.latency_curve.iter()).filter(|point| {
+            (1.0 / NEIGHBOURHOOD..NEIGHBOURHOOD).contains(&(point.size_bytes as f64 / bytes))
+        });
+        let latency_ns = median(near.map(|point| point.latency_ns));
+        (latency_ns.unwrap_or(knee.dram_latency_ns) - knee.cache_latency_ns) / miss_ns
+    });
+    curve.0[0] = 0.0;
+    // A larger working set never truly misses less.
+    for at in 1..KNOT_BYTES.len() {
+        curve.0[at] = curve.0[at].min(1.0).max(curve.0[at - 1]);
+    }
+    curve
+}
+
+/// The translation time that the curve's largest sizes include, if that is most of it.
+///
+/// Huge pages normally take translation out of the curve. They cannot where the host backs them
+/// with small pages, as a TLB entry covers only the smaller of the guest's page and the host's.
+pub fn translation_in_curve_ns(sweep: &Sweep) -> Option<f64> {
+    let on_small_ns = sweep.translation.equal_footprint_ns;
+    let left_ns = on_small_ns - sweep.translation.small_against_huge_ns.unwrap_or(0.0);
+    (left_ns >= LEAST_TRANSLATION_NS.max(on_small_ns / 2.0)).then_some(left_ns.min(on_small_ns))
+}

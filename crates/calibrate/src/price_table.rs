@@ -1,0 +1,70 @@
+//! Makes the price table that is published, from the probes alone or from a fit.
+
+use cvmtune_model::Parameters;
+use cvmtune_model::cost::{AccessPrices, Curve, Price, PriceTable};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Fit;
+
+/// What a second-level TLB covers on small pages. Server processors have 1,536 entries or more.
+const TLB_REACH_BYTES: f64 = 1536.0 * 4096.0;
+
+/// The probes' level when the daemon first saw a fit. The fitted prices move in proportion to it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct FitLevel {
+    pub fitted_at: Timestamp,
+    /// The time of a load that misses both the cache and the TLB.
+    pub miss_ns: f64,
+    /// The time to stream a byte.
+    pub byte_ns: f64,
+    pub cost_unit_ns: f64,
+}
+
+impl FitLevel {
+    pub(super) fn new(fit: &Fit, measured: &Parameters) -> Self {
+        let unit_ns = measured.cost_unit_ns.value;
+        Self {
+            fitted_at: fit.fitted_at,
+            miss_ns: measured.eta_rmp.value * (1.0 + measured.alpha_rmp.value) * unit_ns,
+            byte_ns: measured.eta_dm.value * unit_ns,
+            cost_unit_ns: unit_ns,
+        }
+    }
+}
+
+/// Prices only the loads that miss, so an access inside the cache and the TLB's reach is free.
+pub(super) fn of_probes(measured: &Parameters, miss_shares: Curve) -> PriceTable {
+    let alpha = measured.alpha_rmp.value;
+    let share = |bytes: f64| {
+        let past_the_tlb = (1.0 - TLB_REACH_BYTES / bytes).max(0.0);
+        (past_the_tlb + alpha * miss_shares.at(bytes)) / (1.0 + alpha)
+    };
+    PriceTable {
+        cache_budget_bytes: measured.cache_budget_bytes.value,
+        included_eta_dm: 0.0,
+        miss_shares,
+        prices: AccessPrices::of(|access| Price {
+            base: 0.0,
+            misses: Curve::of(|bytes| access.random_loads() * share(bytes)),
+        }),
+    }
+}
+
+/// The extension multiplies misses by the live etas, which is what keeps a fit live.
+pub(super) fn of_fit(probed: PriceTable, fit: &Fit, level: FitLevel, unit_ns: f64) -> PriceTable {
+    PriceTable {
+        included_eta_dm: level.byte_ns / unit_ns,
+        prices: AccessPrices::of(|access| {
+            let ns = fit.access_ns.get(&access).copied().unwrap_or_default();
+            // This takes out any load that slowed the whole fit.
+            let ns = Curve::of(|bytes| ns.at(bytes) * level.cost_unit_ns / fit.cost_unit_ns);
+            let base_ns = ns.at(0.0);
+            Price {
+                base: (base_ns / unit_ns) as f32,
+                misses: Curve::of(|bytes| (ns.at(bytes) - base_ns).max(0.0) / level.miss_ns),
+            }
+        }),
+        ..probed
+    }
+}

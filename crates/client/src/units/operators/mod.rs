@@ -1,0 +1,164 @@
+//! Times the executor's operators for the fit. `docs/prices.md` gives the method.
+
+mod cases;
+mod room;
+mod tables;
+
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use cvmtune_calibrate::{Fit, Timing};
+use cvmtune_model::cost::Prices;
+use cvmtune_model::experiment::schedule;
+use cvmtune_model::statistics::median;
+use cvmtune_model::{Setting, Units};
+use jiff::Timestamp;
+
+use self::cases::{Case, Use};
+pub use self::room::Room;
+pub use self::tables::Buffers;
+use super::FittedPrices;
+use super::queries::timeout_at;
+use crate::connection::{Client, Server};
+use crate::timing::{BackendClock, PLAIN_EXECUTION};
+
+/// Every method that a case does not ask for is off.
+const METHODS: [&str; 9] = [
+    "hashjoin",
+    "mergejoin",
+    "nestloop",
+    "material",
+    "memoize",
+    "indexscan",
+    "indexonlyscan",
+    "bitmapscan",
+    "incremental_sort",
+];
+
+/// Times every case in as many of `rounds` as end by the deadline. The caller must have claimed the
+/// backend. `units` must leave storage out, as the scratch data is cached.
+pub fn fit_prices(
+    server: &mut Server,
+    units: Units,
+    rounds: RangeInclusive<usize>,
+    deadline: Instant,
+) -> Result<FittedPrices> {
+    let clock = BackendClock::of(server.local_backend_pid()?);
+    let client = &mut server.client;
+    let fitted = tables::make_temporary(client, deadline).and_then(|()| {
+        // The transaction is rolled back, which drops its tables.
+        let mut run = client.begin("ISOLATION LEVEL READ COMMITTED")?;
+        run.batch_execute(PLAIN_EXECUTION)?;
+        run.set_local(&[
+            // If this process is stopped, its transaction must not hold back VACUUM for long.
+            "idle_in_transaction_session_timeout = '10s'",
+            "enable_seqscan = on",
+            "enable_sort = on",
+            "hash_mem_multiplier = 1",
+        ])?;
+        let buffers = tables::make_indexed(&mut run, deadline)?;
+        let anchor = "SELECT current_setting('cpu_tuple_cost')::float8";
+        let anchor = run.query_one(anchor, &[])?.try_get(0)?;
+        for (setting, tuples) in units.iter() {
+            if setting != Setting::EffectiveCacheSize {
+                let cost = setting.anchored(tuples, anchor);
+                run.set_local(&[format!("{} = {cost}", setting.as_str())])?;
+            }
+        }
+        run.set_local(&["effective_cache_size = '4GB'"])?;
+        let cases = cases::all(&tables::pages(&mut run)?);
+        let runs = time_rounds(&mut run, clock, &cases, rounds, deadline)?;
+        Ok(FittedPrices {
+            fit: solve(&cases, &runs)?,
+            buffers,
+        })
+    });
+    let dropped = tables::drop_temporary(client);
+    fitted.and_then(|fitted| dropped.map(|()| fitted))
+}
+
+#[derive(Clone, Default)]
+struct Runs {
+    ns: Vec<f64>,
+    cost: f64,
+    hash_batches: f64,
+}
+
+fn time_rounds(
+    run: &mut Client,
+    clock: BackendClock,
+    cases: &[Case],
+    wanted: RangeInclusive<usize>,
+    deadline: Instant,
+) -> Result<Vec<Runs>> {
+    let mut runs = vec![Runs::default(); cases.len()];
+    let (mut rounds, mut last_took) = (0, Duration::ZERO);
+    'rounds: while rounds < *wanted.end() && Instant::now() + last_took.mul_f64(1.5) < deadline {
+        let began = Instant::now();
+        for at in schedule(cases.len(), 1, || fastrand::u32(..)) {
+            let case = &cases[at];
+            let switches = METHODS.map(|method| {
+                let is_on = case.methods.contains(&method);
+                format!("SET LOCAL enable_{method} = {is_on};")
+            });
+            run.batch_execute(&format!(
+                "{} SET LOCAL work_mem = '{}MB'; {}",
+                switches.concat(),
+                case.work_mem_mib,
+                timeout_at(deadline)
+            ))?;
+            let timing = match clock.time(run, &case.sql) {
+                // The deadline has cut this round short, and the earlier ones still count.
+                Err(_) if Instant::now() >= deadline => break 'rounds,
+                timing => timing?,
+            };
+            let node = timing.find(case.node_type).with_context(|| {
+                format!(
+                    "the query for {} ran without a {}",
+                    case.name, case.node_type
+                )
+            })?;
+            runs[at].hash_batches = node["Hash Batches"].as_f64().unwrap_or(1.0);
+            runs[at].cost = (timing.plan["Total Cost"].as_f64()).context("EXPLAIN gave no cost")?;
+            runs[at].ns.push(timing.ns);
+        }
+        (rounds, last_took) = (rounds + 1, began.elapsed());
+    }
+    ensure!(
+        wanted.contains(&rounds),
+        "the server was too busy to time each operator {} times",
+        wanted.start()
+    );
+    Ok(runs)
+}
+
+/// A plain scan in the same rounds gives the time of a cost unit, so a load that slows every query
+/// alike leaves the prices' proportions as they are.
+fn solve(cases: &[Case], runs: &[Runs]) -> Result<Fit> {
+    let of_use = |wanted| (cases.iter().zip(runs)).filter(move |(case, _)| case.used_for == wanted);
+    let unit_ns =
+        of_use(Use::Reference).flat_map(|(_, runs)| runs.ns.iter().map(|ns| ns / runs.cost));
+    let unit_ns = median(unit_ns).context("no scan was timed")?;
+    let [fitted_on, checked_on] = [Use::Fit, Use::Check].map(|wanted| {
+        let with_penalty = |(case, runs): (_, _)| {
+            let (case, runs): (&Case, &Runs) = (case, runs);
+            let penalty = move |prices: &Prices| (case.charge)(prices, runs.hash_batches).total();
+            (case, runs, penalty)
+        };
+        Vec::from_iter(of_use(wanted).map(with_penalty))
+    });
+    let [fitted_on, checked_on] = [&fitted_on, &checked_on].map(|timed| {
+        Vec::from_iter(timed.iter().map(|(case, runs, penalty)| Timing {
+            name: &case.name,
+            measured_ns: median(runs.ns.iter().copied()).unwrap_or_default(),
+            units_ns: runs.cost * unit_ns,
+            penalty,
+        }))
+    });
+    ensure!(
+        (fitted_on.iter().chain(&checked_on)).all(|timing| timing.measured_ns > 0.0),
+        "the server's clock stood still; check the guest's clock source"
+    );
+    Ok(Fit::new(&fitted_on, &checked_on, unit_ns, Timestamp::now()))
+}

@@ -1,0 +1,133 @@
+//! The price table, from the segment to the plan.
+
+use cvmtune_model::Setting;
+use cvmtune_model::cost::{Access, AccessPrices, Curve, Price, PriceTable};
+use cvmtune_testkit::{Cluster, Publisher};
+
+use super::session::{self, ALWAYS, Session};
+use crate::support;
+
+/// The three conditions are one and the same, so 1,000 rows are estimated as 1.
+const UNDERESTIMATED: &str = "
+    WITH few AS MATERIALIZED (SELECT id FROM visit WHERE a = 3 AND b = 3 AND c = 3)
+    SELECT count(*) FROM few JOIN visit v ON v.id = few.id + 1 AND v.a + v.b = few.id % 40 * 2 + 2";
+const VISIT: &str = "
+    CREATE TABLE visit AS SELECT g AS id, g % 40 AS a, g % 40 AS b, g % 40 AS c FROM generate_series(1, 40000) g;
+    ANALYZE visit";
+
+/// Publishes synthetic units, and a synthetic table in which only `access` has a price.
+fn publish(cluster: &Cluster, access: Access, base: f32) -> (Publisher, Session) {
+    let mut contents = support::contents(2.0);
+    contents.units = (Setting::ALL.into_iter().zip([100.0, 400.0, 0.5, 0.25, 4e9])).collect();
+    let mut prices = AccessPrices::default();
+    prices[access] = Price {
+        base,
+        misses: Curve::default(),
+    };
+    contents.table = Some(PriceTable {
+        cache_budget_bytes: contents.parameters.cache_budget_bytes.value,
+        included_eta_dm: contents.parameters.eta_dm.value,
+        miss_shares: Curve::default(),
+        prices,
+    });
+    let publisher = Publisher::start(cluster, contents);
+    let mut session = Session(cluster.connect());
+    session.run(ALWAYS);
+    (publisher, session)
+}
+
+#[test]
+fn measured_parameters_do_not_turn_an_underestimated_hash_join_into_a_loop() {
+    let Some((_cluster, mut session)) = session::start() else {
+        return;
+    };
+    session.run(VISIT).run(
+        "SET cvmtune.eta_dm = 1.2e-5; SET cvmtune.eta_rmp = 0.048; SET cvmtune.alpha_rmp = 1.2;
+         SET cvmtune.cache_budget = '1450kB'",
+    );
+    assert!(session.shape(UNDERESTIMATED).contains("Hash Join"));
+}
+
+#[test]
+fn nor_does_any_fitted_price_of_a_probe() {
+    let Some((cluster, _)) = session::start() else {
+        return;
+    };
+    let (_publisher, mut session) = publish(&cluster, Access::HashProbe, 5.0);
+    assert!(
+        session
+            .run(VISIT)
+            .shape(UNDERESTIMATED)
+            .contains("Hash Join")
+    );
+}
+
+#[test]
+fn each_fitted_price_reaches_its_operator_and_only_beside_the_units() {
+    let join = "SELECT * FROM a LEFT JOIN b ON b.id = a.v";
+    let sorted = |rows: f64| rows * rows.log2();
+    for (access, methods, query, steps) in [
+        (Access::JoinedRow, "hashjoin", join, 20_000.0),
+        (Access::MergedRow, "mergejoin", join, 30_000.0),
+        (
+            Access::SortComparison,
+            "mergejoin",
+            join,
+            sorted(20_000.0) + sorted(10_000.0),
+        ),
+        (Access::IndexDescent, "nestloop indexscan", join, 20_000.0),
+        (Access::BitmapProbe, "nestloop bitmapscan", join, 20_000.0),
+        (
+            Access::MemoizeLookup,
+            "nestloop indexscan memoize",
+            "SELECT * FROM a LEFT JOIN b ON b.id = a.g",
+            20_000.0,
+        ),
+    ] {
+        let Some((cluster, _)) = session::start() else {
+            return;
+        };
+        let (_publisher, mut session) = publish(&cluster, access, 1.0 / 128.0);
+        for method in [
+            "hashjoin",
+            "mergejoin",
+            "nestloop",
+            "indexscan",
+            "bitmapscan",
+            "memoize",
+        ] {
+            session.run(&format!(
+                "SET enable_{method} = {}",
+                methods.contains(method)
+            ));
+        }
+        let mut added = |settings: &str| {
+            let [charged, free] = [1, 0].map(|scale| {
+                session.run(&format!("{settings}; SET cvmtune.penalty_scale = {scale}"));
+                session.plan(query)["Total Cost"].as_f64().unwrap()
+            });
+            charged - free
+        };
+        let (with_units, without) = (added(""), added("SET cvmtune.units = off"));
+        assert!(
+            (with_units - steps / 128.0).abs() < 0.03,
+            "{access:?}: {with_units}"
+        );
+        assert_eq!(without, 0.0, "{access:?}");
+    }
+}
+
+#[test]
+fn a_probe_for_the_first_match_is_charged_for_one_row() {
+    let Some((cluster, _)) = session::start() else {
+        return;
+    };
+    let (_publisher, mut session) = publish(&cluster, Access::Rescan, 0.5);
+    // Each probe of the index could find 200 rows.
+    let query = "SELECT id FROM b WHERE id <= 50 AND NOT EXISTS (SELECT FROM a WHERE a.g = b.g)";
+    session.run("SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_seqscan = off");
+    let charged = session.text(&format!(
+        "SELECT rmptcost FROM cvmtune.explain('{query}') WHERE operation ~ 'Nested Loop'"
+    ));
+    assert_eq!(charged, "25\n25");
+}

@@ -1,0 +1,96 @@
+//! Fitting the operators' prices. How well they predict is for `make bench`.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use cvmtune_client::connection::connect_alone;
+use cvmtune_client::units::{Buffers, Measurement, fit_prices};
+use cvmtune_model::Setting;
+use cvmtune_model::cost::Access;
+use cvmtune_testkit::Cluster;
+
+use crate::tool::{Tool, outcome};
+
+const FITTED: &str = include_str!("../fixtures/formats/units-v1-prices.json");
+
+/// With no deadline to speak of, and one round, so that a busy machine cannot fail the test.
+fn fits_in(expected: Buffers, role: &str) {
+    let cluster = Cluster::builder().setting("shared_buffers", "1GB").start();
+    cluster.psql("CREATE ROLE plain LOGIN");
+    let objects = "SELECT (SELECT count(*) FROM pg_class), (SELECT count(*) FROM pg_namespace WHERE nspname !~ 'temp')";
+    let data_files = || {
+        let files = fs::read_dir(cluster.data_dir().join("base/5")).unwrap();
+        let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
+        // The catalogs' files have numbers below 16,384.
+        let number = |name: &str| name.split('_').next().unwrap().parse::<u32>().ok();
+        let is_scratch = |name: &String| name.starts_with('t') || number(name) >= Some(16_384);
+        let has_data = |name: &String| {
+            fs::metadata(cluster.data_dir().join("base/5").join(name))
+                .is_ok_and(|file| file.len() > 0)
+        };
+        names.filter(is_scratch).filter(has_data).count()
+    };
+    let before = cluster.psql(objects);
+    let dsn = cluster
+        .dsn()
+        .replace("user=postgres", &format!("user={role}"));
+    let mut server = connect_alone(&dsn.into()).unwrap();
+    let pid: i32 = (server.client.query_one("SELECT pg_backend_pid()", &[]))
+        .unwrap()
+        .try_get(0)
+        .unwrap();
+    let units = Setting::ALL
+        .into_iter()
+        .zip([20.0, 20.0, 1.0, 0.1])
+        .collect();
+    let deadline = Instant::now() + Duration::from_secs(3600);
+    let fitted = fit_prices(&mut server, units, 1..=1, deadline).unwrap();
+
+    assert_eq!(fitted.buffers, expected);
+    assert_eq!(fitted.fit.checks.len(), 8);
+    assert_eq!(fitted.fit.access_ns.len(), Access::ALL.len());
+    assert!(fitted.fit.access_ns.values().all(|ns| ns.0.is_sorted()));
+    assert_eq!((cluster.psql(objects), data_files()), (before, 0));
+    let peak_kib = procfs::process::Process::new(pid)
+        .unwrap()
+        .status()
+        .unwrap()
+        .vmhwm;
+    assert!(peak_kib.unwrap() < 512 << 10, "{peak_kib:?}");
+}
+
+#[test]
+fn a_fit_in_shared_buffers_leaves_nothing_and_keeps_to_its_memory() {
+    fits_in(Buffers::Shared, "postgres");
+}
+
+#[test]
+fn a_role_that_may_create_no_schema_fits_in_temporary_buffers() {
+    fits_in(Buffers::Temporary, "plain");
+}
+
+#[test]
+fn a_fit_that_fails_says_why_and_leaves_the_last_good_prices() {
+    let (cluster, tool) = (Cluster::builder().start(), Tool::new());
+    fs::write(tool.path("config.toml"), "").unwrap();
+    fs::write(tool.path("units.json"), FITTED).unwrap();
+    let stored = || Measurement::read(&tool.path("units.json")).unwrap();
+    let earlier = stored().prices.unwrap();
+    cluster.psql(
+        "CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF current_query() ~ 'plain_' THEN RAISE 'not allowed here'; END IF;
+         END $$;
+         CREATE EVENT TRIGGER refuse ON ddl_command_start WHEN TAG IN ('CREATE TABLE AS') EXECUTE FUNCTION refuse()",
+    );
+    let printed = outcome(&mut tool.command("measure", &cluster.dsn())).unwrap();
+    // On a busy machine the units can be too noisy for the fit to begin.
+    assert!(
+        printed.contains("not allowed here") || printed.contains("too noisy"),
+        "{printed}"
+    );
+    assert!(
+        printed.contains("too noisy") || printed.contains("The earlier prices stay"),
+        "{printed}"
+    );
+    assert_eq!(stored().fit(), Some(&earlier.fit));
+}
