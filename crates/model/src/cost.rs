@@ -96,6 +96,14 @@ pub struct Join {
     pub rows_out: f64,
 }
 
+/// What a sort or a merge join compares first.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Key {
+    /// The type has a collation.
+    Text,
+    Other,
+}
+
 impl Formula {
     #[cfg(feature = "serde")]
     fn of_first_release() -> Self {
@@ -276,17 +284,23 @@ impl Prices {
     }
 
     /// A sort below the join is [charged apart](Self::sort).
-    pub fn merge_join(&self, join: Join) -> Charge {
+    pub fn merge_join(&self, join: Join, key: Key) -> Charge {
         let Join { outer, inner, .. } = join;
+        let rows_in = outer.count + inner.count;
         self.holding(outer.bytes() + inner.bytes())
-            + self.accesses(Access::MergedRow, outer.count + inner.count, 0.0)
+            + self.comparisons(Access::MergedRow, key, rows_in, 0.0)
             + self.accesses(Access::JoinedRow, join.rows_out, 0.0)
     }
 
-    pub fn sort(&self, rows: Rows) -> Charge {
-        let comparisons = rows.count * rows.count.max(2.0).log2();
+    pub fn sort(&self, rows: Rows, key: Key) -> Charge {
+        let count = rows.count * rows.count.max(2.0).log2();
         let bytes = rows.count * rows.entry_bytes();
-        (self.accesses(Access::SortComparison, comparisons, bytes)).before_the_first_row()
+        (self.comparisons(Access::SortComparison, key, count, bytes)).before_the_first_row()
+    }
+
+    fn comparisons(&self, access: Access, key: Key, count: f64, bytes: f64) -> Charge {
+        let of_text = if key == Key::Text { count } else { 0.0 };
+        self.accesses(access, count, bytes) + self.accesses(Access::TextComparison, of_text, bytes)
     }
 
     /// With several `batches`, one is in memory at a time, and the others wait in files.

@@ -12,7 +12,7 @@ pub(crate) const MAGIC: [u8; 8] = *b"CVMTUNE\0";
 /// The version changes only when a field moves or changes meaning, not when one is appended.
 const VERSION: u32 = 1;
 /// The length of the segment that this release writes.
-pub(crate) const LENGTH: usize = 524;
+pub(crate) const LENGTH: usize = 552;
 /// The offset of the units. It is also the shortest valid length, as the units are optional.
 const UNITS_AT: usize = 136;
 /// The offset of the price table, which is optional too.

@@ -75,6 +75,13 @@ fn each_fitted_price_reaches_its_operator_and_only_beside_the_units() {
             join,
             sorted(20_000.0) + sorted(10_000.0),
         ),
+        (
+            Access::TextComparison,
+            "mergejoin",
+            "SELECT * FROM a LEFT JOIN b ON b.id::text = a.v::text",
+            30_000.0 + sorted(20_000.0) + sorted(10_000.0),
+        ),
+        (Access::TextComparison, "mergejoin", join, 0.0),
         (Access::IndexDescent, "nestloop indexscan", join, 20_000.0),
         (Access::BitmapProbe, "nestloop bitmapscan", join, 20_000.0),
         (

@@ -32,8 +32,10 @@ impl Charges {
             Operator::MergeJoin { outer, inner } => {
                 let inputs = [outer, inner].into_iter().zip(path.explicit_sorts());
                 let sorted = inputs.filter(|(_, is_sorted)| *is_sorted);
-                sorted.fold(prices.merge_join(join(outer, inner)), |sum, (input, _)| {
-                    sum + prices.sort(input.rows())
+                let key = path.merge_key();
+                let merging = prices.merge_join(join(outer, inner), key);
+                sorted.fold(merging, |sum, (input, _)| {
+                    sum + prices.sort(input.rows(), key)
                 })
             }
             Operator::HashJoin { outer, inner } => {

@@ -90,7 +90,9 @@ fn a_nested_loop_overflows_by_its_outer_side_and_a_merge_join_by_both() {
     assert!(PRICES.nested_loop(join(small, large)).is_free());
     assert_eq!(PRICES.nested_loop(join(large, small)).total(), 2275.0);
     assert_eq!(
-        PRICES.merge_join(join(small, rows(890.0, 10.0))).total(),
+        PRICES
+            .merge_join(join(small, rows(890.0, 10.0)), Key::Text)
+            .total(),
         2250.0
     );
 }

@@ -37,11 +37,13 @@ pub enum Access {
     MergedRow,
     /// A join of any method puts out a row.
     JoinedRow,
+    /// A comparison takes this much longer if its keys are text.
+    TextComparison,
 }
 
 impl Access {
     /// The segment has them in this order, so a new one goes at the end.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::HashBuild,
         Self::HashProbe,
         Self::HashSpill,
@@ -53,6 +55,7 @@ impl Access {
         Self::SortComparison,
         Self::MergedRow,
         Self::JoinedRow,
+        Self::TextComparison,
     ];
 
     pub const fn as_str(self) -> &'static str {
@@ -68,6 +71,7 @@ impl Access {
             Self::SortComparison => "sort_comparison",
             Self::MergedRow => "merged_row",
             Self::JoinedRow => "joined_row",
+            Self::TextComparison => "text_comparison",
         }
     }
 

@@ -142,8 +142,8 @@ fn the_planners_largest_estimate_stays_finite() {
     for prices in Access::ALL.map(|access| pricing(access).scaled(1000.0)) {
         let sum = prices.hash_join(huge, 1024.0, 1e9)
             + prices.nested_loop(huge)
-            + prices.merge_join(huge)
-            + prices.sort(huge.inner)
+            + prices.merge_join(huge, Key::Text)
+            + prices.sort(huge.inner, Key::Text)
             + prices.memoize(f64::from(u32::MAX), huge.inner, 1e100);
         assert!(sum.total().is_finite());
     }

@@ -171,7 +171,7 @@ fn a_table_is_appended_and_moves_nothing_that_the_first_release_reads() {
         sample().encode()[BODY_AT..TABLE_AT]
     );
     // The last curve ends with the file.
-    assert_eq!(bytes[LENGTH - 4..], 12f32.to_le_bytes());
+    assert_eq!(bytes[LENGTH - 4..], 13f32.to_le_bytes());
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cvmtune_model::cost::{Charge, IndexScan, Join, Prices, Rows, Table};
+use cvmtune_model::cost::{Charge, IndexScan, Join, Key, Prices, Rows, Table};
 
-use super::tables::{CHECK_ROWS, FEW, FIT_ROWS, SHARERS};
+use super::tables::{CHECK_ROWS, FEW, FIT_ROWS, NAMED_ROWS, SHARERS};
 
 const PAGE_BYTES: f64 = 8192.0;
 /// The largest hash table fits in this.
@@ -100,6 +100,7 @@ pub fn all(pages: &BTreeMap<String, f64>) -> Vec<Case> {
         rescans(4, large),
     ]);
     cases.extend([small, medium, large].map(sort));
+    cases.extend(NAMED_ROWS.map(text_sort));
     cases.extend(checks(pages).into_iter().map(|case| Case {
         used_for: Use::Check,
         ..case
@@ -225,7 +226,8 @@ fn merge(name: String, sql: String, join: Join) -> Case {
         sql,
         (&["mergejoin"], "Merge Join"),
         move |prices, _| {
-            prices.merge_join(join) + prices.sort(join.outer) + prices.sort(join.inner)
+            let [outer, inner] = [join.outer, join.inner].map(|it| prices.sort(it, Key::Other));
+            prices.merge_join(join, Key::Other) + outer + inner
         },
     )
 }
@@ -235,7 +237,16 @@ fn sort(count: u32) -> Case {
         format!("a sort of {count} rows"),
         format!("SELECT key FROM plain_{count} ORDER BY drawn"),
         (&[], "Sort"),
-        move |prices, _| prices.sort(rows(count, 8)),
+        move |prices, _| prices.sort(rows(count, 8), Key::Other),
+    )
+}
+
+fn text_sort(count: u32) -> Case {
+    case(
+        format!("a sort of {count} names"),
+        format!("SELECT key FROM named_{count} ORDER BY name"),
+        (&[], "Sort"),
+        move |prices, _| prices.sort(rows(count, 16), Key::Text),
     )
 }
 

@@ -13,6 +13,8 @@ use crate::units::queries::{SCATTER, SCRATCH_SETTINGS, timeout_at};
 pub const FIT_ROWS: [u32; 5] = [4_000, 20_000, 80_000, 320_000, 1_280_000];
 /// The rows of the tables `other_N`, which have other types and widths.
 pub const CHECK_ROWS: [u32; 2] = [9_000, 150_000];
+/// The rows of the tables `named_N`, which have text in the database's own collation.
+pub const NAMED_ROWS: [u32; 2] = [10_000, 120_000];
 /// Column `few` has this many values.
 pub const FEW: u32 = 1_000;
 /// Each value of column `shared` is in this many rows, which lie on different pages.
@@ -113,6 +115,10 @@ pub fn make_indexed(run: &mut Client, deadline: Instant) -> Result<Buffers> {
             &columns,
             &["key", "shared"],
         )?;
+    }
+    for rows in NAMED_ROWS {
+        let columns = format!("key, 'No. ' || {} AS name", drawn(1_000_000_000));
+        make(format!("named_{rows}"), rows, &columns, &[])?;
     }
     for rows in CHECK_ROWS {
         let columns = format!(

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use cvmtune_model::cost::{Rows, Table};
+use cvmtune_model::cost::{Key, Rows, Table};
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::rel::paths_in;
@@ -117,6 +117,23 @@ impl<'a> Path<'a> {
         // SAFETY: the tag names the struct.
         let merge = unsafe { &*self.0.cast::<pg_sys::MergePath>() };
         [merge.outersortkeys, merge.innersortkeys].map(|keys| !keys.is_null())
+    }
+
+    /// What a merge join's first clause compares. A full join may have no clause.
+    pub fn merge_key(self) -> Key {
+        if self.header().type_ != NodeTag::T_MergePath {
+            return Key::Other;
+        }
+        // SAFETY: the tag names the struct, whose list holds clauses that outlive the path.
+        let class = unsafe {
+            let clauses = (*self.0.cast::<pg_sys::MergePath>()).path_mergeclauses;
+            let first = list::items::<pg_sys::RestrictInfo>(clauses).next();
+            first.and_then(|clause| (*clause).left_ec.as_ref())
+        };
+        match class.is_some_and(|class| class.ec_collation != pg_sys::InvalidOid) {
+            true => Key::Text,
+            false => Key::Other,
+        }
     }
 
     pub fn is_semi_or_anti_join(self) -> bool {
