@@ -76,7 +76,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let mut blocks = Vec::from(drawing(&it.profile));
         blocks.push(measurements(&it.profile));
         if it.profile.has_small_host_pages() {
-            blocks.push(Block::Paragraph(format!("Note: {SMALL_HOST_PAGES}.")));
+            let clauses = SMALL_HOST_PAGES.split_inclusive("; ").map(str::trim_end);
+            blocks.push(Block::TitledList("Note", clauses.map(Into::into).collect()));
         }
         blocks.push(text::parameters(&it.profile.parameters()));
         if let Some((excess, baseline)) = it.excess.as_ref().zip(baseline.as_ref()) {

@@ -14,9 +14,10 @@ use crate::layout::{CRC, LENGTH};
 use crate::{Held, Snapshot};
 
 const SLOTS: usize = 4;
-const FAULT_BYTES: usize = 252;
+/// A fault's text gets at least 248 bytes, and fills the slot's last word.
+const FAULT_BYTES: usize = (LENGTH + 248).next_multiple_of(8) - LENGTH;
 /// A slot's first word is the checksum of the others: the ticket, the snapshot and the fault.
-const WORDS: usize = 1 + (8 + LENGTH + FAULT_BYTES).div_ceil(8);
+const WORDS: usize = 1 + (8 + LENGTH + FAULT_BYTES) / 8;
 
 /// The mirror holds only atomics and no pointer, so it can be placed in shared memory.
 #[derive(Debug)]

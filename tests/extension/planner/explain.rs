@@ -16,7 +16,8 @@ fn it_shows_both_plans_and_the_terms_of_each_node() {
     let joins = session.text(&format!(
         "SELECT plan, operation, accesses FROM cvmtune.explain('{JOIN}') WHERE depth = 1"
     ));
-    assert_eq!(joins, "stock|  Hash Join|30000\ncalibrated|  Merge Join|0");
+    // There are 20,000 probes, and 10,000 rows that each fill 1.75 cache lines in the hash table.
+    assert_eq!(joins, "stock|  Hash Join|37500\ncalibrated|  Merge Join|0");
     assert_eq!(
         session.notes(JOIN),
         "not in use: cvmtune.mode is not always"

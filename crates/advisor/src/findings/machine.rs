@@ -10,8 +10,8 @@ use crate::Status;
 use cvmtune_report::text;
 use cvmtune_telemetry::platform::Detection;
 
-pub const SMALL_HOST_PAGES: &str = "huge pages do not speed up translation here, as when the host backs the guest \
-    with small pages; the latency curve includes translation, and the prices count it once";
+pub const SMALL_HOST_PAGES: &str = "huge pages do not speed up translation here, as on a host with \
+    small pages; the latency curve includes translation, and the prices count it once";
 
 pub fn of_platform(detection: &Detection) -> Finding {
     let detail = if detection.technology.is_confidential() {
