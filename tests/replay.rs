@@ -508,6 +508,16 @@ fn a_fit_is_published_as_fitted_and_its_misses_move_with_sweeps_and_counters() {
 }
 
 #[test]
+fn an_override_of_the_cost_unit_leaves_no_trace_in_a_fit() {
+    let mut replay = Replay::with_a_fit();
+    replay.profile.fit_level = None;
+    replay.policy.overrides = vec![(Name::CostUnitNs, 10_000.0)];
+    (replay.live).note_references(&mut replay.profile, &replay.policy);
+    replay.policy.overrides.clear();
+    assert_near(replay.probe_ns(64 * MIB), 272.0);
+}
+
+#[test]
 fn under_a_fit_a_scan_pays_only_for_bouncing() {
     let mut replay = Replay::with_a_fit();
     let heap = Table {

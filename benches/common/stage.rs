@@ -20,7 +20,6 @@ const SCARCE_BUFFERS_MIB: f64 = 16.0;
 const DEFAULT_ABOVE_COST: f64 = 1000.0;
 /// The one sweep counts although loading has just ended, so that no second one falls among the runs.
 const CONFIG: &str = "[probes]\nmax_cpu_pressure = 1\nmax_memory_pressure = 1\n";
-const MEASURING_TRIES: usize = 2;
 /// From a file in the state directory, through the daemon, to a backend.
 const PUBLISHING_TIME: Duration = Duration::from_secs(4);
 
@@ -142,20 +141,22 @@ impl Stage {
         Ok(())
     }
 
+    /// Runs `cvmtune settings measure`, and returns what is stored then.
+    pub fn measure_once(&self) -> Result<Measurement> {
+        eprintln!("Measuring the cost units and fitting the prices");
+        let mut command = self.cvmtune(&["settings", "measure", "--dsn", &self.cluster.dsn()]);
+        let start = Instant::now();
+        let printed = output_of(command.arg("--scratch-dir").arg(self.cluster.directory()))?;
+        eprintln!("{printed}");
+        println!("The measurement took {:.0?}.", start.elapsed());
+        Measurement::load(&self.cluster.directory().join("state"))?.context("no units were stored")
+    }
+
     pub fn measure(&self) -> Result<()> {
-        let stored = || Measurement::load(&self.cluster.directory().join("state"));
-        for _ in 0..MEASURING_TRIES {
-            eprintln!("Measuring the cost units and fitting the prices");
-            let mut command = self.cvmtune(&["settings", "measure", "--dsn", &self.cluster.dsn()]);
-            let start = Instant::now();
-            let printed = output_of(command.arg("--scratch-dir").arg(self.cluster.directory()))?;
-            eprintln!("{printed}");
-            println!("The measurement took {:.0?}.", start.elapsed());
-            if stored()?.is_some_and(|units| units.fit().is_some()) {
-                break;
-            }
+        let mut units = self.measure_once()?;
+        if units.fit().is_none() {
+            units = self.measure_once()?;
         }
-        let units = stored()?.context("no units were stored")?;
         if !units.is_whole() {
             println!("Some units were too noisy to use: this machine is not quiet.");
         }

@@ -3,6 +3,7 @@
 //!
 //! `BENCH_WORKLOAD` names one workload, and `BENCH_SCALE` multiplies its size.
 
+mod busy;
 #[path = "../common/mod.rs"]
 mod common;
 mod huge_pages;
@@ -23,7 +24,8 @@ fn run(workload: &Workload, scale: f64) -> Result<()> {
     if workload.name == KEYS.name {
         stage.measure()?;
         predictions::run(&stage)?;
-        return huge_pages::run(&stage);
+        huge_pages::run(&stage)?;
+        return busy::run(&mut stage);
     }
     plans::under_the_probes_alone(&stage, workload.runs)?;
     stage.measure()?;

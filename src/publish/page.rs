@@ -84,9 +84,15 @@ fn no_data(status: &Status, source: Link) -> Block {
 }
 
 fn predictions(status: &Status) -> Block {
-    match status.units.as_ref().and_then(Measurement::fit) {
-        Some(fit) => findings::prices::checks_table(&fit.checks),
-        None => Block::Note("No data: `cvmtune settings measure` has fitted no prices yet.".into()),
+    let units = status.units.as_ref();
+    let failed = units.and_then(|units| units.failed_fit.as_ref());
+    match (units.and_then(Measurement::fit), failed) {
+        (Some(fit), _) => findings::prices::checks_table(&fit.checks),
+        (None, Some(failed)) => Block::Note(format!(
+            "No prices were fitted, as {}. `cvmtune settings show` has the details.",
+            failed.cause
+        )),
+        _ => Block::Note("No data: `cvmtune settings measure` has fitted no prices yet.".into()),
     }
 }
 

@@ -157,4 +157,8 @@ fn fitted_prices_are_published_and_shown_and_a_failed_fit_is_a_warning() {
         (probe_base() == 0.0).then_some(())
     });
     assert_eq!(state_of("cost_units"), "warning");
+    let failure = "No prices were fitted, as they failed their check.";
+    wait_for("the page's reason", PATIENCE, || {
+        daemon.get("/").1.contains(failure).then_some(())
+    });
 }

@@ -34,6 +34,7 @@ const fn except(test: &'static str, statement: &'static str, freedom: Freedom) -
 pub const EXCEPTIONS: &[Exception] = &[
     // These functions return the lines of EXPLAIN.
     except("memoize", "select explain_memoize(", Plan),
+    except("merge", "select explain_merge(", Plan),
     except("partition_prune", "select explain_parallel_append(", Plan),
     // Its trigger raises the lines of EXPLAIN as a message.
     except(

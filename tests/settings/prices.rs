@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use cvmtune_client::connection::connect_alone;
 use cvmtune_client::units::{Buffers, Measurement, fit_prices};
 use cvmtune_model::Setting;
+use cvmtune_model::Units;
 use cvmtune_model::cost::Access;
-use cvmtune_testkit::Cluster;
+use cvmtune_testkit::{Cluster, skip_even_in_ci};
 
 use crate::tool::{Tool, outcome};
 
@@ -47,10 +48,14 @@ fn fits_in(expected: Buffers, role: &str) {
     let fitted = fit_prices(&mut server, units, 1..=1, deadline).unwrap();
 
     assert_eq!(fitted.buffers, expected);
-    assert_eq!(fitted.fit.checks.len(), 8);
+    assert_eq!(fitted.fit.checks.len(), 9);
     assert_eq!(fitted.fit.access_ns.len(), Access::ALL.len());
     assert!(fitted.fit.access_ns.values().all(|ns| ns.0.is_sorted()));
     assert_eq!((cluster.psql(objects), data_files()), (before, 0));
+    assert_eq!(
+        cluster.psql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"),
+        "0"
+    );
     let peak_kib = procfs::process::Process::new(pid)
         .unwrap()
         .status()
@@ -70,12 +75,28 @@ fn a_role_that_may_create_no_schema_fits_in_temporary_buffers() {
 }
 
 #[test]
-fn a_fit_that_fails_says_why_and_leaves_the_last_good_prices() {
+fn a_second_fit_in_one_database_is_refused_before_it_writes() {
+    let cluster = Cluster::builder().start();
+    let mut first = cluster.connect();
+    (first.batch_execute("SELECT pg_advisory_lock(1668705652, 1)")).unwrap();
+    let mut server = connect_alone(&cluster.dsn().into()).unwrap();
+    let deadline = Instant::now() + Duration::from_secs(3600);
+    let refusal = fit_prices(&mut server, Units::default(), 1..=1, deadline).unwrap_err();
+    assert_eq!(
+        refusal.to_string(),
+        "another fit is running in this database"
+    );
+}
+
+/// Measures on a server that refuses the fit's tables, with the synthetic fit stored as if it were
+/// of this `server_version`. Returns what was printed and stored, unless the units were too noisy
+/// for the fit to begin.
+fn after_a_failed_fit(test: &str, server_version: &str) -> Option<(String, Measurement)> {
     let (cluster, tool) = (Cluster::builder().start(), Tool::new());
+    let version = cluster.psql(&format!("SELECT {server_version}"));
+    let stored = FITTED.replacen("synthetic", &version, 1);
     fs::write(tool.path("config.toml"), "").unwrap();
-    fs::write(tool.path("units.json"), FITTED).unwrap();
-    let stored = || Measurement::read(&tool.path("units.json")).unwrap();
-    let earlier = stored().prices.unwrap();
+    fs::write(tool.path("units.json"), stored).unwrap();
     cluster.psql(
         "CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
              IF current_query() ~ 'plain_' THEN RAISE 'not allowed here'; END IF;
@@ -83,14 +104,33 @@ fn a_fit_that_fails_says_why_and_leaves_the_last_good_prices() {
          CREATE EVENT TRIGGER refuse ON ddl_command_start WHEN TAG IN ('CREATE TABLE AS') EXECUTE FUNCTION refuse()",
     );
     let printed = outcome(&mut tool.command("measure", &cluster.dsn())).unwrap();
-    // On a busy machine the units can be too noisy for the fit to begin.
-    assert!(
-        printed.contains("not allowed here") || printed.contains("too noisy"),
-        "{printed}"
-    );
-    assert!(
-        printed.contains("too noisy") || printed.contains("The earlier prices stay"),
-        "{printed}"
-    );
-    assert_eq!(stored().fit(), Some(&earlier.fit));
+    let stored = Measurement::read(&tool.path("units.json")).unwrap();
+    let earlier: Measurement = serde_json::from_str(FITTED).unwrap();
+    if stored.measured_at == earlier.measured_at {
+        assert_eq!(stored.prices, earlier.prices);
+        skip_even_in_ci(test, "this machine is too busy to measure the cost units");
+        return None;
+    }
+    Some((printed, stored))
+}
+
+#[test]
+fn a_fit_that_fails_says_why_and_leaves_the_last_good_prices() {
+    let version = "current_setting('server_version')";
+    let Some((printed, stored)) = after_a_failed_fit("a_fit_that_fails", version) else {
+        return;
+    };
+    let cause = &stored.failed_fit.as_ref().unwrap().cause;
+    assert!(printed.contains(cause.lines().next().unwrap()), "{printed}");
+    assert!(printed.contains("The earlier prices stay"), "{printed}");
+    let earlier: Measurement = serde_json::from_str(FITTED).unwrap();
+    assert_eq!(stored.fit(), earlier.fit());
+}
+
+#[test]
+fn the_prices_of_another_major_version_are_dropped() {
+    if let Some((printed, stored)) = after_a_failed_fit("another_major", "'14.9'") {
+        assert!(printed.contains("The probes' prices stay"), "{printed}");
+        assert_eq!(stored.prices, None);
+    }
 }

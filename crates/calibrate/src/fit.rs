@@ -107,6 +107,8 @@ impl Fit {
         let is_tolerable = |check: &Check| TOLERABLE.contains(&check.ratio());
         self.good_checks() as f64 >= LEAST_GOOD_SHARE * self.checks.len().max(1) as f64
             && self.checks.iter().all(is_tolerable)
+            && self.cost_unit_ns > 0.0
+            && (self.access_ns.values().flat_map(|curve| curve.0)).all(|ns| ns >= 0.0)
     }
 
     fn good_checks(&self) -> usize {

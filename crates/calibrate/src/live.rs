@@ -154,7 +154,12 @@ impl Live {
         let fit = policy.fit.as_ref()?;
         let stored = (profile.fit_level).filter(|level| level.fitted_at == fit.fitted_at);
         // The fit's data was in memory, so none of it was bounced.
-        stored.or_else(|| Some(FitLevel::new(fit, &self.measured(profile, policy, 0.0))))
+        let measured = self.measured(profile, policy, 0.0);
+        stored.or(Some(FitLevel::new(
+            fit,
+            &measured,
+            policy.measured_cost_unit_ns,
+        )))
     }
 
     /// The parameters before tuning and overrides.

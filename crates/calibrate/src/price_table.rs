@@ -18,17 +18,18 @@ pub struct FitLevel {
     pub miss_ns: f64,
     /// The time to stream a byte.
     pub byte_ns: f64,
+    /// The measured time of a cost unit. An override may be gone later, so it has no part in this.
     pub cost_unit_ns: f64,
 }
 
 impl FitLevel {
-    pub(super) fn new(fit: &Fit, measured: &Parameters) -> Self {
+    pub(super) fn new(fit: &Fit, measured: &Parameters, measured_unit_ns: Option<f64>) -> Self {
         let unit_ns = measured.cost_unit_ns.value;
         Self {
             fitted_at: fit.fitted_at,
             miss_ns: measured.eta_rmp.value * (1.0 + measured.alpha_rmp.value) * unit_ns,
             byte_ns: measured.eta_dm.value * unit_ns,
-            cost_unit_ns: unit_ns,
+            cost_unit_ns: measured_unit_ns.unwrap_or(fit.cost_unit_ns),
         }
     }
 }

@@ -1,13 +1,16 @@
 //! Judges the measured cost units, and the prices that were fitted on top of them.
 
-use cvmtune_calibrate::Check;
+use cvmtune_calibrate::{Check, Fit};
 use cvmtune_client::units::Measurement;
 use cvmtune_report::Block;
 use cvmtune_report::text::milliseconds;
+use jiff::SignedDuration;
 
 use super::Finding;
 
 const MEASURE_AGAIN: &str = "run `cvmtune settings measure` when the server is quieter";
+/// The units are measured anew while a skipped fit keeps its prices, so the two can drift apart.
+const OLD_PRICES: SignedDuration = SignedDuration::from_hours(90 * 24);
 
 pub fn of_measurement(found: &Measurement) -> Vec<Finding> {
     let untrusted: Vec<_> = (found.estimates.iter())
@@ -37,6 +40,7 @@ pub fn of_measurement(found: &Measurement) -> Vec<Finding> {
                 fit.score()
             )
         });
+    let is_old = |fit: &Fit| found.measured_at.duration_since(fit.fitted_at) > OLD_PRICES;
     let prices = match &found.failed_fit {
         Some(failed) => Finding::warning(
             "prices",
@@ -45,6 +49,11 @@ pub fn of_measurement(found: &Measurement) -> Vec<Finding> {
                 failed.cause
             ),
             "run `cvmtune settings measure` when the server is quiet and has room, or set settings.fit_prices = false",
+        ),
+        None if found.fit().is_some_and(is_old) => Finding::warning(
+            "prices",
+            format!("{in_force}, but they are over 90 days older than the cost units"),
+            MEASURE_AGAIN,
         ),
         None => Finding::ok("prices", in_force),
     };
@@ -69,4 +78,21 @@ pub fn checks_table(checks: &[Check]) -> Block {
         "ratio by units alone",
     ];
     Block::table(&header, checks.iter().map(row))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::findings::State;
+
+    #[test]
+    fn prices_that_are_much_older_than_the_units_get_a_warning() {
+        let stored = include_str!("../../../../tests/fixtures/formats/units-v1-prices.json");
+        let state_after = |days: i64| {
+            let mut found: Measurement = serde_json::from_str(stored).unwrap();
+            found.measured_at += SignedDuration::from_hours(days * 24);
+            of_measurement(&found)[1].state
+        };
+        assert_eq!([89, 91].map(state_after), [State::Ok, State::Warning]);
+    }
 }

@@ -141,11 +141,15 @@ fn measure(
     let mut found = derive::measurement(&rounds, facts, totals, Timestamp::now()).context(
         "the server was too busy to finish a measurement in time; try again when it is quieter",
     )?;
+    // Another major version has another executor.
+    let previous = previous.filter(|previous| previous.major() == found.major());
     found.prices = previous.and_then(|previous| previous.prices.clone());
     match lack_of_room {
         _ if !scope.fits_prices => {}
-        // The earlier prices are no worse for it.
-        Some(_) if found.prices.is_some() => {}
+        // The earlier prices are no worse for it, and an earlier failure is not mended.
+        Some(_) if found.prices.is_some() => {
+            found.failed_fit = previous.and_then(|previous| previous.failed_fit.clone());
+        }
         Some(lack) => found.take_fit(Err(anyhow!(lack))),
         None => {
             let units = cached_units.context("the cost units are too noisy to build on");

@@ -138,6 +138,13 @@ impl Measurement {
         (self.is_whole() && fit.passes()).then_some(fit)
     }
 
+    pub(super) fn major(&self) -> Option<&str> {
+        (self
+            .server_version
+            .split(|letter: char| !letter.is_ascii_digit()))
+        .next()
+    }
+
     pub fn is_whole(&self) -> bool {
         self.estimates
             .values()
@@ -179,6 +186,11 @@ mod tests {
         bad.fit.checks[0].measured_ms *= 10.0;
         found.take_fit(Ok(bad.clone()));
         assert_eq!(found.fit(), Some(&good.fit));
-        assert_eq!(found.failed_fit.unwrap().checks, bad.fit.checks);
+        assert_eq!(found.failed_fit.as_ref().unwrap().checks, bad.fit.checks);
+
+        // An edited file can hold a price that no fit gives.
+        let prices = found.prices.as_mut().unwrap();
+        prices.fit.access_ns.values_mut().next().unwrap().0[0] = -1.0;
+        assert_eq!(found.fit(), None);
     }
 }

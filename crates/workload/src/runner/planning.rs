@@ -16,9 +16,9 @@ impl Planner {
         Self::Fixed(PlanConfig::default())
     }
 
-    /// Returns what to `SET LOCAL`. Prices are spelled out, so that the daemon cannot move a plan
-    /// between two runs. The extension has no setting for the units' values, so it takes the
-    /// published ones, which change only when they are measured again.
+    /// Returns what to `SET LOCAL`. The four parameters are spelled out, so that their drift cannot
+    /// move a plan between two runs. The extension has no setting for the units' values or the
+    /// price table, so it takes the published ones, which change only after a measurement or a sweep.
     pub fn settings(&self) -> Vec<String> {
         let (mode, config) = match self {
             Self::Fixed(config) => ("always", config),

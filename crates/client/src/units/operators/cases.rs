@@ -94,6 +94,7 @@ pub fn all(pages: &BTreeMap<String, f64>) -> Vec<Case> {
             "a merge join".into(),
             plain(medium, medium, "i.key = o.drawn"),
             narrow(medium, medium, medium),
+            Key::Other,
         ),
         memoized.through_memoize(pages),
         rescans(200, tiny),
@@ -156,6 +157,13 @@ fn checks(pages: &BTreeMap<String, f64>) -> Vec<Case> {
             "merge_bigint".into(),
             other("", large, "i.key = o.drawn"),
             itself(8),
+            Key::Other,
+        ),
+        merge(
+            "merge_text".into(),
+            format!("SELECT FROM other_{small} o JOIN other_{small} i ON i.label = o.drawn_label"),
+            join([small; 2], 8, small),
+            Key::Text,
         ),
         named("index_small_uuid", by_uuid.by_index(pages)),
         named("index_bigint", spread().by_index(pages)),
@@ -220,14 +228,14 @@ fn hash_until(probes: u32, inner: u32) -> Case {
     )
 }
 
-fn merge(name: String, sql: String, join: Join) -> Case {
+fn merge(name: String, sql: String, join: Join, key: Key) -> Case {
     case(
         name,
         sql,
         (&["mergejoin"], "Merge Join"),
         move |prices, _| {
-            let [outer, inner] = [join.outer, join.inner].map(|it| prices.sort(it, Key::Other));
-            prices.merge_join(join, Key::Other) + outer + inner
+            let [outer, inner] = [join.outer, join.inner].map(|it| prices.sort(it, key));
+            prices.merge_join(join, key) + outer + inner
         },
     )
 }

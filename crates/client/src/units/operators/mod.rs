@@ -36,6 +36,9 @@ const METHODS: [&str; 9] = [
     "incremental_sort",
 ];
 
+/// The keys of the advisory lock that a fit holds. The first spells "cvmt".
+const LOCK_KEYS: &str = "1668705652, 1";
+
 /// Times every case in as many of `rounds` as end by the deadline. The caller must have claimed the
 /// backend. `units` must leave storage out, as the scratch data is cached.
 pub fn fit_prices(
@@ -46,6 +49,12 @@ pub fn fit_prices(
 ) -> Result<FittedPrices> {
     let clock = BackendClock::of(server.local_backend_pid()?);
     let client = &mut server.client;
+    // Several standbys may measure on one primary, which has been asked for the room of one fit.
+    let lock = format!("SELECT pg_try_advisory_lock({LOCK_KEYS})");
+    ensure!(
+        client.query_one(&lock, &[])?.try_get::<bool>(0)?,
+        "another fit is running in this database"
+    );
     let fitted = tables::make_temporary(client, deadline).and_then(|()| {
         // The transaction is rolled back, which drops its tables.
         let mut run = client.begin("ISOLATION LEVEL READ COMMITTED")?;
@@ -75,7 +84,11 @@ pub fn fit_prices(
         })
     });
     let dropped = tables::drop_temporary(client);
-    fitted.and_then(|fitted| dropped.map(|()| fitted))
+    let unlocked = client.batch_execute(&format!("SELECT pg_advisory_unlock({LOCK_KEYS})"));
+    let fitted = fitted?;
+    dropped?;
+    unlocked?;
+    Ok(fitted)
 }
 
 #[derive(Clone, Default)]
