@@ -69,11 +69,9 @@ impl Daemon {
         Self::prepare(WHATEVER_THE_PRESSURE).under(&["prlimit", "--data=50000000"])
     }
 
-    pub fn under(self, wrapper: &[&str]) -> Self {
-        Self {
-            wrapper: wrapper.iter().map(|&word| word.into()).collect(),
-            ..self
-        }
+    pub fn under(mut self, wrapper: &[&str]) -> Self {
+        self.wrapper = wrapper.iter().map(|&word| word.into()).collect();
+        self
     }
 
     pub fn with_profile(self, profile: &Profile) -> Self {
@@ -188,6 +186,17 @@ impl Daemon {
         let printed =
             serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
         (output.status.success(), printed)
+    }
+}
+
+impl Drop for Daemon {
+    /// The log goes with the folder, and it is all that says why a wait was in vain.
+    fn drop(&mut self) {
+        if std::thread::panicking()
+            && let Ok(log) = fs::read_to_string(self.path("log"))
+        {
+            eprintln!("The daemon's log:\n{log}");
+        }
     }
 }
 
