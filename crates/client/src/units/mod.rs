@@ -26,8 +26,10 @@ use cvmtune_telemetry::platform;
 /// Rounds end after this time if every interval is narrow, and otherwise at `TIME_LIMIT`.
 const USUAL_TIME: Duration = Duration::from_secs(8);
 const TIME_LIMIT: Duration = Duration::from_secs(22);
-/// A statement that is still running at this time is cancelled.
-const DEADLINE: Duration = Duration::from_secs(28);
+/// A fit needs every unit, so the rounds before one may go on until this time.
+const TIME_LIMIT_BEFORE_A_FIT: Duration = Duration::from_secs(38);
+/// A statement that is still running this long after the time limit is cancelled.
+const GRACE: Duration = Duration::from_secs(6);
 /// The fit ends by this time from the start of the whole measurement.
 const FIT_DEADLINE: Duration = Duration::from_secs(85);
 const FIT_ROUNDS: RangeInclusive<usize> = 3..=7;
@@ -126,12 +128,17 @@ fn measure(
 
     let clock = BackendClock::of(backend_pid);
     let began_rounds = Instant::now();
-    let rounds = queries::run(&mut server.client, clock, started + DEADLINE, |rounds| {
+    let time_limit = match scope.fits_prices {
+        true => TIME_LIMIT_BEFORE_A_FIT,
+        false => TIME_LIMIT,
+    };
+    let deadline = started + time_limit + GRACE;
+    let rounds = queries::run(&mut server.client, clock, deadline, |rounds| {
         let is_settled = || {
             derive::estimates(rounds, &facts)
                 .is_some_and(|found| found.values().all(|one| one.is_recommended))
         };
-        started.elapsed() > TIME_LIMIT || began_rounds.elapsed() > USUAL_TIME && is_settled()
+        started.elapsed() > time_limit || began_rounds.elapsed() > USUAL_TIME && is_settled()
     })?;
     // The totals are read after the probe, to keep its reads out of the next measurement's share.
     let totals = read_share(server)?;

@@ -36,12 +36,13 @@ pub struct Case {
 }
 
 pub fn all(pages: &BTreeMap<String, f64>) -> Vec<Case> {
-    let [tiny, small, medium, large, huge] = FIT_ROWS;
+    let [tiny, small, medium, large, _] = FIT_ROWS;
+    // The units were timed on a table of this size, and a larger one may not fit the cache.
     let scan = || Case {
         used_for: Use::Reference,
         ..case(
             "a scan".into(),
-            format!("SELECT FROM plain_{huge} WHERE key < 0"),
+            format!("SELECT FROM plain_{large} WHERE key < 0"),
             (&[], "Seq Scan"),
             |_, _| Charge::default(),
         )

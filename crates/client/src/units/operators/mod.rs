@@ -121,7 +121,12 @@ fn time_rounds(
                 case.work_mem_mib,
                 timeout_at(deadline)
             ))?;
-            let timing = match clock.time(run, &case.sql) {
+            // The units come from a scan's fastest runs, which found its table in the cache.
+            let warmed = match case.used_for {
+                Use::Reference => clock.time(run, &case.sql).map(drop),
+                Use::Fit | Use::Check => Ok(()),
+            };
+            let timing = match warmed.and_then(|()| clock.time(run, &case.sql)) {
                 // The deadline has cut this round short, and the earlier ones still count.
                 Err(_) if Instant::now() >= deadline => break 'rounds,
                 timing => timing?,
