@@ -47,13 +47,17 @@ fn tpch_is_neutral_at_zero_and_gives_the_same_rows_under_penalties() {
             }
         }
     }
-    session.run(
-        "SET cvmtune.eta_dm = 2e-4; SET cvmtune.eta_rmp = 0.03; SET cvmtune.cache_budget = '64kB'",
-    );
-    for query in &queries {
-        session.assert_stock_rows(&query.sql);
+    session.run("SET cvmtune.cache_budget = '64kB'");
+    for (eta_dm, eta_rmp) in [(2e-4, 0.03), (2e-3, 0.3)] {
+        session.run(&format!(
+            "SET cvmtune.eta_dm = {eta_dm}; SET cvmtune.eta_rmp = {eta_rmp}"
+        ));
+        for query in &queries {
+            session.assert_stock_rows(&query.sql);
+        }
     }
-    assert!(session.counter("changed") >= 10.0);
+    let changed = session.counter("changed");
+    assert!(changed >= 10.0, "only {changed} plans changed");
     assert_eq!(session.counter("fallbacks"), 0.0);
 
     let refusal = tpch::load(
