@@ -57,13 +57,19 @@ check_cold_scan() {
     level=$(eta_dm)
 
     sync
-    echo 1 >/proc/sys/vm/drop_caches
-    sql 'SELECT count(*) FROM cold' >/dev/null
-    wait_until "eta_dm to rise from $level" eta_dm_is "> 1.15 * $level"
+    wait_until "eta_dm to rise from $level" a_cold_scan_raises_eta_dm "$level"
     raised=$(eta_dm)
     wait_until "no bounced reads" bounced_share_is_zero
     wait_until "eta_dm to settle at $level" eta_dm_is "<= 1.15 * $level"
     echo "  eta_dm: $level, then $raised, then $(eta_dm)"
+}
+
+# The rise lasts only seconds, so a slow guest can miss it and must scan again. Only the table
+# leaves the kernel's cache, as reading psql anew would use those seconds up.
+a_cold_scan_raises_eta_dm() {
+    find /mnt/space -type f -exec dd if={} iflag=nocache count=0 status=none ';' &&
+        sql 'SELECT count(*) FROM cold' &&
+        eta_dm_is "> 1.15 * $1"
 }
 
 # Each method reads `cold` once from the bouncing disk, so each must show at least its size.
