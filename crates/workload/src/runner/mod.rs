@@ -23,8 +23,8 @@ use cvmtune_client::connection::{self, Canceller, Client, Dsn, Error};
 const QUERY_CANCELED: &str = "57014";
 /// This class of SQLSTATEs includes the errors for a parameter of unknown type.
 const SYNTAX_OR_ACCESS_ERROR: &str = "42";
-/// Our own catalog queries have this timeout, so that a short `--timeout` cannot cut them off.
-const CATALOG_TIMEOUT: Duration = Duration::from_secs(10);
+/// A shorter `--timeout` does not apply to our own catalog queries.
+const LEAST_CATALOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Options {
     pub dsn: Dsn,
@@ -33,6 +33,13 @@ pub struct Options {
     /// The volatile functions that a query may call, each as `name`, `schema.name` or `schema.*`.
     pub allowed_volatile: Vec<String>,
     pub interrupt: Interrupt,
+}
+
+impl Options {
+    /// A server that is slow enough to need a long `--timeout` reads its catalog slowly too.
+    fn catalog_timeout(&self) -> Duration {
+        self.timeout.max(LEAST_CATALOG_TIMEOUT)
+    }
 }
 
 pub struct Runner {
@@ -111,14 +118,17 @@ impl Runner {
     /// Returns the query as it may be planned and run, or the reason to skip it.
     pub fn runnable(&mut self, query: &Query) -> Result<Result<Query, Skipped>, Failure> {
         self.check_interrupt()?;
+        let timeout = self.options.catalog_timeout();
         let search_path =
-            self.in_transaction(query, &Planner::stock(), CATALOG_TIMEOUT, |transaction| {
+            self.in_transaction(query, &Planner::stock(), timeout, |transaction| {
                 let sql = "SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]";
                 transaction.query_one(sql, &[])?.try_get(0)
             });
         let refusal = search_path.and_then(|search_path| {
-            let (client, allowed) = (&mut self.connection.client, &self.options.allowed_volatile);
-            volatile::refusal(client, &query.sql, search_path, allowed)
+            let mut catalog = self.connection.client.begin_read()?;
+            catalog.set_local(&[statement_timeout(timeout)])?;
+            let allowed = &self.options.allowed_volatile;
+            volatile::refusal(&mut catalog, &query.sql, search_path, allowed)
         });
         Ok(match refusal.map_err(|error| self.failure(&error))? {
             None => Ok(self.with_types(query)),
@@ -224,7 +234,7 @@ impl Runner {
             transaction.execute(&format!("SET LOCAL {setting}"))?;
         }
         let mut ours = planner.settings();
-        ours.push(format!("statement_timeout = {}", whole_ms(limit)));
+        ours.push(statement_timeout(limit));
         // Rows are compared as text, in which a lower value would round floats.
         ours.push("extra_float_digits = 3".into());
         transaction.set_local(&ours)?;
@@ -258,6 +268,8 @@ fn set_up(
 ) -> Result<(Arc<Canceller>, Server)> {
     connection.claim_backend()?;
     let client = &mut connection.client;
+    let timeout = statement_timeout(options.catalog_timeout());
+    client.batch_execute(&format!("SET {timeout}"))?;
     let server = Server::ask(client, options.above_cost)?;
     // The connection check ends a query whose client was killed.
     client.batch_execute("SET client_connection_check_interval = '1s'; SET cvmtune.mode = off")?;
@@ -272,6 +284,10 @@ fn set_up(
     let canceller = Arc::new(connection.canceller());
     options.interrupt.forward_to(Arc::downgrade(&canceller))?;
     Ok((canceller, server))
+}
+
+fn statement_timeout(limit: Duration) -> String {
+    format!("statement_timeout = {}", whole_ms(limit))
 }
 
 /// Rounds a limit up for `statement_timeout`, to which 0 would mean no limit.

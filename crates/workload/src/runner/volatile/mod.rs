@@ -37,7 +37,7 @@ struct Definition {
 
 /// Returns the reason and the fix if the query must not be replayed.
 pub fn refusal(
-    client: &mut Client,
+    catalog: &mut Client,
     sql: &str,
     search_path: Vec<String>,
     allowed: &[String],
@@ -54,7 +54,7 @@ pub fn refusal(
         search_path: Some(search_path),
         through: None,
     };
-    let found = search(&mut *client.begin_read()?, query, allowed)?;
+    let found = search(catalog, query, allowed)?;
     let calls: Vec<_> = (found.iter())
         .map(|(function, through)| match through {
             Some(through) => format!("{function}() through {through}"),
