@@ -127,6 +127,23 @@ fn a_timeout_counts_in_the_totals() {
 }
 
 #[test]
+fn a_slow_catalog_has_as_long_as_a_query_does() {
+    let place = Place::without_extension();
+    place.write("q.sql", "TABLE few");
+    let mut holder = place.cluster.connect();
+    holder.batch_execute("BEGIN; LOCK pg_policy").unwrap();
+    let evaluation: Evaluation = std::thread::scope(|scope| {
+        let evaluating = scope.spawn(|| place.json("evaluate q.sql --runs 1 --timeout 5m"));
+        place.wait_until(
+            "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND waitstart < now() - interval '11 s'",
+        );
+        holder.batch_execute("ROLLBACK").unwrap();
+        evaluating.join().unwrap()
+    });
+    assert_eq!(evaluation.queries.len(), 1);
+}
+
+#[test]
 fn the_servers_own_jsonlog_is_replayed_with_its_parameters() {
     let logging = [
         ("logging_collector", "on"),
