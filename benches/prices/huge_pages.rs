@@ -14,6 +14,8 @@ use crate::predictions::{self, INDEX_PROBES};
 
 const POOL: &str = "/proc/sys/vm/nr_hugepages";
 const ROUNDS: usize = 11;
+/// One fit varies by about as much as the pages matter, so each server's price is a mean of several.
+const FITS: usize = 3;
 
 /// Huge pages that are added to the kernel's pool, and given back when this is dropped.
 struct Reservation {
@@ -64,21 +66,27 @@ pub fn run(on_small: &Stage) -> Result<()> {
         memory.hugepages_free < memory.hugepages_total,
         "the server did not take the huge pages"
     );
-    on_huge.measure()?;
 
     let sql = predictions::join(2_000_000, "bigint");
+    let stages = [&on_huge, on_small];
     let mut sessions = [
         predictions::session(&on_huge, INDEX_PROBES)?,
         predictions::session(on_small, INDEX_PROBES)?,
     ];
-    let [[huge, small]] = in_turns(ROUNDS, |side| {
-        Ok([analytics::seconds(&mut sessions[side], &sql)?])
-    })?;
-    let [on_huge, on_small] = &mut sessions;
-    let predicted = [
-        predictions::predicted_seconds(on_huge, &sql)?,
-        predictions::predicted_seconds(on_small, &sql)?,
-    ];
+    let ([mut huge, mut small], mut predicted) = ([0.0; 2], [0.0; 2]);
+    for _ in 0..FITS {
+        for side in 0..stages.len() {
+            stages[side].measure()?;
+            let seconds = predictions::predicted_seconds(&mut sessions[side], &sql)?;
+            println!("The probes are priced at {seconds:.3} s.");
+            predicted[side] += seconds / FITS as f64;
+        }
+        let [seconds] = in_turns(ROUNDS, |side| {
+            Ok([analytics::seconds(&mut sessions[side], &sql)?])
+        })?;
+        huge += seconds[0] / FITS as f64;
+        small += seconds[1] / FITS as f64;
+    }
     println!(
         "\n200,000 index probes take {huge:.3} s on huge pages and {small:.3} s on small ones. \
          They are priced at {:.3} s and {:.3} s.",

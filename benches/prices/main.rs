@@ -31,7 +31,7 @@ fn run(workload: &Workload, scale: f64) -> Result<()> {
     stage.measure()?;
     plans::under_the_fit(&stage, workload.runs)?;
     if workload.name == STAR.name {
-        plans::after_fresh_calibrations(&mut stage)?;
+        plans::after_fresh_calibrations(&mut stage, workload.runs)?;
     }
     stage.cluster.assert_no_crash();
     Ok(())

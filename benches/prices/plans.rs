@@ -1,6 +1,7 @@
 //! What `always` makes of a workload. No timing chooses a plan here, so every run is a fresh one.
 
 use anyhow::Result;
+use cvmtune_model::statistics;
 use cvmtune_report::text::{self, number};
 
 use crate::common::analytics;
@@ -79,8 +80,7 @@ pub fn under_the_fit(stage: &Stage, runs: usize) -> Result<()> {
     );
 
     let geometric_mean = |arm: usize| {
-        let logarithms = times.iter().map(|seconds| seconds[arm].ln());
-        (logarithms.sum::<f64>() / times.len() as f64).exp()
+        statistics::geometric_mean(times.iter().map(|seconds| seconds[arm])).unwrap_or(f64::NAN)
     };
     let at_most = Target::RatioAtMost;
     table::print(&[
@@ -117,14 +117,26 @@ pub fn under_the_fit(stage: &Stage, runs: usize) -> Result<()> {
     Ok(())
 }
 
-/// The stage's own calibration is the first.
-pub fn after_fresh_calibrations(stage: &mut Stage) -> Result<()> {
+/// The stage's own calibration is the first. The later ones are timed too, which shows whether the
+/// plans that they disagree on differ in speed.
+pub fn after_fresh_calibrations(stage: &mut Stage, runs: usize) -> Result<()> {
     let mut plans = [Vec::new(), Vec::new()];
+    let mut figures = Vec::new();
     for number in 1..=CALIBRATIONS {
         if number > 1 {
             eprintln!("Calibration {number} of {CALIBRATIONS}");
             stage.start_a_fresh_daemon()?;
             stage.measure()?;
+            let mut sessions = [stage.session("")?, stage.session(ALWAYS)?];
+            let times = (stage.statements.iter())
+                .map(|statement| analytics::fastest_seconds(&mut sessions, &statement.sql, runs))
+                .collect::<Result<Vec<_>>>()?;
+            let name = format!("Total after calibration {number}, always");
+            let target = Target::RatioAtMost(1.0);
+            figures.extend([
+                total(&name, &times, 1, ("stock", 0), target),
+                worst(&times, 1),
+            ]);
         }
         for (plans, settings) in plans.iter_mut().zip([ALWAYS, UNITS_ALONE]) {
             let mut session = stage.session(settings)?;
@@ -142,10 +154,11 @@ pub fn after_fresh_calibrations(stage: &mut Stage) -> Result<()> {
         peer: Some(("all", count as f64)),
         target: Target::RatioAtLeast(0.9),
     };
-    table::print(&[
+    figures.extend([
         figure("always", &plans[0]),
         figure("units alone", &plans[1]),
     ]);
+    table::print(&figures);
     Ok(())
 }
 

@@ -19,11 +19,12 @@ pub use operators::{Buffers, fit_prices};
 pub use record::{Estimate, FailedFit, FittedPrices, Measurement};
 
 use self::operators::Room;
+use self::queries::Round;
 use super::connection::{self, Dsn, Server};
 use crate::timing::BackendClock;
 use cvmtune_telemetry::platform;
 
-/// Rounds end after this time if every interval is narrow, and otherwise at `TIME_LIMIT`.
+/// Rounds end after this time if the fastest runs agree, and otherwise at `TIME_LIMIT`.
 const USUAL_TIME: Duration = Duration::from_secs(8);
 const TIME_LIMIT: Duration = Duration::from_secs(22);
 /// A fit needs every unit, so the rounds before one may go on until this time.
@@ -32,7 +33,7 @@ const TIME_LIMIT_BEFORE_A_FIT: Duration = Duration::from_secs(38);
 const GRACE: Duration = Duration::from_secs(6);
 /// The fit ends by this time from the start of the whole measurement.
 const FIT_DEADLINE: Duration = Duration::from_secs(85);
-const FIT_ROUNDS: RangeInclusive<usize> = 3..=7;
+const FIT_ROUNDS: RangeInclusive<usize> = 3..=11;
 
 /// What a measurement takes in besides the cached units.
 #[derive(Clone, Copy, Default)]
@@ -133,13 +134,19 @@ fn measure(
         false => TIME_LIMIT,
     };
     let deadline = started + time_limit + GRACE;
-    let rounds = queries::run(&mut server.client, clock, deadline, |rounds| {
-        let is_settled = || {
-            derive::estimates(rounds, &facts)
-                .is_some_and(|found| found.values().all(|one| one.is_recommended))
-        };
-        started.elapsed() > time_limit || began_rounds.elapsed() > USUAL_TIME && is_settled()
+    let is_settled = |rounds: &[Round]| {
+        derive::estimates(rounds, &facts)
+            .is_some_and(|found| found.values().all(|one| one.is_recommended))
+    };
+    let timings = queries::run(&mut server.client, clock, deadline, |timings| {
+        began_rounds.elapsed() > USUAL_TIME && is_settled(&timings.fastest_of_groups())
+            || started.elapsed() > TIME_LIMIT && is_settled(&timings.each_round())
+            || started.elapsed() > time_limit
     })?;
+    let rounds = [timings.fastest_of_groups(), timings.each_round()]
+        .into_iter()
+        .find(|rounds| is_settled(rounds))
+        .unwrap_or_else(|| timings.fastest_of_groups());
     // The totals are read after the probe, to keep its reads out of the next measurement's share.
     let totals = read_share(server)?;
     let lack_of_room =

@@ -16,8 +16,8 @@ const FETCHES: u32 = 20_000;
 /// This multiplier has no factor in common with `ROWS`, so it puts neighbouring keys on distant pages.
 pub(super) const SCATTER: u32 = 104_729;
 
-/// The times that one group of rounds measured, in nanoseconds, with every page in PostgreSQL's buffers.
-#[derive(Debug, Clone, Copy)]
+/// The times that one round, or one group of rounds, measured, in nanoseconds, with every page in PostgreSQL's buffers.
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Round {
     pub tuple_ns: f64,
     pub operator_ns: f64,
@@ -31,8 +31,8 @@ pub fn run(
     client: &mut Client,
     clock: BackendClock,
     deadline: Instant,
-    is_enough: impl Fn(&[Round]) -> bool,
-) -> Result<Vec<Round>> {
+    is_enough: impl Fn(&Timings) -> bool,
+) -> Result<Timings> {
     let rounds = make_tables(client, deadline)
         .and_then(|()| time_rounds(client, clock, deadline, is_enough));
     let dropped = client.batch_execute(
@@ -70,8 +70,8 @@ fn time_rounds(
     client: &mut Client,
     clock: BackendClock,
     deadline: Instant,
-    is_enough: impl Fn(&[Round]) -> bool,
-) -> Result<Vec<Round>> {
+    is_enough: impl Fn(&Timings) -> bool,
+) -> Result<Timings> {
     let mut run = client.begin("")?;
     run.batch_execute(&format!(
         "{PLAIN_EXECUTION}; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_indexscan = on"
@@ -94,8 +94,11 @@ fn time_rounds(
         fetch("wide", "ordered", FETCHES),
         fetch("wide", "scattered", FETCHES),
     ];
-    let mut groups = Groups::default();
-    while !is_enough(&groups.solved(pages)) {
+    let mut timings = Timings {
+        rounds_ns: Vec::new(),
+        pages,
+    };
+    while !is_enough(&timings) {
         let mut ns = [0.0; 6];
         for at in schedule(queries.len(), 1, || fastrand::u32(..)) {
             let (node_type, query) = &queries[at];
@@ -111,32 +114,35 @@ fn time_rounds(
             );
             ns[at] = timing.ns;
         }
-        groups.add(ns);
+        timings.rounds_ns.push(ns);
     }
-    Ok(groups.solved(pages))
+    Ok(timings)
 }
 
-/// The rounds are dealt into groups in turn, and each group keeps every query's fastest time.
-///
-/// Another process can only add to a time. A unit is a small difference of two times, which one
-/// preemption would swamp, but some run in a group is usually left alone.
-#[derive(Default)]
-struct Groups {
-    rounds: usize,
-    fastest_ns: Vec<[f64; 6]>,
+/// Each round's time for each query.
+pub struct Timings {
+    rounds_ns: Vec<[f64; 6]>,
+    pages: [f64; 2],
 }
 
-impl Groups {
-    fn add(&mut self, ns: [f64; 6]) {
-        match self.fastest_ns.get_mut(self.rounds % GROUPS) {
-            Some(fastest) => *fastest = std::array::from_fn(|at| fastest[at].min(ns[at])),
-            None => self.fastest_ns.push(ns),
-        }
-        self.rounds += 1;
+impl Timings {
+    /// Deals the rounds into groups in turn, and solves from each group's fastest times.
+    ///
+    /// Another process can only add to a time. A unit is a small difference of two times, which one
+    /// preemption would swamp, but some run in a group is usually left alone.
+    pub fn fastest_of_groups(&self) -> Vec<Round> {
+        let fastest = |group| {
+            let rounds = self.rounds_ns.iter().copied().skip(group).step_by(GROUPS);
+            rounds.reduce(|a, b| std::array::from_fn(|at| a[at].min(b[at])))
+        };
+        let groups = (0..GROUPS).filter_map(fastest);
+        groups.map(|ns| solve(ns, self.pages)).collect()
     }
 
-    fn solved(&self, pages: [f64; 2]) -> Vec<Round> {
-        (self.fastest_ns.iter().map(|&ns| solve(ns, pages))).collect()
+    /// Under a steady load hardly a run is left alone, so the fastest are flukes. The usual round
+    /// is then the one that repeats.
+    pub fn each_round(&self) -> Vec<Round> {
+        (self.rounds_ns.iter().map(|&ns| solve(ns, self.pages))).collect()
     }
 }
 
@@ -159,17 +165,36 @@ fn solve(
 
 #[cfg(test)]
 mod tests {
+    use super::{GROUPS, Round, Timings};
+
+    const QUIET_NS: [f64; 6] = [10e6, 30e6, 16e6, 25e6, 3e6, 9e6];
+    const PAGES: [f64; 2] = [1500.0, 7500.0];
+
+    /// Synthetic rounds in which each query is left alone once in `period` runs.
+    fn timings(rounds: usize, period: usize) -> Timings {
+        let round = |round: usize| {
+            let is_left_alone = |at: usize| (round / GROUPS + 4 * at).is_multiple_of(period);
+            std::array::from_fn(|at| QUIET_NS[at] * if is_left_alone(at) { 1.0 } else { 2.0 })
+        };
+        Timings {
+            rounds_ns: (0..rounds).map(round).collect(),
+            pages: PAGES,
+        }
+    }
+
     #[test]
     fn a_group_is_right_if_each_query_was_left_alone_once() {
-        let quiet = [10.0, 30.0, 16.0, 25.0, 3.0, 9.0];
-        let mut groups = super::Groups::default();
-        for round in 0..3 * super::GROUPS {
-            let is_left_alone = |at: usize| (round / super::GROUPS + at).is_multiple_of(3);
-            groups.add(std::array::from_fn(|at| {
-                quiet[at] + if is_left_alone(at) { 0.0 } else { 8.0 }
-            }));
-        }
-        assert_eq!(groups.fastest_ns, [quiet; super::GROUPS]);
+        let quiet = super::solve(QUIET_NS, PAGES);
+        assert_eq!(timings(3 * GROUPS, 3).fastest_of_groups(), [quiet; GROUPS]);
+    }
+
+    #[test]
+    fn under_a_steady_load_most_rounds_are_right_and_no_group_is() {
+        let loaded = super::solve(QUIET_NS.map(|ns| 2.0 * ns), PAGES);
+        let right = |rounds: Vec<Round>| rounds.iter().filter(|&&it| it == loaded).count();
+        let timings = timings(10 * GROUPS, 50);
+        assert_eq!(right(timings.fastest_of_groups()), 0);
+        assert_eq!(right(timings.each_round()), 9 * GROUPS);
     }
 
     #[test]

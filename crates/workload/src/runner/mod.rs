@@ -119,11 +119,10 @@ impl Runner {
     pub fn runnable(&mut self, query: &Query) -> Result<Result<Query, Skipped>, Failure> {
         self.check_interrupt()?;
         let timeout = self.options.catalog_timeout();
-        let search_path =
-            self.in_transaction(query, &Planner::stock(), timeout, |transaction| {
-                let sql = "SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]";
-                transaction.query_one(sql, &[])?.try_get(0)
-            });
+        let search_path = self.in_transaction(query, &Planner::stock(), timeout, |transaction| {
+            let sql = "SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]";
+            transaction.query_one(sql, &[])?.try_get(0)
+        });
         let refusal = search_path.and_then(|search_path| {
             let mut catalog = self.connection.client.begin_read()?;
             catalog.set_local(&[statement_timeout(timeout)])?;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use cvmtune_calibrate::{Fit, Timing};
 use cvmtune_model::cost::Prices;
 use cvmtune_model::experiment::schedule;
-use cvmtune_model::statistics::median;
+use cvmtune_model::statistics::geometric_mean;
 use cvmtune_model::{Setting, Units};
 use jiff::Timestamp;
 
@@ -153,11 +153,14 @@ fn time_rounds(
 
 /// A plain scan in the same rounds gives the time of a cost unit, so a load that slows every query
 /// alike leaves the prices' proportions as they are.
+///
+/// A core that is shared with another guest has two speeds. A median would jump from one to the
+/// other, and might take the slow one for the scan and the fast one for a join.
 fn solve(cases: &[Case], runs: &[Runs]) -> Result<Fit> {
     let of_use = |wanted| (cases.iter().zip(runs)).filter(move |(case, _)| case.used_for == wanted);
     let unit_ns =
         of_use(Use::Reference).flat_map(|(_, runs)| runs.ns.iter().map(|ns| ns / runs.cost));
-    let unit_ns = median(unit_ns).context("no scan was timed")?;
+    let unit_ns = geometric_mean(unit_ns).context("no scan was timed")?;
     let [fitted_on, checked_on] = [Use::Fit, Use::Check].map(|wanted| {
         let with_penalty = |(case, runs): (_, _)| {
             let (case, runs): (&Case, &Runs) = (case, runs);
@@ -169,7 +172,7 @@ fn solve(cases: &[Case], runs: &[Runs]) -> Result<Fit> {
     let [fitted_on, checked_on] = [&fitted_on, &checked_on].map(|timed| {
         Vec::from_iter(timed.iter().map(|(case, runs, penalty)| Timing {
             name: &case.name,
-            measured_ns: median(runs.ns.iter().copied()).unwrap_or_default(),
+            measured_ns: geometric_mean(runs.ns.iter().copied()).unwrap_or_default(),
             units_ns: runs.cost * unit_ns,
             penalty,
         }))
@@ -179,4 +182,39 @@ fn solve(cases: &[Case], runs: &[Runs]) -> Result<Fit> {
         "the server's clock stood still; check the guest's clock source"
     );
     Ok(Fit::new(&fitted_on, &checked_on, unit_ns, Timestamp::now()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use cvmtune_model::cost::Access;
+
+    use super::*;
+
+    /// The price of an index's descent, in cost units, from synthetic runs of which some took twice as long.
+    fn price(slow_scans: usize, slow_joins: usize) -> f64 {
+        let cases = cases::all(&BTreeMap::new());
+        let runs = cases.iter().map(|case| {
+            let (ns, slow) = match case.used_for {
+                Use::Reference => (1e7, slow_scans),
+                Use::Fit | Use::Check => (5e7, slow_joins),
+            };
+            Runs {
+                ns: Vec::from_iter((0..11).map(|at| if at < slow { 2.0 * ns } else { ns })),
+                cost: 3000.0,
+                hash_batches: 1.0,
+            }
+        });
+        let fit = solve(&cases, &Vec::from_iter(runs)).unwrap();
+        fit.access_ns[&Access::IndexDescent].at(0.0) / fit.cost_unit_ns
+    }
+
+    #[test]
+    fn one_more_slow_run_of_the_scan_hardly_moves_the_prices() {
+        let steady = price(0, 0);
+        assert!(steady > 0.0);
+        assert!((price(11, 11) / steady - 1.0).abs() < 0.001);
+        assert!((price(6, 5) / steady - 1.0).abs() < 0.1);
+    }
 }
