@@ -153,8 +153,9 @@ impl Stage {
     }
 
     pub fn measure(&self) -> Result<()> {
+        let began = jiff::Timestamp::now();
         let mut units = self.measure_once()?;
-        if units.fit().is_none() {
+        if units.fit().is_none_or(|fit| fit.fitted_at < began) {
             units = self.measure_once()?;
         }
         if !units.is_whole() {

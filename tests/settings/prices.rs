@@ -134,3 +134,19 @@ fn the_prices_of_another_major_version_are_dropped() {
         assert_eq!(stored.prices, None);
     }
 }
+
+#[test]
+fn show_gives_each_check_s_measured_and_predicted_time() {
+    let (cluster, tool) = (Cluster::builder().start(), Tool::new());
+    fs::write(tool.path("units.json"), FITTED).unwrap();
+    let printed = outcome(&mut tool.command("show", &cluster.dsn())).unwrap();
+    let stored: Measurement = serde_json::from_str(FITTED).unwrap();
+    let checks = &stored.fit().unwrap().checks;
+    assert!(!checks.is_empty());
+    for check in checks {
+        let line = printed.lines().find(|line| line.contains(&check.name));
+        let ratio = format!(" ms  {:.2}", check.ratio());
+        let words = Vec::from_iter(line.unwrap().split_whitespace()).join("  ");
+        assert!(words.contains(&ratio), "{printed}");
+    }
+}

@@ -132,7 +132,8 @@ impl Live {
         self.probed = Some(probed);
         let fitted = policy.fit.as_ref().zip(self.fit_level(profile, policy));
         let unit_ns = published.cost_unit_ns.value;
-        let fitted = fitted.map(|(fit, level)| price_table::of_fit(probed, fit, level, unit_ns));
+        let own_unit_ns = policy.measured_cost_unit_ns.unwrap_or(DEFAULT_UNIT.value);
+        let fitted = fitted.map(|(fit, level)| price_table::of_fit(probed, fit, level, own_unit_ns, unit_ns));
         fitted.filter(PriceTable::is_valid).or(Some(probed))
     }
 
@@ -155,11 +156,7 @@ impl Live {
         let stored = (profile.fit_level).filter(|level| level.fitted_at == fit.fitted_at);
         // The fit's data was in memory, so none of it was bounced.
         let measured = self.measured(profile, policy, 0.0);
-        stored.or(Some(FitLevel::new(
-            fit,
-            &measured,
-            policy.measured_cost_unit_ns,
-        )))
+        stored.or(Some(FitLevel::new(fit, &measured)))
     }
 
     /// The parameters before tuning and overrides.

@@ -18,18 +18,15 @@ pub struct FitLevel {
     pub miss_ns: f64,
     /// The time to stream a byte.
     pub byte_ns: f64,
-    /// The measured time of a cost unit. An override may be gone later, so it has no part in this.
-    pub cost_unit_ns: f64,
 }
 
 impl FitLevel {
-    pub(super) fn new(fit: &Fit, measured: &Parameters, measured_unit_ns: Option<f64>) -> Self {
+    pub(super) fn new(fit: &Fit, measured: &Parameters) -> Self {
         let unit_ns = measured.cost_unit_ns.value;
         Self {
             fitted_at: fit.fitted_at,
             miss_ns: measured.eta_rmp.value * (1.0 + measured.alpha_rmp.value) * unit_ns,
             byte_ns: measured.eta_dm.value * unit_ns,
-            cost_unit_ns: measured_unit_ns.unwrap_or(fit.cost_unit_ns),
         }
     }
 }
@@ -53,13 +50,21 @@ pub(super) fn of_probes(measured: &Parameters, miss_shares: Curve) -> PriceTable
 }
 
 /// The extension multiplies misses by the live etas, which is what keeps a fit live.
-pub(super) fn of_fit(probed: PriceTable, fit: &Fit, level: FitLevel, unit_ns: f64) -> PriceTable {
+///
+/// A price keeps its proportion to a cost unit, so neither a load during the fit nor one during a
+/// later measurement of the units moves it. Only an override does, which makes the two units differ.
+pub(super) fn of_fit(
+    probed: PriceTable,
+    fit: &Fit,
+    level: FitLevel,
+    own_unit_ns: f64,
+    unit_ns: f64,
+) -> PriceTable {
     PriceTable {
         included_eta_dm: level.byte_ns / unit_ns,
         prices: AccessPrices::of(|access| {
             let ns = fit.access_ns.get(&access).copied().unwrap_or_default();
-            // This takes out any load that slowed the whole fit.
-            let ns = Curve::of(|bytes| ns.at(bytes) * level.cost_unit_ns / fit.cost_unit_ns);
+            let ns = Curve::of(|bytes| ns.at(bytes) * own_unit_ns / fit.cost_unit_ns);
             let base_ns = ns.at(0.0);
             Price {
                 base: (base_ns / unit_ns) as f32,

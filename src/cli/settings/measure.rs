@@ -111,7 +111,10 @@ pub fn run(args: &Args) -> Result<()> {
         Report::describe,
     )?;
     if !saved? {
-        eprintln!("The stored measurement recommends more than this one, so it is kept.");
+        eprintln!(
+            "The stored measurement recommends more than this one, so it is kept, with any prices \
+             that it has. `cvmtune settings show` shows what is in force."
+        );
     }
     Ok(())
 }

@@ -7,10 +7,12 @@ use cvmtune_report::{Block, text};
 
 use cvmtune_advisor::findings::prices::checks_table;
 
-pub fn describe(found: &Measurement) -> String {
+/// A measurement that is not stored says nothing about the prices in force.
+pub fn describe(found: &Measurement, is_stored: bool) -> String {
     let mut blocks = Vec::new();
     if let Some(failed) = &found.failed_fit {
         let stay = match found.fit() {
+            _ if !is_stored => "The prices in force stay",
             Some(_) => "The earlier prices stay",
             None => "The probes' prices stay",
         };
@@ -36,7 +38,7 @@ pub fn describe(found: &Measurement) -> String {
                 Block::Paragraph("Indexes were probed in temporary buffers. Using the shared ones takes 1GB of them, and CREATE on the database.".into())
             }));
         }
-        None if blocks.is_empty() => blocks.push(Block::Paragraph(
+        None if blocks.is_empty() && is_stored => blocks.push(Block::Paragraph(
             "No fitted prices are in force, so the probes' prices are used.".into(),
         )),
         None => {}

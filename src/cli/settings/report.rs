@@ -99,7 +99,11 @@ impl Report {
         lines.extend((!found.is_whole()).then(|| {
             "An interval is too wide to trust; measure again when the server is quieter.".into()
         }));
-        lines.push(format!("\n{}", super::prices::describe(found)));
+        lines.extend(found.is_of_a_loaded_server().then(|| {
+            "The fastest runs disagreed, as they do beside a steady load, so these are the usual runs' units.".into()
+        }));
+        let prices = super::prices::describe(found, self.stored_in.is_some());
+        lines.push(format!("\n{prices}"));
         lines.extend(
             self.stored_in
                 .iter()

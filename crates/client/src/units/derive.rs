@@ -60,6 +60,14 @@ pub fn measurement(
     })
 }
 
+/// Whether more rounds are needless. Storage narrows the page costs' intervals, but a fit needs
+/// the costs without it.
+pub fn is_settled(rounds: &[Round], facts: &Facts, fits_prices: bool) -> bool {
+    let are_all_recommended =
+        estimates(rounds, facts).is_some_and(|found| found.values().all(|one| one.is_recommended));
+    are_all_recommended && (!fits_prices || cached_units(rounds, facts).is_some())
+}
+
 /// The units as they are for data in the buffers, if all four costs can be trusted.
 pub fn cached_units(rounds: &[Round], facts: &Facts) -> Option<Units> {
     let cached = Facts {
@@ -252,5 +260,8 @@ mod tests {
             })
             .collect();
         assert_eq!(units(&rounds, None), [1.0, 0.25, 4e9]);
+        // Storage's time swamps that noise, but a fit cannot use it.
+        let settles = |fits_prices| is_settled(&rounds, &facts(Some(0.25)), fits_prices);
+        assert_eq!([false, true].map(settles), [true, false]);
     }
 }

@@ -134,10 +134,7 @@ fn measure(
         false => TIME_LIMIT,
     };
     let deadline = started + time_limit + GRACE;
-    let is_settled = |rounds: &[Round]| {
-        derive::estimates(rounds, &facts)
-            .is_some_and(|found| found.values().all(|one| one.is_recommended))
-    };
+    let is_settled = |rounds: &[Round]| derive::is_settled(rounds, &facts, scope.fits_prices);
     let timings = queries::run(&mut server.client, clock, deadline, |timings| {
         began_rounds.elapsed() > USUAL_TIME && is_settled(&timings.fastest_of_groups())
             || started.elapsed() > TIME_LIMIT && is_settled(&timings.each_round())

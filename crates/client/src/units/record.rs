@@ -168,6 +168,11 @@ impl Measurement {
             .filter(|_| self.tuple_ns.is_narrow())
     }
 
+    /// Whether each round gave units of its own, and not each group of rounds.
+    pub fn is_of_a_loaded_server(&self) -> bool {
+        self.rounds > super::queries::GROUPS
+    }
+
     pub fn includes_storage(&self) -> bool {
         self.cached_only.is_none() && self.units()[Setting::SeqPageCost].is_some()
     }

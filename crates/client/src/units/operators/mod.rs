@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use cvmtune_calibrate::{Fit, Timing};
 use cvmtune_model::cost::Prices;
 use cvmtune_model::experiment::schedule;
-use cvmtune_model::statistics::geometric_mean;
+use cvmtune_model::statistics::{geometric_mean, median};
 use cvmtune_model::{Setting, Units};
 use jiff::Timestamp;
 
@@ -35,6 +35,9 @@ const METHODS: [&str; 9] = [
     "bitmapscan",
     "incremental_sort",
 ];
+
+/// A run that takes this many times its query's median has stalled, and counts for no more.
+const STALL_RATIO: f64 = 2.5;
 
 /// The keys of the advisory lock that a fit holds. The first spells "cvmt".
 const LOCK_KEYS: &str = "1668705652, 1";
@@ -121,7 +124,7 @@ fn time_rounds(
                 case.work_mem_mib,
                 timeout_at(deadline)
             ))?;
-            // The units come from a scan's fastest runs, which found its table in the cache.
+            // The units' own scans found their table in the cache.
             let warmed = match case.used_for {
                 Use::Reference => clock.time(run, &case.sql).map(drop),
                 Use::Fit | Use::Check => Ok(()),
@@ -151,16 +154,20 @@ fn time_rounds(
     Ok(runs)
 }
 
-/// A plain scan in the same rounds gives the time of a cost unit, so a load that slows every query
-/// alike leaves the prices' proportions as they are.
-///
 /// A core that is shared with another guest has two speeds. A median would jump from one to the
 /// other, and might take the slow one for the scan and the fast one for a join.
+fn typical(times: &[f64]) -> Option<f64> {
+    let longest = STALL_RATIO * median(times.iter().copied())?;
+    geometric_mean(times.iter().map(|time| time.min(longest)))
+}
+
+/// A plain scan in the same rounds gives the time of a cost unit, so a load that slows every query
+/// alike leaves the prices' proportions as they are.
 fn solve(cases: &[Case], runs: &[Runs]) -> Result<Fit> {
     let of_use = |wanted| (cases.iter().zip(runs)).filter(move |(case, _)| case.used_for == wanted);
     let unit_ns =
         of_use(Use::Reference).flat_map(|(_, runs)| runs.ns.iter().map(|ns| ns / runs.cost));
-    let unit_ns = geometric_mean(unit_ns).context("no scan was timed")?;
+    let unit_ns = typical(&Vec::from_iter(unit_ns)).context("no scan was timed")?;
     let [fitted_on, checked_on] = [Use::Fit, Use::Check].map(|wanted| {
         let with_penalty = |(case, runs): (_, _)| {
             let (case, runs): (&Case, &Runs) = (case, runs);
@@ -172,7 +179,7 @@ fn solve(cases: &[Case], runs: &[Runs]) -> Result<Fit> {
     let [fitted_on, checked_on] = [&fitted_on, &checked_on].map(|timed| {
         Vec::from_iter(timed.iter().map(|(case, runs, penalty)| Timing {
             name: &case.name,
-            measured_ns: geometric_mean(runs.ns.iter().copied()).unwrap_or_default(),
+            measured_ns: typical(&runs.ns).unwrap_or_default(),
             units_ns: runs.cost * unit_ns,
             penalty,
         }))
@@ -208,6 +215,11 @@ mod tests {
         });
         let fit = solve(&cases, &Vec::from_iter(runs)).unwrap();
         fit.access_ns[&Access::IndexDescent].at(0.0) / fit.cost_unit_ns
+    }
+
+    #[test]
+    fn a_stall_counts_for_little() {
+        assert_eq!(typical(&[4.0, 4.0, 400.0]), typical(&[4.0, 4.0, 10.0]));
     }
 
     #[test]
