@@ -509,7 +509,8 @@ fn a_fit_is_published_as_fitted_and_its_misses_move_with_sweeps_and_counters() {
 
 #[test]
 fn a_fit_keeps_its_costs_when_the_unit_is_measured_under_a_load_or_not_trusted() {
-    let cost = |replay: &mut Replay| replay.probe_ns(64 * MIB) / replay.published.cost_unit_ns.value;
+    let cost =
+        |replay: &mut Replay| replay.probe_ns(64 * MIB) / replay.published.cost_unit_ns.value;
     let mut replay = Replay::with_a_fit();
     let quiet = cost(&mut replay);
     for unit_ns in [replay.policy.measured_cost_unit_ns.map(|ns| 2.0 * ns), None] {

@@ -77,9 +77,10 @@ pub fn run(on_small: &Stage) -> Result<()> {
     for _ in 0..FITS {
         for side in 0..stages.len() {
             stages[side].measure()?;
-            let seconds = predictions::predicted_seconds(&mut sessions[side], &sql)?;
-            println!("The probes are priced at {seconds:.3} s.");
-            predicted[side] += seconds / FITS as f64;
+            // A cost, unlike a time, does not depend on the host's speed during the measurement.
+            let cost = predictions::cost(&mut sessions[side], &sql)?;
+            println!("The probes cost {cost:.0}.");
+            predicted[side] += cost / FITS as f64;
         }
         let [seconds] = in_turns(ROUNDS, |side| {
             Ok([analytics::seconds(&mut sessions[side], &sql)?])
@@ -89,7 +90,7 @@ pub fn run(on_small: &Stage) -> Result<()> {
     }
     println!(
         "\n200,000 index probes take {huge:.3} s on huge pages and {small:.3} s on small ones. \
-         They are priced at {:.3} s and {:.3} s.",
+         They cost {:.0} and {:.0}.",
         predicted[0], predicted[1]
     );
     table::print(&[Figure {

@@ -1,6 +1,7 @@
 //! The extension's own cost of a join, as a time, beside the time that the join takes.
 
 use anyhow::{Context, Result};
+use cvmtune_model::statistics::geometric_mean;
 use cvmtune_report::text::{self, number};
 use postgres::Client;
 
@@ -13,12 +14,15 @@ const KEYS: [&str; 3] = ["bigint", "timestamp", "text"];
 pub const INDEX_PROBES: &str = "nestloop indexscan";
 const METHODS: [&str; 3] = ["hashjoin", "mergejoin", INDEX_PROBES];
 const RUNS: usize = 3;
+/// A plain scan, like the one that the cost unit is measured on.
+const SCAN: &str = "SELECT FROM picks_45000 WHERE as_bigint < 0";
+const SCANS_BESIDE_A_RUN: usize = 5;
 const GOOD: std::ops::RangeInclusive<f64> = 0.67..=1.5;
 
 pub fn run(stage: &Stage) -> Result<()> {
-    let (mut rows, mut good) = (Vec::new(), [0.0; 2]);
+    let (mut rows, mut good) = (Vec::new(), [0.0; 3]);
     for methods in METHODS {
-        let mut sessions = [session(stage, methods)?];
+        let mut priced = session(stage, methods)?;
         let mut units_alone = session(stage, methods)?;
         units_alone.batch_execute("SET cvmtune.penalty_scale = 0")?;
         for (size, key) in SIZES
@@ -26,20 +30,24 @@ pub fn run(stage: &Stage) -> Result<()> {
             .flat_map(|size| KEYS.map(|key| (size, key)))
         {
             let sql = join(size, key);
-            let [seconds] = analytics::fastest_seconds(&mut sessions, &sql, RUNS)?;
+            let (seconds, scans) = time_beside_scans(&mut priced, &sql)?;
+            let predicted = predicted_seconds(&mut priced, &sql)?;
+            let scan = predicted_seconds(&mut priced, SCAN)?;
             let ratios = [
-                predicted_seconds(&mut sessions[0], &sql)? / seconds,
-                predicted_seconds(&mut units_alone, &sql)? / seconds,
+                predicted / seconds,
+                predicted / scan / scans,
+                predicted_seconds(&mut units_alone, &sql)? / scan / scans,
             ];
             for (good, ratio) in good.iter_mut().zip(ratios) {
                 *good += f64::from(GOOD.contains(&ratio));
             }
-            let [fitted, alone] = ratios.map(|ratio| format!("{ratio:.2}"));
+            let [in_seconds, fitted, alone] = ratios.map(|ratio| format!("{ratio:.2}"));
             rows.push([
                 methods.into(),
                 size.to_string(),
                 key.into(),
                 number(seconds),
+                in_seconds,
                 fitted,
                 alone,
             ]);
@@ -53,8 +61,9 @@ pub fn run(stage: &Stage) -> Result<()> {
         target: Target::RatioAtLeast(0.9),
     };
     let figures = [
-        figure("with the prices", good[0]),
-        figure("units alone", good[1]),
+        figure("in seconds", good[0]),
+        figure("in scans", good[1]),
+        figure("in scans, by the units alone", good[2]),
     ];
     let header = [
         "method",
@@ -62,11 +71,32 @@ pub fn run(stage: &Stage) -> Result<()> {
         "key",
         "measured s",
         "predicted over that",
+        "in scans",
         "by units alone",
     ];
     println!("\n{}", text::table(&header, rows));
     table::print(&figures);
     Ok(())
+}
+
+/// Returns the join's fastest time, and how many plain scans take as long at the same moment. A
+/// host may have changed its speed since the fit, which only the second figure leaves out.
+fn time_beside_scans(session: &mut Client, sql: &str) -> Result<(f64, f64)> {
+    let (mut joins, mut scans) = (Vec::new(), Vec::new());
+    for run in 0..=RUNS {
+        // The join has pushed the scan's table out of the cache.
+        analytics::seconds(session, SCAN)?;
+        for _ in 0..SCANS_BESIDE_A_RUN {
+            scans.push(analytics::seconds(session, SCAN)?);
+        }
+        if run < RUNS {
+            joins.push(analytics::seconds(session, sql)?);
+        }
+    }
+    let fastest = joins.iter().copied().fold(f64::MAX, f64::min);
+    let typical = geometric_mean(joins).zip(geometric_mean(scans));
+    let (join, scan) = typical.context("nothing was timed")?;
+    Ok((fastest, join / scan))
 }
 
 pub fn join(size: u32, key: &str) -> String {
@@ -87,18 +117,13 @@ pub fn session(stage: &Stage, methods: &str) -> Result<Client> {
     stage.session(&format!("{} SET cvmtune.mode = always", switches.concat()))
 }
 
-pub fn predicted_seconds(session: &mut Client, sql: &str) -> Result<f64> {
+pub fn cost(session: &mut Client, sql: &str) -> Result<f64> {
     let plan = analytics::explain(session, "COSTS", sql)?;
-    let cost = (plan.first())
-        .and_then(|line| {
-            line.split_once("..")?
-                .1
-                .split_once(' ')?
-                .0
-                .parse::<f64>()
-                .ok()
-        })
-        .context("EXPLAIN gave no cost")?;
+    let total = |line: &String| line.split_once("..")?.1.split_once(' ')?.0.parse().ok();
+    plan.first().and_then(total).context("EXPLAIN gave no cost")
+}
+
+fn predicted_seconds(session: &mut Client, sql: &str) -> Result<f64> {
     let unit = "SELECT value FROM cvmtune.parameters WHERE name = 'cost_unit_ns'";
-    Ok(cost * session.query_one(unit, &[])?.get::<_, f64>(0) / 1e9)
+    Ok(cost(session, sql)? * session.query_one(unit, &[])?.get::<_, f64>(0) / 1e9)
 }

@@ -133,7 +133,8 @@ impl Live {
         let fitted = policy.fit.as_ref().zip(self.fit_level(profile, policy));
         let unit_ns = published.cost_unit_ns.value;
         let own_unit_ns = policy.measured_cost_unit_ns.unwrap_or(DEFAULT_UNIT.value);
-        let fitted = fitted.map(|(fit, level)| price_table::of_fit(probed, fit, level, own_unit_ns, unit_ns));
+        let fitted = fitted
+            .map(|(fit, level)| price_table::of_fit(probed, fit, level, own_unit_ns, unit_ns));
         fitted.filter(PriceTable::is_valid).or(Some(probed))
     }
 
