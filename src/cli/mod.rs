@@ -9,6 +9,7 @@ mod files;
 mod manual;
 mod output;
 mod profile;
+mod queries;
 mod run;
 mod settings;
 mod status;
@@ -43,6 +44,7 @@ enum Command {
     Status(status::Args),
     Doctor(doctor::Args),
     Settings(settings::Args),
+    Queries(queries::Args),
     Evaluate(evaluate::Args),
     Tune(tune::Args),
     Profile(profile::Args),
@@ -74,6 +76,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Settings(args) => settings::run(&args),
+        Command::Queries(args) => queries::run(&args),
         Command::Evaluate(args) => evaluate::run(&args),
         Command::Tune(args) => tune::run(&args),
         Command::Profile(args) => profile::run(&args),

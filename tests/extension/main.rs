@@ -7,6 +7,7 @@ mod damage;
 mod guard;
 mod manual;
 mod planner;
+mod recommend;
 mod releases;
 mod states;
 mod support;

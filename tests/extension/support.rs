@@ -37,6 +37,7 @@ pub fn contents(alpha_rmp: f64) -> Contents {
         },
         units: Default::default(),
         table: None,
+        pressure: None,
         measured_at_unix_seconds: None,
     }
 }

@@ -59,6 +59,7 @@ fn contents() -> Contents {
             .into_iter()
             .zip([14.0, 26.0, 1.0, 0.2, 4e9])
             .collect(),
+        pressure: None,
         table: Some(PriceTable {
             cache_budget_bytes: 3_145_728.0,
             included_eta_dm: 1e-5,

@@ -3,6 +3,7 @@
 
 mod evaluate;
 mod guarded;
+mod queries;
 mod safety;
 mod support;
 mod tune;

@@ -90,6 +90,7 @@ impl Place {
             },
             units: units.into_iter().filter(|_| has_units).collect(),
             table: None,
+            pressure: None,
             measured_at_unix_seconds: None,
         };
         Writer::lock(&self.cluster.segment())

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::connection::{Client, Row, Transaction};
 
-pub const MODES: [&str; 4] = ["off", "observe", "always", "guarded"];
+pub const MODES: [&str; 5] = ["off", "observe", "always", "guarded", "recommend"];
 /// The user is told this when [`Extension::read`] fails.
 pub const UNREADABLE_FIX: &str =
     "let this role read cvmtune.status and cvmtune.guard; after an upgrade, restart PostgreSQL";

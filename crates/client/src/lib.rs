@@ -7,6 +7,7 @@ pub mod extension;
 pub mod function_cost;
 mod interval;
 pub mod settings;
+pub mod statements;
 mod timing;
 pub mod units;
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use cvmtune_model::cost::Prices;
 use cvmtune_model::guard::Basis;
 use cvmtune_model::{Parameters, Units};
-use cvmtune_segment::{Heartbeat, Held, Mirror, State};
+use cvmtune_segment::{Heartbeat, Held, Mirror, Resource, State};
 
 use crate::{settings, shared};
 
@@ -58,6 +58,16 @@ pub fn is_holding() -> bool {
             State::Holding(_)
         )
     })
+}
+
+/// What the machine is short of, if a running daemon says so.
+pub fn pressure() -> Option<Resource> {
+    with_held(
+        |held| match held.state(&Heartbeat::now(), settings::max_age()) {
+            State::Live(_) => held.pressure(),
+            _ => None,
+        },
+    )
 }
 
 pub fn status() -> Status {

@@ -2,8 +2,8 @@
 //! suit a confidential VM, and its guard keeps a changed plan only if that proves faster.
 //!
 //! This is the only code that knows PostgreSQL's structs. One crashed process restarts the whole
-//! cluster, so nothing here may crash, and no backend may wait for the daemon. The only lock is on
-//! the guard's table, and cheap statements never take it.
+//! cluster, so nothing here may crash, and no backend may wait for the daemon. The only locks are on
+//! the tables of verdicts and of samples, and cheap statements never take them.
 
 mod explain;
 mod feed;
@@ -11,6 +11,8 @@ mod guard;
 mod hook;
 mod paths;
 mod planner;
+mod replay;
+mod sampler;
 mod scoped;
 mod server;
 mod settings;
@@ -26,7 +28,18 @@ pgrx::pg_module_magic!();
 pub extern "C-unwind" fn _PG_init() {
     settings::define();
     if server::is_preloading() {
-        shared::request(guard::store::reserve, guard::store::attach);
+        shared::request(
+            || {
+                [guard::store::reserve, sampler::store::reserve]
+                    .iter()
+                    .for_each(|reserve| reserve())
+            },
+            || {
+                [guard::store::attach, sampler::store::attach]
+                    .iter()
+                    .for_each(|attach| attach())
+            },
+        );
         worker::register();
     }
     paths::install();

@@ -1,4 +1,6 @@
-//! The background worker, which reads the segment each second and saves the guard's verdicts.
+//! The background worker, which reads the segment each second, saves the guard's verdicts and
+//! starts the replays.
+//!
 //! Backends then need not open the file, and the last parameters are kept even if no session asked
 //! for them while the daemon ran.
 
@@ -11,7 +13,7 @@ use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, SignalWakeFlags
 use pgrx::{log, pg_guard, pg_sys};
 
 use crate::feed::{self, POLL_INTERVAL};
-use crate::{guard, server, settings, shared};
+use crate::{guard, replay, server, settings, shared};
 
 pub fn register() {
     // The worker needs no database, so it starts with the postmaster, also on a standby.
@@ -31,6 +33,7 @@ pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
     };
     let mut logged_state = "";
     let mut verdicts = guard::file::Saver::default();
+    let mut replays = replay::Launcher::default();
     loop {
         if BackgroundWorker::sighup_received() {
             server::reload_settings();
@@ -51,6 +54,7 @@ pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
 
         guard::note_recovery();
         verdicts.save_if_due();
+        replays.start_if_due();
 
         // The latch rounds down to milliseconds.
         let pause = mirror.due_in(POLL_INTERVAL) + Duration::from_millis(1);

@@ -7,13 +7,17 @@
 #![forbid(unsafe_code)]
 
 pub mod cost;
+pub mod digest;
+mod disabled;
 pub mod experiment;
 pub mod guard;
 mod parameters;
 mod plan_config;
+pub mod replay;
 pub mod statistics;
 mod units;
 
+pub use disabled::{Disabled, Feature};
 pub use parameters::{DEFAULT_COST_UNIT_NS, Name, OutOfRange, Parameter, Parameters, Source};
 pub use plan_config::{JoinMethod, PlanConfig, PlannerSettings};
 pub use units::{Setting, Units};

@@ -1,7 +1,7 @@
 //! The one description of a way to plan a statement.
 
-use crate::Units;
 use crate::cost::Prices;
+use crate::{Disabled, Feature, Units};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(
@@ -36,6 +36,11 @@ pub struct PlanConfig {
     pub units: Units,
     /// Unlike a method that a setting switches off, this one adds no `disable_cost` to the plan.
     pub avoided_join: Option<JoinMethod>,
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Disabled::is_empty")
+    )]
+    pub disabled: Disabled,
     /// A client sets these for its transaction. The guard's own candidates have none, so a verdict
     /// stores none.
     #[cfg_attr(feature = "serde", serde(skip))]
@@ -66,6 +71,24 @@ impl PlanConfig {
             settings,
             ..Self::default()
         }
+    }
+
+    pub fn without(self, features: impl IntoIterator<Item = Feature>) -> Self {
+        Self {
+            disabled: self.disabled.iter().chain(features).collect(),
+            ..self
+        }
+    }
+
+    /// Lists what the extension changes, in the words of PostgreSQL's settings where it has them.
+    pub fn describe(&self) -> String {
+        let own = [
+            (self.units != Units::default()).then(|| "measured units".into()),
+            self.penalties.map(|_| "measured prices".into()),
+            (self.avoided_join).map(|method| format!("cvmtune.avoid_join = {}", method.as_str())),
+        ];
+        let disabled = self.disabled.iter().map(|it| it.setting().to_owned());
+        Vec::from_iter(own.into_iter().flatten().chain(disabled)).join(", ")
     }
 
     /// Whether it takes more than PostgreSQL's own settings.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cvmtune_model::cost::PriceTable;
 use cvmtune_model::{Parameters, Units};
 
-use crate::{Heartbeat, LIVE_WITHIN, Snapshot};
+use crate::{Heartbeat, LIVE_WITHIN, Resource, Snapshot};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum State {
@@ -64,6 +64,11 @@ impl Held {
         self.snapshot
             .map(|snapshot| snapshot.contents.units)
             .unwrap_or_default()
+    }
+
+    /// What the machine was short of in the last valid copy, whatever its age.
+    pub fn pressure(&self) -> Option<Resource> {
+        self.snapshot.as_ref()?.contents.pressure
     }
 
     /// The price table of the last valid copy, whatever its age.

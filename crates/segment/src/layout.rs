@@ -12,11 +12,13 @@ pub(crate) const MAGIC: [u8; 8] = *b"CVMTUNE\0";
 /// The version changes only when a field moves or changes meaning, not when one is appended.
 const VERSION: u32 = 1;
 /// The length of the segment that this release writes.
-pub(crate) const LENGTH: usize = 552;
+pub(crate) const LENGTH: usize = 556;
 /// The offset of the units. It is also the shortest valid length, as the units are optional.
 const UNITS_AT: usize = 136;
 /// The offset of the price table, which is optional too.
 const TABLE_AT: usize = 176;
+/// The offset of the resource that is under pressure, which is optional too.
+const PRESSURE_AT: usize = 552;
 /// No release may write a longer segment than this.
 pub(crate) const MAX_LENGTH: usize = 4096;
 
@@ -41,6 +43,36 @@ pub struct Contents {
     pub table: Option<PriceTable>,
     /// When the probes last ran.
     pub measured_at_unix_seconds: Option<i64>,
+    /// A resource that the machine is short of, so that replays must wait.
+    pub pressure: Option<Resource>,
+}
+
+/// The numbers are the ones in the segment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resource {
+    Cpu = 1,
+    Io = 2,
+    Memory = 3,
+    BouncePool = 4,
+    /// A later daemon knows of one that this reader does not.
+    Other = 5,
+}
+
+impl Resource {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Cpu => "CPU",
+            Self::Io => "I/O",
+            Self::Memory => "memory",
+            Self::BouncePool => "the bounce buffer pool",
+            Self::Other => "a resource",
+        }
+    }
+
+    fn of_code(code: u32) -> Option<Self> {
+        let mut known = [Self::Cpu, Self::Io, Self::Memory, Self::BouncePool].into_iter();
+        (code != 0).then(|| known.find(|&it| it as u32 == code).unwrap_or(Self::Other))
+    }
 }
 
 /// One whole, valid copy of a segment.
@@ -110,7 +142,8 @@ impl Snapshot {
                 bytes.extend(price.misses.0.map(f32::to_le_bytes).as_flattened());
             }
         }
-        bytes.resize(LENGTH, 0);
+        bytes.resize(PRESSURE_AT, 0);
+        bytes.extend((self.contents.pressure.map_or(0, |it| it as u32)).to_le_bytes());
         seal(&mut bytes);
         bytes
     }
@@ -150,10 +183,14 @@ impl Snapshot {
         let unit = |setting| Some((setting, f64::from_le_bytes(fields.next().ok()?)));
         let units = UNITS.into_iter().filter_map(unit).collect();
         fields.at = TABLE_AT;
+        let table = fields.table().ok().filter(PriceTable::is_valid);
+        fields.at = PRESSURE_AT;
+        let pressure = fields.next().map(u32::from_le_bytes).ok();
         let contents = Contents {
             parameters,
             units,
-            table: fields.table().ok().filter(PriceTable::is_valid),
+            table,
+            pressure: pressure.and_then(Resource::of_code),
             measured_at_unix_seconds: (measured_at != NEVER_MEASURED).then_some(measured_at),
         };
         Ok(Self {

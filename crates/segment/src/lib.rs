@@ -14,7 +14,7 @@ mod writer;
 
 pub use heartbeat::{Heartbeat, LIVE_WITHIN};
 pub use held::{Held, State};
-pub use layout::{Contents, DecodeError, Snapshot};
+pub use layout::{Contents, DecodeError, Resource, Snapshot};
 pub use mirror::Mirror;
 pub use reader::{ReadError, read};
 pub use writer::{WriteError, Writer};

@@ -1,6 +1,7 @@
 //! Holds what the daemon knows, and changes it on each event.
 
 mod extension;
+mod pressure;
 mod tuned;
 mod units;
 
@@ -143,6 +144,8 @@ impl State {
         self.follow_stored_tuning();
         self.snapshot.send_modify(|snapshot| {
             let profile = snapshot.profile.as_ref();
+            let stalls = snapshot.system.as_ref().and_then(|system| system.pressure.as_ref().ok());
+            let pressure = pressure::scarce_resource(stalls, snapshot.status.pool, &self.config.probes);
             let parameters = self.live.update(profile, &self.policy);
             let status = &mut snapshot.status;
             if parameters != status.parameters {
@@ -158,7 +161,7 @@ impl State {
                 let measured_at_unix_seconds = status.measured_at.map(Timestamp::as_second);
                 let units = status.units.as_ref().map(|measured| measured.units()).unwrap_or_default();
                 let table = self.live.table(profile, &self.policy);
-                let written = self.writer.publish(&Contents { parameters, units, table, measured_at_unix_seconds });
+                let written = self.writer.publish(&Contents { parameters, units, table, measured_at_unix_seconds, pressure });
                 let fix = "make the segment's directory writable by the daemon, with room for one small file";
                 note(&mut status.tasks, Link::SEGMENT, Health::of_outcome(&written.map_err(Into::into), fix));
             }

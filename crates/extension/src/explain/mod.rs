@@ -11,6 +11,7 @@ use std::rc::Rc;
 use cvmtune_model::PlanConfig;
 
 pub use nodes::Node;
+pub use statement::narrow;
 
 use crate::feed;
 use crate::paths::Pricing;
@@ -117,6 +118,9 @@ impl Explanation {
             match settings::mode() {
                 Mode::Always => None,
                 Mode::Guarded => Some("in use only if it has won; see cvmtune.queries"),
+                Mode::Recommend => {
+                    Some("not in use: see cvmtune.statements for the plans that have won")
+                }
                 _ => Some("not in use: cvmtune.mode is not always"),
             }
         };

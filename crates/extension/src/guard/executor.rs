@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use cvmtune_model::guard::{End, Reading};
-use pgrx::pg_sys::{self, CommandDest, PlannedStmt, QueryDesc, ScanDirection};
+use pgrx::pg_sys::{self, CommandDest, QueryDesc, ScanDirection};
 
 use super::open::{self, Open};
 use super::plan_tag::PlanTag;
@@ -16,29 +16,17 @@ use super::run::Run;
 use super::spares;
 use crate::server::Activity;
 use crate::server::errors::{self, Cause, Raised};
+use crate::server::executor::{MOST_FIRST_ROWS, RunHook, standard_ExecutorRun, writes};
 use crate::settings::{self, Mode};
 
 type EndHook = unsafe extern "C-unwind" fn(*mut QueryDesc);
 type StartHook = unsafe extern "C-unwind" fn(*mut QueryDesc, c_int);
-#[cfg(not(feature = "pg18"))]
-type RunHook = unsafe extern "C-unwind" fn(*mut QueryDesc, ScanDirection::Type, u64, bool);
-#[cfg(feature = "pg18")]
-type RunHook = unsafe extern "C-unwind" fn(*mut QueryDesc, ScanDirection::Type, u64);
 
 // These are declared here because pgrx's declarations would catch their errors.
 unsafe extern "C-unwind" {
     fn standard_ExecutorEnd(query: *mut QueryDesc);
     fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
-    fn standard_ExecutorRun(
-        query: *mut QueryDesc,
-        direction: ScanDirection::Type,
-        count: u64,
-        #[cfg(not(feature = "pg18"))] is_once: bool,
-    );
 }
-
-/// `SELECT INTO` and some drivers ask for one row, or for two to be sure that there is one.
-const MOST_FIRST_ROWS: u64 = 2;
 
 static PREVIOUS_START: OnceLock<StartHook> = OnceLock::new();
 static PREVIOUS_RUN: OnceLock<RunHook> = OnceLock::new();
@@ -112,13 +100,6 @@ unsafe extern "C-unwind" fn end_hook(query: *mut QueryDesc) {
             });
         }
     }
-}
-
-/// Whether the statement writes or locks rows.
-fn writes(plan: &PlannedStmt) -> bool {
-    plan.commandType != pg_sys::CmdType::CMD_SELECT
-        || plan.hasModifyingCTE
-        || !plan.rowMarks.is_null()
 }
 
 /// # Safety

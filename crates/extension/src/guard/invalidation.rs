@@ -11,6 +11,9 @@ use crate::settings::Scope;
 /// invalidated. A guarded plan claims to depend on a function with its statement's hash.
 pub const CACHE: i32 = pg_sys::SysCacheIdentifier::PROCOID as i32;
 
+/// The plan cache drops every plan when this cache changes, and little else listens to it.
+const CACHE_OF_ALL_PLANS: i32 = pg_sys::SysCacheIdentifier::FOREIGNDATAWRAPPEROID as i32;
+
 /// Hashes a statement. The result is never 0, which would invalidate every function.
 pub fn hash(statement: StatementId) -> u32 {
     (statement.queryid ^ statement.queryid >> 32) as u32 | 1
@@ -42,6 +45,14 @@ pub fn broadcast(changes: &[Change], scope: Scope) {
             if change.drops_a_plan {
                 let mut message = pg_sys::SharedInvalidationMessage::default();
                 message.cc = cc;
+                pg_sys::SendSharedInvalidMessages(&message, 1);
+            }
+            if change.adds_a_plan {
+                let mut message = pg_sys::SharedInvalidationMessage::default();
+                message.cc = pg_sys::SharedInvalCatcacheMsg {
+                    id: CACHE_OF_ALL_PLANS as i8,
+                    ..cc
+                };
                 pg_sys::SendSharedInvalidMessages(&message, 1);
             }
             pg_sys::InterruptHoldoffCount += 1;

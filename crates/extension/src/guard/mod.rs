@@ -4,6 +4,7 @@
 //! the executor runs it in the stock plan's place when it is that plan's turn. So the limits hold
 //! however often a plan is cached and run.
 
+pub mod accepted;
 mod conditions;
 mod executor;
 pub mod file;
@@ -16,5 +17,6 @@ mod run;
 mod spares;
 pub mod store;
 
-pub use conditions::{note_recovery, now_us};
+pub use conditions::{ms, note_recovery, now_us};
 pub use executor::install;
+pub use plan_tag::PlanTag;

@@ -1,21 +1,20 @@
 //! The planner's side of the guard.
 
 use std::cell::Cell;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::PlanConfig;
 use cvmtune_model::Units;
 use cvmtune_model::guard::{
     Approach, Band, Candidate, Conditions, Kind, PlanFingerprint, StatementId, Want,
 };
+use cvmtune_model::{Feature, PlanConfig};
 use pgrx::warning;
 
 use super::conditions::{self, ms};
 use super::plan_tag::PlanTag;
 use super::{spares, store};
-use crate::paths::{self, Pricing};
-use crate::planner::{self, Calibrated, Plan, Request};
+use crate::paths;
+use crate::planner::{self, Plan, Request};
 use crate::server::errors::Raised;
 use crate::server::{self, Costs, MutedNotices};
 use crate::settings::{self, Scope};
@@ -99,7 +98,9 @@ impl Planning<'_> {
         if stock.cost < settings::above_cost() {
             return Ok(None);
         }
-        plan.take_jit_at(stock.cost);
+        if !config.disabled.contains(Feature::Jit) {
+            plan.take_jit_at(stock.cost);
+        }
         let tag = PlanTag {
             shape: fingerprint.map(|own| own.shape),
             epoch: Some(epoch),
@@ -192,20 +193,9 @@ impl Planning<'_> {
     }
 
     fn plan_with(&self, config: &PlanConfig, stock: Option<&Plan>) -> Result<Option<Plan>, Raised> {
-        let Ok(costs) = Costs::measured(config.units, stock.into_iter().flat_map(Plan::tables))
-        else {
-            return Ok(None);
-        };
-        let pricing = Rc::new(Pricing::of(config, costs));
-        let outcome = planner::calibrate(self.request, stock, &pricing);
-        self.has_planned.set(true);
-        tally::add(Counter::Passes, pricing.passes());
-        let Calibrated::Plan(plan) = outcome? else {
-            tally::add(Counter::Fallbacks, 1);
-            return Ok(None);
-        };
-        tally::add(Counter::Calibrated, 1);
-        Ok(Some(plan).filter(|plan| stock.is_none_or(|stock| stock.has_the_relations_of(plan))))
+        self.has_planned
+            .set(Costs::measured(config.units, []).is_ok());
+        planner::plan_with(self.request, config, stock)
     }
 
     /// Applies `change` to the plan's band, and returns its result and the band's new epoch.

@@ -11,6 +11,7 @@ use pgrx::pg_sys::{self, LWLock};
 
 use super::invalidation;
 use crate::settings::{self, Scope};
+use crate::shared::{Locked, filled};
 
 const NAME: &CStr = c"cvmtune verdicts";
 const SESSION_SLOTS: usize = 4096;
@@ -26,15 +27,6 @@ struct Store {
 
 /// The store of each [`Scope`]. A store is never freed.
 static STORES: [AtomicPtr<Store>; 2] = [const { AtomicPtr::new(null_mut()) }; 2];
-
-struct Locked(*mut LWLock);
-
-impl Drop for Locked {
-    fn drop(&mut self) {
-        // SAFETY: we hold the lock. Nothing under it can raise an error, which would release it.
-        unsafe { pg_sys::LWLockRelease(self.0) }
-    }
-}
 
 fn shared_slots() -> usize {
     settings::max_verdicts().next_multiple_of(WAYS)
@@ -55,15 +47,6 @@ pub fn reserve() {
 
 /// Creates the shared table. Call it only from `shmem_startup_hook`, which the postmaster runs.
 pub fn attach() {
-    fn filled<T>(name: &CStr, count: usize, value: impl Fn() -> T) -> *mut T {
-        // SAFETY: the server returns aligned memory of this size, or raises an error.
-        unsafe {
-            let first = pg_sys::ShmemInitStruct(name.as_ptr(), count * size_of::<T>(), &mut false)
-                .cast::<T>();
-            (0..count).for_each(|at| first.add(at).write(value()));
-            first
-        }
-    }
     let count = shared_slots();
     let marks = filled(c"cvmtune marks", count, || AtomicU32::new(0));
     // SAFETY: the marks were just written, and stay mapped. The tranche was requested.
@@ -117,10 +100,7 @@ impl Store {
     fn locked<T>(&self, work: impl FnOnce(&mut Table) -> T) -> (T, Vec<Change>) {
         // SAFETY: the lock keeps other processes out, and `work` cannot come back here.
         unsafe {
-            let _locked = (!self.lock.is_null()).then(|| {
-                pg_sys::LWLockAcquire(self.lock, pg_sys::LWLockMode::LW_EXCLUSIVE);
-                Locked(self.lock)
-            });
+            let _locked = (!self.lock.is_null()).then(|| Locked::new(self.lock));
             let mut table = self.table();
             (work(&mut table), table.changes)
         }

@@ -11,7 +11,7 @@ use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 use super::rule::{self, Triage};
 use crate::planner::{Plan, Planner, Request};
 use crate::server::errors;
-use crate::{explain, guard, paths, settings};
+use crate::{explain, guard, paths, replay, settings};
 
 // This is declared here because pgrx's declaration would catch its errors.
 unsafe extern "C-unwind" {
@@ -45,7 +45,11 @@ unsafe extern "C-unwind" fn plan(
         let request = Request::new(planner, query, text, options, values);
         let triage = Triage::of(&request);
         // This is the fast path for cheap statements. An error here leaves nothing to undo.
-        if triage.is_surely_stock && !paths::is_pricing() && !explain::is_under_way() {
+        if triage.is_surely_stock
+            && !paths::is_pricing()
+            && !explain::is_under_way()
+            && !replay::is_planning()
+        {
             let stock = Plan::new(planner(query, text, options, values));
             triage.note(&stock);
             return match triage.guarded {
@@ -68,8 +72,8 @@ unsafe fn slow_path(request: &Request, triage: Triage) -> *mut PlannedStmt {
     unsafe {
         errors::hook(|| {
             let _suspended = paths::suspend_pricing();
-            let plan =
-                explain::intercept(request).unwrap_or_else(|| rule::choose(request, triage))?;
+            let plan = (replay::intercept(request).or_else(|| explain::intercept(request)))
+                .unwrap_or_else(|| rule::choose(request, triage))?;
             Ok(plan.into_raw())
         })
     }

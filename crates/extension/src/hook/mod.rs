@@ -1,7 +1,16 @@
-//! The planner hook, which decides the plan that a statement gets.
+//! The hooks that decide the plan that a statement gets, and that sample it.
 
 mod cheap;
 mod entry;
 mod rule;
+mod sampling;
 
-pub use entry::install;
+use crate::server;
+
+pub fn install() {
+    entry::install();
+    // Samples go to shared memory.
+    if server::is_preloading() {
+        sampling::install();
+    }
+}

@@ -12,7 +12,7 @@ use crate::paths::Pricing;
 use crate::planner::{Calibrated, LastPlan, Plan, Request, calibrate};
 use crate::server::errors::Raised;
 use crate::server::{self, Costs};
-use crate::settings::{self, Mode};
+use crate::settings::{self, Mode, Scope};
 use crate::shared::tally::{self, Counter};
 use crate::{feed, guard};
 
@@ -38,6 +38,15 @@ impl Triage {
                 key: None,
                 guarded: None,
                 is_surely_stock: true,
+            };
+        }
+        if mode == Mode::Recommend {
+            let known = (request.statement_id())
+                .filter(|&statement| guard::store::is_known(Scope::Shared, statement));
+            return Self {
+                key: None,
+                guarded: known,
+                is_surely_stock: known.is_none(),
             };
         }
         if mode == Mode::Guarded {
@@ -77,7 +86,10 @@ impl Triage {
 
 pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     if let Some(statement) = triage.guarded {
-        return guard::planning::plan(request, statement);
+        return match settings::mode() {
+            Mode::Recommend => guard::accepted::plan(request, statement),
+            _ => guard::planning::plan(request, statement),
+        };
     }
     let (mode, above_cost) = (settings::mode(), settings::above_cost());
     let note = |stock: &Plan| triage.note(stock);

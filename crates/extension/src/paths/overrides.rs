@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use cvmtune_model::JoinMethod;
+use cvmtune_model::{Disabled, Feature, JoinMethod};
 use pgrx::pg_sys;
 
 #[derive(Clone, Copy)]
@@ -22,7 +22,82 @@ pub struct Switched(Switches);
 /// Restores the switches when dropped. It must outlive any rollback of a function's SET clause,
 /// which restores the value that the function found, and that may be a pass's.
 pub struct KeepSwitches {
-    _earlier: Switched,
+    _earlier: (Switched, Featured),
+}
+
+/// The settings behind each [`Feature`] that planning reads.
+#[derive(Clone, Copy)]
+pub struct Features {
+    methods: [bool; Feature::ALL.len()],
+    workers: i32,
+}
+
+/// Restores the earlier features when dropped.
+pub struct Featured(Features);
+
+fn method_switch(feature: Feature) -> Option<*mut bool> {
+    Some(match feature {
+        Feature::Nestloop => &raw mut pg_sys::enable_nestloop,
+        Feature::Hashjoin => &raw mut pg_sys::enable_hashjoin,
+        Feature::Mergejoin => &raw mut pg_sys::enable_mergejoin,
+        Feature::Seqscan => &raw mut pg_sys::enable_seqscan,
+        Feature::Indexscan => &raw mut pg_sys::enable_indexscan,
+        Feature::Bitmapscan => &raw mut pg_sys::enable_bitmapscan,
+        Feature::Sort => &raw mut pg_sys::enable_sort,
+        Feature::Hashagg => &raw mut pg_sys::enable_hashagg,
+        Feature::Material => &raw mut pg_sys::enable_material,
+        Feature::Memoize => &raw mut pg_sys::enable_memoize,
+        Feature::Workers | Feature::Jit | Feature::GenericPlan => return None,
+    })
+}
+
+impl Features {
+    const NONE: Self = Self {
+        methods: [false; Feature::ALL.len()],
+        workers: 0,
+    };
+
+    pub fn now() -> Self {
+        // SAFETY: plain globals, and a server process has one thread.
+        unsafe {
+            Self {
+                methods: Feature::ALL.map(|it| method_switch(it).is_some_and(|switch| *switch)),
+                workers: pg_sys::max_parallel_workers_per_gather,
+            }
+        }
+    }
+
+    pub fn disable(disabled: Disabled) -> Featured {
+        Self::NONE.apply_to(disabled)
+    }
+
+    /// Gives the chosen features the settings that they have here.
+    pub fn apply_to(self, chosen: Disabled) -> Featured {
+        let earlier = Featured(Self::now());
+        self.write(chosen.iter());
+        earlier
+    }
+
+    fn write(self, features: impl IntoIterator<Item = Feature>) {
+        for feature in features {
+            // SAFETY: as above.
+            unsafe {
+                match method_switch(feature) {
+                    Some(switch) => *switch = self.methods[feature as usize],
+                    None if feature == Feature::Workers => {
+                        pg_sys::max_parallel_workers_per_gather = self.workers;
+                    }
+                    None => {}
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Featured {
+    fn drop(&mut self) {
+        self.0.write(Feature::ALL);
+    }
 }
 
 impl Switches {
@@ -85,7 +160,7 @@ impl Drop for Switched {
 impl KeepSwitches {
     pub fn new() -> Self {
         Self {
-            _earlier: Switched(Switches::now()),
+            _earlier: (Switched(Switches::now()), Featured(Features::now())),
         }
     }
 }

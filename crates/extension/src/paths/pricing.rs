@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use cvmtune_model::cost::{Formula, Prices};
-use cvmtune_model::{JoinMethod, PlanConfig, Units};
+use cvmtune_model::{Disabled, JoinMethod, PlanConfig, Units};
 use pgrx::pg_sys::Oid;
 
 use super::charge::Charges;
 use super::cost_trace::{Entry, Outcome, Uncharged};
 use super::nodes::{Address, Path};
-use super::overrides::Switches;
+use super::overrides::{Features, Switches};
 use crate::scoped::{Scoped, Slot};
 use crate::server::Costs;
 
@@ -34,6 +34,8 @@ pub struct Pricing {
     has_penalties: bool,
     /// The join method to avoid, and the switches as the user has set them.
     avoided_join: Option<(JoinMethod, Switches)>,
+    /// What the plan does without, and those features as the user has set them.
+    disabled: Option<(Disabled, Features)>,
     /// Whether to only record what the stock paths would be charged, and leave their costs.
     pub(super) is_dry_run: bool,
     cost_trace: Option<RefCell<Vec<Entry>>>,
@@ -54,6 +56,7 @@ impl Pricing {
             prices: measured.map_or(prices.without_units(), |_| prices),
             has_penalties: config.penalties.is_some(),
             avoided_join: config.avoided_join.map(|method| (method, Switches::now())),
+            disabled: (!config.disabled.is_empty()).then(|| (config.disabled, Features::now())),
             is_dry_run: false,
             cost_trace: None,
             costs: measured.map(|measured| [measured, Costs::now()]),
@@ -91,10 +94,17 @@ impl Pricing {
         self.avoided_join.is_some()
     }
 
+    pub fn disabled(&self) -> Disabled {
+        self.disabled
+            .map(|(disabled, _)| disabled)
+            .unwrap_or_default()
+    }
+
     /// Applies this pricing to the paths that are made while `plan` runs.
     pub fn during<T>(self: &Rc<Self>, plan: impl FnOnce() -> T) -> T {
         let _current = CURRENT.set(Some(self.clone()));
         let _replaced = self.costs.map(|[measured, _]| measured.apply());
+        let _disabled = self.disabled.map(|(it, _)| Features::disable(it));
         let _avoided = self
             .avoided_join
             .map(|(method, _)| Switches::now().with(method, false).apply());
@@ -171,8 +181,10 @@ pub fn suspend_pricing() -> Option<impl Sized> {
             .with(method, users.allows(method))
     });
     let switched = users.or(outside_a_pass).map(Switches::apply);
+    let restored = (pricing.disabled).map(|(disabled, users)| users.apply_to(disabled));
     let replaced = pricing
         .costs
         .map(|[measured, originals]| originals.where_still(measured).apply());
-    Some((switched, replaced, CURRENT.set(None)))
+    // A tuple is dropped from its first field on.
+    Some((restored, switched, replaced, CURRENT.set(None)))
 }

@@ -3,12 +3,14 @@
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
+use cvmtune_model::{Feature, PlanConfig};
 use pgrx::log;
 
 use super::{MemoryContext, Plan, Request};
 use crate::paths::{self, KeepSwitches, Pricing};
 use crate::server::errors::{self, Attempt, Raised};
 use crate::server::{Costs, MutedNotices};
+use crate::shared::tally::{self, Counter};
 
 /// PostgreSQL's `disable_cost`, which a disabled method adds to a plan's cost before version 18.
 const DISABLE_COST: f64 = 1e10;
@@ -17,6 +19,26 @@ pub enum Calibrated {
     Plan(Plan),
     /// The stock plan is kept, for this reason.
     Refused(String),
+}
+
+/// Makes the plan that a config gives, or returns `None` if the config cannot be used here.
+pub fn plan_with(
+    request: &Request,
+    config: &PlanConfig,
+    stock: Option<&Plan>,
+) -> Result<Option<Plan>, Raised> {
+    let Ok(costs) = Costs::measured(config.units, stock.into_iter().flat_map(Plan::tables)) else {
+        return Ok(None);
+    };
+    let pricing = Rc::new(Pricing::of(config, costs));
+    let outcome = calibrate(request, stock, &pricing);
+    tally::add(Counter::Passes, pricing.passes());
+    let Calibrated::Plan(plan) = outcome? else {
+        tally::add(Counter::Fallbacks, 1);
+        return Ok(None);
+    };
+    tally::add(Counter::Calibrated, 1);
+    Ok(Some(plan).filter(|plan| stock.is_none_or(|stock| stock.has_the_relations_of(plan))))
 }
 
 /// Makes the calibrated plan. If `stock` is `None`, the caller must set the plan's JIT flags.
@@ -76,6 +98,9 @@ pub fn calibrate(
     }
     if let Some(stock) = stock {
         plan.take_jit_from(stock);
+    }
+    if pricing.disabled().contains(Feature::Jit) {
+        plan.drop_jit();
     }
     Ok(Calibrated::Plan(plan))
 }

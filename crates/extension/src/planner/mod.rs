@@ -7,7 +7,7 @@ mod request;
 mod shape;
 mod tree;
 
-pub use calibrated::{Calibrated, calibrate};
+pub use calibrated::{Calibrated, calibrate, plan_with};
 pub use last::LastPlan;
 pub use plan::{MemoryContext, Plan};
-pub use request::{Planner, Request};
+pub use request::{Planner, Request, parameters};

@@ -158,6 +158,31 @@ impl Plan {
         unsafe { (*self.statement).jitFlags = (*stock.statement).jitFlags }
     }
 
+    pub(super) fn drop_jit(&mut self) {
+        // SAFETY: a live plan.
+        unsafe { (*self.statement).jitFlags = pg_sys::PGJIT_NONE as i32 }
+    }
+
+    /// The most parallel workers that any node of the plan asks for.
+    pub fn workers(&self) -> u32 {
+        // SAFETY: a live plan, and each node's tag names its struct.
+        let wanted = |node: *mut pg_sys::Plan| unsafe {
+            match (*node).type_ {
+                NodeTag::T_Gather => (*node.cast::<pg_sys::Gather>()).num_workers,
+                NodeTag::T_GatherMerge => (*node.cast::<pg_sys::GatherMerge>()).num_workers,
+                _ => 0,
+            }
+        };
+        // SAFETY: a live plan.
+        let most = unsafe { tree::nodes(self.statement) }.map(wanted).max();
+        most.unwrap_or(0).unsigned_abs()
+    }
+
+    pub fn has_jit(&self) -> bool {
+        // SAFETY: a live plan.
+        unsafe { (*self.statement).jitFlags != pg_sys::PGJIT_NONE as i32 }
+    }
+
     /// Sets the JIT flags that the planner would set for a stock plan of this cost.
     pub fn take_jit_at(&mut self, stock_cost: f64) {
         let passes = |threshold: f64| (0.0..stock_cost).contains(&threshold);

@@ -2,13 +2,13 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
-use std::ptr::null_mut;
 
 use cvmtune_model::guard::StatementId;
 use pgrx::pg_guard;
-use pgrx::pg_sys::{self, Node, NodeTag, ParamListInfo, Query};
+use pgrx::pg_sys::{self, Node, NodeTag, Oid, ParamListInfo, Query};
 
 use super::plan::{MemoryContext, Plan};
 use crate::server;
@@ -124,36 +124,47 @@ impl Request {
 
     /// This statement's part of the source text, or all of it if the server gives no location.
     pub fn statement_text(&self) -> Option<&[u8]> {
-        let source = self.source()?.to_bytes();
         // SAFETY: the hook's argument.
         let (start, length) = unsafe { ((*self.query).stmt_location, (*self.query).stmt_len) };
-        let rest = source
-            .get(usize::try_from(start).unwrap_or(0)..)
-            .unwrap_or(source);
-        let own = usize::try_from(length).ok().filter(|&length| length > 0);
-        Some(own.and_then(|length| rest.get(..length)).unwrap_or(rest))
+        Some(server::part_of(self.source()?, start, length))
     }
 
     /// Whether the query has a parameter such as `$1`, and so may get a generic or a custom plan.
     pub fn has_parameters(&self) -> bool {
         // SAFETY: a query that has not been planned in place.
-        unsafe { pg_sys::query_tree_walker(self.query, Some(finds_parameter), null_mut(), 0) }
+        !unsafe { parameters(self.query) }.is_empty()
     }
 }
 
+/// The type of each `$n` that the query has, by its number.
+///
+/// # Safety
+/// `query` is a live query that has not been planned in place.
+pub unsafe fn parameters(query: *mut Query) -> BTreeMap<i32, Oid> {
+    let mut found = BTreeMap::new();
+    // SAFETY: the caller's promise, and the walker expects this context.
+    unsafe { pg_sys::query_tree_walker(query, Some(note_parameter), (&raw mut found).cast(), 0) };
+    found
+}
+
 #[pg_guard]
-unsafe extern "C-unwind" fn finds_parameter(node: *mut Node, context: *mut c_void) -> bool {
+unsafe extern "C-unwind" fn note_parameter(node: *mut Node, context: *mut c_void) -> bool {
     // SAFETY: the walker passes null or a node, whose tag names its struct.
     unsafe {
         match node.as_ref().map(|node| node.type_) {
             None => false,
             Some(NodeTag::T_Param) => {
-                (*node.cast::<pg_sys::Param>()).paramkind == pg_sys::ParamKind::PARAM_EXTERN
+                let parameter = &*node.cast::<pg_sys::Param>();
+                if parameter.paramkind == pg_sys::ParamKind::PARAM_EXTERN {
+                    let found = &mut *context.cast::<BTreeMap<i32, Oid>>();
+                    found.insert(parameter.paramid, parameter.paramtype);
+                }
+                false
             }
             Some(NodeTag::T_Query) => {
-                pg_sys::query_tree_walker(node.cast(), Some(finds_parameter), context, 0)
+                pg_sys::query_tree_walker(node.cast(), Some(note_parameter), context, 0)
             }
-            Some(_) => pg_sys::expression_tree_walker(node, Some(finds_parameter), context),
+            Some(_) => pg_sys::expression_tree_walker(node, Some(note_parameter), context),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use cvmtune_model::{Setting, Units};
 use pgrx::pg_sys::{self, GucSource, config_generic};
 
-use super::LockedRelation;
+use super::{LockedRelation, session};
 
 /// The planner's cost settings, in the order of [`Setting::ALL`]. The cache size is in pages.
 #[derive(Clone, Copy, PartialEq)]
@@ -95,15 +95,8 @@ impl Drop for Replaced {
 fn is_any_set_below_the_server() -> bool {
     /// The addresses of the cost settings' `config_generic` records, which are static.
     static RECORDS: OnceLock<Vec<usize>> = OnceLock::new();
-    // SAFETY: the server gives an array of this many records, each with a name.
+    // SAFETY: each record has a name.
     let find = || unsafe {
-        #[cfg(feature = "pg15")]
-        let (all, count) = (pg_sys::get_guc_variables(), pg_sys::GetNumConfigOptions());
-        #[cfg(not(feature = "pg15"))]
-        let (all, count) = {
-            let mut count = 0;
-            (pg_sys::get_guc_variables(&mut count), count)
-        };
         let is_cost = |record: &*mut config_generic| {
             let name = std::ffi::CStr::from_ptr((**record).name).to_bytes();
             name == b"cpu_tuple_cost"
@@ -111,8 +104,8 @@ fn is_any_set_below_the_server() -> bool {
                     .iter()
                     .any(|setting| setting.as_str().as_bytes() == name)
         };
-        (0..count as usize)
-            .map(|at| *all.add(at))
+        session::setting_records()
+            .into_iter()
             .filter(is_cost)
             .map(|record| record.expose_provenance())
             .collect()

@@ -133,6 +133,24 @@ pub fn attempt<T>(work: impl FnOnce() -> Result<T, Raised>) -> Result<Attempt<T>
     }
 }
 
+/// Runs `work` in a background worker, and returns the SQLSTATE of an error that ends it. The error
+/// is not logged, and the caller must abort the transaction.
+pub fn surviving<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    let (mut work, mut outcome) = (Some(work), None);
+    let slots = (&raw mut work, &raw mut outcome);
+    // SAFETY: the steps of a backend's outermost handler. A panic is raised as an error inside.
+    unsafe {
+        let returned = catching(move || {
+            pgrx_extern_c_guard(|| *slots.1 = (*slots.0).take().map(|work| work()))
+        });
+        outcome.filter(|_| returned.is_ok()).ok_or_else(|| {
+            let code = sqlstate(pg_sys::geterrcode());
+            pg_sys::FlushErrorState();
+            code
+        })
+    }
+}
+
 /// Unpacks a SQLSTATE, which has five characters of six bits each.
 fn sqlstate(packed: i32) -> String {
     (0..5)

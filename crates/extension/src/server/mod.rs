@@ -6,8 +6,10 @@ mod activity;
 mod catalog;
 mod costs;
 pub mod errors;
+pub mod executor;
 pub mod list;
 mod notices;
+pub mod session;
 
 use std::ffi::CStr;
 use std::time::Duration;
@@ -85,6 +87,31 @@ pub fn statement_id(queryid: i64) -> StatementId {
         dbid: unsafe { pg_sys::MyDatabaseId }.into(),
         userid: role(),
         queryid,
+    }
+}
+
+/// One statement's part of a source text, or all of that if the server gives no location.
+pub fn part_of(source: &CStr, start: i32, length: i32) -> &[u8] {
+    let source = source.to_bytes();
+    let rest = (source.get(usize::try_from(start).unwrap_or(0)..)).unwrap_or(source);
+    let own = usize::try_from(length).ok().filter(|&length| length > 0);
+    own.and_then(|length| rest.get(..length)).unwrap_or(rest)
+}
+
+/// Returns `text` if the database's encoding allows it, less any character that a cut has split.
+/// Another database's text may be in another encoding, and then only its ASCII is kept.
+pub fn in_this_encoding(text: &[u8]) -> Vec<u8> {
+    // SAFETY: it only reads the bytes that it is given.
+    let valid = unsafe {
+        let (encoding, length) = (pg_sys::GetDatabaseEncoding(), text.len() as i32);
+        pg_sys::pg_encoding_verifymbstr(encoding, text.as_ptr().cast(), length) as usize
+    };
+    match text.split_at_checked(valid) {
+        Some((valid, rest)) if !rest.iter().any(u8::is_ascii) => valid.into(),
+        _ => Vec::from_iter(
+            text.iter()
+                .map(|&byte| if byte.is_ascii() { byte } else { b'?' }),
+        ),
     }
 }
 

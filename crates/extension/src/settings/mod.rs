@@ -2,6 +2,7 @@
 
 mod guard;
 mod replan;
+pub mod replay;
 mod unchecked;
 
 use std::ffi::{CString, OsString};
@@ -27,6 +28,8 @@ pub enum Mode {
     Always,
     #[name = c"guarded"]
     Guarded,
+    #[name = c"recommend"]
+    Recommend,
 }
 
 #[derive(Clone, Copy, PartialEq, PostgresGucEnum)]
@@ -80,7 +83,7 @@ pub fn define() {
     replan::define_mode([
         c"cvmtune.mode",
         c"What cvmtune does with a statement above cvmtune.above_cost.",
-        c"observe lists the plans that would change, guarded keeps those that prove faster, and always runs them all.",
+        c"observe lists the plans that would change, recommend tries plans in the background and runs those that are accepted, guarded keeps those that prove faster, and always runs them all.",
     ]);
     replan::define_number::<ABOVE_COST>(
         [
@@ -128,6 +131,7 @@ pub fn define() {
         c"The stock plan stays if the method cannot be avoided.",
     ]);
     guard::define();
+    replay::define();
     replan::define_cache_budget(
         [
             c"cvmtune.cache_budget",

@@ -128,7 +128,7 @@ unsafe extern "C-unwind" fn assign_enabled(new: bool, _extra: *mut c_void) {
 
 #[pg_guard]
 unsafe extern "C-unwind" fn assign_mode(new: c_int, _extra: *mut c_void) {
-    let will_change_plans = [Mode::Always, Mode::Guarded]
+    let will_change_plans = [Mode::Always, Mode::Guarded, Mode::Recommend]
         .iter()
         .any(|mode| new == mode.to_ordinal());
     replan_if(new != MODE.get().to_ordinal() && (will_change_plans || changes_plans()));
@@ -155,7 +155,7 @@ unsafe extern "C-unwind" fn assign_units(new: bool, _extra: *mut c_void) {
 }
 
 fn changes_plans() -> bool {
-    matches!(MODE.get(), Mode::Always | Mode::Guarded)
+    matches!(MODE.get(), Mode::Always | Mode::Guarded | Mode::Recommend)
 }
 
 fn replan_if(is_needed: bool) {

@@ -3,6 +3,8 @@
 #![allow(unsafe_code)]
 
 mod epoch;
+mod memory;
+mod pace;
 pub mod tally;
 
 use std::sync::OnceLock;
@@ -13,12 +15,15 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{pg_guard, pg_sys};
 
 use self::epoch::Epoch;
+pub use self::memory::{Locked, allocated, filled};
+use self::pace::Pace;
 use self::tally::Tally;
 
 pub struct Shared {
     pub mirror: Mirror,
     pub tally: Tally,
     pub epoch: Epoch,
+    pub pace: Pace,
 }
 
 type Hook = Option<unsafe extern "C-unwind" fn()>;
@@ -73,6 +78,7 @@ extern "C-unwind" fn attach() {
                 mirror: Mirror::new(),
                 tally: Tally::new(),
                 epoch: Epoch::new(),
+                pace: Pace::default(),
             });
         }
         SHARED.store(shared, Ordering::Relaxed);

@@ -3,6 +3,7 @@
 
 mod explain;
 mod queries;
+mod statements;
 mod verdicts;
 mod views;
 

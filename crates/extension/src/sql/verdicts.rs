@@ -1,13 +1,14 @@
 //! The functions that change verdicts. The SQL script keeps them from ordinary roles.
 
-use cvmtune_model::guard::{Archive, Band, StatementId, Table};
+use cvmtune_model::guard::{Archive, Band, StatementId, Table, Verdict};
 use pgrx::JsonB;
 use pgrx::prelude::*;
 
 use super::refuse;
 use crate::guard::{file, now_us, store};
 use crate::planner::LastPlan;
-use crate::{server, settings};
+use crate::settings::{self, Scope};
+use crate::{sampler, server};
 
 #[pg_extern]
 fn cvmtune_pin(queryid: Option<i64>, plan: Option<&[u8]>, role: Option<pg_sys::Oid>) -> i64 {
@@ -17,19 +18,48 @@ fn cvmtune_pin(queryid: Option<i64>, plan: Option<&[u8]>, role: Option<pg_sys::O
         _ => refuse("the plan to pin must be 'current' or 'stock'"),
     };
     let (is_chosen, now_us) = (chosen(Some(required(queryid)), role), now_us());
+    let is_chosen = |band: &Band| is_chosen(&band.statement);
     change(|table| table.update_all(is_chosen, |band| band.pin(to_stock, now_us)))
 }
 
 #[pg_extern]
 fn cvmtune_unpin(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
     let is_chosen = chosen(Some(required(queryid)), role);
-    change(|table| table.update_all(|band| band.is_pinned && is_chosen(band), Band::unpin))
+    let is_pinned = |band: &Band| band.is_pinned && is_chosen(&band.statement);
+    let count = change(|table| table.update_all(is_pinned, Band::unpin));
+    if count > 0 {
+        forget_samples(is_chosen);
+    }
+    count
+}
+
+#[pg_extern]
+fn cvmtune_accept(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
+    let is_chosen = chosen(Some(required(queryid)), role);
+    let is_recommended =
+        |band: &Band| band.verdict() == Verdict::Recommended && is_chosen(&band.statement);
+    change(|table| table.update_all(is_recommended, Band::accept))
+}
+
+#[pg_extern]
+fn cvmtune_undo(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
+    let is_chosen = chosen(Some(required(queryid)), role);
+    let is_accepted = |band: &Band| band.is_accepted() && is_chosen(&band.statement);
+    change(|table| table.update_all(is_accepted, Band::undo))
 }
 
 #[pg_extern]
 fn cvmtune_reset(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
     let is_chosen = chosen(queryid, role);
-    change(|table| table.remove_all(is_chosen))
+    forget_samples(&is_chosen);
+    change(|table| table.remove_all(|band| is_chosen(&band.statement)))
+}
+
+/// The statements are then sampled and searched anew.
+fn forget_samples(is_chosen: impl Fn(&StatementId) -> bool) {
+    if settings::scope() == Scope::Shared {
+        sampler::store::with(|statements| statements.forget_all(is_chosen));
+    }
 }
 
 #[pg_extern]
@@ -90,10 +120,10 @@ fn required(queryid: Option<i64>) -> i64 {
     queryid.unwrap_or_else(|| refuse("the query id is null; take it from cvmtune.queries"))
 }
 
-/// Returns a filter for bands. A query id matches only in the current database.
-fn chosen(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> impl Fn(&Band) -> bool {
+/// Returns a filter for statements. A query id matches only in the current database.
+fn chosen(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> impl Fn(&StatementId) -> bool {
     let here = queryid.map(server::statement_id);
-    move |Band { statement, .. }| {
+    move |statement| {
         here.is_none_or(|here| (here.dbid, here.queryid) == (statement.dbid, statement.queryid))
             && role.is_none_or(|role| u32::from(role) == statement.userid)
     }

@@ -1,6 +1,7 @@
 //! A band holds the runs of one statement that have the same stock plan at about the same cost, and
 //! the verdict on them. Times are scaled to the cost of the band's first run.
 
+mod replayed;
 mod runs;
 
 pub use runs::{End, Reading, Run};
@@ -21,6 +22,7 @@ pub enum Verdict {
     Waiting,
     Trying,
     Stock,
+    Recommended,
     Adopted,
 }
 
@@ -57,7 +59,11 @@ pub(super) enum State {
     Learning(u8),
     Trying(Trying),
     Stock,
+    /// The winner waits for the DBA to accept it.
+    Recommended(Watch),
     Adopted(Watch),
+    /// The winner was adopted, and waits for a replay to clear it.
+    Suspended(Watch),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -100,6 +106,7 @@ impl Verdict {
             Self::Waiting => "waiting",
             Self::Trying => "trying",
             Self::Stock => "stock",
+            Self::Recommended => "recommended",
             Self::Adopted => "adopted",
         }
     }
@@ -137,7 +144,9 @@ impl Band {
         match self.state {
             State::Observed => Verdict::Observed,
             State::Stock => Verdict::Stock,
+            State::Recommended(_) => Verdict::Recommended,
             State::Adopted(_) => Verdict::Adopted,
+            State::Suspended(_) => Verdict::Waiting,
             _ if self.hold.is_some() => Verdict::Waiting,
             State::Learning(_) => Verdict::Learning,
             State::Trying(_) => Verdict::Trying,
@@ -147,6 +156,7 @@ impl Band {
     pub fn reason(&self) -> &'static str {
         match (self.hold, &self.state) {
             (Some(hold), _) => hold.as_str(),
+            (_, State::Suspended(_)) => Reason::Suspended.as_str(),
             (_, State::Learning(STOCK_RUNS_BEFORE_A_TRIAL..)) => {
                 "its candidates are planned once a turn is free"
             }
@@ -165,7 +175,9 @@ impl Band {
     /// The kind and the time of the winner, or else of the best other candidate.
     pub fn candidate(&self) -> Option<(Kind, Option<f64>)> {
         match &self.state {
-            State::Adopted(watch) => Some((watch.winner.kind, Some(watch.winner_ms))),
+            State::Recommended(watch) | State::Adopted(watch) | State::Suspended(watch) => {
+                Some((watch.winner.kind, Some(watch.winner_ms)))
+            }
             State::Trying(trying) => trying.best().map(|best| (best.candidate.kind, best.ms)),
             _ => self.loser,
         }

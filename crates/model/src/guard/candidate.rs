@@ -34,6 +34,8 @@ pub enum Kind {
     Penalties,
     UnitsAndPenalties,
     Tuned,
+    /// The background search found it.
+    Searched,
 }
 
 /// A planner configuration, and the plan that it produced.
@@ -55,6 +57,7 @@ impl Kind {
             Self::Penalties => "penalties",
             Self::UnitsAndPenalties => "units+penalties",
             Self::Tuned => "tuned",
+            Self::Searched => "searched",
         }
     }
 }

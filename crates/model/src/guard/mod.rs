@@ -19,9 +19,12 @@ mod watch;
 #[cfg(feature = "serde")]
 pub use archive::Archive;
 pub use band::{Band, Conditions, End, Reading, Run, Verdict, Want};
+pub(crate) use candidate::differ_twofold;
 pub use candidate::{Basis, Candidate, Kind, PlanFingerprint};
 pub use reason::{Hold, Reason};
 pub use record::{Record, Winner};
+pub(crate) use table::marked;
 pub use table::{
-    Approach, Begun, Change, Common, MOST_TRIALS, Start, StatementId, Table, WAYS, is_known,
+    Approach, Begun, Change, Common, MOST_TRIALS, Standing, Start, StatementId, Table, WAYS,
+    is_known,
 };

@@ -25,6 +25,11 @@ pub enum Reason {
     Incomparable,
     Slowed,
     Pinned,
+    FasterInReplay,
+    StockTimedOut,
+    OtherRows,
+    SlowerOnASample,
+    Suspended,
 }
 
 /// A reason why no trial may run for now.
@@ -58,6 +63,15 @@ impl Reason {
             Self::Incomparable => "too few of its runs could be compared",
             Self::Slowed => "the adopted plan became slower than stock's was",
             Self::Pinned => "it was pinned to the stock plan",
+            Self::FasterInReplay => "the candidate was clearly faster in its replays",
+            Self::StockTimedOut => {
+                "the candidate finished and the stock plan did not, so their rows were not compared"
+            }
+            Self::OtherRows => "the faster candidate gave other rows than the stock plan",
+            Self::SlowerOnASample => "the candidate was slower for some of the statement's values",
+            Self::Suspended => {
+                "a run of the adopted plan was far slower, so it is being checked again"
+            }
         }
     }
 }

@@ -21,8 +21,14 @@ pub struct Record {
     pub stock: PlanFingerprint,
     pub stock_ms: Option<f64>,
     pub reading: Reading,
-    /// The adopted plan, or `None` if the verdict is stock.
+    /// The winning plan, or `None` if the verdict is stock.
     pub winner: Option<Winner>,
+    /// Whether the winner waits for the DBA to accept it.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "std::ops::Not::not")
+    )]
+    pub recommended: bool,
     pub loser: Option<(Kind, Option<f64>)>,
     pub reason: Reason,
     pub pinned: bool,
@@ -70,7 +76,11 @@ impl Record {
         let state = match (self.winner, self.stock_ms) {
             // An audit time of 0 makes an audit due at once.
             (Some(winner), Some(stock_ms)) => {
-                State::Adopted(Watch::new(winner.candidate, winner.ms, stock_ms, 0))
+                let watch = Watch::new(winner.candidate, winner.ms, stock_ms, 0);
+                match self.recommended {
+                    true => State::Recommended(watch),
+                    false => State::Adopted(watch),
+                }
             }
             (Some(_), None) => return Err("a winner has no stock_ms to be checked against".into()),
             (None, _) => State::Stock,
@@ -145,10 +155,12 @@ impl Band {
     /// Returns `None` if there is no verdict, or only that it writes, which any run shows again.
     pub fn record(&self) -> Option<Record> {
         let winner = match self.state {
-            State::Adopted(watch) => Some(Winner {
-                candidate: watch.winner,
-                ms: watch.winner_ms,
-            }),
+            State::Recommended(watch) | State::Adopted(watch) | State::Suspended(watch) => {
+                Some(Winner {
+                    candidate: watch.winner,
+                    ms: watch.winner_ms,
+                })
+            }
             State::Stock if self.is_pinned || self.reason != Reason::Writes => None,
             _ => return None,
         };
@@ -158,6 +170,8 @@ impl Band {
             stock_ms: self.settled_stock_ms,
             reading: self.reading,
             winner,
+            // The samples that could clear a suspended winner do not outlive a restart.
+            recommended: winner.is_some() && self.winner().is_none(),
             loser: self.loser,
             reason: self.reason,
             pinned: self.is_pinned,

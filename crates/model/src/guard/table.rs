@@ -1,12 +1,14 @@
 //! A bounded table of bands. A statement's bands all lie in one bucket of a few slots.
 
 mod planning;
+mod replayed;
 mod running;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub use planning::Approach;
+pub use replayed::Standing;
 pub use running::{Begun, Start};
 
 use super::band::State;
@@ -50,6 +52,8 @@ pub struct Change {
     pub is_removed: bool,
     /// Whether a plan that sessions may have cached must stop running.
     pub drops_a_plan: bool,
+    /// Whether sessions must plan again to find a winner, as nothing marks their cached stock plans.
+    pub adds_a_plan: bool,
 }
 
 pub struct Table<'a> {
@@ -68,11 +72,11 @@ impl StatementId {
         mixed ^ mixed >> 32
     }
 
-    fn mark(self) -> u32 {
+    pub(crate) fn mark(self) -> u32 {
         (self.hash() >> 32) as u32 | 1
     }
 
-    fn bucket(self, slots: usize) -> Range<usize> {
+    pub(crate) fn bucket(self, slots: usize) -> Range<usize> {
         let first = (self.hash() as u32 as usize)
             .checked_rem(slots / WAYS)
             .map(|bucket| bucket * WAYS);
@@ -85,7 +89,7 @@ pub fn is_known(marks: &[AtomicU32], statement: StatementId) -> bool {
     marked(marks, statement).next().is_some()
 }
 
-fn marked(marks: &[AtomicU32], statement: StatementId) -> impl Iterator<Item = usize> {
+pub(crate) fn marked(marks: &[AtomicU32], statement: StatementId) -> impl Iterator<Item = usize> {
     let mark = statement.mark();
     (statement.bucket(marks.len())).filter(move |&at| {
         marks
@@ -158,6 +162,7 @@ impl Table<'_> {
             band,
             is_removed: false,
             drops_a_plan: false,
+            adds_a_plan: band.runs_a_searched_plan(),
         });
         true
     }
@@ -252,6 +257,7 @@ impl Table<'_> {
                 band,
                 is_removed: true,
                 drops_a_plan: band.winner().is_some(),
+                adds_a_plan: false,
             });
         }
     }
@@ -274,6 +280,7 @@ impl Table<'_> {
                 band,
                 is_removed: false,
                 drops_a_plan: had_winner && band.winner().is_none(),
+                adds_a_plan: !had_winner && band.runs_a_searched_plan(),
             });
         }
         Some(result)

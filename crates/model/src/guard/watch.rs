@@ -23,6 +23,8 @@ pub struct Watch {
     /// The winner's time at the verdict. `stock_ms` is the stock plan's.
     pub winner_ms: f64,
     pub stock_ms: f64,
+    /// The slowest run that a replay has cleared the winner of.
+    pub cleared_ms: f64,
     runs: Times,
     strays: u8,
     audited_at_us: i64,
@@ -36,6 +38,7 @@ impl Watch {
             winner,
             winner_ms,
             stock_ms,
+            cleared_ms: 0.0,
             runs: Times::default(),
             strays: 0,
             audited_at_us: now_us,

@@ -17,6 +17,7 @@ pub(crate) fn sample() -> Snapshot {
             },
             units: Units::default(),
             table: None,
+            pressure: None,
             measured_at_unix_seconds: Some(1_700_000_000),
         },
         sequence: 42,
@@ -170,8 +171,20 @@ fn a_table_is_appended_and_moves_nothing_that_the_first_release_reads() {
         bytes[BODY_AT..TABLE_AT],
         sample().encode()[BODY_AT..TABLE_AT]
     );
-    // The last curve ends with the file.
-    assert_eq!(bytes[LENGTH - 4..], 13f32.to_le_bytes());
+    // The last curve ends where the next field begins.
+    assert_eq!(bytes[PRESSURE_AT - 4..PRESSURE_AT], 13f32.to_le_bytes());
+}
+
+#[test]
+fn pressure_comes_back_and_an_unknown_kind_still_counts() {
+    let mut snapshot = sample();
+    snapshot.contents.pressure = Some(Resource::BouncePool);
+    let mut bytes = snapshot.encode();
+    assert_eq!(Snapshot::decode(&bytes), Ok(snapshot));
+    bytes[PRESSURE_AT] = 99;
+    seal(&mut bytes);
+    let contents = Snapshot::decode(&bytes).unwrap().contents;
+    assert_eq!(contents.pressure, Some(Resource::Other));
 }
 
 #[test]
@@ -184,7 +197,7 @@ fn a_table_with_a_bad_value_or_cut_short_is_absent() {
         assert_eq!(Snapshot::decode(&snapshot.encode()), Ok(sample()));
     }
     let mut bytes = with_a_table().encode();
-    bytes.truncate(LENGTH - 4);
+    bytes.truncate(PRESSURE_AT - 4);
     seal(&mut bytes);
     assert_eq!(Snapshot::decode(&bytes), Ok(sample()));
 }

@@ -2,7 +2,6 @@
 //!
 //! One connection serves every way of planning, so that all plans meet the same caches.
 
-mod digest;
 mod interrupt;
 mod planning;
 mod server;
@@ -13,12 +12,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
-pub use self::digest::{Agreement, Digest};
 pub use self::interrupt::Interrupt;
 pub use self::planning::{Plan, Planner};
 pub use self::server::Server;
 use super::sources::{Query, Skipped};
 use cvmtune_client::connection::{self, Canceller, Client, Dsn, Error};
+pub use cvmtune_model::digest::{Agreement, Digest};
 
 const QUERY_CANCELED: &str = "57014";
 /// This class of SQLSTATEs includes the errors for a parameter of unknown type.

@@ -27,6 +27,8 @@ impl Table<'_> {
         let bands = || self.bands_of(statement).map(|(_, band)| band);
         if let Some(latest) = bands().max_by_key(|band| band.last_used_us)
             && let State::Adopted(watch) = &latest.state
+            // A bold winner looks alike for all values, so it cannot tell its own band.
+            && !latest.runs_a_searched_plan()
             && !watch.is_audit_due(conditions.now_us)
             && self.is_unmistakable(latest, conditions.now_us)
         {

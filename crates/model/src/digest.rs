@@ -2,8 +2,10 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use cvmtune_client::connection::Type;
-
+/// The object ids of three built-in types, which PostgreSQL never changes.
+const FLOAT4: u32 = 700;
+const FLOAT8: u32 = 701;
+const NUMERIC: u32 = 1700;
 /// The order of a summation may move a value this far: relatively, or absolutely below 1.
 const FLOAT8_TOLERANCE: f64 = 1e-9;
 const FLOAT4_TOLERANCE: f64 = 1e-3;
@@ -28,9 +30,7 @@ impl Digest {
                 }
                 Some((value, _)) => value.to_string().hash(&mut hasher),
                 // The display scale is ignored, because a group of 1.0 and 1.00 shows whichever came first.
-                None if kind == Type::NUMERIC.oid() => {
-                    value.map(without_trailing_zeros).hash(&mut hasher)
-                }
+                None if kind == NUMERIC => value.map(without_trailing_zeros).hash(&mut hasher),
                 None => value.hash(&mut hasher),
             }
         }
@@ -54,9 +54,9 @@ impl Digest {
 
 /// Returns a float's value and its tolerance, or `None` for any other type.
 fn float(kind: u32, text: &[u8]) -> Option<(f64, f64)> {
-    let tolerance = match Type::from_oid(kind)? {
-        Type::FLOAT8 => FLOAT8_TOLERANCE,
-        Type::FLOAT4 => FLOAT4_TOLERANCE,
+    let tolerance = match kind {
+        FLOAT8 => FLOAT8_TOLERANCE,
+        FLOAT4 => FLOAT4_TOLERANCE,
         _ => return None,
     };
     Some((str::from_utf8(text).ok()?.parse().ok()?, tolerance))
@@ -71,8 +71,12 @@ fn without_trailing_zeros(mut number: &[u8]) -> &[u8] {
     number.strip_suffix(b".").unwrap_or(number)
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 pub enum Agreement {
     Agree,
     Differ,
@@ -101,14 +105,16 @@ impl Agreement {
 mod tests {
     use super::*;
 
+    const TEXT: u32 = 25;
+
     fn digest(rows: &[(Option<&str>, f64)]) -> Digest {
         let mut digest = Digest::default();
         for (text, number) in rows {
             let number = number.to_string();
             digest.add(
                 [
-                    (Type::TEXT.oid(), text.map(str::as_bytes)),
-                    (Type::FLOAT8.oid(), Some(number.as_bytes())),
+                    (TEXT, text.map(str::as_bytes)),
+                    (FLOAT8, Some(number.as_bytes())),
                 ]
                 .into_iter(),
             );
@@ -120,7 +126,7 @@ mod tests {
     fn a_numeric_is_compared_without_its_display_scale() {
         let of = |number: &str| {
             let mut digest = Digest::default();
-            digest.add([(Type::NUMERIC.oid(), Some(number.as_bytes()))].into_iter());
+            digest.add([(NUMERIC, Some(number.as_bytes()))].into_iter());
             digest
         };
         assert!(of("10").agrees_with(&of("10.00")) && of("0.5").agrees_with(&of("0.50")));

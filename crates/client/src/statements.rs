@@ -1,0 +1,92 @@
+//! Reads `cvmtune.statements`, and accepts or undoes what it recommends.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::connection::{Client, Transaction};
+
+/// A row of `cvmtune.statements`, whose columns `docs/sql.md` describes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    pub queryid: i64,
+    pub role: String,
+    pub query: Option<String>,
+    pub verdict: String,
+    pub reason: String,
+    pub calls: u64,
+    pub total_ms: f64,
+    pub before_ms: Option<f64>,
+    pub after_ms: Option<f64>,
+    pub saved_ms: Option<f64>,
+    pub replay_ms: f64,
+    pub stock_ms: Option<f64>,
+    pub winner_ms: Option<f64>,
+    pub settings: Option<String>,
+    pub winners: u64,
+    pub stock_plan: Option<String>,
+    pub winning_plan: Option<String>,
+    pub finding: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Answer {
+    Accept,
+    Undo,
+}
+
+/// The connected database's statements that this role may see, with the slowest in total first.
+pub fn read(client: &mut Client) -> Result<Vec<Statement>> {
+    let rows = begin(client)?.query(
+        "SELECT row_to_json(statement)::text FROM (
+             SELECT *, pg_get_userbyid(userid) AS role FROM cvmtune.statements
+             WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
+         ) statement ORDER BY total_ms DESC",
+        &[],
+    )?;
+    let parse = |json| serde_json::from_str(json).context("cvmtune.statements has an unknown form");
+    rows.iter().map(|row| parse(row.try_get(0)?)).collect()
+}
+
+/// Returns the number of bands that it changed. Without a `role`, every role's are meant.
+pub fn answer(
+    client: &mut Client,
+    answer: Answer,
+    queryid: i64,
+    role: Option<&str>,
+) -> Result<i64> {
+    let function = match answer {
+        Answer::Accept => "accept",
+        Answer::Undo => "undo",
+    };
+    let sql = format!(
+        "SELECT cvmtune.{function}($1::text::int8, quote_ident(nullif($2::text, ''))::regrole)"
+    );
+    let changed =
+        begin(client)?.query_one(&sql, &[&queryid.to_string(), &role.unwrap_or_default()]);
+    let changed = changed.map_err(|error| match error.is("42501") {
+        true => anyhow::anyhow!(
+            "{error}; connect as a superuser, or GRANT EXECUTE on cvmtune.{function}"
+        ),
+        false => error.into(),
+    });
+    Ok(changed?.try_get(0)?)
+}
+
+fn begin(client: &mut Client) -> Result<Transaction<'_>> {
+    let mut transaction = client.begin_read()?;
+    let facts = transaction.query_one(
+        "SELECT EXISTS (SELECT FROM pg_settings WHERE name = 'cvmtune.max_statements'),
+                EXISTS (SELECT FROM pg_extension WHERE extname = 'cvmtune'),
+                to_regclass('cvmtune.statements') IS NOT NULL",
+        &[],
+    )?;
+    for (at, fault) in (0..).zip([
+        "the server has not preloaded this release of cvmtune; add it to shared_preload_libraries, and restart PostgreSQL",
+        "this database lacks the extension; run CREATE EXTENSION cvmtune",
+        "this database has an older release of the extension; run ALTER EXTENSION cvmtune UPDATE",
+    ]) {
+        ensure!(facts.try_get::<bool>(at)?, fault);
+    }
+    transaction.set_local(&["cvmtune.verdicts = shared"])?;
+    Ok(transaction)
+}

@@ -1,0 +1,182 @@
+//! Runs a planned sample, for its time, its rows or its plan's text.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_int};
+use std::ptr::null_mut;
+use std::time::{Duration, Instant};
+
+use cvmtune_model::digest::Digest;
+use pgrx::pg_guard;
+use pgrx::pg_sys::{
+    self, DestReceiver, ExplainFormat, Oid, QueryDesc, ScanDirection, TupleDesc, TupleTableSlot,
+};
+
+use super::planning::{Ready, SOURCE};
+use crate::planner::{MemoryContext, Plan};
+
+thread_local! {
+    /// The most processes that a run has had since this was last taken.
+    static PROCESSES: Cell<u32> = const { Cell::new(1) };
+}
+
+/// A receiver that digests the rows. The server sees only its first field.
+#[repr(C)]
+struct Digesting {
+    receiver: DestReceiver,
+    digest: Digest,
+    /// Each column's type and output function.
+    columns: Vec<(Oid, Oid)>,
+}
+
+pub fn take_processes() -> u32 {
+    PROCESSES.replace(1)
+}
+
+impl Ready {
+    /// `row_limit` is 0 for all rows.
+    pub fn time(&self, row_limit: u64) -> Duration {
+        let started = Instant::now();
+        // SAFETY: the server's own receiver.
+        unsafe { self.execute(pg_sys::None_Receiver, 0, Some(row_limit), |_| ()) };
+        self.planning + started.elapsed()
+    }
+
+    pub fn digest(&self, row_limit: u64) -> Digest {
+        let mut digesting = Digesting {
+            receiver: DestReceiver {
+                receiveSlot: Some(receive),
+                rStartup: Some(start),
+                // SAFETY: the server's own receiver, whose other functions do nothing.
+                ..unsafe { *pg_sys::None_Receiver }
+            },
+            digest: Digest::default(),
+            columns: Vec::new(),
+        };
+        // SAFETY: the receiver outlives the run.
+        unsafe { self.execute((&raw mut digesting).cast(), 0, Some(row_limit), |_| ()) };
+        digesting.digest
+    }
+
+    /// The plan as `EXPLAIN (COSTS OFF)` prints it. Nothing is run.
+    pub fn explain(&self) -> Vec<u8> {
+        // SAFETY: as in `time`.
+        unsafe { self.execute(pg_sys::None_Receiver, 0, None, |query| print(query, false)) }
+    }
+
+    /// Runs the plan, and returns its nodes as JSON with the rows that each gave.
+    pub fn explain_analyze(&self, row_limit: u64) -> Vec<u8> {
+        let counting = pg_sys::InstrumentOption::INSTRUMENT_ROWS as c_int;
+        // SAFETY: as in `time`.
+        unsafe {
+            self.execute(pg_sys::None_Receiver, counting, Some(row_limit), |query| {
+                print(query, true)
+            })
+        }
+    }
+
+    /// Without a `row_limit` the executor is only started.
+    ///
+    /// # Safety
+    /// `receiver` is live.
+    unsafe fn execute<T>(
+        &self,
+        receiver: *mut DestReceiver,
+        instruments: c_int,
+        row_limit: Option<u64>,
+        before_the_end: impl FnOnce(*mut QueryDesc) -> T,
+    ) -> T {
+        // SAFETY: the steps by which a portal runs a plan, in the transaction that made the plan.
+        unsafe {
+            let snapshot = pg_sys::GetActiveSnapshot();
+            let (plan, source) = (self.plan, SOURCE.as_ptr());
+            let query = pg_sys::CreateQueryDesc(
+                plan,
+                source,
+                snapshot,
+                null_mut(),
+                receiver,
+                self.values,
+                null_mut(),
+                instruments,
+            );
+            pg_sys::ExecutorStart(
+                query,
+                row_limit.map_or(pg_sys::EXEC_FLAG_EXPLAIN_ONLY as c_int, |_| 0),
+            );
+            if let Some(row_limit) = row_limit {
+                PROCESSES.set(PROCESSES.get().max(1 + Plan::new(plan).workers()));
+                pg_sys::ExecutorRun(
+                    query,
+                    ScanDirection::ForwardScanDirection,
+                    row_limit,
+                    #[cfg(not(feature = "pg18"))]
+                    true,
+                );
+                pg_sys::ExecutorFinish(query);
+            }
+            let seen = before_the_end(query);
+            pg_sys::ExecutorEnd(query);
+            pg_sys::FreeQueryDesc(query);
+            seen
+        }
+    }
+}
+
+/// # Safety
+/// `query` has been started, and also run with instruments if `is_analyzed`.
+unsafe fn print(query: *mut QueryDesc, is_analyzed: bool) -> Vec<u8> {
+    // SAFETY: the steps by which auto_explain prints a plan.
+    unsafe {
+        let state = pg_sys::NewExplainState();
+        ((*state).analyze, (*state).costs) = (is_analyzed, is_analyzed);
+        if is_analyzed {
+            (*state).format = ExplainFormat::EXPLAIN_FORMAT_JSON;
+        }
+        pg_sys::ExplainBeginOutput(state);
+        pg_sys::ExplainOpenGroup(c"Query".as_ptr(), std::ptr::null(), true, state);
+        pg_sys::ExplainPrintPlan(state, query);
+        pg_sys::ExplainCloseGroup(c"Query".as_ptr(), std::ptr::null(), true, state);
+        pg_sys::ExplainEndOutput(state);
+        CStr::from_ptr((*(*state).str_).data)
+            .to_bytes()
+            .trim_ascii_end()
+            .into()
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn start(receiver: *mut DestReceiver, _operation: c_int, row: TupleDesc) {
+    // SAFETY: the receiver is a `Digesting`, and the columns are numbered from 1.
+    unsafe {
+        let column = |number| {
+            let (type_oid, mut output) = (pg_sys::SPI_gettypeid(row, number), Oid::INVALID);
+            pg_sys::getTypeOutputInfo(type_oid, &mut output, &mut false);
+            (pg_sys::getBaseType(type_oid), output)
+        };
+        (*receiver.cast::<Digesting>()).columns = (1..=(*row).natts).map(column).collect();
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn receive(row: *mut TupleTableSlot, receiver: *mut DestReceiver) -> bool {
+    let memory = MemoryContext::new();
+    let _inside = memory.enter();
+    // SAFETY: the receiver is a `Digesting`, and the row has its columns. Their texts are read
+    // before their memory is freed.
+    unsafe {
+        let Digesting {
+            digest, columns, ..
+        } = &mut *receiver.cast::<Digesting>();
+        if ((*row).tts_nvalid as usize) < columns.len() {
+            pg_sys::slot_getsomeattrs_int(row, columns.len() as c_int);
+        }
+        digest.add(columns.iter().enumerate().map(|(at, &(type_oid, output))| {
+            let print = || pg_sys::OidOutputFunctionCall(output, *(*row).tts_values.add(at));
+            let text = (!*(*row).tts_isnull.add(at)).then(|| CStr::from_ptr(print()).to_bytes());
+            (type_oid.into(), text)
+        }));
+    }
+    true
+}

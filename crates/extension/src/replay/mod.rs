@@ -1,0 +1,18 @@
+//! The worker that replays samples, away from any client. The model searches, and this module
+//! plans and runs what it asks for.
+//!
+//! Each statement gets a process of its own, connected to the sample's database as the sample's
+//! user. It holds no snapshot and no lock between two runs.
+
+mod executor;
+mod fence;
+mod job;
+mod launcher;
+mod lookout;
+mod planning;
+mod replayer;
+mod transaction;
+
+pub use fence::fence_in_if_helping;
+pub use launcher::{Launcher, hold};
+pub use planning::{intercept, is_planning};

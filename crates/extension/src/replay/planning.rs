@@ -1,0 +1,223 @@
+//! Parses and plans a sample, through every hook that a client's statement passes.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::ptr::null_mut;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use cvmtune_model::guard::Basis;
+use cvmtune_model::replay::{Obstacle, Planned, Replayable};
+use cvmtune_model::{Feature, PlanConfig, Units};
+use pgrx::pg_sys::{self, CmdType, Oid, ParamListInfo, PlannedStmt, Query, RawStmt};
+
+use super::fence;
+use crate::planner::{self, Plan, Request};
+use crate::scoped::{Scoped, Slot};
+use crate::server::errors::Raised;
+use crate::server::{Costs, list, session};
+use crate::{feed, guard};
+
+/// This stands in for the statement's text wherever the server or an extension might record that.
+pub const SOURCE: &CStr = c"<cvmtune replay>";
+
+thread_local! {
+    static SLOT: Slot<Planning> = const { Slot::new(None) };
+}
+static UNDER_WAY: Scoped<Planning> = Scoped::new(&SLOT);
+
+struct Planning {
+    config: Option<PlanConfig>,
+    /// What our own hook made, before any later one has edited it.
+    made: Cell<Option<Planned>>,
+    basis: Cell<Option<Basis>>,
+}
+
+/// How the client's plan was made, which its sample does not say.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub is_generic: bool,
+    pub allows_workers: bool,
+    /// Whether the plan cache could make custom plans in place of a generic one.
+    pub has_a_choice: bool,
+}
+
+/// A statement that is ready to run, until the transaction ends.
+pub struct Ready {
+    pub(super) plan: *mut PlannedStmt,
+    pub(super) values: ParamListInfo,
+    pub planned: Planned,
+    /// The planning that a client would do for each run.
+    pub planning: Duration,
+    /// The parameters that this session may plan with.
+    pub basis: Option<Basis>,
+}
+
+pub fn is_planning() -> bool {
+    UNDER_WAY.is_set()
+}
+
+/// Plans the sample as a client's backend would, and no other statement that runs meanwhile.
+pub fn intercept(request: &Request) -> Option<Result<Plan, Raised>> {
+    let planning = UNDER_WAY
+        .get()
+        .filter(|_| request.source() == Some(SOURCE))?;
+    Some(planning.plan(request))
+}
+
+impl Planning {
+    fn plan(&self, request: &Request) -> Result<Plan, Raised> {
+        let note = |plan: &Plan, extra: Duration| {
+            self.made.set(Some(Planned {
+                plan: plan.fingerprint(),
+                has_jit: plan.has_jit(),
+                extra_planning_ms: if request.has_values() || !request.has_parameters() {
+                    guard::ms(extra)
+                } else {
+                    0.0
+                },
+            }));
+        };
+        let stock = request.plan_a_copy()?;
+        let Some(config) = &self.config else {
+            note(&stock, Duration::ZERO);
+            let usable = |mut basis: Basis| {
+                if Costs::measured(basis.units, stock.tables()).is_err() {
+                    basis.units = Units::default();
+                }
+                basis
+            };
+            self.basis.set(feed::basis().map(usable));
+            return Ok(stock);
+        };
+        let (started, stock) = (Instant::now(), stock.compact());
+        let plan = planner::plan_with(request, config, Some(&stock))?;
+        Ok(plan
+            .inspect(|plan| note(plan, started.elapsed()))
+            .unwrap_or(stock))
+    }
+}
+
+/// Returns `None` if the config cannot be used. Call it only in a step.
+pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) -> Option<Ready> {
+    let is_custom = config.is_some_and(|it| it.disabled.contains(Feature::GenericPlan));
+    // SAFETY: a plain global.
+    let is_forced = unsafe { pg_sys::plan_cache_mode }
+        == pg_sys::PlanCacheMode::PLAN_CACHE_MODE_FORCE_GENERIC_PLAN as i32;
+    if is_custom && (!manner.is_generic || !manner.has_a_choice || is_forced) {
+        return None;
+    }
+    let planning = Rc::new(Planning {
+        config: config.copied().filter(|_| !is_custom),
+        made: Cell::new(None),
+        basis: Cell::new(None),
+    });
+    let is_generic = manner.is_generic && !is_custom;
+    let options = if manner.allows_workers {
+        pg_sys::CURSOR_OPT_PARALLEL_OK
+    } else {
+        0
+    };
+    let (query, values) = (
+        session::with_qualified_names(|| analyze(sample)),
+        values(sample),
+    );
+    let _under_way = UNDER_WAY.set(Some(planning.clone()));
+    let started = Instant::now();
+    let known = if is_generic { null_mut() } else { values };
+    // SAFETY: a rewritten query and its values, under a snapshot.
+    let plan = unsafe { pg_sys::pg_plan_query(query, SOURCE.as_ptr(), options as i32, known) };
+    Some(Ready {
+        plan,
+        values,
+        planned: planning.made.get()?,
+        planning: if is_generic {
+            Duration::ZERO
+        } else {
+            started.elapsed()
+        },
+        basis: planning.basis.get(),
+    })
+}
+
+fn parameter_count(sample: &Replayable) -> usize {
+    sample
+        .values
+        .iter()
+        .map(|value| value.number as usize)
+        .max()
+        .unwrap_or(0)
+}
+
+/// The text is parsed anew each time, as a tree would be unsafe after DDL.
+fn analyze(sample: &Replayable) -> *mut Query {
+    // A function's variables leave gaps in the numbers.
+    let type_of = |number| {
+        sample
+            .values
+            .iter()
+            .find(|value| value.number as usize == number)
+    };
+    let types = (1..=parameter_count(sample))
+        .map(|number| type_of(number).map_or(pg_sys::TEXTOID, |it| it.type_oid.into()));
+    let (text, types) = (sample.text.as_ptr(), Vec::from_iter(types));
+    // SAFETY: the steps by which a backend parses a statement. Each list holds what it is read as.
+    unsafe {
+        let statements = Vec::from_iter(list::items::<RawStmt>(pg_sys::pg_parse_query(text)));
+        let [raw] = statements[..] else {
+            fence::stop_at(Obstacle::Unprintable);
+        };
+        let count = types.len() as i32;
+        let rewritten = pg_sys::pg_analyze_and_rewrite_fixedparams(
+            raw,
+            text,
+            types.as_ptr(),
+            count,
+            null_mut(),
+        );
+        let query = match Vec::from_iter(list::items::<Query>(rewritten))[..] {
+            [query] if (*query).commandType == CmdType::CMD_SELECT && !(*query).hasModifyingCTE => {
+                query
+            }
+            _ => fence::stop_at(Obstacle::Writes),
+        };
+        if pg_sys::contain_volatile_functions(query.cast()) {
+            fence::stop_at(Obstacle::Volatile);
+        }
+        ((*query).stmt_location, (*query).stmt_len) = (-1, 0);
+        query
+    }
+}
+
+fn values(sample: &Replayable) -> ParamListInfo {
+    let count = parameter_count(sample);
+    if count == 0 {
+        return null_mut();
+    }
+    // SAFETY: the steps by which a backend binds values. The list has room for `count` of them, and
+    // an input function may change its text, so it gets a copy.
+    unsafe {
+        let list = pg_sys::makeParamList(count as i32);
+        for (number, slot) in (1..).zip((*list).params.as_mut_slice(count)) {
+            let value = sample.values.iter().find(|value| value.number == number);
+            *slot = pg_sys::ParamExternData {
+                value: pg_sys::Datum::null(),
+                isnull: true,
+                pflags: pg_sys::PARAM_FLAG_CONST as u16,
+                ptype: value.map_or(pg_sys::TEXTOID, |value| value.type_oid.into()),
+            };
+            if let Some(text) = value.and_then(|value| value.text.as_ref()) {
+                let (mut input, mut argument) = (Oid::INVALID, Oid::INVALID);
+                pg_sys::getTypeInputInfo(slot.ptype, &mut input, &mut argument);
+                let text = pg_sys::pstrdup(text.as_ptr());
+                (slot.value, slot.isnull) = (
+                    pg_sys::OidInputFunctionCall(input, text, argument, -1),
+                    false,
+                );
+            }
+        }
+        list
+    }
+}

@@ -1,0 +1,305 @@
+//! One statement's samples, as the model's search sees them.
+
+use std::time::Duration;
+
+use cvmtune_model::PlanConfig;
+use cvmtune_model::digest::Agreement;
+use cvmtune_model::guard::{Basis, PlanFingerprint, StatementId};
+use cvmtune_model::replay::{Note, Obstacle, Planned, Ran, Replayable, Replayer, Sample, finding};
+
+use super::lookout;
+use super::planning::{self, Manner};
+use super::transaction::{self, Identity, Stepped, Stop};
+use crate::sampler::store;
+use crate::server::executor::MOST_FIRST_ROWS;
+use crate::{explain, guard, server, settings};
+
+/// A limit that no result reaches. Unlike 0, it leaves the workers out as any limit does.
+const ALL_ROWS: u64 = u64::MAX;
+
+pub struct Samples {
+    pub statement: StatementId,
+    /// The slowest comes first.
+    all: Vec<Prepared>,
+    spent_ms: f64,
+}
+
+struct Prepared {
+    sample: Sample,
+    replayable: Replayable,
+    manner: Manner,
+    /// The stock plan as it is now.
+    stock: PlanFingerprint,
+    basis: Option<Basis>,
+}
+
+fn duration(ms: f64) -> Duration {
+    Duration::try_from_secs_f64(ms / 1e3).unwrap_or_default()
+}
+
+/// The time in which a sample must be planned, and the longest that it may run.
+fn most_time() -> Duration {
+    settings::trial_limits().max_time
+}
+
+impl Samples {
+    /// Plans each sample.
+    pub fn prepare(
+        statement: StatementId,
+        taken: &[(usize, Sample, Vec<u8>)],
+    ) -> Result<Self, Stop> {
+        let mut samples = Self {
+            statement,
+            all: Vec::new(),
+            spent_ms: 0.0,
+        };
+        for (_, sample, bytes) in taken {
+            let replayable =
+                Replayable::decode(bytes).ok_or(Stop::Obstacle(Obstacle::Unprintable))?;
+            // A client that has asked for the first row may go on to ask for all the others.
+            let mut whole = *sample;
+            whole.call.row_limit = ALL_ROWS;
+            samples.add(*sample, replayable.clone())?;
+            if (1..=MOST_FIRST_ROWS).contains(&sample.call.row_limit) {
+                samples.add(whole, replayable)?;
+            }
+        }
+        (samples.all).sort_by(|one, other| other.sample.ms.total_cmp(&one.sample.ms));
+        Ok(samples)
+    }
+
+    /// Finds the manner of planning that comes nearest to the plan that the client had.
+    fn add(&mut self, sample: Sample, replayable: Replayable) -> Result<(), Stop> {
+        let identity = Identity {
+            statement: self.statement,
+            call: &sample.call,
+            sample: &replayable,
+        };
+        let manners = [(false, true), (true, true), (false, false), (true, false)].map(
+            |(is_generic, allows_workers)| Manner {
+                is_generic,
+                allows_workers,
+                has_a_choice: !sample.call.is_uncached,
+            },
+        );
+        let distance = |stock: &PlanFingerprint| {
+            (
+                stock.shape != sample.stock.shape,
+                stock.cost_factor(&sample.stock),
+            )
+        };
+        let mut nearest: Option<(Manner, PlanFingerprint, Option<Basis>)> = None;
+        for manner in manners {
+            let is_exact = nearest.is_some_and(|(_, stock, _)| stock == sample.stock);
+            if is_exact || manner.is_generic && replayable.values.is_empty() {
+                continue;
+            }
+            let plan =
+                || planning::plan(&replayable, manner, None).map(|it| (it.planned.plan, it.basis));
+            let (stepped, spent_ms) = transaction::step(identity, most_time(), plan)?;
+            self.spent_ms += spent_ms;
+            if let Some(Some((stock, basis))) = of_stock(stepped)?
+                && nearest.is_none_or(|(_, best, _)| distance(&stock) < distance(&best))
+            {
+                nearest = Some((manner, stock, basis));
+            }
+        }
+        self.all
+            .extend(nearest.map(|(manner, stock, basis)| Prepared {
+                sample,
+                replayable,
+                manner,
+                stock,
+                basis,
+            }));
+        Ok(())
+    }
+
+    /// Each band's stock plan and samples.
+    pub fn bands(&self) -> Vec<(PlanFingerprint, Vec<usize>)> {
+        let mut bands: Vec<(PlanFingerprint, Vec<usize>)> = Vec::new();
+        for (at, Prepared { stock, .. }) in self.all.iter().enumerate() {
+            match bands.iter_mut().find(|(first, _)| first.is_like(stock)) {
+                Some((_, members)) => members.push(at),
+                None => bands.push((*stock, vec![at])),
+            }
+        }
+        bands
+    }
+
+    pub fn is_new(&self, at: usize) -> bool {
+        !self.all[at].sample.is_judged
+    }
+
+    /// Whether a client made this very run. No other may make a winner, though it can veto one.
+    pub fn is_a_client_s(&self, at: usize) -> bool {
+        self.all[at].sample.call.row_limit != ALL_ROWS
+    }
+
+    pub fn live_ms(&self, at: usize) -> f64 {
+        self.all[at].sample.ms
+    }
+
+    pub fn basis(&self, at: usize) -> Option<Basis> {
+        self.all[at].basis
+    }
+
+    pub fn take_spent_ms(&mut self) -> f64 {
+        std::mem::take(&mut self.spent_ms)
+    }
+
+    pub fn note_plans(&mut self, at: usize, winner: &PlanConfig) -> Result<(), Stop> {
+        self.note_plan(at, Note::StockPlan, None)?;
+        self.note_plan(at, Note::WinningPlan, Some(winner))?;
+        let stock = self.all[at].stock;
+        store::with(|table| {
+            table
+                .get_mut(self.statement)
+                .map(|it| it.noted_band = Some(stock))
+        });
+        Ok(())
+    }
+
+    /// Runs the stock plan once more, to tell the DBA where its time goes.
+    pub fn note_finding(&mut self, at: usize) -> Result<(), Stop> {
+        if !self.is_hopeless(at) {
+            self.analyze(at)?;
+        }
+        // This comes last, as it tells a later job that there is nothing left to find.
+        self.note_plan(at, Note::StockPlan, None)
+    }
+
+    fn analyze(&mut self, at: usize) -> Result<(), Stop> {
+        let analyzed = self.step(at, self.limit_ms(at), |it| {
+            Some(it.plan(None)?.explain_analyze(it.sample.call.row_limit))
+        })?;
+        // The text may be in any encoding, so it is read with a `char` for each byte.
+        let json = String::from_iter(
+            of_stock(analyzed)?
+                .flatten()
+                .into_iter()
+                .flatten()
+                .map(char::from),
+        );
+        let plans: serde_json::Value = serde_json::from_str(&json).unwrap_or_default();
+        if let Some(finding) = finding::of(&plans[0]["Plan"]) {
+            self.note(Note::Finding, &explain::narrow(&finding));
+        }
+        Ok(())
+    }
+
+    fn note_plan(
+        &mut self,
+        at: usize,
+        note: Note,
+        config: Option<&PlanConfig>,
+    ) -> Result<(), Stop> {
+        let explained = self.step(at, guard::ms(most_time()), |it| {
+            Some(it.plan(config)?.explain())
+        })?;
+        if let Stepped::Done(Some(text)) = explained {
+            self.note(note, &text);
+        }
+        Ok(())
+    }
+
+    fn note(&self, note: Note, text: &[u8]) {
+        store::with(|table| table.set_note(self.statement, note, text));
+    }
+
+    /// Whether the client's own run has shown that the stock plan would not finish.
+    fn is_hopeless(&self, at: usize) -> bool {
+        // A statement's timeout starts a little before its executor does.
+        self.all[at].sample.ms >= 0.95 * self.limit_ms(at)
+    }
+
+    fn step<T>(
+        &mut self,
+        at: usize,
+        limit_ms: f64,
+        work: impl Fn(&Prepared) -> T,
+    ) -> Result<Stepped<T>, Stop> {
+        let prepared = &self.all[at];
+        let identity = Identity {
+            statement: self.statement,
+            call: &prepared.sample.call,
+            sample: &prepared.replayable,
+        };
+        let (stepped, spent_ms) =
+            transaction::step(identity, duration(limit_ms), || work(prepared))?;
+        self.spent_ms += spent_ms;
+        Ok(stepped)
+    }
+}
+
+impl Prepared {
+    fn plan(&self, config: Option<&PlanConfig>) -> Option<planning::Ready> {
+        planning::plan(&self.replayable, self.manner, config)
+    }
+}
+
+/// Returns `None` for a step of the stock plan that was cut off. One that failed ends the job.
+fn of_stock<T>(stepped: Stepped<T>) -> Result<Option<T>, Stop> {
+    match stepped {
+        Stepped::Done(done) => Ok(Some(done)),
+        Stepped::CutOff => Ok(None),
+        Stepped::Failed(code) => Err(Stop::Obstacle(Obstacle::Failed(code))),
+    }
+}
+
+impl Replayer for Samples {
+    type Stop = Stop;
+
+    fn plan(&mut self, at: usize, config: Option<&PlanConfig>) -> Result<Option<Planned>, Stop> {
+        let planned = self.step(at, guard::ms(most_time()), |it| {
+            Some(it.plan(config)?.planned)
+        })?;
+        Ok(match planned {
+            Stepped::Done(planned) => planned,
+            Stepped::CutOff | Stepped::Failed(_) => None,
+        })
+    }
+
+    fn run(&mut self, at: usize, config: Option<&PlanConfig>, limit_ms: f64) -> Result<Ran, Stop> {
+        let timed = self.step(at, guard::ms(most_time()), |it| {
+            let ready = it.plan(config)?;
+            lookout::set_limit(duration(limit_ms).saturating_sub(ready.planning));
+            Some(guard::ms(ready.time(it.sample.call.row_limit)))
+        })?;
+        Ok(match timed {
+            Stepped::Done(Some(ms)) => Ran::Took(ms),
+            Stepped::CutOff => Ran::CutOff,
+            Stepped::Failed(code) if config.is_none() => {
+                return Err(Stop::Obstacle(Obstacle::Failed(code)));
+            }
+            Stepped::Done(None) | Stepped::Failed(_) => Ran::Failed,
+        })
+    }
+
+    fn compare_rows(&mut self, at: usize, config: &PlanConfig) -> Result<Agreement, Stop> {
+        let limit_ms = self.limit_ms(at);
+        let compared = self.step(at, limit_ms, |it| {
+            // A lower value would round floats.
+            server::session::impose_locally(c"extra_float_digits", c"3");
+            let digest = |config| {
+                lookout::set_limit(duration(limit_ms));
+                Some(it.plan(config)?.digest(it.sample.call.row_limit))
+            };
+            Some(Agreement::of(&[digest(None)?], &[digest(Some(config))?]))
+        })?;
+        Ok(match compared {
+            Stepped::Done(Some(agreement)) => agreement,
+            Stepped::CutOff => Agreement::Unchecked,
+            Stepped::Done(None) | Stepped::Failed(_) => Agreement::Differ,
+        })
+    }
+
+    fn limit_ms(&self, at: usize) -> f64 {
+        let most_ms = guard::ms(most_time());
+        (self.all[at].sample.call.timeout_ms).map_or(most_ms, |timeout_ms| timeout_ms.min(most_ms))
+    }
+
+    fn dice(&mut self) -> u32 {
+        server::random()
+    }
+}

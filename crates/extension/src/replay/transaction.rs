@@ -1,0 +1,236 @@
+//! Runs one step of a replay: after its rest, read-only, and as the sampled backend was.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_int};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use cvmtune_model::guard::StatementId;
+use cvmtune_model::replay::{Call, Obstacle, Replayable};
+#[cfg(not(feature = "pg18"))]
+use pgrx::pg_sys::pqsignal;
+#[cfg(feature = "pg18")]
+use pgrx::pg_sys::pqsignal_be as pqsignal;
+use pgrx::pg_sys::{self, BackendState, Oid};
+
+use super::lookout::{self, Alarm};
+use super::{executor, fence, launcher};
+use crate::sampler::store;
+use crate::server::{self, errors, session};
+use crate::{guard, settings, shared};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// After giving way, the worker leaves the other process this long to finish.
+const REST_AFTER_GIVING_WAY: Duration = Duration::from_secs(1);
+/// A step that is disturbed this often ends the job, so that other statements get their turn.
+const MOST_TRIES: usize = 20;
+
+/// These hold for a whole replay, whatever the session had set.
+const OWN_SETTINGS: [(&CStr, &CStr); 7] = [
+    (c"cvmtune.mode", c"off"),
+    // A statement without an id stays out of pg_stat_statements.
+    (c"compute_query_id", c"off"),
+    // A replay's scans must not make an unused index look used.
+    (c"track_counts", c"off"),
+    (c"lock_timeout", c"1"),
+    // A serializable reader can make other transactions fail.
+    (c"default_transaction_isolation", c"read committed"),
+    (c"exit_on_error", c"off"),
+    (c"log_min_error_statement", c"panic"),
+];
+
+// These are signal handlers, which pgrx's guards must not wrap.
+unsafe extern "C-unwind" {
+    fn die(signal: c_int);
+    fn SignalHandlerForConfigReload(signal: c_int);
+}
+
+/// Why a job ends early.
+#[derive(Clone, Copy)]
+pub enum Stop {
+    Obstacle(Obstacle),
+    Later,
+}
+
+pub enum Stepped<T> {
+    Done(T),
+    CutOff,
+    /// With the error's SQLSTATE.
+    Failed([u8; 5]),
+}
+
+/// Whom a step runs as, and with what.
+#[derive(Clone, Copy)]
+pub struct Identity<'a> {
+    pub statement: StatementId,
+    pub call: &'a Call,
+    pub sample: &'a Replayable,
+}
+
+/// Connects as `user`, who must still be allowed to. If not, the process ends here.
+pub fn connect(statement: StatementId, user: u32) {
+    fence::fence_in();
+    // SAFETY: the steps by which any worker starts. The handlers are a backend's own.
+    unsafe {
+        pqsignal(pg_sys::SIGTERM as c_int, Some(die));
+        pqsignal(pg_sys::SIGHUP as c_int, Some(SignalHandlerForConfigReload));
+        pg_sys::BackgroundWorkerUnblockSignals();
+        pg_sys::BackgroundWorkerInitializeConnectionByOid(statement.dbid.into(), user.into(), 0);
+        shared::get().inspect(|shared| shared.pace.worker_pid.store(pg_sys::MyProcPid, Relaxed));
+        pg_sys::pgstat_report_appname(c"cvmtune".as_ptr());
+        pg_sys::StartTransactionCommand();
+        for (name, value) in OWN_SETTINGS {
+            session::impose(name, value);
+        }
+        if server::MAJOR >= 17 {
+            session::impose(c"transaction_timeout", c"0");
+        }
+        pg_sys::CommitTransactionCommand();
+    }
+}
+
+/// Runs `work` in a transaction that is rolled back, and again if it had to give way or was
+/// cancelled. Returns the time that it has taken from the server as well.
+pub fn step<T>(
+    identity: Identity,
+    limit: Duration,
+    work: impl Fn() -> T,
+) -> Result<(Stepped<T>, f64), Stop> {
+    let (pace, mut spent_ms) = (&shared::get().ok_or(Stop::Later)?.pace, 0.0);
+    for _ in 0..MOST_TRIES {
+        rest()?;
+        let started = Instant::now();
+        let (outcome, alarm) = attempt(identity, limit, &work);
+        let (took, processes) = (started.elapsed(), executor::take_processes());
+        let busy = took * processes;
+        spent_ms += guard::ms(busy);
+        store::with(|table| {
+            table
+                .get_mut(identity.statement)
+                .map(|it| it.replay_ms += guard::ms(busy))
+        });
+        let owed = busy
+            .div_f64(settings::replay::cpu_share())
+            .saturating_sub(took);
+        pace.rest_for(owed);
+
+        let stepped = match (
+            fence::obstacle(),
+            outcome.as_ref().map_err(String::as_bytes),
+            alarm,
+        ) {
+            (Some(obstacle), ..) => return Err(Stop::Obstacle(obstacle)),
+            (_, Err(b"25006"), _) => return Err(Stop::Obstacle(Obstacle::Writes)),
+            (_, Err(_), Some(Alarm::TimeIsUp)) => Stepped::CutOff,
+            // It gave way, was cancelled, met a lock, or conflicted with recovery.
+            (_, Err(_), Some(Alarm::SomeoneWaits))
+            | (_, Err([b'5', b'7', ..] | [b'4', b'0', ..] | b"55P03"), _) => {
+                pace.rest_for(owed.max(REST_AFTER_GIVING_WAY));
+                continue;
+            }
+            (_, Err(code), _) => Stepped::Failed(code.try_into().unwrap_or(*b"XX000")),
+            (_, Ok(_), _) => outcome.map_or(Stepped::CutOff, Stepped::Done),
+        };
+        return Ok((stepped, spent_ms));
+    }
+    Err(Stop::Later)
+}
+
+fn attempt<T>(
+    identity: Identity,
+    limit: Duration,
+    work: impl Fn() -> T,
+) -> (Result<T, String>, Option<Alarm>) {
+    let activity = CString::new(format!("replaying query {}", identity.statement.queryid));
+    let activity = activity.unwrap_or_default();
+    // SAFETY: the steps of a backend's main loop. The abort also restores the role and the settings.
+    unsafe {
+        pg_sys::SetCurrentStatementStartTimestamp();
+        pg_sys::pgstat_report_activity(BackendState::STATE_RUNNING, activity.as_ptr());
+        let outcome = errors::surviving(|| {
+            pg_sys::StartTransactionCommand();
+            lookout::start(limit);
+            lookout::lock_the_database();
+            take_on(identity);
+            work()
+        });
+        pg_sys::InterruptHoldoffCount += 1;
+        let alarm = lookout::stop();
+        pg_sys::AbortOutOfAnyTransaction();
+        pg_sys::LockReleaseAll(pg_sys::USER_LOCKMETHOD as pg_sys::LOCKMETHODID, true);
+        pg_sys::InterruptHoldoffCount -= 1;
+        pg_sys::pgstat_report_activity(BackendState::STATE_IDLE, std::ptr::null());
+        (outcome, alarm)
+    }
+}
+
+/// Takes the sample's settings and role, and a snapshot.
+fn take_on(
+    Identity {
+        statement,
+        call,
+        sample,
+    }: Identity,
+) {
+    // An error's message may hold a value. Parallel workers inherit this, and would log theirs.
+    let keep_the_log_quiet = || session::impose_locally(c"log_min_messages", c"panic");
+    keep_the_log_quiet();
+    session::impose_locally(c"transaction_read_only", c"on");
+    let (user, role) = (Oid::from(call.session_user), Oid::from(statement.userid));
+    // SAFETY: called in a transaction, whose end restores the role.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        let may_set_role = pg_sys::is_member_of_role(user, role);
+        #[cfg(not(feature = "pg15"))]
+        let may_set_role = pg_sys::member_can_set_role(user, role);
+        if !(may_set_role || call.is_in_a_definer) {
+            fence::stop_at(Obstacle::RoleRevoked);
+        }
+        pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+        sample.settings.iter().for_each(session::restore_locally);
+        keep_the_log_quiet();
+        for (name, value) in OWN_SETTINGS {
+            session::impose_locally(name, value);
+        }
+        let own_kib = settings::replay::temp_file_limit_kib();
+        if !(0..=own_kib).contains(&{ pg_sys::temp_file_limit }) {
+            let limit = CString::new(own_kib.to_string()).unwrap_or_default();
+            session::impose_locally(c"temp_file_limit", &limit);
+        }
+        // In a restricted operation nothing can change the role, not even back to the user.
+        let restricted =
+            pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_RESTRICTED_OPERATION;
+        pg_sys::SetUserIdAndSecContext(role, restricted as c_int);
+    }
+}
+
+/// Waits until a replay may run again, unless the worker should end.
+fn rest() -> Result<(), Stop> {
+    let pace = &shared::get().ok_or(Stop::Later)?.pace;
+    loop {
+        // SAFETY: the steps of any worker's wait. A cancel means nothing between two runs.
+        unsafe {
+            pg_sys::ResetLatch(pg_sys::MyLatch);
+            _ = errors::surviving(|| pg_sys::ProcessInterrupts());
+            if (&raw mut pg_sys::ConfigReloadPending).replace(0) != 0 {
+                server::reload_settings();
+            }
+            if launcher::is_stopped() || lookout::is_database_wanted() {
+                return Err(Stop::Later);
+            }
+            let left = launcher::hold().map_or(pace.rest_left(), |_| POLL_INTERVAL);
+            if left.is_zero() {
+                return Ok(());
+            }
+            let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
+            let wait_ms = left.min(POLL_INTERVAL).as_millis() as i64 + 1;
+            pg_sys::WaitLatch(
+                pg_sys::MyLatch,
+                events as c_int,
+                wait_ms,
+                pg_sys::PG_WAIT_EXTENSION,
+            );
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Takes a sample of a statement that the executor has started.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+
+use cvmtune_model::guard::StatementId;
+use cvmtune_model::replay::{Call, Obstacle, Replayable, SAMPLE_BYTES, Value};
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::pg_sys::{self, Oid, ParamExternData, ParamListInfo, QueryDesc};
+
+use super::texts::{self, Key, Text};
+use crate::guard;
+use crate::server::errors::{self, Attempt, Raised};
+use crate::server::executor::writes;
+use crate::server::{self, session};
+
+pub enum Captured {
+    Sample(Call, Vec<u8>),
+    /// This run gives no sample, though a later one may.
+    Nothing,
+    Obstacle(Obstacle),
+}
+
+/// An error here must not reach the client, so it becomes an obstacle.
+///
+/// # Safety
+/// `query` has been started and not ended, and no error is in flight.
+pub unsafe fn capture(
+    statement: StatementId,
+    query: &QueryDesc,
+    count: u64,
+) -> Result<Captured, Raised> {
+    // SAFETY: the caller's promise. The executor's own memory takes what is allocated here.
+    unsafe {
+        let plan = &*query.plannedstmt;
+        if writes(plan) {
+            return Ok(Captured::Obstacle(Obstacle::Writes));
+        }
+        let source = CStr::from_ptr(query.sourceText);
+        let text = match texts::find(Key::new(statement, source, plan.stmt_location)) {
+            None => return Ok(Captured::Nothing),
+            Some(Err(obstacle)) => return Ok(Captured::Obstacle(obstacle)),
+            Some(Ok(text)) => text,
+        };
+        let call = Call {
+            session_user: pg_sys::GetSessionUserId().into(),
+            is_in_a_definer: pg_sys::InLocalUserIdChange(),
+            is_uncached: server::MAJOR < 18
+                && (*query.dest).mydest == pg_sys::CommandDest::DestSQLFunction,
+            row_limit: count,
+            timeout_ms: server::statement_timeout().map(guard::ms),
+        };
+        let encoded = errors::attempt(|| {
+            pg_sys::CurrentMemoryContext = (*query.estate).es_query_cxt;
+            Ok(encode(&text, query.params))
+        });
+        Ok(match encoded? {
+            Attempt::Done(Ok(bytes)) => Captured::Sample(call, bytes),
+            Attempt::Done(Err(obstacle)) => Captured::Obstacle(obstacle),
+            Attempt::Failed(_) => Captured::Obstacle(Obstacle::Unprintable),
+        })
+    }
+}
+
+/// # Safety
+/// `values` are those of a running statement, or null.
+unsafe fn encode(text: &Text, values: ParamListInfo) -> Result<Vec<u8>, Obstacle> {
+    // SAFETY: the caller's promise.
+    let each = |(&number, &type_oid): (&i32, &Oid)| unsafe { value(values, number, type_oid) };
+    let replayable = Replayable {
+        text: text.sql.clone(),
+        values: text.parameters.iter().map(each).collect::<Result<_, _>>()?,
+        settings: session::own_settings(),
+    };
+    replayable.encode().ok_or(Obstacle::TooLarge)
+}
+
+/// # Safety
+/// As for [`encode`].
+unsafe fn value(values: ParamListInfo, number: i32, type_oid: Oid) -> Result<Value, Obstacle> {
+    if [pg_sys::RECORDOID, pg_sys::RECORDARRAYOID].contains(&type_oid) {
+        return Err(Obstacle::Untyped);
+    }
+    let mut workspace = ParamExternData::default();
+    // SAFETY: the steps by which the executor fetches a parameter, within the list's bounds.
+    unsafe {
+        let list = (values.as_ref())
+            .filter(|list| (1..=list.numParams).contains(&number))
+            .ok_or(Obstacle::Unprintable)?;
+        let found = match list.paramFetch {
+            Some(fetch) => *pg_guard_ffi_boundary(|| fetch(values, number, true, &mut workspace)),
+            None => *list.params.as_ptr().add(number as usize - 1),
+        };
+        if found.ptype != type_oid {
+            return Err(Obstacle::Unprintable);
+        }
+        let (mut output, mut is_varlena) = (Oid::INVALID, false);
+        pg_sys::getTypeOutputInfo(type_oid, &mut output, &mut is_varlena);
+        if !found.isnull && is_varlena && pg_sys::toast_raw_datum_size(found.value) > SAMPLE_BYTES {
+            return Err(Obstacle::TooLarge);
+        }
+        let print = || CStr::from_ptr(pg_sys::OidOutputFunctionCall(output, found.value)).into();
+        Ok(Value {
+            number: number as u32,
+            type_oid: type_oid.into(),
+            text: (!found.isnull).then(print),
+        })
+    }
+}

@@ -1,0 +1,151 @@
+//! Turns the sampled statements back into SQL as this backend parses them, and remembers that.
+//!
+//! The client's own text would not do: a function's variables mean nothing outside it. And the
+//! planner hook is too late, as by then views are expanded, which loses their owners' rights.
+
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::{CStr, CString, c_char};
+use std::hash::Hasher;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use cvmtune_model::guard::StatementId;
+use cvmtune_model::replay::{Obstacle, SAMPLE_BYTES};
+use pgrx::pg_sys::{self, CmdType, Oid, Query};
+
+use super::store;
+use crate::planner::{self, MemoryContext};
+use crate::server::errors::{self, Attempt, Raised};
+use crate::server::{self, session};
+use crate::settings;
+
+const MOST_TEXTS: usize = 64;
+/// One statement with ever new constants must not push the others out.
+const MOST_OF_A_STATEMENT: usize = 4;
+/// The pause between two resets of the plan cache doubles up to this, as some texts never come.
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// A text is printed again after this time, in case something has been renamed.
+const TEXT_LIFE: Duration = Duration::from_secs(60);
+
+pub struct Text {
+    pub sql: CString,
+    pub parameters: BTreeMap<i32, Oid>,
+}
+
+/// A query id and a hash of the source text, which differs with the constants.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Key(i64, u64);
+
+pub type Printed = Result<Rc<Text>, Obstacle>;
+
+thread_local! {
+    /// The newest comes first.
+    static TEXTS: RefCell<VecDeque<(Key, Instant, Printed)>> = RefCell::default();
+    /// The last reset of the plan cache, and the pause that must follow it.
+    static LAST_RESET: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) };
+}
+
+impl Key {
+    pub fn new(statement: StatementId, source: &CStr, location: i32) -> Self {
+        let mut hasher = rustc_hash::FxHasher::with_seed(location as usize);
+        hasher.write(source.to_bytes());
+        Self(statement.queryid, hasher.finish())
+    }
+}
+
+/// Every statement calls this unguarded, so it must neither panic nor raise an error.
+pub fn known_select(query: &Query) -> Option<StatementId> {
+    #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
+    let statement = server::statement_id(query.queryId as i64);
+    (query.commandType == CmdType::CMD_SELECT && store::is_known(statement)).then_some(statement)
+}
+
+/// # Safety
+/// `query` has just been analyzed from `source`, which is null or a string.
+pub unsafe fn note_text(
+    statement: StatementId,
+    query: *mut Query,
+    source: *const c_char,
+) -> Result<(), Raised> {
+    let least_ms = settings::replay::sample_min_ms();
+    let is_sampled = store::with(|table| Some(table.get(statement)?.is_sampled(least_ms)));
+    if is_sampled != Some(Some(true)) || source.is_null() || server::is_in_parallel_mode() {
+        return Ok(());
+    }
+    // SAFETY: the caller's promise.
+    let key = unsafe { Key::new(statement, CStr::from_ptr(source), (*query).stmt_location) };
+    let is_fresh =
+        |(held, at, _): &(Key, Instant, Printed)| *held == key && at.elapsed() < TEXT_LIFE;
+    if TEXTS.with_borrow(|texts| texts.iter().any(is_fresh)) {
+        return Ok(());
+    }
+    let memory = MemoryContext::new();
+    let printed = errors::attempt(|| {
+        let _inside = memory.enter();
+        // SAFETY: as above.
+        Ok(unsafe { print(query) })
+    });
+    let printed = match printed {
+        Ok(Attempt::Done(printed)) => printed,
+        Ok(Attempt::Failed(_)) => Err(Obstacle::Unprintable),
+        Err(raised) => {
+            // The context must not be freed while an error is in flight.
+            memory.into_raw();
+            return Err(raised);
+        }
+    };
+    TEXTS.with_borrow_mut(|texts| {
+        let mut own = 0;
+        texts.retain(|(held, ..)| {
+            own += usize::from(held.0 == key.0);
+            *held != key && (held.0 != key.0 || own < MOST_OF_A_STATEMENT)
+        });
+        texts.push_front((key, Instant::now(), printed));
+        texts.truncate(MOST_TEXTS);
+    });
+    Ok(())
+}
+
+/// Returns the text, if this backend has parsed the statement since it became slow. If not, it
+/// has its cached statements parsed again.
+pub fn find(key: Key) -> Option<Printed> {
+    let found = TEXTS.with_borrow(|texts| {
+        let (.., printed) = texts.iter().find(|(held, ..)| *held == key)?;
+        Some(printed.clone())
+    });
+    let last = LAST_RESET.get();
+    if found.is_none() && last.is_none_or(|(at, pause)| at.elapsed() >= pause) {
+        let pause = last.map_or(Duration::from_secs(1), |(_, pause)| {
+            LONGEST_PAUSE.min(2 * pause)
+        });
+        LAST_RESET.set(Some((Instant::now(), pause)));
+        // SAFETY: it only marks plans, and raises no error.
+        unsafe { pg_sys::ResetPlanCache() }
+    }
+    found
+}
+
+/// # Safety
+/// `query` is a live query that has not been rewritten.
+unsafe fn print(query: *mut Query) -> Printed {
+    // SAFETY: the caller's promise. Printing changes the tree, so it gets a copy.
+    unsafe {
+        if pg_sys::isQueryUsingTempRelation(query) {
+            return Err(Obstacle::TemporaryTable);
+        }
+        let copy = pg_sys::copyObjectImpl(query.cast()).cast();
+        // A bare name could later mean a caller's object, which would run with a definer's rights.
+        let sql =
+            session::with_qualified_names(|| CStr::from_ptr(pg_sys::pg_get_querydef(copy, false)));
+        if sql.count_bytes() >= SAMPLE_BYTES {
+            return Err(Obstacle::TooLarge);
+        }
+        Ok(Rc::new(Text {
+            sql: sql.into(),
+            parameters: planner::parameters(query),
+        }))
+    }
+}

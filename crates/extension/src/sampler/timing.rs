@@ -1,0 +1,165 @@
+//! Times a client's run, and tells the tables of verdicts and of samples about it.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::time::Instant;
+
+use cvmtune_model::guard::{End, Reading, Run, StatementId};
+use cvmtune_model::replay::{Execution, Note};
+use pgrx::pg_sys::{CommandDest, QueryDesc};
+
+use super::capture::{Captured, capture};
+use super::store;
+use crate::guard::{self, PlanTag};
+use crate::planner::Plan;
+use crate::server::errors::{self, Cause, Raised};
+use crate::server::executor::MOST_FIRST_ROWS;
+use crate::server::{self, Activity};
+use crate::settings::{self, Scope};
+
+/// Whether this is the first fetch from a statement that reads a table for a client or a function.
+/// Every statement calls this unguarded, so it must neither panic nor raise an error.
+///
+/// # Safety
+/// `query` is the argument of `ExecutorRun`.
+pub unsafe fn is_timed(query: &QueryDesc) -> bool {
+    // SAFETY: the caller's promise.
+    let (plan, receiver) = unsafe { (&*query.plannedstmt, (*query.dest).mydest) };
+    let is_for_rows = match receiver {
+        CommandDest::DestIntoRel | CommandDest::DestTransientRel => false,
+        // With instruments, this is EXPLAIN ANALYZE.
+        CommandDest::DestNone => query.instrument_options == 0,
+        _ => true,
+    };
+    is_for_rows
+        && plan.queryId != 0
+        && !plan.relationOids.is_null()
+        && !query.already_executed
+        && !query.sourceText.is_null()
+}
+
+/// # Safety
+/// `query` [is timed](is_timed), and `run` is as for [`errors::catching`].
+pub unsafe fn time(
+    query: *mut QueryDesc,
+    count: u64,
+    run: impl FnOnce() + Copy,
+) -> Result<(), Raised> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
+        let statement = server::statement_id((*(*query).plannedstmt).queryId as i64);
+        if store::is_known(statement) || PlanTag::of((*query).plannedstmt).is_some() {
+            return time_known(statement, query, count, run);
+        }
+        let started = Instant::now();
+        let ran = errors::catching(run);
+        let ms = guard::ms(started.elapsed());
+        if ms >= settings::replay::sample_min_ms()
+            && let Some(end) = end_of(&*query, count, &ran)
+        {
+            note(statement, &*query, ms, end);
+        }
+        ran
+    }
+}
+
+/// # Safety
+/// As for [`time`].
+#[cold]
+unsafe fn time_known(
+    statement: StatementId,
+    query: *mut QueryDesc,
+    count: u64,
+    run: impl FnOnce() + Copy,
+) -> Result<(), Raised> {
+    let least_ms = settings::replay::sample_min_ms();
+    // SAFETY: the caller's promise. A sample is taken only while no error is in flight.
+    unsafe {
+        let take = || match server::is_in_parallel_mode() {
+            true => Ok(Captured::Nothing),
+            false => capture(statement, &*query, count),
+        };
+        if let Some(tag) = PlanTag::of((*query).plannedstmt) {
+            guard::accepted::replan_if_outdated(statement, &tag);
+        }
+        // Nothing can be read from a cancelled statement, so one that times out is sampled first.
+        let is_early =
+            store::with(|table| Some(table.get(statement)?.is_sampled_before_the_run(least_ms)));
+        let early = (is_early == Some(Some(true))).then(take).transpose()?;
+
+        let (started, before) = (Instant::now(), Activity::now());
+        let ran = errors::catching(run);
+        let ms = guard::ms(started.elapsed());
+        let has_waited = Activity::now().has_waited_for_a_lock_since(&before);
+        let Some(execution) = end_of(&*query, count, &ran)
+            .filter(|_| !has_waited)
+            .and_then(|end| note(statement, &*query, ms, end))
+        else {
+            return ran;
+        };
+        let captured = match early {
+            None if ran.is_ok() => take()?,
+            early => early.unwrap_or(Captured::Nothing),
+        };
+        store::with(|table| match captured {
+            Captured::Nothing => {}
+            Captured::Sample(call, bytes) => _ = table.keep(statement, &execution, call, &bytes),
+            Captured::Obstacle(obstacle) => {
+                table.obstruct(statement, obstacle, execution.now_us);
+                table.set_note(statement, Note::Query, own_source(&*query));
+            }
+        });
+        ran
+    }
+}
+
+/// Returns `None` for a run whose time says nothing about its plan.
+unsafe fn end_of(query: &QueryDesc, count: u64, ran: &Result<(), Raised>) -> Option<End> {
+    // SAFETY: the executor has been started.
+    let is_whole = || count <= MOST_FIRST_ROWS || unsafe { (*query.estate).es_processed } < count;
+    match ran.as_ref().map_err(Raised::cause) {
+        Ok(()) => is_whole().then_some(End::Finished(Reading::Whole)),
+        Err(Cause::Cancel) => Some(End::Cancelled),
+        Err(Cause::Conflict) => None,
+        Err(Cause::Other) => Some(End::Failed),
+    }
+}
+
+/// Returns the run if a sample of it is wanted. It reads no catalog, as an error may be in flight.
+unsafe fn note(statement: StatementId, query: &QueryDesc, ms: f64, end: End) -> Option<Execution> {
+    // SAFETY: the plan of a running statement.
+    let tag = unsafe { PlanTag::of(query.plannedstmt) }
+        // SAFETY: as above.
+        .unwrap_or_else(|| PlanTag::plain(unsafe { Plan::new(query.plannedstmt) }.fingerprint()));
+    let run = Run {
+        stock: tag.stock,
+        shape: tag.shape,
+        is_turn: false,
+        ms,
+        end,
+    };
+    let now_us = guard::now_us();
+    let standing = guard::store::with(Scope::Shared, |table| {
+        table.note_live_run(statement, &run, now_us)
+    })?;
+    let execution = Execution {
+        stock: tag.stock,
+        ms,
+        was_cancelled: end == End::Cancelled,
+        standing,
+        least_ms: settings::replay::sample_min_ms(),
+        now_us,
+    };
+    let is_wanted =
+        end != End::Failed && store::with(|table| table.note_run(statement, &execution))?;
+    is_wanted.then_some(execution)
+}
+
+/// The statement's part of the source text, which may hold others besides it.
+unsafe fn own_source(query: &QueryDesc) -> &[u8] {
+    // SAFETY: a timed statement has a plan and a source text.
+    let (plan, source) = unsafe { (&*query.plannedstmt, CStr::from_ptr(query.sourceText)) };
+    server::part_of(source, plan.stmt_location, plan.stmt_len)
+}

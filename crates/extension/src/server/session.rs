@@ -1,0 +1,115 @@
+//! Reads the settings that a session has made its own, and makes them in another.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+
+use cvmtune_model::replay::SessionSetting;
+use pgrx::pg_sys::{self, GucAction, GucContext, GucSource, config_generic};
+
+/// These say who runs a statement and in what transaction, which a replay decides for itself.
+const NOT_CARRIED: [&[u8]; 9] = [
+    b"role",
+    b"session_authorization",
+    b"transaction_",
+    b"default_transaction_",
+    b"seed",
+    b"client_encoding",
+    b"application_name",
+    b"cvmtune.mode",
+    b"cvmtune.verdicts",
+];
+
+/// The record of every setting, also of a custom one such as `app.tenant`.
+pub(super) fn setting_records() -> Vec<*mut config_generic> {
+    // SAFETY: the server gives an array of this many records.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        let (all, count) = (pg_sys::get_guc_variables(), pg_sys::GetNumConfigOptions());
+        #[cfg(not(feature = "pg15"))]
+        let (all, count) = {
+            let mut count = 0;
+            (pg_sys::get_guc_variables(&mut count), count)
+        };
+        (0..count as usize).map(|at| *all.add(at)).collect()
+    }
+}
+
+/// The settings that do not come from the server's configuration.
+pub fn own_settings() -> Vec<SessionSetting> {
+    // SAFETY: each record is live and has a name. The value is null, or a string that is copied.
+    let read = |record: *mut config_generic| unsafe {
+        let (record, name) = (&*record, CStr::from_ptr((*record).name));
+        let is_own = record.source > GucSource::PGC_S_ARGV
+            && record.source != GucSource::PGC_S_OVERRIDE
+            && record.context >= GucContext::PGC_SUSET;
+        let is_left_out = |it: &&[u8]| match it.ends_with(b"_") {
+            true => name.to_bytes().starts_with(it),
+            false => name.to_bytes() == *it,
+        };
+        if !is_own || NOT_CARRIED.iter().any(is_left_out) {
+            return None;
+        }
+        let value = pg_sys::GetConfigOption(record.name, true, false).as_ref()?;
+        Some(SessionSetting {
+            name: name.into(),
+            value: CStr::from_ptr(value).into(),
+            context: record.scontext,
+        })
+    };
+    setting_records().into_iter().filter_map(read).collect()
+}
+
+/// Sets it until the transaction ends, with no more rights than it was first set with.
+pub fn restore_locally(setting: &SessionSetting) {
+    set(
+        &setting.name,
+        &setting.value,
+        setting.context,
+        GucAction::GUC_ACTION_LOCAL,
+    );
+}
+
+/// Sets it until the transaction ends, whatever the role's rights.
+pub fn impose_locally(name: &CStr, value: &CStr) {
+    set(
+        name,
+        value,
+        GucContext::PGC_SUSET,
+        GucAction::GUC_ACTION_LOCAL,
+    );
+}
+
+/// Sets it for the life of the process, whatever the role's rights.
+pub fn impose(name: &CStr, value: &CStr) {
+    set(
+        name,
+        value,
+        GucContext::PGC_SUSET,
+        GucAction::GUC_ACTION_SET,
+    );
+}
+
+/// Runs `work` while only the system's own names are visible, so that each other name is qualified.
+/// After an error, the end of the subtransaction or transaction restores the path.
+pub fn with_qualified_names<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the steps by which a function's SET clause is applied and taken back.
+    unsafe {
+        let level = pg_sys::NewGUCNestLevel();
+        set(
+            c"search_path",
+            c"pg_catalog, pg_temp",
+            GucContext::PGC_USERSET,
+            GucAction::GUC_ACTION_SAVE,
+        );
+        let done = work();
+        pg_sys::AtEOXact_GUC(true, level);
+        done
+    }
+}
+
+fn set(name: &CStr, value: &CStr, context: GucContext::Type, action: GucAction::Type) {
+    let (name, value, source) = (name.as_ptr(), value.as_ptr(), GucSource::PGC_S_SESSION);
+    // SAFETY: the server copies both strings, and raises an error for a bad one.
+    unsafe { pg_sys::set_config_option(name, value, context, source, action, true, 0, false) };
+}

@@ -1,0 +1,89 @@
+//! The settings of the trials in the background.
+
+use cvmtune_model::guard::WAYS;
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
+
+use super::unchecked;
+use crate::server;
+
+static MAX_STATEMENTS: GucSetting<i32> = GucSetting::<i32>::new(96);
+static SAMPLE_MIN_TIME_MS: GucSetting<i32> = GucSetting::<i32>::new(5);
+static CPU_SHARE: GucSetting<f64> = GucSetting::<f64>::new(0.1);
+static NICE: GucSetting<i32> = GucSetting::<i32>::new(10);
+static TEMP_FILE_LIMIT_KIB: GucSetting<i32> = GucSetting::<i32>::new(1 << 20);
+
+pub(super) fn define() {
+    // The server refuses a postmaster setting from a library that is not preloaded.
+    if server::is_preloading() {
+        GucRegistry::define_int_guc(
+            c"cvmtune.max_statements",
+            c"How many statements have room for their samples.",
+            c"Each takes up to 128kB of shared memory.",
+            &MAX_STATEMENTS,
+            WAYS as i32,
+            4096,
+            GucContext::Postmaster,
+            GucFlags::default(),
+        );
+    }
+    GucRegistry::define_int_guc(
+        c"cvmtune.sample_min_time",
+        c"A statement whose runs take less on average is not sampled.",
+        c"",
+        &SAMPLE_MIN_TIME_MS,
+        1,
+        i32::MAX,
+        GucContext::Suset,
+        GucFlags::UNIT_MS,
+    );
+    GucRegistry::define_float_guc(
+        c"cvmtune.replay_cpu_share",
+        c"The share of one core that replays may take.",
+        c"",
+        &CPU_SHARE,
+        0.001,
+        1.0,
+        GucContext::Sighup,
+        GucFlags::default(),
+    );
+    GucRegistry::define_int_guc(
+        c"cvmtune.replay_nice",
+        c"The nice value of a replay's processes.",
+        c"On a busy machine, a higher value makes a replay slow to release its locks.",
+        &NICE,
+        0,
+        19,
+        GucContext::Sighup,
+        GucFlags::default(),
+    );
+    GucRegistry::define_int_guc(
+        c"cvmtune.replay_temp_file_limit",
+        c"The most temporary files that a replay's process may have.",
+        c"A lower temp_file_limit applies too.",
+        &TEMP_FILE_LIMIT_KIB,
+        0,
+        i32::MAX,
+        GucContext::Sighup,
+        GucFlags::UNIT_KB,
+    );
+}
+
+pub fn max_statements() -> usize {
+    MAX_STATEMENTS.get() as usize
+}
+
+pub fn sample_min_ms() -> f64 {
+    unchecked::read(&SAMPLE_MIN_TIME_MS).into()
+}
+
+pub fn cpu_share() -> f64 {
+    CPU_SHARE.get()
+}
+
+pub fn nice() -> i32 {
+    unchecked::read(&NICE)
+}
+
+pub fn temp_file_limit_kib() -> i32 {
+    TEMP_FILE_LIMIT_KIB.get()
+}

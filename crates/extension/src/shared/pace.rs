@@ -1,0 +1,29 @@
+//! Keeps the replays within their share of one core, from one worker to the next.
+
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use cvmtune_segment::Heartbeat;
+
+#[derive(Default)]
+pub struct Pace {
+    resume_boot_ns: AtomicU64,
+    /// The worker that is replaying, or 0.
+    pub worker_pid: AtomicI32,
+    /// Whether it or one of its parallel workers has reached a volatile function.
+    pub has_met_volatile: AtomicBool,
+}
+
+impl Pace {
+    pub fn rest_left(&self) -> Duration {
+        let now_ns = Heartbeat::now().boot_ns;
+        Duration::from_nanos(self.resume_boot_ns.load(Relaxed).saturating_sub(now_ns))
+    }
+
+    pub fn rest_for(&self, rest: Duration) {
+        let resume_ns = Heartbeat::now()
+            .boot_ns
+            .saturating_add(rest.as_nanos() as u64);
+        self.resume_boot_ns.store(resume_ns, Relaxed);
+    }
+}

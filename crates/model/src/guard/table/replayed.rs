@@ -1,0 +1,51 @@
+//! What the table tells a session whose plans are tried in the background.
+
+use super::{MOST_BANDS, StatementId, Table};
+use crate::guard::{Band, PlanFingerprint, Run};
+
+/// How a statement stands after one of its runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Standing {
+    /// Whether a search could give this run's band its first verdict.
+    pub wants_a_search: bool,
+    /// Whether any band of the statement runs a winner.
+    pub is_adopted: bool,
+    /// Whether this run has suspended its band's winner.
+    pub is_suspended: bool,
+    /// What the run's second planning took, by the verdict.
+    pub extra_planning_ms: f64,
+}
+
+impl Table<'_> {
+    pub fn is_adopted(&self, statement: StatementId) -> bool {
+        (self.bands_of(statement)).any(|(_, band)| band.winner().is_some())
+    }
+
+    pub fn band(&self, statement: StatementId, stock: &PlanFingerprint) -> Option<&Band> {
+        self.slots.get(self.find(statement, stock)?)?.as_ref()
+    }
+
+    pub fn bands(&self, statement: StatementId) -> impl Iterator<Item = &Band> {
+        self.bands_of(statement).map(|(_, band)| band)
+    }
+
+    pub fn may_gain_a_verdict(&self, statement: StatementId, stock: &PlanFingerprint) -> bool {
+        let has_room =
+            self.find(statement, stock).is_some() || self.bands(statement).count() < MOST_BANDS;
+        has_room && !self.is_pinned(statement)
+    }
+
+    pub fn note_live_run(&mut self, statement: StatementId, run: &Run, now_us: i64) -> Standing {
+        let band = self.band(statement, &run.stock);
+        let winner = band.and_then(Band::winner).filter(|_| run.shape.is_some());
+        Standing {
+            wants_a_search: !band.is_some_and(Band::is_settled)
+                && self.may_gain_a_verdict(statement, &run.stock),
+            is_adopted: self.is_adopted(statement),
+            extra_planning_ms: winner.map_or(0.0, |winner| winner.extra_planning_ms),
+            is_suspended: self.update(statement, &run.stock, |band| {
+                band.note_live_run(run, now_us)
+            }) == Some(true),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! One execution of a statement, with all that it takes to run it again.
+
+use std::ffi::CString;
+
+use crate::guard::PlanFingerprint;
+
+/// The most that a sample's text, values and settings may take together.
+pub const SAMPLE_BYTES: usize = 16 << 10;
+
+/// The facts of a sample that are no secret.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Sample {
+    /// The client's stock plan.
+    pub stock: PlanFingerprint,
+    pub ms: f64,
+    pub call: Call,
+    /// Whether a replay has dealt with it.
+    pub is_judged: bool,
+    pub(super) taken_at_us: i64,
+    pub(super) length: usize,
+}
+
+/// How the statement was called.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Call {
+    pub session_user: u32,
+    /// Whether a security definer function, and not `SET ROLE`, gave the statement its role.
+    pub is_in_a_definer: bool,
+    /// Whether it bypassed the plan cache, as a SQL function's statements do before PostgreSQL 18.
+    pub is_uncached: bool,
+    /// The rows that were asked for, or 0 for all.
+    pub row_limit: u64,
+    pub timeout_ms: Option<f64>,
+}
+
+/// The user's part of a sample, in the database's encoding.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Replayable {
+    pub text: CString,
+    pub values: Vec<Value>,
+    pub settings: Vec<SessionSetting>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Value {
+    /// The n of `$n`.
+    pub number: u32,
+    pub type_oid: u32,
+    /// The text is absent for a null.
+    pub text: Option<CString>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SessionSetting {
+    pub name: CString,
+    pub value: CString,
+    /// The `GucContext` that it was set in, which says whose rights that took.
+    pub context: u32,
+}
+
+const NULL: u32 = 0;
+const VALUE: u32 = 1;
+const SETTING: u32 = 2;
+
+impl Replayable {
+    /// Returns `None` if it is over [`SAMPLE_BYTES`]. The bytes never leave the server's memory, so
+    /// their format has no version.
+    pub fn encode(&self) -> Option<Vec<u8>> {
+        let mut bytes = self.text.as_bytes_with_nul().to_vec();
+        let mut put = |numbers: &[u32], texts: &[&CString]| {
+            bytes.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
+            bytes.extend(texts.iter().flat_map(|text| text.as_bytes_with_nul()));
+        };
+        for value in &self.values {
+            let kind = value.text.as_ref().map_or(NULL, |_| VALUE);
+            let text = value.text.as_ref();
+            put(&[kind, value.number, value.type_oid], text.as_slice());
+        }
+        for setting in &self.settings {
+            put(
+                &[SETTING, setting.context],
+                &[&setting.name, &setting.value],
+            );
+        }
+        (bytes.len() <= SAMPLE_BYTES).then_some(bytes)
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+        let rest = &mut bytes;
+        let mut sample = Self {
+            text: text(rest)?,
+            ..Self::default()
+        };
+        while !rest.is_empty() {
+            match number(rest)? {
+                SETTING => sample.settings.push(SessionSetting {
+                    context: number(rest)?,
+                    name: text(rest)?,
+                    value: text(rest)?,
+                }),
+                kind => sample.values.push(Value {
+                    number: number(rest)?,
+                    type_oid: number(rest)?,
+                    text: if kind == NULL {
+                        None
+                    } else {
+                        Some(text(rest)?)
+                    },
+                }),
+            }
+        }
+        Some(sample)
+    }
+}
+
+fn number(bytes: &mut &[u8]) -> Option<u32> {
+    let (first, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(u32::from_le_bytes(*first))
+}
+
+fn text(bytes: &mut &[u8]) -> Option<CString> {
+    let text = std::ffi::CStr::from_bytes_until_nul(bytes).ok()?;
+    *bytes = bytes.get(text.count_bytes() + 1..)?;
+    Some(text.into())
+}

@@ -1,0 +1,459 @@
+//! Searches for a faster plan for the samples of one band, and checks a winner again later.
+//!
+//! Each candidate first runs once, cut off at the best time so far. That only picks the finalists:
+//! one run is no verdict, so a finalist must then beat stock in fresh rounds, by the one rule.
+
+use std::collections::HashSet;
+
+use crate::digest::Agreement;
+use crate::experiment::{
+    Arm, Experiment, FAR_SLOWER_RATIO, Judgement, Limits, Rounds, Times, schedule,
+};
+use crate::guard::{Basis, Candidate, Kind, PlanFingerprint, Reason, Winner};
+use crate::{Feature, PlanConfig, Units};
+
+/// What is switched off, in the order of how often that has helped.
+const BOLD: [&[Feature]; 10] = [
+    &[Feature::Nestloop],
+    &[Feature::Seqscan],
+    &[Feature::Indexscan],
+    &[Feature::Sort],
+    &[Feature::Hashagg],
+    &[Feature::Material, Feature::Memoize],
+    &[Feature::Workers],
+    &[Feature::Bitmapscan],
+    &[Feature::Hashjoin],
+    &[Feature::Mergejoin],
+];
+/// The candidates first get this share of stock's time, so that a far faster one is found cheaply.
+const QUICK_SHARE: f64 = 1.0 / 16.0;
+/// A shorter limit is finer than a run can be cut off.
+const LEAST_LIMIT_MS: f64 = 10.0;
+/// So many finalists share a search's error budget.
+const FINALISTS: usize = 3;
+/// A winner that takes under this share of stock's time on a sample needs no second round there.
+const CLEARLY_AHEAD_RATIO: f64 = 0.4;
+const USUAL_ROUNDS_ON_A_SAMPLE: u32 = 6;
+/// One that looks slower, if perhaps by chance, gets more rounds to settle that.
+const MOST_ROUNDS_ON_A_SAMPLE: u32 = 24;
+/// A winner is checked again and again, so this many checks share one error budget.
+const CHECKS: usize = 20;
+
+/// A plan that a config gives for a sample.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Planned {
+    pub plan: PlanFingerprint,
+    pub has_jit: bool,
+    /// What a client would spend on planning it, beyond planning the stock plan.
+    pub extra_planning_ms: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Ran {
+    /// The time includes the planning that a client would do for each run.
+    Took(f64),
+    CutOff,
+    /// Only a candidate fails. A failure of the stock plan stops the search.
+    Failed,
+}
+
+/// Plans and runs a band's samples, which are known by their numbers. `None` is the stock plan.
+pub trait Replayer {
+    type Stop;
+
+    /// Returns `None` where the config cannot be used.
+    fn plan(
+        &mut self,
+        sample: usize,
+        config: Option<&PlanConfig>,
+    ) -> Result<Option<Planned>, Self::Stop>;
+    fn run(
+        &mut self,
+        sample: usize,
+        config: Option<&PlanConfig>,
+        limit_ms: f64,
+    ) -> Result<Ran, Self::Stop>;
+    /// Compares the config's rows with stock's, in one snapshot.
+    fn compare_rows(&mut self, sample: usize, config: &PlanConfig)
+    -> Result<Agreement, Self::Stop>;
+    /// The longest that any run of the sample may take.
+    fn limit_ms(&self, sample: usize) -> f64;
+    fn dice(&mut self) -> u32;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Outcome {
+    pub winner: Option<Winner>,
+    /// The sample that the times are of.
+    pub sample: usize,
+    /// Stock's time, or its limit if it did not finish. It is absent if stock never had to run.
+    pub stock_ms: Option<f64>,
+    pub reason: Reason,
+}
+
+pub struct Search<'a, R> {
+    pub replayer: &'a mut R,
+    /// All samples of the band.
+    pub samples: &'a [usize],
+}
+
+/// What tells two plans apart: the shape, JIT, and whether it is a custom plan for a generic one.
+type Identity = (u32, bool, bool);
+
+/// A candidate that finished its one run ahead of all before it.
+#[derive(Clone, Copy)]
+struct Finalist {
+    config: PlanConfig,
+    planned: Planned,
+    ms: f64,
+}
+
+/// The one runs of the candidates on one sample.
+struct Heat {
+    sample: usize,
+    /// The plans that have had a fair run, on this sample or an earlier one.
+    tried: HashSet<Identity>,
+    /// Stock's time, and whether it finished.
+    stock: Option<(f64, bool)>,
+    /// The fastest comes last.
+    finalists: Vec<Finalist>,
+}
+
+fn identity(config: &PlanConfig, planned: &Planned) -> Identity {
+    (planned.plan.shape, planned.has_jit, is_custom(config))
+}
+
+fn is_custom(config: &PlanConfig) -> bool {
+    config.disabled.contains(Feature::GenericPlan)
+}
+
+/// The simplest config comes first, as the first one that gives a plan is the one that is kept.
+/// None has JIT, whose compilation cannot be cut off.
+fn mild_configs(basis: Option<&Basis>) -> Vec<PlanConfig> {
+    let measured = basis
+        .into_iter()
+        .flat_map(Basis::configs)
+        .map(|(_, config)| config);
+    let planned_once = [PlanConfig::default()].into_iter().chain(measured);
+    let custom = PlanConfig::default().without([Feature::GenericPlan]);
+    let without_jit = planned_once.map(|config| config.without([Feature::Jit]));
+    [custom].into_iter().chain(without_jit).collect()
+}
+
+fn bold_configs(basis: Option<&Basis>) -> impl Iterator<Item = PlanConfig> + use<> {
+    let units = basis.map_or(Units::default(), |basis| basis.units);
+    let base = PlanConfig::calibrated(None, units).without([Feature::Jit]);
+    BOLD.into_iter()
+        .map(move |features| base.without(features.iter().copied()))
+}
+
+impl<R: Replayer> Search<'_, R> {
+    /// Looks for a winner on each of `leads` in turn. A plan that the `searched` samples can have
+    /// too has lost an earlier search, and is not run again.
+    pub fn find(
+        &mut self,
+        leads: &[usize],
+        searched: &[usize],
+        basis: Option<&Basis>,
+    ) -> Result<Outcome, R::Stop> {
+        let configs = Vec::from_iter(mild_configs(basis).into_iter().chain(bold_configs(basis)));
+        let mut tried = HashSet::new();
+        for &sample in searched {
+            for config in &configs {
+                let planned = self.replayer.plan(sample, Some(config))?;
+                tried.extend(planned.map(|planned| identity(config, &planned)));
+            }
+        }
+        let mut outcome = Outcome {
+            winner: None,
+            sample: leads.first().copied().unwrap_or_default(),
+            stock_ms: None,
+            reason: Reason::SamePlan,
+        };
+        for &sample in leads {
+            let stock = self.replayer.plan(sample, None)?;
+            tried.extend(stock.map(|stock| identity(&PlanConfig::default(), &stock)));
+            let mut heat = Heat {
+                sample,
+                tried,
+                stock: None,
+                finalists: Vec::new(),
+            };
+            self.run_heat(&mut heat, &configs)?;
+            if let Some(stock) = heat.stock {
+                let found = self.run_finals(&heat, stock)?;
+                if found.winner.is_some() {
+                    return Ok(found);
+                }
+                outcome = if outcome.stock_ms.is_some() {
+                    outcome
+                } else {
+                    found
+                };
+            }
+            tried = heat.tried;
+        }
+        Ok(outcome)
+    }
+
+    /// Checks a winner beside stock on `samples`, and returns the reason to withdraw it, if any.
+    /// Both run at one time, so a server that is merely busier withdraws nothing.
+    pub fn check(
+        &mut self,
+        winner: &Candidate,
+        samples: &[usize],
+    ) -> Result<Option<Reason>, R::Stop> {
+        let mut is_still_planned = samples.is_empty();
+        for &sample in samples {
+            if self.gives_the_plan(sample, winner)? {
+                is_still_planned = true;
+                match self.rounds_on(sample, &winner.config)? {
+                    None => return Ok(Some(Reason::Failed)),
+                    Some(rounds) if rounds.is_slower(CHECKS) => {
+                        return Ok(Some(Reason::SlowerOnASample));
+                    }
+                    Some(_) => {}
+                }
+            }
+        }
+        for &sample in self.samples {
+            is_still_planned = is_still_planned || self.gives_the_plan(sample, winner)?;
+        }
+        Ok((!is_still_planned).then_some(Reason::PlansChanged))
+    }
+
+    fn run_heat(&mut self, heat: &mut Heat, configs: &[PlanConfig]) -> Result<(), R::Stop> {
+        let mut entrants = Vec::new();
+        for config in configs {
+            entrants.extend(
+                self.entrant(heat, config)?
+                    .map(|planned| (*config, planned)),
+            );
+        }
+        if entrants.is_empty() {
+            return Ok(());
+        }
+        let limit_ms = self.replayer.limit_ms(heat.sample);
+        let stock = match self.replayer.run(heat.sample, None, limit_ms)? {
+            Ran::Took(ms) => (ms, true),
+            Ran::CutOff | Ran::Failed => (limit_ms, false),
+        };
+        heat.stock = Some(stock);
+        let quick_ms = Some(stock.0 * QUICK_SHARE).filter(|&ms| ms >= LEAST_LIMIT_MS);
+        for limit_ms in quick_ms.into_iter().chain([stock.0]) {
+            if heat.finalists.is_empty() {
+                for &(config, planned) in &entrants {
+                    self.enter(heat, config, planned, limit_ms)?;
+                }
+            }
+        }
+        self.combine(heat)
+    }
+
+    /// Adds to the best candidate what the others that helped have, and then takes its workers away.
+    fn combine(&mut self, heat: &mut Heat) -> Result<(), R::Stop> {
+        let helpful = heat.finalists.iter().rev().skip(1).map(|it| it.config);
+        let serial = PlanConfig::default().without([Feature::Workers]);
+        for other in Vec::from_iter(helpful.chain([serial])) {
+            let Some(best) = heat.finalists.last().copied() else {
+                break;
+            };
+            let both = PlanConfig {
+                penalties: best.config.penalties.or(other.penalties),
+                ..best.config.without(other.disabled.iter())
+            };
+            if !is_custom(&both)
+                && let Some(planned) = self.entrant(heat, &both)?
+            {
+                self.enter(heat, both, planned, best.ms)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the config's plan, if that has not been tried.
+    fn entrant(
+        &mut self,
+        heat: &mut Heat,
+        config: &PlanConfig,
+    ) -> Result<Option<Planned>, R::Stop> {
+        let planned = self.replayer.plan(heat.sample, Some(config))?;
+        Ok(planned.filter(|planned| heat.tried.insert(identity(config, planned))))
+    }
+
+    fn enter(
+        &mut self,
+        heat: &mut Heat,
+        config: PlanConfig,
+        planned: Planned,
+        limit_ms: f64,
+    ) -> Result<(), R::Stop> {
+        let limit_ms = heat.finalists.last().map_or(limit_ms, |best| best.ms);
+        if let Ran::Took(ms) = self.replayer.run(heat.sample, Some(&config), limit_ms)?
+            && ms < limit_ms
+        {
+            heat.finalists.push(Finalist {
+                config,
+                planned,
+                ms,
+            });
+        }
+        Ok(())
+    }
+
+    fn run_finals(
+        &mut self,
+        heat: &Heat,
+        (stock_ms, has_finished): (f64, bool),
+    ) -> Result<Outcome, R::Stop> {
+        let mut outcome = Outcome {
+            winner: None,
+            sample: heat.sample,
+            stock_ms: Some(stock_ms),
+            reason: Reason::NoFaster,
+        };
+        for finalist in heat.finalists.iter().rev().take(FINALISTS) {
+            let Some((ms, whole_stock_ms)) = self.beats_stock(heat.sample, finalist, stock_ms)?
+            else {
+                // The others were slower still.
+                break;
+            };
+            let candidate = Candidate {
+                kind: Kind::Searched,
+                config: finalist.config,
+                plan: finalist.planned.plan,
+                extra_planning_ms: finalist.planned.extra_planning_ms,
+            };
+            if let Some(fault) = self.fault(heat.sample, has_finished, &candidate)? {
+                outcome.reason = fault;
+                continue;
+            }
+            return Ok(Outcome {
+                winner: Some(Winner { candidate, ms }),
+                stock_ms: whole_stock_ms.or(outcome.stock_ms),
+                reason: if has_finished {
+                    Reason::FasterInReplay
+                } else {
+                    Reason::StockTimedOut
+                },
+                ..outcome
+            });
+        }
+        Ok(outcome)
+    }
+
+    /// Returns the finalist's time if it is faster, with stock's if its runs were not cut off.
+    ///
+    /// Stock too is cut off once it is far behind. Such a run counts for the time until then,
+    /// which can only understate the gain.
+    fn beats_stock(
+        &mut self,
+        sample: usize,
+        finalist: &Finalist,
+        stock_ms: f64,
+    ) -> Result<Option<(f64, Option<f64>)>, R::Stop> {
+        let most_ms = self.replayer.limit_ms(sample);
+        let far_behind = |ms: f64| (FAR_SLOWER_RATIO * ms).max(LEAST_LIMIT_MS).min(most_ms);
+        let mut stock_limit_ms = far_behind(finalist.ms);
+        let mut recent_stock = Times::default();
+        recent_stock.push(stock_ms.min(stock_limit_ms));
+        let mut experiment = Experiment::<1>::new(1, Limits::patient(FINALISTS), recent_stock);
+        // The run that made it a finalist serves as its warm-up, which is in no round.
+        experiment.note(Arm::Candidate(0), finalist.ms);
+        let mut is_stock_whole = true;
+        while let Some(arm) = experiment.next(self.replayer.dice()) {
+            let (config, limit_ms) = match arm {
+                Arm::Stock => (None, stock_limit_ms),
+                Arm::Candidate(_) => (Some(&finalist.config), far_behind(stock_ms)),
+            };
+            match (arm, self.replayer.run(sample, config, limit_ms)?) {
+                (Arm::Stock, Ran::Took(ms)) => experiment.note(arm, ms),
+                (Arm::Candidate(_), Ran::Took(ms)) => {
+                    // Its first run may have been lucky, or the server may have become busier.
+                    stock_limit_ms = stock_limit_ms.max(far_behind(ms));
+                    experiment.note(arm, ms);
+                }
+                (Arm::Stock, _) => {
+                    is_stock_whole = false;
+                    experiment.note(arm, limit_ms);
+                }
+                (Arm::Candidate(at), Ran::CutOff) => experiment.note_cut_off(at, limit_ms),
+                (Arm::Candidate(at), Ran::Failed) => experiment.withdraw(at),
+            }
+        }
+        let winner =
+            (experiment.best()).filter(|(_, it)| matches!(it.judgement, Judgement::Faster(_)));
+        let stock_ms = experiment.stock_median_ms().filter(|_| is_stock_whole);
+        Ok(winner.and_then(|(_, trials)| Some((trials.median_ms()?, stock_ms))))
+    }
+
+    /// Returns what keeps a plan that is faster on `lead` from winning the band.
+    fn fault(
+        &mut self,
+        lead: usize,
+        has_finished: bool,
+        candidate: &Candidate,
+    ) -> Result<Option<Reason>, R::Stop> {
+        for &sample in self.samples {
+            if sample != lead {
+                if !self.gives_the_plan(sample, candidate)? {
+                    continue;
+                }
+                match self.rounds_on(sample, &candidate.config)? {
+                    None => return Ok(Some(Reason::Failed)),
+                    Some(rounds) if rounds.looks_slower() => {
+                        return Ok(Some(Reason::SlowerOnASample));
+                    }
+                    Some(_) => {}
+                }
+            } else if !has_finished {
+                continue;
+            }
+            match self.replayer.compare_rows(sample, &candidate.config)? {
+                Agreement::Agree => {}
+                Agreement::Unchecked if !has_finished => {}
+                Agreement::Unchecked => return Ok(Some(Reason::Incomparable)),
+                Agreement::Differ | Agreement::NotRepeatable => return Ok(Some(Reason::OtherRows)),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a client would run the winner for this sample, and not fall back on the stock plan.
+    fn gives_the_plan(&mut self, sample: usize, winner: &Candidate) -> Result<bool, R::Stop> {
+        let planned = self.replayer.plan(sample, Some(&winner.config))?;
+        Ok(planned
+            .is_some_and(|it| is_custom(&winner.config) || it.plan.shape == winner.plan.shape))
+    }
+
+    /// Runs a config beside stock until it is clearly ahead or behind. Returns `None` if it fails.
+    fn rounds_on(&mut self, sample: usize, config: &PlanConfig) -> Result<Option<Rounds>, R::Stop> {
+        let (mut rounds, mut limit_ms) = (Rounds::default(), self.replayer.limit_ms(sample));
+        while rounds.count() < USUAL_ROUNDS_ON_A_SAMPLE
+            || rounds.count() < MOST_ROUNDS_ON_A_SAMPLE && rounds.looks_slower()
+        {
+            let order = match rounds.count() {
+                // The config most likely finishes first, which spares stock a whole run.
+                0 => vec![1, 0],
+                _ => Vec::from_iter(schedule(2, 1, || self.replayer.dice())),
+            };
+            let mut ms = [0.0; 2];
+            for arm in order {
+                ms[arm] = match self
+                    .replayer
+                    .run(sample, (arm == 1).then_some(config), limit_ms)?
+                {
+                    Ran::Took(ms) => ms,
+                    Ran::CutOff => limit_ms,
+                    Ran::Failed => return Ok(None),
+                };
+                limit_ms = limit_ms.min((FAR_SLOWER_RATIO * ms[arm]).max(LEAST_LIMIT_MS));
+            }
+            rounds.push(ms[0], ms[1]);
+            if rounds.ratio() < CLEARLY_AHEAD_RATIO || rounds.is_slower(CHECKS) {
+                break;
+            }
+        }
+        Ok(Some(rounds))
+    }
+}

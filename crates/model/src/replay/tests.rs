@@ -1,0 +1,364 @@
+//! The search and the sampling, on synthetic statements.
+
+use std::convert::Infallible;
+use std::sync::atomic::AtomicU32;
+
+use super::*;
+use crate::digest::Agreement;
+use crate::guard::{PlanFingerprint, Reason, Standing, StatementId, WAYS};
+use crate::{Feature, PlanConfig};
+
+/// Each feature in `plans` changes the plan, and multiplies each sample's time by its factor.
+struct Synthetic {
+    stock_ms: Vec<f64>,
+    plans: Vec<(Feature, Vec<f64>)>,
+    /// Half of the runs, at random, take this many times as long.
+    noise: f64,
+    gives_other_rows: Option<Feature>,
+    spent_ms: f64,
+    random: fastrand::Rng,
+}
+
+impl Synthetic {
+    fn new(stock_ms: &[f64], plans: &[(Feature, &[f64])]) -> Self {
+        Self {
+            stock_ms: stock_ms.into(),
+            plans: plans
+                .iter()
+                .map(|&(feature, it)| (feature, it.into()))
+                .collect(),
+            noise: 1.0,
+            gives_other_rows: None,
+            spent_ms: 0.0,
+            random: fastrand::Rng::with_seed(7),
+        }
+    }
+
+    fn in_effect(&self, config: Option<&PlanConfig>) -> impl Iterator<Item = &(Feature, Vec<f64>)> {
+        let disabled = config.map(|config| config.disabled).unwrap_or_default();
+        self.plans
+            .iter()
+            .filter(move |(feature, _)| disabled.contains(*feature))
+    }
+
+    fn search<T>(&mut self, work: impl FnOnce(&mut Search<Self>) -> Result<T, Infallible>) -> T {
+        let samples = Vec::from_iter(0..self.stock_ms.len());
+        let Ok(found) = work(&mut Search {
+            replayer: self,
+            samples: &samples,
+        });
+        found
+    }
+
+    fn find(&mut self) -> Outcome {
+        self.search(|search| search.find(search.samples, &[], None))
+    }
+}
+
+impl Replayer for Synthetic {
+    type Stop = Infallible;
+
+    fn plan(
+        &mut self,
+        _: usize,
+        config: Option<&PlanConfig>,
+    ) -> Result<Option<Planned>, Infallible> {
+        let is_custom = config.is_some_and(|it| it.disabled.contains(Feature::GenericPlan));
+        let shape = self
+            .in_effect(config)
+            .map(|(feature, _)| 1 << *feature as u32)
+            .sum();
+        Ok((!is_custom).then_some(Planned {
+            plan: PlanFingerprint { shape, cost: 1.0 },
+            has_jit: false,
+            extra_planning_ms: 0.0,
+        }))
+    }
+
+    fn run(
+        &mut self,
+        sample: usize,
+        config: Option<&PlanConfig>,
+        limit_ms: f64,
+    ) -> Result<Ran, Infallible> {
+        let factor: f64 = self.in_effect(config).map(|(_, it)| it[sample]).product();
+        let noise = if self.random.bool() { self.noise } else { 1.0 };
+        let ms = self.stock_ms[sample] * factor * noise * (1.0 + 0.05 * self.random.f64());
+        self.spent_ms += ms.min(limit_ms);
+        Ok(if ms > limit_ms {
+            Ran::CutOff
+        } else {
+            Ran::Took(ms)
+        })
+    }
+
+    fn compare_rows(
+        &mut self,
+        sample: usize,
+        config: &PlanConfig,
+    ) -> Result<Agreement, Infallible> {
+        let ran = [None, Some(config)].map(|config| self.run(sample, config, 30_000.0));
+        Ok(match self.gives_other_rows {
+            _ if ran.contains(&Ok(Ran::CutOff)) => Agreement::Unchecked,
+            Some(feature) if config.disabled.contains(feature) => Agreement::Differ,
+            _ => Agreement::Agree,
+        })
+    }
+
+    fn limit_ms(&self, _: usize) -> f64 {
+        30_000.0
+    }
+
+    fn dice(&mut self) -> u32 {
+        self.random.u32(..)
+    }
+}
+
+fn settings(outcome: &Outcome) -> Option<String> {
+    outcome
+        .winner
+        .map(|winner| winner.candidate.config.describe())
+}
+
+#[test]
+fn a_far_faster_plan_is_found_for_a_few_runs_of_stock_whatever_comes_before_it() {
+    let mut statement = Synthetic::new(
+        &[5000.0],
+        &[
+            (Feature::Nestloop, &[90.0]),
+            (Feature::Seqscan, &[40.0]),
+            (Feature::Hashjoin, &[0.01]),
+        ],
+    );
+    let outcome = statement.find();
+    assert_eq!(
+        settings(&outcome).unwrap(),
+        "enable_hashjoin = off, jit = off"
+    );
+    assert!((5000.0..5300.0).contains(&outcome.stock_ms.unwrap()));
+    assert!(statement.spent_ms < 3.0 * 5000.0, "{}", statement.spent_ms);
+}
+
+#[test]
+fn a_far_faster_plan_wins_on_a_server_whose_runs_often_stall() {
+    let mut statement = Synthetic::new(&[2000.0], &[(Feature::Nestloop, &[0.01])]);
+    statement.noise = 5.0;
+    let lost = (0..200)
+        .filter(|_| statement.find().winner.is_none())
+        .count();
+    assert_eq!(lost, 0);
+}
+
+#[test]
+fn what_helps_is_combined() {
+    let mut statement = Synthetic::new(
+        &[100.0],
+        &[(Feature::Nestloop, &[0.7]), (Feature::Sort, &[0.5])],
+    );
+    assert_eq!(
+        settings(&statement.find()).unwrap(),
+        "enable_nestloop = off, enable_sort = off, jit = off"
+    );
+}
+
+#[test]
+fn a_statement_with_one_plan_is_never_run() {
+    let mut statement = Synthetic::new(&[100.0], &[]);
+    assert_eq!(
+        (statement.find().reason, statement.spent_ms),
+        (Reason::SamePlan, 0.0)
+    );
+}
+
+#[test]
+fn where_stock_does_not_finish_its_limit_is_the_time_to_beat() {
+    let outcome = Synthetic::new(&[1e6], &[(Feature::Nestloop, &[0.002])]).find();
+    assert_eq!(
+        (outcome.reason, outcome.stock_ms),
+        (Reason::StockTimedOut, Some(30_000.0))
+    );
+}
+
+#[test]
+fn a_plan_that_is_slower_on_one_sample_or_gives_other_rows_does_not_win() {
+    let outcome = Synthetic::new(&[500.0, 2.0], &[(Feature::Indexscan, &[0.1, 1.5])]).find();
+    assert_eq!(
+        (outcome.winner, outcome.reason),
+        (None, Reason::SlowerOnASample)
+    );
+
+    let mut statement = Synthetic::new(
+        &[100.0],
+        &[(Feature::Nestloop, &[0.6]), (Feature::Sort, &[0.3])],
+    );
+    statement.gives_other_rows = Some(Feature::Sort);
+    assert_eq!(
+        settings(&statement.find()).unwrap(),
+        "enable_nestloop = off, jit = off"
+    );
+}
+
+#[test]
+fn under_one_statement_in_twenty_adopts_one_of_many_equal_plans() {
+    let plans = Vec::from_iter(
+        Feature::ALL[..10]
+            .iter()
+            .map(|&feature| (feature, &[1.0][..])),
+    );
+    let mut statement = Synthetic::new(&[100.0], &plans);
+    statement.noise = 1.8;
+    let adopted = (0..1000)
+        .filter(|_| statement.find().winner.is_some())
+        .count();
+    assert!(adopted < 50, "{adopted}");
+}
+
+#[test]
+fn a_busier_server_withdraws_nothing_and_shifted_values_do() {
+    let mut statement = Synthetic::new(&[100.0], &[(Feature::Indexscan, &[0.8])]);
+    let winner = statement.find().winner.unwrap().candidate;
+    (statement.stock_ms, statement.noise) = (vec![900.0], 1.8);
+    let check = |statement: &mut Synthetic| statement.search(|search| search.check(&winner, &[0]));
+    let withdrawn = (0..200).filter(|_| check(&mut statement).is_some()).count();
+    assert!(withdrawn <= 2, "{withdrawn}");
+
+    (statement.plans[0].1, statement.noise) = (vec![20.0], 1.0);
+    assert_eq!(check(&mut statement), Some(Reason::SlowerOnASample));
+    statement.plans.clear();
+    assert_eq!(check(&mut statement), Some(Reason::PlansChanged));
+}
+
+#[test]
+fn a_sample_comes_back_whole_or_is_refused() {
+    let value = |number, text: Option<&std::ffi::CStr>| Value {
+        number,
+        type_oid: 25,
+        text: text.map(Into::into),
+    };
+    let mut sample = Replayable {
+        text: c"SELECT $1, $4, $5".into(),
+        values: vec![value(1, Some(c"")), value(4, None), value(5, Some(c"\xe9"))],
+        settings: vec![SessionSetting {
+            name: c"app.tenant".into(),
+            value: c"7".into(),
+            context: 6,
+        }],
+    };
+    let bytes = sample.encode().unwrap();
+    assert_eq!(Replayable::decode(&bytes).as_ref(), Some(&sample));
+    assert_eq!(Replayable::decode(&bytes[..bytes.len() - 1]), None);
+    sample.text = std::ffi::CString::new(vec![b' '; SAMPLE_BYTES]).unwrap();
+    assert_eq!(sample.encode(), None);
+}
+
+fn with_table(work: impl FnOnce(&mut Statements)) {
+    work(&mut Statements {
+        marks: &Vec::from_iter((0..WAYS).map(|_| AtomicU32::new(0))),
+        slots: &mut [None; WAYS],
+        bytes: &mut vec![0; WAYS * STATEMENT_BYTES],
+    });
+}
+
+fn id(queryid: i64) -> StatementId {
+    StatementId {
+        dbid: 5,
+        userid: 10,
+        queryid,
+    }
+}
+
+/// Notes a run at that second, and samples it if the table asks.
+fn run(table: &mut Statements, queryid: i64, ms: f64, second: i64) {
+    let run = Execution {
+        stock: PlanFingerprint {
+            shape: 1,
+            cost: 1.0,
+        },
+        ms,
+        was_cancelled: false,
+        standing: Standing {
+            wants_a_search: true,
+            ..Standing::default()
+        },
+        least_ms: 5.0,
+        now_us: second * 1_000_000,
+    };
+    if table.note_run(id(queryid), &run) {
+        table.keep(
+            id(queryid),
+            &run,
+            Call::default(),
+            format!("{ms}\0").as_bytes(),
+        );
+    }
+}
+
+#[test]
+fn the_fastest_the_slowest_and_the_latest_runs_are_kept() {
+    with_table(|table| {
+        for (second, ms) in (0..)
+            .step_by(11)
+            .zip([50.0, 50.0, 60.0, 2.0, 55.0, 900.0, 51.0, 52.0])
+        {
+            run(table, 1, ms, second);
+        }
+        let mut kept = Vec::from_iter(table.samples(id(1)).iter().map(|(_, it, _)| it.ms));
+        kept.sort_by(f64::total_cmp);
+        assert_eq!(kept, [2.0, 52.0, 900.0]);
+        assert_eq!(table.note(id(1), Note::Query), Some(&b"50"[..]));
+    });
+}
+
+#[test]
+fn one_hiccup_of_a_fast_statement_is_not_sampled_and_is_soon_forgotten() {
+    with_table(|table| {
+        run(table, 1, 30.0, 0);
+        let runs = (1..100).position(|second| {
+            assert!(table.samples(id(1)).is_empty());
+            run(table, 1, 0.05, second);
+            table.get(id(1)).is_none()
+        });
+        assert_eq!(runs, Some(23));
+    });
+}
+
+#[test]
+fn a_frequent_statement_keeps_its_slot_among_many_that_run_once() {
+    with_table(|table| {
+        for other in 100..2000 {
+            run(table, other, 50.0, other);
+            if other % 4 == 0 {
+                run(table, 1, 20.0, other);
+            }
+        }
+        assert!(table.get(id(1)).unwrap().before.calls > 400);
+    });
+}
+
+#[test]
+fn a_settled_statement_is_checked_for_a_fiftieth_of_its_time() {
+    with_table(|table| {
+        run(table, 1, 100.0, 1);
+        assert!(table.start_replay(1_000_000).is_some());
+        let taken = table.take_for_replay(id(1));
+        table.finish_replay(id(1), &taken, 400.0, 1_000_000);
+        let runs = (2..1000).position(|second| {
+            run(table, 1, 100.0 + second as f64 / 1e6, second);
+            table.start_replay(second * 1_000_000).is_some()
+        });
+        assert_eq!(runs, Some(199));
+    });
+}
+
+#[test]
+fn a_replay_that_never_finishes_is_tried_ever_less_often_and_then_listed() {
+    with_table(|table| {
+        run(table, 1, 100.0, 1);
+        let starts = (1..10_000).filter(|second| table.start_replay(second * 1_000_000).is_some());
+        assert_eq!(Vec::from_iter(starts), [1, 5, 13, 29, 61, 125, 253, 509]);
+        assert!(matches!(
+            table.get(id(1)).unwrap().obstacle,
+            Some((Obstacle::NeverFinished, _))
+        ));
+    });
+}

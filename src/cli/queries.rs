@@ -1,0 +1,195 @@
+//! Implements `cvmtune queries`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use cvmtune_client::connection::{self, Dsn};
+use cvmtune_client::statements::{self, Answer, Statement};
+use cvmtune_report::{Block, text};
+use serde::Serialize;
+
+use super::output::Output;
+use crate::daemon::config::Config;
+
+const SHOWN_QUERY_CHARS: usize = 48;
+
+/// List the slow statements and the plans that proved faster, and accept or undo one
+///
+/// Shows what cvmtune.mode = recommend has found in the connected database.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cvmtune queries --dsn 'dbname=app'
+  cvmtune queries --dsn 'dbname=app' -3141592653589793238
+  cvmtune queries --dsn 'dbname=app' -3141592653589793238 --accept")]
+pub struct Args {
+    /// Show this statement in full
+    #[arg(allow_negative_numbers = true)]
+    queryid: Option<i64>,
+    /// Let its recommended plans run
+    #[arg(long, requires = "queryid")]
+    accept: bool,
+    /// Return it to its stock plans
+    #[arg(long, requires = "queryid", conflicts_with = "accept")]
+    undo: bool,
+    /// Only the statements that run as this role
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    role: Option<String>,
+    /// A URL or key=value pairs [default: postgres.dsn in the config; then the PG* variables]
+    #[arg(long)]
+    dsn: Option<Dsn>,
+    /// The config file [default: /etc/cvmtune/cvmtune.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Report {
+    /// The bands that `--accept` or `--undo` changed.
+    changed_bands: Option<i64>,
+    statements: Vec<Statement>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let configured = Config::load(args.config.as_deref())?.postgres.dsn;
+    let mut server = connection::connect(&args.dsn.clone().or(configured).unwrap_or_default())?;
+    let answer = (args.accept.then_some((Answer::Accept, "a recommended")))
+        .or(args.undo.then_some((Answer::Undo, "an accepted")));
+    let mut changed_bands = None;
+    if let (Some((answer, wanted)), Some(queryid)) = (answer, args.queryid) {
+        let changed =
+            statements::answer(&mut server.client, answer, queryid, args.role.as_deref())?;
+        ensure!(
+            changed > 0,
+            "no statement {queryid} has {wanted} plan in this database; `cvmtune queries` lists them"
+        );
+        changed_bands = Some(changed);
+    }
+    let mut statements = statements::read(&mut server.client)?;
+    statements.retain(|it| {
+        args.queryid.is_none_or(|queryid| queryid == it.queryid)
+            && args.role.as_ref().is_none_or(|role| *role == it.role)
+    });
+    if let (Some(queryid), None) = (args.queryid, changed_bands) {
+        ensure!(
+            !statements.is_empty(),
+            "this role sees no statement {queryid} in this database; `cvmtune queries` lists them"
+        );
+    }
+    let report = Report {
+        changed_bands,
+        statements,
+    };
+    args.output
+        .show(&report, |report| match (answer, args.queryid) {
+            (Some((Answer::Accept, _)), _) => vec![Block::Paragraph(
+                "Accepted. Sessions under cvmtune.mode = recommend now run the winning plan."
+                    .into(),
+            )],
+            (Some((Answer::Undo, _)), _) => vec![Block::Paragraph(
+                "Undone. The stock plan runs, and the winner stays a recommendation.".into(),
+            )],
+            (None, Some(_)) => report.statements.iter().flat_map(in_full).collect(),
+            (None, None) => list(&report.statements),
+        })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn time(ms: Option<f64>) -> String {
+    ms.map_or("-".into(), text::milliseconds)
+}
+
+fn list(statements: &[Statement]) -> Vec<Block> {
+    if statements.is_empty() {
+        return vec![Block::Paragraph(
+            "No statement has been slow under cvmtune.mode = recommend in this database, or \
+             compute_query_id is off. \
+             To see other roles' statements, a role needs pg_read_all_stats."
+                .into(),
+        )];
+    }
+    let row = |it: &Statement| {
+        let words = Vec::from_iter(it.query.as_deref().unwrap_or("-").split_whitespace());
+        [
+            it.queryid.to_string(),
+            it.role.clone(),
+            it.calls.to_string(),
+            time(it.before_ms),
+            time(it.after_ms),
+            time(it.saved_ms),
+            it.verdict.clone(),
+            words.join(" ").chars().take(SHOWN_QUERY_CHARS).collect(),
+        ]
+    };
+    let header = [
+        "queryid", "role", "calls", "before", "after", "saved", "verdict", "query",
+    ];
+    vec![
+        Block::table(&header, statements.iter().map(row)),
+        Block::Paragraph("`cvmtune queries QUERYID` shows one in full.".into()),
+    ]
+}
+
+fn in_full(statement: &Statement) -> Vec<Block> {
+    let Statement {
+        queryid,
+        role,
+        verdict,
+        reason,
+        calls,
+        ..
+    } = statement;
+    let mut facts = vec![
+        ["role", role].map(String::from),
+        ["verdict".into(), format!("{verdict}, as {reason}")],
+        ["calls".into(), calls.to_string()],
+    ];
+    let times = [
+        ("mean before", statement.before_ms),
+        ("mean after", statement.after_ms),
+        ("saved", statement.saved_ms),
+        ("stock, replayed", statement.stock_ms),
+        ("winner, replayed", statement.winner_ms),
+        ("all replays", Some(statement.replay_ms)),
+    ];
+    facts.extend(
+        times
+            .into_iter()
+            .filter(|(_, ms)| ms.is_some())
+            .map(|(name, ms)| [name.into(), time(ms)]),
+    );
+    facts.extend(statement.settings.clone().map(|it| ["settings".into(), it]));
+    facts.extend((statement.winners > 1).then(|| {
+        let all = statement.winners;
+        [
+            "winners".into(),
+            format!("{all}, for different values; one is shown, and --accept takes all"),
+        ]
+    }));
+
+    let mut blocks = Vec::from_iter(statement.query.clone().map(Block::Preformatted));
+    blocks.push(Block::table(&[], facts));
+    for (title, plan) in [
+        ("The stock plan:", &statement.stock_plan),
+        ("The winning plan:", &statement.winning_plan),
+    ] {
+        blocks.extend(
+            plan.iter()
+                .map(|plan| Block::Preformatted(format!("{title}\n{plan}"))),
+        );
+    }
+    blocks.extend(statement.finding.clone().map(Block::Paragraph));
+    let next = match verdict.as_str() {
+        "recommended" => Some(format!(
+            "To run the winning plan: cvmtune queries {queryid} --accept"
+        )),
+        "adopted" => Some(format!(
+            "To return to the stock plan: cvmtune queries {queryid} --undo"
+        )),
+        _ => None,
+    };
+    blocks.extend(next.map(Block::Paragraph));
+    blocks
+}

@@ -1,0 +1,126 @@
+//! A replay stays out of everyone's way.
+
+use cvmtune_segment::{Contents, Resource, Writer};
+use cvmtune_testkit::{PATIENCE, wait_for};
+
+use super::stage::{Stage, pairs};
+use crate::planner::session::Session;
+use crate::support::contents;
+
+/// A replay of `stuck` runs for as long as the table `gate` has a row.
+const STUCK: &str = "
+    CREATE TABLE gate AS SELECT 1;
+    CREATE FUNCTION stuck(int) RETURNS bool STABLE LANGUAGE plpgsql AS $$ BEGIN
+        WHILE pg_catalog.current_setting('cvmtune.mode') = 'off' AND EXISTS (TABLE gate) LOOP END LOOP;
+        RETURN true;
+    END $$;
+    CREATE TABLE many AS SELECT generate_series(1, 10000) AS id";
+const RUNS_STUCK: &str = "SELECT count(*) FROM many WHERE stuck(id)";
+const WORKER: &str = "FROM pg_stat_activity WHERE backend_type = 'cvmtune replay'";
+
+/// Returns the worker's pid once it is inside `stuck`.
+fn wait_until_stuck(stage: &Stage) -> String {
+    let sql = format!(
+        "SELECT pid {WORKER} AND query ~ '^replaying query' AND clock_timestamp() - xact_start > '0.5 s'"
+    );
+    wait_for("a replay", PATIENCE, || {
+        Some(stage.cluster.psql(&sql)).filter(|pid| !pid.is_empty())
+    })
+}
+
+fn start() -> Option<Stage> {
+    let stage = Stage::start()?;
+    stage.set("cvmtune.trial_max_time", "1h");
+    Some(stage)
+}
+
+#[test]
+fn it_gives_way_to_ddl_and_loses_nothing_by_a_cancel_or_a_termination() {
+    let Some(stage) = start() else {
+        return;
+    };
+    stage.set("cvmtune.replay_nice", "1");
+    stage.cluster.psql(STUCK);
+    let (mut client, mut dba) = (stage.session(), Session(stage.cluster.connect()));
+    stage.sample("stuck", || _ = client.run(RUNS_STUCK));
+    let pid = wait_until_stuck(&stage);
+    let own_nice = rustix::process::getpriority_process(None).unwrap();
+    let worker = procfs::process::Process::new(pid.parse().unwrap()).unwrap();
+    assert_eq!(worker.stat().unwrap().nice, i64::from(own_nice.max(1)));
+
+    dba.run("SET statement_timeout = '30s'");
+    for disturbance in [
+        "ALTER TABLE many ADD COLUMN more int",
+        "CREATE INDEX CONCURRENTLY ON visit (id)",
+        &format!("SELECT pg_cancel_backend(pid) {WORKER}"),
+    ] {
+        dba.run(disturbance);
+        assert_eq!(wait_until_stuck(&stage), pid);
+    }
+    dba.run(&format!("SELECT pg_terminate_backend(pid, 20000) {WORKER}"));
+    assert_ne!(wait_until_stuck(&stage), pid);
+    dba.run("TRUNCATE gate");
+    stage.expect("stuck", "stock");
+}
+
+#[test]
+fn a_database_can_be_dropped_under_a_replay_and_the_dba_can_stop_one() {
+    let Some(stage) = start() else {
+        return;
+    };
+    let sample_in = |database: &str| {
+        stage.cluster.psql("SELECT cvmtune.reset()");
+        stage.cluster.psql(&format!("CREATE DATABASE {database}"));
+        let dsn = format!("{} dbname={database}", stage.cluster.dsn());
+        let mut client = Session(postgres::Client::connect(&dsn, postgres::NoTls).unwrap());
+        client.run(STUCK).run("SET cvmtune.mode = recommend");
+        stage.sample("stuck", || _ = client.run(RUNS_STUCK));
+    };
+    sample_in("doomed");
+    wait_until_stuck(&stage);
+    Session(stage.cluster.connect())
+        .run("SET statement_timeout = '30s'")
+        .run("DROP DATABASE doomed");
+
+    sample_in("kept");
+    wait_until_stuck(&stage);
+    stage.set("cvmtune.enabled", "off");
+    wait_for("the worker to end", PATIENCE, || {
+        stage
+            .cluster
+            .psql(&format!("SELECT pid {WORKER}"))
+            .is_empty()
+            .then_some(())
+    });
+}
+
+#[test]
+fn replays_wait_while_the_daemon_reports_pressure() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    let mut writer = Writer::lock(&stage.cluster.segment()).unwrap();
+    let mut publish = |pressure| {
+        writer
+            .publish(&Contents {
+                pressure,
+                ..contents(2.0)
+            })
+            .unwrap()
+    };
+    publish(Some(Resource::BouncePool));
+    let mut client = stage.session();
+    crate::support::wait_for_state(&mut client.0, "live");
+    stage.sample("visit", || {
+        publish(Some(Resource::BouncePool));
+        client.run(&pairs("visit", "7"));
+    });
+    publish(Some(Resource::BouncePool));
+    client.run("SELECT pg_sleep(2.5)");
+    assert_eq!(
+        stage.read("verdict, replay_ms, reason", "visit"),
+        "waiting|0|the daemon reports pressure on the bounce buffer pool"
+    );
+    publish(None);
+    stage.expect("visit", "recommended");
+}

@@ -1,0 +1,196 @@
+//! Slow plans are found, and change only when the DBA says so.
+
+use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
+
+use super::stage::{Stage, eager, pairs};
+use crate::planner::session::Session;
+use crate::support::{preloaded, publish};
+
+const ENTRIES: &str = "
+    CREATE TABLE entry AS SELECT g AS id, g / 50 AS batch FROM generate_series(1, 150000) g;
+    CREATE INDEX ON entry (id); CREATE INDEX ON entry (batch); ANALYZE entry";
+/// Stock walks the index on `id`, and expects to meet a late batch early.
+const FIRST_LATE_ENTRY: &str = "SELECT id FROM entry WHERE batch >= 2970 ORDER BY id LIMIT 1";
+
+fn loops(session: &mut Session, sql: &str) -> bool {
+    session.shape(sql).contains("Nested Loop")
+}
+
+#[test]
+fn a_winner_runs_only_while_it_is_accepted_and_outlives_a_restart() {
+    let builder =
+        eager(preloaded()).setting("shared_preload_libraries", "cvmtune, pg_stat_statements");
+    let Some(mut stage) = Stage::start_with(builder) else {
+        return;
+    };
+    publish(&stage.cluster.segment(), 2.0);
+    stage.cluster.psql("CREATE EXTENSION pg_stat_statements");
+    let (mut client, mut runs) = (stage.session(), 0);
+    client.run(&format!("PREPARE slow AS {}", pairs("visit", "7")));
+    stage.sample("visit", || {
+        assert_eq!(client.text("EXECUTE slow"), "999");
+        runs += 1;
+    });
+    stage.expect("visit", "recommended");
+    assert_eq!(
+        stage.read(
+            "settings ~ 'jit = off', winner_ms < stock_ms, stock_plan ~ 'Nested Loop', winning_plan ~ 'Nested Loop', replay_ms > stock_ms",
+            "visit"
+        ),
+        "t|t|t|f|t"
+    );
+    let counted = "SELECT sum(calls) FROM pg_stat_statements WHERE query ~ 'JOIN visit w'";
+    assert_eq!(stage.cluster.psql(counted), runs.to_string());
+    assert!(loops(&mut client, "EXECUTE slow"));
+
+    assert_eq!(stage.read("cvmtune.accept(queryid)", "visit"), "1");
+    assert!(
+        !loops(&mut client, "EXECUTE slow") && !loops(&mut stage.session(), &pairs("visit", "8"))
+    );
+    assert_eq!(client.text("EXECUTE slow"), "999");
+    assert_eq!(client.text("SHOW enable_nestloop"), "on");
+    assert_eq!(
+        stage.read("calls, after_ms > 0", "visit"),
+        format!("{}|t", runs + 1)
+    );
+    assert!(loops(
+        &mut Session(stage.cluster.connect()),
+        &pairs("visit", "7")
+    ));
+
+    assert_eq!(stage.read("cvmtune.undo(queryid)", "visit"), "1");
+    assert!(loops(&mut client, "EXECUTE slow"));
+    assert!(
+        !stage.cluster.log().contains("visit"),
+        "{}",
+        stage.cluster.log()
+    );
+
+    stage.cluster.restart();
+    assert_eq!(
+        stage.cluster.psql("SELECT verdict FROM cvmtune.queries"),
+        "recommended"
+    );
+    stage
+        .cluster
+        .psql("SELECT cvmtune.accept(queryid) FROM cvmtune.queries");
+    stage.cluster.restart();
+    assert!(!loops(&mut stage.session(), &pairs("visit", "7")));
+}
+
+#[test]
+fn a_statement_that_only_ever_times_out_gets_a_plan_that_finishes() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    stage.cluster.psql(
+        "INSERT INTO visit SELECT g, 41, 41, 41 FROM generate_series(50001, 80000) g;
+         CREATE VIEW late AS TABLE visit",
+    );
+    let (mut client, slow) = (stage.session(), pairs("late", "41"));
+    client.run("SET statement_timeout = '2s'");
+    stage.sample("late", || {
+        assert_eq!(client.error(&slow).code().code(), "57014")
+    });
+    assert!(
+        stage
+            .expect("late", "recommended")
+            .contains("stock plan did not")
+    );
+    assert_eq!(
+        stage.read("stock_ms, cvmtune.accept(queryid)", "late"),
+        "2000|1"
+    );
+    assert_eq!(client.run("RESET statement_timeout").text(&slow), "29960");
+}
+
+#[test]
+fn a_generic_plan_gives_way_to_custom_ones() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    stage.cluster.psql(
+        "CREATE TABLE job AS SELECT g AS id, CASE g % 5000 WHEN 0 THEN 'queued' ELSE 'done' END AS state
+             FROM generate_series(1, 150000) g;
+         CREATE INDEX ON job (id) WHERE state = 'queued'; ANALYZE job",
+    );
+    let session = || {
+        let mut client = Session(stage.cluster.connect());
+        client.run("PREPARE jobs(text) AS SELECT count(*) FROM job WHERE state = $1");
+        client.run(&"EXECUTE jobs('done');".repeat(6));
+        client.run("SET cvmtune.mode = recommend");
+        client
+    };
+    let mut client = session();
+    stage.sample("job", || _ = client.run("EXECUTE jobs('queued')"));
+    assert!(client.shape("EXECUTE jobs('queued')").contains("$1"));
+    stage.expect("job", "recommended");
+    assert_eq!(
+        stage.read("settings, cvmtune.accept(queryid)", "job"),
+        "plan_cache_mode = force_custom_plan|1"
+    );
+    for mut client in [client, session()] {
+        assert!(
+            client
+                .shape("EXECUTE jobs('queued')")
+                .contains("job_id_idx")
+        );
+    }
+}
+
+#[test]
+fn a_winner_that_new_rows_make_slow_is_withdrawn() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    stage.cluster.psql(ENTRIES);
+    let mut client = stage.session();
+    stage.sample("entry", || _ = client.run(FIRST_LATE_ENTRY));
+    stage.expect("entry", "recommended");
+    stage.read("cvmtune.accept(queryid)", "entry");
+    assert!(client.shape(FIRST_LATE_ENTRY).contains("Sort"));
+
+    // Stock now finds its row at once, and the winner must sort all of these.
+    stage
+        .cluster
+        .psql("INSERT INTO entry SELECT -g, 2999 FROM generate_series(1, 400000) g");
+    wait_for("the stock plan", PATIENCE, || {
+        assert_eq!(client.text(FIRST_LATE_ENTRY), "-400000");
+        (stage.read("verdict", "entry") == "stock").then_some(())
+    });
+    assert!(stage.expect("entry", "stock").contains("slower"));
+    assert!(!client.shape(FIRST_LATE_ENTRY).contains("Sort"));
+}
+
+#[test]
+fn where_nothing_helps_the_waste_is_named() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    let mut client = stage.session();
+    stage.sample("md5", || {
+        _ = client.run("SELECT id FROM visit WHERE md5(id::text) = md5('5')")
+    });
+    stage.expect("md5", "stock");
+    assert_eq!(
+        stage.read("finding", "md5"),
+        "The Seq Scan on visit kept 1 of 40000 rows; an index may help."
+    );
+}
+
+#[test]
+fn a_standby_finds_and_runs_its_own_winners() {
+    let Some(primary) = Stage::start() else {
+        return;
+    };
+    let standby = Stage {
+        cluster: Cluster::builder()
+            .with_extension()
+            .start_as_standby_of(&primary.cluster),
+    };
+    let (mut client, slow) = (standby.session(), pairs("visit", "7"));
+    standby.sample("visit", || _ = client.run(&slow));
+    standby.expect("visit", "recommended");
+    standby.read("cvmtune.accept(queryid)", "visit");
+    assert!(!loops(&mut client, &slow) && loops(&mut primary.session(), &slow));
+}
