@@ -16,6 +16,8 @@ const LEAST_ASSUMED_L3_BYTES: u64 = 32 * MIB;
 const CACHES_TO_DRAM: u64 = 4;
 /// A curve has levelled off if latency rises by at most this ratio over its last doubling.
 const LEVEL_RISE: f64 = 1.25;
+/// A curve that is this slow for a whole doubling is in DRAM, though page walks may still lift it.
+const SURELY_DRAM_NS: f64 = 3.0 * SLOWEST_CACHE_NS;
 
 /// The memory for a full sweep. A sweep takes more only if it may and the L3 is over 64 MiB.
 pub const DEFAULT_MEMORY_BYTES: u64 = FULL_ARENA_BYTES + OVERHEAD_BYTES;
@@ -58,6 +60,7 @@ impl Budget {
             .reduce(f64::min);
         let ends_in_dram = rest.last().zip(end_ns).is_some_and(|(half, end_ns)| {
             end_ns > SLOWEST_CACHE_NS && end_ns <= half.latency_ns * LEVEL_RISE
+                || end_ns.min(half.latency_ns) > SURELY_DRAM_NS
         });
         if ends_in_dram || largest_bytes >= self.surely_dram_bytes() {
             return Ok(());
@@ -129,6 +132,8 @@ mod tests {
         assert!(inside_l3.contains("need 1.2 GiB"), "{inside_l3}");
         assert!(check(ending(256, 40.0, 90.0)).is_err(), "still climbing");
         assert!(check(ending(256, 120.0, 130.0)).is_ok());
+        assert!(check(ending(256, 100.0, 300.0)).is_err(), "just leaving");
+        assert!(check(ending(256, 310.0, 450.0)).is_ok(), "page walks");
     }
 
     #[test]
