@@ -34,7 +34,7 @@ pub struct Stage {
 impl Stage {
     pub fn set(workload: &Workload, scale_factor: f64) -> Result<Self> {
         let (scale, schema) = (workload.scale * scale_factor, workload.data.schema());
-        // It shrinks with the data, so that the guard judges about the same statements.
+        // It shrinks with the data, so that `always` calibrates about the same statements.
         let above_cost = std::env::var("BENCH_ABOVE_COST")
             .unwrap_or((DEFAULT_ABOVE_COST * scale.min(1.0)).to_string());
         let server = match workload.has_default_settings {
@@ -89,7 +89,7 @@ impl Stage {
     }
 
     pub fn session(&self, settings: &str) -> Result<Client> {
-        // A trial can be slower without bound, and this benchmark must end.
+        // A plan can be slower without bound, and this benchmark must end.
         let settings = format!("SET statement_timeout = '60s'; {settings}");
         analytics::session(&self.cluster, self.schema, &settings)
     }

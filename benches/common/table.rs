@@ -8,7 +8,6 @@ pub enum Target {
     AtMost(f64),
     /// Ours over the peer's.
     RatioAtMost(f64),
-    RatioBelow(f64),
     RatioAtLeast(f64),
     /// How far that ratio may be from 1.
     Within(f64),
@@ -32,10 +31,6 @@ impl Figure {
             Target::RatioAtMost(limit) => (
                 format!("ratio ≤ {limit}"),
                 ratio.is_some_and(|ratio| ratio <= limit),
-            ),
-            Target::RatioBelow(limit) => (
-                format!("ratio < {limit}"),
-                ratio.is_some_and(|ratio| ratio < limit),
             ),
             Target::RatioAtLeast(limit) => (
                 format!("ratio ≥ {limit}"),

@@ -18,7 +18,8 @@ pub struct Workload {
     pub has_default_settings: bool,
     /// Of each plan, for one figure.
     pub runs: usize,
-    pub tune_budget: &'static str,
+    /// The goal for the total under `guarded`, over stock's.
+    pub guarded_goal: f64,
 }
 
 pub const TPCH: Workload = Workload {
@@ -29,14 +30,14 @@ pub const TPCH: Workload = Workload {
     is_cached: true,
     has_default_settings: false,
     runs: 2,
-    tune_budget: "15m",
+    guarded_goal: 0.8,
 };
 pub const JOINS: Workload = Workload {
     name: "joins",
     about: "a synthetic marketplace with skewed, correlated joins of 6 to 10 tables, cached",
     data: Data::Market,
     runs: 3,
-    tune_budget: "3m",
+    guarded_goal: 0.7,
     ..TPCH
 };
 pub const UNCACHED: Workload = Workload {
@@ -44,6 +45,7 @@ pub const UNCACHED: Workload = Workload {
     about: "that marketplace at a quarter of its size, larger than PostgreSQL's memory",
     scale: 0.25,
     is_cached: false,
+    guarded_goal: 0.4,
     ..JOINS
 };
 pub const STAR: Workload = Workload {
@@ -51,6 +53,7 @@ pub const STAR: Workload = Workload {
     about: "reports on a synthetic warehouse, cached, with default work_mem, JIT and workers",
     data: Data::Star,
     has_default_settings: true,
+    guarded_goal: 0.7,
     runs: 3,
     ..TPCH
 };

@@ -21,14 +21,7 @@ pub enum Arm {
     Pgtune,
 }
 
-pub struct Verdict {
-    pub text: String,
-    /// Further executions may be trials.
-    pub is_open: bool,
-}
-
 /// The guard's plan beside stock's.
-#[derive(Clone)]
 pub struct Pair {
     pub verdict: String,
     pub stock_seconds: f64,
@@ -41,8 +34,6 @@ pub struct Comparison {
     pub guarded: Pair,
     pub pgtune_seconds: f64,
     pub stock_again_seconds: f64,
-    seconds_by_plan: BTreeMap<String, f64>,
-    guarded_plan: Option<String>,
 }
 
 pub struct Runner {
@@ -55,7 +46,8 @@ impl Runner {
     pub fn new(stage: &Stage, runs: usize) -> Result<Self> {
         let sessions = [
             stage.session("")?,
-            stage.session("SET cvmtune.mode = guarded")?,
+            // The stage sets a threshold, which the guard by default does not have.
+            stage.session("SET cvmtune.mode = guarded; SET cvmtune.above_cost = 0")?,
             stage.session(&analytics::pgtune_settings())?,
         ];
         Ok(Self { sessions, runs })
@@ -66,28 +58,25 @@ impl Runner {
             .with_context(|| statement.name.clone())
     }
 
-    pub fn verdict(&mut self, statement: &Statement) -> Result<Verdict> {
+    pub fn verdict(&mut self, statement: &Statement) -> Result<String> {
         let queryid: i64 = self.explained(Arm::Stock, "VERBOSE", statement, "Query Identifier:")?;
         let row = self.sessions[Arm::Stock as usize].query_opt(
-            "SELECT concat_ws(' ', verdict, CASE verdict WHEN 'adopted' THEN candidate WHEN 'stock' THEN NULL ELSE '(' || reason || ')' END),
-                    verdict NOT IN ('stock', 'adopted', 'waiting')
-             FROM cvmtune.queries WHERE queryid = $1",
+            "SELECT concat_ws(': ', q.verdict, CASE q.verdict WHEN 'adopted' THEN coalesce(settings, candidate) ELSE q.reason END)
+             FROM cvmtune.queries q LEFT JOIN cvmtune.statements USING (queryid) WHERE queryid = $1",
             &[&queryid],
         )?;
-        let (text, is_open) =
-            row.map_or(("not judged".into(), false), |row| (row.get(0), row.get(1)));
-        Ok(Verdict { text, is_open })
+        Ok(row.map_or("not sampled".into(), |row| row.get(0)))
     }
 
     /// Arms with the same plan share its runs, so that noise cannot tell them apart.
     pub fn beside_stock_and_pgtune(&mut self, statement: &Statement) -> Result<Comparison> {
         eprintln!("Timing {}", statement.name);
-        let guarded_plan = self.settled_plan(statement)?;
+        let guarded_plan = self.plan(Arm::Guarded, statement)?;
         let pgtune_plan = self.plan(Arm::Pgtune, statement)?;
-        let mut sides = vec![(Arm::Stock, Some(self.plan(Arm::Stock, statement)?))];
+        let mut sides = vec![(Arm::Stock, self.plan(Arm::Stock, statement)?)];
         for (arm, plan) in [
             (Arm::Guarded, guarded_plan.clone()),
-            (Arm::Pgtune, Some(pgtune_plan.clone())),
+            (Arm::Pgtune, pgtune_plan.clone()),
         ] {
             if sides.iter().all(|(_, timed)| *timed != plan) {
                 sides.push((arm, plan));
@@ -108,30 +97,9 @@ impl Runner {
             .collect();
         Ok(Comparison {
             guarded: self.pair(statement, seconds[0], by_plan[&guarded_plan])?,
-            pgtune_seconds: by_plan[&Some(pgtune_plan)],
+            pgtune_seconds: by_plan[&pgtune_plan],
             stock_again_seconds: seconds[arms.len() - 1],
-            seconds_by_plan: (by_plan.into_iter())
-                .filter_map(|(plan, seconds)| Some((plan?, seconds)))
-                .collect(),
-            guarded_plan,
         })
-    }
-
-    /// A plan that `earlier` timed keeps those runs, which `tune` never saw.
-    pub fn beside_stock(&mut self, statement: &Statement, earlier: &Comparison) -> Result<Pair> {
-        let plan = self.settled_plan(statement)?;
-        if plan.is_some() && plan == earlier.guarded_plan {
-            return Ok(Pair {
-                verdict: self.verdict(statement)?.text,
-                ..earlier.guarded.clone()
-            });
-        }
-        if let Some(&seconds) = plan.and_then(|plan| earlier.seconds_by_plan.get(&plan)) {
-            return self.pair(statement, earlier.guarded.stock_seconds, seconds);
-        }
-        eprintln!("Timing {}", statement.name);
-        let seconds = self.interleave(statement, &[Arm::Stock, Arm::Guarded], self.runs)?;
-        self.pair(statement, seconds[0], seconds[1])
     }
 
     /// Summed over those statements: under the guard, and stock. `None` if there are none.
@@ -141,7 +109,7 @@ impl Runner {
     ) -> Result<Option<[f64; 2]>> {
         let mut settled = Vec::new();
         for statement in statements {
-            if self.verdict(statement)?.text == "stock" {
+            if self.verdict(statement)?.starts_with("stock") {
                 settled.push(statement);
             }
         }
@@ -186,36 +154,28 @@ impl Runner {
             );
         }
         Ok(Pair {
-            verdict: self.verdict(statement)?.text,
+            verdict: self.verdict(statement)?,
             stock_seconds,
             seconds,
             is_slower: again.is_slower(1),
         })
     }
 
-    /// Each arm's fastest run; but each one's mean where the guard still mixes plans.
+    /// Each arm's fastest run.
     fn interleave(&mut self, statement: &Statement, arms: &[Arm], runs: usize) -> Result<Vec<f64>> {
-        let is_open = self.verdict(statement)?.is_open;
-        let mut times = vec![Vec::new(); arms.len()];
+        let mut fastest = vec![f64::INFINITY; arms.len()];
         for side in turns(arms.len(), runs) {
-            times[side].push(self.seconds(arms[side], statement)?);
+            fastest[side] = fastest[side].min(self.seconds(arms[side], statement)?);
         }
-        let summary = |times: Vec<f64>| match is_open {
-            true => times.iter().sum::<f64>() / runs as f64,
-            false => times.into_iter().fold(f64::INFINITY, f64::min),
-        };
-        Ok(times.into_iter().map(summary).collect())
+        Ok(fastest)
     }
 
-    fn settled_plan(&mut self, statement: &Statement) -> Result<Option<String>> {
-        let is_open = self.verdict(statement)?.is_open;
-        (!is_open)
-            .then(|| self.plan(Arm::Guarded, statement))
-            .transpose()
-    }
-
+    /// Two plans that differ only in JIT are not the same, and EXPLAIN shows JIT only with the costs.
     fn plan(&mut self, arm: Arm, statement: &Statement) -> Result<String> {
-        analytics::plan(&mut self.sessions[arm as usize], &statement.sql)
+        let session = &mut self.sessions[arm as usize];
+        let lines = analytics::explain(session, "COSTS ON", &statement.sql)?;
+        let jit = lines.into_iter().skip_while(|line| line != "JIT:");
+        Ok(analytics::plan(session, &statement.sql)? + &String::from_iter(jit))
     }
 
     /// The number after `label` in EXPLAIN's output.

@@ -1,7 +1,7 @@
-//! What the guard and `tune` make of three workloads, on fresh runs after learning.
+//! What the guard makes of four workloads, on fresh runs after its search.
 //!
-//! `BENCH_WORKLOAD` names one workload, `BENCH_SCALE` multiplies its size, `BENCH_BUDGET` gives
-//! `tune` that time and its search for parameters, and `BENCH_ABOVE_COST` sets `cvmtune.above_cost`.
+//! `BENCH_WORKLOAD` names one workload, and `BENCH_SCALE` multiplies its size. With `BENCH_BUDGET`,
+//! `cvmtune tune` gets that time to find the plans, in the worker's place.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -14,11 +14,11 @@ use std::env;
 use anyhow::Result;
 
 use common::stage::Stage;
-use common::workload::{self, JOINS, TPCH, UNCACHED, Workload};
+use common::workload::{self, JOINS, STAR, TPCH, UNCACHED, Workload};
 use fresh::Runner;
 
 fn main() -> Result<()> {
-    workload::run_each(&[TPCH, JOINS, UNCACHED], run)
+    workload::run_each(&[TPCH, JOINS, UNCACHED, STAR], run)
 }
 
 fn run(workload: &Workload, scale: f64) -> Result<()> {
@@ -26,24 +26,19 @@ fn run(workload: &Workload, scale: f64) -> Result<()> {
     stage.measure()?;
     let mut runner = Runner::new(&stage, workload.runs)?;
 
-    let learning = learning::learn(&stage, &mut runner)?;
-    let guarded = (stage.statements.iter())
+    stage.cluster.set("cvmtune.max_trials", "0");
+    stage.cluster.reload();
+    let learning = match env::var("BENCH_BUDGET") {
+        Ok(budget) => stage
+            .tune(&["--apply", "--budget", &budget])
+            .map(|()| None)?,
+        Err(_) => Some(learning::learn(&stage, &mut runner)?),
+    };
+    let fresh = (stage.statements.iter())
         .map(|statement| runner.beside_stock_and_pgtune(statement))
         .collect::<Result<Vec<_>>>()?;
     let planning_ms = runner.planning_ms_of_stock_verdicts(&stage.statements)?;
-    report::print_guarded(&stage.statements, &learning, &guarded, planning_ms);
-
-    let budget = env::var("BENCH_BUDGET");
-    let options = match &budget {
-        Ok(budget) => vec!["--apply", "--budget", budget],
-        // The search for parameters would take two fifths of the budget.
-        Err(_) => vec!["--apply", "--budget", workload.tune_budget, "--no-search"],
-    };
-    stage.tune(&options)?;
-    let tuned = (stage.statements.iter().zip(&guarded))
-        .map(|(statement, earlier)| runner.beside_stock(statement, earlier))
-        .collect::<Result<Vec<_>>>()?;
-    report::print_tuned(&stage.statements, &options.join(" "), &tuned);
+    report::print(workload, &stage.statements, learning, &fresh, planning_ms);
     println!("{}", runner.describe_reads()?);
     stage.cluster.assert_no_crash();
     Ok(())

@@ -3,18 +3,18 @@
 use cvmtune_report::text::{self, number};
 
 use crate::common::table::{self, Figure, Target, ratio};
-use crate::common::workload::Statement;
+use crate::common::workload::{Statement, Workload};
 use crate::fresh::{Comparison, Pair};
 use crate::learning::Learning;
 
-pub fn print_guarded(
+pub fn print(
+    workload: &Workload,
     statements: &[Statement],
-    learning: &Learning,
+    learning: Option<Learning>,
     fresh: &[Comparison],
     planning_ms: Option<[f64; 2]>,
 ) {
-    let each = statements.iter().zip(fresh).zip(&learning.executions);
-    let rows = each.map(|((statement, one), executions)| {
+    let rows = statements.iter().zip(fresh).map(|(statement, one)| {
         let stock = one.guarded.stock_seconds;
         [
             statement.name.clone(),
@@ -22,7 +22,6 @@ pub fn print_guarded(
             ratio(one.stock_again_seconds, stock),
             ratio(one.pgtune_seconds, stock),
             ratio(one.guarded.seconds, stock),
-            executions.len().to_string(),
             verdict(&one.guarded),
         ]
     });
@@ -32,7 +31,6 @@ pub fn print_guarded(
         "stock again",
         "pgtune",
         "guarded",
-        "learnt in",
         "verdict",
     ];
     println!("\n{}", text::table(&header, rows));
@@ -50,13 +48,13 @@ pub fn print_guarded(
             "Total, guarded",
             guarded,
             ("stock", stock),
-            Target::RatioAtMost(0.87),
+            Target::RatioAtMost(workload.guarded_goal),
         ),
         time(
             "Total, guarded",
             guarded,
             ("pgtune", total(|one| one.pgtune_seconds)),
-            Target::RatioBelow(1.0),
+            Target::RatioAtMost(0.9),
         ),
         time(
             "The noise: stock again",
@@ -64,7 +62,7 @@ pub fn print_guarded(
             ("stock", stock),
             Target::Within(0.05),
         ),
-        slower("guarded", fresh.iter().map(|one| &one.guarded)),
+        slower(fresh.iter().map(|one| &one.guarded)),
     ];
     figures.extend(planning_ms.map(|[ours, stock]| Figure {
         unit: "ms",
@@ -75,50 +73,18 @@ pub fn print_guarded(
             Target::RatioAtMost(1.05),
         )
     }));
+    figures.extend(learning.map(|learning| {
+        time(
+            &format!("Replays until settled, {} trials", learning.trials),
+            learning.replay_seconds,
+            ("a pass of stock", stock),
+            Target::RatioAtMost(15.0),
+        )
+    }));
     table::print(&figures);
     if planning_ms.is_none() {
         println!("No planning time: no statement settled on stock.");
     }
-
-    let executions = || learning.executions.iter().flatten();
-    let as_stock: f64 = (learning.executions.iter().zip(fresh))
-        .map(|(executions, one)| executions.len() as f64 * one.guarded.stock_seconds)
-        .sum();
-    println!(
-        "\nLearning took {} executions and {} s; as many of stock's fresh runs take {} s.\n\
-         By the guard's own count, {} trials lost {} s.",
-        executions().count(),
-        number(executions().sum()),
-        number(as_stock),
-        learning.trials,
-        number(learning.lost_seconds),
-    );
-}
-
-pub fn print_tuned(statements: &[Statement], options: &str, fresh: &[Pair]) {
-    let rows = statements.iter().zip(fresh).map(|(statement, one)| {
-        [
-            statement.name.clone(),
-            number(one.stock_seconds),
-            ratio(one.seconds, one.stock_seconds),
-            verdict(one),
-        ]
-    });
-    println!(
-        "\n{}",
-        text::table(&["statement", "stock s", "tuned", "verdict"], rows)
-    );
-    println!("A plan that was timed above keeps those runs, with stock's beside them.");
-    let total = |seconds: fn(&Pair) -> f64| fresh.iter().map(seconds).sum::<f64>();
-    table::print(&[
-        time(
-            &format!("Total, after tune {options}"),
-            total(|one| one.seconds),
-            ("stock", total(|one| one.stock_seconds)),
-            Target::RatioAtMost(0.82),
-        ),
-        slower("tuned", fresh.iter()),
-    ]);
 }
 
 fn verdict(pair: &Pair) -> String {
@@ -139,9 +105,9 @@ fn time(name: &str, ours: f64, peer: (&'static str, f64), target: Target) -> Fig
     }
 }
 
-fn slower<'a>(arm: &str, pairs: impl Iterator<Item = &'a Pair>) -> Figure {
+fn slower<'a>(pairs: impl Iterator<Item = &'a Pair>) -> Figure {
     Figure {
-        name: format!("Over 10% slower beyond noise, {arm}"),
+        name: "Over 10% slower beyond noise".into(),
         unit: "statements",
         ours: pairs.filter(|pair| pair.is_slower).count() as f64,
         peer: None,

@@ -118,10 +118,11 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "In the last hour, trials on {{ $labels.instance }} lost over a minute more than the guard saved."
+          summary: "In the last hour, trials on {{ $labels.instance }} took over a minute more than the guard saved."
           runbook: |-
             `SELECT * FROM cvmtune.queries ORDER BY lost_ms DESC` shows where.
-            Pin those statements to stock, or lower cvmtune.trial_max_time.
+            Trials run in the background, and cost most while a new workload is searched.
+            If it lasts, pin those statements to stock, or lower cvmtune.replay_cpu_share.
             cvmtune.max_trials = 0 and a reload stop all trials, and keep the verdicts.
 
       - alert: CvmtuneFeedFailing

@@ -16,7 +16,7 @@ const SHOWN_QUERY_CHARS: usize = 48;
 
 /// List the slow statements and the plans that proved faster, and accept or undo one
 ///
-/// Shows what cvmtune.mode = recommend has found in the connected database.
+/// Shows what cvmtune.mode = recommend or guarded has found in the connected database.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cvmtune queries --dsn 'dbname=app'
@@ -85,7 +85,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     args.output
         .show(&report, |report| match (answer, args.queryid) {
             (Some((Answer::Accept, _)), _) => vec![Block::Paragraph(
-                "Accepted. Sessions under cvmtune.mode = recommend now run the winning plan."
+                "Accepted. Sessions under cvmtune.mode = recommend or guarded now run the winning plan."
                     .into(),
             )],
             (Some((Answer::Undo, _)), _) => vec![Block::Paragraph(
@@ -104,7 +104,7 @@ fn time(ms: Option<f64>) -> String {
 fn list(statements: &[Statement]) -> Vec<Block> {
     if statements.is_empty() {
         return vec![Block::Paragraph(
-            "No statement has been slow under cvmtune.mode = recommend in this database, or \
+            "No statement has been slow under cvmtune.mode = recommend or guarded in this database, or \
              compute_query_id is off. \
              To see other roles' statements, a role needs pg_read_all_stats."
                 .into(),

@@ -38,8 +38,8 @@ pub struct Args {
     /// Hand the winning plans to the guard
     #[arg(long, conflicts_with = "forget")]
     apply: bool,
-    /// The role whose statements get them [default: the one connected as]
-    #[arg(long, requires = "apply")]
+    /// The role to plan and run as, and to hand the plans to [default: the one connected as]
+    #[arg(long, conflicts_with = "forget")]
     role: Option<String>,
     /// Leave the parameters as they are, and only look for plans
     #[arg(long)]
@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return forget(args);
     }
     let mut runner = args.workload.connect()?;
-    if let Some(obstacle) = &runner.server.no_calibration {
+    if let Some(obstacle) = &runner.server.no_search {
         bail!("cannot tune: {obstacle}");
     }
     let start = runner
@@ -81,6 +81,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .apply
         .then(|| apply::check(&dsn, args.role.as_deref()))
         .transpose()?;
+    if let Some(role) = &args.role {
+        runner.take_on_role(role)?;
+    }
     let workload = args.workload.read(&runner)?;
     let state_dir = (!args.no_search)
         .then(|| args.state_dir().and_then(writable))

@@ -54,12 +54,12 @@ fn guard(out: &mut Exposition, totals: &Guard) {
         ),
         (
             "guard_trials_running",
-            "Trials under way.",
+            "1 while a worker is replaying a statement.",
             totals.trials_running as f64,
         ),
         (
             "guard_trials_total",
-            "Executions of a plan on trial.",
+            "Replayed runs of a plan on trial.",
             totals.trials as f64,
         ),
         (
@@ -74,7 +74,7 @@ fn guard(out: &mut Exposition, totals: &Guard) {
         ),
         (
             "guard_lost_seconds_total",
-            "Time lost to trials, against the stock plans' runs.",
+            "Time that replays have taken in the background.",
             totals.lost_seconds,
         ),
     ] {

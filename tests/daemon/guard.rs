@@ -67,9 +67,8 @@ fn the_series_follow_the_guard_and_go_with_the_server() {
     daemon.wait_for_metric("cvmtune_server_setting{setting=\"random_page_cost\"}", 4.0);
     let mut app =
         postgres::Client::connect(&(cluster.dsn() + " user=app"), postgres::NoTls).unwrap();
-    app.batch_execute("SET cvmtune.above_cost = 0").unwrap();
     for _ in 0..6 {
-        app.batch_execute("SELECT sum(n) FROM secret_ledger")
+        app.batch_execute("SELECT sum(n), pg_sleep(0.05) FROM secret_ledger")
             .unwrap();
     }
     let row = cluster.psql("SELECT verdict, queryid FROM cvmtune.queries");

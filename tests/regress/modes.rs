@@ -20,6 +20,7 @@ fn under_observe_the_suite_passes() {
         "{}",
         read(&run.suite.join("regression.diffs"))
     );
+    run.assert_counter_reaches("passes", 1_000);
     run.assert_counter_reaches("observed", 10_000);
     run.assert_counter_reaches("would_change", 200);
 }
@@ -30,6 +31,7 @@ fn under_always_only_plans_and_unordered_rows_differ() {
     let run = Run::under("always");
     let total = run.compare();
     assert!(total.plans > 0 && total.orders > 0, "{total:?}");
+    run.assert_counter_reaches("passes", 1_000);
     run.assert_counter_reaches("calibrated", 10_000);
     run.assert_counter_reaches("changed", 200);
 }
@@ -39,8 +41,7 @@ fn under_always_only_plans_and_unordered_rows_differ() {
 fn under_guarded_only_plans_and_unordered_rows_differ() {
     let run = Run::under("guarded");
     run.compare();
-    run.assert_counter_reaches("calibrated", 500);
-    run.assert_reaches("trials FROM cvmtune.guard", 50);
+    run.assert_reaches("count(*) FROM cvmtune.statements", 50);
 }
 
 /// Synthetic, and of the size that a machine measures. The cache budget is far smaller, so that
@@ -89,6 +90,7 @@ impl Run {
             .setting("cvmtune.mode", mode)
             .setting("cvmtune.above_cost", "0")
             .setting("cvmtune.trial_delay", "0")
+            .setting("cvmtune.sample_min_time", "1ms")
             .setting("cvmtune.debug_observe_all", "on")
             // The guard needs query ids, and the suite expects EXPLAIN not to print them.
             .setting("compute_query_id", "regress")
@@ -111,14 +113,12 @@ impl Run {
         } = Regression::run_on(&cluster);
         cluster.assert_no_crash();
         assert_eq!(cluster.psql("SELECT state FROM cvmtune.status"), "live");
-        let run = Self {
+        Self {
             mode,
             cluster,
             suite,
             has_passed,
-        };
-        run.assert_counter_reaches("passes", 1_000);
-        run
+        }
     }
 
     #[track_caller]

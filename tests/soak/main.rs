@@ -29,8 +29,9 @@ fn set_stage() -> Stage {
         ("jit", "off"),
         ("statement_timeout", "60s"),
         ("cvmtune.trial_delay", "0"),
-        // So that trials never stop.
-        ("cvmtune.reopen_after", "1s"),
+        // So that replays race the clients, however busy those keep the machine.
+        ("cvmtune.replay_cpu_share", "0.5"),
+        ("cvmtune.replay_nice", "0"),
     ];
     let builder = Cluster::builder().with_extension();
     let cluster = settings
@@ -56,7 +57,7 @@ fn set_stage() -> Stage {
             .success()
     );
 
-    let mut daemon = Daemon::prepare("").with_profile(&old_profile());
+    let mut daemon = Daemon::prepare(trouble::CONFIG).with_profile(&old_profile());
     std::fs::write(
         daemon.path("state/units.json"),
         include_str!("../fixtures/formats/units-v1.json"),
@@ -131,8 +132,9 @@ fn nothing_crashes_stalls_or_grows_and_no_row_is_wrong() {
         changed, "0",
         "no plan was calibrated, so this showed nothing"
     );
-    let trials = cluster.psql("SELECT trials FROM cvmtune.guard");
-    assert_ne!(trials, "0", "the guard tried nothing");
+    let trials = wait_for("a trial", PATIENCE, || {
+        Some(cluster.psql("SELECT trials FROM cvmtune.guard")).filter(|trials| trials != "0")
+    });
     println!(
         "{seconds} s, {troubles} troubles, {} pgbench transactions and {queries} TPC-H results; since the last restart {changed} changed plans and {trials} trials",
         cluster.psql("SELECT count(*) FROM pgbench_history"),

@@ -14,10 +14,13 @@ pub struct Stage {
     pub cluster: Cluster,
 }
 
+/// The clients would otherwise keep the replays paused throughout.
+pub const CONFIG: &str = "[probes]\nmax_cpu_pressure = 1\n";
+
 pub type Trouble = fn(&mut Stage);
 
 /// Those that end no process.
-pub const WHILE_RUNNING: [Trouble; 6] = [
+pub const WHILE_RUNNING: [Trouble; 7] = [
     |stage| stage.damage(|_| Vec::new()),
     |stage| stage.damage(|whole| whole.iter().map(|_| fastrand::u8(..)).collect()),
     |stage| {
@@ -42,11 +45,12 @@ pub const WHILE_RUNNING: [Trouble; 6] = [
     },
     |stage| {
         stage.daemon.reload(&format!(
-            "[parameters]\neta_rmp = {}\n",
+            "{CONFIG}[parameters]\neta_rmp = {}\n",
             0.001 + fastrand::f64() / 10.0
         ))
     },
     |stage| stage.cluster.reload(),
+    Stage::pull_the_rug,
 ];
 
 pub const RESTARTS: [Trouble; 3] = [
@@ -65,6 +69,31 @@ impl Stage {
         act(&self.daemon.segment);
         sleep(A_LOOK);
         self.daemon.signal(Signal::CONT);
+    }
+
+    /// Has a statement sampled, and then takes away its table, its grant, its role and its database.
+    fn pull_the_rug(&mut self) {
+        let cluster = &self.cluster;
+        cluster.psql("CREATE ROLE passing");
+        cluster.psql("CREATE DATABASE passing");
+        let dsn = cluster.dsn() + " dbname=passing";
+        let mut client = postgres::Client::connect(&dsn, postgres::NoTls).unwrap();
+        let slow = "SELECT count(*), md5(repeat(max(a.id)::text, 5000000)) FROM rug a JOIN rug b USING (id)";
+        let steps = [
+            "CREATE TABLE rug AS SELECT generate_series(1, 5000) id; GRANT SELECT ON rug TO passing",
+            "SET cvmtune.mode = guarded; SET ROLE passing",
+            slow,
+            slow,
+            slow,
+            "RESET ROLE; ALTER TABLE rug ADD PRIMARY KEY (id)",
+            "REVOKE ALL ON rug FROM passing; DROP ROLE passing",
+        ];
+        for step in steps {
+            client.batch_execute(step).unwrap();
+            sleep(Duration::from_millis(fastrand::u64(..200)));
+        }
+        drop(client);
+        cluster.psql("DROP DATABASE passing");
     }
 
     fn damage(&mut self, damaged: fn(&[u8]) -> Vec<u8>) {

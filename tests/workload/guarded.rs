@@ -40,7 +40,7 @@ fn the_guard_learns_in_private_for_a_role_without_privileges() {
     let plans: Vec<_> = changed.arms.values().map(|times| times.plan).collect();
     assert_eq!(plans, [0, 0, 1, 1, 0, 1, 1]);
     assert_eq!(changed.rows, Agreement::Agree);
-    assert_eq!(cheap.learning.as_ref().unwrap().executions, 1);
+    assert_eq!(cheap.learning.as_ref().unwrap().verdict, None);
     let is_shared = |arm| cheap.arms[&arm].shared_with.is_some();
     assert!(
         [Arm::Pgtune, Arm::Units, Arm::Penalties, Arm::Both]
@@ -96,16 +96,23 @@ fn each_missing_piece_costs_only_the_arms_that_need_it() {
 }
 
 #[test]
-fn a_long_workload_is_learned_to_its_end() {
+fn a_statement_inside_a_function_is_searched_too_and_a_fast_one_is_left_alone() {
     let Some(place) = Place::with_extension(false) else {
         return;
     };
-    place.publish(1e-9, false);
-    let sql: String = (1..=101)
-        .map(|columns| format!("SELECT kind{} FROM few;", ", id".repeat(columns)))
-        .collect();
-    place.write("q.sql", &sql);
-    let evaluation: Evaluation = place.json("evaluate q.sql --arms guarded --runs 1");
-    let learning = evaluation.queries[100].learning.as_ref().unwrap();
-    assert_eq!(learning.verdict.as_deref(), Some("stock"));
+    place.publish(1e-9, true);
+    place.cluster.psql(&format!(
+        "CREATE FUNCTION kinds() RETURNS SETOF int STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN QUERY {} END $$",
+        slow_under_stock("kind", 5)
+    ));
+    place.write("q.sql", "SELECT * FROM kinds()");
+    let verdict = || {
+        let evaluation: Evaluation = place.json("evaluate q.sql --arms guarded --runs 1");
+        evaluation.queries[0].learning.clone().unwrap().verdict
+    };
+    assert_eq!(verdict().as_deref(), Some("adopted"));
+    place
+        .cluster
+        .psql("ALTER ROLE postgres SET cvmtune.sample_min_time = '1min'");
+    assert_eq!(verdict(), None);
 }

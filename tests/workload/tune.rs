@@ -125,6 +125,38 @@ fn a_winner_reaches_the_guard_of_the_named_role_only_with_apply() {
 }
 
 #[test]
+fn a_role_s_own_policy_and_settings_decide_its_plan_however_cheap_that_looks() {
+    let Some(mut place) = Place::with_extension(true) else {
+        return;
+    };
+    let config = place.cluster.data_dir().join("postgresql.conf");
+    let text = std::fs::read_to_string(&config).unwrap();
+    std::fs::write(config, text.replace("cvmtune.above_cost", "#")).unwrap();
+    place.cluster.restart();
+    place.publish(1e-9, true);
+    place.cluster.psql(
+        "CREATE ROLE app LOGIN; CREATE ROLE reader LOGIN; GRANT SELECT ON few TO app; ALTER TABLE few ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY own ON few USING (nap(id) AND id > (SELECT 0) AND id < (SELECT current_setting('app.last')::int));
+         ALTER ROLE app SET app.last = 5; ALTER ROLE app SET cvmtune.mode = guarded",
+    );
+    place.write("q.sql", "SELECT kind FROM few");
+    let tuning: Tuning = place.json("tune q.sql --no-search --apply --role app");
+    let applied = tuning.applied.unwrap();
+    assert_eq!((applied.adopted.len(), applied.warning), (1, None));
+    let dsn = place.cluster.dsn() + " user=app";
+    let mut app = postgres::Client::connect(&dsn, postgres::NoTls).unwrap();
+    let plan = app.query("EXPLAIN SELECT kind FROM few", &[]).unwrap();
+    assert!(plan[0].get::<_, &str>(0).starts_with("Index Scan"));
+
+    let refusal = place.run_as("reader", "tune q.sql --no-search --role app");
+    assert!(
+        refusal
+            .unwrap_err()
+            .contains("connect as it, or as a member")
+    );
+}
+
+#[test]
 fn a_logged_statement_is_adopted_under_the_applications_query_id() {
     let Some(place) = Place::with_extension(true) else {
         return;

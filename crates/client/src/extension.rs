@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::connection::{Client, Row, Transaction};
 
 pub const MODES: [&str; 5] = ["off", "observe", "always", "guarded", "recommend"];
+const GUARDING_MODES: [&str; 2] = ["guarded", "recommend"];
 /// The user is told this when [`Extension::read`] fails.
 pub const UNREADABLE_FIX: &str =
     "let this role read cvmtune.status and cvmtune.guard; after an upgrade, restart PostgreSQL";
@@ -115,8 +116,9 @@ impl Extension {
         })
     }
 
-    pub fn is_guarded(&self) -> bool {
-        self.modes.contains("guarded")
+    /// A mode that tries plans, if the server, a role or a database has one.
+    pub fn guarding_mode(&self) -> Option<&'static str> {
+        (GUARDING_MODES.into_iter()).find(|&mode| self.modes.contains(mode))
     }
 }
 
@@ -141,7 +143,7 @@ fn read_defaults(client: &mut Transaction) -> Result<(BTreeSet<String>, bool)> {
     for row in rows {
         let (mode, lacks): (&str, bool) = (row.try_get(0)?, row.try_get(1)?);
         lacks_here |= lacks && row.try_get(2)?;
-        if mode == "guarded" {
+        if GUARDING_MODES.contains(&mode) {
             *lacks_where_guarded.get_or_insert(false) |= lacks;
         }
         // Until the extension is loaded, the setting takes any text.

@@ -1,9 +1,10 @@
 //! A stand-in for another extension, for the tests. It offers a cheap custom path, which passes
 //! its child's rows through, for a table aliased `custom` and for a join with one aliased `joined`.
+//! Where `custom_paths.edits_plans` is set, it also puts a Materialize node on each finished plan.
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::ptr::null_mut;
 
 use pgrx::pg_guard;
@@ -13,6 +14,7 @@ pgrx::pg_module_magic!();
 
 static mut PREVIOUS_SCAN_HOOK: set_rel_pathlist_hook_type = None;
 static mut PREVIOUS_JOIN_HOOK: set_join_pathlist_hook_type = None;
+static mut PREVIOUS_PLANNER: planner_hook_type = None;
 // SAFETY: structs of nullable pointers.
 static mut METHODS: (CustomPathMethods, CustomScanMethods, CustomExecMethods) =
     unsafe { std::mem::zeroed() };
@@ -44,6 +46,28 @@ pub extern "C-unwind" fn _PG_init() {
         (PREVIOUS_SCAN_HOOK, PREVIOUS_JOIN_HOOK) = (set_rel_pathlist_hook, set_join_pathlist_hook);
         set_rel_pathlist_hook = Some(scan_hook);
         set_join_pathlist_hook = Some(join_hook);
+        PREVIOUS_PLANNER = planner_hook;
+        planner_hook = Some(plan_and_edit);
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn plan_and_edit(
+    query: *mut Query,
+    text: *const c_char,
+    options: c_int,
+    values: ParamListInfo,
+) -> *mut PlannedStmt {
+    // SAFETY: the planner's arguments, and the plan that it returns.
+    unsafe {
+        let plan = match PREVIOUS_PLANNER {
+            Some(previous) => ffi::pg_guard_ffi_boundary(|| previous(query, text, options, values)),
+            None => standard_planner(query, text, options, values),
+        };
+        if !GetConfigOption(c"custom_paths.edits_plans".as_ptr(), true, false).is_null() {
+            (*plan).planTree = materialize_finished_plan((*plan).planTree);
+        }
+        plan
     }
 }
 

@@ -12,7 +12,7 @@ LANGUAGE c VOLATILE PARALLEL RESTRICTED ROWS 100
 AS 'MODULE_PATHNAME', 'cvmtune_statements_wrapper';
 
 CREATE VIEW cvmtune.statements AS SELECT * FROM cvmtune._statements();
-COMMENT ON VIEW cvmtune.statements IS 'The statements that take the most time under recommend, and what their replays found';
+COMMENT ON VIEW cvmtune.statements IS 'The statements that take the most time under guarded or recommend, and what their replays found';
 GRANT SELECT ON cvmtune.statements TO PUBLIC;
 
 CREATE FUNCTION cvmtune.accept(queryid int8, role regrole DEFAULT NULL) RETURNS int8

@@ -51,15 +51,6 @@ fn published(held: &Held) -> Option<(Parameters, Units)> {
     Some((state.parameters()?, held.units()))
 }
 
-pub fn is_holding() -> bool {
-    with_held(|held| {
-        matches!(
-            held.state(&Heartbeat::now(), settings::max_age()),
-            State::Holding(_)
-        )
-    })
-}
-
 /// What the machine is short of, if a running daemon says so.
 pub fn pressure() -> Option<Resource> {
     with_held(

@@ -44,5 +44,4 @@ pub extern "C-unwind" fn _PG_init() {
     }
     paths::install();
     hook::install();
-    guard::install();
 }

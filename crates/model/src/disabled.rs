@@ -47,6 +47,25 @@ impl Feature {
         Self::GenericPlan,
     ];
 
+    /// Its word in `cvmtune.disable`, which is the one after `enable_` where PostgreSQL has that.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Nestloop => "nestloop",
+            Self::Hashjoin => "hashjoin",
+            Self::Mergejoin => "mergejoin",
+            Self::Seqscan => "seqscan",
+            Self::Indexscan => "indexscan",
+            Self::Bitmapscan => "bitmapscan",
+            Self::Sort => "sort",
+            Self::Hashagg => "hashagg",
+            Self::Material => "material",
+            Self::Memoize => "memoize",
+            Self::Workers => "workers",
+            Self::Jit => "jit",
+            Self::GenericPlan => "generic_plan",
+        }
+    }
+
     /// The setting with which a session would do without it.
     pub const fn setting(self) -> &'static str {
         match self {
@@ -68,6 +87,19 @@ impl Feature {
 }
 
 impl Disabled {
+    /// Reads `cvmtune.disable`. The plan cache chooses a generic plan, so that is not one of its words.
+    pub fn parse(list: &str) -> Option<Self> {
+        let words = list.split(',').map(str::trim).filter(|it| !it.is_empty());
+        let feature = |word: &str| {
+            let mut known = (Feature::ALL.into_iter()).filter(|&it| it != Feature::GenericPlan);
+            known.find(|it| it.as_str().eq_ignore_ascii_case(word))
+        };
+        words
+            .filter(|it| !it.eq_ignore_ascii_case("none"))
+            .map(feature)
+            .collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0 == 0
     }

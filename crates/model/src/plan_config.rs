@@ -41,6 +41,12 @@ pub struct PlanConfig {
         serde(default, skip_serializing_if = "Disabled::is_empty")
     )]
     pub disabled: Disabled,
+    /// The `work_mem` that the plan is made and run with.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Option::is_none")
+    )]
+    pub work_mem_kib: Option<u32>,
     /// A client sets these for its transaction. The guard's own candidates have none, so a verdict
     /// stores none.
     #[cfg_attr(feature = "serde", serde(skip))]
@@ -86,6 +92,7 @@ impl PlanConfig {
             (self.units != Units::default()).then(|| "measured units".into()),
             self.penalties.map(|_| "measured prices".into()),
             (self.avoided_join).map(|method| format!("cvmtune.avoid_join = {}", method.as_str())),
+            (self.work_mem_kib).map(|kib| format!("work_mem = {kib}kB")),
         ];
         let disabled = self.disabled.iter().map(|it| it.setting().to_owned());
         Vec::from_iter(own.into_iter().flatten().chain(disabled)).join(", ")

@@ -4,8 +4,10 @@
 pub mod compare;
 pub mod evaluate;
 pub mod profile;
+mod replays;
 pub mod runner;
 pub mod sources;
 mod spikes;
+mod stopwatch;
 pub mod tpch;
 pub mod tune;

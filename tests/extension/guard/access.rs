@@ -7,6 +7,7 @@ use super::stage::{CANDIDATE, STOCK, Stage, usual};
 #[test]
 fn a_role_sees_its_own_rows_and_changes_nothing() {
     let Some(stage) = Stage::start() else { return };
+    stage.script(STOCK, "SELECT pg_sleep(0.01)");
     let mut session = stage.session();
     session
         .run("CREATE ROLE ann; CREATE ROLE watcher IN ROLE pg_read_all_stats")
@@ -23,6 +24,7 @@ fn a_role_sees_its_own_rows_and_changes_nothing() {
         "SELECT cvmtune.import_verdicts('{}')",
         "SELECT cvmtune.adopt('{}', 2, 1)",
         "SET cvmtune.trial_delay = 0",
+        "SET cvmtune.max_work_mem = '1GB'",
         "SET cvmtune.trial_max_time = '1h'",
     ] {
         assert_eq!(
@@ -32,12 +34,7 @@ fn a_role_sees_its_own_rows_and_changes_nothing() {
         );
     }
     assert_eq!(session.run("SET ROLE watcher").text(roles), "postgres ann");
-    assert_eq!(
-        session
-            .run("RESET ROLE")
-            .text("SELECT cvmtune.reset(role => 'ann')"),
-        "1"
-    );
+    session.run("RESET ROLE; SELECT cvmtune.reset(role => 'ann')");
     assert_eq!(session.text(roles), "postgres");
 }
 
@@ -58,12 +55,11 @@ fn a_pin_holds_until_it_is_lifted() {
     session.error(&usual());
     assert_eq!(stage.latest("verdict, pinned"), "adopted|t");
 
-    stage.naps(0, 0);
     session.run(&format!("SELECT cvmtune.pin({queryid}, 'Stock')"));
-    assert!((0..9).all(|_| session.text(&usual()) == STOCK));
+    assert!((0..3).all(|_| session.text(&usual()) == STOCK));
     assert_eq!(
         session.text(&format!("SELECT cvmtune.unpin({queryid})")),
         "1"
     );
-    assert!((0..4).any(|_| session.text(&usual()) == CANDIDATE));
+    assert_eq!(session.text("SELECT pinned FROM cvmtune.guard"), "0");
 }

@@ -2,7 +2,6 @@
 
 mod access;
 mod expressions;
-mod limits;
 mod notices;
 mod prepared;
 pub mod stage;

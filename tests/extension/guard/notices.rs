@@ -1,4 +1,4 @@
-//! A statement with a winner is planned calibrated first, and as stock only if that does not serve.
+//! A statement with a winner is planned twice.
 
 use super::stage::{CANDIDATE, STOCK, Stage, query};
 use crate::planner::session::Session;
@@ -10,9 +10,7 @@ fn a_client_gets_the_notices_of_one_planning_whichever_plan_runs() {
         "CREATE FUNCTION loud(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql
          AS $$ BEGIN RAISE NOTICE 'folded'; RETURN n; END $$",
     );
-    stage
-        .favour_the_candidate()
-        .adopt(&mut stage.session(), &query("loud(2000)"));
+    stage.adopt(&mut stage.session(), &query("loud(2000)"));
     let (mut session, notices) = Session::with_notices(&stage.cluster);
     session.run("SET cvmtune.mode = guarded");
     for (setting, limit, plan) in [

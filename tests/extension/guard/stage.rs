@@ -1,4 +1,5 @@
-//! A statement that says which plan ran, and takes as long as the test's script gives that plan.
+//! A statement that says which plan ran, and does what the test's script gives that plan to do.
+//! No search could adopt such a plan, so it is handed over as `cvmtune tune` does.
 
 use cvmtune_model::Setting;
 use cvmtune_testkit::{Cluster, ClusterBuilder, Publisher};
@@ -36,7 +37,7 @@ pub struct Heart {
 }
 
 pub struct Stage {
-    pub heart: Option<Heart>,
+    pub _heart: Heart,
     pub cluster: Cluster,
 }
 
@@ -68,14 +69,14 @@ impl Stage {
         cluster.psql(session::TABLES);
         cluster.psql(SCRIPT);
         if discards_caches() {
-            // The script's own statements would take far longer than its naps.
+            // The script's own statements would take far longer than the plan does.
             cluster.psql(
                 "GRANT SET ON PARAMETER debug_discard_caches TO PUBLIC;
                  ALTER FUNCTION act SET debug_discard_caches = 0",
             );
         }
         Some(Self {
-            heart: Some(Heart::beat_for(&cluster)),
+            _heart: Heart::beat_for(&cluster),
             cluster,
         })
     }
@@ -84,7 +85,7 @@ impl Stage {
     pub fn adopted() -> Option<(Self, Session)> {
         let stage = Self::start()?;
         let mut session = stage.session();
-        stage.favour_the_candidate().adopt(&mut session, &usual());
+        stage.adopt(&mut session, &usual());
         Some((stage, session))
     }
 
@@ -99,37 +100,18 @@ impl Stage {
         self
     }
 
-    pub fn naps(&self, stock_ms: u32, candidate_ms: u32) -> &Self {
-        let nap = |ms| format!("SELECT pg_sleep({ms} / 1000.0)");
-        self.script(STOCK, &nap(stock_ms))
-            .script(CANDIDATE, &nap(candidate_ms))
-    }
-
-    /// By more than a busy machine can hide.
-    pub fn favour_the_candidate(&self) -> &Self {
-        self.naps(slowed(400), 60)
-    }
-
-    /// Runs `sql` until its statement is settled, and returns the plans that ran.
+    /// The times are so long that no run is taken for a regression.
     #[track_caller]
-    pub fn settle(&self, session: &mut Session, sql: &str) -> Vec<String> {
-        let mut ran = Vec::new();
-        while ran.is_empty() || !["stock", "adopted"].contains(&&*self.latest("verdict")) {
-            assert!(
-                ran.len() < 40,
-                "not settled: {ran:?}: {}",
-                self.latest("verdict, reason")
-            );
-            ran.push(session.text(sql));
-        }
-        ran
+    pub fn adopt(&self, session: &mut Session, sql: &str) {
+        self.adopt_at(session, sql, [1_000_000, 100_000]);
     }
 
     #[track_caller]
-    pub fn adopt(&self, session: &mut Session, sql: &str) -> Vec<String> {
-        let ran = self.settle(session, sql);
-        assert_eq!(self.latest("verdict"), "adopted", "{}", self.latest("*"));
-        ran
+    pub fn adopt_at(&self, session: &mut Session, sql: &str, [stock_ms, winner_ms]: [u32; 2]) {
+        session.run("SET cvmtune.mode = always").run(sql);
+        let adopt = format!("SELECT cvmtune.adopt(cvmtune.last_plan(), {stock_ms}, {winner_ms})");
+        assert_eq!(session.text(&adopt), "t");
+        session.run("SET cvmtune.mode = guarded");
     }
 
     /// Columns of the band that was used last.
@@ -170,9 +152,4 @@ pub fn guarded(cluster: &Cluster) -> Session {
         session.run("SET debug_discard_caches = 1");
     }
     session
-}
-
-/// Three stock runs, after which the next is the first trial.
-pub fn learn(session: &mut Session, sql: &str) {
-    assert_eq!([(); 3].map(|()| session.text(sql)), [STOCK; 3]);
 }

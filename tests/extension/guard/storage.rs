@@ -39,7 +39,7 @@ fn they_survive_a_restart_and_a_damaged_or_foreign_file_costs_only_them() {
         return;
     };
     let path = stage.cluster.data_dir().join(FILE);
-    saved(&stage, "faster");
+    saved(&stage, "tuned");
     let before = stage.latest("*");
     stage.cluster.restart();
     assert_eq!(stage.latest("*"), before);
@@ -81,7 +81,6 @@ fn they_survive_a_restart_and_a_damaged_or_foreign_file_costs_only_them() {
 #[test]
 fn a_standby_imports_them_and_waits_with_trials_after_its_promotion() {
     let Some(stage) = Stage::start() else { return };
-    stage.favour_the_candidate();
     let standby = Cluster::builder()
         .with_extension()
         .start_as_standby_of(&stage.cluster);
@@ -103,23 +102,21 @@ fn a_standby_imports_them_and_waits_with_trials_after_its_promotion() {
     );
     assert_eq!(session.text(&usual()), CANDIDATE);
 
-    stage::learn(session.run("SELECT cvmtune.reset()"), &usual());
+    // A replay finds this statement volatile at once, unless something holds it back.
+    let slow = "SELECT pg_sleep(0.1), sum(v) FROM a";
     let age = "SELECT floor(extract(epoch FROM now() - pg_postmaster_start_time())) - 1";
-    std::thread::sleep(Duration::from_secs(10));
-    let delay_seconds = session.text(age);
-    session.run(&format!(
-        "SET cvmtune.trial_delay = {delay_seconds}; SELECT pg_promote()"
-    ));
-    assert_eq!(session.text(&usual()), STOCK);
-    assert!(
-        session
-            .text("SELECT reason FROM cvmtune.queries")
-            .contains("promotion")
-    );
-    assert_eq!(
-        session.run("SET cvmtune.trial_delay = 0").text(&usual()),
-        CANDIDATE
-    );
+    std::thread::sleep(Duration::from_secs(20));
+    standby.set("cvmtune.trial_delay", &session.text(age));
+    standby.reload();
+    standby.psql("SELECT pg_promote()");
+    let mut session = stage::guarded(&standby);
+    session.run("SET debug_discard_caches = 0");
+    (0..3).for_each(|_| _ = session.run(slow));
+    let reason = || standby.psql("SELECT reason FROM cvmtune.statements WHERE query ~ 'pg_sleep'");
+    assert!(reason().contains("promotion"), "{}", reason());
+    wait_for("a replay", PATIENCE, || {
+        reason().contains("volatile").then_some(())
+    });
 }
 
 #[test]
@@ -127,7 +124,7 @@ fn a_base_backup_carries_them_through_a_promotion() {
     let Some((stage, _)) = Stage::adopted() else {
         return;
     };
-    saved(&stage, "faster");
+    saved(&stage, "tuned");
     let copy = Cluster::builder()
         .with_extension()
         .start_as_standby_of(&stage.cluster);
@@ -149,7 +146,7 @@ fn a_kill_at_any_step_of_a_save_leaves_the_last_one() {
     let Some((stage, _)) = is_installed("strace").then(Stage::adopted).flatten() else {
         return;
     };
-    let before = saved(&stage, "faster");
+    let before = saved(&stage, "tuned");
     for (restarts, step) in (2..).zip(["write", "fsync", "/^rename"]) {
         support::wait_for_log(&stage.cluster, "cvmtune: state live", restarts - 1);
         let worker = worker(&stage.cluster);

@@ -5,11 +5,10 @@ use crate::support;
 
 #[test]
 #[ignore = "it needs two majors; make test-upgrade runs it"]
-fn the_extension_and_its_settings_come_through_and_the_guard_learns_anew() {
+fn the_extension_and_its_settings_come_through_without_the_verdicts() {
     let old_pg_config = std::env::var_os("OLD_PG_CONFIG").expect("OLD_PG_CONFIG");
     let mut old = Stage::start_with(support::preloaded().of_installation(old_pg_config)).unwrap();
-    old.favour_the_candidate()
-        .adopt(&mut old.session(), &usual());
+    old.adopt(&mut old.session(), &usual());
     old.cluster.psql(
         "CREATE ROLE dba; GRANT EXECUTE ON FUNCTION cvmtune.export_verdicts TO dba;
          ALTER ROLE postgres SET cvmtune.mode = guarded; ALTER DATABASE postgres SET cvmtune.above_cost = 100;
@@ -23,7 +22,7 @@ fn the_extension_and_its_settings_come_through_and_the_guard_learns_anew() {
         .setting("cvmtune.trial_delay", "0")
         .start_as_upgrade_of(&mut old.cluster);
     let new = Stage {
-        heart: Some(Heart::beat_for(&cluster)),
+        _heart: Heart::beat_for(&cluster),
         cluster,
     };
     assert!(new.cluster.psql("SHOW server_version") > old_version);
@@ -37,7 +36,8 @@ fn the_extension_and_its_settings_come_through_and_the_guard_learns_anew() {
         format!("{refusal:?}").contains("whose query ids differ"),
         "{refusal:?}"
     );
-    assert_eq!(new.adopt(session.run("ANALYZE"), &usual())[0], STOCK);
+    assert_eq!(session.run("ANALYZE").text(&usual()), STOCK);
+    new.adopt(&mut session, &usual());
     assert_eq!(session.text(&usual()), CANDIDATE);
     new.cluster.assert_no_crash();
 }

@@ -46,12 +46,12 @@ fn assert_stock_stays(cluster: &Cluster, query: &str, pages: [f64; 2], is_stock_
     assert_eq!(session.shape(query), stock);
     assert!(session.notes(query).contains(REFUSAL));
     let rows = session.stock(|session| session.lines(query));
-    session.run("SET cvmtune.verdicts = session; SET cvmtune.mode = guarded");
-    for _ in 0..10 {
+    // The guard's candidates are planned in this way.
+    for disabled in ["indexscan", "sort, seqscan"] {
+        session.run(&format!("SET cvmtune.disable = '{disabled}'"));
+        assert_eq!(session.shape(query), stock);
         assert_eq!(session.lines(query), rows);
     }
-    let verdicts = "SELECT DISTINCT verdict, trials FROM cvmtune.bands";
-    assert_eq!(session.stock(|session| session.text(verdicts)), "stock|0");
 }
 
 #[test]
@@ -150,7 +150,6 @@ fn a_condition_is_exact_in_postgresqls_own_access_methods_alone() {
     assert_stock_stays(&cluster, query, EXPENSIVE_RANDOM_PAGES, true);
 }
 
-/// A winner is mostly planned alone, without the stock plan that other constants would get.
 #[test]
 fn an_adopted_plan_does_not_take_the_place_of_such_a_scan() {
     let Some((cluster, mut session)) = session::start() else {
@@ -170,8 +169,6 @@ fn an_adopted_plan_does_not_take_the_place_of_such_a_scan() {
     assert!(stock.contains("near_v"), "{stock}");
 
     session.run("SET cvmtune.mode = guarded");
-    for _ in 0..40 {
-        assert_eq!(session.shape(&query(1500)), winner);
-        assert_eq!(session.shape(&query(5)), stock);
-    }
+    assert_eq!(session.shape(&query(1500)), winner);
+    assert_eq!(session.shape(&query(5)), stock);
 }

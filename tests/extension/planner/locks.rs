@@ -14,8 +14,8 @@ use super::session::{self, Session};
 use crate::support;
 
 const SCRIPTS: [&str; 2] = ["traps", "scenarios"];
-/// Enough for the guard to plan its candidates and to run one.
-const GUARDED_RUNS: usize = 6;
+/// Any plan that `always` has just changed becomes the winner that `guarded` plans.
+const ADOPT: &str = "SELECT cvmtune.adopt(plan, 1e6, 1e5) FROM cvmtune.last_plan() plan WHERE plan->'shape' <> plan->'stock_shape'";
 
 struct Comparison {
     session: Session,
@@ -80,11 +80,9 @@ impl Comparison {
     fn compare(&mut self, sql: &str) {
         let stock = self.locks("off", sql);
         self.block_all_but(&stock);
-        for mode in ["observe", "always"]
-            .into_iter()
-            .chain(["guarded"; GUARDED_RUNS])
-        {
+        for mode in ["observe", "always", "guarded"] {
             assert_eq!(self.locks(mode, sql), stock, "under {mode}: {sql}");
+            self.session.run(ADOPT);
         }
         self.blocker.run("ROLLBACK");
     }
@@ -96,9 +94,9 @@ impl Comparison {
         self.compare(&format!("SELECT 'bystander'::regclass, q FROM ({query}) q"));
     }
 
-    fn assert_has_tried_plans(&mut self) {
-        let trials = self.session.number("SELECT sum(trials) FROM cvmtune.bands");
-        assert!(self.session.counter("changed") > 0.0 && trials > 0.0);
+    fn assert_has_run_winners(&mut self) {
+        let runs = self.session.number("SELECT sum(runs) FROM cvmtune.bands");
+        assert!(self.session.counter("changed") > 0.0 && runs > 0.0);
     }
 }
 
@@ -143,7 +141,7 @@ fn tpch() {
     for query in tpch::queries(0.01) {
         comparison.compare_query(&query.sql);
     }
-    comparison.assert_has_tried_plans();
+    comparison.assert_has_run_winners();
 }
 
 #[test]
@@ -162,7 +160,7 @@ fn random_joins() {
             case.query
         ));
     }
-    comparison.assert_has_tried_plans();
+    comparison.assert_has_run_winners();
 }
 
 #[test]

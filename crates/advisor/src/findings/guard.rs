@@ -4,6 +4,9 @@ use super::{Finding, INSTALL_FIX, PRELOAD_FIX};
 use cvmtune_client::extension::{Extension, Guard, State};
 use cvmtune_report::text;
 
+/// A search costs time before its plan saves any.
+const TOLERATED_LOSS_SECONDS: f64 = 60.0;
+
 pub fn examine(extension: &Extension, is_feeding: bool) -> Vec<Finding> {
     let switched_off = (extension.enabled == Some(false)).then(|| {
         Finding::warning(
@@ -12,17 +15,22 @@ pub fn examine(extension: &Extension, is_feeding: bool) -> Vec<Finding> {
             "ALTER SYSTEM SET cvmtune.enabled = on; then SELECT pg_reload_conf();",
         )
     });
-    let feed = (is_feeding && extension.is_guarded()).then(|| {
+    let feed = (extension.guarding_mode().filter(|_| is_feeding)).map(|mode| {
         Finding::warning(
             "feed",
-            "settings.feed and cvmtune.mode = guarded are both on, and the feed moves the guard's baseline",
+            format!("settings.feed and cvmtune.mode = {mode} are both on, and the feed moves the guard's baseline"),
             "switch settings.feed off: the extension uses the measured units without it",
         )
     });
-    [switched_off, of_guard(extension), feed]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        switched_off,
+        of_guard(extension),
+        of_trials(extension),
+        feed,
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Describes the guard on one line, for `cvmtune status`.
@@ -33,9 +41,8 @@ pub fn summary(extension: &Extension) -> String {
         (.., State::NotCreated) => {
             Some("unknown until CREATE EXTENSION cvmtune in this connection's database".into())
         }
-        (.., State::Holding) => Some("no trials while the extension is holding".into()),
         (.., State::None) => Some("the extension has no parameters".into()),
-        _ => (!extension.is_guarded())
+        _ => (extension.guarding_mode().is_none())
             .then(|| "not the mode of the server, a role or a database".into()),
     };
     let parts: Vec<_> = note
@@ -46,24 +53,36 @@ pub fn summary(extension: &Extension) -> String {
 }
 
 fn of_guard(extension: &Extension) -> Option<Finding> {
-    match obstacle(extension) {
-        Some((cause, fix)) if extension.is_guarded() => Some(Finding::failed(
+    match (obstacle(extension), extension.guarding_mode()) {
+        (Some((cause, fix)), Some(mode)) => Some(Finding::failed(
             "guard",
-            format!("cvmtune.mode = guarded cannot work, as {cause}"),
+            format!("cvmtune.mode = {mode} cannot work, as {cause}"),
             fix,
         )),
         // If the library is not loaded, the `preload` finding already reports that.
-        Some((cause, fix)) => extension.enabled.map(|_| {
+        (Some((cause, fix)), None) => extension.enabled.map(|_| {
             Finding::warning(
                 "guard",
                 format!("guarded mode would not work, as {cause}"),
                 fix,
             )
         }),
-        None => extension
+        (None, _) => extension
             .guard
             .map(|_| Finding::ok("guard", summary(extension))),
     }
+}
+
+fn of_trials(extension: &Extension) -> Option<Finding> {
+    let guard = (extension.guard.as_ref()).filter(|_| extension.guarding_mode().is_some())?;
+    let [saved, lost] = [guard.saved_seconds, guard.lost_seconds].map(text::number);
+    (guard.lost_seconds > guard.saved_seconds + TOLERATED_LOSS_SECONDS).then(|| {
+        Finding::warning(
+            "trials",
+            format!("trials have taken {lost} s since PostgreSQL started, and adopted plans have saved {saved} s"),
+            "cvmtune queries shows where; accept its recommendations, or if this lasts, lower cvmtune.replay_cpu_share or set cvmtune.max_trials = 0",
+        )
+    })
 }
 
 /// Returns what keeps the guard from working, and the fix.
@@ -96,7 +115,7 @@ fn totals(guard: &Guard) -> String {
     let counts = counts.as_deref().unwrap_or("no statements");
     let [saved, lost] = [guard.saved_seconds, guard.lost_seconds].map(text::number);
     let trials = text::count(guard.trials as usize, "trial", "trials");
-    format!("{counts}; {saved} s saved, {lost} s lost in {trials}")
+    format!("{counts}; {saved} s saved, {lost} s spent on {trials}")
 }
 
 #[cfg(test)]
@@ -119,8 +138,12 @@ mod tests {
                 ..Guard::default()
             }),
         };
-        let totals = "2 adopted, 5 stock; 12.3 s saved, 0.500 s lost in 31 trials";
+        let totals = "2 adopted, 5 stock; 12.3 s saved, 0.500 s spent on 31 trials";
         assert_eq!(summary(&synthetic), totals);
+        assert!(of_trials(&synthetic).is_none());
+        let mut losing = synthetic.clone();
+        losing.guard.as_mut().unwrap().lost_seconds = 73.0;
+        assert!(of_trials(&losing).is_some());
         synthetic.enabled = Some(false);
         assert_eq!(
             summary(&synthetic),

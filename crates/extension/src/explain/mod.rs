@@ -14,6 +14,7 @@ pub use nodes::Node;
 pub use statement::narrow;
 
 use crate::feed;
+use crate::guard::{self, PlanTag};
 use crate::paths::Pricing;
 use crate::paths::cost_trace::Entry;
 use crate::planner::{self, Calibrated, Plan, Request};
@@ -77,8 +78,24 @@ pub fn intercept(request: &Request) -> Option<Result<Plan, Raised>> {
     })
 }
 
+fn adopted(request: &Request) -> Result<Option<Plan>, Raised> {
+    let statement = request.statement_id().filter(|_| !request.is_cursor());
+    let Some(statement) = statement.filter(|&it| guard::planning::has_a_winner(it)) else {
+        return Ok(None);
+    };
+    let plan = guard::planning::choose(request, statement, request.plan_a_copy()?)?;
+    Ok(Some(plan).filter(PlanTag::is_on))
+}
+
 impl Explanation {
     fn plan(&self, request: &Request) -> Result<(Plan, Planning), Raised> {
+        if self.is_calibrated
+            && let Some(plan) = adopted(request)?
+        {
+            let note = Some("the adopted plan, which is in use".into());
+            let cost_trace = None;
+            return Ok((plan, Planning { cost_trace, note }));
+        }
         let unpriced = |plan, why: &str| {
             let note = self
                 .is_calibrated
@@ -117,9 +134,8 @@ impl Explanation {
         } else {
             match settings::mode() {
                 Mode::Always => None,
-                Mode::Guarded => Some("in use only if it has won; see cvmtune.queries"),
-                Mode::Recommend => {
-                    Some("not in use: see cvmtune.statements for the plans that have won")
+                Mode::Guarded | Mode::Recommend => {
+                    Some("not in use: only an adopted plan runs; see cvmtune.statements")
                 }
                 _ => Some("not in use: cvmtune.mode is not always"),
             }
@@ -128,7 +144,7 @@ impl Explanation {
         let notes: Vec<_> = note.into_iter().chain(costs.err()).collect();
         let note = (!notes.is_empty()).then(|| notes.join("; "));
         let pricing = Rc::new(Pricing::of(&config, costs.unwrap_or_default()).with_cost_trace());
-        match planner::calibrate(request, Some(&stock), &pricing)? {
+        match planner::calibrate(request, &stock, &pricing)? {
             Calibrated::Plan(plan) => priced(
                 plan.comparable_with(&stock, request),
                 &pricing,

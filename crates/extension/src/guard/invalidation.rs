@@ -8,7 +8,7 @@ use pgrx::{log, pg_sys};
 use crate::settings::Scope;
 
 /// The plan cache drops the plans that depend on a function when that function's hash is
-/// invalidated. A guarded plan claims to depend on a function with its statement's hash.
+/// invalidated. A winner claims to depend on a function with its statement's hash.
 pub const CACHE: i32 = pg_sys::SysCacheIdentifier::PROCOID as i32;
 
 /// The plan cache drops every plan when this cache changes, and little else listens to it.
@@ -30,6 +30,10 @@ pub fn broadcast(changes: &[Change], scope: Scope) {
         let statement = change.band.statement;
         if change.drops_a_plan {
             replan_here(statement);
+        }
+        if change.adds_a_plan {
+            // SAFETY: it only marks plans, and raises no error.
+            unsafe { pg_sys::ResetPlanCache() }
         }
         if scope == Scope::Session {
             continue;
@@ -84,7 +88,7 @@ fn describe(
         return format!("{subject}: its verdict is removed");
     }
     let pinned = if band.is_pinned { " and pinned" } else { "" };
-    let times = match (band.candidate(), band.stock_ms()) {
+    let times = match (band.candidate(), band.stock_ms) {
         (Some((kind, Some(ms))), Some(stock_ms)) => format!(
             "; {} took {ms:.1} ms, and stock {stock_ms:.1} ms",
             kind.as_str()

@@ -1,22 +1,14 @@
-//! `cvmtune.mode = guarded`. The model decides, and this module gives it plans and run times.
+//! The verdicts, and the plans that they give a client under `guarded` and `recommend`.
 //!
-//! The planner returns the stock plan, or one that has won. A plan on trial is kept aside, and
-//! the executor runs it in the stock plan's place when it is that plan's turn. So the limits hold
-//! however often a plan is cached and run.
+//! The planner returns the stock plan or one that has won, and that is the plan that runs. So other
+//! extensions' hooks see the real plan.
 
-pub mod accepted;
-mod conditions;
-mod executor;
+mod clock;
 pub mod file;
 mod invalidation;
-mod open;
 mod plan_tag;
 pub mod planning;
-mod receiver;
-mod run;
-mod spares;
 pub mod store;
 
-pub use conditions::{ms, note_recovery, now_us};
-pub use executor::install;
+pub use clock::{ms, note_recovery, now_us};
 pub use plan_tag::PlanTag;

@@ -1,4 +1,4 @@
-//! The plan tag: what the executor must know about a plan, stored in it so that copies keep it.
+//! The plan tag: what the executor must know about a winner, stored in it so that copies keep it.
 //!
 //! `PlannedStmt` has no field for an extension's data. But the plan cache ignores a dependency on a
 //! cache that does not exist, so the tag is a few such dependencies, holding one word each.
@@ -13,16 +13,14 @@ use crate::planner::Plan;
 use crate::server::list;
 
 const NO_CACHE: i32 = i32::from_be_bytes(*b"cvmt");
-const WORDS: usize = 7;
+const WORDS: usize = 6;
 
 #[derive(Clone, Copy)]
 pub struct PlanTag {
     pub stock: PlanFingerprint,
     /// The shape of this plan, or `None` if it is the stock plan.
     pub shape: Option<u32>,
-    pub epoch: Option<u32>,
-    /// Identifies the spare plans that may run in this plan's place.
-    pub ticket: Option<u32>,
+    pub work_mem_kib: Option<u32>,
 }
 
 impl PlanTag {
@@ -30,27 +28,19 @@ impl PlanTag {
         Self {
             stock,
             shape: None,
-            epoch: None,
-            ticket: None,
+            work_mem_kib: None,
         }
     }
 
     pub fn attach_to(self, mut plan: Plan, statement: StatementId) -> Plan {
-        let options = [self.shape, self.epoch, self.ticket];
-        let present = options
-            .iter()
-            .rev()
-            .fold(0, |bits, option| bits << 1 | u32::from(option.is_some()));
-        let [shape, epoch, ticket] = options.map(Option::unwrap_or_default);
         let cost = self.stock.cost.to_bits();
         let words: [u32; WORDS] = [
             self.stock.shape,
             (cost >> 32) as u32,
             cost as u32,
-            present,
-            shape,
-            epoch,
-            ticket,
+            self.shape.is_some().into(),
+            self.shape.unwrap_or_default(),
+            self.work_mem_kib.unwrap_or_default(),
         ];
         // A verdict holds for one role, so another role must plan again.
         plan.depend_on_role();
@@ -59,6 +49,11 @@ impl PlanTag {
             .into_iter()
             .for_each(|word| plan.depend_on(NO_CACHE, word));
         plan
+    }
+
+    pub fn is_on(plan: &Plan) -> bool {
+        // SAFETY: a live plan.
+        unsafe { Self::of(plan.as_raw()) }.is_some()
     }
 
     /// Reads a plan's tag. Every statement calls this unguarded, so it must not panic or raise.
@@ -73,17 +68,15 @@ impl PlanTag {
                 .filter(|&item| (*item).cacheId == NO_CACHE)
                 .map(|item| (*item).hashValue)
         };
-        let (shape, high, low, present) =
-            (words.next()?, words.next()?, words.next()?, words.next()?);
-        let mut option = |bit: u32| words.next().filter(|_| present >> bit & 1 == 1);
+        let (stock, high, low) = (words.next()?, words.next()?, words.next()?);
+        let (has_a_shape, shape, work_mem_kib) = (words.next()?, words.next()?, words.next()?);
         Some(Self {
             stock: PlanFingerprint {
-                shape,
+                shape: stock,
                 cost: f64::from_bits(u64::from(high) << 32 | u64::from(low)),
             },
-            shape: option(0),
-            epoch: option(1),
-            ticket: option(2),
+            shape: (has_a_shape == 1).then_some(shape),
+            work_mem_kib: (work_mem_kib > 0).then_some(work_mem_kib),
         })
     }
 }

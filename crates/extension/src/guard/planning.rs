@@ -1,219 +1,103 @@
-//! The planner's side of the guard.
+//! Plans a statement that may have a winner.
+//!
+//! The stock plan is always made first, and alone picks the band. A bold winner looks alike for all
+//! values, so it could not tell the values that it has won for.
 
-use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cvmtune_model::Units;
-use cvmtune_model::guard::{
-    Approach, Band, Candidate, Conditions, Kind, PlanFingerprint, StatementId, Want,
-};
-use cvmtune_model::{Feature, PlanConfig};
+use cvmtune_model::Feature;
+use cvmtune_model::guard::{Candidate, PlanFingerprint, StatementId};
 use pgrx::warning;
 
-use super::conditions::{self, ms};
-use super::plan_tag::PlanTag;
-use super::{spares, store};
-use crate::paths;
+use super::{PlanTag, invalidation, now_us, store};
 use crate::planner::{self, Plan, Request};
 use crate::server::errors::Raised;
-use crate::server::{self, Costs, MutedNotices};
-use crate::settings::{self, Scope};
 use crate::shared::tally::{self, Counter};
+use crate::{server, settings};
 
-struct Planning<'a> {
-    request: &'a Request,
-    statement: StatementId,
-    scope: Scope,
-    conditions: Conditions,
-    has_planned: Cell<bool>,
+/// The plan cache makes custom plans where the generic one costs more than they do.
+const COST_OF_AN_UNWANTED_PLAN: f64 = 1e30;
+
+static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+
+/// Whether [`plan`] has anything to do. It takes no lock, and neither panics nor raises.
+pub fn is_needed(statement: StatementId) -> bool {
+    store::is_known(settings::scope(), statement) || is_warning_due()
 }
 
 pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
-    let scope = settings::scope();
-    let conditions = conditions::now(scope).filter(|_| !server::is_in_parallel_mode());
-    let approach =
-        conditions.and_then(|now| store::with(scope, |table| table.approach(statement, &now)));
-    let (Some(conditions), Some(approach @ (Approach::StockFirst | Approach::Winner(_)))) =
-        (conditions, approach)
-    else {
-        return Ok(tag_if_expensive(request.plan_in_place()?, statement));
-    };
-    let planning = Planning {
-        request,
-        statement,
-        scope,
-        conditions,
-        has_planned: Cell::new(false),
-    };
-    if let Approach::Winner(config) = approach
-        && let Some(plan) = planning.winner_alone(&config)?
-    {
-        return Ok(plan);
+    if has_a_winner(statement) {
+        tally::add(Counter::Copied, 1);
+        return choose(request, statement, request.plan_a_copy()?);
     }
-    // The winner's planning has sent the client its notices, though its plan is not used.
-    let _muted = planning.has_planned.get().then(MutedNotices::new);
-    planning.stock_first()
+    let stock = request.plan_in_place()?;
+    if is_warning_due() && stock.cost() >= settings::above_cost() {
+        HAS_WARNED.store(true, Relaxed);
+        warning!(
+            "cvmtune keeps the stock plans, as it is not in shared_preload_libraries; add it and restart"
+        );
+    }
+    Ok(stock)
 }
 
-pub fn tag_if_expensive(stock: Plan, statement: StatementId) -> Plan {
-    thread_local!(static IS_WARNED: Cell<bool> = const { Cell::new(false) });
-    if stock.cost() < settings::above_cost() {
-        return stock;
-    }
-    if !store::is_available(settings::scope()) {
-        if !IS_WARNED.replace(true) {
-            warning!(
-                "cvmtune.mode = guarded keeps the stock plans, as cvmtune is not in shared_preload_libraries; to try it in this session, SET cvmtune.verdicts = session"
-            );
+pub fn has_a_winner(statement: StatementId) -> bool {
+    let is_adopted = |consent| {
+        store::is_known(settings::scope(), statement)
+            && store::with(settings::scope(), |table| {
+                table.is_adopted(statement, consent)
+            }) == Some(true)
+    };
+    settings::consent().is_some_and(is_adopted) && !server::is_in_parallel_mode()
+}
+
+/// Returns the winner of the stock plan's band, with a tag, or else the stock plan.
+pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Result<Plan, Raised> {
+    let mut tag = PlanTag::plain(stock.fingerprint());
+    let Some(winner) = winner(statement, &tag.stock) else {
+        return Ok(stock);
+    };
+    if winner.config.disabled.contains(Feature::GenericPlan) {
+        if !request.is_generic() {
+            return Ok(stock);
         }
-        return stock;
+        stock.set_root_cost(COST_OF_AN_UNWANTED_PLAN);
+        return Ok(tag.attach_to(stock, statement));
     }
-    PlanTag::plain(stock.fingerprint()).attach_to(stock, statement)
+    let stock = stock.compact();
+    match planner::plan_with(request, &winner.config, &stock)? {
+        Some(plan) if plan.fingerprint().shape == winner.plan.shape => {
+            (tag.shape, tag.work_mem_kib) = (Some(winner.plan.shape), winner.config.work_mem_kib);
+            Ok(tag.attach_to(plan.comparable_with(&stock, request), statement))
+        }
+        _ => Ok(stock),
+    }
+}
+
+/// A session can miss the invalidation of a winner that it was just planning, so each run asks.
+pub fn replan_if_outdated(statement: StatementId, tag: &PlanTag) {
+    let current = winner(statement, &tag.stock).map(|winner| winner.plan.shape);
+    if tag.shape.is_some() && current != tag.shape
+        || tag.work_mem_kib > settings::replay::max_work_mem_kib()
+    {
+        invalidation::replan_here(statement);
+    }
 }
 
 /// Records that calibration would change this statement's plan, for the `observe` mode.
 pub fn note_would_change(statement: StatementId, stock: PlanFingerprint) {
-    let now_us = conditions::now_us();
+    let now_us = now_us();
     store::with(settings::scope(), |table| {
-        table.observe(statement, stock, now_us)
+        table.update_or_add(statement, stock, now_us, |band| band.last_used_us = now_us)
     });
 }
 
-impl Planning<'_> {
-    fn winner_alone(&self, config: &PlanConfig) -> Result<Option<Plan>, Raised> {
-        // A generic plan is made once, and needs the stock plan to fall back on.
-        if self.request.is_generic() || paths::is_any_method_disabled() {
-            return Ok(None);
-        }
-        let plan = self
-            .plan_with(config, None)?
-            .filter(|plan| Costs::measured(config.units, plan.tables()).is_ok());
-        let fingerprint = plan.as_ref().map(Plan::fingerprint);
-        let known = store::with(self.scope, |table| {
-            table.recognise(self.statement, config, fingerprint, &self.conditions)
-        });
-        let (Some(mut plan), Some(Some((stock, epoch)))) = (plan, known) else {
-            return Ok(None);
-        };
-        if stock.cost < settings::above_cost() {
-            return Ok(None);
-        }
-        if !config.disabled.contains(Feature::Jit) {
-            plan.take_jit_at(stock.cost);
-        }
-        let tag = PlanTag {
-            shape: fingerprint.map(|own| own.shape),
-            epoch: Some(epoch),
-            ..PlanTag::plain(stock)
-        };
-        Ok(Some(self.finish(plan, tag)))
-    }
+fn winner(statement: StatementId, stock: &PlanFingerprint) -> Option<Candidate> {
+    let consent = settings::consent().filter(|_| settings::is_guarded_at(stock.cost))?;
+    store::with(settings::scope(), |table| {
+        table.band(statement, stock)?.winner(consent).copied()
+    })?
+}
 
-    fn stock_first(&self) -> Result<Plan, Raised> {
-        tally::add(Counter::Copied, 1);
-        let started = Instant::now();
-        let stock = self.request.plan_a_copy()?;
-        let took = started.elapsed();
-        if stock.cost() < settings::above_cost() {
-            return Ok(stock);
-        }
-        let fingerprint = stock.fingerprint();
-        match store::with(self.scope, |table| {
-            table.want(self.statement, &fingerprint, &self.conditions)
-        }) {
-            Some(Want::Winner(winner)) => self.audit(stock.compact(), &winner.config),
-            Some(Want::Candidates(configs)) => self.offer(stock.compact(), configs, took),
-            _ => Ok(self.finish(stock, PlanTag::plain(fingerprint))),
-        }
-    }
-
-    fn audit(&self, stock: Plan, config: &PlanConfig) -> Result<Plan, Raised> {
-        let mut tag = PlanTag::plain(stock.fingerprint());
-        // Costs that this session has set must not count against the winner.
-        if Costs::measured(config.units, stock.tables()).is_err() {
-            tag.epoch = self.update(&tag, |_| ()).map(|((), epoch)| epoch);
-            return Ok(self.finish(stock, tag));
-        }
-        let plan = self.plan_with(config, Some(&stock))?;
-        let fingerprint = plan.as_ref().map(Plan::fingerprint);
-        let audited = self.update(&tag, |band| {
-            band.audit(&tag.stock, fingerprint, &self.conditions)
-        });
-        tag.epoch = audited.map(|(_, epoch)| epoch);
-        let (Some(mut plan), Some((true, _))) = (plan, audited) else {
-            return Ok(self.finish(stock, tag));
-        };
-        tag.shape = fingerprint.map(|own| own.shape);
-        if self.request.is_generic() {
-            tag.ticket = Some(spares::keep(self.owner(), &mut plan, vec![(None, stock)]));
-        }
-        Ok(self.finish(plan, tag))
-    }
-
-    fn offer(
-        &self,
-        mut stock: Plan,
-        configs: Vec<(Kind, PlanConfig)>,
-        stock_took: Duration,
-    ) -> Result<Plan, Raised> {
-        let mut tag = PlanTag::plain(stock.fingerprint());
-        let (mut candidates, mut plans) = (Vec::new(), Vec::new());
-        for (kind, config) in configs {
-            let (kind, config) = match kind {
-                _ if Costs::measured(config.units, stock.tables()).is_ok() => (kind, config),
-                Kind::UnitsAndPenalties => (
-                    Kind::Penalties,
-                    PlanConfig {
-                        units: Units::default(),
-                        ..config
-                    },
-                ),
-                _ => continue,
-            };
-            let started = Instant::now();
-            let Some(plan) = self.plan_with(&config, Some(&stock))? else {
-                continue;
-            };
-            let extra_planning_ms = ms(started.elapsed().saturating_sub(stock_took));
-            let fingerprint = plan.fingerprint();
-            candidates.push(Candidate {
-                kind,
-                config,
-                plan: fingerprint,
-                extra_planning_ms,
-            });
-            plans.push((Some(fingerprint.shape), plan.compact()));
-        }
-        let offered = self.update(&tag, |band| band.offer(&candidates, &self.conditions));
-        tag.epoch = offered.map(|(_, epoch)| epoch);
-        if let Some((true, _)) = offered {
-            tag.ticket = Some(spares::keep(self.owner(), &mut stock, plans));
-        }
-        Ok(self.finish(stock, tag))
-    }
-
-    fn plan_with(&self, config: &PlanConfig, stock: Option<&Plan>) -> Result<Option<Plan>, Raised> {
-        self.has_planned
-            .set(Costs::measured(config.units, []).is_ok());
-        planner::plan_with(self.request, config, stock)
-    }
-
-    /// Applies `change` to the plan's band, and returns its result and the band's new epoch.
-    fn update<T>(&self, tag: &PlanTag, change: impl FnOnce(&mut Band) -> T) -> Option<(T, u32)> {
-        let change = |band: &mut Band| (change(band), band.epoch());
-        store::with(self.scope, |table| {
-            table.update(self.statement, &tag.stock, change)
-        })?
-    }
-
-    fn owner(&self) -> (StatementId, bool) {
-        (self.statement, self.request.has_values())
-    }
-
-    fn finish(&self, mut plan: Plan, tag: PlanTag) -> Plan {
-        if tag.shape.is_some() && self.request.has_parameters() {
-            plan.set_root_cost(tag.stock.cost);
-        }
-        tag.attach_to(plan, self.statement)
-    }
+fn is_warning_due() -> bool {
+    !store::is_available(settings::scope()) && !HAS_WARNED.load(Relaxed)
 }

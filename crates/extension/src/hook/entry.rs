@@ -5,13 +5,12 @@
 use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
 
-use cvmtune_model::guard::StatementId;
 use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use super::rule::{self, Triage};
 use crate::planner::{Plan, Planner, Request};
 use crate::server::errors;
-use crate::{explain, guard, paths, replay, settings};
+use crate::{explain, paths, replay};
 
 // This is declared here because pgrx's declaration would catch its errors.
 unsafe extern "C-unwind" {
@@ -52,12 +51,7 @@ unsafe extern "C-unwind" fn plan(
         {
             let stock = Plan::new(planner(query, text, options, values));
             triage.note(&stock);
-            return match triage.guarded {
-                Some(statement) if stock.cost() >= settings::above_cost() => {
-                    tagged(stock.into_raw(), statement)
-                }
-                _ => stock.into_raw(),
-            };
+            return stock.into_raw();
         }
         slow_path(&request, triage)
     }
@@ -75,19 +69,6 @@ unsafe fn slow_path(request: &Request, triage: Triage) -> *mut PlannedStmt {
             let plan = (replay::intercept(request).or_else(|| explain::intercept(request)))
                 .unwrap_or_else(|| rule::choose(request, triage))?;
             Ok(plan.into_raw())
-        })
-    }
-}
-
-/// # Safety
-/// As for [`errors::hook`], and `stock` is what the planner returned.
-#[cold]
-#[inline(never)]
-unsafe fn tagged(stock: *mut PlannedStmt, statement: StatementId) -> *mut PlannedStmt {
-    // SAFETY: the caller's promise.
-    unsafe {
-        errors::hook(|| {
-            Ok(guard::planning::tag_if_expensive(Plan::new(stock), statement).into_raw())
         })
     }
 }

@@ -2,15 +2,10 @@
 
 mod cheap;
 mod entry;
+mod executor;
 mod rule;
-mod sampling;
-
-use crate::server;
 
 pub fn install() {
     entry::install();
-    // Samples go to shared memory.
-    if server::is_preloading() {
-        sampling::install();
-    }
+    executor::install();
 }

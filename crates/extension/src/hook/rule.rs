@@ -12,7 +12,7 @@ use crate::paths::Pricing;
 use crate::planner::{Calibrated, LastPlan, Plan, Request, calibrate};
 use crate::server::errors::Raised;
 use crate::server::{self, Costs};
-use crate::settings::{self, Mode, Scope};
+use crate::settings::{self, Mode};
 use crate::shared::tally::{self, Counter};
 use crate::{feed, guard};
 
@@ -25,7 +25,7 @@ const TIMEOUT_SHARES: u32 = 100;
 #[derive(Clone, Copy)]
 pub struct Triage {
     key: Option<Key>,
-    pub guarded: Option<StatementId>,
+    guarded: Option<StatementId>,
     pub is_surely_stock: bool,
 }
 
@@ -40,27 +40,12 @@ impl Triage {
                 is_surely_stock: true,
             };
         }
-        if mode == Mode::Recommend {
-            let known = (request.statement_id())
-                .filter(|&statement| guard::store::is_known(Scope::Shared, statement));
-            return Self {
-                key: None,
-                guarded: known,
-                is_surely_stock: known.is_none(),
-            };
-        }
-        if mode == Mode::Guarded {
-            // A guarded plan depends on the role. PL/pgSQL runs an expression with such a plan as
-            // a query, which is slow and overwrites ROW_COUNT.
-            let guarded = request
-                .statement_id()
-                .filter(|_| !request.is_bare_expression());
-            let is_known = guarded
-                .is_some_and(|statement| guard::store::is_known(settings::scope(), statement));
+        if settings::consent().is_some() {
+            let guarded = (request.statement_id()).filter(|&it| guard::planning::is_needed(it));
             return Self {
                 key: None,
                 guarded,
-                is_surely_stock: !is_known,
+                is_surely_stock: guarded.is_none(),
             };
         }
         let key = request
@@ -86,10 +71,7 @@ impl Triage {
 
 pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     if let Some(statement) = triage.guarded {
-        return match settings::mode() {
-            Mode::Recommend => guard::accepted::plan(request, statement),
-            _ => guard::planning::plan(request, statement),
-        };
+        return guard::planning::plan(request, statement);
     }
     let (mode, above_cost) = (settings::mode(), settings::above_cost());
     let note = |stock: &Plan| triage.note(stock);
@@ -111,7 +93,8 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
         ..settings::config(&basis)
     };
     let pricing = Rc::new(Pricing::of(&config, costs.unwrap_or_default()));
-    let outcome = calibrate(request, Some(&stock), &pricing);
+    let stock_took = started.elapsed();
+    let outcome = calibrate(request, &stock, &pricing);
     if mode == Mode::Observe {
         tally::put_off_observing(started.elapsed());
     }
@@ -128,11 +111,14 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     );
     let is_different = own.shape != stocks.shape;
     if mode == Mode::Always && stock.tables().next().is_some() {
+        // A generic plan is made only once.
+        let extra = (!request.is_generic()).then(|| started.elapsed().saturating_sub(stock_took));
         LastPlan::note(
             statement.map_or(0, |statement| statement.queryid),
             stocks,
             own,
             config,
+            extra.map_or(0.0, guard::ms),
         );
     } else if let (Mode::Observe, true, Some(statement)) = (mode, is_different, statement) {
         guard::planning::note_would_change(statement, stocks);

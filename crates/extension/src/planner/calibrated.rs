@@ -9,7 +9,8 @@ use pgrx::log;
 use super::{MemoryContext, Plan, Request};
 use crate::paths::{self, KeepSwitches, Pricing};
 use crate::server::errors::{self, Attempt, Raised};
-use crate::server::{Costs, MutedNotices};
+use crate::server::{Costs, MutedNotices, session};
+use crate::settings;
 use crate::shared::tally::{self, Counter};
 
 /// PostgreSQL's `disable_cost`, which a disabled method adds to a plan's cost before version 18.
@@ -25,32 +26,38 @@ pub enum Calibrated {
 pub fn plan_with(
     request: &Request,
     config: &PlanConfig,
-    stock: Option<&Plan>,
+    stock: &Plan,
 ) -> Result<Option<Plan>, Raised> {
-    let Ok(costs) = Costs::measured(config.units, stock.into_iter().flat_map(Plan::tables)) else {
+    let Ok(costs) = Costs::measured(config.units, stock.tables()) else {
         return Ok(None);
     };
+    let is_a_granted_rise =
+        |kib| kib > session::work_mem_kib() && Some(kib) <= settings::replay::max_work_mem_kib();
+    if !config.work_mem_kib.is_none_or(is_a_granted_rise) {
+        return Ok(None);
+    }
     let pricing = Rc::new(Pricing::of(config, costs));
-    let outcome = calibrate(request, stock, &pricing);
+    let outcome =
+        session::with_work_mem(config.work_mem_kib, || calibrate(request, stock, &pricing));
     tally::add(Counter::Passes, pricing.passes());
     let Calibrated::Plan(plan) = outcome? else {
         tally::add(Counter::Fallbacks, 1);
         return Ok(None);
     };
     tally::add(Counter::Calibrated, 1);
-    Ok(Some(plan).filter(|plan| stock.is_none_or(|stock| stock.has_the_relations_of(plan))))
+    Ok(Some(plan).filter(|plan| stock.has_the_relations_of(plan)))
 }
 
-/// Makes the calibrated plan. If `stock` is `None`, the caller must set the plan's JIT flags.
+/// Makes the calibrated plan.
 ///
 /// An index that can be approximate returns other rows than an exact plan does, and other rows again
 /// at another place in the plan. So a query keeps its stock plan if either plan scans such an index.
 pub fn calibrate(
     request: &Request,
-    stock: Option<&Plan>,
+    stock: &Plan,
     pricing: &Rc<Pricing>,
 ) -> Result<Calibrated, Raised> {
-    if stock.is_some_and(Plan::has_an_approximate_scan) {
+    if stock.has_an_approximate_scan() {
         return Ok(Calibrated::Refused(
             "it scans an index that can be approximate, so another plan could change the rows"
                 .into(),
@@ -59,7 +66,7 @@ pub fn calibrate(
     let _switches = KeepSwitches::new();
     let _costs = Costs::now().apply();
     // The stock planning has already sent the client the notices of any function that it ran.
-    let muted = stock.and_then(|_| MutedNotices::new());
+    let muted = MutedNotices::new();
     // The context must not be freed while an error is in flight.
     let context = ManuallyDrop::new(MemoryContext::new());
     let attempt = errors::attempt(|| pricing.during(|| request.plan_a_copy_in(&context)))?;
@@ -73,18 +80,13 @@ pub fn calibrate(
             return Ok(Calibrated::Refused(reason));
         }
     };
-    let could_change_rows = match stock {
-        Some(_) => plan.has_an_approximate_scan(),
-        // The stock plan was not made, and with these constants it might scan such an index.
-        None => plan.reads_a_table_with_an_approximate_index(),
-    };
-    if could_change_rows {
+    if plan.has_an_approximate_scan() {
         return Ok(Calibrated::Refused(
             "the calibrated plan scans an index that can be approximate, which could change the rows".into(),
         ));
     }
     let disabled_nodes = |plan: &Plan| (plan.cost() / DISABLE_COST).floor();
-    if !cfg!(feature = "pg18") && disabled_nodes(&plan) > stock.map_or(0.0, disabled_nodes) {
+    if !cfg!(feature = "pg18") && disabled_nodes(&plan) > disabled_nodes(stock) {
         if pricing.avoids_a_join() {
             return Ok(Calibrated::Refused(
                 "the join method cannot be avoided".into(),
@@ -96,9 +98,7 @@ pub fn calibrate(
             ));
         }
     }
-    if let Some(stock) = stock {
-        plan.take_jit_from(stock);
-    }
+    plan.take_jit_from(stock);
     if pricing.disabled().contains(Feature::Jit) {
         plan.drop_jit();
     }

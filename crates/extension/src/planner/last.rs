@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use cvmtune_model::PlanConfig;
 use cvmtune_model::guard::{Candidate, Kind, PlanFingerprint, Record, StatementId, Winner};
+use cvmtune_model::{Feature, PlanConfig};
 use serde::{Deserialize, Serialize};
 
 thread_local!(static LAST: Cell<Option<LastPlan>> = const { Cell::new(None) });
@@ -17,10 +17,18 @@ pub struct LastPlan {
     cost: f64,
     #[serde(rename = "recipe")]
     config: PlanConfig,
+    #[serde(default)]
+    extra_planning_ms: f64,
 }
 
 impl LastPlan {
-    pub fn note(queryid: i64, stock: PlanFingerprint, plan: PlanFingerprint, config: PlanConfig) {
+    pub fn note(
+        queryid: i64,
+        stock: PlanFingerprint,
+        plan: PlanFingerprint,
+        config: PlanConfig,
+        extra_planning_ms: f64,
+    ) {
         let (
             PlanFingerprint {
                 shape: stock_shape,
@@ -35,6 +43,7 @@ impl LastPlan {
             shape,
             cost,
             config,
+            extra_planning_ms,
         }));
     }
 
@@ -61,9 +70,9 @@ impl LastPlan {
             kind: Kind::Tuned,
             config: self.config,
             plan,
-            extra_planning_ms: 0.0,
+            extra_planning_ms: self.extra_planning_ms,
         };
         Record::tuned(statement, stock, stock_ms, Winner { candidate, ms }, now_us)
-            .filter(|_| plan.shape != stock.shape)
+            .filter(|_| plan.shape != stock.shape || self.config.disabled.contains(Feature::Jit))
     }
 }

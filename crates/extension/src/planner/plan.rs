@@ -23,11 +23,6 @@ pub struct Entered(pg_sys::MemoryContext);
 
 impl MemoryContext {
     pub fn new() -> Self {
-        // SAFETY: a plain global.
-        Self::under(unsafe { pg_sys::CurrentMemoryContext })
-    }
-
-    fn under(parent: pg_sys::MemoryContext) -> Self {
         let [least, first, most] = [
             pg_sys::ALLOCSET_DEFAULT_MINSIZE,
             pg_sys::ALLOCSET_DEFAULT_INITSIZE,
@@ -37,7 +32,7 @@ impl MemoryContext {
         // SAFETY: the name is static, as the server requires.
         Self(unsafe {
             pg_sys::AllocSetContextCreateInternal(
-                parent,
+                pg_sys::CurrentMemoryContext,
                 c"cvmtune planning".as_ptr(),
                 least,
                 first,
@@ -97,29 +92,21 @@ impl Plan {
         self.statement
     }
 
+    pub fn as_raw(&self) -> *const PlannedStmt {
+        self.statement
+    }
+
     /// Copies the plan to a new context, which frees the many paths that it was chosen from.
     pub fn compact(self) -> Self {
-        self.copy_into(MemoryContext::new())
-    }
-
-    /// A copy that outlives the transaction.
-    pub fn lasting(&self) -> Self {
-        // SAFETY: a plain global.
-        self.copy_into(MemoryContext::under(unsafe { pg_sys::TopMemoryContext }))
-    }
-
-    fn copy_into(&self, context: MemoryContext) -> Self {
-        let _inside = context.enter();
+        let context = MemoryContext::new();
+        let inside = context.enter();
+        // SAFETY: the plan cache copies a plan out of its planning's memory the same way.
+        let statement = unsafe { pg_sys::copyObjectImpl(self.statement.cast()).cast() };
+        drop(inside);
         Self {
-            statement: self.copy(),
+            statement,
             context: Some(context),
         }
-    }
-
-    /// Copies the plan into the current memory context.
-    pub fn copy(&self) -> *mut PlannedStmt {
-        // SAFETY: the plan cache copies a plan out of its planning's memory the same way.
-        unsafe { pg_sys::copyObjectImpl(self.statement.cast()).cast() }
     }
 
     pub fn cost(&self) -> f64 {
@@ -144,12 +131,6 @@ impl Plan {
         let mut scans =
             unsafe { tree::nodes(self.statement).filter_map(|node| tree::index_scan(node)) };
         scans.any(|scan| ApproximateScans::of(scan.index).include(scan.is_by_distance))
-    }
-
-    /// Whether another plan of its query could have an approximate scan.
-    pub fn reads_a_table_with_an_approximate_index(&self) -> bool {
-        let mut indexes = self.tables().flat_map(LockedRelation::indexes);
-        indexes.any(|index| ApproximateScans::of(index) != ApproximateScans::None)
     }
 
     /// Copies the stock plan's JIT flags, as the JIT thresholds are meant for stock costs.
@@ -183,24 +164,6 @@ impl Plan {
         unsafe { (*self.statement).jitFlags != pg_sys::PGJIT_NONE as i32 }
     }
 
-    /// Sets the JIT flags that the planner would set for a stock plan of this cost.
-    pub fn take_jit_at(&mut self, stock_cost: f64) {
-        let passes = |threshold: f64| (0.0..stock_cost).contains(&threshold);
-        // SAFETY: plain globals, and a live plan.
-        unsafe {
-            let steps = [
-                (true, pg_sys::PGJIT_PERFORM),
-                (passes(pg_sys::jit_optimize_above_cost), pg_sys::PGJIT_OPT3),
-                (passes(pg_sys::jit_inline_above_cost), pg_sys::PGJIT_INLINE),
-                (pg_sys::jit_expressions, pg_sys::PGJIT_EXPR),
-                (pg_sys::jit_tuple_deforming, pg_sys::PGJIT_DEFORM),
-            ];
-            let is_on = pg_sys::jit_enabled && passes(pg_sys::jit_above_cost);
-            let flags = steps.into_iter().filter(|&(is_due, _)| is_on && is_due);
-            (*self.statement).jitFlags = flags.fold(0, |all, (_, flag)| all | flag as i32);
-        }
-    }
-
     /// Takes the stock cost at the root, where the plan cache compares generic and custom plans.
     pub fn comparable_with(mut self, stock: &Self, request: &Request) -> Self {
         if request.has_parameters() {
@@ -231,17 +194,6 @@ impl Plan {
         let relations = |plan: &Self| unsafe { list::oids((*plan.statement).relationOids) };
         let set = |plan| HashSet::<_>::from_iter(relations(plan));
         set(self) == set(other)
-    }
-
-    /// Makes the plan cache drop this plan whenever it would drop `spare`.
-    pub fn answer_for(&mut self, spare: &Self) {
-        // SAFETY: two live plans, whose lists hold nothing else.
-        unsafe {
-            (*self.statement).transientPlan |= (*spare.statement).transientPlan;
-            for item in list::items::<PlanInvalItem>((*spare.statement).invalItems) {
-                self.depend_on((*item).cacheId, (*item).hashValue);
-            }
-        }
     }
 
     pub fn depend_on(&mut self, cache: i32, hash: u32) {

@@ -109,13 +109,6 @@ impl Request {
         self.options as u32 & (pg_sys::CURSOR_OPT_FAST_PLAN | pg_sys::CURSOR_OPT_SCROLL) != 0
     }
 
-    /// Whether the query has neither a table nor a subquery, and so has only one plan.
-    pub fn is_bare_expression(&self) -> bool {
-        // SAFETY: the hook's argument.
-        let query = unsafe { &*self.query };
-        query.rtable.is_null() && query.cteList.is_null() && !query.hasSubLinks
-    }
-
     /// The source text, which may hold other statements besides this one.
     pub fn source(&self) -> Option<&CStr> {
         // SAFETY: null, or a string that outlives the call.

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::convert::Infallible;
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ use pgrx::pg_sys::{
 
 use super::planning::{Ready, SOURCE};
 use crate::planner::{MemoryContext, Plan};
+use crate::server::session;
 
 thread_local! {
     /// The most processes that a run has had since this was last taken.
@@ -88,7 +90,7 @@ impl Ready {
         before_the_end: impl FnOnce(*mut QueryDesc) -> T,
     ) -> T {
         // SAFETY: the steps by which a portal runs a plan, in the transaction that made the plan.
-        unsafe {
+        let run = || unsafe {
             let snapshot = pg_sys::GetActiveSnapshot();
             let (plan, source) = (self.plan, SOURCE.as_ptr());
             let query = pg_sys::CreateQueryDesc(
@@ -119,8 +121,10 @@ impl Ready {
             let seen = before_the_end(query);
             pg_sys::ExecutorEnd(query);
             pg_sys::FreeQueryDesc(query);
-            seen
-        }
+            Ok::<_, Infallible>(seen)
+        };
+        let Ok(seen) = session::with_work_mem(self.work_mem_kib, run);
+        seen
     }
 }
 

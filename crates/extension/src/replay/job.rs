@@ -3,7 +3,7 @@
 // The only `unsafe` here is the entry point's `no_mangle`.
 #![allow(unsafe_code)]
 
-use cvmtune_model::guard::{Band, PlanFingerprint, StatementId, Verdict};
+use cvmtune_model::guard::{Band, PlanFingerprint, StatementId, Verdict, Winner};
 use cvmtune_model::replay::{Note, Search};
 use pgrx::bgworkers::BackgroundWorker;
 use pgrx::{pg_guard, pg_sys};
@@ -28,10 +28,12 @@ pub extern "C-unwind" fn cvmtune_replay_main(_argument: pg_sys::Datum) {
     let mut check_ms = 0.0;
     let judged = Samples::prepare(statement, &taken).and_then(|mut samples| {
         for (stock, members) in samples.bands() {
-            let (was_settled, spent_ms) = (
-                judge(&mut samples, stock, &members)?,
-                samples.take_spent_ms(),
-            );
+            let was_settled = judge(&mut samples, stock, &members)?;
+            let (trials, spent_ms) = samples.take_cost();
+            update(statement, stock, |band| {
+                band.trials += trials;
+                band.lost_ms += spent_ms;
+            });
             check_ms += if was_settled { spent_ms } else { 0.0 };
         }
         Ok(())
@@ -67,8 +69,10 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
     if !may_change || leads.is_empty() {
         return Ok(true);
     }
-    let mut is_open = held.is_none();
-    if let Some(winner) = held.as_ref().and_then(Band::proved) {
+    if let Some(Winner {
+        candidate: winner, ..
+    }) = held.as_ref().and_then(Band::proved)
+    {
         let slowest_ms = samples.live_ms(leads[0]);
         let mut search = Search {
             replayer: samples,
@@ -77,7 +81,7 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
         let fault = search.check(winner, &leads)?;
         // The DBA may have put another plan in its place meanwhile.
         update(statement, stock, |band| {
-            if band.proved().map(|it| it.config) == Some(winner.config) {
+            if band.proved().map(|it| it.candidate.config) == Some(winner.config) {
                 band.note_check(fault, slowest_ms, now_us());
             }
         });
@@ -87,7 +91,7 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
             }
             return Ok(true);
         }
-        (leads, searched, is_open) = (members.into(), Vec::new(), true);
+        (leads, searched) = (members.into(), Vec::new());
     }
 
     let basis = samples.basis(leads[0]);
@@ -102,16 +106,18 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
         None if !has_note(statement, Note::StockPlan) => samples.note_finding(outcome.sample)?,
         None => {}
     }
-    let band = Band::searched(statement, stock, &outcome, now_us());
-    verdicts(
-        |table| match table.band(statement, &stock).map(Band::verdict) {
-            Some(Verdict::Adopted) => {}
-            // A withdrawal's reason says more than that no other plan won.
-            Some(Verdict::Stock) if outcome.winner.is_none() => {}
-            _ if is_open || outcome.winner.is_some() => _ = table.insert(band, now_us()),
-            _ => {}
-        },
-    );
+    let calls = store::with(|table| Some(table.get(statement)?.before.calls));
+    verdicts(|table| {
+        let is_the_first = !table.bands(statement).any(Band::is_settled);
+        table.update_or_add(statement, stock, now_us(), |band| {
+            if !band.is_settled() {
+                // Until now the views have shown the statement's own count.
+                band.runs = calls.flatten().filter(|_| is_the_first).unwrap_or(0);
+                band.stock = stock;
+            }
+            band.note_search(&outcome, samples.consent(outcome.sample), now_us());
+        })
+    });
     Ok(held.is_some())
 }
 

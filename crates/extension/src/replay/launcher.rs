@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::guard::{Basis, Hold, StatementId};
+use cvmtune_model::guard::{Basis, StatementId};
 use pgrx::bgworkers::{
     BackgroundWorkerBuilder, BackgroundWorkerStatus, BgWorkerStartTime, DynamicBackgroundWorker,
 };
@@ -30,7 +30,7 @@ pub(super) struct Order(pub StatementId, pub u32);
 
 /// Whether the DBA has switched the replays off.
 pub(super) fn is_stopped() -> bool {
-    !settings::is_enabled() || settings::trial_limits().at_once == 0
+    !settings::is_enabled() || settings::trial_limits().is_stopped
 }
 
 /// Returns why no replay may run now, if there is a reason.
@@ -38,8 +38,10 @@ pub fn hold() -> Option<String> {
     let is_just_started = shared::get()?.epoch.age() < settings::trial_limits().delay;
     match feed::pressure() {
         _ if !settings::is_enabled() => Some("cvmtune.enabled is off".into()),
-        _ if is_stopped() => Some(Hold::NoTrials.as_str().into()),
-        _ if is_just_started => Some(Hold::JustStarted.as_str().into()),
+        _ if is_stopped() => Some("cvmtune.max_trials is 0".into()),
+        _ if is_just_started => {
+            Some("no trials within cvmtune.trial_delay of a start or promotion".into())
+        }
         pressure => pressure.map(|it| format!("the daemon reports pressure on {}", it.as_str())),
     }
 }

@@ -48,6 +48,7 @@ pub struct Manner {
 pub struct Ready {
     pub(super) plan: *mut PlannedStmt,
     pub(super) values: ParamListInfo,
+    pub(super) work_mem_kib: Option<u32>,
     pub planned: Planned,
     /// The planning that a client would do for each run.
     pub planning: Duration,
@@ -93,7 +94,7 @@ impl Planning {
             return Ok(stock);
         };
         let (started, stock) = (Instant::now(), stock.compact());
-        let plan = planner::plan_with(request, config, Some(&stock))?;
+        let plan = planner::plan_with(request, config, &stock)?;
         Ok(plan
             .inspect(|plan| note(plan, started.elapsed()))
             .unwrap_or(stock))
@@ -132,6 +133,7 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
     Some(Ready {
         plan,
         values,
+        work_mem_kib: config.and_then(|config| config.work_mem_kib),
         planned: planning.made.get()?,
         planning: if is_generic {
             Duration::ZERO

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cvmtune_model::PlanConfig;
 use cvmtune_model::digest::Agreement;
-use cvmtune_model::guard::{Basis, PlanFingerprint, StatementId};
+use cvmtune_model::guard::{Basis, Consent, PlanFingerprint, StatementId};
 use cvmtune_model::replay::{Note, Obstacle, Planned, Ran, Replayable, Replayer, Sample, finding};
 
 use super::lookout;
@@ -22,6 +22,9 @@ pub struct Samples {
     /// The slowest comes first.
     all: Vec<Prepared>,
     spent_ms: f64,
+    trials: u64,
+    /// The grant can differ between sessions, and this is the largest among the samples.
+    granted_work_mem_kib: Option<u32>,
 }
 
 struct Prepared {
@@ -52,6 +55,8 @@ impl Samples {
             statement,
             all: Vec::new(),
             spent_ms: 0.0,
+            trials: 0,
+            granted_work_mem_kib: None,
         };
         for (_, sample, bytes) in taken {
             let replayable =
@@ -94,13 +99,21 @@ impl Samples {
             if is_exact || manner.is_generic && replayable.values.is_empty() {
                 continue;
             }
-            let plan =
-                || planning::plan(&replayable, manner, None).map(|it| (it.planned.plan, it.basis));
+            let plan = || {
+                let ready = planning::plan(&replayable, manner, None)?;
+                Some((
+                    ready.planned.plan,
+                    ready.basis,
+                    settings::replay::max_work_mem_kib(),
+                ))
+            };
             let (stepped, spent_ms) = transaction::step(identity, most_time(), plan)?;
             self.spent_ms += spent_ms;
-            if let Some(Some((stock, basis))) = of_stock(stepped)?
-                && nearest.is_none_or(|(_, best, _)| distance(&stock) < distance(&best))
-            {
+            let Some(Some((stock, basis, granted_kib))) = of_stock(stepped)? else {
+                continue;
+            };
+            self.granted_work_mem_kib = self.granted_work_mem_kib.max(granted_kib);
+            if nearest.is_none_or(|(_, best, _)| distance(&stock) < distance(&best)) {
                 nearest = Some((manner, stock, basis));
             }
         }
@@ -144,8 +157,16 @@ impl Samples {
         self.all[at].basis
     }
 
-    pub fn take_spent_ms(&mut self) -> f64 {
-        std::mem::take(&mut self.spent_ms)
+    pub fn consent(&self, at: usize) -> Consent {
+        self.all[at].sample.call.consent
+    }
+
+    /// The runs of candidates since the last call, and the time that all steps have taken.
+    pub fn take_cost(&mut self) -> (u64, f64) {
+        (
+            std::mem::take(&mut self.trials),
+            std::mem::take(&mut self.spent_ms),
+        )
     }
 
     pub fn note_plans(&mut self, at: usize, winner: &PlanConfig) -> Result<(), Stop> {
@@ -266,6 +287,10 @@ impl Replayer for Samples {
             lookout::set_limit(duration(limit_ms).saturating_sub(ready.planning));
             Some(guard::ms(ready.time(it.sample.call.row_limit)))
         })?;
+        if config.is_some() {
+            self.trials += 1;
+            transaction::charge(self.statement, 1, 0.0);
+        }
         Ok(match timed {
             Stepped::Done(Some(ms)) => Ran::Took(ms),
             Stepped::CutOff => Ran::CutOff,
@@ -297,6 +322,10 @@ impl Replayer for Samples {
     fn limit_ms(&self, at: usize) -> f64 {
         let most_ms = guard::ms(most_time());
         (self.all[at].sample.call.timeout_ms).map_or(most_ms, |timeout_ms| timeout_ms.min(most_ms))
+    }
+
+    fn granted_work_mem_kib(&self) -> Option<u32> {
+        self.granted_work_mem_kib
     }
 
     fn dice(&mut self) -> u32 {

@@ -18,7 +18,8 @@ use super::lookout::{self, Alarm};
 use super::{executor, fence, launcher};
 use crate::sampler::store;
 use crate::server::{self, errors, session};
-use crate::{guard, settings, shared};
+use crate::settings::{self, Scope};
+use crate::{guard, shared};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// After giving way, the worker leaves the other process this long to finish.
@@ -98,18 +99,15 @@ pub fn step<T>(
     work: impl Fn() -> T,
 ) -> Result<(Stepped<T>, f64), Stop> {
     let (pace, mut spent_ms) = (&shared::get().ok_or(Stop::Later)?.pace, 0.0);
+    let cores = std::thread::available_parallelism().map_or(u32::MAX, |it| it.get() as u32);
     for _ in 0..MOST_TRIES {
         rest()?;
         let started = Instant::now();
         let (outcome, alarm) = attempt(identity, limit, &work);
         let (took, processes) = (started.elapsed(), executor::take_processes());
-        let busy = took * processes;
+        let busy = took * processes.min(cores);
         spent_ms += guard::ms(busy);
-        store::with(|table| {
-            table
-                .get_mut(identity.statement)
-                .map(|it| it.replay_ms += guard::ms(busy))
-        });
+        charge(identity.statement, 0, guard::ms(busy));
         let owed = busy
             .div_f64(settings::replay::cpu_share())
             .saturating_sub(took);
@@ -135,6 +133,20 @@ pub fn step<T>(
         return Ok((stepped, spent_ms));
     }
     Err(Stop::Later)
+}
+
+/// Adds to what the replays have cost the statement, and the server.
+pub fn charge(statement: StatementId, trials: u64, ms: f64) {
+    store::with(|table| {
+        if let Some(statement) = table.get_mut(statement) {
+            statement.trials += trials;
+            statement.replay_ms += ms;
+        }
+    });
+    guard::store::with(Scope::Shared, |table| {
+        table.common.trials += trials;
+        table.common.lost_ms += ms;
+    });
 }
 
 fn attempt<T>(

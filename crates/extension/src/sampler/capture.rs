@@ -10,10 +10,10 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid, ParamExternData, ParamListInfo, QueryDesc};
 
 use super::texts::{self, Key, Text};
-use crate::guard;
 use crate::server::errors::{self, Attempt, Raised};
 use crate::server::executor::writes;
 use crate::server::{self, session};
+use crate::{guard, settings};
 
 pub enum Captured {
     Sample(Call, Vec<u8>),
@@ -45,6 +45,7 @@ pub unsafe fn capture(
         };
         let call = Call {
             session_user: pg_sys::GetSessionUserId().into(),
+            consent: settings::consent().unwrap_or_default(),
             is_in_a_definer: pg_sys::InLocalUserIdChange(),
             is_uncached: server::MAJOR < 18
                 && (*query.dest).mydest == pg_sys::CommandDest::DestSQLFunction,

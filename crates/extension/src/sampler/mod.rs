@@ -3,6 +3,7 @@
 //! A statement that has never been slow costs two looks at the clock, and takes no lock.
 
 mod capture;
+mod receiver;
 pub mod store;
 mod texts;
 mod timing;

@@ -3,19 +3,20 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use cvmtune_model::guard::{End, Reading, Run, StatementId};
+use cvmtune_model::guard::{End, Run, StatementId};
 use cvmtune_model::replay::{Execution, Note};
 use pgrx::pg_sys::{CommandDest, QueryDesc};
 
 use super::capture::{Captured, capture};
+use super::receiver::Timed;
 use super::store;
 use crate::guard::{self, PlanTag};
 use crate::planner::Plan;
+use crate::server;
 use crate::server::errors::{self, Cause, Raised};
 use crate::server::executor::MOST_FIRST_ROWS;
-use crate::server::{self, Activity};
 use crate::settings::{self, Scope};
 
 /// Whether this is the first fetch from a statement that reads a table for a client or a function.
@@ -75,24 +76,32 @@ unsafe fn time_known(
     run: impl FnOnce() + Copy,
 ) -> Result<(), Raised> {
     let least_ms = settings::replay::sample_min_ms();
-    // SAFETY: the caller's promise. A sample is taken only while no error is in flight.
+    // SAFETY: the caller's promise. A sample is taken only while no error is in flight, and the
+    // stand-in receiver is taken off again before it dies.
     unsafe {
-        let take = || match server::is_in_parallel_mode() {
+        let take = move || match server::is_in_parallel_mode() {
             true => Ok(Captured::Nothing),
             false => capture(statement, &*query, count),
         };
         if let Some(tag) = PlanTag::of((*query).plannedstmt) {
-            guard::accepted::replan_if_outdated(statement, &tag);
+            guard::planning::replan_if_outdated(statement, &tag);
         }
         // Nothing can be read from a cancelled statement, so one that times out is sampled first.
         let is_early =
             store::with(|table| Some(table.get(statement)?.is_sampled_before_the_run(least_ms)));
         let early = (is_early == Some(Some(true))).then(take).transpose()?;
 
-        let (started, before) = (Instant::now(), Activity::now());
+        let (receiver, lock_waits) = ((*query).dest, server::lock_waits());
+        let mut timed = Timed::around(receiver);
+        if let Some(timed) = &mut timed {
+            (*query).dest = std::ptr::from_mut(timed).cast();
+        }
+        let started = Instant::now();
         let ran = errors::catching(run);
-        let ms = guard::ms(started.elapsed());
-        let has_waited = Activity::now().has_waited_for_a_lock_since(&before);
+        (*query).dest = receiver;
+        let stalled = timed.map_or(Duration::ZERO, |timed| timed.stalled());
+        let ms = guard::ms(started.elapsed().saturating_sub(stalled));
+        let has_waited = server::lock_waits() != lock_waits;
         let Some(execution) = end_of(&*query, count, &ran)
             .filter(|_| !has_waited)
             .and_then(|end| note(statement, &*query, ms, end))
@@ -120,7 +129,7 @@ unsafe fn end_of(query: &QueryDesc, count: u64, ran: &Result<(), Raised>) -> Opt
     // SAFETY: the executor has been started.
     let is_whole = || count <= MOST_FIRST_ROWS || unsafe { (*query.estate).es_processed } < count;
     match ran.as_ref().map_err(Raised::cause) {
-        Ok(()) => is_whole().then_some(End::Finished(Reading::Whole)),
+        Ok(()) => is_whole().then_some(End::Finished),
         Err(Cause::Cancel) => Some(End::Cancelled),
         Err(Cause::Conflict) => None,
         Err(Cause::Other) => Some(End::Failed),
@@ -136,13 +145,16 @@ unsafe fn note(statement: StatementId, query: &QueryDesc, ms: f64, end: End) -> 
     let run = Run {
         stock: tag.stock,
         shape: tag.shape,
-        is_turn: false,
         ms,
         end,
     };
-    let now_us = guard::now_us();
-    let standing = guard::store::with(Scope::Shared, |table| {
-        table.note_live_run(statement, &run, now_us)
+    let (scope, consent, now_us) = (settings::scope(), settings::consent()?, guard::now_us());
+    let has_a_table = scope == Scope::Shared || guard::store::is_known(scope, statement);
+    if !has_a_table || !settings::is_guarded_at(tag.stock.cost) {
+        return None;
+    }
+    let standing = guard::store::with(scope, |table| {
+        table.note_run(statement, &run, consent, now_us)
     })?;
     let execution = Execution {
         stock: tag.stock,
@@ -152,8 +164,10 @@ unsafe fn note(statement: StatementId, query: &QueryDesc, ms: f64, end: End) -> 
         least_ms: settings::replay::sample_min_ms(),
         now_us,
     };
-    let is_wanted =
-        end != End::Failed && store::with(|table| table.note_run(statement, &execution))?;
+    // The worker could not reach a session's own verdicts.
+    let is_wanted = scope == Scope::Shared
+        && end != End::Failed
+        && store::with(|table| table.note_run(statement, &execution))?;
     is_wanted.then_some(execution)
 }
 

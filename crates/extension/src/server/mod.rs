@@ -17,7 +17,7 @@ use std::time::Duration;
 use cvmtune_model::guard::StatementId;
 use pgrx::pg_sys;
 
-pub use activity::Activity;
+pub use activity::lock_waits;
 pub use catalog::{ApproximateScans, LockedRelation, correlation};
 pub use costs::Costs;
 pub use notices::MutedNotices;

@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use cvmtune_model::replay::SessionSetting;
 use pgrx::pg_sys::{self, GucAction, GucContext, GucSource, config_generic};
@@ -33,6 +34,54 @@ pub(super) fn setting_records() -> Vec<*mut config_generic> {
         };
         (0..count as usize).map(|at| *all.add(at)).collect()
     }
+}
+
+/// Tells whether one setting has been set at all, even to its default.
+pub struct Watched(AtomicPtr<config_generic>);
+
+impl Watched {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    /// The setting must have been defined. Its record then stays where it is.
+    pub fn watch(&self, name: &CStr) {
+        // SAFETY: each record is live and has a name.
+        let is_it =
+            |record: &*mut config_generic| unsafe { CStr::from_ptr((**record).name) } == name;
+        if let Some(record) = setting_records().into_iter().find(is_it) {
+            self.0.store(record, Relaxed);
+        }
+    }
+
+    pub fn is_set(&self) -> bool {
+        // SAFETY: null, or a live record.
+        let record = unsafe { self.0.load(Relaxed).as_ref() };
+        record.is_some_and(|record| record.source != GucSource::PGC_S_DEFAULT)
+    }
+}
+
+pub fn work_mem_kib() -> u32 {
+    // SAFETY: a plain global.
+    unsafe { pg_sys::work_mem }.unsigned_abs()
+}
+
+/// Runs `work` with at least this `work_mem`, which parallel workers inherit. After an error, the
+/// end of the subtransaction or transaction restores it.
+pub fn with_work_mem<T, E>(kib: Option<u32>, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    let Some(kib) = kib.filter(|&kib| kib > work_mem_kib()) else {
+        return work();
+    };
+    // SAFETY: the steps by which a function's SET clause is applied and taken back.
+    let level = unsafe { pg_sys::NewGUCNestLevel() };
+    set(
+        c"work_mem",
+        &CString::new(kib.to_string()).unwrap_or_default(),
+        GucContext::PGC_USERSET,
+        GucAction::GUC_ACTION_SAVE,
+    );
+    // SAFETY: as above.
+    work().inspect(|_| unsafe { pg_sys::AtEOXact_GUC(true, level) })
 }
 
 /// The settings that do not come from the server's configuration.

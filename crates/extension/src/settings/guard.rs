@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cvmtune_model::guard::{MOST_TRIALS, WAYS};
+use cvmtune_model::guard::WAYS;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
 
 use super::{replan, unchecked};
@@ -17,7 +17,7 @@ pub enum Scope {
 }
 
 pub struct TrialLimits {
-    pub at_once: usize,
+    pub is_stopped: bool,
     pub max_time: Duration,
     pub delay: Duration,
     pub reopen_after: Duration,
@@ -34,7 +34,7 @@ pub(super) fn define() {
     replan::define_scope([
         c"cvmtune.verdicts",
         c"Where the guard keeps its verdicts.",
-        c"session gives this backend a table of its own, to try the guard in.",
+        c"session gives this backend a table of its own, which only cvmtune.adopt and cvmtune.import_verdicts fill.",
     ]);
     // The server refuses a postmaster setting from a library that is not preloaded.
     if server::is_preloading() {
@@ -51,18 +51,18 @@ pub(super) fn define() {
     }
     GucRegistry::define_int_guc(
         c"cvmtune.max_trials",
-        c"How many trials may run at once.",
         c"0 stops all trials, and keeps the verdicts.",
+        c"Any other value lets one replay run at a time.",
         &MAX_TRIALS,
         0,
-        MOST_TRIALS as i32,
+        64,
         GucContext::Sighup,
         GucFlags::default(),
     );
     let times = [
         (
             c"cvmtune.trial_max_time",
-            c"A statement whose stock plan takes longer gets no trials.",
+            c"A replay is cut off at this time.",
             &TRIAL_MAX_TIME_MS,
             GucFlags::UNIT_MS,
         ),
@@ -74,7 +74,7 @@ pub(super) fn define() {
         ),
         (
             c"cvmtune.reopen_after",
-            c"The least time between two reopenings of a verdict.",
+            c"How long a statement that could not be replayed is left alone.",
             &REOPEN_AFTER_SECONDS,
             GucFlags::UNIT_S,
         ),
@@ -104,7 +104,7 @@ pub fn max_verdicts() -> usize {
 pub fn trial_limits() -> TrialLimits {
     let count = |setting: &GucSetting<i32>| u64::from(unchecked::read(setting).unsigned_abs());
     TrialLimits {
-        at_once: count(&MAX_TRIALS) as usize,
+        is_stopped: count(&MAX_TRIALS) == 0,
         max_time: Duration::from_millis(count(&TRIAL_MAX_TIME_MS)),
         delay: Duration::from_secs(count(&TRIAL_DELAY_SECONDS)),
         reopen_after: Duration::from_secs(count(&REOPEN_AFTER_SECONDS)),

@@ -10,13 +10,13 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cvmtune_model::guard::Basis;
+use cvmtune_model::guard::{Basis, Consent};
 use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source, Units};
-use cvmtune_model::{JoinMethod, PlanConfig};
+use cvmtune_model::{Disabled, JoinMethod, PlanConfig};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
 
 pub use self::guard::{Scope, max_verdicts, scope, trial_limits};
-use crate::server;
+use crate::server::{self, session};
 
 #[derive(Clone, Copy, PartialEq, PostgresGucEnum)]
 pub enum Mode {
@@ -59,6 +59,8 @@ static OBSERVE_ALL: GucSetting<bool> = GucSetting::<bool>::new(false);
 static MODE: GucSetting<Mode> = GucSetting::<Mode>::new(Mode::Observe);
 static CACHE_BUDGET_KIB: GucSetting<i32> = GucSetting::<i32>::new(-1);
 static AVOIDED_JOIN: GucSetting<AvoidedJoin> = GucSetting::<AvoidedJoin>::new(AvoidedJoin::None);
+static DISABLED: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c"none"));
+static ABOVE_COST_SETTING: session::Watched = session::Watched::new();
 static NUMBERS: [GucSetting<f64>; 5] = [
     GucSetting::<f64>::new(1000.0),
     GucSetting::<f64>::new(-1.0),
@@ -82,17 +84,18 @@ pub fn define() {
     ]);
     replan::define_mode([
         c"cvmtune.mode",
-        c"What cvmtune does with a statement above cvmtune.above_cost.",
-        c"observe lists the plans that would change, recommend tries plans in the background and runs those that are accepted, guarded keeps those that prove faster, and always runs them all.",
+        c"What cvmtune does with a statement.",
+        c"observe lists the plans that would change, recommend tries plans in the background and runs those that are accepted, guarded accepts them by itself, and always runs the calibrated plan.",
     ]);
     replan::define_number::<ABOVE_COST>(
         [
             c"cvmtune.above_cost",
             c"A query whose stock cost is below this keeps its stock plan.",
-            c"0 calibrates every query, and -1 none.",
+            c"0 calibrates every query, and -1 none. guarded and recommend heed it only where it is set.",
         ],
         -1.0..=f64::MAX,
     );
+    ABOVE_COST_SETTING.watch(c"cvmtune.above_cost");
     replan::define_number::<ETA_DM>(
         [
             c"cvmtune.eta_dm",
@@ -129,6 +132,11 @@ pub fn define() {
         c"cvmtune.avoid_join",
         c"A join method that the calibrated plan does without, outside guarded.",
         c"The stock plan stays if the method cannot be avoided.",
+    ]);
+    replan::define_disabled([
+        c"cvmtune.disable",
+        c"What the calibrated plan does without, outside guarded.",
+        c"A list such as 'nestloop, jit', with which cvmtune tune plans as the guard would.",
     ]);
     guard::define();
     replay::define();
@@ -199,6 +207,21 @@ pub fn mode() -> Mode {
     }
 }
 
+/// Whose acceptance lets a winner run. It is `None` in the modes that run no winners.
+pub fn consent() -> Option<Consent> {
+    match mode() {
+        Mode::Guarded => Some(Consent::Guard),
+        Mode::Recommend => Some(Consent::Dba),
+        _ => None,
+    }
+}
+
+/// The guard chooses by time, as the slowest plans have costs that are far too low. But it heeds a
+/// threshold that someone has set.
+pub fn is_guarded_at(stock_cost: f64) -> bool {
+    !ABOVE_COST_SETTING.is_set() || stock_cost >= above_cost()
+}
+
 pub fn above_cost() -> f64 {
     unless_negative(unchecked::read(&NUMBERS[ABOVE_COST])).unwrap_or(f64::INFINITY)
 }
@@ -230,7 +253,7 @@ pub fn with_overrides(published: Option<(Parameters, Units)>) -> Option<(Paramet
     ))
 }
 
-/// The configuration of the calibrated plan, in every mode but `guarded`.
+/// The configuration of the calibrated plan, under `observe` and `always`.
 pub fn config(basis: &Basis) -> PlanConfig {
     let scale = NUMBERS[PENALTY_SCALE].get();
     PlanConfig {
@@ -242,6 +265,9 @@ pub fn config(basis: &Basis) -> PlanConfig {
             AvoidedJoin::Hashjoin => Some(JoinMethod::Hashjoin),
             AvoidedJoin::Mergejoin => Some(JoinMethod::Mergejoin),
         },
+        disabled: (DISABLED.get())
+            .and_then(|list| Disabled::parse(list.to_str().ok()?))
+            .unwrap_or_default(),
         ..PlanConfig::default()
     }
 }

@@ -3,14 +3,15 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::RangeInclusive;
 
+use cvmtune_model::Disabled;
 use pgrx::guc::GucEnum;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_guard, pg_sys};
 
 use super::guard::SCOPE;
-use super::{AVOIDED_JOIN, CACHE_BUDGET_KIB, ENABLED, MODE, Mode, NUMBERS, UNITS};
+use super::{AVOIDED_JOIN, CACHE_BUDGET_KIB, DISABLED, ENABLED, MODE, Mode, NUMBERS, UNITS};
 
 /// A setting's name, summary and details.
 type Texts = [&'static CStr; 3];
@@ -77,6 +78,23 @@ fn define_enum<T: GucEnum>(
             GucFlags::default(),
             None,
             Some(assign),
+            None,
+        )
+    }
+}
+
+pub fn define_disabled([name, summary, details]: Texts) {
+    // SAFETY: the hooks are guarded, and raise no error of their own.
+    unsafe {
+        GucRegistry::define_string_guc_with_hooks(
+            name,
+            summary,
+            details,
+            &DISABLED,
+            GucContext::Userset,
+            GucFlags::default(),
+            Some(check_disabled),
+            Some(assign_disabled),
             None,
         )
     }
@@ -152,6 +170,29 @@ unsafe extern "C-unwind" fn assign_cache_budget(new: c_int, _extra: *mut c_void)
 #[pg_guard]
 unsafe extern "C-unwind" fn assign_units(new: bool, _extra: *mut c_void) {
     replan_if(new != UNITS.get() && changes_plans());
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn check_disabled(
+    new: *mut *mut c_char,
+    _extra: *mut *mut c_void,
+    _source: pg_sys::GucSource::Type,
+) -> bool {
+    const HINT: &CStr = c"List any of nestloop, hashjoin, mergejoin, seqscan, indexscan, bitmapscan, sort, hashagg, material, memoize, workers and jit.";
+    // SAFETY: the value is a string, as the default is not null. The server only reads the hint.
+    unsafe {
+        pg_sys::GUC_check_errhint_string = HINT.as_ptr().cast_mut();
+        CStr::from_ptr(*new)
+            .to_str()
+            .ok()
+            .and_then(Disabled::parse)
+            .is_some()
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn assign_disabled(_new: *const c_char, _extra: *mut c_void) {
+    replan_if(MODE.get() == Mode::Always);
 }
 
 fn changes_plans() -> bool {

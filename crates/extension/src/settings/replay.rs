@@ -10,6 +10,7 @@ static MAX_STATEMENTS: GucSetting<i32> = GucSetting::<i32>::new(96);
 static SAMPLE_MIN_TIME_MS: GucSetting<i32> = GucSetting::<i32>::new(5);
 static CPU_SHARE: GucSetting<f64> = GucSetting::<f64>::new(0.1);
 static NICE: GucSetting<i32> = GucSetting::<i32>::new(10);
+static MAX_WORK_MEM_KIB: GucSetting<i32> = GucSetting::<i32>::new(0);
 static TEMP_FILE_LIMIT_KIB: GucSetting<i32> = GucSetting::<i32>::new(1 << 20);
 
 pub(super) fn define() {
@@ -35,6 +36,16 @@ pub(super) fn define() {
         i32::MAX,
         GucContext::Suset,
         GucFlags::UNIT_MS,
+    );
+    GucRegistry::define_int_guc(
+        c"cvmtune.max_work_mem",
+        c"The work_mem that a plan may get, if that makes it faster.",
+        c"Each sort and hash of each session that runs such a plan can take this much. 0 grants none.",
+        &MAX_WORK_MEM_KIB,
+        0,
+        i32::MAX,
+        GucContext::Suset,
+        GucFlags::UNIT_KB,
     );
     GucRegistry::define_float_guc(
         c"cvmtune.replay_cpu_share",
@@ -74,6 +85,10 @@ pub fn max_statements() -> usize {
 
 pub fn sample_min_ms() -> f64 {
     unchecked::read(&SAMPLE_MIN_TIME_MS).into()
+}
+
+pub fn max_work_mem_kib() -> Option<u32> {
+    Some(unchecked::read(&MAX_WORK_MEM_KIB).unsigned_abs()).filter(|&kib| kib > 0)
 }
 
 pub fn cpu_share() -> f64 {

@@ -1,12 +1,56 @@
 //! The guard's views.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 
-use cvmtune_model::guard::{Band, Verdict};
+use cvmtune_model::guard::{Band, Common, Verdict};
+use cvmtune_model::replay::Statement;
 use pgrx::prelude::*;
 
+use super::statements::progress;
 use crate::guard::store;
-use crate::{server, settings};
+use crate::settings::{self, Scope};
+use crate::{replay, sampler, server, shared};
+
+struct Row {
+    band: Band,
+    verdict: Verdict,
+    reason: String,
+}
+
+/// A sampled statement that has no verdict is shown as one band, that of its latest run.
+fn rows() -> Option<(Vec<Row>, Common)> {
+    let sampled =
+        sampler::store::with(|table| Vec::from_iter(table.slots.iter().flatten().copied()));
+    let mut open = (sampled.filter(|_| settings::scope() == Scope::Shared)).unwrap_or_default();
+    let (bands, common) = store::with(settings::scope(), |table| {
+        open.retain(|statement| !table.bands(statement.id).any(Band::is_settled));
+        (
+            Vec::from_iter(table.slots.iter().flatten().copied()),
+            *table.common,
+        )
+    })?;
+    let of_band = |band: Band| Row {
+        verdict: band.verdict(),
+        reason: band.reason().into(),
+        band,
+    };
+    let hold = replay::hold();
+    let of_statement = |statement: Statement| {
+        let (stock, used_us) = statement.latest;
+        let mut band = Band::observed(statement.id, stock, used_us);
+        (band.runs, band.stock_ms) = (statement.before.calls, statement.before.mean_ms());
+        (band.trials, band.lost_ms) = (statement.trials, statement.replay_ms);
+        let (verdict, reason) = progress(&statement, hold.as_deref());
+        Row {
+            band,
+            verdict,
+            reason,
+        }
+    };
+    let rows = (bands.into_iter().map(of_band)).chain(open.into_iter().map(of_statement));
+    Some((rows.collect(), common))
+}
 
 #[pg_extern]
 #[allow(clippy::type_complexity)]
@@ -19,7 +63,7 @@ fn cvmtune_bands() -> TableIterator<
         name!(verdict, &'static str),
         name!(candidate, Option<&'static str>),
         name!(pinned, bool),
-        name!(reason, &'static str),
+        name!(reason, String),
         name!(stock_cost, f64),
         name!(runs, i64),
         name!(trials, i64),
@@ -32,21 +76,25 @@ fn cvmtune_bands() -> TableIterator<
     ),
 > {
     let only_role = (!server::may_read_all_stats()).then(server::role);
-    let is_visible = |band: &&Band| only_role.is_none_or(|role| role == band.statement.userid);
-    let row = |band: &Band| {
+    let is_visible = |row: &Row| only_role.is_none_or(|role| role == row.band.statement.userid);
+    let columns = |Row {
+                       band,
+                       verdict,
+                       reason,
+                   }| {
         let (kind, candidate_ms) = band.candidate().unzip();
         (
             band.statement.dbid.into(),
             band.statement.userid.into(),
             band.statement.queryid,
-            band.verdict().as_str(),
+            verdict.as_str(),
             kind.map(|kind| kind.as_str()),
             band.is_pinned,
-            band.reason(),
+            reason,
             band.stock.cost,
             band.runs as i64,
             band.trials as i64,
-            band.stock_ms(),
+            band.stock_ms,
             candidate_ms.flatten(),
             band.saved_ms,
             band.lost_ms,
@@ -54,10 +102,8 @@ fn cvmtune_bands() -> TableIterator<
             band.last_used_us,
         )
     };
-    let rows = store::with(settings::scope(), |table| {
-        Vec::from_iter(table.slots.iter().flatten().filter(is_visible).map(row))
-    });
-    TableIterator::new(rows.unwrap_or_default())
+    let rows = rows().into_iter().flat_map(|(rows, _)| rows);
+    TableIterator::new(Vec::from_iter(rows.filter(is_visible).map(columns)))
 }
 
 #[pg_extern]
@@ -79,45 +125,23 @@ fn cvmtune_guard() -> TableIterator<
         name!(lost_seconds, f64),
     ),
 > {
-    let brief = |band: &Band| {
-        (
-            band.last_used_us,
-            band.statement,
-            band.verdict(),
-            band.is_pinned,
-        )
-    };
-    let found = store::with(settings::scope(), |table| {
-        (
-            Vec::from_iter(table.slots.iter().flatten().map(brief)),
-            *table.common,
-        )
-    });
-    TableIterator::new(found.map(|(mut bands, common)| {
+    let is_replaying = settings::scope() == Scope::Shared
+        && shared::get().is_some_and(|shared| shared.pace.worker_pid.load(Relaxed) != 0);
+    TableIterator::new(rows().map(|(rows, common)| {
         // A statement counts under the band that it used last.
-        bands.sort_by_key(|band| band.0);
-        let statements: HashMap<_, _> = bands
-            .into_iter()
-            .map(|(_, statement, verdict, is_pinned)| (statement, (verdict, is_pinned)))
-            .collect();
-        let count = |wanted| {
-            statements
-                .values()
-                .filter(|(verdict, _)| *verdict == wanted)
-                .count() as i64
-        };
+        let mut rows = Vec::from_iter(&rows);
+        rows.sort_by_key(|row| row.band.last_used_us);
+        let latest: HashMap<_, _> = (rows.iter().map(|row| (row.band.statement, row))).collect();
+        let count = |wanted| latest.values().filter(|row| row.verdict == wanted).count() as i64;
         (
             count(Verdict::Observed),
             count(Verdict::Learning),
-            count(Verdict::Waiting),
+            count(Verdict::Waiting) + count(Verdict::Recommended),
             count(Verdict::Trying),
             count(Verdict::Stock),
             count(Verdict::Adopted),
-            statements
-                .values()
-                .filter(|(_, is_pinned)| *is_pinned)
-                .count() as i64,
-            common.trials_running() as i64,
+            latest.values().filter(|row| row.band.is_pinned).count() as i64,
+            is_replaying.into(),
             common.trials as i64,
             common.evictions as i64,
             common.saved_ms / 1e3,

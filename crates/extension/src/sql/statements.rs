@@ -80,9 +80,9 @@ fn cvmtune_statements() -> TableIterator<
             statement.after.mean_ms(),
             statement.saved_ms(),
             statement.replay_ms,
-            band.and_then(|band| band.stock_ms()),
-            winner.and(band).and_then(|band| band.candidate()?.1),
-            winner.map(|winner| winner.config.describe()),
+            band.and_then(|band| band.stock_ms),
+            winner.map(|winner| winner.ms),
+            winner.map(|winner| winner.candidate.config.describe()),
             winners as i64,
             stock_plan.filter(|_| !has_other_plans),
             winning_plan.filter(|_| winner.is_some() && !has_other_plans),
@@ -100,7 +100,7 @@ fn is_noted(statement: &Statement, band: &Band) -> bool {
 fn leading_band(statement: &Statement) -> (Option<Band>, usize) {
     let rank = |band: &&Band| {
         let is_recommended = band.verdict() == Verdict::Recommended;
-        let stock_us = band.stock_ms().map(|ms| (ms * 1e3) as u64);
+        let stock_us = band.stock_ms.map(|ms| (ms * 1e3) as u64);
         (
             is_recommended,
             band.proved().is_some(),
@@ -128,15 +128,22 @@ fn verdict(
             ("skipped", obstacle.describe())
         }
         (Some(band), _) => (band.verdict().as_str(), band.reason().into()),
-        _ if !statement.has_samples() => {
-            (Verdict::Learning.as_str(), "it has no sample yet".into())
+        (None, _) => {
+            let (verdict, reason) = progress(statement, hold);
+            (verdict.as_str(), reason)
         }
-        _ => match hold {
-            Some(hold) => (Verdict::Waiting.as_str(), hold.into()),
-            None => (
-                Verdict::Trying.as_str(),
-                "its samples are being replayed, or are next in turn".into(),
-            ),
-        },
+    }
+}
+
+/// How far a statement that has no verdict has come.
+pub(super) fn progress(statement: &Statement, hold: Option<&str>) -> (Verdict, String) {
+    match (statement.obstacle, hold) {
+        (Some((obstacle, _)), _) => (Verdict::Stock, obstacle.describe()),
+        _ if !statement.has_samples() => (Verdict::Learning, "it has no sample yet".into()),
+        (_, Some(hold)) => (Verdict::Waiting, hold.into()),
+        (_, None) => (
+            Verdict::Trying,
+            "its samples are being replayed, or are next in turn".into(),
+        ),
     }
 }

@@ -1,6 +1,6 @@
 //! The functions that change verdicts. The SQL script keeps them from ordinary roles.
 
-use cvmtune_model::guard::{Archive, Band, StatementId, Table, Verdict};
+use cvmtune_model::guard::{Archive, Band, StatementId, Table};
 use pgrx::JsonB;
 use pgrx::prelude::*;
 
@@ -18,15 +18,29 @@ fn cvmtune_pin(queryid: Option<i64>, plan: Option<&[u8]>, role: Option<pg_sys::O
         _ => refuse("the plan to pin must be 'current' or 'stock'"),
     };
     let (is_chosen, now_us) = (chosen(Some(required(queryid)), role), now_us());
-    let is_chosen = |band: &Band| is_chosen(&band.statement);
-    change(|table| table.update_all(is_chosen, |band| band.pin(to_stock, now_us)))
+    let sampled = sampler::store::with(|table| {
+        let chosen = table.slots.iter().flatten().filter(|it| is_chosen(&it.id));
+        Vec::from_iter(chosen.map(|statement| (statement.id, statement.latest.0)))
+    });
+    let sampled = (sampled.filter(|_| settings::scope() == Scope::Shared)).unwrap_or_default();
+    change(|table| {
+        // A statement that is still being searched has no band to hold the pin.
+        for (statement, stock) in sampled {
+            if table.bands(statement).next().is_none() {
+                table.update_or_add(statement, stock, now_us, |_| ());
+            }
+        }
+        table.update_all(
+            |band| is_chosen(&band.statement),
+            |band| band.pin(to_stock, now_us),
+        )
+    })
 }
 
 #[pg_extern]
 fn cvmtune_unpin(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
     let is_chosen = chosen(Some(required(queryid)), role);
-    let is_pinned = |band: &Band| band.is_pinned && is_chosen(&band.statement);
-    let count = change(|table| table.update_all(is_pinned, Band::unpin));
+    let count = change(|table| table.unpin_all(|band| is_chosen(&band.statement)));
     if count > 0 {
         forget_samples(is_chosen);
     }
@@ -36,15 +50,14 @@ fn cvmtune_unpin(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
 #[pg_extern]
 fn cvmtune_accept(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
     let is_chosen = chosen(Some(required(queryid)), role);
-    let is_recommended =
-        |band: &Band| band.verdict() == Verdict::Recommended && is_chosen(&band.statement);
-    change(|table| table.update_all(is_recommended, Band::accept))
+    let awaits = |band: &Band| band.awaits_acceptance() && is_chosen(&band.statement);
+    change(|table| table.update_all(awaits, Band::accept))
 }
 
 #[pg_extern]
 fn cvmtune_undo(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
     let is_chosen = chosen(Some(required(queryid)), role);
-    let is_accepted = |band: &Band| band.is_accepted() && is_chosen(&band.statement);
+    let is_accepted = |band: &Band| band.can_be_undone() && is_chosen(&band.statement);
     change(|table| table.update_all(is_accepted, Band::undo))
 }
 

@@ -1,6 +1,6 @@
 //! Finds out by timing whether any candidate plan is faster than stock.
 //!
-//! An [`Experiment`] says what to run next and judges the times that it is given. The guard and
+//! An [`Experiment`] says what to run next and judges the times that it is given. The search and
 //! `cvmtune tune` only do the running. Measurements of a fixed length, as in `cvmtune evaluate`
 //! and the benchmarks, use its two parts: [`schedule`] and [`Rounds`].
 
@@ -20,39 +20,8 @@ pub const FAR_SLOWER_RATIO: f64 = 3.0;
 /// A run may be cut off once it has taken this many times as long as stock's slower runs.
 const CUT_OFF_RATIO: f64 = 2.0;
 
-/// How much an experiment may spend. The ratios are to the upper quartile of stock's latest runs.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Limits {
-    /// How many candidates share the statement's error budget, in this experiment and in others.
-    pub candidates: usize,
-    most_rounds: u32,
-    /// One run past this ratio rejects a candidate.
-    one_run_ratio: f64,
-    /// So do two runs or more, if even the best of them is past this one.
-    best_run_ratio: f64,
-}
-
-impl Limits {
-    /// For runs that no client waits for. Only a very noisy machine uses all of the rounds.
-    pub fn patient(candidates: usize) -> Self {
-        Self {
-            candidates,
-            most_rounds: 100,
-            one_run_ratio: f64::INFINITY,
-            best_run_ratio: FAR_SLOWER_RATIO,
-        }
-    }
-
-    /// For runs that serve clients. It would sooner lose a good plan than run a bad one again.
-    pub fn cautious(candidates: usize) -> Self {
-        Self {
-            candidates,
-            most_rounds: 8,
-            one_run_ratio: FAR_SLOWER_RATIO,
-            best_run_ratio: 1.2,
-        }
-    }
-}
+/// Only a very noisy machine uses this many rounds.
+const MOST_ROUNDS: u32 = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Arm {
@@ -91,10 +60,11 @@ impl Trials {
     }
 }
 
-/// Stock against up to `N` candidates. It holds no pointer, so it can live in shared memory.
+/// Stock against up to `N` candidates.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Experiment<const N: usize> {
-    limits: Limits,
+    /// How many candidates share the statement's error budget, in this experiment and in others.
+    rivals: usize,
     candidates: [Option<Trials>; N],
     /// Stock's runs in the rounds.
     controls: Times,
@@ -105,9 +75,9 @@ pub struct Experiment<const N: usize> {
 
 impl<const N: usize> Experiment<N> {
     /// Stock must be warm already. `recent_stock` has any times that are known of it.
-    pub fn new(candidates: usize, limits: Limits, recent_stock: Times) -> Self {
+    pub fn new(candidates: usize, rivals: usize, recent_stock: Times) -> Self {
         Self {
-            limits,
+            rivals,
             candidates: std::array::from_fn(|at| (at < candidates).then(Trials::default)),
             controls: Times::default(),
             stock_turns: 1,
@@ -171,22 +141,6 @@ impl<const N: usize> Experiment<N> {
         }
     }
 
-    /// Takes a run that its client left after `ms`, and returns whether that rejects the candidate.
-    pub fn note_unfinished(&mut self, at: usize, ms: f64) -> bool {
-        let slow_stock_ms = self.recent_stock.upper_quartile();
-        let is_far_slower =
-            slow_stock_ms.is_some_and(|stock_ms| ms > self.limits.one_run_ratio * stock_ms);
-        if let Some(trials) = self.open_mut(at).filter(|_| is_far_slower) {
-            trials.judgement = Judgement::Slower;
-        }
-        is_far_slower
-    }
-
-    /// Takes a run of stock that was not one of its turns.
-    pub fn note_unscheduled_stock(&mut self, ms: f64) {
-        self.recent_stock.push(ms);
-    }
-
     pub fn withdraw(&mut self, at: usize) {
         if let Some(trials) = self.open_mut(at) {
             trials.judgement = Judgement::Withdrawn;
@@ -225,23 +179,21 @@ impl<const N: usize> Experiment<N> {
     }
 
     fn judge(&mut self, at: usize, slow_stock_ms: f64) -> Option<()> {
-        let (limits, controls, stock_turns) = (self.limits, self.controls, self.stock_turns);
+        let (rivals, controls, stock_turns) = (self.rivals, self.controls, self.stock_turns);
         let trials = self.open_mut(at)?;
         let warm_up_ms = trials.warm_up_ms?;
         let latest_ms = trials.times.iter().next().unwrap_or(warm_up_ms);
         let best_ms = trials.times.iter().fold(warm_up_ms, f64::min);
-        if latest_ms > limits.one_run_ratio * slow_stock_ms
-            || trials.turns > 1 && best_ms > limits.best_run_ratio * slow_stock_ms
-        {
+        if trials.turns > 1 && best_ms > FAR_SLOWER_RATIO * slow_stock_ms {
             trials.judgement = Judgement::Slower;
         } else if trials.turns == stock_turns && trials.rounds.count() + 1 < stock_turns {
             let rounds = &mut trials.rounds;
             rounds.push(controls.iter().next()?, latest_ms);
             // A plan that is mostly fast and now and then very slow may save no time at all.
             let saves_time = trials.times.mean()? < controls.median()?;
-            if rounds.is_faster(limits.candidates) && saves_time {
+            if rounds.is_faster(rivals) && saves_time {
                 trials.judgement = Judgement::Faster(rounds.ratio());
-            } else if rounds.is_futile() || rounds.count() >= limits.most_rounds {
+            } else if rounds.is_futile() || rounds.count() >= MOST_ROUNDS {
                 trials.judgement = match rounds.looks_slower() {
                     true => Judgement::Slower,
                     false => Judgement::NoFaster,

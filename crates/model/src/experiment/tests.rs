@@ -64,8 +64,7 @@ fn noises() -> Vec<(String, Machines)> {
 fn run(ratios: &[f64], mut machine: Machine, seed: u64) -> (Option<usize>, usize) {
     let mut recent_stock = Times::default();
     recent_stock.push(machine().min(machine()));
-    let limits = Limits::patient(ratios.len());
-    let mut experiment = Experiment::<CANDIDATES>::new(ratios.len(), limits, recent_stock);
+    let mut experiment = Experiment::<CANDIDATES>::new(ratios.len(), ratios.len(), recent_stock);
     let (mut dice, mut runs) = (Rng::with_seed(seed), 0);
     while let Some(arm) = experiment.next(dice.u32(..)) {
         match arm {
@@ -117,19 +116,16 @@ fn among_twelve_the_one_at_seven_tenths_is_adopted_19_times_in_20() {
 
 #[test]
 fn without_noise_each_judgement_comes_as_early_as_it_can() {
-    let (patient, cautious) = (Limits::patient(1), Limits::cautious(1));
-    for (limits, ratio, judgement, rounds) in [
-        (cautious, 20.0, Judgement::Slower, 0),
-        (cautious, 1.5, Judgement::Slower, 1),
-        (patient, 20.0, Judgement::Slower, 1),
-        (patient, 1.15, Judgement::Slower, 3),
-        (patient, 1.0, Judgement::NoFaster, 3),
-        (patient, 0.97, Judgement::NoFaster, 5),
-        (patient, 0.5, Judgement::Faster(0.5), 3),
+    for (ratio, judgement, rounds) in [
+        (20.0, Judgement::Slower, 1),
+        (1.15, Judgement::Slower, 3),
+        (1.0, Judgement::NoFaster, 3),
+        (0.97, Judgement::NoFaster, 5),
+        (0.5, Judgement::Faster(0.5), 3),
     ] {
         let mut recent_stock = Times::default();
         recent_stock.push(100.0);
-        let mut experiment = Experiment::<1>::new(1, limits, recent_stock);
+        let mut experiment = Experiment::<1>::new(1, 1, recent_stock);
         while let Some(arm) = experiment.next(0) {
             experiment.note(arm, 100.0 * if arm == Arm::Stock { 1.0 } else { ratio });
         }
@@ -140,7 +136,7 @@ fn without_noise_each_judgement_comes_as_early_as_it_can() {
 
 #[test]
 fn a_plan_that_is_now_and_then_slow_enough_to_save_nothing_is_not_adopted() {
-    let mut experiment = Experiment::<1>::new(1, Limits::patient(1), Times::default());
+    let mut experiment = Experiment::<1>::new(1, 1, Times::default());
     let mut own_ms = [70.0, 70.0, 70.0, 290.0].into_iter().cycle();
     while let Some(arm) = experiment.next(0) {
         let ms = match arm {

@@ -24,11 +24,6 @@ impl Times {
         self.ms.into_iter().take(self.count.into()).map(f64::from)
     }
 
-    /// The newest `count` times, or none if there are fewer.
-    pub fn latest(&self, count: u8) -> Option<Self> {
-        (self.count >= count).then_some(Self { count, ..*self })
-    }
-
     pub fn median(&self) -> Option<f64> {
         median(self.iter())
     }

@@ -46,8 +46,16 @@ pub struct Candidate {
     #[cfg_attr(feature = "serde", serde(rename = "recipe"))]
     pub config: PlanConfig,
     pub plan: PlanFingerprint,
-    /// How much longer its planning takes than stock's. This is added to the time of each run.
+    /// The time that it adds to a client's planning. This is added to the time of each run.
     pub extra_planning_ms: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Winner {
+    pub candidate: Candidate,
+    /// Its time at the verdict.
+    pub ms: f64,
 }
 
 impl Kind {
@@ -63,28 +71,6 @@ impl Kind {
 }
 
 impl Basis {
-    /// The planner configurations that are safe enough to try on clients' queries.
-    pub fn configs(&self) -> impl Iterator<Item = (Kind, PlanConfig)> + use<> {
-        let alone = PlanConfig {
-            units: self.units,
-            ..PlanConfig::default()
-        };
-        let both = PlanConfig {
-            penalties: Some(self.prices),
-            ..alone
-        };
-        let has_units = self.units != Units::default();
-        let kind = if has_units {
-            Kind::UnitsAndPenalties
-        } else {
-            Kind::Penalties
-        };
-        has_units
-            .then_some((Kind::Units, alone))
-            .into_iter()
-            .chain([(kind, both)])
-    }
-
     /// Whether any value has doubled or halved. Units that have newly been measured count too.
     pub fn has_moved_from(&self, earlier: &Self) -> bool {
         let mut prices = named(&self.prices).into_iter().zip(named(&earlier.prices));
@@ -100,14 +86,10 @@ impl PlanFingerprint {
         self.shape == other.shape && self.cost_factor(other) <= BAND_RADIUS
     }
 
-    /// The larger of the two costs, divided by the smaller.
+    /// The larger of the two costs, divided by the smaller. A cost under 1 counts as 1.
     pub fn cost_factor(&self, other: &Self) -> f64 {
-        self.scale_from(other).max(other.scale_from(self))
-    }
-
-    /// This cost divided by the other's. A cost under 1 counts as 1.
-    pub fn scale_from(&self, other: &Self) -> f64 {
-        self.cost.max(1.0) / other.cost.max(1.0)
+        let (one, other) = (self.cost.max(1.0), other.cost.max(1.0));
+        one.max(other) / one.min(other)
     }
 }
 

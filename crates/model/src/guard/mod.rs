@@ -1,8 +1,7 @@
-//! The guard: which plan a statement keeps, decided from its own run times. `docs/guard.md`
-//! explains the rule.
+//! The guard's verdicts: which plan each statement runs. `docs/guard.md` explains them.
 //!
 //! All state is of fixed size and holds no pointer, so it can live in shared memory. The caller
-//! provides the time, the random numbers and the lock.
+//! provides the time and the lock.
 
 #[cfg(feature = "serde")]
 mod archive;
@@ -10,21 +9,18 @@ mod band;
 mod candidate;
 mod reason;
 mod record;
+mod run;
 mod table;
 #[cfg(test)]
 mod tests;
-mod trying;
-mod watch;
 
 #[cfg(feature = "serde")]
 pub use archive::Archive;
-pub use band::{Band, Conditions, End, Reading, Run, Verdict, Want};
+pub use band::{Answer, Band, Consent, Verdict};
 pub(crate) use candidate::differ_twofold;
-pub use candidate::{Basis, Candidate, Kind, PlanFingerprint};
-pub use reason::{Hold, Reason};
-pub use record::{Record, Winner};
+pub use candidate::{Basis, Candidate, Kind, PlanFingerprint, Winner};
+pub use reason::Reason;
+pub use record::Record;
+pub use run::{End, Run};
 pub(crate) use table::marked;
-pub use table::{
-    Approach, Begun, Change, Common, MOST_TRIALS, Standing, Start, StatementId, Table, WAYS,
-    is_known,
-};
+pub use table::{Change, Common, Standing, StatementId, Table, WAYS, is_known};

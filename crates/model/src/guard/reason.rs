@@ -1,5 +1,6 @@
 //! Why a band has the verdict that it has.
 
+/// Some of these are only met in the verdicts that release 0.1.0 stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(
     feature = "serde",
@@ -32,26 +33,16 @@ pub enum Reason {
     Suspended,
 }
 
-/// A reason why no trial may run for now.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Hold {
-    Holding,
-    JustStarted,
-    NoTrials,
-    TooLong,
-    NearTimeout,
-}
-
 impl Reason {
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::WouldChange => "the calibrated plan differs from stock's",
-            Self::New => "it needs 3 finished stock runs",
+            Self::New => "it is new",
             Self::TimesChanged => "its run times changed",
-            Self::PlansChanged => "the winning parameters now give another plan",
             Self::ParametersMoved => "the live parameters moved twofold",
             Self::Unpinned => "it was unpinned",
             Self::Differs => "a candidate's plan differs from stock's",
+            Self::PlansChanged => "the winning parameters now give another plan",
             Self::Faster => "the candidate was clearly faster",
             Self::Tuned => "cvmtune tune found it faster",
             Self::Writes => "it writes or locks rows",
@@ -72,18 +63,6 @@ impl Reason {
             Self::Suspended => {
                 "a run of the adopted plan was far slower, so it is being checked again"
             }
-        }
-    }
-}
-
-impl Hold {
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Holding => "no trials while the state is holding",
-            Self::JustStarted => "no trials within cvmtune.trial_delay of a start or promotion",
-            Self::NoTrials => "cvmtune.max_trials is 0",
-            Self::TooLong => "its stock time passes cvmtune.trial_max_time",
-            Self::NearTimeout => "its stock time passes a third of statement_timeout",
         }
     }
 }

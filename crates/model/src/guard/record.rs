@@ -2,17 +2,9 @@
 
 use super::band::State;
 use super::candidate::named;
-use super::watch::Watch;
-use super::{Band, Basis, Candidate, Kind, PlanFingerprint, Reading, Reason, StatementId};
+use super::{Answer, Band, Basis, Kind, PlanFingerprint, Reason, StatementId, Winner};
 use crate::PlanConfig;
 use crate::cost::Formula;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct Winner {
-    pub candidate: Candidate,
-    pub ms: f64,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -20,7 +12,6 @@ pub struct Record {
     pub statement: StatementId,
     pub stock: PlanFingerprint,
     pub stock_ms: Option<f64>,
-    pub reading: Reading,
     /// The winning plan, or `None` if the verdict is stock.
     pub winner: Option<Winner>,
     /// Whether the winner waits for the DBA to accept it.
@@ -29,19 +20,52 @@ pub struct Record {
         serde(default, skip_serializing_if = "std::ops::Not::not")
     )]
     pub recommended: bool,
+    /// Whether the winner waits for a replay to clear it.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "std::ops::Not::not")
+    )]
+    pub suspended: bool,
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Option::is_none")
+    )]
+    pub answer: Option<Answer>,
     pub loser: Option<(Kind, Option<f64>)>,
     pub reason: Reason,
     pub pinned: bool,
-    pub basis: Option<Basis>,
-    pub tuned: Option<PlanConfig>,
     pub runs: u64,
     pub trials: u64,
     pub saved_ms: f64,
     pub lost_ms: f64,
     pub decided_at_us: i64,
     pub last_used_us: i64,
-    pub resting_since_us: Option<i64>,
-    pub reopening_owed: bool,
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    inherited: Inherited,
+}
+
+/// The fields that only release 0.1.0 acts on. They are kept so that its verdicts stay whole.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub(super) struct Inherited {
+    reading: Reading,
+    basis: Option<Basis>,
+    tuned: Option<PlanConfig>,
+    resting_since_us: Option<i64>,
+    reopening_owed: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+enum Reading {
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    FirstRow,
+    #[default]
+    Whole,
 }
 
 /// The valid timestamps, from 1970 to the year 5138.
@@ -51,6 +75,8 @@ const MOST_RUN_MS: f64 = 1e12;
 const MOST_TOTAL_MS: f64 = 1e30;
 /// A limit on counts, so that they can grow and a statement's sum still fits an `int8`.
 const MOST_COUNT: u64 = 1 << 56;
+/// The values that PostgreSQL allows.
+const WORK_MEM_KIB: std::ops::Range<u32> = 64..1 << 31;
 
 impl Record {
     /// Makes the record of a winner that `cvmtune tune` timed.
@@ -61,47 +87,42 @@ impl Record {
         winner: Winner,
         now_us: i64,
     ) -> Option<Self> {
-        let mut band = Band::new(statement, stock, now_us);
-        band.reading = Reading::Whole;
-        band.adopt(
-            Watch::new(winner.candidate, winner.ms, stock_ms, now_us),
-            Reason::Tuned,
-            now_us,
-        );
+        let band = Band {
+            state: State::Adopted(winner),
+            reason: Reason::Tuned,
+            answer: Some(Answer::Accepted),
+            stock_ms: Some(stock_ms),
+            decided_at_us: Some(now_us),
+            ..Band::observed(statement, stock, now_us)
+        };
         band.record()
     }
 
     pub fn to_band(&self) -> Result<Band, String> {
         self.check()?;
-        let state = match (self.winner, self.stock_ms) {
-            // An audit time of 0 makes an audit due at once.
-            (Some(winner), Some(stock_ms)) => {
-                let watch = Watch::new(winner.candidate, winner.ms, stock_ms, 0);
-                match self.recommended {
-                    true => State::Recommended(watch),
-                    false => State::Adopted(watch),
-                }
+        let state = match self.winner {
+            None => State::Stock,
+            Some(_) if self.stock_ms.is_none() => {
+                return Err("a winner has no stock_ms to be checked against".into());
             }
-            (Some(_), None) => return Err("a winner has no stock_ms to be checked against".into()),
-            (None, _) => State::Stock,
+            Some(winner) if self.recommended => State::Recommended(winner),
+            Some(winner) if self.suspended => State::Suspended(winner),
+            Some(winner) => State::Adopted(winner),
         };
         Ok(Band {
             state,
             reason: self.reason,
+            answer: self.answer,
             is_pinned: self.pinned,
-            reading: self.reading,
-            settled_stock_ms: self.stock_ms,
+            stock_ms: self.stock_ms,
             loser: self.loser,
-            basis: self.basis,
-            tuned: self.tuned,
             runs: self.runs.min(MOST_COUNT),
             trials: self.trials.min(MOST_COUNT),
             saved_ms: self.saved_ms,
             lost_ms: self.lost_ms,
             decided_at_us: Some(self.decided_at_us),
-            resting_since_us: self.resting_since_us,
-            is_reopening_owed: self.reopening_owed,
-            ..Band::new(self.statement, self.stock, self.last_used_us)
+            inherited: self.inherited,
+            ..Band::observed(self.statement, self.stock, self.last_used_us)
         })
     }
 
@@ -110,10 +131,10 @@ impl Record {
         let configs = winner
             .map(|winner| winner.config)
             .into_iter()
-            .chain(self.tuned);
+            .chain(self.inherited.tuned);
         for prices in configs
             .filter_map(|config| config.penalties)
-            .chain(self.basis.map(|basis| basis.prices))
+            .chain(self.inherited.basis.map(|basis| basis.prices))
         {
             for (name, value) in named(&prices) {
                 name.check(value).map_err(|error| error.to_string())?;
@@ -121,6 +142,10 @@ impl Record {
             if matches!(prices.formula, Formula::Table(table) if !table.is_valid()) {
                 return Err("an operator's price is negative or absurdly large".into());
             }
+        }
+        let work_mem_kib = winner.and_then(|winner| winner.config.work_mem_kib);
+        if work_mem_kib.is_some_and(|kib| !WORK_MEM_KIB.contains(&kib)) {
+            return Err("a winner's work_mem is out of range".into());
         }
         let costs = [Some(self.stock.cost), winner.map(|winner| winner.plan.cost)];
         let totals_ms = [Some(self.lost_ms), Some(self.saved_ms.abs())];
@@ -152,43 +177,26 @@ impl Record {
 }
 
 impl Band {
-    /// Returns `None` if there is no verdict, or only that it writes, which any run shows again.
+    /// Returns `None` if there is no verdict.
     pub fn record(&self) -> Option<Record> {
-        let winner = match self.state {
-            State::Recommended(watch) | State::Adopted(watch) | State::Suspended(watch) => {
-                Some(Winner {
-                    candidate: watch.winner,
-                    ms: watch.winner_ms,
-                })
-            }
-            State::Stock if self.is_pinned || self.reason != Reason::Writes => None,
-            _ => return None,
-        };
         Some(Record {
             statement: self.statement,
             stock: self.stock,
-            stock_ms: self.settled_stock_ms,
-            reading: self.reading,
-            winner,
-            // The samples that could clear a suspended winner do not outlive a restart.
-            recommended: winner.is_some() && self.winner().is_none(),
+            stock_ms: self.stock_ms,
+            winner: self.proved().copied(),
+            recommended: matches!(self.state, State::Recommended(_)),
+            suspended: matches!(self.state, State::Suspended(_)),
+            answer: self.answer,
             loser: self.loser,
             reason: self.reason,
             pinned: self.is_pinned,
-            // Only the four parameters are compared later, and a table would double the record.
-            basis: self.basis.map(|mut basis| {
-                basis.prices.formula = Formula::Knee;
-                basis
-            }),
-            tuned: self.tuned,
             runs: self.runs,
             trials: self.trials,
             saved_ms: self.saved_ms,
             lost_ms: self.lost_ms,
             decided_at_us: self.decided_at_us?,
             last_used_us: self.last_used_us,
-            resting_since_us: self.resting_since_us,
-            reopening_owed: self.is_reopening_owed,
+            inherited: self.inherited,
         })
     }
 }

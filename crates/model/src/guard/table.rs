@@ -1,25 +1,19 @@
 //! A bounded table of bands. A statement's bands all lie in one bucket of a few slots.
 
-mod planning;
-mod replayed;
-mod running;
+mod sessions;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-pub use planning::Approach;
-pub use replayed::Standing;
-pub use running::{Begun, Start};
+pub use sessions::Standing;
 
-use super::band::State;
-use super::{Band, PlanFingerprint, Reason};
+use super::{Band, Consent, PlanFingerprint, Reason};
 
 /// The number of slots in a bucket.
 pub const WAYS: usize = 32;
-pub const MOST_TRIALS: usize = 64;
 const MOST_BANDS: usize = 16;
 const DAY_US: i64 = 86_400_000_000;
-/// A verdict that has been unused for this long can be evicted like an unfinished band.
+/// A verdict that has been unused for this long can be evicted like a band that is only observed.
 const IDLE_AFTER_US: i64 = 35 * DAY_US;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,15 +25,15 @@ pub struct StatementId {
 }
 
 /// The state that all bands share.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Common {
-    /// The statements that are taking a turn.
-    turns: [Option<StatementId>; MOST_TRIALS],
+    /// The replayed runs of candidates.
     pub trials: u64,
     pub evictions: u64,
     /// The highest net saving so far. It never falls, so it can be exported as a counter.
     pub saved_ms: f64,
     net_saved_ms: f64,
+    /// The time that replays have taken.
     pub lost_ms: f64,
     /// The number of changes to verdicts so far.
     pub changes: u64,
@@ -98,26 +92,6 @@ pub(crate) fn marked(marks: &[AtomicU32], statement: StatementId) -> impl Iterat
     })
 }
 
-impl Default for Common {
-    fn default() -> Self {
-        Self {
-            turns: [None; MOST_TRIALS],
-            trials: 0,
-            evictions: 0,
-            saved_ms: 0.0,
-            net_saved_ms: 0.0,
-            lost_ms: 0.0,
-            changes: 0,
-        }
-    }
-}
-
-impl Common {
-    pub fn trials_running(&self) -> usize {
-        self.turns.iter().flatten().count()
-    }
-}
-
 impl Table<'_> {
     /// Changes the band that this stock plan falls in, if there is one.
     pub fn update<T>(
@@ -127,6 +101,21 @@ impl Table<'_> {
         change: impl FnOnce(&mut Band) -> T,
     ) -> Option<T> {
         self.update_at(self.find(statement, stock)?, change)
+    }
+
+    /// Changes the band of this stock plan, after making one if there is room and no pin.
+    pub fn update_or_add<T>(
+        &mut self,
+        statement: StatementId,
+        stock: PlanFingerprint,
+        now_us: i64,
+        change: impl FnOnce(&mut Band) -> T,
+    ) -> Option<T> {
+        if self.find(statement, &stock).is_none() && !self.is_pinned(statement) {
+            let at = self.room_for(statement, now_us)?;
+            self.replace(at, Some(Band::observed(statement, stock, now_us)));
+        }
+        self.update(statement, &stock, change)
     }
 
     /// Changes the chosen bands, and counts them.
@@ -148,6 +137,13 @@ impl Table<'_> {
         chosen.len()
     }
 
+    /// Lifts the chosen pins, and counts them. A verdict that only a pin made goes with it.
+    pub fn unpin_all(&mut self, is_chosen: impl Fn(&Band) -> bool) -> usize {
+        let is_pinned = |band: &Band| band.is_pinned && is_chosen(band);
+        self.remove_all(|band| is_pinned(band) && band.reason == Reason::Pinned)
+            + self.update_all(is_pinned, |band| band.is_pinned = false)
+    }
+
     /// Inserts a settled band, replacing a matching one. Only a pinned band can displace a pin.
     pub fn insert(&mut self, band: Band, now_us: i64) -> bool {
         if self.is_pinned(band.statement) && !band.is_pinned {
@@ -156,24 +152,14 @@ impl Table<'_> {
         let place = (self.find(band.statement, &band.stock))
             .or_else(|| self.room_for(band.statement, now_us));
         let Some(at) = place else { return false };
-        let epoch = now_us as u32;
-        self.replace(at, Some(Band { epoch, ..band }));
+        self.replace(at, Some(band));
         self.note(Change {
             band,
             is_removed: false,
             drops_a_plan: false,
-            adds_a_plan: band.runs_a_searched_plan(),
+            adds_a_plan: band.winner(Consent::Guard).is_some(),
         });
         true
-    }
-
-    /// Notes a statement whose plan would change.
-    pub fn observe(&mut self, statement: StatementId, stock: PlanFingerprint, now_us: i64) {
-        let mut band = Band::new(statement, stock, now_us);
-        band.enter(State::Observed, Reason::WouldChange);
-        if let Some(at) = self.find_or_add(band) {
-            self.update_at(at, |band| band.last_used_us = now_us);
-        }
     }
 
     fn bands_of(&self, statement: StatementId) -> impl Iterator<Item = (usize, &Band)> {
@@ -206,18 +192,7 @@ impl Table<'_> {
         )
     }
 
-    fn find_or_add(&mut self, new: Band) -> Option<usize> {
-        self.find(new.statement, &new.stock).or_else(|| {
-            if self.is_pinned(new.statement) {
-                return None;
-            }
-            let at = self.room_for(new.statement, new.last_used_us)?;
-            self.replace(at, Some(new));
-            Some(at)
-        })
-    }
-
-    /// Finds a slot. Bands that have learned nothing are evicted first, so verdicts survive.
+    /// Finds a slot. Bands that are only observed are evicted first, so verdicts survive.
     fn room_for(&mut self, statement: StatementId, now_us: i64) -> Option<usize> {
         let bucket = statement.bucket(self.slots.len());
         let is_at_limit = self.bands_of(statement).count() >= MOST_BANDS;
@@ -226,17 +201,16 @@ impl Table<'_> {
             return Some(empty);
         }
         let idle_us = |band: &Band| now_us.saturating_sub(band.last_used_us);
-        let is_learned =
-            |band: &Band| matches!(band.state, State::Trying(_)) || band.record().is_some();
         let is_evictable = |band: &Band| {
-            // Evicting a band in use would keep its statement learning, or repeating trials.
-            let is_own_and_spare = band.statement == statement && idle_us(band) > DAY_US;
+            // Evicting a verdict that is in use would have its search repeated.
+            let is_spare = !band.is_settled() || idle_us(band) > DAY_US;
+            let is_own_and_spare = band.statement == statement && is_spare;
             !band.is_pinned && (!is_at_limit || is_own_and_spare)
         };
         let bands = bucket.filter_map(|at| Some((at, band_at(at)?)));
         let worth = |band: &Band| {
             (
-                is_learned(band) && idle_us(band) < IDLE_AFTER_US,
+                band.is_settled() && idle_us(band) < IDLE_AFTER_US,
                 band.last_used_us,
             )
         };
@@ -252,11 +226,11 @@ impl Table<'_> {
             return;
         };
         mark.store(new.map_or(0, |band| band.statement.mark()), Relaxed);
-        if let Some(band) = std::mem::replace(slot, new).filter(|old| old.record().is_some()) {
+        if let Some(band) = std::mem::replace(slot, new).filter(Band::is_settled) {
             self.note(Change {
                 band,
                 is_removed: true,
-                drops_a_plan: band.winner().is_some(),
+                drops_a_plan: band.winner(Consent::Guard).is_some(),
                 adds_a_plan: false,
             });
         }
@@ -264,14 +238,15 @@ impl Table<'_> {
 
     fn update_at<T>(&mut self, at: usize, change: impl FnOnce(&mut Band) -> T) -> Option<T> {
         let band = self.slots.get_mut(at)?.as_mut()?;
-        let status = |band: &Band| (std::mem::discriminant(&band.state), band.is_pinned);
-        let (before, had_winner) = (status(band), band.winner().is_some());
-        let (trials, saved_ms, lost_ms) = (band.trials, band.saved_ms, band.lost_ms);
+        let status = |band: &Band| (band.verdict(), band.is_pinned, band.answer);
+        let winners = |band: &Band| {
+            let allowed = [Consent::Guard, Consent::Dba].map(|consent| band.winner(consent));
+            allowed.into_iter().flatten().count()
+        };
+        let (before, winners_before, saved_ms) = (status(band), winners(band), band.saved_ms);
         let result = change(band);
 
         let common = &mut *self.common;
-        common.trials += band.trials - trials;
-        common.lost_ms += band.lost_ms - lost_ms;
         common.net_saved_ms += band.saved_ms - saved_ms;
         common.saved_ms = common.saved_ms.max(common.net_saved_ms);
         if status(band) != before {
@@ -279,8 +254,8 @@ impl Table<'_> {
             self.note(Change {
                 band,
                 is_removed: false,
-                drops_a_plan: had_winner && band.winner().is_none(),
-                adds_a_plan: !had_winner && band.runs_a_searched_plan(),
+                drops_a_plan: winners(&band) < winners_before,
+                adds_a_plan: winners(&band) > winners_before,
             });
         }
         Some(result)

@@ -1,5 +1,5 @@
 //! Trials in the background: which statements are sampled, and how a faster plan is searched for.
-//! `docs/recommend.md` explains both.
+//! `docs/replays.md` explains both.
 //!
 //! A client only ever runs the stock plan or one that has already proved faster. So a trial can be
 //! cut off the moment it falls behind, and can afford bold candidates.

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use crate::guard::PlanFingerprint;
+use crate::guard::{Consent, PlanFingerprint};
 
 /// The most that a sample's text, values and settings may take together.
 pub const SAMPLE_BYTES: usize = 16 << 10;
@@ -24,6 +24,7 @@ pub struct Sample {
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Call {
     pub session_user: u32,
+    pub consent: Consent,
     /// Whether a security definer function, and not `SET ROLE`, gave the statement its role.
     pub is_in_a_definer: bool,
     /// Whether it bypassed the plan cache, as a SQL function's statements do before PostgreSQL 18.

@@ -6,9 +6,7 @@
 use std::collections::HashSet;
 
 use crate::digest::Agreement;
-use crate::experiment::{
-    Arm, Experiment, FAR_SLOWER_RATIO, Judgement, Limits, Rounds, Times, schedule,
-};
+use crate::experiment::{Arm, Experiment, FAR_SLOWER_RATIO, Judgement, Rounds, Times, schedule};
 use crate::guard::{Basis, Candidate, Kind, PlanFingerprint, Reason, Winner};
 use crate::{Feature, PlanConfig, Units};
 
@@ -27,6 +25,8 @@ const BOLD: [&[Feature]; 10] = [
 ];
 /// The candidates first get this share of stock's time, so that a far faster one is found cheaply.
 const QUICK_SHARE: f64 = 1.0 / 16.0;
+/// A run must end within this share of the best time so far. A smaller gain is mostly noise.
+const AHEAD_RATIO: f64 = 0.95;
 /// A shorter limit is finer than a run can be cut off.
 const LEAST_LIMIT_MS: f64 = 10.0;
 /// So many finalists share a search's error budget.
@@ -78,6 +78,10 @@ pub trait Replayer {
     -> Result<Agreement, Self::Stop>;
     /// The longest that any run of the sample may take.
     fn limit_ms(&self, sample: usize) -> f64;
+    /// The `work_mem` that a candidate may have, where the DBA has granted any.
+    fn granted_work_mem_kib(&self) -> Option<u32> {
+        None
+    }
     fn dice(&mut self) -> u32;
 }
 
@@ -97,8 +101,8 @@ pub struct Search<'a, R> {
     pub samples: &'a [usize],
 }
 
-/// What tells two plans apart: the shape, JIT, and whether it is a custom plan for a generic one.
-type Identity = (u32, bool, bool);
+/// What tells two plans apart: the shape, JIT, the memory, and being custom in place of generic.
+type Identity = (u32, bool, Option<u32>, bool);
 
 /// A candidate that finished its one run ahead of all before it.
 #[derive(Clone, Copy)]
@@ -120,7 +124,12 @@ struct Heat {
 }
 
 fn identity(config: &PlanConfig, planned: &Planned) -> Identity {
-    (planned.plan.shape, planned.has_jit, is_custom(config))
+    (
+        planned.plan.shape,
+        planned.has_jit,
+        config.work_mem_kib,
+        is_custom(config),
+    )
 }
 
 fn is_custom(config: &PlanConfig) -> bool {
@@ -130,10 +139,9 @@ fn is_custom(config: &PlanConfig) -> bool {
 /// The simplest config comes first, as the first one that gives a plan is the one that is kept.
 /// None has JIT, whose compilation cannot be cut off.
 fn mild_configs(basis: Option<&Basis>) -> Vec<PlanConfig> {
-    let measured = basis
-        .into_iter()
-        .flat_map(Basis::configs)
-        .map(|(_, config)| config);
+    let measured = basis.into_iter().flat_map(|basis| {
+        [None, Some(basis.prices)].map(|prices| PlanConfig::calibrated(prices, basis.units))
+    });
     let planned_once = [PlanConfig::default()].into_iter().chain(measured);
     let custom = PlanConfig::default().without([Feature::GenericPlan]);
     let without_jit = planned_once.map(|config| config.without([Feature::Jit]));
@@ -158,8 +166,9 @@ impl<R: Replayer> Search<'_, R> {
     ) -> Result<Outcome, R::Stop> {
         let configs = Vec::from_iter(mild_configs(basis).into_iter().chain(bold_configs(basis)));
         let mut tried = HashSet::new();
+        let roomy = self.with_more_memory(PlanConfig::default().without([Feature::Jit]));
         for &sample in searched {
-            for config in &configs {
+            for config in configs.iter().chain(&roomy) {
                 let planned = self.replayer.plan(sample, Some(config))?;
                 tried.extend(planned.map(|planned| identity(config, &planned)));
             }
@@ -230,7 +239,12 @@ impl<R: Replayer> Search<'_, R> {
                     .map(|planned| (*config, planned)),
             );
         }
-        if entrants.is_empty() {
+        let roomy = self.with_more_memory(PlanConfig::default().without([Feature::Jit]));
+        let last_resort = match roomy {
+            Some(config) => self.entrant(heat, &config)?.map(|it| (config, it)),
+            None => None,
+        };
+        if entrants.is_empty() && last_resort.is_none() {
             return Ok(());
         }
         let limit_ms = self.replayer.limit_ms(heat.sample);
@@ -247,7 +261,26 @@ impl<R: Replayer> Search<'_, R> {
                 }
             }
         }
-        self.combine(heat)
+        self.combine(heat)?;
+        // Memory comes last, so that a plan gets it only if it is faster than any without.
+        let best = heat.finalists.last().map(|best| best.config);
+        if let Some((config, planned)) = last_resort {
+            self.enter(heat, config, planned, stock.0)?;
+            let both = best.filter(|best| !is_custom(best));
+            if let Some(config) = both.and_then(|best| self.with_more_memory(best))
+                && let Some(planned) = self.entrant(heat, &config)?
+            {
+                self.enter(heat, config, planned, stock.0)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn with_more_memory(&self, config: PlanConfig) -> Option<PlanConfig> {
+        Some(PlanConfig {
+            work_mem_kib: Some(self.replayer.granted_work_mem_kib()?),
+            ..config
+        })
     }
 
     /// Adds to the best candidate what the others that helped have, and then takes its workers away.
@@ -288,7 +321,7 @@ impl<R: Replayer> Search<'_, R> {
         planned: Planned,
         limit_ms: f64,
     ) -> Result<(), R::Stop> {
-        let limit_ms = heat.finalists.last().map_or(limit_ms, |best| best.ms);
+        let limit_ms = AHEAD_RATIO * heat.finalists.last().map_or(limit_ms, |best| best.ms);
         if let Ran::Took(ms) = self.replayer.run(heat.sample, Some(&config), limit_ms)?
             && ms < limit_ms
         {
@@ -357,7 +390,7 @@ impl<R: Replayer> Search<'_, R> {
         let mut stock_limit_ms = far_behind(finalist.ms);
         let mut recent_stock = Times::default();
         recent_stock.push(stock_ms.min(stock_limit_ms));
-        let mut experiment = Experiment::<1>::new(1, Limits::patient(FINALISTS), recent_stock);
+        let mut experiment = Experiment::<1>::new(1, FINALISTS, recent_stock);
         // The run that made it a finalist serves as its warm-up, which is in no round.
         experiment.note(Arm::Candidate(0), finalist.ms);
         let mut is_stock_whole = true;

@@ -67,6 +67,10 @@ pub struct Statement {
     pub after: Totals,
     /// The time that its replays have taken.
     pub replay_ms: f64,
+    /// The replayed runs of candidates.
+    pub trials: u64,
+    /// The stock plan of its latest run, and when that was.
+    pub latest: (PlanFingerprint, i64),
     /// The obstacle, and when it was met.
     pub obstacle: Option<(Obstacle, i64)>,
     pub has_a_winner: bool,
@@ -118,12 +122,14 @@ impl Totals {
 }
 
 impl Statement {
-    pub(super) fn new(id: StatementId, weight_ms: f64) -> Self {
+    pub(super) fn new(id: StatementId, weight_ms: f64, run: &Execution) -> Self {
         Self {
             id,
             before: Totals::default(),
             after: Totals::default(),
             replay_ms: 0.0,
+            trials: 0,
+            latest: (run.stock, run.now_us),
             obstacle: None,
             has_a_winner: false,
             noted_band: None,
@@ -172,6 +178,7 @@ impl Statement {
         };
         (totals.calls, totals.ms) = (totals.calls.saturating_add(1), totals.ms + ms);
         (self.weight_ms, self.owed_ms) = (self.weight_ms + ms, self.owed_ms - ms);
+        self.latest = (run.stock, run.now_us);
         self.has_a_winner |= run.standing.is_adopted;
         self.is_urgent |= run.standing.is_suspended;
         let is_wanted = self.is_sampled(run.least_ms) && self.place_for(run).is_some();

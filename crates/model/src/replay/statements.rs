@@ -53,7 +53,7 @@ impl Statements<'_> {
                 return false;
             };
             let weight_ms = worth(at).map_or(0.0, |(_, ms)| ms as f64);
-            self.replace(at, Some(Statement::new(id, weight_ms)));
+            self.replace(at, Some(Statement::new(id, weight_ms, run)));
         }
         let is_wanted = self
             .get_mut(id)

@@ -15,6 +15,8 @@ struct Synthetic {
     /// Half of the runs, at random, take this many times as long.
     noise: f64,
     gives_other_rows: Option<Feature>,
+    /// A grant of memory multiplies each time by this.
+    with_memory: Option<f64>,
     spent_ms: f64,
     random: fastrand::Rng,
 }
@@ -29,6 +31,7 @@ impl Synthetic {
                 .collect(),
             noise: 1.0,
             gives_other_rows: None,
+            with_memory: None,
             spent_ms: 0.0,
             random: fastrand::Rng::with_seed(7),
         }
@@ -82,6 +85,8 @@ impl Replayer for Synthetic {
         limit_ms: f64,
     ) -> Result<Ran, Infallible> {
         let factor: f64 = self.in_effect(config).map(|(_, it)| it[sample]).product();
+        let has_memory = config.is_some_and(|it| it.work_mem_kib.is_some());
+        let factor = factor * self.with_memory.filter(|_| has_memory).unwrap_or(1.0);
         let noise = if self.random.bool() { self.noise } else { 1.0 };
         let ms = self.stock_ms[sample] * factor * noise * (1.0 + 0.05 * self.random.f64());
         self.spent_ms += ms.min(limit_ms);
@@ -107,6 +112,10 @@ impl Replayer for Synthetic {
 
     fn limit_ms(&self, _: usize) -> f64 {
         30_000.0
+    }
+
+    fn granted_work_mem_kib(&self) -> Option<u32> {
+        self.with_memory.map(|_| 65_536)
     }
 
     fn dice(&mut self) -> u32 {
@@ -159,6 +168,24 @@ fn what_helps_is_combined() {
         settings(&statement.find()).unwrap(),
         "enable_nestloop = off, enable_sort = off, jit = off"
     );
+}
+
+#[test]
+fn a_winner_gets_the_granted_memory_only_where_that_helps() {
+    let loops: &[(Feature, &[f64])] = &[(Feature::Nestloop, &[0.5])];
+    for (plans, factor, expected) in [
+        (loops, 1.0, "enable_nestloop = off, jit = off"),
+        (
+            loops,
+            0.7,
+            "work_mem = 65536kB, enable_nestloop = off, jit = off",
+        ),
+        (&[], 0.7, "work_mem = 65536kB, jit = off"),
+    ] {
+        let mut statement = Synthetic::new(&[100.0], plans);
+        statement.with_memory = Some(factor);
+        assert_eq!(settings(&statement.find()).unwrap(), expected);
+    }
 }
 
 #[test]

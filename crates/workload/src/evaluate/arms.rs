@@ -54,9 +54,9 @@ impl Arm {
             }
             Self::Both => with_units(Some(prices(&server.no_units)?)),
             Self::Guarded => {
-                return Ok(Planner::Guard(with_units(Some(prices(
-                    &server.no_calibration,
-                )?))));
+                let prices = Some(prices(&server.no_search)?);
+                let config = PlanConfig::calibrated(prices, server.usable_units());
+                return Ok(Planner::Guard(config));
             }
         }))
     }

@@ -1,79 +1,54 @@
-//! Letting this session's private guard reach its verdict on one query.
+//! Finds the plan that the guard would settle on for one query.
 
-use std::time::{Instant, SystemTime};
+use cvmtune_model::guard::{Basis, Reason, Verdict};
 
 use super::Learning;
-use crate::runner::{Failure, Planner, Runner};
+use crate::replays::{self, Replays};
+use crate::runner::{Failure, Planner, Run, Runner};
 use crate::sources::Query;
+use crate::stopwatch::{Halt, Stopwatch};
 
-/// About twice what two close candidates take.
-const MOST_EXECUTIONS: usize = 80;
-/// A trial that fails or times out counts against its candidate, and there are two of those.
-const MOST_UNFINISHED: usize = 4;
-
-/// A query's functions may run statements that have bands too. The least settled speaks for all.
-const VERDICT: &str = "
-    SELECT verdict, candidate, reason, (SELECT coalesce(sum(lost_ms), 0) FROM cvmtune.bands)
-    FROM cvmtune.bands WHERE last_used > $1
-    ORDER BY verdict IN ('learning', 'trying') DESC, verdict = 'adopted' DESC, stock_cost DESC LIMIT 1";
-
-/// The guard's table as it was before this query.
-pub struct Learner {
-    last_used: SystemTime,
-    lost_ms: f64,
-    pub learning: Learning,
-}
-
-impl Learner {
-    pub fn new(runner: &mut Runner) -> Result<Self, Failure> {
-        runner.ask(|client| {
-            let sql = "SELECT coalesce(max(last_used), 'epoch'), coalesce(sum(lost_ms), 0) FROM cvmtune.bands";
-            let row = client.query_one(sql, &[])?;
-            Ok(Self { last_used: row.try_get(0)?, lost_ms: row.try_get(1)?, learning: Learning::default() })
-        })
+/// `stock` is a run of the stock plan.
+pub fn learn(
+    runner: &mut Runner,
+    query: &Query,
+    basis: &Basis,
+    stock: &Run,
+    report: &dyn Fn(&str),
+) -> Result<(Planner, Learning), Failure> {
+    let is_sampled = stock.ms >= runner.server.sample_min_ms;
+    let hides_plans = is_sampled && runner.hides_plans(query)?;
+    let stopwatch = &mut Stopwatch::new(runner, None);
+    let unchanged = Planner::Candidate(Default::default());
+    let is_planned = |stopwatch: &mut Stopwatch| {
+        Ok::<_, Halt>(stopwatch.plan_with_record(query, &unchanged)?.1.is_some())
+    };
+    if !(is_sampled && (hides_plans || is_planned(stopwatch)?)) {
+        return Ok((Planner::stock(), Learning::default()));
     }
 
-    pub fn read_verdict(&mut self, runner: &mut Runner) -> Result<(), Failure> {
-        runner.ask(|client| {
-            if let Some(row) = client.query_opt(VERDICT, &[&self.last_used])? {
-                self.learning.verdict = row.try_get(0)?;
-                self.learning.candidate = row.try_get(1)?;
-                self.learning.reason = row.try_get(2)?;
-                self.learning.lost_ms = (row.try_get::<f64>(3)? - self.lost_ms).max(0.0);
-            }
-            Ok(())
-        })
+    let report = |candidate: &str| report(&format!("the guard tries {candidate}"));
+    let mut replays = Replays::new(stopwatch, query, &report);
+    replays.has_stock_timed_out = stock.rows.is_none();
+    let mut outcome = replays.search(basis)?;
+    if hides_plans && outcome.reason == Reason::SamePlan {
+        replays.hides_plans = true;
+        outcome = replays.search(basis)?;
     }
-
-    pub fn learn(
-        &mut self,
-        runner: &mut Runner,
-        query: &Query,
-        guarded: &Planner,
-        report: &dyn Fn(&str),
-    ) -> Result<(), Failure> {
-        let mut unfinished = 0;
-        for execution in 1..=MOST_EXECUTIONS {
-            report(&format!("the guard learns, execution {execution}"));
-            let started = Instant::now();
-            let (ms, has_finished) = match runner.run(query, guarded, runner.options.timeout) {
-                Ok(run) => (run.ms, run.rows.is_some()),
-                Err(Failure::Query(_)) => (started.elapsed().as_secs_f64() * 1e3, false),
-                Err(stop) => return Err(stop),
-            };
-            self.learning.executions = execution;
-            self.learning.ms += ms;
-            unfinished += usize::from(!has_finished);
-            self.read_verdict(runner)?;
-            if unfinished == MOST_UNFINISHED
-                || !matches!(
-                    self.learning.verdict.as_deref(),
-                    Some("learning" | "trying")
-                )
-            {
-                break;
-            }
-        }
-        Ok(())
-    }
+    let winner = outcome.winner.map(|winner| winner.candidate.config);
+    let runs = replays.trials.iter().flat_map(|trial| &trial.run);
+    let ms = runs.fold(0.0, |ms, run| ms + run.ms);
+    let verdict = winner.map_or(Verdict::Stock, |_| Verdict::Adopted);
+    let learning = Learning {
+        executions: replays.trials.len(),
+        ms,
+        verdict: Some(verdict.as_str().into()),
+        candidate: winner.as_ref().map(replays::name),
+        reason: Some(outcome.reason.as_str().into()),
+        lost_ms: ms,
+    };
+    Ok((
+        winner.map_or(Planner::stock(), Planner::Candidate),
+        learning,
+    ))
 }

@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::learn::Learner;
+use super::learn::learn;
 use super::{Arm, Learning, Measured, Options, Times};
 use crate::runner::{Agreement, Digest, Failure, Plan, Planner, Runner};
 use crate::sources::Query;
+use cvmtune_model::PlanConfig;
 use cvmtune_model::experiment::schedule;
+use cvmtune_model::guard::Basis;
 use cvmtune_model::statistics::median;
 
 /// An arm runs for itself if its planning time differs by more than this share of the query's time.
 const NEGLIGIBLE_PLANNING: f64 = 0.01;
 
-struct Lane<'a> {
+struct Lane {
     arm: Arm,
-    planner: &'a Planner,
+    planner: Planner,
     plan: Plan,
     shared_with: Option<Arm>,
     runs_ms: Vec<f64>,
@@ -22,9 +24,9 @@ struct Lane<'a> {
     rows: Vec<Digest>,
 }
 
-impl Lane<'_> {
+impl Lane {
     fn run(&mut self, runner: &mut Runner, query: &Query, is_timed: bool) -> Result<(), Failure> {
-        let run = (runner.run(query, self.planner, runner.options.timeout))
+        let run = (runner.run(query, &self.planner, runner.options.timeout))
             .map_err(|failure| failure.under(self.arm.label()))?;
         if is_timed {
             self.runs_ms.push(run.ms);
@@ -54,20 +56,20 @@ pub fn measure(
     report("warming");
     let warming = runner.run(query, &Planner::stock(), runner.options.timeout)?;
     let shares_runs = options.shares_runs && !runner.hides_plans(query)?;
-    let (mut lanes, mut learner) = (Vec::<Lane>::new(), None);
-    for (&arm, planner) in arms {
+    let (mut lanes, mut learning) = (Vec::<Lane>::new(), None);
+    for (&arm, &(mut planner)) in arms {
         let under_arm = |failure: Failure| failure.under(arm.label());
-        if arm == Arm::Guarded {
-            let learner = learner.insert(Learner::new(runner)?);
-            if warming.rows.is_some() {
-                learner
-                    .learn(runner, query, planner, report)
-                    .map_err(under_arm)?;
-            } else {
-                learner.learning.reason = Some("stock timed out, so nothing was tried".into());
-            }
+        if let Planner::Guard(PlanConfig {
+            penalties: Some(prices),
+            units,
+            ..
+        }) = planner
+        {
+            let basis = Basis { prices, units };
+            let found = learn(runner, query, &basis, &warming, report).map_err(under_arm)?;
+            (planner, learning) = (found.0, Some(found.1));
         }
-        let plan = runner.plan(query, planner).map_err(under_arm)?;
+        let plan = runner.plan(query, &planner).map_err(under_arm)?;
         let twin = lanes
             .iter()
             .find(|lane| shares_runs && lane.can_stand_for(arm, &plan, warming.ms));
@@ -103,20 +105,13 @@ pub fn measure(
             lane.run(runner, query, true)?;
         }
     }
-    if let Some(learner) = learner.as_mut().filter(|_| warming.rows.is_some()) {
-        learner.read_verdict(runner)?;
-    }
     // The data may have changed since stock's last run.
     if agreement(&lanes) == Agreement::Differ
         && let Some(stock) = lanes.first_mut()
     {
         stock.run(runner, query, false)?;
     }
-    Ok(summary(
-        query,
-        &lanes,
-        learner.map(|learner| learner.learning),
-    ))
+    Ok(summary(query, &lanes, learning))
 }
 
 fn rows_of(lanes: &[Lane], is_stock: bool) -> Vec<Digest> {

@@ -18,9 +18,6 @@ use super::runner::{Failed, Failure, Runner};
 use super::sources::Workload;
 use cvmtune_report::text::printable;
 
-/// The guard's private table is read whole after each execution, so it must not grow with the workload.
-const QUERIES_PER_SESSION: usize = 100;
-
 pub struct Options {
     /// The arms to run besides the two stock arms.
     pub arms: Vec<Arm>,
@@ -56,13 +53,7 @@ pub fn evaluate(
         (Vec::new(), Vec::new(), Vec::new(), None);
     let mut skipped = workload.skipped;
     progress.set_length(workload.queries.len() as u64);
-    for (done, query) in workload.queries.into_iter().enumerate() {
-        if stopped.is_none() && done > 0 && done.is_multiple_of(QUERIES_PER_SESSION) {
-            stopped = runner
-                .reconnect()
-                .err()
-                .map(|error| format!("the connection was lost: {error:#}"));
-        }
+    for query in workload.queries {
         if stopped.is_none() {
             let report =
                 |stage: &str| progress.set_message(format!("{}: {stage}", printable(&query.name)));

@@ -1,7 +1,7 @@
 //! Builds the document that reports an evaluation.
 
 use super::{Arm, Evaluation, Figures, Measured};
-use crate::runner::{Agreement, Failed, Server};
+use crate::runner::{Agreement, Failed};
 use crate::sources::Skipped;
 use cvmtune_report::plot::{Chart, Series};
 use cvmtune_report::text::{at_least, count, milliseconds, number, percent};
@@ -224,18 +224,15 @@ fn remarks(evaluation: &Evaluation) -> Vec<String> {
     remarks.extend(rows_remark(queries));
     if let Some(cost) = totals.learning.as_ref().filter(|it| it.executions > 0) {
         remarks.push(format!(
-            "Learning took {} and {}, against {} for as many under stock; slower trials lost {}. The guard adopted a plan for {}, and left {} unsettled.",
+            "Learning took {} and {}, which a server spends in the background. The guard adopted a plan for {}.",
             count(cost.executions, "execution", "executions"),
             milliseconds(cost.ms),
-            milliseconds(cost.stock_ms),
-            milliseconds(cost.lost_ms),
             count(cost.adopted, "query", "queries"),
-            cost.unsettled,
         ));
     }
     let learnings = queries.iter().flat_map(|query| &query.learning);
     let cheap = learnings.filter(|it| it.verdict.is_none() && it.reason.is_none());
-    remarks.extend(left_alone(cheap.count(), &evaluation.server));
+    remarks.extend(left_alone(cheap.count()));
     if totals.arms.values().any(|figures| figures.timeouts > 0) {
         remarks.push(format!(
             "A query that timed out counts as {}, so a total marked ≥ is too low, and savings that involve it are not exact.",
@@ -264,11 +261,10 @@ fn remarks(evaluation: &Evaluation) -> Vec<String> {
 }
 
 /// Says how many queries the extension does not plan, if there are any.
-pub(crate) fn left_alone(queries: usize, server: &Server) -> Option<String> {
-    let above_cost = server.above_cost.filter(|_| queries > 0)?;
-    let queries = count(queries, "query", "queries");
+pub(crate) fn left_alone(queries: usize) -> Option<String> {
+    let queries = (queries > 0).then(|| count(queries, "query", "queries"))?;
     Some(format!(
-        "cvmtune leaves {queries} alone, for reading no table or costing under {above_cost} (--above-cost)."
+        "cvmtune leaves {queries} alone, for reading no table, or being under cvmtune.sample_min_time or --above-cost."
     ))
 }
 

@@ -69,6 +69,6 @@ pub struct Learning {
     pub verdict: Option<String>,
     pub candidate: Option<String>,
     pub reason: Option<String>,
-    /// The time that slower trials took over stock, as the guard counts it.
+    /// The time that the search took, which the guard counts as lost.
     pub lost_ms: f64,
 }

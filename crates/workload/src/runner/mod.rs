@@ -4,6 +4,7 @@
 
 mod interrupt;
 mod planning;
+mod role;
 mod server;
 mod volatile;
 
@@ -14,6 +15,7 @@ use anyhow::{Result, anyhow};
 
 pub use self::interrupt::Interrupt;
 pub use self::planning::{Plan, Planner};
+use self::role::Role;
 pub use self::server::Server;
 use super::sources::{Query, Skipped};
 use cvmtune_client::connection::{self, Canceller, Client, Dsn, Error};
@@ -45,6 +47,7 @@ pub struct Runner {
     pub server: Server,
     pub is_near: bool,
     pub options: Options,
+    role: Role,
     connection: connection::Server,
     _canceller: Arc<Canceller>,
 }
@@ -94,9 +97,16 @@ impl Runner {
             server,
             is_near: connection.is_near,
             options,
+            role: Role::default(),
             connection,
             _canceller: canceller,
         })
+    }
+
+    /// From here on, the user's queries are planned and run as this role.
+    pub fn take_on_role(&mut self, name: &str) -> Result<()> {
+        self.role = Role::read(&mut self.connection.client, name)?;
+        Ok(())
     }
 
     pub fn reconnect(&mut self) -> Result<()> {
@@ -228,10 +238,14 @@ impl Runner {
         let mut transaction = self.connection.client.begin("READ ONLY")?;
         // A function would otherwise keep the plans that it made under another arm's settings.
         transaction.batch_execute("DISCARD PLANS; SET LOCAL search_path TO DEFAULT")?;
+        self.role.take_on(&mut transaction)?;
         for setting in &query.settings {
             transaction.execute(&format!("SET LOCAL {setting}"))?;
         }
         let mut ours = planner.settings();
+        if matches!(planner, Planner::Candidate(_)) && !self.server.is_above_cost_set {
+            ours.push("cvmtune.above_cost = 0".into());
+        }
         ours.push(statement_timeout(limit));
         // Rows are compared as text, in which a lower value would round floats.
         ours.push("extra_float_digits = 3".into());
@@ -276,8 +290,11 @@ fn set_up(
         .filter(|_| server.no_calibration.is_none())
     {
         client.batch_execute(&format!(
-            "SET cvmtune.above_cost = {above_cost:e}; SET cvmtune.verdicts = session; SET cvmtune.avoid_join = 'none'"
+            "SET cvmtune.above_cost = {above_cost:e}; SET cvmtune.avoid_join = 'none'"
         ))?;
+    }
+    if server.no_search.is_none() {
+        client.batch_execute("SET cvmtune.disable = 'none'")?;
     }
     let canceller = Arc::new(connection.canceller());
     options.interrupt.forward_to(Arc::downgrade(&canceller))?;

@@ -1,13 +1,15 @@
 //! Has the server plan a query in a given way, and reads the plan that it made.
 
-use cvmtune_model::{JoinMethod, PlanConfig, Units};
+use cvmtune_model::{Feature, JoinMethod, PlanConfig, Units};
 
 /// A planner chooses a run's plan.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Planner {
     /// The plan is always made with this config.
     Fixed(PlanConfig),
-    /// The session's private guard chooses among the candidates that these prices and units give.
+    /// The same for one of the guard's candidates, which heeds `cvmtune.above_cost` only if that is set.
+    Candidate(PlanConfig),
+    /// The guard's search chooses among the candidates that these prices and units give.
     Guard(PlanConfig),
 }
 
@@ -21,14 +23,14 @@ impl Planner {
     /// price table, so it takes the published ones, which change only after a measurement or a sweep.
     pub fn settings(&self) -> Vec<String> {
         let (mode, config) = match self {
-            Self::Fixed(config) => ("always", config),
+            Self::Fixed(config) | Self::Candidate(config) => ("always", config),
             Self::Guard(config) => ("guarded", config),
         };
         let mut settings = Vec::new();
         let mut set = |name: &str, value: Option<String>| {
             settings.extend(value.map(|value| format!("{name} = {value}")));
         };
-        if config.needs_extension() {
+        if config.needs_extension() || matches!(self, Self::Candidate(_)) {
             let has_units = config.units != Units::default();
             set("cvmtune.mode", Some(mode.into()));
             set("cvmtune.units", Some(has_units.to_string()));
@@ -45,6 +47,11 @@ impl Planner {
             set(
                 "cvmtune.avoid_join",
                 avoided.map(|join| format!("'{join}'")),
+            );
+            let disabled = Vec::from_iter(config.disabled.iter().map(Feature::as_str));
+            set(
+                "cvmtune.disable",
+                (!disabled.is_empty()).then(|| format!("'{}'", disabled.join(", "))),
             );
         }
         let own = config.settings;

@@ -8,12 +8,21 @@ use cvmtune_model::cost::{Formula, Prices};
 use cvmtune_model::{Name, Parameter, Setting, Units};
 use serde::{Deserialize, Serialize};
 
+const OLDER_EXTENSION: &str =
+    "the server runs an older extension; install this release's, and restart it";
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     pub version: String,
     pub database: String,
     /// The threshold is absent without the extension.
     pub above_cost: Option<f64>,
+    /// Whether anyone has set the threshold. If not, the guard chooses statements by time alone.
+    #[serde(skip)]
+    pub is_above_cost_set: bool,
+    /// The guard leaves a faster statement alone.
+    #[serde(skip)]
+    pub sample_min_ms: f64,
     pub parameters: BTreeMap<String, Parameter>,
     pub cost_units: BTreeMap<String, f64>,
     /// The cost units as they were measured, in tuples' time.
@@ -23,6 +32,9 @@ pub struct Server {
     pub no_calibration: Option<String>,
     /// The reason that no plan can use measured units.
     pub no_units: Option<String>,
+    /// The reason that the guard's candidates cannot be planned.
+    #[serde(skip)]
+    pub no_search: Option<String>,
 }
 
 impl Server {
@@ -51,6 +63,7 @@ impl Server {
             )
         };
         server.no_units = server.no_calibration.clone().or(server.no_units);
+        server.no_search = server.no_calibration.clone().or(server.no_search);
         Ok(server)
     }
 
@@ -83,9 +96,17 @@ impl Server {
             "SELECT current_setting('cvmtune.enabled')::bool, current_setting('cvmtune.above_cost')::float8,
                     EXISTS (SELECT FROM pg_settings WHERE name = 'cvmtune.verdicts'),
                     (SELECT min(name) FROM pg_settings WHERE name = ANY ($1)
-                     AND source IN ('global', 'database', 'user', 'database user', 'client'))",
+                     AND source IN ('global', 'database', 'user', 'database user', 'client')),
+                    (SELECT source <> 'default' FROM pg_settings WHERE name = 'cvmtune.above_cost'),
+                    (SELECT setting::float8 FROM pg_settings WHERE name = 'cvmtune.sample_min_time')",
             &[&costs],
         )?;
+        self.is_above_cost_set = above_cost.is_some() || row.try_get(4)?;
+        // This setting came in the same release as `cvmtune.disable`, which the search needs.
+        match row.try_get(5)? {
+            Some(ms) => self.sample_min_ms = ms,
+            None => self.no_search = Some(OLDER_EXTENSION.into()),
+        }
         let above_cost = above_cost.unwrap_or(row.try_get(1)?);
         self.above_cost = Some(above_cost);
         self.no_units = if self.cost_units.is_empty() {
@@ -94,10 +115,7 @@ impl Server {
             (row.try_get::<Option<&str>>(3)?).map(|name| format!("{name} is set for this role, database or connection, which keeps the measured units out; reset it"))
         };
         let obstacles = [
-            (
-                !row.try_get::<bool>(2)?,
-                "the server runs an older extension; install this release's, and restart it",
-            ),
+            (!row.try_get::<bool>(2)?, OLDER_EXTENSION),
             (
                 !row.try_get::<bool>(0)?,
                 "cvmtune.enabled is off; switch it on, and reload",
@@ -114,6 +132,14 @@ impl Server {
         Ok(obstacles
             .into_iter()
             .find_map(|(applies, obstacle)| applies.then(|| obstacle.into())))
+    }
+
+    /// The measured units, or none where something keeps them out of a plan.
+    pub fn usable_units(&self) -> Units {
+        match self.no_units {
+            None => self.units,
+            Some(_) => Units::default(),
+        }
     }
 
     pub fn prices(&self) -> Option<Prices> {

@@ -18,7 +18,7 @@ const ROLE: &str = "
            AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
          ORDER BY setrole = 0, setdatabase = 0 LIMIT 1),
         (SELECT setting FROM pg_settings WHERE name = $2::text
-           AND source IN ('default', 'configuration file', 'command line')))
+           AND (source IN ('configuration file', 'command line') OR source = 'default' AND name = 'cvmtune.mode')))
     FROM pg_roles r WHERE r.rolname = coalesce($1::text, current_user)";
 
 pub struct Handover {
@@ -58,12 +58,12 @@ pub fn check(dsn: &Dsn, role: Option<&str>) -> Result<Applied> {
     let (quoted, database, mode): (&str, &str, Option<String>) =
         (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
     let state = match mode.as_deref() {
-        Some("guarded") => None,
+        Some("guarded" | "recommend") => None,
         Some(mode) => Some(format!("is {mode}")),
         None => Some("cannot be read from this connection".into()),
     };
     let warning = state.map(|state| {
-        format!("cvmtune.mode for {quoted} {state}, and only guarded runs these plans: ALTER ROLE {quoted} IN DATABASE {database} SET cvmtune.mode = guarded")
+        format!("cvmtune.mode for {quoted} {state}, and only guarded and recommend run these plans: ALTER ROLE {quoted} IN DATABASE {database} SET cvmtune.mode = guarded")
     });
     Ok(Applied {
         role: row.try_get(0)?,
@@ -96,7 +96,7 @@ pub fn apply(dsn: &Dsn, handovers: &[Handover], applied: &mut Applied) -> Result
     Ok(())
 }
 
-/// `--above-cost` may have let in statements that the role's guard never looks at.
+/// A threshold that is set for the role or the server keeps its guard from cheaper statements.
 fn out_of_reach(client: &mut Client, handovers: &[Handover], role: &str) -> Result<Option<String>> {
     let row = client.query_one(ROLE, &[&role, &"cvmtune.above_cost"])?;
     let above_cost = row

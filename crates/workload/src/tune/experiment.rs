@@ -1,13 +1,13 @@
 //! Does the running for one of the model's experiments.
 
-use cvmtune_model::experiment::{Arm, Experiment, Judgement, Limits, Times};
+use cvmtune_model::experiment::{Arm, Experiment, Judgement, Times};
 use cvmtune_model::statistics::median;
 
-use super::stopwatch::{Halt, Stopwatch};
 use crate::runner::{Digest, Planner};
 use crate::sources::Query;
+use crate::stopwatch::{Halt, Stopwatch};
 
-/// An experiment has room for this many candidates, which is more than `tune` has.
+/// An experiment has room for this many candidates, which is more than any here has.
 const MOST_CANDIDATES: usize = 16;
 
 /// One query's runs under one arm.
@@ -53,7 +53,7 @@ pub fn run(stopwatch: &mut Stopwatch, setup: &Setup) -> Result<(Shown, Vec<Shown
     let count = setup.candidates.len();
     let mut known = Times::default();
     setup.baseline_ms.into_iter().for_each(|ms| known.push(ms));
-    let mut experiment = Experiment::<MOST_CANDIDATES>::new(count, Limits::patient(count), known);
+    let mut experiment = Experiment::<MOST_CANDIDATES>::new(count, count, known);
     let mut baseline = Shown {
         runs: vec![Runs::default(); setup.queries.len()],
         ..Shown::default()

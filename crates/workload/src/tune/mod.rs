@@ -1,26 +1,26 @@
 //! Finds better parameters for a workload, and then a better plan for each of its statements.
 
 pub mod apply;
-mod candidates;
 mod descent;
 mod experiment;
 pub mod report;
 mod result;
 mod search;
 mod statement;
-mod stopwatch;
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
+use cvmtune_model::PlanConfig;
 use cvmtune_model::cost::Prices;
+use cvmtune_model::guard::Basis;
 use indicatif::ProgressBar;
 
 use self::apply::Handover;
 pub use self::result::{Applied, Confirmation, Outcome, Search, Statement, Tried, Tuning};
-use self::stopwatch::{Case, Halt, Stopwatch};
 use super::runner::{Failed, Planner, Runner};
 use super::sources::{Query, Skipped, Workload};
+use crate::stopwatch::{Case, Halt, Stopwatch};
 use cvmtune_report::text::printable;
 
 /// The statements gain more than the parameters do, so they get the larger share.
@@ -71,7 +71,7 @@ pub fn tune(
         handovers: Vec::new(),
         is_whole: true,
     };
-    let mut stopwatch = Stopwatch::new(runner, Instant::now() + options.budget);
+    let mut stopwatch = Stopwatch::new(runner, Some(Instant::now() + options.budget));
     let mut done = HashSet::new();
     findings.tuning.stopped = match work(
         &mut stopwatch,
@@ -82,7 +82,7 @@ pub fn tune(
         &mut done,
     ) {
         Ok(()) => None,
-        Err(Halt::OutOfTime) => Some("the budget is spent".into()),
+        Err(Halt::OutOfTime) => Some(Halt::OUT_OF_TIME.into()),
         Err(Halt::Stopped(reason) | Halt::Failed(reason)) => {
             findings.is_whole = false;
             Some(reason)
@@ -110,7 +110,7 @@ fn work(
     let mut statements: BTreeMap<i64, Vec<Case>> = BTreeMap::new();
     for query in queries {
         let name = query.name.clone();
-        match survey(stopwatch, query, options.start) {
+        match survey(stopwatch, query) {
             Ok(Survey::Case(query_id, case)) => {
                 statements.entry(query_id).or_default().push(case);
                 continue;
@@ -126,7 +126,12 @@ fn work(
 
     if options.searches {
         let deadline = stopwatch.deadline;
-        stopwatch.deadline = deadline.min(Instant::now() + options.budget.mul_f64(SEARCH_SHARE));
+        let share = options.budget.mul_f64(SEARCH_SHARE);
+        stopwatch.deadline = deadline.min(Some(Instant::now() + share));
+        // The parameters reach only the statements that `always` would calibrate.
+        let above_cost = stopwatch.runner.server.above_cost;
+        let is_cheap = |cases: &[Case]| cases.iter().all(|it| Some(it.stock_cost) < above_cost);
+        let cheap = Vec::from_iter(statements.extract_if(.., |_, cases| is_cheap(cases)));
         let report = |stage: &str| progress.set_message(stage.to_owned());
         match search::search(
             stopwatch,
@@ -145,12 +150,15 @@ fn work(
             won => findings.prices = won?,
         }
         stopwatch.deadline = deadline;
+        statements.extend(cheap);
     } else {
         tuning.search.reason = "the search was not asked for".into();
     }
 
-    let candidates =
-        candidates::candidates(findings.prices.unwrap_or(options.start), stopwatch.units());
+    let basis = Basis {
+        prices: findings.prices.unwrap_or(options.start),
+        units: stopwatch.runner.server.usable_units(),
+    };
     // The most expensive statements come first, in case the budget ends.
     let cost = |cases: &[Case]| -> f64 {
         cases
@@ -168,7 +176,7 @@ fn work(
             let name = lead.query.name.clone();
             let report =
                 |stage: &str| progress.set_message(format!("{}: {stage}", printable(&name)));
-            match statement::tune(stopwatch, query_id, cases, &candidates, &report) {
+            match statement::tune(stopwatch, query_id, cases, &basis, &report) {
                 Ok((statement, handovers)) => {
                     tuning.statements.push(statement);
                     findings.handovers.extend(handovers);
@@ -199,12 +207,13 @@ enum Survey {
     Skipped(Skipped),
 }
 
-fn survey(stopwatch: &mut Stopwatch, query: &Query, prices: Prices) -> Result<Survey, Halt> {
+fn survey(stopwatch: &mut Stopwatch, query: &Query) -> Result<Survey, Halt> {
     let query = match stopwatch.runnable(query)? {
         Ok(query) => query,
         Err(skipped) => return Ok(Survey::Skipped(skipped)),
     };
-    let (_, record) = stopwatch.plan_with_record(&query, &stopwatch.calibrated(prices))?;
+    let unchanged = Planner::Candidate(PlanConfig::default());
+    let (_, record) = stopwatch.plan_with_record(&query, &unchanged)?;
     let Some((query_id, stock_cost)) = record.and_then(|record| {
         record["queryid"]
             .as_i64()
@@ -218,12 +227,16 @@ fn survey(stopwatch: &mut Stopwatch, query: &Query, prices: Prices) -> Result<Su
         ));
     }
     let stock = stopwatch.plan(&query, &Planner::stock())?;
-    Ok(Survey::Case(
-        query_id,
-        Case {
-            query,
-            stock,
-            stock_cost,
-        },
-    ))
+    let case = Case {
+        query,
+        stock,
+        stock_cost,
+    };
+    // The slowest plans have costs that are far too low, so a cheap query is timed.
+    let server = &stopwatch.runner.server;
+    let (above_cost, least_ms) = (server.above_cost, server.sample_min_ms);
+    if Some(stock_cost) < above_cost && stopwatch.time_stock(&case)?.ms < least_ms {
+        return Ok(Survey::Cheap);
+    }
+    Ok(Survey::Case(query_id, case))
 }

@@ -85,7 +85,7 @@ fn remarks(tuning: &Tuning) -> Vec<String> {
             queries(&tuning.not_run)
         ));
     }
-    remarks.extend(left_alone(tuning.cheap.len(), &tuning.server));
+    remarks.extend(left_alone(tuning.cheap.len()));
     if let Some(cause) = &tuning.server.no_units {
         remarks.push(format!("No variant has measured units: {cause}."));
     }

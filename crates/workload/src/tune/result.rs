@@ -19,7 +19,7 @@ pub struct Tuning {
     pub search: Search,
     pub statements: Vec<Statement>,
     pub applied: Option<Applied>,
-    /// The queries that read no table, or cost less than `above_cost`.
+    /// The queries that read no table, or are too fast or too cheap for the guard.
     pub cheap: Vec<String>,
     pub failed: Vec<Failed>,
     pub skipped: Vec<Skipped>,

@@ -9,8 +9,8 @@ use cvmtune_model::cost::Prices;
 use super::Search;
 use super::descent::{self, LEAST_GAIN, NAMES};
 use super::experiment::{self, Setup};
-use super::stopwatch::{Case, Halt, Stopwatch};
 use crate::runner::Agreement;
+use crate::stopwatch::{Case, Halt, Stopwatch};
 use cvmtune_model::experiment::Judgement;
 use cvmtune_report::text::{milliseconds, percent};
 
@@ -59,7 +59,7 @@ pub fn search(
     (search.searched_on, search.judged_on) = (names(&searched), names(&judged));
 
     let (deadline, now, mut found) = (stopwatch.deadline, Instant::now(), start);
-    stopwatch.deadline = now + deadline.saturating_duration_since(now) / 2;
+    stopwatch.deadline = deadline.map(|end| now + end.saturating_duration_since(now) / 2);
     report("searching for parameters");
     let descent = descent::descend(&mut found, &free, |prices| {
         searched

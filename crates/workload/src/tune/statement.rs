@@ -1,25 +1,22 @@
 //! Finds the best plan for one statement.
 
-use std::collections::HashSet;
-
-use cvmtune_model::PlanConfig;
 use cvmtune_model::experiment::Judgement;
+use cvmtune_model::guard::Basis;
+use cvmtune_model::statistics::median;
 
 use super::apply::Handover;
-use super::experiment::{self, Runs, Setup, Shown};
-use super::stopwatch::{Case, Halt, Stopwatch};
+use super::experiment::{self, Setup};
 use super::{Confirmation, Outcome, Statement, Tried};
+use crate::replays::{self, Replays, Trial};
 use crate::runner::{Agreement, Planner};
-
-/// This many winners on the first set of constants are tried on the others.
-const MOST_CONFIRMED: usize = 2;
+use crate::stopwatch::{Case, Halt, Stopwatch};
 
 /// Returns any winner with what the guard needs to adopt it. `cases` has the most expensive first.
 pub fn tune(
     stopwatch: &mut Stopwatch,
     query_id: i64,
     cases: &[Case],
-    candidates: &[(String, PlanConfig)],
+    basis: &Basis,
     report: &dyn Fn(&str),
 ) -> Result<(Statement, Vec<Handover>), Halt> {
     let lead = cases
@@ -27,91 +24,63 @@ pub fn tune(
         .ok_or(Halt::Failed("it has no query".into()))?;
     report("stock");
     let stock = stopwatch.time_stock(lead)?;
+    let mut replays = Replays::new(stopwatch, &lead.query, report);
+    replays.has_stock_timed_out = stock.is_cut_off;
+    let outcome = replays.search(basis)?;
     let mut statement = Statement {
         name: lead.query.name.clone(),
         query_id,
         stock_ms: stock.ms,
         stock_timed_out: stock.is_cut_off,
-        tried: Vec::new(),
+        tried: tried(&replays.trials),
         winner: None,
-        reason: String::new(),
+        reason: outcome.reason.as_str().into(),
         constants: Vec::new(),
     };
-    let mut seen = HashSet::from([lead.stock.text.clone()]);
-    let (mut names, mut planners) = (Vec::new(), Vec::new());
-    for (name, config) in candidates {
-        let planner = Planner::Fixed(*config);
-        let is_new = match stopwatch.plan(&lead.query, &planner) {
-            // Its first run will fail too, and that reports the error.
-            Err(Halt::Failed(_)) => true,
-            plan => seen.insert(plan?.text),
-        };
-        if is_new {
-            names.push(name);
-            planners.push(planner);
+    let Some(config) = outcome.winner.map(|winner| winner.candidate.config) else {
+        return Ok((statement, Vec::new()));
+    };
+    let (name, planner) = (replays::name(&config), Planner::Candidate(config));
+    report(&format!("confirming {name}"));
+    match confirm(stopwatch, cases, &planner, &mut statement.constants) {
+        Ok(handovers) => {
+            statement.winner = Some(name);
+            statement.reason = match cases.len() {
+                1 => "faster beyond noise".into(),
+                sets => format!("faster for {} of {sets} sets of constants", handovers.len()),
+            };
+            Ok((statement, handovers))
         }
-    }
-    report(&format!("stock and {} other plans", planners.len()));
-    let (baseline, shown) = beside_stock(stopwatch, lead, &planners)?;
-    let mut winners = Vec::new();
-    for ((name, planner), shown) in names.into_iter().zip(planners).zip(shown) {
-        let runs = shown.runs.first().filter(|_| shown.error.is_none());
-        statement.tried.push(Tried {
-            variant: name.clone(),
-            ms: runs.map(Runs::median_ms),
-            cut_off: runs.is_some_and(Runs::is_cut_off),
-            error: shown.error.clone(),
-        });
-        if let Judgement::Faster(ratio) = shown.judgement {
-            winners.push((ratio, name, planner, shown));
+        Err(Halt::Failed(reason)) => {
+            statement.reason = format!("{name} {reason}");
+            Ok((statement, Vec::new()))
         }
+        Err(halt) => Err(halt),
     }
-    winners.sort_by(|a, b| a.0.total_cmp(&b.0));
-    statement.reason = if statement.tried.is_empty() {
-        "every variant has stock's plan"
-    } else {
-        "no other plan is faster"
-    }
-    .into();
-
-    for (_, name, planner, shown) in winners.into_iter().take(MOST_CONFIRMED) {
-        report(&format!("confirming {name}"));
-        statement.constants.clear();
-        let of_lead = [baseline.clone(), shown];
-        match confirm(
-            stopwatch,
-            cases,
-            &planner,
-            of_lead,
-            &mut statement.constants,
-        ) {
-            Ok(handovers) => {
-                statement.winner = Some(name.clone());
-                statement.reason = match cases.len() {
-                    1 => "faster beyond noise".into(),
-                    sets => format!("faster for {} of {sets} sets of constants", handovers.len()),
-                };
-                return Ok((statement, handovers));
-            }
-            Err(Halt::Failed(reason)) => statement.reason = format!("{name} {reason}"),
-            Err(halt) => return Err(halt),
-        }
-    }
-    Ok((statement, Vec::new()))
 }
 
-fn beside_stock(
-    stopwatch: &mut Stopwatch,
-    case: &Case,
-    candidates: &[Planner],
-) -> Result<(Shown, Vec<Shown>), Halt> {
-    let setup = Setup {
-        queries: &[(&case.query, f64::INFINITY)],
-        baseline: Planner::stock(),
-        baseline_ms: Some(stopwatch.time_stock(case)?.ms),
-        candidates,
+/// Sums up each candidate's runs. One that never finished has the time of its longest.
+fn tried(trials: &[Trial]) -> Vec<Tried> {
+    let mut configs = Vec::new();
+    for config in trials.iter().filter_map(|trial| trial.config) {
+        if !configs.contains(&config) {
+            configs.push(config);
+        }
+    }
+    let summary = |config| {
+        let runs = || (trials.iter().filter(|it| it.config == Some(config))).map(|it| &it.run);
+        let finished = runs().flatten().filter(|run| run.rows.is_some());
+        let finished_ms = median(finished.map(|run| run.ms));
+        let longest_ms = runs().flatten().map(|run| run.ms).reduce(f64::max);
+        let error = runs().find_map(|run| run.as_ref().err().cloned());
+        Tried {
+            variant: replays::name(&config),
+            ms: finished_ms.or(longest_ms).filter(|_| error.is_none()),
+            cut_off: finished_ms.is_none() && error.is_none(),
+            error,
+        }
     };
-    experiment::run(stopwatch, &setup)
+    configs.into_iter().map(summary).collect()
 }
 
 /// Confirms that a candidate is faster for one set of constants and worse for none, or says why not.
@@ -119,13 +88,12 @@ fn confirm(
     stopwatch: &mut Stopwatch,
     cases: &[Case],
     planner: &Planner,
-    of_lead: [Shown; 2],
     confirmations: &mut Vec<Confirmation>,
 ) -> Result<Vec<Handover>, Halt> {
-    let (mut handovers, mut known) = (Vec::new(), Some(of_lead));
+    let mut handovers = Vec::new();
     for case in cases {
         let name = &case.query.name;
-        let (confirmation, handover) = match confirm_one(stopwatch, case, planner, known.take()) {
+        let (confirmation, handover) = match confirm_one(stopwatch, case, planner) {
             Err(Halt::Failed(error)) => {
                 return Err(Halt::Failed(format!(
                     "cannot be confirmed for {name}: {error}"
@@ -150,12 +118,11 @@ fn confirm(
     Ok(handovers)
 }
 
-/// `known` has stock's runs and the candidate's, if they have run on these constants already.
+/// These runs are fresh, so the times that are reported did not choose the plan.
 fn confirm_one(
     stopwatch: &mut Stopwatch,
     case: &Case,
     planner: &Planner,
-    known: Option<[Shown; 2]>,
 ) -> Result<(Confirmation, Option<Handover>), Halt> {
     let (plan, record) = stopwatch.plan_with_record(&case.query, planner)?;
     let mut confirmation = Confirmation {
@@ -170,13 +137,14 @@ fn confirm_one(
     let Some(record) = record.filter(|_| confirmation.plan != case.stock.text) else {
         return Ok((confirmation, None));
     };
-    let [mut baseline, mut shown] = match known {
-        Some(known) => known,
-        None => {
-            let (baseline, mut shown) = beside_stock(stopwatch, case, &[*planner])?;
-            [baseline, shown.pop().unwrap_or_default()]
-        }
+    let setup = Setup {
+        queries: &[(&case.query, f64::INFINITY)],
+        baseline: Planner::stock(),
+        baseline_ms: Some(stopwatch.time_stock(case)?.ms),
+        candidates: &[*planner],
     };
+    let (mut baseline, mut shown) = experiment::run(stopwatch, &setup)?;
+    let mut shown = shown.pop().unwrap_or_default();
     if let Some(error) = shown.error {
         return Err(Halt::Failed(error));
     }

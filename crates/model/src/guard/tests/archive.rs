@@ -18,8 +18,8 @@ fn leaves(value: &Value, pointer: String) -> Vec<String> {
 }
 
 fn archive(server: &Server) -> Value {
-    let records = server.bands().iter().filter_map(Band::record).collect();
-    serde_json::to_value(Archive::new(15, "1".into(), records)).unwrap()
+    let records = server.slots.iter().flatten().filter_map(Band::record);
+    serde_json::to_value(Archive::new(15, "1".into(), records.collect())).unwrap()
 }
 
 fn open(archive: &Value) -> Result<Vec<Band>, String> {
@@ -28,8 +28,8 @@ fn open(archive: &Value) -> Result<Vec<Band>, String> {
 
 #[test]
 fn no_extreme_value_panics_or_spoils_the_next_file() {
-    let mut stock = Server::new(1, &[2.0]);
-    stock.run_until_settled();
+    let mut stock = Server::searched(Consent::Guard);
+    stock.run_ending(Consent::Guard, 10.0, End::Failed);
     let extremes = json!([
         null,
         true,
@@ -48,9 +48,9 @@ fn no_extreme_value_panics_or_spoils_the_next_file() {
     ]);
     let extremes = extremes.as_array().unwrap();
     let (mut dice, mut opened) = (fastrand::Rng::with_seed(1), 0);
-    for whole in [archive(&adopted()), archive(&stock)] {
+    for whole in [archive(&Server::searched(Consent::Guard)), archive(&stock)] {
         let pointers = leaves(&whole, String::new());
-        for seed in 0..5000 {
+        for _ in 0..5000 {
             let mut damaged = whole.clone();
             for _ in 0..dice.usize(1..=2) {
                 *damaged
@@ -59,13 +59,12 @@ fn no_extreme_value_panics_or_spoils_the_next_file() {
             }
             let Ok(bands) = open(&damaged) else { continue };
             opened += 1;
-            let mut server = Server::new(seed, &[0.5]);
-            server.conditions.now_us = 3 * DAY_US;
+            let mut server = Server::new();
             bands
                 .into_iter()
                 .for_each(|band| assert!(server.table().insert(band, DAY_US)));
             for _ in 0..20 {
-                server.run();
+                server.run(Consent::Guard);
             }
             assert_eq!(open(&archive(&server)).err(), None, "{damaged}");
             assert!(server.table().common.saved_ms.is_finite(), "{damaged}");

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::runner::{Failure, Plan, Planner, Run, Runner};
 use crate::sources::{Query, Skipped};
+use cvmtune_model::PlanConfig;
 use cvmtune_model::cost::Prices;
-use cvmtune_model::{PlanConfig, Units};
 
 pub enum Halt {
     Failed(String),
@@ -23,6 +23,20 @@ impl From<Failure> for Halt {
             Failure::Stop(reason) => Self::Stopped(reason),
         }
     }
+}
+
+impl From<Halt> for Failure {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Failed(error) => Self::Query(error),
+            Halt::Stopped(reason) => Self::Stop(reason),
+            Halt::OutOfTime => Self::Stop(Halt::OUT_OF_TIME.into()),
+        }
+    }
+}
+
+impl Halt {
+    pub const OUT_OF_TIME: &str = "the budget is spent";
 }
 
 /// A statement with one set of constants.
@@ -40,13 +54,13 @@ pub struct Timing {
 
 pub struct Stopwatch<'a> {
     pub runner: &'a mut Runner,
-    pub deadline: Instant,
+    pub deadline: Option<Instant>,
     /// By the query's name and its plan.
     known: HashMap<(String, String), Timing>,
 }
 
 impl<'a> Stopwatch<'a> {
-    pub fn new(runner: &'a mut Runner, deadline: Instant) -> Self {
+    pub fn new(runner: &'a mut Runner, deadline: Option<Instant>) -> Self {
         Self {
             runner,
             deadline,
@@ -54,24 +68,17 @@ impl<'a> Stopwatch<'a> {
         }
     }
 
-    /// The measured units, or none where something keeps them out of a plan.
-    pub fn units(&self) -> Units {
-        let server = &self.runner.server;
-        match server.no_units {
-            None => server.units,
-            Some(_) => Units::default(),
-        }
-    }
-
     /// Plans with the units and these penalties.
     pub fn calibrated(&self, prices: Prices) -> Planner {
-        Planner::Fixed(PlanConfig::calibrated(Some(prices), self.units()))
+        Planner::Fixed(PlanConfig::calibrated(
+            Some(prices),
+            self.runner.server.usable_units(),
+        ))
     }
 
     fn time_left(&self) -> Result<Duration, Halt> {
-        self.deadline
-            .checked_duration_since(Instant::now())
-            .ok_or(Halt::OutOfTime)
+        let left = |deadline: Instant| deadline.checked_duration_since(Instant::now());
+        (self.deadline.map_or(Some(Duration::MAX), left)).ok_or(Halt::OutOfTime)
     }
 
     pub fn plan(&mut self, query: &Query, planner: &Planner) -> Result<Plan, Halt> {

@@ -22,6 +22,10 @@ pub fn pairs(from: &str, kind: &str) -> String {
     )
 }
 
+pub fn loops(session: &mut Session, sql: &str) -> bool {
+    session.shape(sql).contains("Nested Loop")
+}
+
 pub fn eager(builder: ClusterBuilder) -> ClusterBuilder {
     builder
         .setting("autovacuum", "off")

@@ -2,7 +2,7 @@
 
 use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
 
-use super::stage::{Stage, eager, pairs};
+use super::stage::{Stage, eager, loops, pairs};
 use crate::planner::session::Session;
 use crate::support::{preloaded, publish};
 
@@ -11,10 +11,6 @@ const ENTRIES: &str = "
     CREATE INDEX ON entry (id); CREATE INDEX ON entry (batch); ANALYZE entry";
 /// Stock walks the index on `id`, and expects to meet a late batch early.
 const FIRST_LATE_ENTRY: &str = "SELECT id FROM entry WHERE batch >= 2970 ORDER BY id LIMIT 1";
-
-fn loops(session: &mut Session, sql: &str) -> bool {
-    session.shape(sql).contains("Nested Loop")
-}
 
 #[test]
 fn a_winner_runs_only_while_it_is_accepted_and_outlives_a_restart() {

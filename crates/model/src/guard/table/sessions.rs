@@ -1,7 +1,7 @@
-//! What the table tells a session whose plans are tried in the background.
+//! What the table tells a session or a replay about one statement.
 
 use super::{MOST_BANDS, StatementId, Table};
-use crate::guard::{Band, PlanFingerprint, Run};
+use crate::guard::{Band, Consent, PlanFingerprint, Run};
 
 /// How a statement stands after one of its runs.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -17,8 +17,8 @@ pub struct Standing {
 }
 
 impl Table<'_> {
-    pub fn is_adopted(&self, statement: StatementId) -> bool {
-        (self.bands_of(statement)).any(|(_, band)| band.winner().is_some())
+    pub fn is_adopted(&self, statement: StatementId, consent: Consent) -> bool {
+        (self.bands(statement)).any(|band| band.winner(consent).is_some())
     }
 
     pub fn band(&self, statement: StatementId, stock: &PlanFingerprint) -> Option<&Band> {
@@ -30,22 +30,32 @@ impl Table<'_> {
     }
 
     pub fn may_gain_a_verdict(&self, statement: StatementId, stock: &PlanFingerprint) -> bool {
-        let has_room =
-            self.find(statement, stock).is_some() || self.bands(statement).count() < MOST_BANDS;
+        let settled = self.bands(statement).filter(|band| band.is_settled());
+        let has_room = self.find(statement, stock).is_some() || settled.count() < MOST_BANDS;
         has_room && !self.is_pinned(statement)
     }
 
-    pub fn note_live_run(&mut self, statement: StatementId, run: &Run, now_us: i64) -> Standing {
+    pub fn note_run(
+        &mut self,
+        statement: StatementId,
+        run: &Run,
+        consent: Consent,
+        now_us: i64,
+    ) -> Standing {
         let band = self.band(statement, &run.stock);
-        let winner = band.and_then(Band::winner).filter(|_| run.shape.is_some());
+        let winner = (band.and_then(|band| band.winner(consent))).filter(|_| run.shape.is_some());
+        let note = |band: &mut Band| {
+            let is_suspended = band.note_run(run, now_us);
+            // The winner may have been found while the mode was still `recommend`.
+            band.adopt_if_allowed(consent);
+            is_suspended
+        };
         Standing {
             wants_a_search: !band.is_some_and(Band::is_settled)
                 && self.may_gain_a_verdict(statement, &run.stock),
-            is_adopted: self.is_adopted(statement),
+            is_adopted: self.is_adopted(statement, consent),
             extra_planning_ms: winner.map_or(0.0, |winner| winner.extra_planning_ms),
-            is_suspended: self.update(statement, &run.stock, |band| {
-                band.note_live_run(run, now_us)
-            }) == Some(true),
+            is_suspended: self.update(statement, &run.stock, note) == Some(true),
         }
     }
 }

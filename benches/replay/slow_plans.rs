@@ -1,0 +1,76 @@
+//! The four slow plans that people most often report, beside the setting that mends each by hand.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cvmtune_report::text::number;
+use cvmtune_testkit::Cluster;
+use postgres::Client;
+
+use crate::common::table::{Figure, Target};
+use crate::common::{analytics, in_turns};
+
+const MOST_WAIT: Duration = Duration::from_secs(300);
+const THINKING_TIME: Duration = Duration::from_secs(1);
+const ROUNDS: usize = 41;
+
+pub const NESTED_LOOP: &str = "SELECT count(*) FROM link l JOIN note n USING (id) WHERE (l.a, l.b, l.c, n.a, n.b, n.c) = (7, 7, 7, 7, 7, 7)";
+/// Each has a name, a statement and the best setting by hand.
+const CASES: [(&str, &str, &str); 4] = [
+    ("A loop from an underestimate", NESTED_LOOP, "enable_nestloop = off"),
+    (
+        "ORDER BY with LIMIT on the wrong index",
+        "SELECT id FROM entry WHERE batch >= 9900 ORDER BY id LIMIT 1",
+        "enable_indexscan = off",
+    ),
+    ("A generic plan", "EXECUTE jobs('queued')", "plan_cache_mode = force_custom_plan"),
+    (
+        "JIT for a short query",
+        "SELECT owner, count(DISTINCT id), sum(CASE WHEN shared THEN 1 ELSE (SELECT count(*) FROM acl WHERE acl.doc = doc.id) END)
+         FROM doc GROUP BY owner ORDER BY owner",
+        "jit = off",
+    ),
+];
+
+/// The session has seen only the common state so far, and so has settled on a generic plan.
+fn session(server: &Cluster, setting: &str) -> Result<Client> {
+    let mut session = server.connect();
+    session.batch_execute(&format!(
+        "SET {setting}; PREPARE jobs(text) AS SELECT count(*) FROM job WHERE state = $1"
+    ))?;
+    session.batch_execute(&"EXECUTE jobs('done');".repeat(6))?;
+    Ok(session)
+}
+
+pub fn figures(server: &Cluster) -> Result<Vec<Figure>> {
+    let mut client = session(server, "cvmtune.mode = guarded")?;
+    let started = Instant::now();
+    while started.elapsed() < MOST_WAIT && server.psql("SELECT adopted FROM cvmtune.guard") != "4" {
+        for (_, sql, _) in CASES {
+            client.batch_execute(sql)?;
+        }
+        std::thread::sleep(THINKING_TIME);
+    }
+    println!(
+        "After {:.0?}:\n{}",
+        started.elapsed(),
+        server.psql("SELECT verdict, settings FROM cvmtune.statements")
+    );
+    let mut stock = session(server, "cvmtune.mode = off")?;
+    let figure = |(name, sql, setting): (&str, &str, &str)| {
+        let stock_ms = analytics::seconds(&mut stock, sql)? * 1e3;
+        let mut by_hand = session(server, &format!("cvmtune.mode = off; SET {setting}"))?;
+        let [[ours, peer]] = in_turns(ROUNDS, |side| {
+            let session = if side == 0 { &mut client } else { &mut by_hand };
+            Ok([analytics::seconds(session, sql)? * 1e3])
+        })?;
+        Ok(Figure {
+            name: format!("{name}, {} ms under stock", number(stock_ms)),
+            unit: "ms",
+            ours,
+            peer: Some(("by hand", peer)),
+            target: Target::RatioAtMost(1.5),
+        })
+    };
+    CASES.into_iter().map(figure).collect()
+}

@@ -1,0 +1,42 @@
+//! Takes on another role for each transaction, so that its row security and its settings apply.
+
+use anyhow::{Context, Result};
+use cvmtune_client::connection::{Client, Error};
+
+/// `SET ROLE` does not apply what `ALTER ROLE ... SET` has stored. Of that, whatever would change
+/// how a query is run or timed here is left out. The database's own value comes last, and so wins.
+const SETTINGS: &str = r"
+    SELECT key, substr(pair, length(key) + 2)
+    FROM pg_db_role_setting JOIN pg_roles r ON r.oid = setrole, unnest(setconfig) pair, split_part(pair, '=', 1) key
+    WHERE rolname = $1::text
+      AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+      AND key !~* '^(cvmtune[.]|role$|session_|client_|idle_|(default_)?transaction_)'
+      AND NOT EXISTS (SELECT FROM pg_settings WHERE lower(name) = lower(key) AND context <> 'user')
+    ORDER BY setdatabase <> 0";
+
+/// The settings that make a transaction run as the role. The default has none.
+#[derive(Default)]
+pub struct Role(Vec<(String, String)>);
+
+impl Role {
+    pub fn read(client: &mut Client, name: &str) -> Result<Self> {
+        (client.query_opt("SELECT FROM pg_roles WHERE rolname = $1::text", &[&name])?)
+            .context("--role names no role; write it as pg_roles does, without quotes")?;
+        let mut settings = vec![("role".into(), name.into())];
+        for row in client.query(SETTINGS, &[&name])? {
+            settings.push((row.try_get(0)?, row.try_get(1)?));
+        }
+        let role = Self(settings);
+        role.take_on(&mut *client.begin("READ ONLY")?)
+            .context("cannot run queries as the --role; connect as it, or as a member of it")?;
+        Ok(role)
+    }
+
+    pub fn take_on(&self, transaction: &mut Client) -> Result<(), Error> {
+        let sql = "SELECT pg_catalog.set_config($1::pg_catalog.text, $2::pg_catalog.text, true)";
+        for (name, value) in &self.0 {
+            transaction.query_one(sql, &[name, value])?;
+        }
+        Ok(())
+    }
+}

@@ -1,7 +1,0 @@
-//! `cvmtune.mode = recommend`. The slow plans here take tens of times as long as the fast ones, so
-//! that a busy machine cannot change which one wins.
-
-mod giving_way;
-mod plans;
-mod safety;
-mod stage;

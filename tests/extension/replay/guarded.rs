@@ -1,0 +1,150 @@
+//! `cvmtune.mode = guarded` accepts by itself, and what the DBA can grant or forbid it.
+
+use cvmtune_testkit::Pooler;
+
+use super::stage::{Stage, eager, loops, pairs};
+use crate::planner::session::Session;
+use crate::support::preloaded;
+
+fn guarded(stage: &Stage) -> Session {
+    let mut session = stage.session();
+    session.run("SET cvmtune.mode = guarded");
+    session
+}
+
+#[test]
+fn a_client_runs_the_stock_plan_until_another_has_won() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    stage.set("cvmtune.max_trials", "0");
+    let (mut client, slow) = (guarded(&stage), pairs("visit", "7"));
+    client.run(&format!("PREPARE slow AS {slow}"));
+    stage.sample("visit", || _ = client.run("EXECUTE slow"));
+    let released = |columns: &str| {
+        stage.cluster.psql(&format!(
+            "SELECT {columns} FROM cvmtune.queries q, cvmtune.guard g WHERE verdict <> 'observed'"
+        ))
+    };
+    assert_eq!(
+        released("verdict, reason, waiting, g.trials"),
+        "waiting|cvmtune.max_trials is 0|1|0"
+    );
+    stage.set("cvmtune.max_trials", "1");
+    stage.expect("visit", "adopted");
+    assert_eq!(client.counter("calibrated"), 0.0);
+    assert!(!loops(&mut client, "EXECUTE slow") && loops(&mut stage.session(), &slow));
+    assert_eq!(client.text("EXECUTE slow"), "999");
+    assert_eq!(
+        released("candidate, runs > 2, adopted, g.trials > 3, lost_seconds > 0"),
+        "searched|t|1|t|t"
+    );
+    assert_eq!(
+        client.text(&format!(
+            "SELECT bool_or(operation ~ 'Nested Loop'), max(note) FROM cvmtune.explain('{slow}') WHERE plan = 'calibrated'"
+        )),
+        "f|the adopted plan, which is in use"
+    );
+
+    assert_eq!(stage.read("cvmtune.undo(queryid)", "visit"), "1");
+    assert!(loops(client.run("EXECUTE slow"), "EXECUTE slow"));
+}
+
+#[test]
+fn a_threshold_that_is_set_and_a_pin_each_keep_the_guard_away() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    stage.set("cvmtune.max_trials", "0");
+    let (mut client, slow) = (guarded(&stage), pairs("visit", "7"));
+    // This is the default value, and the planner takes the query to cost far less.
+    client.run("SET cvmtune.above_cost = 1000").run(&slow);
+    assert_eq!(client.text("SELECT count(*) FROM cvmtune.statements"), "0");
+
+    client.run("RESET cvmtune.above_cost");
+    stage.sample("visit", || _ = client.run(&slow));
+    assert_eq!(stage.read("cvmtune.pin(queryid)", "visit"), "1");
+    stage.set("cvmtune.max_trials", "1");
+    assert!(stage.expect("visit", "stock").contains("pinned"));
+    assert_eq!(stage.read("cvmtune.unpin(queryid)", "visit"), "1");
+    stage.sample("visit", || _ = client.run(&slow));
+    stage.expect("visit", "adopted");
+}
+
+#[test]
+fn a_winner_has_more_work_mem_only_while_that_is_granted() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    // The subquery is hashed only if it fits, and is otherwise scanned for each row.
+    let slow = "SELECT count(*) FROM visit WHERE id < 200 AND id NOT IN (SELECT -id FROM visit ORDER BY 1)";
+    let mut client = guarded(&stage);
+    client.run(&format!(
+        "SET work_mem = '64kB'; SET cvmtune.max_work_mem = '16MB'; PREPARE slow AS {slow}"
+    ));
+    stage.sample("visit", || _ = client.run("EXECUTE slow"));
+    stage.expect("visit", "adopted");
+    assert!(
+        stage
+            .read("settings", "visit")
+            .contains("work_mem = 16384kB")
+    );
+    let plan = client.text("EXPLAIN ANALYZE EXECUTE slow");
+    assert!(
+        plan.contains("hashed SubPlan") && plan.contains("quicksort"),
+        "{plan}"
+    );
+    assert_eq!(client.text("EXECUTE slow"), "199");
+    assert_eq!(client.text("SHOW work_mem"), "64kB");
+
+    client.run("SET cvmtune.max_work_mem = '8MB'; EXECUTE slow");
+    assert!(!client.shape("EXECUTE slow").contains("hashed SubPlan"));
+}
+
+#[test]
+fn an_extension_that_edits_finished_plans_edits_the_winner_too() {
+    for libraries in ["cvmtune,custom_paths", "custom_paths,cvmtune"] {
+        let builder = eager(preloaded()).setting("shared_preload_libraries", libraries);
+        let Some(stage) = Stage::start_with(builder.with_stand_in()) else {
+            return;
+        };
+        let (mut client, slow) = (guarded(&stage), pairs("visit", "7"));
+        client.run("SET custom_paths.edits_plans = on");
+        stage.sample("visit", || _ = client.run(&slow));
+        stage.expect("visit", "adopted");
+        let plan = client.shape(&slow);
+        assert!(
+            plan.starts_with("Materialize") && !plan.contains("Nested Loop"),
+            "{libraries}: {plan}"
+        );
+        assert_eq!(client.text(&slow), "999");
+    }
+}
+
+#[test]
+fn a_tenant_behind_a_pooler_gets_its_winner() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    stage.cluster.psql(
+        "CREATE ROLE app; GRANT SELECT ON visit TO app; ALTER TABLE visit ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY tenant ON visit USING (current_setting('app.tenant') = 'acme');
+         ALTER DATABASE postgres SET cvmtune.mode = guarded",
+    );
+    let Some(pooler) = Pooler::start(&stage.cluster, "pool_mode = transaction") else {
+        return;
+    };
+    let run = |tenant: &str, verb: &str| {
+        let mut client = Session(pooler.connect());
+        client.run(&format!(
+            "BEGIN; SET LOCAL ROLE app; SET LOCAL app.tenant = {tenant}"
+        ));
+        let text = client.text(&format!("{verb} {}", pairs("visit", "7")));
+        client.run("COMMIT");
+        text
+    };
+    stage.sample("visit", || assert_eq!(run("acme", ""), "999"));
+    stage.expect("visit", "adopted");
+    assert!(!run("acme", "EXPLAIN").contains("Nested Loop"));
+    assert_eq!([run("acme", ""), run("other", "")], ["999", "0"]);
+}
