@@ -81,6 +81,8 @@ pub fn fit_prices(
         run.set_local(&["effective_cache_size = '4GB'"])?;
         let cases = cases::all(&tables::pages(&mut run)?);
         let runs = time_rounds(&mut run, clock, &cases, rounds, deadline)?;
+        // On a busy machine the solving can outlast the limit on an idle transaction.
+        drop(run);
         Ok(FittedPrices {
             fit: solve(&cases, &runs)?,
             buffers,
