@@ -75,6 +75,7 @@ fn use_the_objects_of_0_1_0(stage: &Stage) {
     assert_eq!(client.text(&usual()), STOCK);
     for sql in [
         "SELECT cvmtune.unpin(queryid) FROM cvmtune.bands",
+        &import,
         "SELECT cvmtune.reset()",
         &import,
     ] {

@@ -157,6 +157,24 @@ fn a_role_s_own_policy_and_settings_decide_its_plan_however_cheap_that_looks() {
 }
 
 #[test]
+fn a_gain_inside_a_function_does_not_count_for_its_caller() {
+    let Some(place) = Place::with_extension(true) else {
+        return;
+    };
+    place.publish(1e-9, true);
+    // The function returns the top of its own statement's plan, so any other plan changes the rows.
+    place.cluster.psql(&format!(
+        "CREATE FUNCTION inside() RETURNS text LANGUAGE plpgsql AS $$ DECLARE line text; BEGIN
+             EXECUTE 'EXPLAIN (COSTS OFF) {}' INTO line; RETURN line; END $$",
+        slow_under_stock("kind", 5)
+    ));
+    place.write("q.sql", &slow_under_stock("inside()", 5));
+    let tuning: Tuning = place.json("tune q.sql --no-search --allow-volatile inside");
+    let statement = &tuning.statements[0];
+    assert!(statement.winner.is_some(), "{statement:?}");
+}
+
+#[test]
 fn a_logged_statement_is_adopted_under_the_applications_query_id() {
     let Some(place) = Place::with_extension(true) else {
         return;

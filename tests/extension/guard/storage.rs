@@ -48,7 +48,7 @@ fn they_survive_a_restart_and_a_damaged_or_foreign_file_costs_only_them() {
 
     let whole = fs::read_to_string(&path).unwrap();
     for (damaged, words) in [
-        (whole[..whole.len() / 2].to_owned(), "EOF"),
+        (whole[..whole.len() - 2].to_owned(), "EOF"),
         ("\u{0}\u{e9}".repeat(999), "expected value"),
         ("[".repeat(100_000), "invalid type"),
         (

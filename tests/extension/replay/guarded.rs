@@ -77,7 +77,11 @@ fn a_winner_has_more_work_mem_only_while_that_is_granted() {
         return;
     };
     // The subquery is hashed only if it fits, and is otherwise scanned for each row.
-    let slow = "SELECT count(*) FROM visit WHERE id < 200 AND id NOT IN (SELECT -id FROM visit ORDER BY 1)";
+    let slow = "SELECT count(*), planned_with() FROM visit WHERE id < 200 AND id NOT IN (SELECT -id FROM visit ORDER BY 1)";
+    stage.cluster.psql(
+        "CREATE FUNCTION folded(text) RETURNS text IMMUTABLE LANGUAGE internal AS 'show_config_by_name';
+         CREATE FUNCTION planned_with() RETURNS text STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN folded('work_mem'); END $$",
+    );
     let mut client = guarded(&stage);
     client.run(&format!(
         "SET work_mem = '64kB'; SET cvmtune.max_work_mem = '16MB'; PREPARE slow AS {slow}"
@@ -94,10 +98,10 @@ fn a_winner_has_more_work_mem_only_while_that_is_granted() {
         plan.contains("hashed SubPlan") && plan.contains("quicksort"),
         "{plan}"
     );
-    assert_eq!(client.text("EXECUTE slow"), "199");
+    assert_eq!(client.run("DISCARD PLANS").text("EXECUTE slow"), "199|64kB");
     assert_eq!(client.text("SHOW work_mem"), "64kB");
 
-    client.run("SET cvmtune.max_work_mem = '8MB'; EXECUTE slow");
+    client.run("SET cvmtune.max_work_mem = '8MB'");
     assert!(!client.shape("EXECUTE slow").contains("hashed SubPlan"));
 }
 

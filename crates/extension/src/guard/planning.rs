@@ -76,9 +76,7 @@ pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Res
 /// A session can miss the invalidation of a winner that it was just planning, so each run asks.
 pub fn replan_if_outdated(statement: StatementId, tag: &PlanTag) {
     let current = winner(statement, &tag.stock).map(|winner| winner.plan.shape);
-    if tag.shape.is_some() && current != tag.shape
-        || tag.work_mem_kib > settings::replay::max_work_mem_kib()
-    {
+    if tag.shape.is_some() && current != tag.shape {
         invalidation::replan_here(statement);
     }
 }

@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use super::rule::{self, Triage};
 use crate::planner::{Plan, Planner, Request};
-use crate::server::errors;
+use crate::server::{errors, session};
 use crate::{explain, paths, replay};
 
 // This is declared here because pgrx's declaration would catch its errors.
@@ -48,6 +48,7 @@ unsafe extern "C-unwind" fn plan(
             && !paths::is_pricing()
             && !explain::is_under_way()
             && !replay::is_planning()
+            && !session::is_work_mem_raised()
         {
             let stock = Plan::new(planner(query, text, options, values));
             triage.note(&stock);
@@ -67,7 +68,7 @@ unsafe fn slow_path(request: &Request, triage: Triage) -> *mut PlannedStmt {
         errors::hook(|| {
             let _suspended = paths::suspend_pricing();
             let plan = (replay::intercept(request).or_else(|| explain::intercept(request)))
-                .unwrap_or_else(|| rule::choose(request, triage))?;
+                .unwrap_or_else(|| session::with_own_work_mem(|| rule::choose(request, triage)))?;
             Ok(plan.into_raw())
         })
     }

@@ -56,6 +56,7 @@ impl Triage {
             key,
             guarded: None,
             is_surely_stock: is_cheap
+                || settings::is_top_level_only() && !request.is_top_level()
                 || mode == Mode::Observe
                     && !settings::observes_all()
                     && !tally::is_observation_due(),

@@ -115,6 +115,13 @@ impl Request {
         (!self.text.is_null()).then(|| unsafe { CStr::from_ptr(self.text) })
     }
 
+    /// Whether its source is what the client has just sent, and not a function's body.
+    pub fn is_top_level(&self) -> bool {
+        // SAFETY: a plain global, which is null or a string.
+        let sent = unsafe { pg_sys::debug_query_string.as_ref().map(|it| CStr::from_ptr(it)) };
+        sent.is_some() && sent == self.source()
+    }
+
     /// This statement's part of the source text, or all of it if the server gives no location.
     pub fn statement_text(&self) -> Option<&[u8]> {
         // SAFETY: the hook's argument.

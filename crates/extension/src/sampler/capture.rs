@@ -54,7 +54,7 @@ pub unsafe fn capture(
         };
         let encoded = errors::attempt(|| {
             pg_sys::CurrentMemoryContext = (*query.estate).es_query_cxt;
-            Ok(encode(&text, query.params))
+            session::with_own_work_mem(|| Ok(encode(&text, query.params)))
         });
         Ok(match encoded? {
             Attempt::Done(Ok(bytes)) => Captured::Sample(call, bytes),

@@ -166,8 +166,9 @@ unsafe fn note(statement: StatementId, query: &QueryDesc, ms: f64, end: End) -> 
     };
     // The worker could not reach a session's own verdicts.
     let is_wanted = scope == Scope::Shared
-        && end != End::Failed
-        && store::with(|table| table.note_run(statement, &execution))?;
+        && (end != End::Failed || standing.has_failed)
+        && store::with(|table| table.note_run(statement, &execution))?
+        && end != End::Failed;
     is_wanted.then_some(execution)
 }
 

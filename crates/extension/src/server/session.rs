@@ -3,10 +3,13 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
+use std::rc::Rc;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use cvmtune_model::replay::SessionSetting;
 use pgrx::pg_sys::{self, GucAction, GucContext, GucSource, config_generic};
+
+use crate::scoped::{Scoped, Slot};
 
 /// These say who runs a statement and in what transaction, which a replay decides for itself.
 const NOT_CARRIED: [&[u8]; 9] = [
@@ -20,6 +23,17 @@ const NOT_CARRIED: [&[u8]; 9] = [
     b"cvmtune.mode",
     b"cvmtune.verdicts",
 ];
+
+thread_local! {
+    static SLOT: Slot<Grant> = const { Slot::new(None) };
+}
+static GRANT: Scoped<Grant> = Scoped::new(&SLOT);
+
+/// The session's `work_mem`, and the one that a running winner has in its place.
+struct Grant {
+    own_kib: u32,
+    raised_kib: u32,
+}
 
 /// The record of every setting, also of a custom one such as `app.tenant`.
 pub(super) fn setting_records() -> Vec<*mut config_generic> {
@@ -72,6 +86,34 @@ pub fn with_work_mem<T, E>(kib: Option<u32>, work: impl FnOnce() -> Result<T, E>
     let Some(kib) = kib.filter(|&kib| kib > work_mem_kib()) else {
         return work();
     };
+    let _grant = GRANT.set(Some(Rc::new(Grant {
+        own_kib: own_work_mem_kib().unwrap_or_else(work_mem_kib),
+        raised_kib: kib,
+    })));
+    at_work_mem(kib, work)
+}
+
+/// Every statement calls this unguarded, so it must neither panic nor raise an error.
+pub fn is_work_mem_raised() -> bool {
+    GRANT.is_set()
+}
+
+/// Runs `work` without a running winner's grant. A plan that is made for one of the winner's
+/// functions stays cached, and later runs without that memory.
+pub fn with_own_work_mem<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    match own_work_mem_kib() {
+        Some(kib) => at_work_mem(kib, work),
+        None => work(),
+    }
+}
+
+/// Returns `None` without a grant, or where a function has set a value of its own since.
+fn own_work_mem_kib() -> Option<u32> {
+    let grant = GRANT.get()?;
+    (grant.raised_kib == work_mem_kib()).then_some(grant.own_kib)
+}
+
+fn at_work_mem<T, E>(kib: u32, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     // SAFETY: the steps by which a function's SET clause is applied and taken back.
     let level = unsafe { pg_sys::NewGUCNestLevel() };
     set(

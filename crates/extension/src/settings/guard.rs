@@ -74,7 +74,7 @@ pub(super) fn define() {
         ),
         (
             c"cvmtune.reopen_after",
-            c"How long a statement that could not be replayed is left alone.",
+            c"How long a statement is left alone after it could not be replayed, or its winner failed.",
             &REOPEN_AFTER_SECONDS,
             GucFlags::UNIT_S,
         ),

@@ -56,6 +56,7 @@ static MAX_AGE_SECONDS: GucSetting<i32> = GucSetting::<i32>::new(24 * 60 * 60);
 static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 static UNITS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static OBSERVE_ALL: GucSetting<bool> = GucSetting::<bool>::new(false);
+static TOP_LEVEL_ONLY: GucSetting<bool> = GucSetting::<bool>::new(false);
 static MODE: GucSetting<Mode> = GucSetting::<Mode>::new(Mode::Observe);
 static CACHE_BUDGET_KIB: GucSetting<i32> = GucSetting::<i32>::new(-1);
 static AVOIDED_JOIN: GucSetting<AvoidedJoin> = GucSetting::<AvoidedJoin>::new(AvoidedJoin::None);
@@ -138,6 +139,14 @@ pub fn define() {
         c"What the calibrated plan does without, outside guarded.",
         c"A list such as 'nestloop, jit', with which cvmtune tune plans as the guard would.",
     ]);
+    GucRegistry::define_bool_guc(
+        c"cvmtune.top_level_only",
+        c"Calibrates only the text that the client has just sent, outside guarded.",
+        c"cvmtune tune sets it, so that a gain inside a function does not count for the calling statement.",
+        &TOP_LEVEL_ONLY,
+        GucContext::Userset,
+        GucFlags::default(),
+    );
     guard::define();
     replay::define();
     replan::define_cache_budget(
@@ -197,6 +206,10 @@ pub fn is_enabled() -> bool {
 
 pub fn observes_all() -> bool {
     unchecked::read(&OBSERVE_ALL)
+}
+
+pub fn is_top_level_only() -> bool {
+    unchecked::read(&TOP_LEVEL_ONLY)
 }
 
 pub fn mode() -> Mode {

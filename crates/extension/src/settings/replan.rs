@@ -11,6 +11,7 @@ use pgrx::guc::GucEnum;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_guard, pg_sys};
 
 use super::guard::SCOPE;
+use super::replay::MAX_WORK_MEM_KIB;
 use super::{AVOIDED_JOIN, CACHE_BUDGET_KIB, DISABLED, ENABLED, MODE, Mode, NUMBERS, UNITS};
 
 /// A setting's name, summary and details.
@@ -119,6 +120,25 @@ pub fn define_cache_budget([name, summary, details]: Texts, most_kib: i32) {
     }
 }
 
+pub fn define_max_work_mem([name, summary, details]: Texts) {
+    // SAFETY: as above.
+    unsafe {
+        GucRegistry::define_int_guc_with_hooks(
+            name,
+            summary,
+            details,
+            &MAX_WORK_MEM_KIB,
+            0,
+            i32::MAX,
+            GucContext::Suset,
+            GucFlags::UNIT_KB,
+            None,
+            Some(assign_max_work_mem),
+            None,
+        )
+    }
+}
+
 /// An assign hook is not told its setting, so each index of `NUMBERS` gets a hook of its own.
 pub fn define_number<const AT: usize>([name, summary, details]: Texts, range: RangeInclusive<f64>) {
     unsafe extern "C-unwind" fn assign<const AT: usize>(new: f64, _extra: *mut c_void) {
@@ -165,6 +185,11 @@ unsafe extern "C-unwind" fn assign_avoided_join(new: c_int, _extra: *mut c_void)
 #[pg_guard]
 unsafe extern "C-unwind" fn assign_cache_budget(new: c_int, _extra: *mut c_void) {
     replan_if(new != CACHE_BUDGET_KIB.get() && changes_plans());
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn assign_max_work_mem(new: c_int, _extra: *mut c_void) {
+    replan_if(new != MAX_WORK_MEM_KIB.get() && changes_plans());
 }
 
 #[pg_guard]

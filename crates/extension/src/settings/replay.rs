@@ -3,14 +3,14 @@
 use cvmtune_model::guard::WAYS;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
-use super::unchecked;
+use super::{replan, unchecked};
 use crate::server;
 
 static MAX_STATEMENTS: GucSetting<i32> = GucSetting::<i32>::new(96);
 static SAMPLE_MIN_TIME_MS: GucSetting<i32> = GucSetting::<i32>::new(5);
 static CPU_SHARE: GucSetting<f64> = GucSetting::<f64>::new(0.1);
 static NICE: GucSetting<i32> = GucSetting::<i32>::new(10);
-static MAX_WORK_MEM_KIB: GucSetting<i32> = GucSetting::<i32>::new(0);
+pub(super) static MAX_WORK_MEM_KIB: GucSetting<i32> = GucSetting::<i32>::new(0);
 static TEMP_FILE_LIMIT_KIB: GucSetting<i32> = GucSetting::<i32>::new(1 << 20);
 
 pub(super) fn define() {
@@ -37,16 +37,11 @@ pub(super) fn define() {
         GucContext::Suset,
         GucFlags::UNIT_MS,
     );
-    GucRegistry::define_int_guc(
+    replan::define_max_work_mem([
         c"cvmtune.max_work_mem",
         c"The work_mem that a plan may get, if that makes it faster.",
         c"Each sort and hash of each session that runs such a plan can take this much. 0 grants none.",
-        &MAX_WORK_MEM_KIB,
-        0,
-        i32::MAX,
-        GucContext::Suset,
-        GucFlags::UNIT_KB,
-    );
+    ]);
     GucRegistry::define_float_guc(
         c"cvmtune.replay_cpu_share",
         c"The share of one core that replays may take.",

@@ -212,10 +212,11 @@ impl<R: Replayer> Search<'_, R> {
         winner: &Candidate,
         samples: &[usize],
     ) -> Result<Option<Reason>, R::Stop> {
-        let mut is_still_planned = samples.is_empty();
+        let mut is_still_planned = None;
         for &sample in samples {
-            if self.gives_the_plan(sample, winner)? {
-                is_still_planned = true;
+            let is_planned = self.gives_the_plan(sample, winner)?;
+            is_still_planned = is_still_planned.max(is_planned);
+            if is_planned == Some(true) {
                 match self.rounds_on(sample, &winner.config)? {
                     None => return Ok(Some(Reason::Failed)),
                     Some(rounds) if rounds.is_slower(CHECKS) => {
@@ -226,9 +227,11 @@ impl<R: Replayer> Search<'_, R> {
             }
         }
         for &sample in self.samples {
-            is_still_planned = is_still_planned || self.gives_the_plan(sample, winner)?;
+            if is_still_planned == Some(false) {
+                is_still_planned = is_still_planned.max(self.gives_the_plan(sample, winner)?);
+            }
         }
-        Ok((!is_still_planned).then_some(Reason::PlansChanged))
+        Ok((is_still_planned == Some(false)).then_some(Reason::PlansChanged))
     }
 
     fn run_heat(&mut self, heat: &mut Heat, configs: &[PlanConfig]) -> Result<(), R::Stop> {
@@ -429,7 +432,7 @@ impl<R: Replayer> Search<'_, R> {
     ) -> Result<Option<Reason>, R::Stop> {
         for &sample in self.samples {
             if sample != lead {
-                if !self.gives_the_plan(sample, candidate)? {
+                if self.gives_the_plan(sample, candidate)? != Some(true) {
                     continue;
                 }
                 match self.rounds_on(sample, &candidate.config)? {
@@ -453,10 +456,14 @@ impl<R: Replayer> Search<'_, R> {
     }
 
     /// Whether a client would run the winner for this sample, and not fall back on the stock plan.
-    fn gives_the_plan(&mut self, sample: usize, winner: &Candidate) -> Result<bool, R::Stop> {
+    /// Returns `None` where the sample's session cannot use the winner's settings at all.
+    fn gives_the_plan(
+        &mut self,
+        sample: usize,
+        winner: &Candidate,
+    ) -> Result<Option<bool>, R::Stop> {
         let planned = self.replayer.plan(sample, Some(&winner.config))?;
-        Ok(planned
-            .is_some_and(|it| is_custom(&winner.config) || it.plan.shape == winner.plan.shape))
+        Ok(planned.map(|it| is_custom(&winner.config) || it.plan.shape == winner.plan.shape))
     }
 
     /// Runs a config beside stock until it is clearly ahead or behind. Returns `None` if it fails.

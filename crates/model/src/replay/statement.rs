@@ -23,7 +23,7 @@ const LEAST_CHECK_MS: f64 = 20.0;
 /// The pause after a replay that did not finish is this long, and doubles each time.
 const RETRY_PAUSE_US: i64 = 2 * SECOND_US;
 const MOST_STARTS: u8 = 8;
-const EARLY_SAMPLES: u8 = 100;
+const EARLY_SAMPLES: u32 = 100;
 
 /// Why a statement is not replayed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,7 +82,9 @@ pub struct Statement {
     pub(super) note_lengths: [usize; 4],
     pub(super) sampled_at_us: i64,
     /// The runs that are sampled before they start, as one was cancelled without a sample.
-    pub(super) early_samples_left: u8,
+    pub(super) early_samples_left: u32,
+    /// When a winner last raised an error for a client, until the search is repeated.
+    pub(super) failed_at_us: Option<i64>,
     /// Whether a replay is due whatever it costs.
     pub(super) is_urgent: bool,
     /// The statement's own time that must pass before the next check.
@@ -138,6 +140,7 @@ impl Statement {
             note_lengths: [0; 4],
             sampled_at_us: 0,
             early_samples_left: 0,
+            failed_at_us: None,
             is_urgent: false,
             owed_ms: 0.0,
             replayed_at_us: 0,
@@ -181,9 +184,14 @@ impl Statement {
         self.latest = (run.stock, run.now_us);
         self.has_a_winner |= run.standing.is_adopted;
         self.is_urgent |= run.standing.is_suspended;
+        if run.standing.has_failed {
+            self.failed_at_us = Some(run.now_us);
+        }
         let is_wanted = self.is_sampled(run.least_ms) && self.place_for(run).is_some();
         self.early_samples_left = match run.was_cancelled && is_wanted {
-            true => EARLY_SAMPLES,
+            // A check cannot fault the winner without these values, however seldom they come.
+            true if run.standing.is_suspended => u32::MAX,
+            true => EARLY_SAMPLES.max(self.early_samples_left),
             false => self.early_samples_left.saturating_sub(1),
         };
         is_wanted
@@ -242,6 +250,11 @@ impl Statement {
     pub(super) fn finish_replay(&mut self, check_ms: f64, now_us: i64) {
         self.owed_ms = check_ms.max(LEAST_CHECK_MS) / CHECK_SHARE;
         (self.starts, self.replayed_at_us) = (0, now_us);
+    }
+
+    pub(super) fn reopen(&mut self) {
+        self.is_urgent |= self.has_samples();
+        (self.samples.iter_mut().flatten()).for_each(|sample| sample.is_judged = false);
     }
 
     pub(super) fn obstruct(&mut self, obstacle: Obstacle, now_us: i64) {

@@ -193,17 +193,17 @@ impl Statements<'_> {
 
     /// Has every sample replayed again, as when the machine's parameters have moved.
     pub fn reopen_all(&mut self) {
-        for statement in self.slots.iter_mut().flatten() {
-            statement.is_urgent |= statement.has_samples();
-            (statement.samples.iter_mut().flatten()).for_each(|sample| sample.is_judged = false);
-        }
+        self.slots.iter_mut().flatten().for_each(Statement::reopen);
     }
 
-    /// Multiplies the weights by `factor`, and lifts the obstacles that were met before `since_us`.
+    /// Multiplies the weights by `factor`, and forgives the obstacles and errors from before `since_us`.
     pub fn age(&mut self, factor: f64, since_us: i64) {
         for statement in self.slots.iter_mut().flatten() {
             statement.weight_ms *= factor;
             statement.obstacle.take_if(|(_, met_us)| *met_us < since_us);
+            if (statement.failed_at_us.take_if(|at_us| *at_us < since_us)).is_some() {
+                statement.reopen();
+            }
         }
     }
 

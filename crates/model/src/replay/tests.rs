@@ -253,6 +253,11 @@ fn a_busier_server_withdraws_nothing_and_shifted_values_do() {
     assert_eq!(check(&mut statement), Some(Reason::SlowerOnASample));
     statement.plans.clear();
     assert_eq!(check(&mut statement), Some(Reason::PlansChanged));
+
+    // No session here can use this config, which says nothing about the sessions that can.
+    let mut unusable = winner;
+    unusable.config = unusable.config.without([Feature::GenericPlan]);
+    assert_eq!(statement.search(|it| it.check(&unusable, &[0])), None);
 }
 
 #[test]
@@ -294,9 +299,8 @@ fn id(queryid: i64) -> StatementId {
     }
 }
 
-/// Notes a run at that second, and samples it if the table asks.
-fn run(table: &mut Statements, queryid: i64, ms: f64, second: i64) {
-    let run = Execution {
+fn execution(ms: f64, second: i64) -> Execution {
+    Execution {
         stock: PlanFingerprint {
             shape: 1,
             cost: 1.0,
@@ -309,7 +313,12 @@ fn run(table: &mut Statements, queryid: i64, ms: f64, second: i64) {
         },
         least_ms: 5.0,
         now_us: second * 1_000_000,
-    };
+    }
+}
+
+/// Notes a run at that second, and samples it if the table asks.
+fn run(table: &mut Statements, queryid: i64, ms: f64, second: i64) {
+    let run = execution(ms, second);
     if table.note_run(id(queryid), &run) {
         table.keep(
             id(queryid),
@@ -387,5 +396,38 @@ fn a_replay_that_never_finishes_is_tried_ever_less_often_and_then_listed() {
             table.get(id(1)).unwrap().obstacle,
             Some((Obstacle::NeverFinished, _))
         ));
+    });
+}
+
+#[test]
+fn the_rare_value_on_which_a_winner_timed_out_is_sampled_when_it_comes_again() {
+    with_table(|table| {
+        run(table, 1, 100.0, 1);
+        let mut timed_out = execution(5000.0, 2);
+        (timed_out.was_cancelled, timed_out.standing.is_suspended) = (true, true);
+        table.note_run(id(1), &timed_out);
+        (3..5000).for_each(|second| run(table, 1, 100.0, second));
+        let is_early =
+            |table: &Statements| table.get(id(1)).unwrap().is_sampled_before_the_run(5.0);
+        assert!(is_early(table));
+        table.keep(id(1), &timed_out, Call::default(), b"rare\0");
+        assert!(!is_early(table));
+    });
+}
+
+#[test]
+fn a_winner_s_error_has_the_search_repeated_after_a_rest() {
+    with_table(|table| {
+        run(table, 1, 100.0, 1);
+        let taken = table.take_for_replay(id(1));
+        table.finish_replay(id(1), &taken, 0.0, 1_000_000);
+        let mut failed = execution(100.0, 50);
+        failed.standing.has_failed = true;
+        table.note_run(id(1), &failed);
+        let is_due_after = [40, 60].map(|second| {
+            table.age(1.0, second * 1_000_000);
+            table.start_replay(100_000_000).is_some()
+        });
+        assert_eq!(is_due_after, [false, true]);
     });
 }

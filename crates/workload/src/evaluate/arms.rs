@@ -56,7 +56,7 @@ impl Arm {
             Self::Guarded => {
                 let prices = Some(prices(&server.no_search)?);
                 let config = PlanConfig::calibrated(prices, server.usable_units());
-                return Ok(Planner::Guard(config));
+                return Ok(Planner::Candidate(config));
             }
         }))
     }

@@ -59,11 +59,13 @@ pub fn measure(
     let (mut lanes, mut learning) = (Vec::<Lane>::new(), None);
     for (&arm, &(mut planner)) in arms {
         let under_arm = |failure: Failure| failure.under(arm.label());
-        if let Planner::Guard(PlanConfig {
-            penalties: Some(prices),
-            units,
-            ..
-        }) = planner
+        // The guarded arm comes with the prices and units that its search starts from.
+        if arm == Arm::Guarded
+            && let Planner::Candidate(PlanConfig {
+                penalties: Some(prices),
+                units,
+                ..
+            }) = planner
         {
             let basis = Basis { prices, units };
             let found = learn(runner, query, &basis, &warming, report).map_err(under_arm)?;

@@ -47,6 +47,8 @@ pub struct Runner {
     pub server: Server,
     pub is_near: bool,
     pub options: Options,
+    /// Whether a candidate leaves the statements inside functions their stock plans.
+    pub is_top_level_only: bool,
     role: Role,
     connection: connection::Server,
     _canceller: Arc<Canceller>,
@@ -97,6 +99,7 @@ impl Runner {
             server,
             is_near: connection.is_near,
             options,
+            is_top_level_only: false,
             role: Role::default(),
             connection,
             _canceller: canceller,
@@ -243,8 +246,12 @@ impl Runner {
             transaction.execute(&format!("SET LOCAL {setting}"))?;
         }
         let mut ours = planner.settings();
-        if matches!(planner, Planner::Candidate(_)) && !self.server.is_above_cost_set {
-            ours.push("cvmtune.above_cost = 0".into());
+        if matches!(planner, Planner::Candidate(_)) {
+            ours.push(format!(
+                "cvmtune.top_level_only = {}",
+                self.is_top_level_only
+            ));
+            ours.extend((!self.server.is_above_cost_set).then(|| "cvmtune.above_cost = 0".into()));
         }
         ours.push(statement_timeout(limit));
         // Rows are compared as text, in which a lower value would round floats.

@@ -9,8 +9,6 @@ pub enum Planner {
     Fixed(PlanConfig),
     /// The same for one of the guard's candidates, which heeds `cvmtune.above_cost` only if that is set.
     Candidate(PlanConfig),
-    /// The guard's search chooses among the candidates that these prices and units give.
-    Guard(PlanConfig),
 }
 
 impl Planner {
@@ -22,17 +20,14 @@ impl Planner {
     /// move a plan between two runs. The extension has no setting for the units' values or the
     /// price table, so it takes the published ones, which change only after a measurement or a sweep.
     pub fn settings(&self) -> Vec<String> {
-        let (mode, config) = match self {
-            Self::Fixed(config) | Self::Candidate(config) => ("always", config),
-            Self::Guard(config) => ("guarded", config),
-        };
+        let (Self::Fixed(config) | Self::Candidate(config)) = self;
         let mut settings = Vec::new();
         let mut set = |name: &str, value: Option<String>| {
             settings.extend(value.map(|value| format!("{name} = {value}")));
         };
         if config.needs_extension() || matches!(self, Self::Candidate(_)) {
             let has_units = config.units != Units::default();
-            set("cvmtune.mode", Some(mode.into()));
+            set("cvmtune.mode", Some("always".into()));
             set("cvmtune.units", Some(has_units.to_string()));
             if let Some(prices) = config.penalties {
                 let budget_kib = prices.cache_budget_bytes / 1024.0;

@@ -159,6 +159,8 @@ fn work(
         prices: findings.prices.unwrap_or(options.start),
         units: stopwatch.runner.server.usable_units(),
     };
+    // Only a statement's own plan is handed over, so only that may be what wins.
+    stopwatch.runner.is_top_level_only = true;
     // The most expensive statements come first, in case the budget ends.
     let cost = |cases: &[Case]| -> f64 {
         cases

@@ -1,7 +1,7 @@
 //! What the table tells a session or a replay about one statement.
 
 use super::{MOST_BANDS, StatementId, Table};
-use crate::guard::{Band, Consent, PlanFingerprint, Run};
+use crate::guard::{Band, Consent, End, PlanFingerprint, Run};
 
 /// How a statement stands after one of its runs.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -12,6 +12,8 @@ pub struct Standing {
     pub is_adopted: bool,
     /// Whether this run has suspended its band's winner.
     pub is_suspended: bool,
+    /// Whether this was a run of the winner, and raised an error.
+    pub has_failed: bool,
     /// What the run's second planning took, by the verdict.
     pub extra_planning_ms: f64,
 }
@@ -54,6 +56,7 @@ impl Table<'_> {
             wants_a_search: !band.is_some_and(Band::is_settled)
                 && self.may_gain_a_verdict(statement, &run.stock),
             is_adopted: self.is_adopted(statement, consent),
+            has_failed: winner.is_some() && run.end == End::Failed,
             extra_planning_ms: winner.map_or(0.0, |winner| winner.extra_planning_ms),
             is_suspended: self.update(statement, &run.stock, note) == Some(true),
         }
