@@ -2,6 +2,8 @@
 
 use anyhow::{Result, ensure};
 use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::common::table::{Figure, Target};
 use crate::common::{in_turns, pgbench};
@@ -34,7 +36,20 @@ pub fn of_cheap_statements(server: &Cluster) -> Result<Vec<Figure>> {
     Ok(names.into_iter().zip(measured).map(figure).collect())
 }
 
-/// One client keeps about one core busy, so there is another to spare.
+/// Keeps pgbench and its backend on one core. Waking a process on another is slower, and far
+/// noisier, than what is measured here. A worker that runs already keeps every core.
+fn selects_on_one_core(server: &Cluster) -> Result<f64> {
+    let postmaster = Pid::from_raw(server.postmaster_pid() as i32);
+    let allow =
+        |cores: &CpuSet| sched_setaffinity(None, cores).and(sched_setaffinity(postmaster, cores));
+    let (everywhere, mut one) = (sched_getaffinity(None)?, CpuSet::new());
+    one.set(sched_getcpu());
+    allow(&one)?;
+    let rate = pgbench::selects_per_second(server, &["--time=3"]);
+    allow(&everywhere)?;
+    rate
+}
+
 pub fn of_a_search(server: &Cluster) -> Result<Figure> {
     pgbench::initialize(server)?;
     let mut client = server.connect();
@@ -56,7 +71,7 @@ pub fn of_a_search(server: &Cluster) -> Result<Figure> {
             allow_trials("1");
         }
         let before = replayed_seconds();
-        let rate = pgbench::selects_per_second(server, &["--time=3"])?;
+        let rate = selects_on_one_core(server)?;
         ensure!(
             side == 1 || replayed_seconds() != before,
             "no search ran beside pgbench"

@@ -45,7 +45,8 @@ fn session(server: &Cluster, setting: &str) -> Result<Client> {
 pub fn figures(server: &Cluster) -> Result<Vec<Figure>> {
     let mut client = session(server, "cvmtune.mode = guarded")?;
     let started = Instant::now();
-    while started.elapsed() < MOST_WAIT && server.psql("SELECT adopted FROM cvmtune.guard") != "4" {
+    let adopted = "SELECT count(*) FROM cvmtune.statements WHERE verdict = 'adopted'";
+    while started.elapsed() < MOST_WAIT && server.psql(adopted) != "4" {
         for (_, sql, _) in CASES {
             client.batch_execute(sql)?;
         }
