@@ -14,10 +14,12 @@ pub mod guard;
 mod parameters;
 mod plan_config;
 pub mod replay;
+mod row_counts;
 pub mod statistics;
 mod units;
 
 pub use disabled::{Disabled, Feature};
 pub use parameters::{DEFAULT_COST_UNIT_NS, Name, OutOfRange, Parameter, Parameters, Source};
 pub use plan_config::{JoinMethod, PlanConfig, PlannerSettings};
+pub use row_counts::{Count, RowCounts, Tables};
 pub use units::{Setting, Units};

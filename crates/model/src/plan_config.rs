@@ -1,7 +1,7 @@
 //! The one description of a way to plan a statement.
 
 use crate::cost::Prices;
-use crate::{Disabled, Feature, Units};
+use crate::{Disabled, Feature, RowCounts, Units};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(
@@ -47,6 +47,11 @@ pub struct PlanConfig {
         serde(default, skip_serializing_if = "Option::is_none")
     )]
     pub work_mem_kib: Option<u32>,
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "RowCounts::is_empty")
+    )]
+    pub row_counts: RowCounts,
     /// A client sets these for its transaction. The guard's own candidates have none, so a verdict
     /// stores none.
     #[cfg_attr(feature = "serde", serde(skip))]
@@ -91,6 +96,7 @@ impl PlanConfig {
         let own = [
             (self.units != Units::default()).then(|| "measured units".into()),
             self.penalties.map(|_| "measured prices".into()),
+            (!self.row_counts.is_empty()).then(|| "real row counts".into()),
             (self.avoided_join).map(|method| format!("cvmtune.avoid_join = {}", method.as_str())),
             (self.work_mem_kib).map(|kib| format!("work_mem = {kib}kB")),
         ];

@@ -135,6 +135,46 @@ fn a_generic_plan_gives_way_to_custom_ones() {
 }
 
 #[test]
+fn real_row_counts_mend_a_join_order_except_under_row_security() {
+    let Some(mut stage) = Stage::start() else {
+        return;
+    };
+    stage.cluster.psql(
+        "CREATE TABLE twin AS TABLE visit; CREATE INDEX ON twin (a, b, c);
+         CREATE TABLE pick AS SELECT CASE g WHEN 1 THEN 7 ELSE -(g % 10) END AS id FROM generate_series(1, 4000) g;
+         CREATE INDEX ON pick (id); ANALYZE twin, pick",
+    );
+    // Whatever its methods, the planner first joins the two tables from which it expects one row.
+    let slow = "SELECT count(*) FROM visit v JOIN twin w ON w.id % 80 = v.id % 80 JOIN pick p ON p.id = v.id + 0
+                WHERE (v.a, v.b, v.c, w.a, w.b, w.c) = (7, 7, 7, 7, 7, 7)";
+    let mut client = stage.session();
+    stage.sample("pick", || assert_eq!(client.text(slow), "500"));
+    stage.expect("pick", "recommended");
+    let settings = stage.read("settings, cvmtune.accept(queryid)", "pick");
+    assert!(settings.contains("real row counts"), "{settings}");
+
+    stage.cluster.restart();
+    let mut client = stage.session();
+    let plan = client.text(&format!("EXPLAIN {slow}"));
+    let scan = plan.lines().find(|line| line.contains("on visit v"));
+    assert!(scan.unwrap().contains("rows=1000 "), "{plan}");
+    assert_eq!(client.text(slow), "500");
+
+    client.run(
+        "CREATE ROLE tenant; GRANT SELECT ON visit, twin, pick TO tenant;
+         ALTER TABLE pick ENABLE ROW LEVEL SECURITY; CREATE POLICY everyone ON pick USING (true);
+         SELECT cvmtune.reset(); SET ROLE tenant",
+    );
+    stage.sample("pick", || assert_eq!(client.text(slow), "500"));
+    let settings = wait_for("a verdict", PATIENCE, || {
+        let settled =
+            "CASE WHEN verdict IN ('stock', 'recommended') THEN concat(verdict, settings) END";
+        Some(stage.read(settled, "pick")).filter(|found| !found.is_empty())
+    });
+    assert!(!settings.contains("real row counts"), "{settings}");
+}
+
+#[test]
 fn a_winner_that_new_rows_make_slow_is_withdrawn() {
     let Some(stage) = Stage::start() else {
         return;

@@ -34,7 +34,9 @@ unsafe extern "C-unwind" fn scan_hook(
 ) {
     // SAFETY: these are the planner's arguments, and this frame has no destructor to jump over.
     unsafe {
-        if_pricing(|pricing| scans::price(pricing, &mut Scan::new(root, rel, entry)));
+        if_pricing(root, rel, |pricing| {
+            scans::price(pricing, &mut Scan::new(root, rel, entry))
+        });
         if let Some(&Some(previous)) = PREVIOUS_SCAN_HOOK.get() {
             previous(root, rel, index, entry);
         }
@@ -51,7 +53,7 @@ unsafe extern "C-unwind" fn join_hook(
 ) {
     // SAFETY: as above.
     unsafe {
-        if_pricing(|pricing| {
+        if_pricing(root, rel, |pricing| {
             joins::price(
                 pricing,
                 &mut Join::new(root, [rel, outer, inner], kind, extra),
@@ -63,9 +65,15 @@ unsafe extern "C-unwind" fn join_hook(
     }
 }
 
+/// Corrects the relation's rows, and then charges its paths through `work`.
+///
 /// # Safety
-/// As for [`errors::hook`].
-unsafe fn if_pricing(work: impl FnOnce(&Pricing) + Copy) {
+/// As for [`errors::hook`], with the hook's arguments.
+unsafe fn if_pricing(
+    root: *mut PlannerInfo,
+    rel: *mut RelOptInfo,
+    work: impl FnOnce(&Pricing) + Copy,
+) {
     if !pricing::is_pricing() {
         return;
     }
@@ -73,7 +81,12 @@ unsafe fn if_pricing(work: impl FnOnce(&Pricing) + Copy) {
     unsafe {
         errors::hook(|| {
             if let Some(pricing) = pricing::current() {
-                work(&pricing);
+                if let Some(corrections) = &pricing.corrections {
+                    corrections.apply(root, rel);
+                }
+                if pricing.has_penalties {
+                    work(&pricing);
+                }
             }
             Ok(())
         });

@@ -10,6 +10,7 @@ mod joins;
 mod nodes;
 mod overrides;
 mod pricing;
+mod rows;
 mod scans;
 
 pub use hooks::install;

@@ -12,6 +12,7 @@ use super::charge::Charges;
 use super::cost_trace::{Entry, Outcome, Uncharged};
 use super::nodes::{Address, Path};
 use super::overrides::{Features, Switches};
+use super::rows::Corrections;
 use crate::scoped::{Scoped, Slot};
 use crate::server::Costs;
 
@@ -31,7 +32,8 @@ const FREE: Prices = Prices {
 pub struct Pricing {
     pub(super) prices: Prices,
     /// Whether paths are charged. If not, no path is made twice.
-    has_penalties: bool,
+    pub(super) has_penalties: bool,
+    pub(super) corrections: Option<Corrections>,
     /// The join method to avoid, and the switches as the user has set them.
     avoided_join: Option<(JoinMethod, Switches)>,
     /// What the plan does without, and those features as the user has set them.
@@ -55,6 +57,7 @@ impl Pricing {
         Self {
             prices: measured.map_or(prices.without_units(), |_| prices),
             has_penalties: config.penalties.is_some(),
+            corrections: Corrections::new(config.row_counts),
             avoided_join: config.avoided_join.map(|method| (method, Switches::now())),
             disabled: (!config.disabled.is_empty()).then(|| (config.disabled, Features::now())),
             is_dry_run: false,
@@ -163,7 +166,7 @@ impl Pricing {
 }
 
 pub(super) fn current() -> Option<Rc<Pricing>> {
-    CURRENT.get().filter(|pricing| pricing.has_penalties)
+    CURRENT.get()
 }
 
 pub fn is_pricing() -> bool {

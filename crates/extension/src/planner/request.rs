@@ -118,7 +118,11 @@ impl Request {
     /// Whether its source is what the client has just sent, and not a function's body.
     pub fn is_top_level(&self) -> bool {
         // SAFETY: a plain global, which is null or a string.
-        let sent = unsafe { pg_sys::debug_query_string.as_ref().map(|it| CStr::from_ptr(it)) };
+        let sent = unsafe {
+            pg_sys::debug_query_string
+                .as_ref()
+                .map(|it| CStr::from_ptr(it))
+        };
         sent.is_some() && sent == self.source()
     }
 

@@ -50,6 +50,7 @@ pub struct Ready {
     pub(super) values: ParamListInfo,
     pub(super) work_mem_kib: Option<u32>,
     pub planned: Planned,
+    pub has_row_security: bool,
     /// The planning that a client would do for each run.
     pub planning: Duration,
     /// The parameters that this session may plan with.
@@ -125,6 +126,8 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
         session::with_qualified_names(|| analyze(sample)),
         values(sample),
     );
+    // SAFETY: a rewritten query.
+    let has_row_security = unsafe { (*query).hasRowSecurity };
     let _under_way = UNDER_WAY.set(Some(planning.clone()));
     let started = Instant::now();
     let known = if is_generic { null_mut() } else { values };
@@ -135,6 +138,7 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
         values,
         work_mem_kib: config.and_then(|config| config.work_mem_kib),
         planned: planning.made.get()?,
+        has_row_security,
         planning: if is_generic {
             Duration::ZERO
         } else {

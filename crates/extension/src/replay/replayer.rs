@@ -1,11 +1,13 @@
 //! One statement's samples, as the model's search sees them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cvmtune_model::PlanConfig;
 use cvmtune_model::digest::Agreement;
 use cvmtune_model::guard::{Basis, Consent, PlanFingerprint, StatementId};
-use cvmtune_model::replay::{Note, Obstacle, Planned, Ran, Replayable, Replayer, Sample, finding};
+use cvmtune_model::replay::{
+    Counted, Note, Obstacle, Planned, Ran, Replayable, Replayer, Sample, counts, finding,
+};
 
 use super::lookout;
 use super::planning::{self, Manner};
@@ -194,16 +196,8 @@ impl Samples {
         let analyzed = self.step(at, self.limit_ms(at), |it| {
             Some(it.plan(None)?.explain_analyze(it.sample.call.row_limit))
         })?;
-        // The text may be in any encoding, so it is read with a `char` for each byte.
-        let json = String::from_iter(
-            of_stock(analyzed)?
-                .flatten()
-                .into_iter()
-                .flatten()
-                .map(char::from),
-        );
-        let plans: serde_json::Value = serde_json::from_str(&json).unwrap_or_default();
-        if let Some(finding) = finding::of(&plans[0]["Plan"]) {
+        let json = of_stock(analyzed)?.flatten().unwrap_or_default();
+        if let Some(finding) = finding::of(&top_node(json)) {
             self.note(Note::Finding, &explain::narrow(&finding));
         }
         Ok(())
@@ -222,6 +216,13 @@ impl Samples {
             self.note(note, &text);
         }
         Ok(())
+    }
+
+    fn note_trial(&mut self, config: Option<&PlanConfig>) {
+        if config.is_some() {
+            self.trials += 1;
+            transaction::charge(self.statement, 1, 0.0);
+        }
     }
 
     fn note(&self, note: Note, text: &[u8]) {
@@ -259,6 +260,13 @@ impl Prepared {
     }
 }
 
+/// The text may be in any encoding, so it is read with a `char` for each byte.
+fn top_node(json: Vec<u8>) -> serde_json::Value {
+    let json = String::from_iter(json.into_iter().map(char::from));
+    let plans: serde_json::Value = serde_json::from_str(&json).unwrap_or_default();
+    plans[0]["Plan"].clone()
+}
+
 /// Returns `None` for a step of the stock plan that was cut off. One that failed ends the job.
 fn of_stock<T>(stepped: Stepped<T>) -> Result<Option<T>, Stop> {
     match stepped {
@@ -287,10 +295,7 @@ impl Replayer for Samples {
             lookout::set_limit(duration(limit_ms).saturating_sub(ready.planning));
             Some(guard::ms(ready.time(it.sample.call.row_limit)))
         })?;
-        if config.is_some() {
-            self.trials += 1;
-            transaction::charge(self.statement, 1, 0.0);
-        }
+        self.note_trial(config);
         Ok(match timed {
             Stepped::Done(Some(ms)) => Ran::Took(ms),
             Stepped::CutOff => Ran::CutOff,
@@ -298,6 +303,33 @@ impl Replayer for Samples {
                 return Err(Stop::Obstacle(Obstacle::Failed(code)));
             }
             Stepped::Done(None) | Stepped::Failed(_) => Ran::Failed,
+        })
+    }
+
+    fn count_rows(
+        &mut self,
+        at: usize,
+        config: Option<&PlanConfig>,
+        limit_ms: f64,
+    ) -> Result<Option<Counted>, Stop> {
+        let row_limit = self.all[at].sample.call.row_limit;
+        let analyzed = self.step(at, guard::ms(most_time()), |it| {
+            // EXPLAIN would show one tenant's counts to the others.
+            let ready = it.plan(config).filter(|ready| !ready.has_row_security)?;
+            lookout::set_limit(duration(limit_ms).saturating_sub(ready.planning));
+            let started = Instant::now();
+            let json = ready.explain_analyze(row_limit);
+            Some((guard::ms(ready.planning + started.elapsed()), json))
+        })?;
+        if !matches!(analyzed, Stepped::Done(None)) {
+            self.note_trial(config);
+        }
+        Ok(match analyzed {
+            Stepped::Done(Some((ms, json))) => Some(Counted {
+                ms,
+                counts: counts::of(&top_node(json), row_limit == 0),
+            }),
+            _ => None,
         })
     }
 

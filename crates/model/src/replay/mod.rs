@@ -5,6 +5,8 @@
 //! cut off the moment it falls behind, and can afford bold candidates.
 
 #[cfg(feature = "serde")]
+pub mod counts;
+#[cfg(feature = "serde")]
 pub mod finding;
 mod sample;
 mod search;
@@ -14,6 +16,6 @@ mod statements;
 mod tests;
 
 pub use sample::{Call, Replayable, SAMPLE_BYTES, Sample, SessionSetting, Value};
-pub use search::{Outcome, Planned, Ran, Replayer, Search};
+pub use search::{Counted, Outcome, Planned, Ran, Replayer, Search};
 pub use statement::{Execution, Obstacle, Statement, Totals};
 pub use statements::{Note, STATEMENT_BYTES, Statements};

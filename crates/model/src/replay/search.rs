@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use crate::digest::Agreement;
 use crate::experiment::{Arm, Experiment, FAR_SLOWER_RATIO, Judgement, Rounds, Times, schedule};
 use crate::guard::{Basis, Candidate, Kind, PlanFingerprint, Reason, Winner};
-use crate::{Feature, PlanConfig, Units};
+use crate::{Count, Feature, PlanConfig, RowCounts, Units};
 
 /// What is switched off, in the order of how often that has helped.
 const BOLD: [&[Feature]; 10] = [
@@ -29,6 +29,10 @@ const QUICK_SHARE: f64 = 1.0 / 16.0;
 const AHEAD_RATIO: f64 = 0.95;
 /// A shorter limit is finer than a run can be cut off.
 const LEAST_LIMIT_MS: f64 = 10.0;
+/// Each plan that is made with real row counts shows more of them, for the next one.
+const CORRECTED_PLANS: usize = 3;
+/// Such a plan may take this many times the best time so far, as its counts are worth having.
+const COUNTING_RATIO: f64 = 1.5;
 /// So many finalists share a search's error budget.
 const FINALISTS: usize = 3;
 /// A winner that takes under this share of stock's time on a sample needs no second round there.
@@ -57,6 +61,12 @@ pub enum Ran {
     Failed,
 }
 
+/// A run whose rows were counted.
+pub struct Counted {
+    pub ms: f64,
+    pub counts: Vec<Count>,
+}
+
 /// Plans and runs a band's samples, which are known by their numbers. `None` is the stock plan.
 pub trait Replayer {
     type Stop;
@@ -73,6 +83,15 @@ pub trait Replayer {
         config: Option<&PlanConfig>,
         limit_ms: f64,
     ) -> Result<Ran, Self::Stop>;
+    /// Returns `None` if the run did not finish, or if no counts may be used.
+    fn count_rows(
+        &mut self,
+        _sample: usize,
+        _config: Option<&PlanConfig>,
+        _limit_ms: f64,
+    ) -> Result<Option<Counted>, Self::Stop> {
+        Ok(None)
+    }
     /// Compares the config's rows with stock's, in one snapshot.
     fn compare_rows(&mut self, sample: usize, config: &PlanConfig)
     -> Result<Agreement, Self::Stop>;
@@ -190,6 +209,7 @@ impl<R: Replayer> Search<'_, R> {
             };
             self.run_heat(&mut heat, &configs)?;
             if let Some(stock) = heat.stock {
+                self.correct_estimates(&mut heat, stock, basis)?;
                 let found = self.run_finals(&heat, stock)?;
                 if found.winner.is_some() {
                     return Ok(found);
@@ -274,6 +294,60 @@ impl<R: Replayer> Search<'_, R> {
                 && let Some(planned) = self.entrant(heat, &config)?
             {
                 self.enter(heat, config, planned, stock.0)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the rows of the best plan so far, and tries the plans that those counts give.
+    fn correct_estimates(
+        &mut self,
+        heat: &mut Heat,
+        (stock_ms, has_finished): (f64, bool),
+        basis: Option<&Basis>,
+    ) -> Result<(), R::Stop> {
+        let (sample, best) = (heat.sample, heat.finalists.last().map(|best| best.config));
+        if best.map_or(!has_finished, |best| is_custom(&best)) {
+            return Ok(());
+        }
+        let best_ms = |heat: &Heat| heat.finalists.last().map_or(stock_ms, |best| best.ms);
+        let most_ms = self.replayer.limit_ms(sample);
+        let limit_ms = |heat: &Heat| {
+            (COUNTING_RATIO * best_ms(heat))
+                .max(LEAST_LIMIT_MS)
+                .min(most_ms)
+        };
+        let mut counted = (self.replayer).count_rows(sample, best.as_ref(), most_ms)?;
+        let mut row_counts = RowCounts::default();
+        for _ in 0..CORRECTED_PLANS {
+            if !counted
+                .take()
+                .is_some_and(|it| row_counts.learn(&it.counts))
+            {
+                break;
+            }
+            for mild in mild_configs(basis).iter().rev().filter(|it| !is_custom(it)) {
+                let config = PlanConfig {
+                    row_counts,
+                    ..*mild
+                };
+                let Some(planned) = self.entrant(heat, &config)? else {
+                    continue;
+                };
+                counted = self
+                    .replayer
+                    .count_rows(sample, Some(&config), limit_ms(heat))?;
+                let ms = counted.as_ref().map_or(f64::INFINITY, |it| it.ms);
+                if ms < AHEAD_RATIO * best_ms(heat) {
+                    heat.finalists.push(Finalist {
+                        config,
+                        planned,
+                        ms,
+                    });
+                }
+                if counted.is_some() {
+                    break;
+                }
             }
         }
         Ok(())
