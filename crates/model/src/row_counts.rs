@@ -31,9 +31,6 @@ pub struct RowCounts {
 }
 
 impl Tables {
-    /// This stands for any input that is no plain table, such as a subquery or a partitioned table.
-    pub const OTHER: Self = Self(1);
-
     /// Stored verdicts hold this hash, so it must never change.
     pub fn named(name: impl IntoIterator<Item = u8>) -> Self {
         let step = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);

@@ -14,7 +14,7 @@ use crate::server::list;
 pub struct Corrections {
     counts: RowCounts,
     /// The join hook runs for each pair of inputs, which is too often to look a name up.
-    names: RefCell<HashMap<Oid, Tables>>,
+    names: RefCell<HashMap<Oid, Option<Tables>>>,
 }
 
 impl Corrections {
@@ -38,7 +38,7 @@ impl Corrections {
             if !is_plain || estimate < 1.0 {
                 return None;
             }
-            let rows = self.counts.of(self.tables(root, rel))?;
+            let rows = self.counts.of(self.tables(root, rel)?)?;
             if rows != estimate {
                 let paths =
                     [(*rel).pathlist, (*rel).partial_pathlist].map(|it| list::items::<Path>(it));
@@ -53,36 +53,37 @@ impl Corrections {
         }
     }
 
+    /// Returns `None` where a member is no plain table.
+    ///
     /// # Safety
     /// As for [`Self::apply`].
-    unsafe fn tables(&self, root: *mut PlannerInfo, rel: *mut RelOptInfo) -> Tables {
+    unsafe fn tables(&self, root: *mut PlannerInfo, rel: *mut RelOptInfo) -> Option<Tables> {
         let (mut tables, mut index) = (Tables::default(), -1);
         // SAFETY: each of a relation's members is an index into the range table.
         unsafe {
             loop {
                 index = pg_sys::bms_next_member((*rel).relids, index);
                 if index < 0 {
-                    return tables;
+                    return Some(tables);
                 }
                 let entry = &**(*root).simple_rte_array.add(index as usize);
                 tables = match entry.rtekind {
                     // From version 16 on, an outer join is a member too.
                     RTEKind::RTE_JOIN => tables,
                     RTEKind::RTE_RELATION if !entry.inh => {
-                        tables.joined_with(self.named(entry.relid))
+                        tables.joined_with(self.named(entry.relid)?)
                     }
-                    _ => tables.joined_with(Tables::OTHER),
+                    _ => return None,
                 };
             }
         }
     }
 
-    fn named(&self, table: Oid) -> Tables {
+    fn named(&self, table: Oid) -> Option<Tables> {
         // SAFETY: it reads only the catalog's cache, and gives null or a string.
-        let look_up = || match unsafe { pg_sys::get_rel_name(table).as_ref() } {
-            // SAFETY: as above.
-            Some(name) => Tables::named(unsafe { CStr::from_ptr(name) }.to_bytes().iter().copied()),
-            None => Tables::OTHER,
+        let look_up = || unsafe {
+            let name = CStr::from_ptr(pg_sys::get_rel_name(table).as_ref()?);
+            Some(Tables::named(name.to_bytes().iter().copied()))
         };
         *self.names.borrow_mut().entry(table).or_insert_with(look_up)
     }

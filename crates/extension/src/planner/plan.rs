@@ -159,6 +159,11 @@ impl Plan {
         most.unwrap_or(0).unsigned_abs()
     }
 
+    pub fn depends_on_role(&self) -> bool {
+        // SAFETY: a live plan.
+        unsafe { (*self.statement).dependsOnRole }
+    }
+
     pub fn has_jit(&self) -> bool {
         // SAFETY: a live plan.
         unsafe { (*self.statement).jitFlags != pg_sys::PGJIT_NONE as i32 }

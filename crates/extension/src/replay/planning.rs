@@ -33,6 +33,8 @@ struct Planning {
     /// What our own hook made, before any later one has edited it.
     made: Cell<Option<Planned>>,
     basis: Cell<Option<Basis>>,
+    /// The planner finds more of it where it inlines a function.
+    has_row_security: Cell<bool>,
 }
 
 /// How the client's plan was made, which its sample does not say.
@@ -83,6 +85,8 @@ impl Planning {
             }));
         };
         let stock = request.plan_a_copy()?;
+        self.has_row_security
+            .update(|known| known || stock.depends_on_role());
         let Some(config) = &self.config else {
             note(&stock, Duration::ZERO);
             let usable = |mut basis: Basis| {
@@ -115,6 +119,7 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
         config: config.copied().filter(|_| !is_custom),
         made: Cell::new(None),
         basis: Cell::new(None),
+        has_row_security: Cell::new(false),
     });
     let is_generic = manner.is_generic && !is_custom;
     let options = if manner.allows_workers {
@@ -127,7 +132,9 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
         values(sample),
     );
     // SAFETY: a rewritten query.
-    let has_row_security = unsafe { (*query).hasRowSecurity };
+    planning
+        .has_row_security
+        .set(unsafe { (*query).hasRowSecurity });
     let _under_way = UNDER_WAY.set(Some(planning.clone()));
     let started = Instant::now();
     let known = if is_generic { null_mut() } else { values };
@@ -138,7 +145,7 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
         values,
         work_mem_kib: config.and_then(|config| config.work_mem_kib),
         planned: planning.made.get()?,
-        has_row_security,
+        has_row_security: planning.has_row_security.get(),
         planning: if is_generic {
             Duration::ZERO
         } else {

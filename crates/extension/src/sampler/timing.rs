@@ -165,11 +165,11 @@ unsafe fn note(statement: StatementId, query: &QueryDesc, ms: f64, end: End) -> 
         now_us,
     };
     // The worker could not reach a session's own verdicts.
-    let is_wanted = scope == Scope::Shared
-        && (end != End::Failed || standing.has_failed)
-        && store::with(|table| table.note_run(statement, &execution))?
-        && end != End::Failed;
-    is_wanted.then_some(execution)
+    if scope != Scope::Shared || end == End::Failed && !standing.has_failed {
+        return None;
+    }
+    let is_wanted = store::with(|table| table.note_run(statement, &execution))?;
+    (is_wanted && end != End::Failed).then_some(execution)
 }
 
 /// The statement's part of the source text, which may hold others besides it.

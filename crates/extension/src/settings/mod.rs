@@ -139,14 +139,11 @@ pub fn define() {
         c"What the calibrated plan does without, outside guarded.",
         c"A list such as 'nestloop, jit', with which cvmtune tune plans as the guard would.",
     ]);
-    GucRegistry::define_bool_guc(
+    replan::define_top_level_only([
         c"cvmtune.top_level_only",
         c"Calibrates only the text that the client has just sent, outside guarded.",
         c"cvmtune tune sets it, so that a gain inside a function does not count for the calling statement.",
-        &TOP_LEVEL_ONLY,
-        GucContext::Userset,
-        GucFlags::default(),
-    );
+    ]);
     guard::define();
     replay::define();
     replan::define_cache_budget(

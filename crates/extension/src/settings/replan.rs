@@ -12,40 +12,47 @@ use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_guard, pg_sys};
 
 use super::guard::SCOPE;
 use super::replay::MAX_WORK_MEM_KIB;
-use super::{AVOIDED_JOIN, CACHE_BUDGET_KIB, DISABLED, ENABLED, MODE, Mode, NUMBERS, UNITS};
+use super::{
+    AVOIDED_JOIN, CACHE_BUDGET_KIB, DISABLED, ENABLED, MODE, Mode, NUMBERS, TOP_LEVEL_ONLY, UNITS,
+};
 
 /// A setting's name, summary and details.
 type Texts = [&'static CStr; 3];
 
-pub fn define_enabled([name, summary, details]: Texts) {
+pub fn define_enabled(texts: Texts) {
+    define_bool(texts, &ENABLED, GucContext::Sighup, assign_enabled);
+}
+
+pub fn define_units(texts: Texts) {
+    define_bool(texts, &UNITS, GucContext::Userset, assign_units);
+}
+
+pub fn define_top_level_only(texts: Texts) {
+    define_bool(
+        texts,
+        &TOP_LEVEL_ONLY,
+        GucContext::Userset,
+        assign_top_level_only,
+    );
+}
+
+fn define_bool(
+    [name, summary, details]: Texts,
+    setting: &'static GucSetting<bool>,
+    context: GucContext,
+    assign: unsafe extern "C-unwind" fn(bool, *mut c_void),
+) {
     // SAFETY: the hook is guarded, and cannot fail.
     unsafe {
         GucRegistry::define_bool_guc_with_hooks(
             name,
             summary,
             details,
-            &ENABLED,
-            GucContext::Sighup,
+            setting,
+            context,
             GucFlags::default(),
             None,
-            Some(assign_enabled),
-            None,
-        )
-    }
-}
-
-pub fn define_units([name, summary, details]: Texts) {
-    // SAFETY: as above.
-    unsafe {
-        GucRegistry::define_bool_guc_with_hooks(
-            name,
-            summary,
-            details,
-            &UNITS,
-            GucContext::Userset,
-            GucFlags::default(),
-            None,
-            Some(assign_units),
+            Some(assign),
             None,
         )
     }
@@ -190,6 +197,11 @@ unsafe extern "C-unwind" fn assign_cache_budget(new: c_int, _extra: *mut c_void)
 #[pg_guard]
 unsafe extern "C-unwind" fn assign_max_work_mem(new: c_int, _extra: *mut c_void) {
     replan_if(new != MAX_WORK_MEM_KIB.get() && changes_plans());
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn assign_top_level_only(new: bool, _extra: *mut c_void) {
+    replan_if(new != TOP_LEVEL_ONLY.get() && MODE.get() == Mode::Always);
 }
 
 #[pg_guard]

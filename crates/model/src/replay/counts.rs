@@ -16,68 +16,91 @@ const PASSING: [&str; 8] = [
     "Result",
 ];
 
+const JOINS: [&str; 3] = ["Nested Loop", "Hash Join", "Merge Join"];
+
 struct Read {
-    tables: Tables,
+    /// These are absent where an input is no plain table, such as a subquery.
+    tables: Option<Vec<Tables>>,
     /// Whether each parallel process gives only its share of the rows.
     is_partial: bool,
+}
+
+#[derive(Default)]
+struct Reader {
+    scanned: Vec<Tables>,
+    /// Each count, with its tables one by one.
+    counts: Vec<(Count, Vec<Tables>)>,
 }
 
 /// `plan` is the top node of `EXPLAIN (ANALYZE, FORMAT JSON)`, with a `char` for each byte.
 /// `is_whole` says whether all of its rows were fetched.
 pub fn of(plan: &Value, is_whole: bool) -> Vec<Count> {
-    let mut all = Vec::new();
-    read(plan, is_whole, &mut all);
+    let mut reader = Reader::default();
+    reader.read(plan, is_whole);
     // The planner could not tell which of two scans of one table a count is for.
-    let is_unique = |tables| all.iter().filter(|(other, _)| *other == tables).count() == 1;
-    let unique = all.iter().filter(|(tables, _)| is_unique(*tables));
-    unique.filter_map(|(_, count)| *count).collect()
+    let is_unique = |table: &Tables| reader.scanned.iter().filter(|it| *it == table).count() == 1;
+    let unique = (reader.counts.iter()).filter(|(_, tables)| tables.iter().all(is_unique));
+    unique.map(|(count, _)| *count).collect()
 }
 
-/// A node that was stopped early, or run for one outer row at a time, has no count.
-fn read(node: &Value, is_whole: bool, all: &mut Vec<(Tables, Option<Count>)>) -> Read {
-    let kind = node["Node Type"].as_str().unwrap_or_default();
-    let reads_all_first = ["Sort", "Hash"].contains(&kind)
-        || node["Strategy"] == "Hashed"
-        || node["Strategy"] == "Plain";
-    let may_stop_early = ["Limit", "Merge Join", "WindowAgg"].contains(&kind);
-    let mut inputs = Vec::new();
-    for child in node["Plans"].as_array().into_iter().flatten() {
-        let place = child["Parent Relationship"].as_str().unwrap_or_default();
-        let is_probed = place == "SubPlan" || place == "Inner" && kind == "Nested Loop";
-        let is_whole = reads_all_first || is_whole && !may_stop_early;
-        let first = all.len();
-        let input = read(child, is_whole && place != "InitPlan", all);
-        if is_probed {
-            all.iter_mut()
-                .skip(first)
-                .for_each(|(_, count)| *count = None);
+impl Reader {
+    /// A node that was stopped early, or run for one outer row at a time, has no count.
+    fn read(&mut self, node: &Value, is_whole: bool) -> Read {
+        let kind = node["Node Type"].as_str().unwrap_or_default();
+        let children = node["Plans"].as_array().map_or(&[][..], Vec::as_slice);
+        let reads_all_first = ["Sort", "Hash"].contains(&kind)
+            || node["Strategy"] == "Hashed"
+            || node["Strategy"] == "Plain";
+        let is_an_empty_hash = |child: &Value| {
+            child["Node Type"] == "Hash" && child["Actual Rows"].as_f64() == Some(0.0)
+        };
+        let may_stop_early = ["Limit", "Merge Join", "WindowAgg"].contains(&kind)
+            || children.iter().any(is_an_empty_hash);
+        let mut inputs = Vec::new();
+        for child in children {
+            let place = child["Parent Relationship"].as_str().unwrap_or_default();
+            let is_whole = reads_all_first || is_whole && !may_stop_early;
+            let earlier = self.counts.len();
+            let input = self.read(child, is_whole && place != "InitPlan");
+            // A member is mostly a partition, whose estimate is never corrected.
+            if ["SubPlan", "Member"].contains(&place) || place == "Inner" && kind == "Nested Loop" {
+                self.counts.truncate(earlier);
+            }
+            inputs.extend(["Outer", "Inner"].contains(&place).then_some(input));
         }
-        inputs.extend(["Outer", "Inner"].contains(&place).then_some(input));
+        let is_partial = node["Parallel Aware"] == true
+            || !kind.starts_with("Gather") && inputs.first().is_some_and(|outer| outer.is_partial);
+        let mut below = inputs.into_iter().map(|input| input.tables);
+        let tables = match node["Relation Name"].as_str() {
+            Some(name) => {
+                let table = Tables::named(name.chars().map(|byte| byte as u8));
+                self.scanned.push(table);
+                Some(vec![table])
+            }
+            None if JOINS.contains(&kind) => {
+                Option::<Vec<_>>::from_iter(below).map(|it| it.concat())
+            }
+            None => {
+                let tables = below.next().flatten().filter(|_| PASSING.contains(&kind));
+                return Read { tables, is_partial };
+            }
+        };
+        let count = || {
+            let tables = tables.clone()?;
+            let each = node["Actual Rows"].as_f64()?;
+            let loops = node["Actual Loops"]
+                .as_f64()
+                .filter(|&it| is_whole && it > 0.0)?;
+            let count = Count {
+                tables: tables.iter().copied().reduce(Tables::joined_with)?,
+                rows: if is_partial { each * loops } else { each },
+                error_ratio: each.max(1.0) / node["Plan Rows"].as_f64()?.max(1.0),
+            };
+            Some((count, tables))
+        };
+        self.counts.extend(count());
+        Read { tables, is_partial }
     }
-    let is_partial = node["Parallel Aware"] == true
-        || !kind.starts_with("Gather") && inputs.first().is_some_and(|outer| outer.is_partial);
-    let tables = match (node["Relation Name"].as_str(), &inputs[..]) {
-        (Some(name), _) => Tables::named(name.chars().map(|byte| byte as u8)),
-        (_, [outer, inner]) => outer.tables.joined_with(inner.tables),
-        (_, only) => {
-            let passed = only.first().filter(|_| PASSING.contains(&kind));
-            let tables = passed.map_or(Tables::OTHER, |input| input.tables);
-            return Read { tables, is_partial };
-        }
-    };
-    let count = || {
-        let (each, loops) = (
-            node["Actual Rows"].as_f64()?,
-            node["Actual Loops"].as_f64()?,
-        );
-        (is_whole && loops > 0.0).then_some(Count {
-            tables,
-            rows: if is_partial { each * loops } else { each },
-            error_ratio: each.max(1.0) / node["Plan Rows"].as_f64()?.max(1.0),
-        })
-    };
-    all.push((tables, count()));
-    Read { tables, is_partial }
 }
 
 #[cfg(test)]
@@ -124,6 +147,15 @@ mod tests {
         assert_eq!(rows(&node("Limit", 1, &[sorted])), [5.0, 9.0]);
         assert!(rows(&node("Limit", 1, &[nested])).is_empty());
         let twice = node("Hash Join", 9, &[scan("a", 5), scan("a", 6)]);
-        assert_eq!(rows(&twice), [9.0]);
+        assert!(rows(&twice).is_empty());
+        let unmatched = node(
+            "Hash Join",
+            0,
+            &[scan("a", 1), node("Hash", 0, &[scan("b", 0)])],
+        );
+        assert_eq!(rows(&unmatched), [0.0, 0.0]);
+        let except = node("SetOp", 4, &[scan("a", 5), scan("b", 6)]);
+        let above = node("Hash Join", 9, &[except, scan("c", 7)]);
+        assert_eq!(rows(&above), [5.0, 6.0, 7.0]);
     }
 }

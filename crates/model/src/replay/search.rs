@@ -30,7 +30,7 @@ const AHEAD_RATIO: f64 = 0.95;
 /// A shorter limit is finer than a run can be cut off.
 const LEAST_LIMIT_MS: f64 = 10.0;
 /// Each plan that is made with real row counts shows more of them, for the next one.
-const CORRECTED_PLANS: usize = 3;
+const CORRECTIONS: usize = 3;
 /// Such a plan may take this many times the best time so far, as its counts are worth having.
 const COUNTING_RATIO: f64 = 1.5;
 /// So many finalists share a search's error budget.
@@ -317,36 +317,30 @@ impl<R: Replayer> Search<'_, R> {
                 .max(LEAST_LIMIT_MS)
                 .min(most_ms)
         };
-        let mut counted = (self.replayer).count_rows(sample, best.as_ref(), most_ms)?;
+        let first = self.replayer.count_rows(sample, best.as_ref(), most_ms)?;
         let mut row_counts = RowCounts::default();
-        for _ in 0..CORRECTED_PLANS {
-            if !counted
-                .take()
-                .is_some_and(|it| row_counts.learn(&it.counts))
-            {
+        let mut is_news = first.is_some_and(|it| row_counts.learn(&it.counts));
+        for _ in 0..CORRECTIONS {
+            if !std::mem::take(&mut is_news) {
                 break;
             }
-            for mild in mild_configs(basis).iter().rev().filter(|it| !is_custom(it)) {
-                let config = PlanConfig {
-                    row_counts,
-                    ..*mild
-                };
-                let Some(planned) = self.entrant(heat, &config)? else {
-                    continue;
-                };
-                counted = self
-                    .replayer
-                    .count_rows(sample, Some(&config), limit_ms(heat))?;
-                let ms = counted.as_ref().map_or(f64::INFINITY, |it| it.ms);
-                if ms < AHEAD_RATIO * best_ms(heat) {
-                    heat.finalists.push(Finalist {
-                        config,
-                        planned,
-                        ms,
-                    });
-                }
-                if counted.is_some() {
-                    break;
+            let configs = mild_configs(basis)
+                .into_iter()
+                .rev()
+                .filter(|it| !is_custom(it));
+            for config in Vec::from_iter(configs.map(|mild| PlanConfig { row_counts, ..mild })) {
+                if let Some(planned) = self.entrant(heat, &config)?
+                    && let Some(Counted { ms, counts }) =
+                        (self.replayer).count_rows(sample, Some(&config), limit_ms(heat))?
+                {
+                    is_news |= row_counts.learn(&counts);
+                    if ms < AHEAD_RATIO * best_ms(heat) {
+                        heat.finalists.push(Finalist {
+                            config,
+                            planned,
+                            ms,
+                        });
+                    }
                 }
             }
         }
