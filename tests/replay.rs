@@ -52,7 +52,10 @@ struct Replay {
 
 impl Replay {
     fn new() -> Self {
-        let profile = Profile::parse(include_str!("fixtures/formats/profile-v1.json")).unwrap();
+        Self::of(Profile::parse(include_str!("fixtures/formats/profile-v1.json")).unwrap())
+    }
+
+    fn of(profile: Profile) -> Self {
         let policy = Config::default().policy();
         let mut live = Live::new(None, None, &policy);
         let published = live.update(Some(&profile), &policy).unwrap();
@@ -267,11 +270,31 @@ fn an_idle_database_sets_no_baseline() {
     assert_eq!(replay.live.counter_state(), None);
 }
 
+/// The recorded profile, once this release's sweeps have become the majority.
+fn swept_by_this_release() -> Profile {
+    let mut replay = Replay::new();
+    replay.sweep(1.0);
+    replay.sweep(1.0);
+    replay.profile
+}
+
+#[test]
+fn new_sweeps_correct_a_released_profile_that_counts_translation_twice() {
+    let (old, new) = (Replay::new().profile, swept_by_this_release());
+    let left_out_ns = |it: &Profile| {
+        let miss_ns = it.eta_rmp * it.alpha_rmp * it.cost_unit_ns;
+        (it.level.dram_latency_ns - it.level.cache_latency_ns - miss_ns).round()
+    };
+    assert_eq!(new.eta_rmp, old.eta_rmp);
+    // Of the recorded 177.5 ns of translation, huge pages saved 133.9.
+    assert_eq!([left_out_ns(&old), left_out_ns(&new)], [0.0, 44.0]);
+}
+
 #[test]
 fn noise_alone_changes_nothing() {
     for seed in 0..5 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut replay = Replay::new();
+        let mut replay = Replay::of(swept_by_this_release());
         for hour in 0..24 {
             replay.run(HOUR, |_| Load {
                 read_bytes: random.u64(0..4 * MIB),
@@ -556,10 +579,10 @@ fn under_a_fit_a_scan_pays_only_for_bouncing() {
 #[test]
 fn translation_that_huge_pages_leave_in_the_curve_counts_once() {
     let recorded = Replay::new().profile;
-    let with_huge_pages_saving = |saved_ns| {
+    let of_translation = |on_small_ns, saved_ns| {
         let mut sweep = recorded.sweep.clone();
         sweep.huge_pages = true;
-        sweep.translation.equal_footprint_ns = 40.0;
+        sweep.translation.equal_footprint_ns = on_small_ns;
         sweep.translation.small_against_huge_ns = Some(saved_ns);
         let profile = Profile::new(
             sweep,
@@ -576,7 +599,10 @@ fn translation_that_huge_pages_leave_in_the_curve_counts_once() {
             (load_ns - in_curve_ns).round(),
         )
     };
-    assert_eq!(with_huge_pages_saving(38.0), (false, 40.0));
-    assert_eq!(with_huge_pages_saving(2.0), (true, 2.0));
-    assert_eq!(with_huge_pages_saving(-3.0), (true, 0.0));
+    assert_eq!(of_translation(40.0, 38.0), (false, 40.0));
+    assert_eq!(of_translation(40.0, 25.0), (false, 25.0));
+    assert_eq!(of_translation(40.0, 2.0), (true, 2.0));
+    assert_eq!(of_translation(40.0, -3.0), (true, 0.0));
+    // Noise can make both differences negative. The sweep still counts, at the least translation.
+    assert_eq!(of_translation(-5.0, -20.0), (false, 5.0));
 }

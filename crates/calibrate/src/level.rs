@@ -25,7 +25,7 @@ pub struct Level {
     pub translation_ns: f64,
     pub bandwidth_bytes_per_second: f64,
     pub copy_bytes_per_second: f64,
-    /// The part of `dram_latency_ns` that is translation, where huge pages did not take it out.
+    /// The part of `dram_latency_ns` that is translation, which huge pages did not take out.
     pub translation_in_curve_ns: Option<f64>,
     /// The share of loads that miss the cache. A sweep by release 0.1.0 has none.
     pub miss_shares: Option<Curve>,

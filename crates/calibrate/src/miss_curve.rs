@@ -32,12 +32,12 @@ pub fn miss_shares(sweep: &Sweep, knee: &Knee) -> Curve {
     curve
 }
 
-/// The translation time that the curve's largest sizes include, if that is most of it.
+/// The translation time that is left on huge pages, which the curve's largest sizes include.
 ///
-/// Huge pages normally take translation out of the curve. They cannot where the host backs them
+/// Huge pages normally take most of it out of the curve. They cannot where the host backs them
 /// with small pages, as a TLB entry covers only the smaller of the guest's page and the host's.
 pub fn translation_in_curve_ns(sweep: &Sweep) -> Option<f64> {
     let on_small_ns = sweep.translation.equal_footprint_ns;
     let left_ns = on_small_ns - sweep.translation.small_against_huge_ns.unwrap_or(0.0);
-    (left_ns >= LEAST_TRANSLATION_NS.max(on_small_ns / 2.0)).then_some(left_ns.min(on_small_ns))
+    Some(left_ns.min(on_small_ns)).filter(|&ns| ns >= LEAST_TRANSLATION_NS)
 }

@@ -241,9 +241,10 @@ impl Profile {
             .parameters(DEFAULT_UNIT, Adjustment::NONE)
     }
 
-    /// Whether the guest got huge pages, and they left translation as slow as it was.
+    /// Whether the guest got huge pages, and they left at least half of the translation time.
     pub fn has_small_host_pages(&self) -> bool {
-        self.sweep.huge_pages && self.level.translation_in_curve_ns.is_some()
+        let left_ns = self.level.translation_in_curve_ns;
+        self.sweep.huge_pages && left_ns.is_some_and(|ns| ns >= self.level.translation_ns / 2.0)
     }
 
     pub(super) fn miss_shares(&self) -> Option<Curve> {
