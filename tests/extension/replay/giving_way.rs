@@ -57,6 +57,13 @@ fn it_gives_way_to_ddl_and_loses_nothing_by_a_cancel_or_a_termination() {
         dba.run(disturbance);
         assert_eq!(wait_until_stuck(&stage), pid);
     }
+    // The kernel may have put off the worker's first requests, so this comes after several runs.
+    match worker.autogroup() {
+        Ok(group) => assert!(group.trim_end().ends_with(" nice 1"), "{group}"),
+        Err(error) => {
+            cvmtune_testkit::skip_even_in_ci("the worker's autogroup", &error.to_string())
+        }
+    }
     dba.run(&format!("SELECT pg_terminate_backend(pid, 20000) {WORKER}"));
     assert_ne!(wait_until_stuck(&stage), pid);
     dba.run("TRUNCATE gate");

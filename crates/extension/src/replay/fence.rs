@@ -1,4 +1,4 @@
-//! Keeps a replay from acting on anything, and behind the clients in the queue for a core.
+//! Keeps a replay from acting on anything.
 //!
 //! A read-only transaction does not stop a volatile function or a foreign server from acting, and
 //! a look at the statement does not see what its functions do. So both are stopped as they are
@@ -16,7 +16,8 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, ObjectAccessType, Oid, PlannerInfo, RelOptInfo};
 use pgrx::{PgSqlErrorCode, ereport, pg_guard};
 
-use crate::{settings, shared};
+use super::priority;
+use crate::shared;
 
 static PREVIOUS_ACCESS: OnceLock<pg_sys::object_access_hook_type> = OnceLock::new();
 static PREVIOUS_RELATION: OnceLock<pg_sys::get_relation_info_hook_type> = OnceLock::new();
@@ -31,8 +32,6 @@ pub(super) fn fence_in() {
             PREVIOUS_RELATION.get_or_init(|| pg_sys::get_relation_info_hook);
             pg_sys::object_access_hook = Some(object_accessed);
             pg_sys::get_relation_info_hook = Some(relation_planned);
-            // Any process may lower its own priority.
-            _ = rustix::process::setpriority_process(None, settings::replay::nice());
         }
     }
 }
@@ -45,6 +44,7 @@ pub fn fence_in_if_helping() {
         && leader_pid == shared::get().map(|it| it.pace.worker_pid.load(Relaxed))
     {
         fence_in();
+        priority::lower();
     }
 }
 

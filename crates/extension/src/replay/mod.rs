@@ -10,6 +10,7 @@ mod job;
 mod launcher;
 mod lookout;
 mod planning;
+mod priority;
 mod replayer;
 mod transaction;
 

@@ -15,7 +15,7 @@ use pgrx::pg_sys::pqsignal_be as pqsignal;
 use pgrx::pg_sys::{self, BackendState, Oid};
 
 use super::lookout::{self, Alarm};
-use super::{executor, fence, launcher};
+use super::{executor, fence, launcher, priority};
 use crate::sampler::store;
 use crate::server::{self, errors, session};
 use crate::settings::{self, Scope};
@@ -102,6 +102,7 @@ pub fn step<T>(
     let cores = std::thread::available_parallelism().map_or(u32::MAX, |it| it.get() as u32);
     for _ in 0..MOST_TRIES {
         rest()?;
+        priority::lower();
         let started = Instant::now();
         let (outcome, alarm) = attempt(identity, limit, &work);
         let (took, processes) = (started.elapsed(), executor::take_processes());
