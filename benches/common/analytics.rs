@@ -64,9 +64,12 @@ pub fn explain(session: &mut Client, options: &str, sql: &str) -> Result<Vec<Str
     Ok(lines.iter().map(|line| line.get(0)).collect())
 }
 
-/// Equal for equal plans, whatever their costs.
+/// Equal for equal plans, whatever their costs. Two that differ only in JIT are not equal.
 pub fn plan(session: &mut Client, sql: &str) -> Result<String> {
-    Ok(explain(session, "COSTS OFF", sql)?.concat())
+    // EXPLAIN shows JIT only with the costs.
+    let with_costs = explain(session, "COSTS ON", sql)?;
+    let jit = String::from_iter(with_costs.into_iter().skip_while(|line| line != "JIT:"));
+    Ok(explain(session, "COSTS OFF", sql)?.concat() + &jit)
 }
 
 /// A statement that times out counts for the time until then.
@@ -81,24 +84,44 @@ pub fn seconds(session: &mut Client, sql: &str) -> Result<f64> {
     Ok(start.elapsed().as_secs_f64())
 }
 
-/// Each session's fastest of `runs`, taken in turns. Sessions with the same plan share its runs,
-/// so that noise cannot tell them apart.
-pub fn fastest_seconds<const ARMS: usize>(
-    sessions: &mut [Client; ARMS],
+/// The fastest of `runs` for each of `arms`, which number the sessions, taken in turns.
+///
+/// Sessions with the same plan share its runs, so that noise cannot tell them apart. An arm that
+/// is listed again gets runs of its own, which show that noise.
+pub fn fastest_seconds(
+    sessions: &mut [Client],
+    arms: &[usize],
     sql: &str,
     runs: usize,
-) -> Result<[f64; ARMS]> {
-    let plans = sessions.iter_mut().map(|session| plan(session, sql));
-    let plans = plans.collect::<Result<Vec<_>>>()?;
-    let first_alike: [usize; ARMS] = std::array::from_fn(|arm| {
-        (plans.iter().position(|plan| *plan == plans[arm])).unwrap_or(arm)
-    });
-    let distinct: Vec<_> = (0..ARMS).filter(|&arm| first_alike[arm] == arm).collect();
-    let mut fastest = [f64::INFINITY; ARMS];
-    for arm in turns(distinct.len(), runs).map(|at| distinct[at]) {
-        fastest[arm] = fastest[arm].min(seconds(&mut sessions[arm], sql)?);
+) -> Result<Vec<f64>> {
+    let (mut plans, mut timed, mut places) = (Vec::new(), Vec::new(), Vec::new());
+    for (at, &arm) in arms.iter().enumerate() {
+        let is_repeated = arms[..at].contains(&arm);
+        let plan = (!is_repeated).then(|| plan(&mut sessions[arm], sql));
+        let plan = plan.transpose()?;
+        let alike = plans.iter().position(|it| !is_repeated && *it == plan);
+        places.push(alike.unwrap_or(timed.len()));
+        if alike.is_none() {
+            plans.push(plan);
+            timed.push(arm);
+        }
     }
-    Ok(first_alike.map(|arm| fastest[arm]))
+    let fastest = fastest_runs(sessions, &timed, sql, runs)?;
+    Ok(places.into_iter().map(|place| fastest[place]).collect())
+}
+
+/// Each arm's fastest run, whatever its plan.
+pub fn fastest_runs(
+    sessions: &mut [Client],
+    arms: &[usize],
+    sql: &str,
+    runs: usize,
+) -> Result<Vec<f64>> {
+    let mut fastest = vec![f64::INFINITY; arms.len()];
+    for at in turns(arms.len(), runs) {
+        fastest[at] = fastest[at].min(seconds(&mut sessions[arms[at]], sql)?);
+    }
+    Ok(fastest)
 }
 
 /// Takes a file's clean pages out of the kernel's cache.

@@ -9,7 +9,7 @@ use postgres::Client;
 
 use crate::common::stage::Stage;
 use crate::common::workload::Statement;
-use crate::common::{analytics, in_turns, turns};
+use crate::common::{analytics, in_turns};
 
 const MOST_CONFIRMING_ROUNDS: u32 = 10;
 const PLANNING_ROUNDS: usize = 101;
@@ -35,6 +35,10 @@ pub struct Comparison {
 /// An arm's time for a pass of all statements.
 pub fn total_seconds(fresh: &[Comparison], arm: Arm) -> f64 {
     fresh.iter().map(|one| one.seconds[&arm]).sum()
+}
+
+pub fn stock_again_seconds(fresh: &[Comparison]) -> f64 {
+    fresh.iter().map(|one| one.stock_again_seconds).sum()
 }
 
 pub struct Runner {
@@ -71,30 +75,21 @@ impl Runner {
         Ok(row.map_or("not sampled".into(), |row| row.get(0)))
     }
 
-    /// Times stock twice, the guard and the `peers`. Arms with the same plan share its runs, so that
-    /// noise cannot tell them apart.
+    /// Times stock twice, the guard and the `peers`.
     pub fn compare(&mut self, statement: &Statement, peers: &[Arm]) -> Result<Comparison> {
         eprintln!("Timing {}", statement.name);
-        let (mut plans, mut timed, mut places) = (Vec::new(), Vec::new(), Vec::new());
-        for &arm in [Arm::Stock, Arm::Guarded].iter().chain(peers) {
-            let plan = self.plan(arm, statement)?;
-            let place = (plans.iter().position(|it| *it == plan)).unwrap_or(plans.len());
-            if place == plans.len() {
-                plans.push(plan);
-                timed.push(arm);
-            }
-            places.push((arm, place));
-        }
-        // With one plan, its time only weights the totals.
-        let runs = if plans.len() == 1 { 1 } else { self.runs };
-        timed.push(Arm::Stock);
-        let fastest = self.interleave(statement, &timed, runs)?;
-        let seconds = BTreeMap::from_iter(places.iter().map(|&(arm, at)| (arm, fastest[at])));
+        let arms = [&[Arm::Stock, Arm::Guarded], peers].concat();
+        let numbers = Vec::from_iter(arms.iter().chain([&Arm::Stock]).map(|&arm| arm as usize));
+        let fastest =
+            analytics::fastest_seconds(&mut self.sessions, &numbers, &statement.sql, self.runs)
+                .with_context(|| statement.name.clone())?;
+        let stock_again_seconds = fastest[arms.len()];
+        let seconds = BTreeMap::from_iter(arms.into_iter().zip(fastest));
         Ok(Comparison {
             is_slower: self.is_slower(statement, seconds[&Arm::Stock], seconds[&Arm::Guarded])?,
             verdict: self.verdict(statement)?,
             seconds,
-            stock_again_seconds: fastest[plans.len()],
+            stock_again_seconds,
         })
     }
 
@@ -146,7 +141,8 @@ impl Runner {
         let mut again = Rounds::default();
         if Rounds::from_iter([(stock_seconds * 1e3, seconds * 1e3)]).looks_slower() {
             while again.count() < MOST_CONFIRMING_ROUNDS && !again.is_slower(1) {
-                let round = self.interleave(statement, &[Arm::Stock, Arm::Guarded], 1)?;
+                let arms = [Arm::Stock as usize, Arm::Guarded as usize];
+                let round = analytics::fastest_runs(&mut self.sessions, &arms, &statement.sql, 1)?;
                 again.push(round[0] * 1e3, round[1] * 1e3);
             }
             let (name, rounds, ratio) = (&statement.name, again.count(), again.ratio());
@@ -155,23 +151,6 @@ impl Runner {
             );
         }
         Ok(again.is_slower(1))
-    }
-
-    /// Each arm's fastest run.
-    fn interleave(&mut self, statement: &Statement, arms: &[Arm], runs: usize) -> Result<Vec<f64>> {
-        let mut fastest = vec![f64::INFINITY; arms.len()];
-        for side in turns(arms.len(), runs) {
-            fastest[side] = fastest[side].min(self.seconds(arms[side], statement)?);
-        }
-        Ok(fastest)
-    }
-
-    /// Two plans that differ only in JIT are not the same, and EXPLAIN shows JIT only with the costs.
-    fn plan(&mut self, arm: Arm, statement: &Statement) -> Result<String> {
-        let session = &mut self.sessions[arm as usize];
-        let lines = analytics::explain(session, "COSTS ON", &statement.sql)?;
-        let jit = lines.into_iter().skip_while(|line| line != "JIT:");
-        Ok(analytics::plan(session, &statement.sql)? + &String::from_iter(jit))
     }
 
     /// The number after `label` in EXPLAIN's output.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use cvmtune_report::text::{self, number};
 use plotters::prelude::*;
 
-use crate::fresh::{Arm, Comparison, total_seconds};
+use crate::fresh::{Arm, Comparison, stock_again_seconds, total_seconds};
 
 const PEER_COLOUR: RGBColor = RGBColor(160, 160, 160);
 const OUR_COLOUR: RGBColor = RGBColor(0, 114, 178);
@@ -24,7 +24,7 @@ struct Bar {
 
 pub fn print_and_draw(fresh: &[Comparison]) -> Result<()> {
     let total = |arm| total_seconds(fresh, arm);
-    let again = fresh.iter().map(|one| one.stock_again_seconds).sum();
+    let again = stock_again_seconds(fresh);
     let stock = total(Arm::Stock);
     let bars = [
         ("Stock PostgreSQL", stock, PEER_COLOUR),

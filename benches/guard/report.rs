@@ -4,7 +4,7 @@ use cvmtune_report::text::{self, number};
 
 use crate::common::table::{self, Figure, Target, ratio};
 use crate::common::workload::{Statement, Workload};
-use crate::fresh::{Arm, Comparison, total_seconds};
+use crate::fresh::{Arm, Comparison, stock_again_seconds, total_seconds};
 use crate::learning::Learning;
 
 pub fn print(
@@ -55,7 +55,7 @@ pub fn print(
         ),
         time(
             "The noise: stock again",
-            fresh.iter().map(|one| one.stock_again_seconds).sum(),
+            stock_again_seconds(fresh),
             ("stock", stock),
             Target::Within(0.05),
         ),

@@ -20,6 +20,7 @@ pub fn under_the_probes_alone(stage: &Stage, runs: usize) -> Result<()> {
         if analytics::plan(stock, &statement.sql)? != analytics::plan(always, &statement.sql)? {
             times.push(analytics::fastest_seconds(
                 &mut sessions,
+                &[0, 1],
                 &statement.sql,
                 runs,
             )?);
@@ -51,9 +52,9 @@ pub fn under_the_fit(stage: &Stage, runs: usize) -> Result<()> {
         stage.session(UNITS_ALONE)?,
         stage.session(ALWAYS)?,
     ];
-    let [stock, pgtune, units, always] = [0, 1, 2, 3];
+    let arms @ [stock, pgtune, units, always] = [0, 1, 2, 3];
     let times = (stage.statements.iter())
-        .map(|statement| analytics::fastest_seconds(&mut sessions, &statement.sql, runs))
+        .map(|statement| analytics::fastest_seconds(&mut sessions, &arms, &statement.sql, runs))
         .collect::<Result<Vec<_>>>()?;
 
     let rows = stage
@@ -127,7 +128,7 @@ pub fn after_fresh_calibrations(stage: &mut Stage, runs: usize) -> Result<()> {
             stage.measure()?;
             let mut sessions = [stage.session("")?, stage.session(ALWAYS)?];
             let times = (stage.statements.iter())
-                .map(|statement| analytics::fastest_seconds(&mut sessions, &statement.sql, runs))
+                .map(|it| analytics::fastest_seconds(&mut sessions, &[0, 1], &it.sql, runs))
                 .collect::<Result<Vec<_>>>()?;
             let name = format!("Total after calibration {number}, always");
             let target = Target::RatioAtMost(1.0);
@@ -160,9 +161,9 @@ pub fn after_fresh_calibrations(stage: &mut Stage, runs: usize) -> Result<()> {
     Ok(())
 }
 
-fn total<const ARMS: usize>(
+fn total(
     name: &str,
-    times: &[[f64; ARMS]],
+    times: &[Vec<f64>],
     arm: usize,
     (peer_name, peer): (&'static str, usize),
     target: Target,
@@ -178,10 +179,10 @@ fn total<const ARMS: usize>(
 }
 
 /// Stock is the first arm.
-fn worst<const ARMS: usize>(times: &[[f64; ARMS]], arm: usize) -> Figure {
-    let over_stock = |seconds: &&[f64; ARMS]| seconds[arm] / seconds[0];
+fn worst(times: &[Vec<f64>], arm: usize) -> Figure {
+    let over_stock = |seconds: &&Vec<f64>| seconds[arm] / seconds[0];
     let worst = (times.iter()).max_by(|a, b| over_stock(a).total_cmp(&over_stock(b)));
-    let worst = Vec::from_iter(worst.copied());
+    let worst = Vec::from_iter(worst.cloned());
     let target = Target::RatioAtMost(WORST_OVER_STOCK);
     total(
         "The worst statement, always",

@@ -1,8 +1,5 @@
 //! TPC-H's total time under stock, pgtune's two settings and the measured ones.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
-
 use anyhow::Result;
 use cvmtune_client::connection::connect;
 use cvmtune_client::settings::{changes, in_force};
@@ -11,8 +8,8 @@ use cvmtune_testkit::Cluster;
 use cvmtune_workload::tpch;
 
 use crate::SCALE;
+use crate::common::analytics;
 use crate::common::table::{Figure, Target};
-use crate::common::{analytics, turns};
 
 const RUNS: usize = 2;
 
@@ -36,22 +33,7 @@ pub fn figures(cluster: &Cluster, measurement: &Measurement) -> Result<[Figure; 
     // Stock, pgtune, measured, and stock again.
     let mut totals = [0.0; 4];
     for query in tpch::queries(SCALE) {
-        // Settings that give the same plan share its times, so that noise cannot tell them apart.
-        let mut sides = Vec::new();
-        for session in &mut sessions {
-            sides.push(analytics::plan(session, &query.sql)?);
-        }
-        sides.push("stock again".into());
-        let distinct: BTreeMap<_, _> = sides.iter().zip([0, 1, 2, 0]).collect();
-        let distinct: Vec<_> = distinct.into_iter().collect();
-        let mut fastest = BTreeMap::new();
-        for (plan, session) in turns(distinct.len(), RUNS).map(|at| distinct[at]) {
-            let start = Instant::now();
-            sessions[session].batch_execute(&query.sql)?;
-            let seconds = fastest.entry(plan).or_insert(f64::INFINITY);
-            *seconds = start.elapsed().as_secs_f64().min(*seconds);
-        }
-        let seconds: Vec<_> = sides.iter().map(|plan| fastest[plan]).collect();
+        let seconds = analytics::fastest_seconds(&mut sessions, &[0, 1, 2, 0], &query.sql, RUNS)?;
         eprintln!("Q{}: {seconds:.2?}", query.number);
         totals
             .iter_mut()
