@@ -4,9 +4,18 @@ use std::convert::Infallible;
 use std::sync::atomic::AtomicU32;
 
 use super::*;
+use crate::cost::{Formula, Prices};
 use crate::digest::Agreement;
-use crate::guard::{PlanFingerprint, Reason, Standing, StatementId, WAYS};
+use crate::guard::{Basis, PlanFingerprint, Reason, Standing, StatementId, WAYS};
 use crate::{Feature, PlanConfig};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Priced {
+    SamePlan,
+    Unusable,
+    /// Where a feature has changed the plan, they change it again, and its time by this factor.
+    Times(f64),
+}
 
 /// Each feature in `plans` changes the plan, and multiplies each sample's time by its factor.
 struct Synthetic {
@@ -17,6 +26,7 @@ struct Synthetic {
     gives_other_rows: Option<Feature>,
     /// A grant of memory multiplies each time by this.
     with_memory: Option<f64>,
+    priced: Priced,
     spent_ms: f64,
     random: fastrand::Rng,
 }
@@ -32,6 +42,7 @@ impl Synthetic {
             noise: 1.0,
             gives_other_rows: None,
             with_memory: None,
+            priced: Priced::SamePlan,
             spent_ms: 0.0,
             random: fastrand::Rng::with_seed(7),
         }
@@ -42,6 +53,15 @@ impl Synthetic {
         self.plans
             .iter()
             .filter(move |(feature, _)| disabled.contains(*feature))
+    }
+
+    fn factor_of_prices(&self, config: Option<&PlanConfig>) -> Option<f64> {
+        config?.penalties?;
+        self.in_effect(config).next()?;
+        match self.priced {
+            Priced::Times(factor) => Some(factor),
+            _ => None,
+        }
     }
 
     fn search<T>(&mut self, work: impl FnOnce(&mut Search<Self>) -> Result<T, Infallible>) -> T {
@@ -67,11 +87,14 @@ impl Replayer for Synthetic {
         config: Option<&PlanConfig>,
     ) -> Result<Option<Planned>, Infallible> {
         let is_custom = config.is_some_and(|it| it.disabled.contains(Feature::GenericPlan));
+        let is_unusable =
+            self.priced == Priced::Unusable && config.is_some_and(|it| it.penalties.is_some());
         let shape = self
             .in_effect(config)
-            .map(|(feature, _)| 1 << *feature as u32)
+            .map(|(feature, _)| 2 << *feature as u32)
+            .chain(self.factor_of_prices(config).map(|_| 1))
             .sum();
-        Ok((!is_custom).then_some(Planned {
+        Ok((!is_custom && !is_unusable).then_some(Planned {
             plan: PlanFingerprint { shape, cost: 1.0 },
             has_jit: false,
             extra_planning_ms: 0.0,
@@ -87,6 +110,7 @@ impl Replayer for Synthetic {
         let factor: f64 = self.in_effect(config).map(|(_, it)| it[sample]).product();
         let has_memory = config.is_some_and(|it| it.work_mem_kib.is_some());
         let factor = factor * self.with_memory.filter(|_| has_memory).unwrap_or(1.0);
+        let factor = factor * self.factor_of_prices(config).unwrap_or(1.0);
         let noise = if self.random.bool() { self.noise } else { 1.0 };
         let ms = self.stock_ms[sample] * factor * noise * (1.0 + 0.05 * self.random.f64());
         self.spent_ms += ms.min(limit_ms);
@@ -168,6 +192,35 @@ fn what_helps_is_combined() {
         settings(&statement.find()).unwrap(),
         "enable_nestloop = off, enable_sort = off, jit = off"
     );
+}
+
+#[test]
+fn a_bold_winner_has_the_prices_only_where_they_help() {
+    let basis = Basis {
+        prices: Prices {
+            cache_budget_bytes: 3e6,
+            eta_dm: 2e-5,
+            eta_rmp: 0.008,
+            alpha_rmp: 2.0,
+            formula: Formula::Knee,
+        },
+        units: Default::default(),
+    };
+    for (loops_factor, priced, prefix) in [
+        // Neither the prices nor the switch would help alone.
+        (1.2, Priced::Times(0.4), "measured prices, "),
+        (0.5, Priced::Times(1.5), ""),
+        (0.5, Priced::SamePlan, ""),
+        (0.5, Priced::Unusable, ""),
+    ] {
+        let mut statement = Synthetic::new(&[100.0], &[(Feature::Nestloop, &[loops_factor])]);
+        statement.priced = priced;
+        let outcome = statement.search(|search| search.find(&[0], &[], Some(&basis)));
+        assert_eq!(
+            settings(&outcome).unwrap(),
+            format!("{prefix}enable_nestloop = off, jit = off")
+        );
+    }
 }
 
 #[test]

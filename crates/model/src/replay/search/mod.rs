@@ -3,36 +3,20 @@
 //! Each candidate first runs once, cut off at the best time so far. That only picks the finalists:
 //! one run is no verdict, so a finalist must then beat stock in fresh rounds, by the one rule.
 
+mod configs;
+mod heat;
+
 use std::collections::HashSet;
 
+use self::configs::{bold_configs, is_custom, mild_configs};
+use self::heat::{Finalist, Heat, identity};
 use crate::digest::Agreement;
 use crate::experiment::{Arm, Experiment, FAR_SLOWER_RATIO, Judgement, Rounds, Times, schedule};
 use crate::guard::{Basis, Candidate, Kind, PlanFingerprint, Reason, Winner};
-use crate::{Count, Feature, PlanConfig, RowCounts, Units};
+use crate::{Count, Feature, PlanConfig};
 
-/// What is switched off, in the order of how often that has helped.
-const BOLD: [&[Feature]; 10] = [
-    &[Feature::Nestloop],
-    &[Feature::Seqscan],
-    &[Feature::Indexscan],
-    &[Feature::Sort],
-    &[Feature::Hashagg],
-    &[Feature::Material, Feature::Memoize],
-    &[Feature::Workers],
-    &[Feature::Bitmapscan],
-    &[Feature::Hashjoin],
-    &[Feature::Mergejoin],
-];
-/// The candidates first get this share of stock's time, so that a far faster one is found cheaply.
-const QUICK_SHARE: f64 = 1.0 / 16.0;
-/// A run must end within this share of the best time so far. A smaller gain is mostly noise.
-const AHEAD_RATIO: f64 = 0.95;
 /// A shorter limit is finer than a run can be cut off.
 const LEAST_LIMIT_MS: f64 = 10.0;
-/// Each plan that is made with real row counts shows more of them, for the next one.
-const CORRECTIONS: usize = 3;
-/// Such a plan may take this many times the best time so far, as its counts are worth having.
-const COUNTING_RATIO: f64 = 1.5;
 /// So many finalists share a search's error budget.
 const FINALISTS: usize = 3;
 /// A winner that takes under this share of stock's time on a sample needs no second round there.
@@ -120,60 +104,6 @@ pub struct Search<'a, R> {
     pub samples: &'a [usize],
 }
 
-/// What tells two plans apart: the shape, JIT, the memory, and being custom in place of generic.
-type Identity = (u32, bool, Option<u32>, bool);
-
-/// A candidate that finished its one run ahead of all before it.
-#[derive(Clone, Copy)]
-struct Finalist {
-    config: PlanConfig,
-    planned: Planned,
-    ms: f64,
-}
-
-/// The one runs of the candidates on one sample.
-struct Heat {
-    sample: usize,
-    /// The plans that have had a fair run, on this sample or an earlier one.
-    tried: HashSet<Identity>,
-    /// Stock's time, and whether it finished.
-    stock: Option<(f64, bool)>,
-    /// The fastest comes last.
-    finalists: Vec<Finalist>,
-}
-
-fn identity(config: &PlanConfig, planned: &Planned) -> Identity {
-    (
-        planned.plan.shape,
-        planned.has_jit,
-        config.work_mem_kib,
-        is_custom(config),
-    )
-}
-
-fn is_custom(config: &PlanConfig) -> bool {
-    config.disabled.contains(Feature::GenericPlan)
-}
-
-/// The simplest config comes first, as the first one that gives a plan is the one that is kept.
-/// None has JIT, whose compilation cannot be cut off.
-fn mild_configs(basis: Option<&Basis>) -> Vec<PlanConfig> {
-    let measured = basis.into_iter().flat_map(|basis| {
-        [None, Some(basis.prices)].map(|prices| PlanConfig::calibrated(prices, basis.units))
-    });
-    let planned_once = [PlanConfig::default()].into_iter().chain(measured);
-    let custom = PlanConfig::default().without([Feature::GenericPlan]);
-    let without_jit = planned_once.map(|config| config.without([Feature::Jit]));
-    [custom].into_iter().chain(without_jit).collect()
-}
-
-fn bold_configs(basis: Option<&Basis>) -> impl Iterator<Item = PlanConfig> + use<> {
-    let units = basis.map_or(Units::default(), |basis| basis.units);
-    let base = PlanConfig::calibrated(None, units).without([Feature::Jit]);
-    BOLD.into_iter()
-        .map(move |features| base.without(features.iter().copied()))
-}
-
 impl<R: Replayer> Search<'_, R> {
     /// Looks for a winner on each of `leads` in turn. A plan that the `searched` samples can have
     /// too has lost an earlier search, and is not run again.
@@ -187,9 +117,9 @@ impl<R: Replayer> Search<'_, R> {
         let mut tried = HashSet::new();
         let roomy = self.with_more_memory(PlanConfig::default().without([Feature::Jit]));
         for &sample in searched {
-            for config in configs.iter().chain(&roomy) {
-                let planned = self.replayer.plan(sample, Some(config))?;
-                tried.extend(planned.map(|planned| identity(config, &planned)));
+            for &config in configs.iter().chain(&roomy) {
+                let planned = self.plan_simply(sample, config)?;
+                tried.extend(planned.map(|(config, planned)| identity(&config, &planned)));
             }
         }
         let mut outcome = Outcome {
@@ -252,157 +182,6 @@ impl<R: Replayer> Search<'_, R> {
             }
         }
         Ok((is_still_planned == Some(false)).then_some(Reason::PlansChanged))
-    }
-
-    fn run_heat(&mut self, heat: &mut Heat, configs: &[PlanConfig]) -> Result<(), R::Stop> {
-        let mut entrants = Vec::new();
-        for config in configs {
-            entrants.extend(
-                self.entrant(heat, config)?
-                    .map(|planned| (*config, planned)),
-            );
-        }
-        let roomy = self.with_more_memory(PlanConfig::default().without([Feature::Jit]));
-        let last_resort = match roomy {
-            Some(config) => self.entrant(heat, &config)?.map(|it| (config, it)),
-            None => None,
-        };
-        if entrants.is_empty() && last_resort.is_none() {
-            return Ok(());
-        }
-        let limit_ms = self.replayer.limit_ms(heat.sample);
-        let stock = match self.replayer.run(heat.sample, None, limit_ms)? {
-            Ran::Took(ms) => (ms, true),
-            Ran::CutOff | Ran::Failed => (limit_ms, false),
-        };
-        heat.stock = Some(stock);
-        let quick_ms = Some(stock.0 * QUICK_SHARE).filter(|&ms| ms >= LEAST_LIMIT_MS);
-        for limit_ms in quick_ms.into_iter().chain([stock.0]) {
-            if heat.finalists.is_empty() {
-                for &(config, planned) in &entrants {
-                    self.enter(heat, config, planned, limit_ms)?;
-                }
-            }
-        }
-        self.combine(heat)?;
-        // Memory comes last, so that a plan gets it only if it is faster than any without.
-        let best = heat.finalists.last().map(|best| best.config);
-        if let Some((config, planned)) = last_resort {
-            self.enter(heat, config, planned, stock.0)?;
-            let both = best.filter(|best| !is_custom(best));
-            if let Some(config) = both.and_then(|best| self.with_more_memory(best))
-                && let Some(planned) = self.entrant(heat, &config)?
-            {
-                self.enter(heat, config, planned, stock.0)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Counts the rows of the best plan so far, and tries the plans that those counts give.
-    fn correct_estimates(
-        &mut self,
-        heat: &mut Heat,
-        (stock_ms, has_finished): (f64, bool),
-        basis: Option<&Basis>,
-    ) -> Result<(), R::Stop> {
-        let (sample, best) = (heat.sample, heat.finalists.last().map(|best| best.config));
-        if best.map_or(!has_finished, |best| is_custom(&best)) {
-            return Ok(());
-        }
-        let best_ms = |heat: &Heat| heat.finalists.last().map_or(stock_ms, |best| best.ms);
-        let most_ms = self.replayer.limit_ms(sample);
-        let limit_ms = |heat: &Heat| {
-            (COUNTING_RATIO * best_ms(heat))
-                .max(LEAST_LIMIT_MS)
-                .min(most_ms)
-        };
-        let first = self.replayer.count_rows(sample, best.as_ref(), most_ms)?;
-        let mut row_counts = RowCounts::default();
-        let mut is_news = first.is_some_and(|it| row_counts.learn(&it.counts));
-        for _ in 0..CORRECTIONS {
-            if !std::mem::take(&mut is_news) {
-                break;
-            }
-            let configs = mild_configs(basis)
-                .into_iter()
-                .rev()
-                .filter(|it| !is_custom(it));
-            for config in Vec::from_iter(configs.map(|mild| PlanConfig { row_counts, ..mild })) {
-                if let Some(planned) = self.entrant(heat, &config)?
-                    && let Some(Counted { ms, counts }) =
-                        (self.replayer).count_rows(sample, Some(&config), limit_ms(heat))?
-                {
-                    is_news |= row_counts.learn(&counts);
-                    if ms < AHEAD_RATIO * best_ms(heat) {
-                        heat.finalists.push(Finalist {
-                            config,
-                            planned,
-                            ms,
-                        });
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn with_more_memory(&self, config: PlanConfig) -> Option<PlanConfig> {
-        Some(PlanConfig {
-            work_mem_kib: Some(self.replayer.granted_work_mem_kib()?),
-            ..config
-        })
-    }
-
-    /// Adds to the best candidate what the others that helped have, and then takes its workers away.
-    fn combine(&mut self, heat: &mut Heat) -> Result<(), R::Stop> {
-        let helpful = heat.finalists.iter().rev().skip(1).map(|it| it.config);
-        let serial = PlanConfig::default().without([Feature::Workers]);
-        for other in Vec::from_iter(helpful.chain([serial])) {
-            let Some(best) = heat.finalists.last().copied() else {
-                break;
-            };
-            let both = PlanConfig {
-                penalties: best.config.penalties.or(other.penalties),
-                ..best.config.without(other.disabled.iter())
-            };
-            if !is_custom(&both)
-                && let Some(planned) = self.entrant(heat, &both)?
-            {
-                self.enter(heat, both, planned, best.ms)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns the config's plan, if that has not been tried.
-    fn entrant(
-        &mut self,
-        heat: &mut Heat,
-        config: &PlanConfig,
-    ) -> Result<Option<Planned>, R::Stop> {
-        let planned = self.replayer.plan(heat.sample, Some(config))?;
-        Ok(planned.filter(|planned| heat.tried.insert(identity(config, planned))))
-    }
-
-    fn enter(
-        &mut self,
-        heat: &mut Heat,
-        config: PlanConfig,
-        planned: Planned,
-        limit_ms: f64,
-    ) -> Result<(), R::Stop> {
-        let limit_ms = AHEAD_RATIO * heat.finalists.last().map_or(limit_ms, |best| best.ms);
-        if let Ran::Took(ms) = self.replayer.run(heat.sample, Some(&config), limit_ms)?
-            && ms < limit_ms
-        {
-            heat.finalists.push(Finalist {
-                config,
-                planned,
-                ms,
-            });
-        }
-        Ok(())
     }
 
     fn run_finals(

@@ -1,0 +1,227 @@
+//! The heat, in which each candidate runs once, cut off at the best time so far.
+
+use std::collections::HashSet;
+
+use super::configs::{is_custom, mild_configs, without_prices};
+use super::{Counted, LEAST_LIMIT_MS, Planned, Ran, Replayer, Search};
+use crate::guard::Basis;
+use crate::{Feature, PlanConfig, RowCounts};
+
+/// The candidates first get this share of stock's time, so that a far faster one is found cheaply.
+const QUICK_SHARE: f64 = 1.0 / 16.0;
+/// A run must end within this share of the best time so far. A smaller gain is mostly noise.
+const AHEAD_RATIO: f64 = 0.95;
+/// Each plan that is made with real row counts shows more of them, for the next one.
+const CORRECTIONS: usize = 3;
+/// Such a plan may take this many times the best time so far, as its counts are worth having.
+const COUNTING_RATIO: f64 = 1.5;
+
+/// What tells two plans apart: the shape, JIT, the memory, and being custom in place of generic.
+pub type Identity = (u32, bool, Option<u32>, bool);
+
+/// A candidate that finished its one run ahead of all before it.
+#[derive(Clone, Copy)]
+pub struct Finalist {
+    pub config: PlanConfig,
+    pub planned: Planned,
+    pub ms: f64,
+}
+
+/// The one runs of the candidates on one sample.
+pub struct Heat {
+    pub sample: usize,
+    /// The plans that have had a fair run, on this sample or an earlier one.
+    pub tried: HashSet<Identity>,
+    /// Stock's time, and whether it finished.
+    pub stock: Option<(f64, bool)>,
+    /// The fastest comes last.
+    pub finalists: Vec<Finalist>,
+}
+
+pub fn identity(config: &PlanConfig, planned: &Planned) -> Identity {
+    (
+        planned.plan.shape,
+        planned.has_jit,
+        config.work_mem_kib,
+        is_custom(config),
+    )
+}
+
+impl<R: Replayer> Search<'_, R> {
+    pub(super) fn run_heat(
+        &mut self,
+        heat: &mut Heat,
+        configs: &[PlanConfig],
+    ) -> Result<(), R::Stop> {
+        let mut entrants = Vec::new();
+        for &config in configs {
+            entrants.extend(self.entrant(heat, config)?);
+        }
+        let roomy = self.with_more_memory(PlanConfig::default().without([Feature::Jit]));
+        let last_resort = match roomy {
+            Some(config) => self.entrant(heat, config)?,
+            None => None,
+        };
+        if entrants.is_empty() && last_resort.is_none() {
+            return Ok(());
+        }
+        let limit_ms = self.replayer.limit_ms(heat.sample);
+        let stock = match self.replayer.run(heat.sample, None, limit_ms)? {
+            Ran::Took(ms) => (ms, true),
+            Ran::CutOff | Ran::Failed => (limit_ms, false),
+        };
+        heat.stock = Some(stock);
+        let quick_ms = Some(stock.0 * QUICK_SHARE).filter(|&ms| ms >= LEAST_LIMIT_MS);
+        for limit_ms in quick_ms.into_iter().chain([stock.0]) {
+            if heat.finalists.is_empty() {
+                for &(config, planned) in &entrants {
+                    self.enter(heat, config, planned, limit_ms)?;
+                }
+            }
+        }
+        self.combine(heat)?;
+        // Memory comes last, so that a plan gets it only if it is faster than any without.
+        let best = heat.finalists.last().map(|best| best.config);
+        if let Some((config, planned)) = last_resort {
+            self.enter(heat, config, planned, stock.0)?;
+            let both = best.filter(|best| !is_custom(best));
+            if let Some(config) = both.and_then(|best| self.with_more_memory(best))
+                && let Some((config, planned)) = self.entrant(heat, config)?
+            {
+                self.enter(heat, config, planned, stock.0)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the rows of the best plan so far, and tries the plans that those counts give.
+    pub(super) fn correct_estimates(
+        &mut self,
+        heat: &mut Heat,
+        (stock_ms, has_finished): (f64, bool),
+        basis: Option<&Basis>,
+    ) -> Result<(), R::Stop> {
+        let (sample, best) = (heat.sample, heat.finalists.last().map(|best| best.config));
+        if best.map_or(!has_finished, |best| is_custom(&best)) {
+            return Ok(());
+        }
+        let best_ms = |heat: &Heat| heat.finalists.last().map_or(stock_ms, |best| best.ms);
+        let most_ms = self.replayer.limit_ms(sample);
+        let limit_ms = |heat: &Heat| {
+            (COUNTING_RATIO * best_ms(heat))
+                .max(LEAST_LIMIT_MS)
+                .min(most_ms)
+        };
+        let first = self.replayer.count_rows(sample, best.as_ref(), most_ms)?;
+        let mut row_counts = RowCounts::default();
+        let mut is_news = first.is_some_and(|it| row_counts.learn(&it.counts));
+        for _ in 0..CORRECTIONS {
+            if !std::mem::take(&mut is_news) {
+                break;
+            }
+            let configs = mild_configs(basis)
+                .into_iter()
+                .rev()
+                .filter(|it| !is_custom(it));
+            for config in Vec::from_iter(configs.map(|mild| PlanConfig { row_counts, ..mild })) {
+                if let Some((config, planned)) = self.entrant(heat, config)?
+                    && let Some(Counted { ms, counts }) =
+                        (self.replayer).count_rows(sample, Some(&config), limit_ms(heat))?
+                {
+                    is_news |= row_counts.learn(&counts);
+                    if ms < AHEAD_RATIO * best_ms(heat) {
+                        heat.finalists.push(Finalist {
+                            config,
+                            planned,
+                            ms,
+                        });
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn with_more_memory(&self, config: PlanConfig) -> Option<PlanConfig> {
+        Some(PlanConfig {
+            work_mem_kib: Some(self.replayer.granted_work_mem_kib()?),
+            ..config
+        })
+    }
+
+    /// Adds to the best candidate what the others that helped have. Then it takes its workers
+    /// away, and then its prices.
+    fn combine(&mut self, heat: &mut Heat) -> Result<(), R::Stop> {
+        let helpful = heat.finalists.iter().rev().skip(1).map(|it| it.config);
+        for other in Vec::from_iter(helpful) {
+            self.vary_the_best(heat, |best| PlanConfig {
+                penalties: best.penalties.or(other.penalties),
+                ..best.without(other.disabled.iter())
+            })?;
+        }
+        self.vary_the_best(heat, |best| best.without([Feature::Workers]))?;
+        self.vary_the_best(heat, without_prices)
+    }
+
+    fn vary_the_best(
+        &mut self,
+        heat: &mut Heat,
+        vary: impl Fn(PlanConfig) -> PlanConfig,
+    ) -> Result<(), R::Stop> {
+        if let Some(best) = heat.finalists.last().copied()
+            && let varied = vary(best.config)
+            && !is_custom(&varied)
+            && let Some((config, planned)) = self.entrant(heat, varied)?
+        {
+            self.enter(heat, config, planned, best.ms)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the config's plan, if that has not been tried.
+    fn entrant(
+        &mut self,
+        heat: &mut Heat,
+        config: PlanConfig,
+    ) -> Result<Option<(PlanConfig, Planned)>, R::Stop> {
+        let planned = self.plan_simply(heat.sample, config)?;
+        Ok(planned.filter(|(config, planned)| heat.tried.insert(identity(config, planned))))
+    }
+
+    /// Leaves the prices out where they cannot be used or change nothing, as they slow the planning.
+    pub(super) fn plan_simply(
+        &mut self,
+        sample: usize,
+        config: PlanConfig,
+    ) -> Result<Option<(PlanConfig, Planned)>, R::Stop> {
+        let planned = self.replayer.plan(sample, Some(&config))?;
+        let simpler = without_prices(config);
+        if simpler != config
+            && let Some(same) = self.replayer.plan(sample, Some(&simpler))?
+            && planned.is_none_or(|planned| planned.plan.shape == same.plan.shape)
+        {
+            return Ok(Some((simpler, same)));
+        }
+        Ok(planned.map(|planned| (config, planned)))
+    }
+
+    fn enter(
+        &mut self,
+        heat: &mut Heat,
+        config: PlanConfig,
+        planned: Planned,
+        limit_ms: f64,
+    ) -> Result<(), R::Stop> {
+        let limit_ms = AHEAD_RATIO * heat.finalists.last().map_or(limit_ms, |best| best.ms);
+        if let Ran::Took(ms) = self.replayer.run(heat.sample, Some(&config), limit_ms)?
+            && ms < limit_ms
+        {
+            heat.finalists.push(Finalist {
+                config,
+                planned,
+                ms,
+            });
+        }
+        Ok(())
+    }
+}
