@@ -152,6 +152,9 @@ recovers_from() {
 }
 
 check_kills() {
+    # The earlier checks' reads raise eta_dm for a while, and its fall would be blamed on a kill.
+    wait_until "no bounced reads" bounced_share_is_zero
+    wait_until "a new heartbeat in PostgreSQL" has_a_heartbeat_since "$EPOCHREALTIME"
     serves_throughout recovers_from kill -KILL "$(helper_pid)"
     has_never_restarted
     serves_throughout recovers_from kill -KILL "$(daemon_pid)"
