@@ -1,4 +1,4 @@
-//! The private memory and the descriptors of every process of the server and the daemon.
+//! The private memory and the descriptors of every lasting process of the server and the daemon.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,6 +11,8 @@ const SLACK_KIB: u64 = 2 << 10;
 /// malloc keeps a varying part of what a TPC-H query freed.
 const ANALYSTS_SLACK_KIB: u64 = 12 << 10;
 const SLACK_DESCRIPTORS: usize = 32;
+/// These live for one job, so they may still be filling their caches at the first look.
+const ONE_JOB: [&str; 3] = ["cvmtune replay", "parallel worker", "autovacuum worker"];
 
 struct Size {
     name: String,
@@ -41,7 +43,11 @@ impl Sizes {
                     process.fd_count(),
                     process.cmdline(),
                 ) {
-                    let name = words.join(" ").chars().take(60).collect();
+                    let name: String = words.join(" ").chars().take(60).collect();
+                    if status.name == "cvmtune-sweep" || ONE_JOB.iter().any(|it| name.contains(it))
+                    {
+                        continue;
+                    }
                     let is_analyst = analysts.lines().any(|pid| pid.parse() == Ok(status.pid));
                     let size = sizes.entry(status.pid).or_insert(Size {
                         name,
