@@ -2,6 +2,7 @@
 
 use cvmtune_segment::{Contents, Resource, Writer};
 use cvmtune_testkit::{PATIENCE, wait_for};
+use procfs::process::Process;
 
 use super::stage::{Stage, pairs};
 use crate::planner::session::Session;
@@ -28,6 +29,23 @@ fn wait_until_stuck(stage: &Stage) -> String {
     })
 }
 
+#[track_caller]
+fn assert_nice(pid: &str, of_the_process: i32, of_its_autogroup: i32) {
+    let inherited = rustix::process::getpriority_process(None).unwrap();
+    let process = Process::new(pid.parse().unwrap()).unwrap();
+    let nice = process.stat().unwrap().nice;
+    assert_eq!(nice, i64::from(inherited.max(of_the_process)));
+    match process.autogroup() {
+        Ok(group) => assert!(
+            group.ends_with(&format!(" nice {of_its_autogroup}\n")),
+            "{group}"
+        ),
+        Err(error) => {
+            cvmtune_testkit::skip_even_in_ci("the worker's autogroup", &error.to_string())
+        }
+    }
+}
+
 fn start() -> Option<Stage> {
     let stage = Stage::start()?;
     stage.set("cvmtune.trial_max_time", "1h");
@@ -44,9 +62,7 @@ fn it_gives_way_to_ddl_and_loses_nothing_by_a_cancel_or_a_termination() {
     let (mut client, mut dba) = (stage.session(), Session(stage.cluster.connect()));
     stage.sample("stuck", || _ = client.run(RUNS_STUCK));
     let pid = wait_until_stuck(&stage);
-    let own_nice = rustix::process::getpriority_process(None).unwrap();
-    let worker = procfs::process::Process::new(pid.parse().unwrap()).unwrap();
-    assert_eq!(worker.stat().unwrap().nice, i64::from(own_nice.max(1)));
+    assert_nice(&pid, 1, 1);
 
     dba.run("SET statement_timeout = '30s'");
     for disturbance in [
@@ -57,17 +73,36 @@ fn it_gives_way_to_ddl_and_loses_nothing_by_a_cancel_or_a_termination() {
         dba.run(disturbance);
         assert_eq!(wait_until_stuck(&stage), pid);
     }
-    // The kernel may have put off the worker's first requests, so this comes after several runs.
-    match worker.autogroup() {
-        Ok(group) => assert!(group.trim_end().ends_with(" nice 1"), "{group}"),
-        Err(error) => {
-            cvmtune_testkit::skip_even_in_ci("the worker's autogroup", &error.to_string())
-        }
-    }
     dba.run(&format!("SELECT pg_terminate_backend(pid, 20000) {WORKER}"));
     assert_ne!(wait_until_stuck(&stage), pid);
     dba.run("TRUNCATE gate");
     stage.expect("stuck", "stock");
+}
+
+#[test]
+fn a_parallel_plan_s_processes_all_have_the_same_priority() {
+    let Some(stage) = start() else {
+        return;
+    };
+    stage.set("cvmtune.replay_nice", "1");
+    stage.cluster.psql(STUCK);
+    let mut client = stage.session();
+    client.run(
+        "ALTER FUNCTION stuck PARALLEL SAFE; ALTER TABLE many SET (parallel_workers = 2);
+         ANALYZE many; SET parallel_setup_cost = 0",
+    );
+    stage.sample("stuck", || _ = client.run(RUNS_STUCK));
+    let leader = wait_until_stuck(&stage);
+    let helpers = format!("SELECT pid FROM pg_stat_activity WHERE leader_pid = {leader}");
+    let nice_of = |pid: &str| Some(Process::new(pid.parse().ok()?).ok()?.stat().ok()?.nice);
+    let helpers = wait_for("two lowered parallel workers", PATIENCE, || {
+        let pids = stage.cluster.psql(&helpers);
+        let lowered = pids.lines().filter(|pid| nice_of(pid) >= Some(1));
+        (lowered.count() == 2).then_some(pids)
+    });
+    for pid in helpers.lines().chain([&*leader]) {
+        assert_nice(pid, 1, 0);
+    }
 }
 
 #[test]
@@ -99,6 +134,37 @@ fn a_database_can_be_dropped_under_a_replay_and_the_dba_can_stop_one() {
             .is_empty()
             .then_some(())
     });
+}
+
+#[test]
+fn a_worker_gives_back_the_memory_of_each_planning_and_each_run() {
+    const TEXT_KIB: u64 = 8 << 10;
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    // Without rests, a search could end between two looks.
+    stage.set("cvmtune.replay_cpu_share", "0.5");
+    stage.set("cvmtune.trial_delay", "1h");
+    // The planner folds the first text, and the executor makes the second before the join starts.
+    let sql = format!(
+        "{} AND length(repeat('x', {bytes})) > 0 AND length(repeat('x', (SELECT {bytes}))) > 0",
+        pairs("visit", "7"),
+        bytes = TEXT_KIB << 10
+    );
+    let (mut client, mut dba) = (stage.session(), Session(stage.cluster.connect()));
+    stage.sample("visit", || _ = client.run(&sql));
+    dba.run("ALTER SYSTEM SET cvmtune.trial_delay = 0")
+        .run("SELECT pg_reload_conf()");
+    let mut peak_kib = None;
+    wait_for("a search to begin and end", PATIENCE, || {
+        let pid = dba.text(&format!("SELECT coalesce(max(pid), 0) {WORKER}"));
+        let status = Process::new(pid.parse().unwrap()).and_then(|it| it.status());
+        peak_kib = peak_kib.max(status.ok().and_then(|status| status.rssanon));
+        peak_kib.filter(|_| pid == "0")
+    });
+    stage.expect("visit", "recommended");
+    // A search has dozens of steps, and comparing the rows holds two plans at once.
+    assert!(peak_kib.unwrap() < 12 * TEXT_KIB, "{peak_kib:?} KiB");
 }
 
 #[test]

@@ -44,7 +44,7 @@ pub fn fence_in_if_helping() {
         && leader_pid == shared::get().map(|it| it.pace.worker_pid.load(Relaxed))
     {
         fence_in();
-        priority::lower();
+        priority::lower_process();
     }
 }
 

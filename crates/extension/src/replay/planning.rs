@@ -13,7 +13,7 @@ use cvmtune_model::replay::{Obstacle, Planned, Replayable};
 use cvmtune_model::{Feature, PlanConfig, Units};
 use pgrx::pg_sys::{self, CmdType, Oid, ParamListInfo, PlannedStmt, Query, RawStmt};
 
-use super::fence;
+use super::{fence, priority};
 use crate::planner::{self, Plan, Request};
 use crate::scoped::{Scoped, Slot};
 use crate::server::errors::Raised;
@@ -74,6 +74,9 @@ pub fn intercept(request: &Request) -> Option<Result<Plan, Raised>> {
 impl Planning {
     fn plan(&self, request: &Request) -> Result<Plan, Raised> {
         let note = |plan: &Plan, extra: Duration| {
+            if plan.workers() > 0 {
+                priority::note_parallel_plan();
+            }
             self.made.set(Some(Planned {
                 plan: plan.fingerprint(),
                 has_jit: plan.has_jit(),

@@ -102,7 +102,11 @@ pub fn step<T>(
     let cores = std::thread::available_parallelism().map_or(u32::MAX, |it| it.get() as u32);
     for _ in 0..MOST_TRIES {
         rest()?;
-        priority::lower();
+        priority::lower_process();
+        while !priority::set_autogroup() {
+            pace.rest_for(priority::AUTOGROUP_INTERVAL);
+            rest()?;
+        }
         let started = Instant::now();
         let (outcome, alarm) = attempt(identity, limit, &work);
         let (took, processes) = (started.elapsed(), executor::take_processes());
