@@ -28,6 +28,9 @@ struct Synthetic {
     with_memory: Option<f64>,
     priced: Priced,
     spent_ms: f64,
+    plannings: usize,
+    /// The next run of a candidate waits this long for a core.
+    stall_ms: f64,
     random: fastrand::Rng,
 }
 
@@ -44,6 +47,8 @@ impl Synthetic {
             with_memory: None,
             priced: Priced::SamePlan,
             spent_ms: 0.0,
+            plannings: 0,
+            stall_ms: 0.0,
             random: fastrand::Rng::with_seed(7),
         }
     }
@@ -86,6 +91,7 @@ impl Replayer for Synthetic {
         _: usize,
         config: Option<&PlanConfig>,
     ) -> Result<Option<Planned>, Infallible> {
+        self.plannings += 1;
         let is_custom = config.is_some_and(|it| it.disabled.contains(Feature::GenericPlan));
         let is_unusable =
             self.priced == Priced::Unusable && config.is_some_and(|it| it.penalties.is_some());
@@ -113,6 +119,7 @@ impl Replayer for Synthetic {
         let factor = factor * self.factor_of_prices(config).unwrap_or(1.0);
         let noise = if self.random.bool() { self.noise } else { 1.0 };
         let ms = self.stock_ms[sample] * factor * noise * (1.0 + 0.05 * self.random.f64());
+        let ms = ms + config.map_or(0.0, |_| std::mem::take(&mut self.stall_ms));
         self.spent_ms += ms.min(limit_ms);
         Ok(if ms > limit_ms {
             Ran::CutOff
@@ -153,6 +160,19 @@ fn settings(outcome: &Outcome) -> Option<String> {
         .map(|winner| winner.candidate.config.describe())
 }
 
+fn basis() -> Basis {
+    Basis {
+        prices: Prices {
+            cache_budget_bytes: 3e6,
+            eta_dm: 2e-5,
+            eta_rmp: 0.008,
+            alpha_rmp: 2.0,
+            formula: Formula::Knee,
+        },
+        units: Default::default(),
+    }
+}
+
 #[test]
 fn a_far_faster_plan_is_found_for_a_few_runs_of_stock_whatever_comes_before_it() {
     let mut statement = Synthetic::new(
@@ -183,6 +203,15 @@ fn a_far_faster_plan_wins_on_a_server_whose_runs_often_stall() {
 }
 
 #[test]
+fn one_stall_does_not_cost_a_short_statement_its_far_faster_plan() {
+    for stock_ms in [5.0, 15.0, 150.0] {
+        let mut statement = Synthetic::new(&[stock_ms], &[(Feature::Nestloop, &[0.02])]);
+        statement.stall_ms = 200.0;
+        assert!(statement.find().winner.is_some(), "{stock_ms} ms");
+    }
+}
+
+#[test]
 fn what_helps_is_combined() {
     let mut statement = Synthetic::new(
         &[100.0],
@@ -196,26 +225,18 @@ fn what_helps_is_combined() {
 
 #[test]
 fn a_bold_winner_has_the_prices_only_where_they_help() {
-    let basis = Basis {
-        prices: Prices {
-            cache_budget_bytes: 3e6,
-            eta_dm: 2e-5,
-            eta_rmp: 0.008,
-            alpha_rmp: 2.0,
-            formula: Formula::Knee,
-        },
-        units: Default::default(),
-    };
     for (loops_factor, priced, prefix) in [
         // Neither the prices nor the switch would help alone.
         (1.2, Priced::Times(0.4), "measured prices, "),
         (0.5, Priced::Times(1.5), ""),
+        // With the prices it is slower than stock.
+        (0.5, Priced::Times(2.5), ""),
         (0.5, Priced::SamePlan, ""),
         (0.5, Priced::Unusable, ""),
     ] {
         let mut statement = Synthetic::new(&[100.0], &[(Feature::Nestloop, &[loops_factor])]);
         statement.priced = priced;
-        let outcome = statement.search(|search| search.find(&[0], &[], Some(&basis)));
+        let outcome = statement.search(|search| search.find(&[0], &[], Some(&basis())));
         assert_eq!(
             settings(&outcome).unwrap(),
             format!("{prefix}enable_nestloop = off, jit = off")
@@ -248,6 +269,17 @@ fn a_statement_with_one_plan_is_never_run() {
         (statement.find().reason, statement.spent_ms),
         (Reason::SamePlan, 0.0)
     );
+}
+
+#[test]
+fn a_candidate_whose_plan_was_tried_is_planned_once() {
+    let [plain, priced] = [None, Some(basis())].map(|basis| {
+        let mut statement = Synthetic::new(&[100.0], &[]);
+        statement.search(|search| search.find(&[0], &[], basis.as_ref()));
+        statement.plannings
+    });
+    // The basis adds two mild candidates, and a priced twin of each of the ten bold ones.
+    assert_eq!(priced, plain + 2 + 10);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use crate::guard::Basis;
 use crate::{Feature, PlanConfig, RowCounts};
 
 /// The candidates first get this share of stock's time, so that a far faster one is found cheaply.
+/// It is also a second chance, as one wait for a core is longer than a short statement's whole run.
 const QUICK_SHARE: f64 = 1.0 / 16.0;
 /// A run must end within this share of the best time so far. A smaller gain is mostly noise.
 const AHEAD_RATIO: f64 = 0.95;
@@ -71,8 +72,8 @@ impl<R: Replayer> Search<'_, R> {
             Ran::CutOff | Ran::Failed => (limit_ms, false),
         };
         heat.stock = Some(stock);
-        let quick_ms = Some(stock.0 * QUICK_SHARE).filter(|&ms| ms >= LEAST_LIMIT_MS);
-        for limit_ms in quick_ms.into_iter().chain([stock.0]) {
+        let quick_ms = (stock.0 * QUICK_SHARE).max(LEAST_LIMIT_MS).min(stock.0);
+        for limit_ms in [quick_ms, stock.0] {
             if heat.finalists.is_empty() {
                 for &(config, planned) in &entrants {
                     self.enter(heat, config, planned, limit_ms)?;
@@ -178,31 +179,35 @@ impl<R: Replayer> Search<'_, R> {
         Ok(())
     }
 
-    /// Returns the config's plan, if that has not been tried.
     fn entrant(
         &mut self,
         heat: &mut Heat,
         config: PlanConfig,
     ) -> Result<Option<(PlanConfig, Planned)>, R::Stop> {
-        let planned = self.plan_simply(heat.sample, config)?;
-        Ok(planned.filter(|(config, planned)| heat.tried.insert(identity(config, planned))))
+        self.untried_plan(heat.sample, &mut heat.tried, config)
     }
 
-    /// Leaves the prices out where they cannot be used or change nothing, as they slow the planning.
-    pub(super) fn plan_simply(
+    /// Returns the config's plan if it is new to `tried`, and adds it there. The prices are left
+    /// out where they cannot be used or change nothing, as they slow the planning.
+    pub(super) fn untried_plan(
         &mut self,
         sample: usize,
+        tried: &mut HashSet<Identity>,
         config: PlanConfig,
     ) -> Result<Option<(PlanConfig, Planned)>, R::Stop> {
         let planned = self.replayer.plan(sample, Some(&config))?;
+        if planned.is_some_and(|planned| tried.contains(&identity(&config, &planned))) {
+            return Ok(None);
+        }
+        let mut simplest = planned.map(|planned| (config, planned));
         let simpler = without_prices(config);
         if simpler != config
             && let Some(same) = self.replayer.plan(sample, Some(&simpler))?
             && planned.is_none_or(|planned| planned.plan.shape == same.plan.shape)
         {
-            return Ok(Some((simpler, same)));
+            simplest = Some((simpler, same));
         }
-        Ok(planned.map(|planned| (config, planned)))
+        Ok(simplest.filter(|(config, planned)| tried.insert(identity(config, planned))))
     }
 
     fn enter(

@@ -113,13 +113,12 @@ impl<R: Replayer> Search<'_, R> {
         searched: &[usize],
         basis: Option<&Basis>,
     ) -> Result<Outcome, R::Stop> {
-        let configs = Vec::from_iter(mild_configs(basis).into_iter().chain(bold_configs(basis)));
+        let configs = [mild_configs(basis), bold_configs(basis)].concat();
         let mut tried = HashSet::new();
         let roomy = self.with_more_memory(PlanConfig::default().without([Feature::Jit]));
         for &sample in searched {
             for &config in configs.iter().chain(&roomy) {
-                let planned = self.plan_simply(sample, config)?;
-                tried.extend(planned.map(|(config, planned)| identity(&config, &planned)));
+                self.untried_plan(sample, &mut tried, config)?;
             }
         }
         let mut outcome = Outcome {
