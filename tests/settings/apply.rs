@@ -44,6 +44,12 @@ fn revert_restores_exactly_what_two_applies_replaced() {
         print(&["--format", "patroni"])
             .starts_with("postgresql:\n  parameters:\n    seq_page_cost: 0.140\n")
     );
+    let dry_run = tool
+        .command("apply", &cluster.dsn())
+        .arg("--dry-run")
+        .output();
+    let caution = String::from_utf8(dry_run.unwrap().stderr).unwrap();
+    assert!(caution.contains("some queries slower"), "{caution}");
     assert_eq!(altered(&cluster), before);
 
     print(&[]);

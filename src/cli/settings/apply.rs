@@ -109,6 +109,11 @@ pub fn run(args: &Args) -> Result<()> {
     let overrides = Overrides::read(&mut server.client, measurement.units(), &in_force)?;
     let mut warnings = overrides.warnings();
     warnings.extend(settings::approximate_index_warning(&mut server.client)?);
+    if !args.output.json {
+        eprintln!(
+            "These costs can make some queries slower. `cvmtune evaluate` tries them on yours."
+        );
+    }
     if carried_out {
         if let Some(refusal) = overrides.refusal(args.force) {
             bail!(refusal);
