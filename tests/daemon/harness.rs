@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use cvmtune_calibrate::Profile;
+use cvmtune_segment::Contents;
 use cvmtune_telemetry::platform::Hardware;
 use cvmtune_testkit::{ChildGuard, Cluster, PATIENCE, Signal, wait_for};
 use serde_json::Value;
@@ -67,6 +68,23 @@ impl Daemon {
     /// With too little memory for any sweep, so that one fails at once.
     pub fn short_of_memory() -> Self {
         Self::prepare(WHATEVER_THE_PRESSURE).under(&["prlimit", "--data=50000000"])
+    }
+
+    /// Returns what `find` finds in the segment, by the second write from now at the latest.
+    /// It counts writes and not seconds, as a busy machine can delay any of them.
+    #[track_caller]
+    pub fn published_soon<T>(&self, what: &str, find: impl Fn(Contents) -> Option<T>) -> T {
+        let read = || cvmtune_segment::read(&self.segment).unwrap();
+        let first = read().sequence;
+        wait_for(what, PATIENCE, || {
+            let snapshot = read();
+            let found = find(snapshot.contents);
+            assert!(
+                found.is_some() || snapshot.sequence < first + 2,
+                "{what} came late"
+            );
+            found
+        })
     }
 
     pub fn under(mut self, wrapper: &[&str]) -> Self {

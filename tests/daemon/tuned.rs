@@ -1,14 +1,13 @@
 //! Tuned parameters in the daemon. The values are synthetic.
 
 use std::fs;
-use std::time::Duration;
 
 use cvmtune::daemon::store::{clear_tuned, load_tuned, save_tuned, tuned_path};
 use cvmtune_calibrate::Tuned;
 use cvmtune_model::cost::{Formula, Prices};
 use cvmtune_model::{Parameter, Parameters, Source};
 use cvmtune_telemetry::platform::Hardware;
-use cvmtune_testkit::{Signal, wait_for};
+use cvmtune_testkit::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{Daemon, finding, recorded_profile};
@@ -27,12 +26,8 @@ fn tuned() -> Tuned {
 }
 
 fn published_once(daemon: &Daemon, source: Source) -> Parameters {
-    wait_for(source.as_str(), Duration::from_secs(2), || {
-        let parameters = cvmtune_segment::read(&daemon.segment)
-            .ok()?
-            .contents
-            .parameters;
-        (parameters.eta_dm.source == source).then_some(parameters)
+    daemon.published_soon(source.as_str(), |contents| {
+        Some(contents.parameters).filter(|parameters| parameters.eta_dm.source == source)
     })
 }
 

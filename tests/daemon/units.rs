@@ -1,7 +1,5 @@
 //! PostgreSQL's cost units in the daemon.
 
-use std::time::Duration;
-
 use cvmtune_calibrate::Profile;
 use cvmtune_model::cost::Access;
 use cvmtune_model::{Parameter, Setting, Source};
@@ -21,13 +19,11 @@ pub fn store_units(daemon: &Daemon) {
 }
 
 #[test]
-fn stored_units_are_published_within_two_seconds_and_outlast_a_damaged_file() {
+fn stored_units_are_published_within_two_heartbeats_and_outlast_a_damaged_file() {
     let daemon = Daemon::running("");
     let published = || cvmtune_segment::read(&daemon.segment).unwrap().contents;
     store_units(&daemon);
-    wait_for("the units", Duration::from_secs(2), || {
-        published().units[Setting::SeqPageCost]
-    });
+    daemon.published_soon("the units", |it| it.units[Setting::SeqPageCost]);
     let contents = published();
     assert_eq!(
         contents.parameters.cost_unit_ns,

@@ -35,6 +35,8 @@ fn a_client_runs_the_stock_plan_until_another_has_won() {
     assert_eq!(client.counter("calibrated"), 0.0);
     assert!(!loops(&mut client, "EXECUTE slow") && loops(&mut stage.session(), &slow));
     assert_eq!(client.text("EXECUTE slow"), "999");
+    // A run that had to wait for a core suspends the winner until a replay has checked it.
+    stage.expect("visit", "adopted");
     assert_eq!(
         released("candidate, runs > 2, adopted, g.trials > 3, lost_seconds > 0"),
         "searched|t|1|t|t"

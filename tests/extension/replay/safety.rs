@@ -54,6 +54,7 @@ fn a_function_s_statement_is_replayed_with_its_values_role_and_tenant() {
         "app|t|1"
     );
     report();
+    stage.expect("visit", "adopted");
     assert_eq!(
         stage
             .cluster

@@ -5,12 +5,23 @@ bounced_bytes() {
     metric cvmtune_swiotlb_bounced_bytes_total 0
 }
 
+has_bounced() {
+    (($(bounced_bytes) >= $1))
+}
+
+has_a_new_ring() {
+    local pid
+    pid=$(helper_pid) && [[ $pid != "$1" ]] && grep --quiet perf_event "/proc/$pid/maps"
+}
+
 # expect_64_mib WHAT TOLERANCE_PERCENT DD_OPERAND...
 expect_64_mib() {
     local what=$1 tolerance=$2 before added
     shift 2
     before=$(bounced_bytes)
     dd status=none bs=1M count=64 "$@"
+    wait_until "the bytes of the $what" has_bounced $((before + (100 - tolerance) * 2 ** 26 / 100))
+    # Bytes beyond the tolerance get time to show too.
     sleep 3
     added=$(($(bounced_bytes) - before))
     awk "BEGIN { printf \"  64 MiB of $what: $added bytes, %+.3f%%\n\", ($added / 2^26 - 1) * 100 }"
@@ -29,8 +40,10 @@ check_bytes() {
 }
 
 check_small_ring() {
-    local lost
+    local lost old_helper
+    old_helper=$(helper_pid)
     configure 'ring_size = "4 KiB"'
+    wait_until "a helper with the small ring" has_a_new_ring "$old_helper"
     lost=$(metric cvmtune_swiotlb_lost_events_total)
     expect_64_mib "reads with a 4 KiB ring" 10 if=/dev/vdc iflag=direct of=/dev/null
     lost=$(($(metric cvmtune_swiotlb_lost_events_total) - lost))
