@@ -203,10 +203,10 @@ fn a_far_faster_plan_wins_on_a_server_whose_runs_often_stall() {
 }
 
 #[test]
-fn one_stall_does_not_cost_a_short_statement_its_far_faster_plan() {
-    for stock_ms in [5.0, 15.0, 150.0] {
+fn one_stall_does_not_cost_a_statement_its_far_faster_plan() {
+    for stock_ms in [5.0, 25.0, 200.0] {
         let mut statement = Synthetic::new(&[stock_ms], &[(Feature::Nestloop, &[0.02])]);
-        statement.stall_ms = 200.0;
+        statement.stall_ms = 30.0;
         assert!(statement.find().winner.is_some(), "{stock_ms} ms");
     }
 }
@@ -230,7 +230,7 @@ fn a_bold_winner_has_the_prices_only_where_they_help() {
         (1.2, Priced::Times(0.4), "measured prices, "),
         (0.5, Priced::Times(1.5), ""),
         // With the prices it is slower than stock.
-        (0.5, Priced::Times(2.5), ""),
+        (0.4, Priced::Times(3.0), ""),
         (0.5, Priced::SamePlan, ""),
         (0.5, Priced::Unusable, ""),
     ] {
@@ -278,8 +278,8 @@ fn a_candidate_whose_plan_was_tried_is_planned_once() {
         statement.search(|search| search.find(&[0], &[], basis.as_ref()));
         statement.plannings
     });
-    // The basis adds two mild candidates, and a priced twin of each of the ten bold ones.
-    assert_eq!(priced, plain + 2 + 10);
+    // The basis adds two candidates: the units, and the units with the prices.
+    assert_eq!(priced, plain + 2);
 }
 
 #[test]

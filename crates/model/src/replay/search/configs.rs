@@ -33,18 +33,12 @@ pub fn mild_configs(basis: Option<&Basis>) -> Vec<PlanConfig> {
     [custom].into_iter().chain(without_jit).collect()
 }
 
-/// Each comes with the prices, which usually choose the rest of the plan best, and then without
-/// them, in case they mislead for this statement.
-pub fn bold_configs(basis: Option<&Basis>) -> Vec<PlanConfig> {
+/// These have the prices, so that the rest of the plan is chosen as well as it can be.
+pub fn bold_configs(basis: Option<&Basis>) -> impl Iterator<Item = PlanConfig> + use<> {
     let measured = basis.map(|basis| PlanConfig::calibrated(Some(basis.prices), basis.units));
     let base = measured.unwrap_or_default().without([Feature::Jit]);
-    let priced = BOLD.map(|features| base.without(features.iter().copied()));
-    let unpriced = priced.map(without_prices).into_iter();
-    Vec::from_iter(
-        priced
-            .into_iter()
-            .chain(unpriced.filter(|_| basis.is_some())),
-    )
+    BOLD.into_iter()
+        .map(move |features| base.without(features.iter().copied()))
 }
 
 pub fn without_prices(config: PlanConfig) -> PlanConfig {

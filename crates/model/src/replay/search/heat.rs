@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 
-use super::configs::{is_custom, mild_configs, without_prices};
+use super::configs::{bold_configs, is_custom, mild_configs, without_prices};
 use super::{Counted, LEAST_LIMIT_MS, Planned, Ran, Replayer, Search};
 use crate::guard::Basis;
 use crate::{Feature, PlanConfig, RowCounts};
 
 /// The candidates first get this share of stock's time, so that a far faster one is found cheaply.
-/// It is also a second chance, as one wait for a core is longer than a short statement's whole run.
 const QUICK_SHARE: f64 = 1.0 / 16.0;
+/// One wait for a core can last this long, so the candidates of a shorter statement get two chances.
+const STALL_MS: f64 = 30.0;
+/// A bold candidate without the prices seldom wins, so it only gets this share of the best time.
+const UNPRICED_SHARE: f64 = 0.5;
 /// A run must end within this share of the best time so far. A smaller gain is mostly noise.
 const AHEAD_RATIO: f64 = 0.95;
 /// Each plan that is made with real row counts shows more of them, for the next one.
@@ -37,6 +40,12 @@ pub struct Heat {
     pub stock: Option<(f64, bool)>,
     /// The fastest comes last.
     pub finalists: Vec<Finalist>,
+}
+
+impl Heat {
+    fn best_ms_or(&self, ms: f64) -> f64 {
+        self.finalists.last().map_or(ms, |best| best.ms)
+    }
 }
 
 pub fn identity(config: &PlanConfig, planned: &Planned) -> Identity {
@@ -72,8 +81,9 @@ impl<R: Replayer> Search<'_, R> {
             Ran::CutOff | Ran::Failed => (limit_ms, false),
         };
         heat.stock = Some(stock);
-        let quick_ms = (stock.0 * QUICK_SHARE).max(LEAST_LIMIT_MS).min(stock.0);
-        for limit_ms in [quick_ms, stock.0] {
+        let quick_ms = Some(stock.0 * QUICK_SHARE).filter(|&ms| ms >= LEAST_LIMIT_MS);
+        let again_ms = Some(stock.0).filter(|&ms| ms < STALL_MS);
+        for limit_ms in [quick_ms, Some(stock.0), again_ms].into_iter().flatten() {
             if heat.finalists.is_empty() {
                 for &(config, planned) in &entrants {
                     self.enter(heat, config, planned, limit_ms)?;
@@ -106,10 +116,9 @@ impl<R: Replayer> Search<'_, R> {
         if best.map_or(!has_finished, |best| is_custom(&best)) {
             return Ok(());
         }
-        let best_ms = |heat: &Heat| heat.finalists.last().map_or(stock_ms, |best| best.ms);
         let most_ms = self.replayer.limit_ms(sample);
         let limit_ms = |heat: &Heat| {
-            (COUNTING_RATIO * best_ms(heat))
+            (COUNTING_RATIO * heat.best_ms_or(stock_ms))
                 .max(LEAST_LIMIT_MS)
                 .min(most_ms)
         };
@@ -130,7 +139,7 @@ impl<R: Replayer> Search<'_, R> {
                         (self.replayer).count_rows(sample, Some(&config), limit_ms(heat))?
                 {
                     is_news |= row_counts.learn(&counts);
-                    if ms < AHEAD_RATIO * best_ms(heat) {
+                    if ms < AHEAD_RATIO * heat.best_ms_or(stock_ms) {
                         heat.finalists.push(Finalist {
                             config,
                             planned,
@@ -138,6 +147,22 @@ impl<R: Replayer> Search<'_, R> {
                         });
                     }
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries the bold candidates without the prices, in case those hide a far faster plan.
+    pub(super) fn distrust_the_prices(
+        &mut self,
+        heat: &mut Heat,
+        stock_ms: f64,
+        basis: Option<&Basis>,
+    ) -> Result<(), R::Stop> {
+        for priced in bold_configs(basis).filter(|it| it.penalties.is_some()) {
+            if let Some((config, planned)) = self.entrant(heat, without_prices(priced))? {
+                let limit_ms = UNPRICED_SHARE * heat.best_ms_or(stock_ms);
+                self.enter_within(heat, config, planned, limit_ms)?;
             }
         }
         Ok(())
@@ -217,7 +242,17 @@ impl<R: Replayer> Search<'_, R> {
         planned: Planned,
         limit_ms: f64,
     ) -> Result<(), R::Stop> {
-        let limit_ms = AHEAD_RATIO * heat.finalists.last().map_or(limit_ms, |best| best.ms);
+        let limit_ms = AHEAD_RATIO * heat.best_ms_or(limit_ms);
+        self.enter_within(heat, config, planned, limit_ms)
+    }
+
+    fn enter_within(
+        &mut self,
+        heat: &mut Heat,
+        config: PlanConfig,
+        planned: Planned,
+        limit_ms: f64,
+    ) -> Result<(), R::Stop> {
         if let Ran::Took(ms) = self.replayer.run(heat.sample, Some(&config), limit_ms)?
             && ms < limit_ms
         {

@@ -113,7 +113,7 @@ impl<R: Replayer> Search<'_, R> {
         searched: &[usize],
         basis: Option<&Basis>,
     ) -> Result<Outcome, R::Stop> {
-        let configs = [mild_configs(basis), bold_configs(basis)].concat();
+        let configs = Vec::from_iter(mild_configs(basis).into_iter().chain(bold_configs(basis)));
         let mut tried = HashSet::new();
         let roomy = self.with_more_memory(PlanConfig::default().without([Feature::Jit]));
         for &sample in searched {
@@ -139,6 +139,7 @@ impl<R: Replayer> Search<'_, R> {
             self.run_heat(&mut heat, &configs)?;
             if let Some(stock) = heat.stock {
                 self.correct_estimates(&mut heat, stock, basis)?;
+                self.distrust_the_prices(&mut heat, stock.0, basis)?;
                 let found = self.run_finals(&heat, stock)?;
                 if found.winner.is_some() {
                     return Ok(found);
