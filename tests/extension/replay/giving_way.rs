@@ -79,11 +79,9 @@ fn it_gives_way_to_ddl_and_loses_nothing_by_a_cancel_or_a_termination() {
     stage.expect("stuck", "stock");
 }
 
-#[test]
-fn a_parallel_plan_s_processes_all_have_the_same_priority() {
-    let Some(stage) = start() else {
-        return;
-    };
+/// Returns a client in which `RUNS_STUCK` has a parallel plan, where one is allowed.
+fn start_with_workers() -> Option<(Stage, Session)> {
+    let stage = start()?;
     stage.set("cvmtune.replay_nice", "1");
     stage.cluster.psql(STUCK);
     let mut client = stage.session();
@@ -91,6 +89,27 @@ fn a_parallel_plan_s_processes_all_have_the_same_priority() {
         "ALTER FUNCTION stuck PARALLEL SAFE; ALTER TABLE many SET (parallel_workers = 2);
          ANALYZE many; SET parallel_setup_cost = 0",
     );
+    Some((stage, client))
+}
+
+#[test]
+fn a_statement_whose_client_cannot_have_workers_keeps_the_lowered_autogroup() {
+    let Some((stage, mut client)) = start_with_workers() else {
+        return;
+    };
+    let through_a_cursor = format!(
+        "DO $$ DECLARE total bigint; totals CURSOR FOR {RUNS_STUCK};
+         BEGIN OPEN totals; FETCH totals INTO total; END $$"
+    );
+    stage.sample("stuck", || _ = client.run(&through_a_cursor));
+    assert_nice(&wait_until_stuck(&stage), 1, 1);
+}
+
+#[test]
+fn a_parallel_plan_s_processes_all_have_the_same_priority() {
+    let Some((stage, mut client)) = start_with_workers() else {
+        return;
+    };
     stage.sample("stuck", || _ = client.run(RUNS_STUCK));
     let leader = wait_until_stuck(&stage);
     let helpers = format!("SELECT pid FROM pg_stat_activity WHERE leader_pid = {leader}");

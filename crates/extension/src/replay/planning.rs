@@ -13,7 +13,7 @@ use cvmtune_model::replay::{Obstacle, Planned, Replayable};
 use cvmtune_model::{Feature, PlanConfig, Units};
 use pgrx::pg_sys::{self, CmdType, Oid, ParamListInfo, PlannedStmt, Query, RawStmt};
 
-use super::{fence, priority};
+use super::fence;
 use crate::planner::{self, Plan, Request};
 use crate::scoped::{Scoped, Slot};
 use crate::server::errors::Raised;
@@ -32,6 +32,7 @@ struct Planning {
     config: Option<PlanConfig>,
     /// What our own hook made, before any later one has edited it.
     made: Cell<Option<Planned>>,
+    is_parallel: Cell<bool>,
     basis: Cell<Option<Basis>>,
     /// The planner finds more of it where it inlines a function.
     has_row_security: Cell<bool>,
@@ -52,6 +53,7 @@ pub struct Ready {
     pub(super) values: ParamListInfo,
     pub(super) work_mem_kib: Option<u32>,
     pub planned: Planned,
+    pub is_parallel: bool,
     pub has_row_security: bool,
     /// The planning that a client would do for each run.
     pub planning: Duration,
@@ -74,9 +76,7 @@ pub fn intercept(request: &Request) -> Option<Result<Plan, Raised>> {
 impl Planning {
     fn plan(&self, request: &Request) -> Result<Plan, Raised> {
         let note = |plan: &Plan, extra: Duration| {
-            if plan.workers() > 0 {
-                priority::note_parallel_plan();
-            }
+            self.is_parallel.set(plan.workers() > 0);
             self.made.set(Some(Planned {
                 plan: plan.fingerprint(),
                 has_jit: plan.has_jit(),
@@ -121,6 +121,7 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
     let planning = Rc::new(Planning {
         config: config.copied().filter(|_| !is_custom),
         made: Cell::new(None),
+        is_parallel: Cell::new(false),
         basis: Cell::new(None),
         has_row_security: Cell::new(false),
     });
@@ -148,6 +149,7 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
         values,
         work_mem_kib: config.and_then(|config| config.work_mem_kib),
         planned: planning.made.get()?,
+        is_parallel: planning.is_parallel.get(),
         has_row_security: planning.has_row_security.get(),
         planning: if is_generic {
             Duration::ZERO

@@ -10,9 +10,9 @@ use cvmtune_model::replay::{
     Counted, Note, Obstacle, Planned, Ran, Replayable, Replayer, Sample, counts,
 };
 
-use super::lookout;
 use super::planning::{self, Manner};
 use super::transaction::{self, Identity, Stepped, Stop};
+use super::{lookout, priority};
 use crate::sampler::store;
 use crate::server::executor::MOST_FIRST_ROWS;
 use crate::{explain, guard, server, settings};
@@ -99,6 +99,7 @@ impl Samples {
             )
         };
         let mut nearest: Option<(Manner, PlanFingerprint, Option<Basis>)> = None;
+        let mut is_nearest_parallel = false;
         for manner in manners {
             let is_exact = nearest.is_some_and(|(_, stock, _)| stock == sample.stock);
             if is_exact || manner.is_generic && replayable.values.is_empty() {
@@ -108,19 +109,24 @@ impl Samples {
                 let ready = planning::plan(&replayable, manner, None)?;
                 Some((
                     ready.planned.plan,
+                    ready.is_parallel,
                     ready.basis,
                     settings::replay::max_work_mem_kib(),
                 ))
             };
             let (stepped, spent_ms) = transaction::step(identity, most_time(), plan)?;
             self.spent_ms += spent_ms;
-            let Some(Some((stock, basis, granted_kib))) = of_stock(stepped)? else {
+            let Some(Some((stock, is_parallel, basis, granted_kib))) = of_stock(stepped)? else {
                 continue;
             };
             self.granted_work_mem_kib = self.granted_work_mem_kib.max(granted_kib);
             if nearest.is_none_or(|(_, best, _)| distance(&stock) < distance(&best)) {
                 nearest = Some((manner, stock, basis));
+                is_nearest_parallel = is_parallel;
             }
+        }
+        if is_nearest_parallel {
+            priority::note_parallel_plan();
         }
         self.all
             .extend(nearest.map(|(manner, stock, basis)| Prepared {
@@ -269,7 +275,11 @@ impl Samples {
 
 impl Prepared {
     fn plan(&self, config: Option<&PlanConfig>) -> Option<planning::Ready> {
-        planning::plan(&self.replayable, self.manner, config)
+        let ready = planning::plan(&self.replayable, self.manner, config)?;
+        if ready.is_parallel {
+            priority::note_parallel_plan();
+        }
+        Some(ready)
     }
 }
 

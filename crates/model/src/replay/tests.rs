@@ -15,6 +15,8 @@ enum Priced {
     Unusable,
     /// Where a feature has changed the plan, they change it again, and its time by this factor.
     Times(f64),
+    /// The same, but only for the first sample.
+    TimesAtFirst(f64),
 }
 
 /// Each feature in `plans` changes the plan, and multiplies each sample's time by its factor.
@@ -60,11 +62,12 @@ impl Synthetic {
             .filter(move |(feature, _)| disabled.contains(*feature))
     }
 
-    fn factor_of_prices(&self, config: Option<&PlanConfig>) -> Option<f64> {
+    fn factor_of_prices(&self, sample: usize, config: Option<&PlanConfig>) -> Option<f64> {
         config?.penalties?;
         self.in_effect(config).next()?;
         match self.priced {
             Priced::Times(factor) => Some(factor),
+            Priced::TimesAtFirst(factor) if sample == 0 => Some(factor),
             _ => None,
         }
     }
@@ -88,7 +91,7 @@ impl Replayer for Synthetic {
 
     fn plan(
         &mut self,
-        _: usize,
+        sample: usize,
         config: Option<&PlanConfig>,
     ) -> Result<Option<Planned>, Infallible> {
         self.plannings += 1;
@@ -98,7 +101,7 @@ impl Replayer for Synthetic {
         let shape = self
             .in_effect(config)
             .map(|(feature, _)| 2 << *feature as u32)
-            .chain(self.factor_of_prices(config).map(|_| 1))
+            .chain(self.factor_of_prices(sample, config).map(|_| 1))
             .sum();
         Ok((!is_custom && !is_unusable).then_some(Planned {
             plan: PlanFingerprint { shape, cost: 1.0 },
@@ -116,7 +119,7 @@ impl Replayer for Synthetic {
         let factor: f64 = self.in_effect(config).map(|(_, it)| it[sample]).product();
         let has_memory = config.is_some_and(|it| it.work_mem_kib.is_some());
         let factor = factor * self.with_memory.filter(|_| has_memory).unwrap_or(1.0);
-        let factor = factor * self.factor_of_prices(config).unwrap_or(1.0);
+        let factor = factor * self.factor_of_prices(sample, config).unwrap_or(1.0);
         let noise = if self.random.bool() { self.noise } else { 1.0 };
         let ms = self.stock_ms[sample] * factor * noise * (1.0 + 0.05 * self.random.f64());
         let ms = ms + config.map_or(0.0, |_| std::mem::take(&mut self.stall_ms));
@@ -242,6 +245,17 @@ fn a_bold_winner_has_the_prices_only_where_they_help() {
             format!("{prefix}enable_nestloop = off, jit = off")
         );
     }
+}
+
+#[test]
+fn a_plan_that_had_only_half_the_time_gets_all_of_it_on_the_next_sample() {
+    let mut statement = Synthetic::new(&[100.0, 100.0], &[(Feature::Nestloop, &[0.7, 0.7])]);
+    statement.priced = Priced::TimesAtFirst(3.0);
+    let outcome = statement.search(|search| search.find(&[0, 1], &[], Some(&basis())));
+    assert_eq!(
+        (outcome.sample, settings(&outcome).as_deref()),
+        (1, Some("enable_nestloop = off, jit = off"))
+    );
 }
 
 #[test]

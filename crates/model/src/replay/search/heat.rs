@@ -159,8 +159,11 @@ impl<R: Replayer> Search<'_, R> {
         stock_ms: f64,
         basis: Option<&Basis>,
     ) -> Result<(), R::Stop> {
+        // A short run does not rule a plan out for the next sample.
+        let mut tried = heat.tried.clone();
         for priced in bold_configs(basis).filter(|it| it.penalties.is_some()) {
-            if let Some((config, planned)) = self.entrant(heat, without_prices(priced))? {
+            let unpriced = self.untried_plan(heat.sample, &mut tried, without_prices(priced))?;
+            if let Some((config, planned)) = unpriced {
                 let limit_ms = UNPRICED_SHARE * heat.best_ms_or(stock_ms);
                 self.enter_within(heat, config, planned, limit_ms)?;
             }
