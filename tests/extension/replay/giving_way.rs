@@ -165,10 +165,13 @@ fn a_worker_gives_back_the_memory_of_each_planning_and_each_run() {
     stage.set("cvmtune.replay_cpu_share", "0.5");
     stage.set("cvmtune.trial_delay", "1h");
     // The planner folds the first text, and the executor makes the second before the join starts.
+    // Both plans pay for them, so they are made a KiB at a time, which leaves the gain clear.
+    let text = |kib: &str| format!("octet_length(repeat(repeat('x', 1024), {kib})) > 0");
     let sql = format!(
-        "{} AND length(repeat('x', {bytes})) > 0 AND length(repeat('x', (SELECT {bytes}))) > 0",
+        "{} AND {} AND {}",
         pairs("visit", "7"),
-        bytes = TEXT_KIB << 10
+        text(&TEXT_KIB.to_string()),
+        text(&format!("(SELECT {TEXT_KIB})"))
     );
     let (mut client, mut dba) = (stage.session(), Session(stage.cluster.connect()));
     stage.sample("visit", || _ = client.run(&sql));
