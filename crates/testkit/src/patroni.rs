@@ -120,11 +120,25 @@ postgresql:
             member.wait_until("EXISTS (SELECT FROM pg_roles WHERE rolname = 'replicator')");
             member
         };
-        Some(Self {
+        let patroni = Self {
             members: [start("a", api_a, port_a), start("b", api_b, port_b)],
             _etcd: etcd,
             _directory: directory,
-        })
+        };
+        patroni.wait_until_settled(&patroni.members[0]);
+        Some(patroni)
+    }
+
+    /// A server accepts connections a second before Patroni counts it as running, and Patroni
+    /// drops a change of the configuration that reaches the member in between.
+    fn wait_until_settled(&self, primary: &Member) {
+        primary.wait_until("EXISTS (SELECT FROM pg_stat_replication WHERE state = 'streaming')");
+        wait_for("both members to run", PATIENCE, || {
+            let list = self.control(&["list", "--format", "tsv"]);
+            let states = list.split('\t');
+            let running = states.filter(|state| matches!(*state, "running" | "streaming"));
+            (running.count() == self.members.len()).then_some(())
+        });
     }
 
     /// Runs `patronictl`, which must succeed, and returns what it printed.
@@ -151,7 +165,7 @@ postgresql:
                 .unwrap();
             member.holds("NOT pg_is_in_recovery()").then_some(())
         });
-        member.wait_until("EXISTS (SELECT FROM pg_stat_replication WHERE state = 'streaming')");
+        self.wait_until_settled(member);
     }
 }
 
