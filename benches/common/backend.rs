@@ -3,12 +3,15 @@
 use anyhow::{Context, Result};
 use postgres::Client;
 
+pub fn pid(session: &mut Client) -> Result<i32> {
+    Ok(session
+        .query_one("SELECT pg_backend_pid()", &[])?
+        .try_get(0)?)
+}
+
 /// Its peak resident memory, less the files and shared memory in it.
 pub fn peak_mib(session: &mut Client) -> Result<f64> {
-    let pid: i32 = session
-        .query_one("SELECT pg_backend_pid()", &[])?
-        .try_get(0)?;
-    let status = procfs::process::Process::new(pid)?.status()?;
+    let status = procfs::process::Process::new(pid(session)?)?.status()?;
     let private_kib = || {
         status
             .vmhwm?

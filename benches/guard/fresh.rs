@@ -9,7 +9,7 @@ use postgres::Client;
 
 use crate::common::stage::Stage;
 use crate::common::workload::Statement;
-use crate::common::{analytics, in_turns};
+use crate::common::{analytics, backend, in_turns};
 
 const MOST_CONFIRMING_ROUNDS: u32 = 10;
 const PLANNING_ROUNDS: usize = 101;
@@ -119,9 +119,7 @@ impl Runner {
 
     /// The kernel's word on whether the data was cached.
     pub fn describe_reads(&mut self) -> Result<String> {
-        let pid = self.sessions[Arm::Stock as usize]
-            .query_one("SELECT pg_backend_pid()", &[])?
-            .get(0);
+        let pid = backend::pid(&mut self.sessions[Arm::Stock as usize])?;
         Ok(match procfs::process::Process::new(pid)?.io() {
             Ok(io) => format!(
                 "Stock's runs read {} from storage.",

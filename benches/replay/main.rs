@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod one_core;
 mod overhead;
 mod slow_plans;
 

@@ -2,11 +2,10 @@
 
 use anyhow::{Result, ensure};
 use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
-use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::common::table::{Figure, Target};
 use crate::common::{in_turns, pgbench};
+use crate::one_core::on_one_core;
 use crate::slow_plans::NESTED_LOOP;
 
 pub fn of_cheap_statements(server: &Cluster) -> Result<Vec<Figure>> {
@@ -36,20 +35,6 @@ pub fn of_cheap_statements(server: &Cluster) -> Result<Vec<Figure>> {
     Ok(names.into_iter().zip(measured).map(figure).collect())
 }
 
-/// Keeps pgbench and its backend on one core. Waking a process on another is slower, and far
-/// noisier, than what is measured here. A worker that runs already keeps every core.
-fn selects_on_one_core(server: &Cluster) -> Result<f64> {
-    let postmaster = Pid::from_raw(server.postmaster_pid() as i32);
-    let allow =
-        |cores: &CpuSet| sched_setaffinity(None, cores).and(sched_setaffinity(postmaster, cores));
-    let (everywhere, mut one) = (sched_getaffinity(None)?, CpuSet::new());
-    one.set(sched_getcpu());
-    allow(&one)?;
-    let rate = pgbench::selects_per_second(server, &["--time=3"]);
-    allow(&everywhere)?;
-    rate
-}
-
 pub fn of_a_search(server: &Cluster) -> Result<Figure> {
     pgbench::initialize(server, 1)?;
     let mut client = server.connect();
@@ -71,7 +56,10 @@ pub fn of_a_search(server: &Cluster) -> Result<Figure> {
             allow_trials("1");
         }
         let before = replayed_seconds();
-        let rate = selects_on_one_core(server)?;
+        // A worker that runs already keeps every core.
+        let rate = on_one_core(&[server.postmaster_pid() as i32], || {
+            pgbench::selects_per_second(server, &["--time=3"])
+        })?;
         ensure!(
             side == 1 || replayed_seconds() != before,
             "no search ran beside pgbench"

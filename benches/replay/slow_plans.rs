@@ -8,7 +8,8 @@ use cvmtune_testkit::Cluster;
 use postgres::Client;
 
 use crate::common::table::{Figure, Target};
-use crate::common::{analytics, in_turns};
+use crate::common::{analytics, backend, in_turns};
+use crate::one_core::on_one_core;
 
 const MOST_WAIT: Duration = Duration::from_secs(300);
 const THINKING_TIME: Duration = Duration::from_secs(1);
@@ -61,9 +62,12 @@ pub fn figures(server: &Cluster) -> Result<Vec<Figure>> {
     let figure = |(name, sql, setting): (&str, &str, &str)| {
         let stock_ms = analytics::seconds(&mut stock, sql)? * 1e3;
         let mut by_hand = session(server, &format!("cvmtune.mode = off; SET {setting}"))?;
-        let [[ours, peer]] = in_turns(ROUNDS, |side| {
-            let session = if side == 0 { &mut client } else { &mut by_hand };
-            Ok([analytics::seconds(session, sql)? * 1e3])
+        let backends = [backend::pid(&mut client)?, backend::pid(&mut by_hand)?];
+        let [[ours, peer]] = on_one_core(&backends, || {
+            in_turns(ROUNDS, |side| {
+                let session = if side == 0 { &mut client } else { &mut by_hand };
+                Ok([analytics::seconds(session, sql)? * 1e3])
+            })
         })?;
         Ok(Figure {
             name: format!("{name}, {} ms under stock", number(stock_ms)),
