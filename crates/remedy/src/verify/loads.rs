@@ -12,7 +12,7 @@ use cvmtune_model::experiment::schedule;
 use super::scratch::Running;
 use super::{Arm, while_awake};
 
-/// The server without the change, and the one with it.
+/// The two servers, in the order in which they are warmed.
 type Sides<'a> = [(Running<'a>, &'a Arm); 2];
 
 /// A row of `accounts` takes this much, with its index entry.

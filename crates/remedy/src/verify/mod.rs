@@ -156,14 +156,41 @@ fn run_round(clusters: &[Scratch; 2], arms: &[Arm; 2]) -> Result<[[f64; 2]; LOAD
             .transpose()?;
         anyhow::Ok((clusters[side ^ deal].start(&arms[side])?, &arms[side]))
     };
-    // Whichever starts first gets other memory, so the order is random too.
+    in_random_order(|[first, second]| {
+        let sides = [start(first)?, start(second)?];
+        let _pinned = arms[0].cpus.map(|[cpu, _]| pin::to_cpu(cpu)).transpose()?;
+        let ms = [loads::lookup_ms(&sides)?, loads::join_ms(&sides)?];
+        sides
+            .into_iter()
+            .try_for_each(|(server, _)| server.stop())?;
+        Ok(ms)
+    })
+}
+
+/// The server that is started and warmed first differs by a few percent, so either arm may be it.
+/// `measure` gives its times in the order that it is handed, and they come back in the arms' order.
+fn in_random_order(
+    measure: impl FnOnce([usize; 2]) -> Result<[[f64; 2]; LOADS.len()]>,
+) -> Result<[[f64; 2]; LOADS.len()]> {
     let first = fastrand::usize(..2);
-    let mut sides = [start(first)?, start(1 - first)?];
-    sides.rotate_left(first);
-    let _pinned = arms[0].cpus.map(|[cpu, _]| pin::to_cpu(cpu)).transpose()?;
-    let ms = [loads::lookup_ms(&sides)?, loads::join_ms(&sides)?];
-    sides
-        .into_iter()
-        .try_for_each(|(server, _)| server.stop())?;
-    Ok(ms)
+    Ok(measure([first, 1 - first])?.map(|ms| [ms[first], ms[1 - first]]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn going_first_favours_neither_arm_and_each_keeps_its_own_time() {
+        fastrand::seed(1);
+        let (mut by_arm, mut by_place) = (Rounds::default(), Rounds::default());
+        for _ in 0..1000 {
+            let synthetic = |order: [usize; 2]| Ok([order.map(|arm| [2.0, 1.0][arm]), [1.03, 1.0]]);
+            let [of_arms, of_places] = in_random_order(synthetic).unwrap();
+            by_arm.push(of_arms[0], of_arms[1]);
+            by_place.push(of_places[0], of_places[1]);
+        }
+        assert!((by_arm.ratio() - 0.5).abs() < 1e-9);
+        assert!((by_place.ratio() - 1.0).abs() < 0.005);
+    }
 }
