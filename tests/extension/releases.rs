@@ -1,5 +1,7 @@
 //! The SQL objects of each release, on this release's library.
 
+use std::path::Path;
+
 use cvmtune_testkit::Cluster;
 
 use crate::guard::stage::{CANDIDATE, STOCK, Stage, usual};
@@ -14,9 +16,18 @@ const OBJECTS: &str = "
 
 #[test]
 fn a_released_script_is_never_edited() {
-    let script = include_bytes!("../../crates/extension/sql/cvmtune--0.1.0.sql");
-    let checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC).checksum(script);
-    assert_eq!(checksum, 0xA989_EF7C, "put the change in an upgrade script");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/extension/sql");
+    for (name, released) in [
+        ("cvmtune--0.1.0.sql", 0xA989_EF7C),
+        ("cvmtune--0.1.0--0.2.0.sql", 0xAFD0_88F0),
+    ] {
+        let script = std::fs::read(folder.join(name)).unwrap();
+        let checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC).checksum(&script);
+        assert_eq!(
+            checksum, released,
+            "put the change to {name} in an upgrade script"
+        );
+    }
 }
 
 fn version(cluster: &Cluster) -> String {
