@@ -15,6 +15,8 @@ pub struct Change {
     pub refusal: Option<String>,
     /// What `--verify` tries in the change's place, if it can be tried.
     pub trial: Option<Trial>,
+    /// Whether the steps take the item back, as it is in use and can do harm here.
+    pub is_withdrawal: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -84,6 +86,15 @@ impl Change {
             takes_effect,
             refusal: None,
             trial: None,
+            is_withdrawal: false,
+        }
+    }
+
+    pub(super) fn withdrawal(steps: Vec<Step>, takes_effect: Effect, risk: &str) -> Self {
+        let gain = Gain::without_figure("This avoids that harm, and makes nothing faster.");
+        Self {
+            is_withdrawal: true,
+            ..Self::new(steps, takes_effect, gain, risk)
         }
     }
 

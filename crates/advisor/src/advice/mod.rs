@@ -64,11 +64,18 @@ impl Advice {
         (self.state != State::Unknown).then_some(matches!(self.state, State::Open | State::Applied))
     }
 
-    /// Sorts what is open first. A full pool fails I/O, so it comes before any gain.
-    fn rank(&self) -> (State, bool, i64, Item) {
+    /// Sorts what is open first. What can do harm, and then a full pool, come before any gain.
+    fn rank(&self) -> (State, bool, bool, i64, Item) {
+        let is_harmless = !self.change.as_ref().is_some_and(|it| it.is_withdrawal);
         let speedup = self.change.as_ref().and_then(|change| change.gain.speedup);
         let loss = (-1e6 * speedup.unwrap_or(1.0)) as i64;
-        (self.state, self.item != Item::BouncePool, loss, self.item)
+        (
+            self.state,
+            is_harmless,
+            self.item != Item::BouncePool,
+            loss,
+            self.item,
+        )
     }
 }
 

@@ -84,9 +84,12 @@ fn card(rank: usize, advice: &Advice) -> Option<Block> {
     } else {
         ""
     };
+    let action = match change.is_withdrawal {
+        true => "take it back, as it is not safe on this kernel",
+        false => item.action(),
+    };
     let title = format!(
-        "{rank}. {item}: {} ({applied}{})",
-        item.action(),
+        "{rank}. {item}: {action} ({applied}{})",
         change.takes_effect.needs()
     );
     let mut fields = vec![prose("Measured", &advice.measured)];

@@ -3,11 +3,13 @@
 mod capture;
 mod confinement;
 mod cpu;
+mod crypt;
 mod detection;
 mod dump;
 mod hardware;
 mod kernel;
 mod memory;
+mod release;
 mod settings;
 mod verdict;
 
@@ -15,12 +17,14 @@ pub use capture::{
     CaptureFiles, capture_files, detect_capture, detect_capture_files, save_capture,
 };
 pub use confinement::Confinement;
+pub use crypt::{CryptFlag, CryptVolume};
 pub use detection::{Certainty, Detection, Evidence, Technology};
 pub use hardware::Hardware;
 pub(crate) use hardware::parse_cpu_list;
 pub(crate) use memory::unescape;
 pub use memory::{CgroupLimits, cgroup_limits, memory_headroom_bytes, memory_headroom_of_bytes};
-pub use settings::{CryptVolume, HugePagePool, KernelSettings};
+pub use release::{KernelRelease, Version};
+pub use settings::{HugePagePool, KernelSettings};
 
 /// Detects this machine's technology. It never fails: an unreadable source is just no evidence.
 pub fn detect_here() -> Detection {

@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use procfs::{FromReadSI, KernelStats};
 
 use super::cpu::Cpu;
+use super::crypt::{self, CryptVolume};
 use super::memory::field;
+use super::release::KernelRelease;
 
 const KIB: u64 = 1024;
 /// cvmtune's own drop-in files have this in their names.
@@ -18,6 +19,7 @@ const OWN_FILES: &str = "cvmtune";
 pub struct KernelSettings {
     /// The hypervisor's name for itself. `None` on bare metal.
     pub hypervisor: Option<String>,
+    pub release: Option<KernelRelease>,
     pub command_line: Vec<String>,
     /// The share of the CPUs' time since boot in which they had nothing to run.
     pub idle_share: Option<f64>,
@@ -51,15 +53,6 @@ pub struct HugePagePool {
     pub spare_pages: u64,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct CryptVolume {
-    pub name: String,
-    /// LUKS2 can keep dm-crypt's flags in its header.
-    pub is_luks2: bool,
-    /// Whether reads or writes pass through a workqueue. Only root can find that out.
-    pub has_workqueues: Option<bool>,
-}
-
 impl KernelSettings {
     /// `root` is `/` outside tests.
     pub fn read(root: &Path) -> Result<Self> {
@@ -80,6 +73,7 @@ impl KernelSettings {
         let stat = stat.ok();
         Ok(Self {
             hypervisor: Cpu::here().and_then(|cpu| cpu.hypervisor.clone()),
+            release: KernelRelease::read(root),
             command_line: words("proc/cmdline"),
             idle_share: stat.as_ref().and_then(idle_share),
             memory_bytes: required("MemTotal:")?,
@@ -98,30 +92,13 @@ impl KernelSettings {
                 "sys/devices/system/clocksource/clocksource0/available_clocksource",
             ),
             is_io_uring_disabled: number("proc/sys/kernel/io_uring_disabled").unwrap_or(0) != 0,
-            crypt_volumes: crypt_volumes(root),
+            crypt_volumes: crypt::volumes(root),
         })
     }
 
-    /// Fills in the volumes' flags, if this user may ask dmsetup. It prints no keys unless told to.
+    /// Fills in the volumes' flags, if this user may ask dmsetup.
     pub fn ask_dmsetup(&mut self) {
-        if self.crypt_volumes.is_empty() {
-            return;
-        }
-        let mut dmsetup = Command::new("dmsetup");
-        dmsetup.env("PATH", "/usr/sbin:/sbin:/usr/bin");
-        if let Ok(output) = dmsetup.args(["table", "--target", "crypt"]).output() {
-            self.take_crypt_tables(&String::from_utf8_lossy(&output.stdout));
-        }
-    }
-
-    fn take_crypt_tables(&mut self, tables: &str) {
-        for volume in &mut self.crypt_volumes {
-            let table = (tables.lines())
-                .find_map(|line| line.strip_prefix(&volume.name)?.strip_prefix(": "));
-            volume.has_workqueues = table.map(|table| {
-                !(table.contains("no_read_workqueue") && table.contains("no_write_workqueue"))
-            });
-        }
+        crypt::ask_dmsetup(&mut self.crypt_volumes);
     }
 }
 
@@ -168,25 +145,6 @@ fn nr_hugepages_file(root: &Path) -> Option<String> {
     last.map(|path| format!("/{path}"))
 }
 
-/// cryptsetup starts a volume's uuid with `CRYPT-` and its format.
-fn crypt_volumes(root: &Path) -> Vec<CryptVolume> {
-    const ENCRYPTED: [&str; 3] = ["LUKS1", "LUKS2", "PLAIN"];
-    let volume = |disk: fs::DirEntry| {
-        let read = |name| fs::read_to_string(disk.path().join(name)).ok();
-        let uuid = read("dm/uuid")?;
-        let format = uuid.strip_prefix("CRYPT-")?.split('-').next()?;
-        ENCRYPTED.contains(&format).then_some(CryptVolume {
-            name: read("dm/name")?.trim().into(),
-            is_luks2: format == "LUKS2",
-            has_workqueues: None,
-        })
-    };
-    let disks = fs::read_dir(root.join("sys/block")).into_iter().flatten();
-    let mut volumes: Vec<_> = disks.flatten().filter_map(volume).collect();
-    volumes.sort_by(|a, b| a.name.cmp(&b.name));
-    volumes
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -216,14 +174,8 @@ mod tests {
             ),
             ("etc/sysctl.d/90-old.conf", "# vm.nr_hugepages = 1"),
             ("etc/sysctl.d/10-db.conf", "\r\n vm/nr_hugepages=9\r\n"),
-            ("sys/block/dm-0/dm/uuid", "CRYPT-LUKS2-00ff-data\n"),
-            ("sys/block/dm-0/dm/name", "data\n"),
-            ("sys/block/dm-1/dm/uuid", "CRYPT-VERITY-00ff-usr\n"),
-            ("sys/block/dm-1/dm/name", "usr\n"),
-            ("sys/block/dm-2/dm/uuid", "CRYPT-PLAIN-data2\n"),
-            ("sys/block/dm-2/dm/name", "data2\n"),
         ]);
-        let mut read = KernelSettings::read(root.path()).unwrap();
+        let read = KernelSettings::read(root.path()).unwrap();
         assert_eq!(read.huge_pages.unwrap().used_pages(), 7);
         assert_eq!(
             (read.unaccepted_bytes, &read.cpuidle_driver),
@@ -232,15 +184,6 @@ mod tests {
         assert_eq!(
             read.nr_hugepages_file.as_deref(),
             Some("/etc/sysctl.d/10-db.conf")
-        );
-        read.take_crypt_tables(
-            "data2: 0 8 crypt aes 00 0 8:0 0 2 no_read_workqueue no_write_workqueue\n\
-             data: 0 8 crypt aes 00 0 8:1 0 1 no_read_workqueue\n",
-        );
-        let volumes = read.crypt_volumes.iter();
-        assert_eq!(
-            Vec::from_iter(volumes.map(|it| (it.name.as_str(), it.is_luks2, it.has_workqueues))),
-            [("data", true, Some(true)), ("data2", false, Some(false))]
         );
     }
 }

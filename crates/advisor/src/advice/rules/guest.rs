@@ -1,7 +1,6 @@
-//! The rules whose changes are to the boot or to a volume. cvmtune only prints those.
+//! The rules whose changes are to the boot. cvmtune only prints those.
 
 use cvmtune_report::text::{bytes, nanoseconds};
-use cvmtune_telemetry::platform::CryptVolume;
 
 use super::{Ruling, needs, not_applicable, open, right, unknown};
 use crate::advice::{Basis, Change, Effect, Facts, Gain, Need, Step};
@@ -37,63 +36,6 @@ pub fn bounce_pool(facts: &Facts) -> Ruling {
         "The pool's memory is lost to the database. Less I/O in flight can slow large scans.";
     let step = Step::by_hand(format!("To make room, {fix}."));
     Ok(open(measured, Change::new([step], effect, gain, risk)))
-}
-
-pub fn dm_crypt(facts: &Facts) -> Ruling {
-    let volumes = &facts.kernel.crypt_volumes;
-    if volumes.is_empty() {
-        return Ok(not_applicable("There is no dm-crypt volume."));
-    }
-    let having = |queues| Vec::from_iter(volumes.iter().filter(|it| it.has_workqueues == queues));
-    let names =
-        |some: &[&CryptVolume]| Vec::from_iter(some.iter().map(|it| it.name.as_str())).join(", ");
-    let (queued, unseen) = (having(Some(true)), having(None));
-    if queued.is_empty() {
-        return Ok(match unseen.is_empty() {
-            true => right("No dm-crypt volume uses its workqueues."),
-            false => needs(
-                Need::Root,
-                format!(
-                    "Only root can see the flags of {}, with dmsetup.",
-                    names(&unseen)
-                ),
-            ),
-        });
-    }
-    let wakeup = |ns| {
-        format!(
-            " Each hand-over can cost a wake-up, which takes {} here.",
-            nanoseconds(ns)
-        )
-    };
-    let measured = format!(
-        "dm-crypt passes the I/O of {} through workqueues.{}",
-        names(&queued),
-        facts.overheads.wakeup_ns.map(wakeup).unwrap_or_default()
-    );
-    let step = |volume: &&CryptVolume| match shlex::try_quote(&volume.name) {
-        Ok(name) if volume.is_luks2 => Step::run(format!(
-            "cryptsetup refresh --persistent --perf-no_read_workqueue --perf-no_write_workqueue -- {name}"
-        )),
-        _ => Step::by_hand(format!(
-            "Add no-read-workqueue,no-write-workqueue to the options of {} in /etc/crypttab.",
-            volume.name
-        )),
-    };
-    let effect = if queued.iter().all(|it| it.is_luks2) {
-        Effect::AtOnce
-    } else {
-        Effect::Boot
-    };
-    let gain =
-        "Cloudflare reports twice the throughput on fast disks. No figure for PostgreSQL is known.";
-    let risk = "Some workloads get slower, so measure your own. It needs Linux 5.9. \
-        `cryptsetup refresh` drops the flags that it is not given, so repeat any that `cryptsetup status` shows.";
-    let gain = Gain::new(Basis::Elsewhere, None, gain);
-    Ok(open(
-        measured,
-        Change::new(queued.iter().map(step), effect, gain, risk),
-    ))
 }
 
 pub fn unaccepted_memory(facts: &Facts) -> Ruling {

@@ -1,6 +1,8 @@
 //! One rule for each item.
 
 mod allocator;
+mod dm_crypt;
+mod flaws;
 mod guest;
 mod halt_polling;
 mod huge_pages;
@@ -56,7 +58,7 @@ pub fn judge(item: Item, facts: &Facts) -> Judged {
         Item::Allocator => allocator::judge,
         Item::SharedBuffers => server::shared_buffers,
         Item::WorkMem => server::work_mem,
-        Item::DmCrypt => guest::dm_crypt,
+        Item::DmCrypt => dm_crypt::judge,
         Item::UnacceptedMemory => guest::unaccepted_memory,
         Item::ClockSource => guest::clock_source,
         Item::IoMethod => server::io_method,

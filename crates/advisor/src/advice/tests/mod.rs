@@ -1,9 +1,13 @@
 //! The rules, on synthetic machines that are modelled on each cloud's confidential VMs.
 
+mod harm;
+
 use cvmtune_client::facts::ServerFacts;
 use cvmtune_model::experiment::Rounds;
 use cvmtune_probe::Overheads;
-use cvmtune_telemetry::platform::{CryptVolume, HugePagePool, KernelSettings};
+use cvmtune_telemetry::platform::{
+    CryptVolume, HugePagePool, KernelRelease, KernelSettings, Version,
+};
 use cvmtune_telemetry::sample::{Pool, ServerProcess};
 use proptest::prelude::*;
 
@@ -19,6 +23,7 @@ fn gcp_snp() -> Facts {
     Facts {
         kernel: KernelSettings {
             hypervisor: Some("KVMKVMKVM".into()),
+            release: linux([6, 12, 30]),
             idle_share: Some(0.7),
             memory_bytes: 32 * GIB,
             available_bytes: 20 * GIB,
@@ -72,6 +77,23 @@ fn gcp_snp() -> Facts {
     }
 }
 
+fn linux(upstream: Version) -> Option<KernelRelease> {
+    Some(KernelRelease {
+        name: upstream.map(|it| it.to_string()).join("."),
+        upstream,
+        hides_patch_level: false,
+    })
+}
+
+/// A kernel that is named as RHEL's are.
+fn vendors(major: u32, minor: u32) -> Option<KernelRelease> {
+    Some(KernelRelease {
+        name: format!("{major}.{minor}.0-427"),
+        upstream: [major, minor, 0],
+        hides_patch_level: true,
+    })
+}
+
 fn pool(pages: u64, spare_pages: u64) -> HugePagePool {
     HugePagePool {
         page_bytes: 2 * MIB,
@@ -111,7 +133,7 @@ fn azure_snp() -> Facts {
         facts.kernel.crypt_volumes = vec![CryptVolume {
             name: "pg data;x".into(),
             is_luks2: true,
-            has_workqueues: Some(true),
+            flags: Some([].into()),
         }];
         facts.pool = facts.pool.map(|pool| Pool {
             size_bytes: 32 * MIB,
@@ -397,7 +419,7 @@ fn without_root_or_a_connection_it_says_what_each_would_add() {
     (
         facts.server,
         facts.pool,
-        facts.kernel.crypt_volumes[0].has_workqueues,
+        facts.kernel.crypt_volumes[0].flags,
     ) = (None, None, None);
     facts.process = Some(ServerProcess::default());
     let screen = cvmtune_report::text::render(&report::document(&advise(&facts), "--dsn"));
