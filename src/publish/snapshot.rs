@@ -16,7 +16,7 @@ use super::history::History;
 use super::totals::Totals;
 use cvmtune_advisor::health::{Healths, Link};
 use cvmtune_calibrate::{Excess, Profile, Tuned};
-use cvmtune_telemetry::platform::{Detection, KernelSettings};
+use cvmtune_telemetry::platform::{Detection, KernelSettings, Technology};
 use cvmtune_telemetry::sample::SystemReadings;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -134,6 +134,7 @@ impl Snapshot {
         let mut facts = Facts {
             kernel,
             is_bouncing,
+            is_tdx: self.platform.technology == Technology::Tdx,
             pool: self.totals.pool().filter(|_| is_bouncing),
             server: cluster.server_facts.clone(),
             drop_ins: self.drop_ins.clone(),

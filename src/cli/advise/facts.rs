@@ -17,17 +17,18 @@ use cvmtune_client::facts::ServerFacts;
 use cvmtune_client::units::Measurement;
 use cvmtune_probe::Overheads;
 use cvmtune_remedy::{drop_ins, verify};
-use cvmtune_telemetry::platform::{self, Hardware, KernelSettings};
+use cvmtune_telemetry::platform::{self, Hardware, KernelSettings, Technology};
 use cvmtune_telemetry::sample::{self, KernelOptions, KernelSampler, Pool, ServerProcess};
 
 pub fn gather(flags: &Flags, session: &mut Session) -> Result<Facts> {
     let root = Path::new("/");
     let server = session.server.as_mut().map(ServerFacts::read).transpose();
-    let is_bouncing =
-        platform::detect_here().technology.is_confidential() || platform::is_bouncing_forced();
+    let technology = platform::detect_here().technology;
+    let is_bouncing = technology.is_confidential() || platform::is_bouncing_forced();
     let mut facts = Facts {
         kernel: KernelSettings::read(root)?,
         is_bouncing,
+        is_tdx: technology == Technology::Tdx,
         pool: is_bouncing.then(|| pool(flags, &session.config)).flatten(),
         server: server.context("cannot read the server's settings and statistics")?,
         drop_ins: drop_ins::find(root),

@@ -16,6 +16,7 @@ pub struct Facts {
     pub kernel: KernelSettings,
     /// Whether all DMA goes through bounce buffers, as in a confidential VM.
     pub is_bouncing: bool,
+    pub is_tdx: bool,
     pub pool: Option<Pool>,
     pub overheads: Overheads,
     pub translation_ns: Option<f64>,
@@ -52,6 +53,10 @@ impl Facts {
         self.are_units_whole = Some(units.is_whole());
         let reads = units.reads.filter(|reads| reads.past_buffers > 0.0);
         self.storage_share = reads.map(|reads| reads.from_storage / reads.past_buffers);
+    }
+
+    pub(super) fn has_drop_in(&self, item: Item) -> bool {
+        self.drop_ins.values().any(|(owner, _)| *owner == item)
     }
 
     /// The memory that PostgreSQL may use: the machine's, or its cgroup's if that is less.

@@ -33,7 +33,13 @@ pub struct KernelSettings {
     pub huge_pages: Option<HugePagePool>,
     /// An administrator's file that sets `vm.nr_hugepages`.
     pub nr_hugepages_file: Option<String>,
+    /// Under `cpuidle.off` no driver or governor can register.
+    pub is_cpuidle_off: bool,
     pub cpuidle_driver: Option<String>,
+    pub cpuidle_governor: Option<String>,
+    pub available_cpuidle_governors: Vec<String>,
+    /// The governor that `cpuidle.governor` names. A driver then cannot bring its own.
+    pub pinned_cpuidle_governor: Option<String>,
     /// Whether the haltpoll driver is built in or loaded, even if it is not in use.
     pub has_haltpoll_driver: bool,
     /// Absent on a kernel without the haltpoll governor.
@@ -61,10 +67,11 @@ impl KernelSettings {
             Vec::from_iter(
                 text(path)
                     .iter()
-                    .flat_map(|it| it.split(' '))
+                    .flat_map(|it| it.split_whitespace())
                     .map(Into::into),
             )
         };
+        let name = |path| text(path).filter(|name| !name.is_empty() && name != "none");
         let number = |path| text(path)?.parse::<u64>().ok();
         let meminfo = text("proc/meminfo").unwrap_or_default();
         let bytes = |key| Some(field(&meminfo, key)?.saturating_mul(KIB));
@@ -83,8 +90,13 @@ impl KernelSettings {
             is_overcommit_strict: number("proc/sys/vm/overcommit_memory") == Some(2),
             huge_pages: HugePagePool::of_meminfo(&meminfo),
             nr_hugepages_file: nr_hugepages_file(root),
-            cpuidle_driver: text("sys/devices/system/cpu/cpuidle/current_driver")
-                .filter(|driver| driver != "none"),
+            is_cpuidle_off: text("sys/module/cpuidle/parameters/off").is_some_and(|it| it != "0"),
+            cpuidle_driver: name("sys/devices/system/cpu/cpuidle/current_driver"),
+            cpuidle_governor: name("sys/devices/system/cpu/cpuidle/current_governor_ro"),
+            available_cpuidle_governors: words(
+                "sys/devices/system/cpu/cpuidle/available_governors",
+            ),
+            pinned_cpuidle_governor: name("sys/module/cpuidle/parameters/governor"),
             has_haltpoll_driver: root.join("sys/module/cpuidle_haltpoll").exists(),
             guest_halt_poll_ns: number("sys/module/haltpoll/parameters/guest_halt_poll_ns"),
             clock_source: text("sys/devices/system/clocksource/clocksource0/current_clocksource"),
@@ -160,6 +172,32 @@ mod tests {
         assert_eq!((read.huge_pages, read.unaccepted_bytes), (None, None));
         assert_eq!((read.guest_halt_poll_ns, read.idle_share), (None, None));
         assert!(KernelSettings::read(fake_root(&[]).path()).is_err());
+    }
+
+    #[test]
+    fn what_defeats_halt_polling_is_read() {
+        let read = |off, pinned| {
+            let root = fake_root(&[
+                ("proc/meminfo", MEMINFO),
+                ("sys/module/cpuidle/parameters/off", off),
+                ("sys/module/cpuidle/parameters/governor", pinned),
+                (
+                    "sys/devices/system/cpu/cpuidle/current_governor_ro",
+                    "menu\n",
+                ),
+                (
+                    "sys/devices/system/cpu/cpuidle/available_governors",
+                    "ladder menu \n",
+                ),
+            ]);
+            KernelSettings::read(root.path()).unwrap()
+        };
+        let (usual, set) = (read("0\n", "\n"), read("1\n", "teo\n"));
+        assert_eq!((usual.is_cpuidle_off, set.is_cpuidle_off), (false, true));
+        assert_eq!(usual.pinned_cpuidle_governor, None);
+        assert_eq!(set.pinned_cpuidle_governor.unwrap(), "teo");
+        assert_eq!(usual.cpuidle_governor.unwrap(), "menu");
+        assert_eq!(usual.available_cpuidle_governors, ["ladder", "menu"]);
     }
 
     #[test]

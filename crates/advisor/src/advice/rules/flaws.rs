@@ -15,6 +15,12 @@ pub const CRYPT_TASKLETS: Flaw = Flaw {
     fixed_in: &[[5, 15, 169], [6, 1, 79], [6, 6, 18], [6, 7, 6]],
 };
 
+/// Until Linux commit 716ff71ae234 the driver bypassed the halt routine that TDX needs.
+pub const TDX_HALT: Flaw = Flaw {
+    harm: "the haltpoll driver can make a vCPU of a TDX guest miss its wake-up",
+    fixed_in: &[[6, 3, 0]],
+};
+
 /// A flaw that the kernel is not known to be free of.
 pub struct Exposure {
     /// Whether the kernel's upstream version is known, and has the flaw.

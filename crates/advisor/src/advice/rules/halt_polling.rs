@@ -3,9 +3,12 @@
 use cvmtune_report::text::{nanoseconds, number, percent};
 use cvmtune_telemetry::platform::KernelSettings;
 
-use super::{Ruling, drop_in, not_applicable, open, right, unknown};
+use super::flaws::{Exposure, TDX_HALT};
+use super::{Judged, Ruling, blocked, drop_in, not_applicable, open, right, unknown};
 use crate::advice::{Basis, Change, Effect, Facts, Gain, Item, Step, Trial};
 
+/// The driver and its governor have this name.
+const HALTPOLL: &str = "haltpoll";
 const PARAMETER: &str = "/sys/module/haltpoll/parameters/guest_halt_poll_ns";
 /// This is the kernel's own default.
 const POLL_NS: u64 = 200_000;
@@ -17,18 +20,28 @@ const LEAST_IDLE_SHARE: f64 = 0.1;
 
 pub fn judge(facts: &Facts) -> Ruling {
     let kernel = &facts.kernel;
-    let is_in_use = kernel.cpuidle_driver.as_deref() == Some("haltpoll");
+    let is_in_use = kernel.cpuidle_driver.as_deref() == Some(HALTPOLL);
     if kernel.command_line.iter().any(|word| word == "idle=poll") {
         return Ok(right("With idle=poll, no vCPU halts."));
+    }
+    let exposure = TDX_HALT
+        .exposure(kernel.release.as_ref())
+        .filter(|_| facts.is_tdx);
+    // The driver halts in the unsafe way under any governor, and however briefly it polls.
+    let is_applied = facts.has_drop_in(Item::HaltPolling);
+    if let Some(exposure) = &exposure
+        && (is_in_use || is_applied && !kernel.is_cpuidle_off)
+    {
+        return Ok(exposed(exposure, is_in_use, is_applied));
+    }
+    if let Some(why) = obstacle(kernel, is_in_use) {
+        return Ok(not_applicable(why));
     }
     if let Some(ns) = kernel.guest_halt_poll_ns.filter(|&ns| is_in_use && ns > 0) {
         let time = nanoseconds(ns as f64);
         return Ok(right(format!(
             "An idle vCPU polls for up to {time} before it halts."
         )));
-    }
-    if let Some(why) = obstacle(kernel).filter(|_| !is_in_use) {
-        return Ok(not_applicable(why));
     }
     if let Some(share) = kernel.idle_share.filter(|&share| share < LEAST_IDLE_SHARE) {
         return Ok(not_applicable(format!(
@@ -54,6 +67,9 @@ pub fn judge(facts: &Facts) -> Ruling {
     if speedup < LEAST_SPEEDUP {
         return Ok(right(measured));
     }
+    if let Some(exposure) = exposure {
+        return Ok(blocked(format!("{measured} {}", exposure.text)));
+    }
     if kernel.guest_halt_poll_ns == Some(0) {
         measured += " Someone has set guest_halt_poll_ns to 0, and may have had a reason.";
     }
@@ -72,16 +88,57 @@ pub fn judge(facts: &Facts) -> Ruling {
     Ok(open(measured, change))
 }
 
-fn obstacle(kernel: &KernelSettings) -> Option<String> {
-    if kernel.hypervisor.as_deref() != Some("KVMKVMKVM") {
+fn exposed(exposure: &Exposure, is_in_use: bool, is_applied: bool) -> Judged {
+    let found = match is_in_use {
+        true => "The guest idles through the haltpoll driver.",
+        false => "cvmtune's files switch halt polling on at the next boot.",
+    };
+    let measured = format!("{found} {}", exposure.text);
+    if !exposure.is_known {
+        return unknown(measured);
+    }
+    let mut steps = vec![Step::by_hand(
+        "Boot a fixed kernel, or do without the driver until then.",
+    )];
+    steps.push(match is_applied {
+        true => Step::run("cvmtune advise --revert halt_polling"),
+        // This also stops a driver that is built in, and that the host asks for.
+        false => Step::boot_with("cpuidle.off=1"),
+    });
+    let effect = if is_in_use {
+        Effect::Boot
+    } else {
+        Effect::AtOnce
+    };
+    let risk = "Waking an idle vCPU takes longer without polling.";
+    open(measured, Change::withdrawal(steps, effect, risk))
+}
+
+/// Why the guest would not poll, even with the driver.
+fn obstacle(kernel: &KernelSettings, is_in_use: bool) -> Option<String> {
+    let governors = &kernel.available_cpuidle_governors;
+    // An old kernel does not list its governors.
+    let has_governor = kernel.guest_halt_poll_ns.is_some()
+        && (governors.is_empty() || governors.iter().any(|it| it == HALTPOLL));
+    // The driver switches to its own governor as it loads, unless one is pinned.
+    let governor = match is_in_use {
+        true => &kernel.cpuidle_governor,
+        false => &kernel.pinned_cpuidle_governor,
+    };
+    let chooses_idling = kernel.command_line.iter().any(|it| it.starts_with("idle="));
+    if !is_in_use && kernel.hypervisor.as_deref() != Some("KVMKVMKVM") {
         Some("Halt polling works only in a guest of KVM.".into())
-    } else if kernel.guest_halt_poll_ns.is_none() {
-        Some("The kernel was built without halt polling.".into())
-    } else if kernel
-        .command_line
-        .iter()
-        .any(|word| word.starts_with("idle="))
-    {
+    } else if kernel.is_cpuidle_off {
+        Some("cpuidle.off keeps the haltpoll driver from loading.".into())
+    } else if !has_governor {
+        Some("The kernel lacks the haltpoll governor, which does the polling.".into())
+    } else if let Some(governor) = governor.as_ref().filter(|it| *it != HALTPOLL) {
+        Some(format!(
+            "The idle governor is set to {governor}, and halt polling needs its own."
+        ))
+    } else if is_in_use {
+        None
+    } else if chooses_idling {
         Some("The kernel's command line chooses how to idle.".into())
     } else {
         let driver = kernel.cpuidle_driver.as_ref()?;

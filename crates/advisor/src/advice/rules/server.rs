@@ -134,10 +134,7 @@ pub fn shared_buffers(facts: &Facts) -> Ruling {
 fn refusal_to_grow(facts: &Facts, server: &ServerFacts) -> Option<String> {
     let has_pool = facts.kernel.huge_pages.is_some_and(|pool| pool.pages > 0)
         || facts.kernel.nr_hugepages_file.is_some()
-        || facts
-            .drop_ins
-            .values()
-            .any(|(item, _)| *item == Item::HugePages);
+        || facts.has_drop_in(Item::HugePages);
     let why = if has_pool || server.huge_pages == "on" {
         "vm.nr_hugepages must rise with it"
     } else if facts.kernel.is_overcommit_strict {

@@ -93,3 +93,78 @@ fn a_volume_keeps_the_flags_that_it_has() {
         "cryptsetup refresh --persistent --allow-discards --perf-no_read_workqueue --perf-no_write_workqueue -- 'pg data;x'"
     );
 }
+
+#[test]
+fn halt_polling_is_neither_advised_nor_called_right_where_it_is_defeated() {
+    let defeats: [(Edit, &str); 4] = [
+        (|it| it.kernel.is_cpuidle_off = true, "cpuidle.off"),
+        (
+            |it| it.kernel.guest_halt_poll_ns = None,
+            "lacks the haltpoll governor",
+        ),
+        (
+            |it| it.kernel.available_cpuidle_governors = vec!["menu".into()],
+            "lacks the haltpoll governor",
+        ),
+        (
+            |it| {
+                it.kernel.pinned_cpuidle_governor = Some("teo".into());
+                it.kernel.cpuidle_governor = Some("teo".into());
+            },
+            "set to teo",
+        ),
+    ];
+    for (defeat, why) in defeats {
+        for driver in [None, Some("haltpoll".into())] {
+            let mut facts = changed(defeat);
+            facts.kernel.cpuidle_driver = driver;
+            let advice = judge(Item::HaltPolling, &facts);
+            assert!(
+                advice.state == State::NotApplicable && advice.measured.contains(why),
+                "{advice:?}"
+            );
+        }
+    }
+    // The driver replaces a governor that is only the default.
+    let facts = changed(|it| {
+        it.kernel.cpuidle_governor = Some("menu".into());
+        it.kernel.available_cpuidle_governors = vec!["menu".into(), "haltpoll".into()];
+    });
+    assert!(can_apply(Item::HaltPolling, &facts));
+}
+
+#[test]
+fn tdx_gets_halt_polling_only_on_a_kernel_that_halts_safely() {
+    let state = |mut facts: Facts, release| {
+        facts.kernel.release = release;
+        judge(Item::HaltPolling, &facts).state
+    };
+    for release in [linux([6, 1, 197]), linux([6, 2, 16]), vendors(5, 14), None] {
+        assert_eq!(state(gke_tdx(), release.clone()), State::Blocked);
+        assert_eq!(state(gcp_snp(), release), State::Open);
+    }
+    assert_eq!(state(gke_tdx(), linux([6, 3, 0])), State::Open);
+}
+
+#[test]
+fn halt_polling_is_taken_back_on_tdx_with_an_old_kernel() {
+    let mut facts = gke_tdx();
+    facts.kernel.release = linux([6, 1, 197]);
+    let mut applied = facts.clone();
+    let path = "/etc/modules-load.d/60-cvmtune-halt-polling.conf";
+    (applied.drop_ins).insert(path.into(), (Item::HaltPolling, "cpuidle_haltpoll".into()));
+    facts.kernel.cpuidle_driver = Some("haltpoll".into());
+    for (facts, step) in [
+        (&facts, "Add cpuidle.off=1"),
+        (&applied, "--revert halt_polling"),
+    ] {
+        let shown = screen(facts);
+        assert!(
+            shown.starts_with("1. halt_polling: take it back") && shown.contains(step),
+            "{shown}"
+        );
+        assert!(!can_apply(Item::HaltPolling, facts));
+    }
+    facts.kernel.release = vendors(5, 14);
+    assert_eq!(judge(Item::HaltPolling, &facts).state, State::Unknown);
+}

@@ -145,6 +145,7 @@ fn azure_snp() -> Facts {
 /// TDX with a slow clock, and PostgreSQL in a pod that was given no huge pages.
 fn gke_tdx() -> Facts {
     changed(|facts| {
+        facts.is_tdx = true;
         facts.kernel.clock_source = Some("acpi_pm".into());
         facts.kernel.available_clock_sources =
             ["kvm-clock", "tsc", "acpi_pm"].map(Into::into).into();
