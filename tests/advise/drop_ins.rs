@@ -8,7 +8,7 @@ use cvmtune_advisor::advice::{Facts, Item, State, advise};
 use cvmtune_client::connection;
 use cvmtune_client::facts::ServerFacts;
 use cvmtune_probe::Overheads;
-use cvmtune_remedy::apply::{Target, apply, revert};
+use cvmtune_remedy::apply::{Target, apply, left_to_do, revert};
 use cvmtune_remedy::drop_ins;
 use cvmtune_telemetry::platform::{HugePagePool, KernelSettings};
 use cvmtune_telemetry::sample::ServerProcess;
@@ -173,4 +173,43 @@ fn the_pool_is_not_taken_from_a_server_that_would_not_start_without_it() {
     let complaint = revert(&[], &mut target).unwrap_err().to_string();
     assert!(complaint.contains("would not start"), "{complaint}");
     assert!(machine.path().join(SYSCTL_FILE).exists());
+}
+
+#[test]
+fn a_revert_names_the_command_that_rebuilds_this_machines_initramfs() {
+    let cluster = Cluster::builder().start();
+    let mut server = connection::connect(&cluster.dsn().into()).unwrap();
+    let (dracut, debians) = ("dracut -f --regenerate-all", "update-initramfs -u -k all");
+    let cases: [(&[&str], _, _); 7] = [
+        (&["dracut"], Item::HugePages, Some(dracut)),
+        (&["dracut"], Item::HaltPolling, Some(dracut)),
+        (&["dracut"], Item::Allocator, None),
+        (&["update-initramfs"], Item::HugePages, None),
+        (&["update-initramfs"], Item::HaltPolling, Some(debians)),
+        (
+            &["dracut", "update-initramfs"],
+            Item::HugePages,
+            Some(debians),
+        ),
+        (&[], Item::HaltPolling, None),
+    ];
+    for (tools, item, command) in cases {
+        let machine = machine();
+        let root = machine.path();
+        fs::create_dir_all(root.join("usr/sbin")).unwrap();
+        for tool in tools {
+            fs::write(root.join("usr/sbin").join(tool), "").unwrap();
+        }
+        apply_all(root, false).unwrap();
+        let mut target = Target {
+            server: Some(&mut server),
+            ..target(root, false)
+        };
+        let left = format!(
+            "{:?}",
+            left_to_do(&revert(&[item], &mut target).unwrap(), root)
+        );
+        let named = Vec::from_iter([dracut, debians].into_iter().filter(|it| left.contains(it)));
+        assert_eq!(named, command.as_slice(), "{tools:?} {item}");
+    }
 }

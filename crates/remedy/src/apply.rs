@@ -4,9 +4,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use cvmtune_advisor::advice::{Advice, Change, Item, State, Step};
+use cvmtune_advisor::advice::{Advice, Change, Item, State, Step, steps_after_removing};
 use cvmtune_client::connection::Server;
 use cvmtune_client::settings::advised::{self, Reverted};
+use cvmtune_telemetry::platform::InitramfsTools;
 use serde::Serialize;
 
 use crate::drop_ins;
@@ -120,7 +121,7 @@ pub fn revert(items: &[Item], target: &mut Target) -> Result<Vec<Undone>> {
     }
     if let Some((path, _)) = files.iter().find(|(_, (item, _))| *item == Item::HugePages) {
         let server = target.server.as_mut().with_context(|| format!(
-            "a server with huge_pages = on would not start without the pool, so pass --dsn to check that; or remove {path} yourself"
+            "a server with huge_pages = on would not start without the pool, so pass --dsn to check that; or remove {path} yourself, and any copy of it in the initramfs"
         ))?;
         ensure!(
             !advised::may_require_huge_pages(&mut server.client)?,
@@ -154,4 +155,13 @@ pub fn revert(items: &[Item], target: &mut Target) -> Result<Vec<Undone>> {
         undone.push(Undone::RemovedFile { item, path });
     }
     Ok(undone)
+}
+
+/// What the administrator must do for a revert to take effect.
+pub fn left_to_do(undone: &[Undone], root: &Path) -> Vec<Step> {
+    let paths = undone.iter().filter_map(|it| match it {
+        Undone::RemovedFile { path, .. } => Some(path.as_str()),
+        Undone::Statement { .. } | Undone::LeftAlone { .. } => None,
+    });
+    steps_after_removing(&Vec::from_iter(paths), InitramfsTools::find(root))
 }

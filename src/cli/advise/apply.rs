@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Args, Session};
-use cvmtune_advisor::advice::{Advice, Effect, Item, report};
+use cvmtune_advisor::advice::{Advice, Effect, Item, Step, report};
 use cvmtune_remedy::apply::{self, Target, Undone};
 use cvmtune_report::Block;
 use cvmtune_workload::runner::Interrupt;
@@ -23,6 +23,7 @@ struct Applied<'a> {
 struct Reverted {
     carried_out: bool,
     undone: Vec<Undone>,
+    left_to_do: Vec<Step>,
 }
 
 fn with_target<T>(
@@ -83,9 +84,11 @@ pub fn revert(args: &Args, items: &[Item], session: &mut Session) -> Result<()> 
     let undone = with_target(args, session, |target| apply::revert(items, target))?;
     let reverted = Reverted {
         carried_out: !args.dry_run && !undone.is_empty(),
+        left_to_do: apply::left_to_do(&undone, Path::new("/")),
         undone,
     };
-    args.output.show(&reverted, |Reverted { undone, .. }| {
+    args.output.show(&reverted, |reverted| {
+        let undone = &reverted.undone;
         let line = |step: &Undone| match step {
             Undone::RemovedFile { item, path } => format!("{item}: remove {path}"),
             Undone::Statement { item, statement } => format!("{item}: {statement};"),
@@ -93,17 +96,6 @@ pub fn revert(args: &Args, items: &[Item], session: &mut Session) -> Result<()> 
                 format!("{item}: someone else has changed {setting} since, and their value stays")
             }
         };
-        let has_unit_file = undone.iter().any(|it| {
-            matches!(
-                it,
-                Undone::RemovedFile {
-                    item: Item::Allocator,
-                    ..
-                }
-            )
-        });
-        let warning =
-            has_unit_file.then_some("Run `systemctl daemon-reload` before the next restart.");
         let ending = match (undone.is_empty(), args.dry_run) {
             (true, _) => "Nothing to revert.",
             (false, true) => DRY_RUN,
@@ -111,10 +103,12 @@ pub fn revert(args: &Args, items: &[Item], session: &mut Session) -> Result<()> 
                 "Done. A change that needed a restart or a boot stays in effect until the next one."
             }
         };
-        let last = warning.into_iter().chain([ending]).map(String::from);
+        let left = report::steps("", &reverted.left_to_do)
+            .into_iter()
+            .map(|line| line.text);
         vec![
             Block::List(undone.iter().map(line).collect()),
-            Block::List(last.collect()),
+            Block::List(left.chain([ending.into()]).collect()),
         ]
     })
 }

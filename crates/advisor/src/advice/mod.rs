@@ -7,8 +7,10 @@
 
 mod change;
 mod facts;
+mod initramfs;
 mod item;
 pub mod report;
+mod reverted;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -19,6 +21,7 @@ use serde::Serialize;
 pub use change::{Basis, Change, Effect, Gain, Step};
 pub use facts::Facts;
 pub use item::Item;
+pub use reverted::steps_after_removing;
 pub use rules::{ALLOCATOR_VARIABLES, DROP_IN_FOLDERS, drop_in_item};
 pub use trial::{Load, Outcome, Trial, Verdict, Verified};
 

@@ -8,6 +8,7 @@ use procfs::{FromReadSI, KernelStats};
 
 use super::cpu::Cpu;
 use super::crypt::{self, CryptVolume};
+use super::initramfs::InitramfsTools;
 use super::memory::field;
 use super::release::KernelRelease;
 
@@ -48,6 +49,7 @@ pub struct KernelSettings {
     pub available_clock_sources: Vec<String>,
     pub is_io_uring_disabled: bool,
     pub crypt_volumes: Vec<CryptVolume>,
+    pub initramfs_tools: InitramfsTools,
 }
 
 /// The pool of huge pages of the default size.
@@ -105,6 +107,7 @@ impl KernelSettings {
             ),
             is_io_uring_disabled: number("proc/sys/kernel/io_uring_disabled").unwrap_or(0) != 0,
             crypt_volumes: crypt::volumes(root),
+            initramfs_tools: InitramfsTools::find(root),
         })
     }
 

@@ -6,9 +6,10 @@ use cvmtune_telemetry::platform::{CryptVolume, Version};
 
 use super::flaws::{CRYPT_TASKLETS, Exposure};
 use super::{Judged, Ruling, blocked, needs, not_applicable, open, right, unknown};
-use crate::advice::{Basis, Change, Effect, Facts, Gain, Need, Step};
+use crate::advice::{Basis, Change, Effect, Facts, Gain, Need, Step, initramfs};
 
 const BYPASS: [CryptFlag; 2] = [NoReadWorkqueue, NoWriteWorkqueue];
+const CRYPTTAB: &str = "/etc/crypttab";
 const FIRST_WITH_FLAGS: Version = [5, 9, 0];
 
 pub fn judge(facts: &Facts) -> Ruling {
@@ -23,7 +24,7 @@ pub fn judge(facts: &Facts) -> Ruling {
     let unseen = those(|it| it.flags.is_none());
     let exposure = CRYPT_TASKLETS.exposure(release);
     if let Some(exposure) = exposure.as_ref().filter(|_| !exposed.is_empty()) {
-        return Ok(in_use(&exposed, exposure));
+        return Ok(in_use(facts, &exposed, exposure));
     }
     if release.is_some_and(|it| it.upstream < FIRST_WITH_FLAGS && !it.hides_patch_level) {
         return Ok(not_applicable(
@@ -64,7 +65,13 @@ pub fn judge(facts: &Facts) -> Ruling {
             ))
         })
     };
-    let steps = Vec::from_iter(queued.iter().map(step));
+    let mut steps = Vec::from_iter(queued.iter().map(step));
+    if effect(&queued) == Effect::Boot {
+        steps.extend(initramfs::rebuild_after(
+            CRYPTTAB,
+            facts.kernel.initramfs_tools,
+        ));
+    }
     let gain =
         "Cloudflare reports twice the throughput on fast disks. No figure for PostgreSQL is known.";
     let risk = "Some workloads get slower, so measure your own. The flags outlast a boot, so take \
@@ -77,7 +84,7 @@ pub fn judge(facts: &Facts) -> Ruling {
 }
 
 /// Only reads end in the interrupts that lead to the flaw, so `no_write_workqueue` may stay.
-fn in_use(exposed: &[&CryptVolume], exposure: &Exposure) -> Judged {
+fn in_use(facts: &Facts, exposed: &[&CryptVolume], exposure: &Exposure) -> Judged {
     let measured = format!(
         "no_read_workqueue is set for {}. {}",
         names(exposed),
@@ -92,6 +99,10 @@ fn in_use(exposed: &[&CryptVolume], exposure: &Exposure) -> Judged {
     steps.extend(exposed.iter().filter_map(|volume| refresh(volume, &[])));
     steps.push(Step::by_hand(
         "Take no-read-workqueue out of /etc/crypttab and the kernel's command line, if it is there.",
+    ));
+    steps.extend(initramfs::rebuild_after(
+        CRYPTTAB,
+        facts.kernel.initramfs_tools,
     ));
     let change = Change::withdrawal(steps, effect(exposed), "Reads can get slower.");
     open(measured, change)

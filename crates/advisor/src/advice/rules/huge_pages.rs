@@ -13,7 +13,7 @@ use super::{
     Judged, Ruling, blocked, drop_in, needs, not_applicable, open, refusal_to_alter, right,
     server_here, unknown,
 };
-use crate::advice::{Basis, Change, Effect, Facts, Gain, Item, Need, Step, Trial};
+use crate::advice::{Basis, Change, Effect, Facts, Gain, Item, Need, Step, Trial, initramfs};
 
 /// A pool may take at most this share of the machine's memory.
 const LARGEST_SHARE: f64 = 2.0 / 3.0;
@@ -150,15 +150,22 @@ fn check_settings(server: &ServerFacts) -> Result<(), Box<Judged>> {
 /// Reserving the pages while the server still has its small ones would take its memory twice.
 fn reserving(facts: &Facts, pages: u64) -> Vec<Step> {
     let line = format!("vm.nr_hugepages = {pages}");
-    vec![
-        match &facts.kernel.nr_hugepages_file {
-            Some(file) => Step::by_hand(format!("In {file}, set {line}.")),
-            None => drop_in("/etc/sysctl.d", Item::HugePages, line),
-        },
-        Step::by_hand(format!(
-            "To do without a boot, stop PostgreSQL, run `sysctl vm.nr_hugepages={pages}`, and start it again."
-        )),
-    ]
+    let own_file = facts
+        .drop_ins
+        .iter()
+        .find(|(_, (item, text))| *item == Item::HugePages && *text != line);
+    let outdated = (facts.kernel.nr_hugepages_file.as_ref()).or(own_file.map(|(path, _)| path));
+    let mut steps = vec![match &facts.kernel.nr_hugepages_file {
+        Some(file) => Step::by_hand(format!("In {file}, set {line}.")),
+        None => drop_in("/etc/sysctl.d", Item::HugePages, line),
+    }];
+    // An old count may be too large for a VM that has shrunk since.
+    steps
+        .extend(outdated.and_then(|it| initramfs::rebuild_after(it, facts.kernel.initramfs_tools)));
+    steps.push(Step::by_hand(format!(
+        "To do without a boot, stop PostgreSQL, run `sysctl vm.nr_hugepages={pages}`, and start it again."
+    )));
+    steps
 }
 
 fn without_count(facts: &Facts, pool: HugePagePool) -> Judged {

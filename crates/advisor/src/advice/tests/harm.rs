@@ -168,3 +168,29 @@ fn halt_polling_is_taken_back_on_tdx_with_an_old_kernel() {
     facts.kernel.release = vendors(5, 14);
     assert_eq!(judge(Item::HaltPolling, &facts).state, State::Unknown);
 }
+
+#[test]
+fn a_change_to_a_file_that_dracut_has_copied_rebuilds_the_initramfs() {
+    let rebuilds = |item, mut facts: Facts| {
+        facts.kernel.initramfs_tools.has_dracut = true;
+        steps(item, &facts).contains("dracut -f")
+    };
+    let mut luks1 = azure_snp();
+    luks1.kernel.crypt_volumes[0].is_luks2 = false;
+    assert!(rebuilds(Item::DmCrypt, luks1) && !rebuilds(Item::DmCrypt, azure_snp()));
+    assert!(rebuilds(
+        Item::DmCrypt,
+        encrypted(linux([6, 1, 76]), &[NoReadWorkqueue])
+    ));
+
+    let theirs = changed(|it| it.kernel.nr_hugepages_file = Some("/etc/sysctl.conf".into()));
+    let ours = changed(|it| {
+        let path = "/etc/sysctl.d/60-cvmtune-huge-pages.conf";
+        (it.drop_ins).insert(
+            path.into(),
+            (Item::HugePages, "vm.nr_hugepages = 30000".into()),
+        );
+    });
+    assert!(rebuilds(Item::HugePages, theirs) && rebuilds(Item::HugePages, ours));
+    assert!(!rebuilds(Item::HugePages, gcp_snp()));
+}

@@ -1,0 +1,17 @@
+//! Says what is left to the administrator once drop-in files have been removed.
+
+use cvmtune_telemetry::platform::InitramfsTools;
+
+use super::{Step, initramfs};
+
+pub fn steps_after_removing(paths: &[&str], tools: InitramfsTools) -> Vec<Step> {
+    let units = paths.iter().filter_map(|path| {
+        let (unit, _) = path
+            .strip_prefix("/etc/systemd/system/")?
+            .split_once(".d/")?;
+        Some(unit)
+    });
+    let reload = |_| Step::by_hand("Run `systemctl daemon-reload` before the next restart.");
+    let rebuild = (paths.iter()).find_map(|path| initramfs::rebuild_after(path, tools));
+    units.map(reload).chain(rebuild).collect()
+}
