@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use cvmtune_client::connection;
+use cvmtune_client::facts::ServerFacts;
 use cvmtune_testkit::{Member, PATIENCE, Patroni, extension_is_built, skip, wait_for};
 
 use crate::harness::{BINARY, Daemon, finding, recorded_profile, refusal};
@@ -77,6 +79,11 @@ fn after_a_switchover_the_new_primary_is_live_and_has_the_plans_and_pins() {
         "cvmtune.mode=recommend",
     ]);
     b.wait_until("current_setting('cvmtune.mode') = 'recommend' AND EXISTS (SELECT FROM pg_roles WHERE rolname = 'watcher')");
+    // The advice depends on this, and a role without privileges can tell it on each member.
+    for member in [a, b] {
+        let mut server = connection::connect(&member.dsn("watcher").into()).unwrap();
+        assert!(ServerFacts::read(&mut server).unwrap().is_under_patroni);
+    }
 
     let both = format!(
         "{} host=127.0.0.1,127.0.0.1 port={},{} target_session_attrs=primary",

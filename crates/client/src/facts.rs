@@ -23,6 +23,7 @@ const SETTINGS_AND_STATISTICS: &str = "
         'has_io_uring', EXISTS (SELECT FROM pg_settings WHERE name = 'io_method' AND 'io_uring' = ANY (enumvals)),
         'pending_restart', ARRAY(SELECT name FROM pg_settings WHERE pending_restart),
         'on_command_line', ARRAY(SELECT name FROM pg_settings WHERE source = 'command line'),
+        'is_under_patroni', EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'Patroni%'),
         'hit_bytes', sum(blks_hit) * current_setting('block_size')::int,
         'read_bytes', sum(blks_read) * current_setting('block_size')::int,
         'read_seconds', CASE WHEN current_setting('track_io_timing')::bool THEN sum(blk_read_time) / 1000 END,
@@ -58,6 +59,9 @@ pub struct ServerFacts {
     pub pending_restart: BTreeSet<String>,
     /// The settings that ALTER SYSTEM cannot change, as the command line overrides it.
     pub on_command_line: BTreeSet<String>,
+    /// Patroni keeps a connection to each server that it runs.
+    #[serde(default)]
+    pub is_under_patroni: bool,
     /// These are totals over all databases, since their statistics were reset.
     pub hit_bytes: f64,
     pub read_bytes: f64,

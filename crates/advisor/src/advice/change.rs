@@ -47,6 +47,9 @@ pub enum Effect {
     AtOnce,
     Reload,
     Restart,
+    /// It restarts PostgreSQL too, which is all that the JSON says.
+    #[serde(rename = "restart")]
+    RestartOfPatroni,
     Boot,
 }
 
@@ -152,6 +155,7 @@ impl Effect {
             Self::AtOnce => "takes effect at once",
             Self::Reload => "needs a reload",
             Self::Restart => "needs a restart of PostgreSQL",
+            Self::RestartOfPatroni => "needs a restart of Patroni itself",
             Self::Boot => "needs a boot",
         }
     }

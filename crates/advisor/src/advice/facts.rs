@@ -9,7 +9,7 @@ use cvmtune_probe::Overheads;
 use cvmtune_telemetry::platform::KernelSettings;
 use cvmtune_telemetry::sample::{Pool, ServerProcess};
 
-use super::{Item, Verified};
+use super::{Item, Verified, patroni};
 
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
@@ -53,6 +53,12 @@ impl Facts {
         self.are_units_whole = Some(units.is_whole());
         let reads = units.reads.filter(|reads| reads.past_buffers > 0.0);
         self.storage_share = reads.map(|reads| reads.from_storage / reads.past_buffers);
+    }
+
+    pub(super) fn is_under_patroni(&self) -> bool {
+        let unit = self.process.as_ref().and_then(|it| it.unit.as_deref());
+        unit.is_some_and(patroni::is_its_unit)
+            || self.server.as_ref().is_some_and(|it| it.is_under_patroni)
     }
 
     pub(super) fn has_drop_in(&self, item: Item) -> bool {

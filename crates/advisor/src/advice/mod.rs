@@ -9,6 +9,7 @@ mod change;
 mod facts;
 mod initramfs;
 mod item;
+mod patroni;
 pub mod report;
 mod reverted;
 mod rules;
@@ -96,6 +97,9 @@ fn judge(item: Item, facts: &Facts) -> Advice {
         needs,
         mut change,
     } = rules::judge(item, facts);
+    if let Some(change) = change.as_mut().filter(|_| facts.is_under_patroni()) {
+        patroni::adapt(change);
+    }
     let trial = change.as_ref().and_then(|change| change.trial.as_ref());
     let verified = (facts.verified.iter())
         .filter(|verified| Some(&verified.trial) == trial)

@@ -2,7 +2,7 @@
 
 use cvmtune_telemetry::platform::InitramfsTools;
 
-use super::{Step, initramfs};
+use super::{Step, initramfs, patroni};
 
 pub fn steps_after_removing(paths: &[&str], tools: InitramfsTools) -> Vec<Step> {
     let units = paths.iter().filter_map(|path| {
@@ -11,7 +11,10 @@ pub fn steps_after_removing(paths: &[&str], tools: InitramfsTools) -> Vec<Step> 
             .split_once(".d/")?;
         Some(unit)
     });
-    let reload = |_| Step::by_hand("Run `systemctl daemon-reload` before the next restart.");
+    let reload = |unit| match patroni::is_its_unit(unit) {
+        true => patroni::restart(Some(unit)),
+        false => Step::by_hand("Run `systemctl daemon-reload` before the next restart."),
+    };
     let rebuild = (paths.iter()).find_map(|path| initramfs::rebuild_after(path, tools));
     units.map(reload).chain(rebuild).collect()
 }

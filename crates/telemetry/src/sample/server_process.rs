@@ -9,8 +9,6 @@ use crate::platform::{self, CgroupLimits};
 
 /// Either of these in the environment sets glibc's trim threshold.
 const TRIM_THRESHOLDS: [&str; 2] = ["MALLOC_TRIM_THRESHOLD_=", "malloc.trim_threshold="];
-/// A server that was started by hand is in the unit of whatever started it, which is not its own.
-const SERVER_UNITS: [&str; 2] = ["postgresql", "patroni"];
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ServerProcess {
@@ -76,6 +74,7 @@ fn shared_memory_bytes(process: &Process) -> Option<u64> {
         .max()
 }
 
+/// A server that was started by hand is in the unit of whatever started it, which is not its own.
 fn unit(cgroups: &str) -> Option<String> {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "@.-_".contains(letter);
     let in_system_slice = cgroups
@@ -83,7 +82,7 @@ fn unit(cgroups: &str) -> Option<String> {
         .filter(|line| line.contains(":/system.slice/"));
     let mut names = in_system_slice.filter_map(|line| line.rsplit('/').next());
     let found = names.find(|name| {
-        SERVER_UNITS.iter().any(|start| name.starts_with(start))
+        (name.starts_with("postgresql") || name.contains("patroni"))
             && name.ends_with(".service")
             && name.chars().all(is_plain)
     });
@@ -102,6 +101,10 @@ mod tests {
             (
                 "4:cpu:/\n1:name=systemd:/system.slice/patroni.service",
                 Some("patroni.service"),
+            ),
+            (
+                "0::/system.slice/percona-patroni.service",
+                Some("percona-patroni.service"),
             ),
             ("0::/system.slice/ssh.service", None),
             ("0::/system.slice/docker-00ff.scope", None),

@@ -2,10 +2,9 @@
 //! the kernel, and the next query faults every page of it in again.
 
 use cvmtune_report::text::{bytes, nanoseconds, percent};
-use cvmtune_telemetry::sample::ServerProcess;
 
 use super::{Ruling, blocked, drop_in, needs, open, right, server_here, unknown};
-use crate::advice::{Basis, Change, Effect, Facts, Gain, Item, Need, Step, Trial};
+use crate::advice::{Basis, Change, Effect, Facts, Gain, Item, Need, Step, Trial, patroni};
 
 /// A backend keeps up to this much free memory.
 const TRIM_BYTES: u64 = 64 << 20;
@@ -79,40 +78,66 @@ pub fn judge(facts: &Facts) -> Ruling {
     let gain = "On one ordinary guest, analytical queries lost nearly all their faults and gained 2%. \
         The faults of new connections stay.";
     let gain = Gain::new(Basis::Elsewhere, Some(1.02), gain);
+    let (steps, effect) = match facts.is_under_patroni() {
+        true => (
+            patronis_steps(process.unit.as_deref()),
+            Effect::RestartOfPatroni,
+        ),
+        false => (steps(process.unit.as_deref()), Effect::Restart),
+    };
     let change = Change {
         trial: Some(Trial::Allocator),
-        ..Change::new(steps(process), Effect::Restart, gain, kept)
+        ..Change::new(steps, effect, gain, kept)
     };
     Ok(open(measured, change))
 }
 
-fn steps(process: &ServerProcess) -> Vec<Step> {
-    let joined = |between: &str| VARIABLES.map(|(name, bytes)| format!("{name}{between}{bytes}"));
-    let debian_cluster = (process.unit.as_deref()).and_then(|unit| {
+fn steps(unit: Option<&str>) -> Vec<Step> {
+    let debian_cluster = unit.and_then(|unit| {
         unit.strip_prefix("postgresql@")?
             .strip_suffix(".service")?
             .split_once('-')
     });
-    match (&process.unit, debian_cluster) {
+    match (unit, debian_cluster) {
         // pg_ctlcluster replaces the unit's environment with that file's.
         (_, Some((major, name))) => {
             let heading = format!("Add to /etc/postgresql/{major}/{name}/environment:");
             [Step::by_hand(heading)]
                 .into_iter()
-                .chain(joined(" = ").map(Step::run))
+                .chain(assignments(" = ").map(Step::run))
                 .collect()
         }
         (Some(unit), None) => vec![
-            drop_in(
-                &format!("/etc/systemd/system/{unit}.d"),
-                Item::Allocator,
-                format!("[Service]\nEnvironment={}", joined("=").join(" ")),
-            ),
+            unit_file(unit),
             Step::by_hand("Run `systemctl daemon-reload` before the restart."),
         ],
         (None, None) => vec![
             Step::by_hand("Start the server with these in its environment:"),
-            Step::run(joined("=").join(" ")),
+            Step::run(assignments("=").join(" ")),
         ],
     }
+}
+
+/// A server that Patroni took over while it ran is still in its old unit, which will not start it again.
+fn patronis_steps(unit: Option<&str>) -> Vec<Step> {
+    match unit.filter(|unit| patroni::is_its_unit(unit)) {
+        Some(unit) => vec![unit_file(unit), patroni::restart(Some(unit))],
+        None => vec![
+            Step::by_hand("Put these in Patroni's own environment, which the server inherits:"),
+            Step::run(assignments("=").join(" ")),
+            patroni::restart(None),
+        ],
+    }
+}
+
+fn unit_file(unit: &str) -> Step {
+    drop_in(
+        &format!("/etc/systemd/system/{unit}.d"),
+        Item::Allocator,
+        format!("[Service]\nEnvironment={}", assignments("=").join(" ")),
+    )
+}
+
+fn assignments(between: &str) -> [String; 2] {
+    VARIABLES.map(|(name, bytes)| format!("{name}{between}{bytes}"))
 }

@@ -13,7 +13,9 @@ use super::{
     Judged, Ruling, blocked, drop_in, needs, not_applicable, open, refusal_to_alter, right,
     server_here, unknown,
 };
-use crate::advice::{Basis, Change, Effect, Facts, Gain, Item, Need, Step, Trial, initramfs};
+use crate::advice::{
+    Basis, Change, Effect, Facts, Gain, Item, Need, Step, Trial, initramfs, patroni,
+};
 
 /// A pool may take at most this share of the machine's memory.
 const LARGEST_SHARE: f64 = 2.0 / 3.0;
@@ -84,9 +86,14 @@ pub fn judge(facts: &Facts) -> Ruling {
     let is_off = server.is_some_and(|server| server.huge_pages == "off");
     let mut steps = Vec::from_iter(is_off.then(|| Step::alter(Advised::HugePages, "try")));
     steps.extend(if has_room {
-        vec![Step::by_hand(
-            "The pool has room now, so restart PostgreSQL with huge_pages = try.",
-        )]
+        let how = if facts.is_under_patroni() {
+            ", through `patronictl restart`"
+        } else {
+            ""
+        };
+        vec![Step::by_hand(format!(
+            "The pool has room now, so restart PostgreSQL with huge_pages = try{how}."
+        ))]
     } else {
         reserving(facts, wanted)
     });
@@ -162,9 +169,15 @@ fn reserving(facts: &Facts, pages: u64) -> Vec<Step> {
     // An old count may be too large for a VM that has shrunk since.
     steps
         .extend(outdated.and_then(|it| initramfs::rebuild_after(it, facts.kernel.initramfs_tools)));
-    steps.push(Step::by_hand(format!(
-        "To do without a boot, stop PostgreSQL, run `sysctl vm.nr_hugepages={pages}`, and start it again."
-    )));
+    let reserve = format!("run `sysctl vm.nr_hugepages={pages}`, and start it again.");
+    steps.push(Step::by_hand(match facts.is_under_patroni() {
+        // Patroni would at once start a server that was stopped behind its back.
+        true => format!(
+            "To do without a boot, stop Patroni, {reserve} {}",
+            patroni::SWITCH_OVER_FIRST
+        ),
+        false => format!("To do without a boot, stop PostgreSQL, {reserve}"),
+    }));
     steps
 }
 

@@ -194,3 +194,63 @@ fn a_change_to_a_file_that_dracut_has_copied_rebuilds_the_initramfs() {
     assert!(rebuilds(Item::HugePages, theirs) && rebuilds(Item::HugePages, ours));
     assert!(!rebuilds(Item::HugePages, gcp_snp()));
 }
+
+fn under_patroni(unit: Option<&str>) -> Facts {
+    let mut facts = aws_snp();
+    server(&mut facts).is_under_patroni = true;
+    facts.process.as_mut().unwrap().unit = unit.map(Into::into);
+    facts
+}
+
+#[test]
+fn the_allocators_variables_go_to_patroni_and_need_its_own_restart() {
+    let facts = under_patroni(Some("patroni@16-main.service"));
+    let (shown, path) = (
+        screen(&facts),
+        "/etc/systemd/system/patroni@16-main.service.d/60-cvmtune-allocator.conf",
+    );
+    let restart = "`systemctl restart patroni@16-main.service`";
+    for words in [
+        path,
+        restart,
+        "needs a restart of Patroni itself",
+        "switch over first",
+    ] {
+        assert!(shown.contains(words), "no {words} in {shown}");
+    }
+    let json = serde_json::to_value(judge(Item::Allocator, &facts)).unwrap();
+    assert_eq!(json["change"]["takes_effect"], "restart");
+    let after_revert = steps_after_removing(&[path], facts.kernel.initramfs_tools);
+    assert!(format!("{after_revert:?}").contains(restart));
+
+    for unit in [
+        None,
+        Some("postgresql@16-main.service"),
+        Some("postgresql-16.service"),
+    ] {
+        let facts = under_patroni(unit);
+        assert!(steps(Item::Allocator, &facts).contains("Patroni's own environment"));
+        assert!(!can_apply(Item::Allocator, &facts));
+    }
+}
+
+#[test]
+fn no_step_goes_behind_patronis_back() {
+    let mut facts = under_patroni(Some("patroni.service"));
+    assert!(can_apply(Item::HugePages, &facts));
+    server(&mut facts).huge_pages = "off".into();
+    let shown = screen(&facts);
+    assert!(
+        !shown.contains("ALTER SYSTEM") && !shown.contains("stop PostgreSQL"),
+        "{shown}"
+    );
+    for item in [
+        Item::HugePages,
+        Item::SharedBuffers,
+        Item::WorkMem,
+        Item::IoMethod,
+    ] {
+        assert!(steps(item, &facts).contains(&format!("edit-config --pg {item}=")));
+        assert!(!can_apply(item, &facts), "{item}");
+    }
+}
