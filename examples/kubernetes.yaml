@@ -11,6 +11,7 @@ spec:
   containers:
     - name: postgres
       image: your-postgres-with-the-extension
+      # This replaces the image's own list, so name its libraries first, as in citus,cvmtune.
       args: ["-c", "shared_preload_libraries=cvmtune"]
       securityContext:
         # This is the user of Docker's Debian-based postgres image.

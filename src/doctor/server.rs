@@ -8,22 +8,22 @@ use anyhow::Result;
 
 use super::{Finding, access, guard, is_same_file};
 use crate::daemon::places;
+use cvmtune_advisor::findings::{CREATE_FIX, PRELOAD_FIX};
 use cvmtune_client::connection::{self, Dsn, Server};
 use cvmtune_client::extension::{Extension, UNREADABLE_FIX};
 use cvmtune_segment::ReadError;
 
 pub fn not_preloaded(is_known_installed: bool) -> Finding {
-    const LOAD: &str = "add cvmtune to shared_preload_libraries, keeping what is there, restart \
-        PostgreSQL and run CREATE EXTENSION cvmtune";
+    let load = format!("{PRELOAD_FIX}; then run CREATE EXTENSION cvmtune");
     if is_known_installed {
         return Finding::failed(
             "preload",
             "the extension is installed but not preloaded",
-            LOAD,
+            load,
         );
     }
     let fix = format!(
-        "install the extension (the package postgresql-N-cvmtune or cvmtune_N, or `make install`), {LOAD}"
+        "install the extension (the package postgresql-N-cvmtune or cvmtune_N, or `make install`), {load}"
     );
     Finding::failed("preload", "PostgreSQL has not loaded the extension", fix)
 }
@@ -119,11 +119,7 @@ fn ask(server: &mut Server, segment: &Path, findings: &mut Vec<Finding>) -> Resu
     }
     let Some(row) = status else {
         let cause = format!("database {database} lacks the extension's views");
-        findings.push(Finding::warning(
-            "extension",
-            cause,
-            cvmtune_advisor::findings::CREATE_FIX,
-        ));
+        findings.push(Finding::warning("extension", cause, CREATE_FIX));
         return Ok(());
     };
     let (state, reason): (String, Option<String>) = (row.try_get(0)?, row.try_get(1)?);

@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod drop_ins;
+mod preload;
 mod selftest;
 mod server;
 mod tool;

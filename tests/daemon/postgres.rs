@@ -63,7 +63,7 @@ fn doctor_says_what_is_left_to_do_in_postgresql() {
         let (is_ok, report) = daemon.json("doctor", &arguments);
         let fix = finding(&report, "preload")["fix"].as_str().unwrap();
         assert!(
-            !is_ok && fix.contains("shared_preload_libraries"),
+            !is_ok && fix.contains("at the end of shared_preload_libraries"),
             "{report:#}"
         );
     }

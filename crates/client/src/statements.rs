@@ -89,7 +89,7 @@ pub(crate) fn begin(client: &mut Client) -> Result<Transaction<'_>> {
         &[],
     )?;
     for (at, fault) in (0..).zip([
-        "the server has not preloaded this release of cvmtune; add it to shared_preload_libraries, and restart PostgreSQL",
+        "the server has not preloaded this release of cvmtune; add it at the end of shared_preload_libraries, and restart PostgreSQL",
         "this database lacks the extension; run CREATE EXTENSION cvmtune",
         "this database has an older release of the extension; run ALTER EXTENSION cvmtune UPDATE",
     ]) {

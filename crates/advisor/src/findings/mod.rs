@@ -17,11 +17,10 @@ use crate::health::Link;
 use cvmtune_client::extension;
 use cvmtune_report::{Block, Check};
 
-pub const PRELOAD_FIX: &str =
-    "add cvmtune to shared_preload_libraries, keeping what is there, and restart PostgreSQL";
+/// Citus must stay first in the list, or the server does not start.
+pub const PRELOAD_FIX: &str = "add cvmtune at the end of shared_preload_libraries, keeping the others in their order, and restart PostgreSQL";
 pub const CREATE_FIX: &str = "run CREATE EXTENSION cvmtune in it";
-pub const INSTALL_FIX: &str =
-    "install the package postgresql-N-cvmtune or cvmtune_N, or run `make install`, and preload it";
+pub const INSTALL_FIX: &str = "install the package postgresql-N-cvmtune or cvmtune_N, or run `make install`, and add cvmtune at the end of shared_preload_libraries";
 
 pub fn of_status(
     status: &Status,
