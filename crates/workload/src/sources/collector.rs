@@ -104,7 +104,7 @@ impl Collector {
             queries: in_order.into_values().map(named_apart).collect(),
             skipped: [self.skipped, unsampled].concat(),
             logged_ms,
-            is_sampled: false,
+            ..Workload::default()
         }
     }
 }

@@ -24,8 +24,9 @@ use self::collector::Collector;
 use self::log::{Input, UNKNOWN_FORMAT};
 pub use self::names::Names;
 use self::settings::Settings;
-pub use self::settings::is_role;
+pub use self::settings::{is_role, setting_name};
 use self::split::Piece;
+pub use self::tokens::literal;
 use cvmtune_files::input;
 use cvmtune_report::text::printable;
 
@@ -58,6 +59,38 @@ pub struct Query {
     pub statement: Option<Calls>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logged: Option<Logged>,
+    #[serde(skip)]
+    pub origin: Origin,
+}
+
+/// Whose code a query is, which decides the rights that it may run with.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Origin {
+    /// The user gave it as SQL.
+    #[default]
+    Own,
+    /// The role that its session logged in as, if the log says. A logged `SET ROLE` may have failed.
+    Logged(Option<String>),
+    /// The role that it ran as.
+    Sampled(String),
+}
+
+impl Origin {
+    pub fn role(&self) -> Option<&str> {
+        match self {
+            Self::Own | Self::Logged(None) => None,
+            Self::Logged(Some(role)) | Self::Sampled(role) => Some(role),
+        }
+    }
+}
+
+/// One role's statements, which would have run with more rights than they had.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Refused {
+    pub role: Option<String>,
+    pub reason: String,
+    pub calls: u64,
+    pub total_ms: Option<f64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -110,6 +143,8 @@ pub struct Skipped {
 pub struct Workload {
     pub queries: Vec<Query>,
     pub skipped: Vec<Skipped>,
+    /// These are among the skipped ones too. The role that took most time comes first.
+    pub refused: Vec<Refused>,
     /// The time of all the statements in the logs, with those that are skipped.
     pub logged_ms: Option<f64>,
     /// Whether the queries are the extension's samples.

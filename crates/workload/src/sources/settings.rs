@@ -30,6 +30,8 @@ const HONOURED_PREFIXES: [&str; 18] = [
 ];
 const MAX_SETTINGS: usize = 100;
 const MAX_SAVEPOINTS: usize = 100;
+/// This many of a statement's first words tell what it sets.
+const MAX_WORDS: usize = 16;
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -97,7 +99,7 @@ impl Settings {
     /// Takes the next statement and its parameters' values. Returns whether it is a query and not a
     /// setting, or else the reason to skip it.
     pub fn take(&mut self, sql: &str, values: &[Option<String>]) -> Result<bool, String> {
-        let start: Vec<_> = words(sql).take(16).collect();
+        let start: Vec<_> = words(sql).take(MAX_WORDS).collect();
         let is_any =
             |word: &Token, keywords: &[&str]| keywords.iter().any(|keyword| word.is(keyword));
         match &start[..] {
@@ -227,9 +229,12 @@ impl Settings {
 
 /// Whether one of a query's settings changes its role.
 pub fn is_role(setting: &str) -> bool {
-    words(setting)
-        .next()
-        .is_some_and(|first| first.name() == "role")
+    setting_name(setting) == "role"
+}
+
+/// The name of one of a query's settings, in lower case.
+pub fn setting_name(setting: &str) -> String {
+    name(&Vec::from_iter(words(setting).take(MAX_WORDS)))
 }
 
 fn name(words: &[Token]) -> String {

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::traffic::Traffic;
 use super::{Entry, Input, NOT_UTF_8};
 
+const USER: usize = 1;
 const DATABASE: usize = 2;
 const SESSION: usize = 5;
 const SEVERITY: usize = 11;
@@ -77,6 +78,7 @@ pub fn read(mut input: Input, traffic: &mut Traffic) -> Result<()> {
             message: &message,
             detail: Some(&*detail).filter(|it| !it.is_empty()),
             has_context: !record[CONTEXT].is_empty(),
+            user: field(USER),
             database: field(DATABASE),
             application: field(APPLICATION),
             session: field(SESSION),

@@ -21,6 +21,8 @@ struct Object {
     message: Option<String>,
     detail: Option<String>,
     context: Option<IgnoredAny>,
+    #[serde(alias = "user_name")]
+    user: Option<String>,
     #[serde(alias = "database_name")]
     dbname: Option<String>,
     application_name: Option<String>,
@@ -84,6 +86,7 @@ impl Objects {
                 message,
                 detail: record.detail.as_deref(),
                 has_context: record.context.is_some(),
+                user: record.user.as_deref(),
                 database: record.dbname.as_deref(),
                 application: record.application_name.as_deref(),
                 session: Some(&record.session_id),

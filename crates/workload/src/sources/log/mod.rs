@@ -35,6 +35,8 @@ struct Entry<'a> {
     detail: Option<&'a str>,
     /// Whether it comes from inside a function, or from a parallel worker.
     has_context: bool,
+    /// The role that the session logged in as.
+    user: Option<&'a str>,
     database: Option<&'a str>,
     application: Option<&'a str>,
     session: Option<&'a str>,

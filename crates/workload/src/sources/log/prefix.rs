@@ -15,6 +15,7 @@ pub struct Prefix(Vec<Part>);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Fields<'a> {
+    pub user: Option<&'a [u8]>,
     pub database: Option<&'a [u8]>,
     pub application: Option<&'a [u8]>,
     /// The session's id, or else its process's.
@@ -107,6 +108,7 @@ fn matches<'a>(
     };
     let value = Some(text[..end].trim_ascii()).filter(|value| !value.is_empty());
     match letter {
+        b'u' => fields.user = value,
         b'd' => fields.database = value,
         b'a' => fields.application = value,
         b'c' => fields.session = value,

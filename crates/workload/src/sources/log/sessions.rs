@@ -14,6 +14,8 @@ const GENERATION_SESSIONS: usize = 14_000;
 const GENERATION_BYTES: usize = 24 << 20;
 
 pub struct Session {
+    /// The hash of the role that it logged in as.
+    login: u64,
     pub settings: Rc<Settings>,
     /// What a line with only a duration is about. The key is absent for a statement that is not run.
     pub untimed: Option<Option<Key>>,
@@ -45,12 +47,15 @@ impl Default for Sessions {
 }
 
 impl Sessions {
-    pub fn take(&mut self, id: Option<u64>) -> Session {
+    /// A process id is used again, and one role's `search_path` must not pick another's functions.
+    pub fn take(&mut self, id: Option<u64>, login: Option<&str>) -> Session {
+        let login = hash_of(login);
         let recent = id.and_then(|id| self.recent.sessions.remove(&id));
         self.recent.bytes -= recent.as_ref().map_or(0, |(_, bytes)| *bytes);
         match recent.or_else(|| self.older.sessions.remove(&id?)) {
-            Some((session, _)) => session,
-            None => Session {
+            Some((session, _)) if session.login == login => session,
+            _ => Session {
+                login,
                 settings: self.no_settings.clone(),
                 untimed: None,
             },

@@ -186,6 +186,7 @@ impl Lines {
             message: without_sqlstate(message),
             detail: Some(detail).filter(|it| !it.is_empty()),
             has_context: self.has_context,
+            user: text(fields.user),
             database: text(fields.database),
             application: text(fields.application),
             session: text(fields.session),

@@ -13,7 +13,7 @@ use crate::sources::sampler::{Call, Key, Witness};
 use crate::sources::settings::Settings;
 use crate::sources::split::{Piece, split};
 use crate::sources::tokens::{Shape, hash_of};
-use crate::sources::{LogFilter, Query, REPLAY_MARK, classify};
+use crate::sources::{LogFilter, Origin, Query, REPLAY_MARK, classify};
 
 const NO_PARAMETERS: &str = "its parameters are not in the log; set log_parameter_max_length = -1";
 
@@ -63,10 +63,10 @@ impl<'a> Traffic<'a> {
         let mut session = match message {
             Message::Other => return,
             // A new session may have the process id of an old one.
-            Message::Boundary => return drop(self.sessions.take(id)),
-            Message::Duration => self.sessions.take(id),
+            Message::Boundary => return drop(self.sessions.take(id, entry.user)),
+            Message::Duration => self.sessions.take(id, entry.user),
             _ if !self.is_wanted(entry) => return,
-            _ => self.sessions.take(id),
+            _ => self.sessions.take(id, entry.user),
         };
         self.follow(entry, message, ms, &mut session);
         let forgotten = id.map_or(0, |id| self.sessions.put(id, session));
@@ -98,6 +98,10 @@ impl<'a> Traffic<'a> {
 
     fn follow(&mut self, entry: &Entry, message: Message, ms: Option<f64>, session: &mut Session) {
         let (witness, key) = match message {
+            // One role's function can write to the log in another's session, as during ANALYZE.
+            Message::Statement { .. } if entry.has_context => {
+                return self.skip(entry.line, "a function wrote it to the log");
+            }
             Message::Statement { text, is_prepared } => {
                 let parameters = entry.detail.and_then(message::parameters);
                 let execution = Execution {
@@ -189,7 +193,8 @@ impl<'a> Traffic<'a> {
         }
         let call = Call {
             key: Key {
-                statement: shape.fingerprint,
+                // Each role's calls count apart, because only some may be replayed.
+                statement: hash_of((shape.fingerprint, entry.user)),
                 constants: hash_of((shape.sql, parameters, settings)),
             },
             witness: execution.witness,
@@ -207,6 +212,7 @@ impl<'a> Traffic<'a> {
             Some(Query {
                 name: format!("{file}:{}", entry.line),
                 values,
+                origin: Origin::Logged(entry.user.map(Into::into)),
                 ..settings.query(shape.sql)
             })
         };
