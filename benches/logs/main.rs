@@ -25,7 +25,7 @@ fn evaluate(server: &Cluster, log: &Path, options: &[&str]) -> Result<Run> {
     fs::write(&config, "")?;
     let mut command = Command::new(env!("CARGO_BIN_EXE_cvmtune"));
     command
-        .args(["evaluate", "--dsn", &server.dsn()])
+        .args(["evaluate", "--dsn", &(server.dsn() + " user=app")])
         .arg(log)
         .args(options)
         .arg("--config")
@@ -44,6 +44,7 @@ fn main() -> Result<()> {
         .setting("log_line_prefix", traffic::PREFIX)
         .start();
     server.psql(traffic::TABLES);
+    server.psql("CREATE ROLE app LOGIN IN ROLE pg_read_all_data");
     let [small, large] = ["small.log", "large.log"].map(|name| server.directory().join(name));
     traffic::write(&server, &small, LARGE_BYTES / 10)?;
     traffic::write(&server, &large, LARGE_BYTES)?;

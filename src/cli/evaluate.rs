@@ -24,22 +24,24 @@ const BUDGET_FOR_A_LOG: Duration = Duration::from_mins(8);
 ///
 /// Each query runs some 20 to 70 times, one at a time, in read-only transactions. The server's
 /// settings and adopted plans stay as they are. Ctrl-C cancels the query and reports what is finished.
+///
+/// A statement from a log or a sample runs only on a login that has no more rights than its own role.
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("queries").required(true).args(["paths", "samples", "tpch"])))]
 #[command(
     override_usage = "cvmtune evaluate [OPTIONS] <PATH>...\n       cvmtune evaluate [OPTIONS] --samples\n       cvmtune evaluate [OPTIONS] --tpch <SCALE>"
 )]
 #[command(after_help = "Examples:
-  cvmtune evaluate --dsn 'dbname=app' /var/log/postgresql/postgresql-15-main.log
-  cvmtune evaluate --dsn 'dbname=app' --samples
+  cvmtune evaluate --dsn 'dbname=app user=app' /var/log/postgresql/postgresql-15-main.log
+  cvmtune evaluate --dsn 'dbname=app user=app' --admin-dsn 'dbname=app user=dba' --samples
   cvmtune evaluate --dsn 'dbname=app' queries/ --html report.html
-  cvmtune evaluate --dsn 'dbname=app' log/postgresql.json --arms guarded --timeout 5m
+  cvmtune evaluate --dsn 'dbname=app user=app' log/postgresql.json --arms guarded --timeout 5m
   cvmtune evaluate --dsn 'dbname=scratch' --tpch 1 --json > result.json")]
 pub struct Args {
     #[command(flatten)]
     workload: workload::Args,
     /// Load TPC-H into the schema cvmtune_tpch, run it, and drop it. Scale 1 takes about 1.5 GB
-    #[arg(long, value_name = "SCALE")]
+    #[arg(long, value_name = "SCALE", conflicts_with_all = ["role", "admin_dsn"])]
     tpch: Option<f64>,
     /// Keep TPC-H's schema, which the next run at that scale then uses
     #[arg(long, conflicts_with_all = ["paths", "samples"])]

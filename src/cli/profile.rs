@@ -46,6 +46,9 @@ pub struct Args {
     /// The connection string, as psql takes it [default: postgres.dsn in the config, then the PG* variables]
     #[arg(long, conflicts_with_all = ["command", "pid"])]
     dsn: Option<Dsn>,
+    /// The role that runs the queries. For a log that names no role, it is also the one that sent them
+    #[arg(long, conflicts_with_all = ["command", "pid"])]
+    role: Option<String>,
     /// The config file [default: /etc/cvmtune/cvmtune.toml, if it exists]
     #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "pid"])]
     config: Option<PathBuf>,
@@ -158,6 +161,7 @@ fn queries(args: &Args, path: &Path, interrupt: &Interrupt) -> Result<Queries> {
     let config = args.choice.config(args.config.as_deref())?;
     let mut runner = Runner::connect(runner::Options {
         dsn: config.dsn_unless_given(args.dsn.as_ref()),
+        admin_dsn: None,
         timeout: args.timeout,
         above_cost: None,
         allowed_volatile: args.volatile.allow_volatile.clone(),
@@ -170,6 +174,7 @@ fn queries(args: &Args, path: &Path, interrupt: &Interrupt) -> Result<Queries> {
         line_prefix: None,
     };
     let mut workload = sources::read(&[path.into()], &filter)?;
+    runner.admit(&mut workload, args.role.as_deref())?;
     // Folders are left out, so that phases have the same names on two machines.
     let folder = format!("{}/", path.parent().unwrap_or(path).display());
     let mut queries = Vec::new();

@@ -13,6 +13,7 @@ use crate::daemon::places::Flags;
 use crate::daemon::store;
 use cvmtune_calibrate::Tuned;
 use cvmtune_workload::runner::Interrupt;
+use cvmtune_workload::sources::Query;
 use cvmtune_workload::tune::{self, Findings, Options, apply};
 
 /// Search for better cost parameters for your queries, and then for a faster plan for each
@@ -20,6 +21,8 @@ use cvmtune_workload::tune::{self, Findings, Options, apply};
 /// Runs one query at a time, in read-only transactions. Parameters that win are stored for the
 /// daemon to publish; plans reach the guard only with --apply. After Ctrl-C nothing is changed.
 /// Without the extension it tries PostgreSQL's own settings, and prints those that win.
+///
+/// A statement from a log or a sample runs only on a login that has no more rights than its own role.
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("task").required(true).args(["paths", "samples", "forget"])))]
 #[command(
@@ -27,7 +30,7 @@ use cvmtune_workload::tune::{self, Findings, Options, apply};
 )]
 #[command(after_help = "Examples:
   cvmtune tune --dsn 'dbname=app' queries/ --no-search    # changes nothing
-  sudo cvmtune tune --dsn 'dbname=app user=dba' log/postgresql.json --budget 2h --apply --role reports
+  sudo cvmtune tune --dsn 'dbname=app user=reports' --admin-dsn 'dbname=app user=dba' log/postgresql.json --apply
   sudo cvmtune tune --forget")]
 pub struct Args {
     #[command(flatten)]
@@ -38,14 +41,11 @@ pub struct Args {
     /// Adopt the faster plans, for sessions under cvmtune.mode = guarded or recommend
     #[arg(long, conflicts_with = "forget")]
     apply: bool,
-    /// The role that runs the queries, and that gets the plans [default: the connection's role]
-    #[arg(long, conflicts_with = "forget")]
-    role: Option<String>,
     /// Leave the parameters as they are, and only look for plans
     #[arg(long)]
     no_search: bool,
     /// Delete the stored parameters, so that the measured ones apply again
-    #[arg(long)]
+    #[arg(long, conflicts_with = "role")]
     forget: bool,
     /// The daemon's state directory, where the parameters are stored [default: as for `settings`]
     #[arg(long, value_name = "DIR")]
@@ -76,17 +76,22 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .server
         .prices()
         .filter(|_| runner.server.no_search.is_none());
-    let (dsn, interrupt) = (runner.options.dsn.clone(), runner.options.interrupt.clone());
+    let interrupt = runner.options.interrupt.clone();
+    let dsn = runner.options.dsn_of_admin().clone();
+    let role = args.workload.role.as_deref();
     let applied = args
         .apply
-        .then(|| apply::check(&dsn, args.role.as_deref()))
+        .then(|| apply::check(&mut runner, role))
         .transpose()?;
-    if let Some(role) = &args.role {
-        runner.take_on_role(role)?;
+    let plans_for = applied.as_ref().map(|it| it.role.as_str());
+    let workload = args.workload.read(&mut runner, plans_for)?;
+    if let Some(connected) = plans_for.filter(|_| role.is_none()) {
+        let is_another_s = |it: &Query| it.origin.role().is_some_and(|role| role != connected);
+        ensure!(
+            !workload.queries.iter().all(is_another_s),
+            "the plans would go to {connected}, which sent none of these statements; name the role that gets them with --role"
+        );
     }
-    // A plan is handed over for one role, so it must come from that role's samples.
-    let role = applied.as_ref().map(|it| &it.role).or(args.role.as_ref());
-    let workload = args.workload.read(&mut runner, role.map(String::as_str))?;
     let state_dir = (!args.no_search && start.is_some())
         .then(|| args.state_dir().and_then(writable))
         .transpose()?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::cluster::Choice;
@@ -25,6 +25,12 @@ pub struct Args {
     /// The connection string, as psql takes it [default: postgres.dsn in the config, then the PG* variables]
     #[arg(long)]
     pub dsn: Option<Dsn>,
+    /// A second connection, which reads --samples and pg_stat_statements, and hands over the plans of `tune --apply`. It runs none of the queries [default: as --dsn]
+    #[arg(long, value_name = "DSN")]
+    admin_dsn: Option<Dsn>,
+    /// The role that runs the queries, and that gets the plans of `tune --apply`. For a log that names no role, it is also the one that sent them [default: a logged or sampled statement's own role, or else the connection's]
+    #[arg(long)]
+    pub role: Option<String>,
     /// The config file [default: /etc/cvmtune/cvmtune.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -77,6 +83,7 @@ impl Args {
     pub fn connect(&self) -> Result<Runner> {
         Runner::connect(Options {
             dsn: self.config()?.dsn_unless_given(self.dsn.as_ref()),
+            admin_dsn: self.admin_dsn.clone(),
             timeout: self.timeout,
             above_cost: self.above_cost,
             allowed_volatile: self.volatile.allow_volatile.clone(),
@@ -108,12 +115,26 @@ impl Args {
         self.connect()
     }
 
-    /// `role` picks among the extension's samples.
-    pub fn read(&self, runner: &mut Runner, role: Option<&str>) -> Result<Workload> {
-        if self.samples {
-            let read = runner.ask(|client| Ok(sources::samples::read(client, role)));
-            return read.map_err(|failure| failure.into_error("reading the samples"))?;
+    /// Returns the queries that the connection may run. `plans_for` is the role that gets plans from them.
+    pub fn read(&self, runner: &mut Runner, plans_for: Option<&str>) -> Result<Workload> {
+        let role = self.role.as_deref();
+        let mut workload = match self.samples {
+            // A plan is handed over for one role, so it must come from that role's samples.
+            true => {
+                runner.ask_as_admin(|client| sources::samples::read(client, plans_for.or(role)))?
+            }
+            false => self.read_paths(runner)?,
+        };
+        let needs_admin = self.admin_dsn.is_none() && (self.samples || plans_for.is_some());
+        match runner.admit(&mut workload, role) {
+            Err(refusal) if needs_admin && workload.queries.is_empty() => bail!(
+                "{refusal}\nThen give the present connection as --admin-dsn, which runs none of the queries"
+            ),
+            admitted => admitted.map(|()| workload),
         }
+    }
+
+    fn read_paths(&self, runner: &Runner) -> Result<Workload> {
         let filter = LogFilter {
             database: self
                 .log_database

@@ -22,7 +22,7 @@ fn a_log_gives_one_line_and_then_the_statement_with_the_settings_that_win() {
     flush_logs(&place);
 
     let printed = place
-        .run("evaluate data/log/log --constants 1 --save result.json")
+        .replay("evaluate data/log/log --constants 1 --save result.json")
         .unwrap();
     let first = printed.lines().next().unwrap();
     assert!(
@@ -50,7 +50,7 @@ fn a_log_gives_one_line_and_then_the_statement_with_the_settings_that_win() {
         "{answer:?}"
     );
 
-    let tuning: Tuning = place.json("tune data/log/log --constants 1");
+    let tuning: Tuning = place.replay_json("tune data/log/log --constants 1");
     assert_eq!(tuning.statements[0].settings, answer.statements[0].settings);
     assert!(!place.path("state").exists());
 }
@@ -65,7 +65,9 @@ fn a_generic_plan_is_named_and_time_that_is_not_replayed_gives_no_saving() {
         entry("SELECT $1::int"),
     ];
     place.write("synthetic.json", &format!("{}\n{}\n", log[0], log[1]));
-    let printed = place.run("evaluate synthetic.json --arms pgtune").unwrap();
+    let printed = place
+        .replay("evaluate synthetic.json --arms pgtune")
+        .unwrap();
     assert!(
         printed.starts_with(
             "There is no figure for the saving, as the replayed statements account for only 0.0%"
@@ -94,7 +96,7 @@ fn the_budget_goes_to_the_statements_that_took_most_time() {
         "synthetic.json",
         &[entry(1, "id"), entry(9, "kind"), entry(2, "pad")].concat(),
     );
-    let evaluation: Evaluation = place.json("evaluate synthetic.json --budget 1ms");
+    let evaluation: Evaluation = place.replay_json("evaluate synthetic.json --budget 1ms");
     assert_eq!(
         Vec::from_iter(evaluation.queries.iter().map(|it| &it.query.name)),
         ["synthetic.json:2"]

@@ -127,7 +127,7 @@ fn the_same_traffic_gives_the_same_queries_in_each_format() {
             .unwrap()
             .success()
     );
-    let mut command = place.command("postgres", "evaluate - --runs 1 --arms pgtune --json");
+    let mut command = place.command("replayer", "evaluate - --runs 1 --arms pgtune --json");
     let output = command
         .stdin(File::open(place.path("log.gz")).unwrap())
         .output()
@@ -192,7 +192,7 @@ fn auto_explains_entries_serve_alone_and_are_not_counted_twice() {
 fn a_request_as_postgrest_sends_it_sees_its_own_rows() {
     let place = logging_server();
     place.cluster.psql(
-        "CREATE ROLE web; CREATE SCHEMA v1; CREATE TABLE v1.memo AS SELECT g AS id, g % 10 AS org FROM generate_series(1, 100) g;
+        "CREATE ROLE web ROLE replayer; CREATE SCHEMA v1; CREATE TABLE v1.memo AS SELECT g AS id, g % 10 AS org FROM generate_series(1, 100) g;
          GRANT USAGE ON SCHEMA v1 TO web; GRANT SELECT ON v1.memo TO web; ALTER TABLE v1.memo ENABLE ROW LEVEL SECURITY;
          CREATE POLICY own ON v1.memo USING (org <= current_setting('request.org')::int)",
     );
@@ -209,13 +209,13 @@ fn a_request_as_postgrest_sends_it_sees_its_own_rows() {
     application.query("SELECT id FROM v1.memo", &[]).unwrap();
     flush_logs(&place);
     assert_eq!(
-        rows(&place.json("evaluate data/log/log --runs 1 --arms pgtune")),
+        rows(&place.replay_json("evaluate data/log/log --runs 1 --arms pgtune")),
         [10, 30, 100]
     );
 
-    // The connected superuser meets no policy, but the logged role does.
+    // The connected role meets no policy, but the logged role does.
     place.cluster.psql("CREATE FUNCTION act() RETURNS bool LANGUAGE sql AS 'SELECT true'; ALTER POLICY own ON v1.memo USING (act())");
-    let evaluation: Evaluation = place.json("evaluate data/log/log --runs 1 --arms pgtune");
+    let evaluation: Evaluation = place.replay_json("evaluate data/log/log --runs 1 --arms pgtune");
     assert_eq!(rows(&evaluation), [100]);
     assert!(
         evaluation
@@ -272,7 +272,7 @@ fn a_parameter_keeps_the_meaning_that_its_own_type_gave_it() {
     }
     place.write("synthetic.json", &log);
     assert_eq!(
-        rows(&place.json("evaluate synthetic.json --runs 1 --arms pgtune")),
+        rows(&place.replay_json("evaluate synthetic.json --runs 1 --arms pgtune")),
         expected
     );
 }

@@ -6,6 +6,7 @@ mod evaluate;
 mod guarded;
 mod logs;
 mod queries;
+mod rights;
 mod safety;
 mod samples;
 mod support;

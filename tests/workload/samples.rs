@@ -9,7 +9,8 @@ use postgres::{Client, NoTls};
 use crate::support::{Place, slow_under_stock};
 
 const APPLICATION: &str = "
-    CREATE ROLE app LOGIN; CREATE ROLE dba LOGIN IN ROLE app, pg_read_all_stats;
+    CREATE ROLE app LOGIN; CREATE ROLE dba LOGIN IN ROLE pg_read_all_stats;
+    CREATE ROLE app_replay LOGIN IN ROLE app;
     GRANT SELECT ON few TO app;
     ALTER TABLE few ENABLE ROW LEVEL SECURITY;
     CREATE POLICY tenant ON few USING (kind = current_setting('app.tenant')::int);
@@ -61,8 +62,12 @@ fn samples_are_replayed_with_their_types_role_and_settings() {
         "0"
     );
 
+    let samples = format!("--samples {}", place.admin("dba"));
     let printed = place
-        .run_as("dba", "evaluate --samples --arms guarded --runs 2 --json")
+        .run_as(
+            "app_replay",
+            &format!("evaluate {samples} --arms guarded --runs 2 --json"),
+        )
         .unwrap();
     let evaluation: Evaluation = serde_json::from_str(&printed).unwrap();
     assert_eq!(evaluation.failed, [], "{printed}");
@@ -85,7 +90,13 @@ fn samples_are_replayed_with_their_types_role_and_settings() {
 
     let for_the_wrong_role = place.run("tune --samples --no-search --apply").unwrap_err();
     assert!(for_the_wrong_role.contains("no sample of the role postgres"));
-    let tuning: Tuning = place.json("tune --samples --no-search --apply --role app");
+    place
+        .cluster
+        .psql("GRANT EXECUTE ON FUNCTION cvmtune.adopt TO dba");
+    let tuning: Tuning = place.json_as(
+        "app_replay",
+        &format!("tune {samples} --no-search --apply --role app"),
+    );
     assert_ne!(tuning.applied.unwrap().adopted, [""; 0]);
     let plan = app.query(&format!("EXPLAIN {SLOW}"), &[&6]).unwrap();
     assert!(plan[0].get::<_, &str>(0).contains("Index Scan"), "{plan:?}");
@@ -125,7 +136,13 @@ fn pg_stat_statements_weighs_the_samples_where_it_has_them_all() {
             (place.cluster.psql(SAMPLED) == count.to_string()).then_some(())
         });
         let answer = place
-            .json::<Evaluation>("evaluate --samples --arms pgtune --runs 1")
+            .json_as::<Evaluation>(
+                "app",
+                &format!(
+                    "evaluate --samples --arms pgtune --runs 1 {}",
+                    place.admin("postgres")
+                ),
+            )
             .answer
             .unwrap();
         assert_eq!(

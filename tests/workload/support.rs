@@ -12,14 +12,16 @@ use cvmtune_testkit::{
 use serde::de::DeserializeOwned;
 
 /// `nap` sleeps, and claims to cost nothing. A plan that calls it for each of a table's 100 rows
-/// loses to one that calls it for a few, however busy the machine is.
+/// loses to one that calls it for a few, however busy the machine is. `replayer` runs the
+/// superuser's logged statements.
 const DATA: &str = "
     CREATE FUNCTION nap(int) RETURNS bool STABLE COST 0.001 LANGUAGE plpgsql
         AS 'BEGIN PERFORM pg_sleep(0.001); RETURN true; END';
     CREATE TABLE few (id int, kind int, pad text);
     INSERT INTO few SELECT id, id % 2, repeat('x', 1500) FROM generate_series(1, 100) AS id;
     CREATE INDEX ON few (id);
-    ANALYZE few";
+    ANALYZE few;
+    CREATE ROLE replayer LOGIN BYPASSRLS IN ROLE pg_read_all_data";
 
 /// Stock scans the table, and naps on every row. With cheap random pages, or a penalty on the scan,
 /// the index is used. The column keeps statements apart.
@@ -158,7 +160,31 @@ impl Place {
 
     #[track_caller]
     pub fn json<T: DeserializeOwned>(&self, arguments: &str) -> T {
-        serde_json::from_str(&self.run(&format!("{arguments} --json")).unwrap()).unwrap()
+        self.json_as("postgres", arguments)
+    }
+
+    #[track_caller]
+    pub fn json_as<T: DeserializeOwned>(&self, user: &str, arguments: &str) -> T {
+        serde_json::from_str(&self.run_as(user, &format!("{arguments} --json")).unwrap()).unwrap()
+    }
+
+    /// For a log of the superuser's, or one that names no role.
+    pub fn replay(&self, arguments: &str) -> Result<String, String> {
+        self.run_as("replayer", &format!("{arguments} --role postgres"))
+    }
+
+    #[track_caller]
+    pub fn replay_json<T: DeserializeOwned>(&self, arguments: &str) -> T {
+        serde_json::from_str(&self.replay(&format!("{arguments} --json")).unwrap()).unwrap()
+    }
+
+    /// The option for a second connection, as one word.
+    pub fn admin(&self, user: &str) -> String {
+        let address = "SELECT format('host=%s&port=%s', current_setting('unix_socket_directories'), current_setting('port'))";
+        format!(
+            "--admin-dsn=postgresql://{user}@/postgres?{}",
+            self.cluster.psql(address)
+        )
     }
 
     /// Starts the command, and returns once the server runs a query that calls `pg_sleep(600)`.

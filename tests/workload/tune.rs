@@ -183,7 +183,10 @@ fn a_logged_statement_is_adopted_under_the_applications_query_id() {
     let sql = slow_under_stock("kind", 5).replace("SELECT 5", "SELECT $1::int");
     let line = serde_json::json!({"message": format!("execute S_1: {sql}"), "detail": "parameters: $1 = '5'", "query_id": i64::MIN + 1});
     place.write("log.json", &line.to_string());
-    let tuning: Tuning = place.json("tune log.json --no-search --apply");
+    let tuning: Tuning = place.replay_json(&format!(
+        "tune log.json --no-search --apply {}",
+        place.admin("postgres")
+    ));
     assert_eq!(
         place
             .cluster
@@ -227,7 +230,12 @@ fn apply_is_refused_before_the_budget_is_spent() {
         .psql("CREATE ROLE reader LOGIN; GRANT SELECT ON few TO reader");
     place.write("q.sql", "SELECT pg_sleep(600) FROM few");
     let refusal = place.run_as("reader", "tune q.sql --apply").unwrap_err();
-    place.cluster.psql(refusal.split_once("or: ").unwrap().1);
+    assert!(refusal.contains("give --admin-dsn"), "{refusal}");
+    let with_admin = format!("tune q.sql --apply {}", place.admin("reader"));
+    let refusal = place.run_as("reader", &with_admin).unwrap_err();
+    place
+        .cluster
+        .psql(refusal.split_once("allow it: ").unwrap().1);
     place
         .run_as("reader", "tune q.sql --apply --budget 1ms")
         .unwrap();

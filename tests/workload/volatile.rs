@@ -171,7 +171,7 @@ fn a_logged_maintenance_call_changes_no_page() {
         "log.json",
         &format!("{kill}\n{by_name}\n{}\n", line("SELECT 1")),
     );
-    let evaluation = evaluate(&place, "postgres", "log.json");
+    let evaluation = evaluate(&place, "replayer", "log.json --role postgres");
     assert!(evaluation.skipped[0].reason.contains("heap_force_kill()"));
     assert!(evaluation.skipped[1].reason.contains("table_to_xml()"));
     assert_eq!(place.cluster.psql("SELECT count(*) FROM few"), "100");

@@ -44,7 +44,8 @@ pub struct Parameter {
 pub fn read(client: &mut Client) -> Result<Vec<Sample>> {
     let rows = statements::begin(client)?.query(SAMPLES, &[]);
     let rows = rows.map_err(statements::with_fix_if_denied(
-        "connect as a superuser, or GRANT EXECUTE ON FUNCTION cvmtune.samples to this role",
+        "give --admin-dsn a role that may read the samples, and not one that the queries run as. \
+         It needs pg_read_all_stats, and GRANT EXECUTE ON FUNCTION cvmtune.samples",
     ))?;
     let parse = |json| serde_json::from_str(json).context("cvmtune.samples() has an unknown form");
     rows.iter().map(|row| parse(row.try_get(0)?)).collect()

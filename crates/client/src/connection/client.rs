@@ -34,7 +34,7 @@ pub struct Error {
 
 impl Error {
     /// Joins the lines of a message, of which libpq writes several.
-    pub(super) fn new(message: impl AsRef<str>) -> Self {
+    pub fn new(message: impl AsRef<str>) -> Self {
         Self {
             code: None,
             message: Vec::from_iter(message.as_ref().trim().lines().map(str::trim)).join("; "),

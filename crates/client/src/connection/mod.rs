@@ -92,6 +92,12 @@ impl Server {
             .join(":")
     }
 
+    /// A DSN that leads another user to this database. It has only keys that hold no secret.
+    pub fn dsn_for(&self, user: &str) -> String {
+        let database = self.client.0.options().remove("dbname");
+        (self.target).dsn_for(&database.unwrap_or_default(), user)
+    }
+
     pub fn canceller(&self) -> Canceller {
         self.client.0.canceller()
     }

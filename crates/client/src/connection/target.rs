@@ -93,6 +93,35 @@ impl Target {
         self.libpq.connect(&options)
     }
 
+    pub fn dsn_for(&self, database: &str, user: &str) -> String {
+        let kept = [
+            "service",
+            "host",
+            "hostaddr",
+            "port",
+            "sslmode",
+            "sslrootcert",
+        ];
+        let given = (kept.into_iter()).filter_map(|key| Some((key, self.given.get(key)?.as_str())));
+        let pair = |(key, value): (&str, &str)| {
+            if value.is_empty()
+                || value.contains(|it: char| it.is_whitespace() || r"'\".contains(it))
+            {
+                return format!(
+                    "{key}='{}'",
+                    value.replace('\\', r"\\").replace('\'', r"\'")
+                );
+            }
+            format!("{key}={value}")
+        };
+        Vec::from_iter(
+            given
+                .chain([("dbname", database), ("user", user)])
+                .map(pair),
+        )
+        .join(" ")
+    }
+
     /// Turns a failure to connect into an error that is safe to print.
     pub fn redact(&self, Error { mut message, .. }: Error) -> anyhow::Error {
         // A `/` or `@` in a URL's password spreads it over the host, the port and the database.

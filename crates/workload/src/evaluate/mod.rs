@@ -155,6 +155,7 @@ pub fn evaluate(
         queries,
         failed,
         skipped,
+        refused: workload.refused,
         not_run,
     };
     evaluation.answer = Some(Answer::of(&evaluation, weights, total_ms));

@@ -8,7 +8,7 @@ use super::Arm;
 use super::answer::Answer;
 use super::figures::Totals;
 use crate::runner::{Agreement, Failed, Server};
-use crate::sources::{Query, Skipped};
+use crate::sources::{Query, Refused, Skipped};
 use cvmtune_model::experiment::FAR_SLOWER_RATIO;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -31,6 +31,9 @@ pub struct Evaluation {
     pub queries: Vec<Measured>,
     pub failed: Vec<Failed>,
     pub skipped: Vec<Skipped>,
+    /// The roles whose statements are among the skipped ones for the sake of their rights.
+    #[serde(default)]
+    pub refused: Vec<Refused>,
     pub not_run: Vec<String>,
 }
 

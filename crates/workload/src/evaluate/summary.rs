@@ -2,12 +2,13 @@
 
 use super::answer::{Answer, Statement};
 use super::{Arm, Evaluation, Measured};
-use crate::sources::Weights;
-use cvmtune_report::text::{count, milliseconds, percent};
+use crate::sources::{Refused, Weights};
+use cvmtune_report::text::{count, milliseconds, percent, printable};
 use cvmtune_report::{Block, Field};
 
 const SHOWN_CHARACTERS: usize = 300;
 const SHOWN_SURPRISES: usize = 3;
+const SHOWN_REFUSALS: usize = 3;
 
 pub fn opening(evaluation: &Evaluation) -> Vec<Block> {
     let Some(answer) = &evaluation.answer else {
@@ -34,10 +35,41 @@ pub fn opening(evaluation: &Evaluation) -> Vec<Block> {
             .take(SHOWN_SURPRISES)
             .filter_map(surprise),
     );
-    [Block::Paragraph(line(answer))]
+    let refused = &evaluation.refused;
+    [Block::Paragraph(line(answer) + &left_out(refused))]
         .into_iter()
         .chain(cards)
+        .chain(refused.iter().take(SHOWN_REFUSALS).map(refusal))
         .collect()
+}
+
+fn left_out(refused: &[Refused]) -> String {
+    match refused {
+        [] => String::new(),
+        _ => format!(
+            " That leaves out {}, as no statement may get more rights than it had.",
+            extent(refused)
+        ),
+    }
+}
+
+fn extent(refused: &[Refused]) -> String {
+    let calls = refused.iter().map(|it| it.calls).sum::<u64>();
+    let calls = count(calls as usize, "call", "calls");
+    let times = refused.iter().filter_map(|it| it.total_ms);
+    match times.reduce(|sum, ms| sum + ms) {
+        Some(ms) => format!("{calls} of {} in all", milliseconds(ms)),
+        None => calls,
+    }
+}
+
+fn refusal(refused: &Refused) -> Block {
+    let role = refused.role.as_deref().unwrap_or("an unknown role");
+    let extent = extent(std::slice::from_ref(refused));
+    Block::Card(
+        format!("Left out for {}: {extent}", printable(role)),
+        vec![field("Cause", printable(&refused.reason))],
+    )
 }
 
 fn line(answer: &Answer) -> String {

@@ -1,5 +1,8 @@
 //! Finds in pg_stat_statements how often the queries of a SQL file, or the extension's samples, are called.
 
+use anyhow::Result;
+use cvmtune_client::connection::Row;
+
 use crate::runner::{Failure, Runner};
 use crate::sources::{Calls, Query};
 
@@ -9,28 +12,35 @@ const OF_THIS_DATABASE: &str =
 
 /// What pg_stat_statements held before the evaluation, whose own runs it may count too.
 pub struct Statistics {
-    by_query_id: Vec<(i64, u64, f64)>,
+    rows: Vec<Counted>,
     pub total_ms: f64,
+}
+
+struct Counted {
+    query_id: i64,
+    role: String,
+    calls: u64,
+    ms: f64,
 }
 
 impl Statistics {
     /// Returns `None` if the view is not there, or this role may not see every statement's id.
     pub fn read(runner: &mut Runner) -> Option<Self> {
-        let read = runner.ask(|client| {
+        let read = runner.ask_as_admin(|client| {
             let sql = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'pg_stat_statements'
                        AND pg_has_role('pg_read_all_stats', 'USAGE')";
             let schema: String = client.query_one(sql, &[])?.try_get(0)?;
             let sql = format!(
-                "SELECT queryid, sum(calls)::int8, sum(total_exec_time + total_plan_time)
-                 FROM {schema}.pg_stat_statements(false) {OF_THIS_DATABASE} GROUP BY 1"
+                "SELECT queryid, pg_get_userbyid(userid)::text, sum(calls)::int8, sum(total_exec_time + total_plan_time)
+                 FROM {schema}.pg_stat_statements(false) {OF_THIS_DATABASE} GROUP BY 1, 2"
             );
             let rows = client.query(&sql, &[])?;
-            rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get::<i64>(1)?.unsigned_abs(), row.try_get(2)?))).collect()
+            rows.iter().map(Counted::of).collect()
         });
-        let by_query_id: Vec<(i64, u64, f64)> = read.ok()?;
+        let rows: Vec<Counted> = read.ok()?;
         Some(Self {
-            total_ms: by_query_id.iter().map(|it| it.2).sum(),
-            by_query_id,
+            total_ms: rows.iter().map(|it| it.ms).sum(),
+            rows,
         })
     }
 
@@ -50,13 +60,31 @@ impl Statistics {
         knows_all
     }
 
+    /// A sample stands for its own role's calls, and a file's query for every role's.
     fn calls(&self, id: Option<i64>, query: &Query) -> Calls {
-        let found = self.by_query_id.iter().find(|it| Some(it.0) == id);
-        let (_, calls, total_ms) = found.copied().unwrap_or_default();
+        let role = query.origin.role();
+        let is_own =
+            |it: &&Counted| Some(it.query_id) == id && role.is_none_or(|role| role == it.role);
+        let own = || self.rows.iter().filter(is_own);
         Calls {
-            id: id.map_or_else(|| query.name.clone(), |id| id.to_string()),
-            calls,
-            total_ms: Some(total_ms),
+            id: match (&query.statement, id) {
+                (Some(statement), _) => statement.id.clone(),
+                (None, Some(id)) => id.to_string(),
+                (None, None) => query.name.clone(),
+            },
+            calls: own().map(|it| it.calls).sum(),
+            total_ms: Some(own().fold(0.0, |sum, it| sum + it.ms)),
         }
+    }
+}
+
+impl Counted {
+    fn of(row: &Row) -> Result<Self> {
+        Ok(Self {
+            query_id: row.try_get(0)?,
+            role: row.try_get(1)?,
+            calls: row.try_get::<i64>(2)?.unsigned_abs(),
+            ms: row.try_get(3)?,
+        })
     }
 }

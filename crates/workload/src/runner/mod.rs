@@ -4,6 +4,7 @@
 
 mod interrupt;
 mod planning;
+mod rights;
 mod role;
 mod server;
 mod types;
@@ -12,13 +13,13 @@ mod volatile;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
 pub use self::interrupt::Interrupt;
 pub use self::planning::{Plan, Planner};
-use self::role::Role;
+use self::rights::Rights;
 pub use self::server::Server;
-use super::sources::{self, Query, Skipped};
+use super::sources::{self, Query, Skipped, Workload};
 use cvmtune_client::connection::{self, Canceller, Client, Dsn, Error};
 pub use cvmtune_model::digest::{Agreement, Digest};
 
@@ -28,6 +29,8 @@ const LEAST_CATALOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Options {
     pub dsn: Dsn,
+    /// A connection for the work that takes rights which the queries must not reach. It runs none of them.
+    pub admin_dsn: Option<Dsn>,
     pub timeout: Duration,
     pub above_cost: Option<f64>,
     /// The volatile functions that a query may call, each as `name`, `schema.name` or `schema.*`.
@@ -36,6 +39,10 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn dsn_of_admin(&self) -> &Dsn {
+        self.admin_dsn.as_ref().unwrap_or(&self.dsn)
+    }
+
     /// A server that is slow enough to need a long `--timeout` reads its catalog slowly too.
     fn catalog_timeout(&self) -> Duration {
         self.timeout.max(LEAST_CATALOG_TIMEOUT)
@@ -48,7 +55,7 @@ pub struct Runner {
     pub options: Options,
     /// Whether a candidate leaves the statements inside functions their stock plans.
     pub is_top_level_only: bool,
-    role: Role,
+    rights: Rights,
     connection: connection::Server,
     _canceller: Arc<Canceller>,
 }
@@ -94,21 +101,33 @@ impl Runner {
     pub fn connect(options: Options) -> Result<Self> {
         let mut connection = connection::connect(&options.dsn)?;
         let (canceller, server) = set_up(&mut connection, &options)?;
+        if let Some(dsn) = &options.admin_dsn {
+            check_same_database(&mut connection, dsn)?;
+        }
         Ok(Self {
             server,
             is_near: connection.is_near,
             options,
             is_top_level_only: false,
-            role: Role::default(),
+            rights: Rights::default(),
             connection,
             _canceller: canceller,
         })
     }
 
-    /// From here on, the user's queries are planned and run as this role.
-    pub fn take_on_role(&mut self, name: &str) -> Result<()> {
-        self.role = Role::read(&mut self.connection.client, name)?;
+    /// Keeps the queries that this connection may run. None from a log or a sample runs without
+    /// this. With a `role`, all are planned and run as that.
+    pub fn admit(&mut self, workload: &mut Workload, role: Option<&str>) -> Result<()> {
+        self.rights = Rights::admit(&mut self.connection, workload, role)?;
         Ok(())
+    }
+
+    /// Runs cvmtune's own SQL on the administrator's connection, or on this one if there is none.
+    pub fn ask_as_admin<T>(&mut self, ask: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
+        match &self.options.admin_dsn {
+            Some(dsn) => ask(&mut connection::connect_alone(dsn)?.client),
+            None => ask(&mut self.connection.client),
+        }
     }
 
     pub fn reconnect(&mut self) -> Result<()> {
@@ -138,8 +157,8 @@ impl Runner {
             let mut catalog = self.connection.client.begin_read()?;
             catalog.set_local(&[statement_timeout(timeout)])?;
             let allowed = &self.options.allowed_volatile;
-            let changes_role =
-                self.role.is_named() || query.settings.iter().any(|it| sources::is_role(it));
+            let changes_role = (self.rights.role_for(query)).is_some_and(|it| it.is_taken_on())
+                || query.settings.iter().any(|it| sources::is_role(it));
             volatile::refusal(
                 &mut catalog,
                 &query.sql,
@@ -249,17 +268,22 @@ impl Runner {
         limit: Duration,
         work: impl FnOnce(&mut Client) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        let role = (self.rights.role_for(query))
+            .ok_or_else(|| Error::new("the rights that it ran with have not been checked"))?;
         let mut transaction = self.connection.client.begin("READ ONLY")?;
         // A function would otherwise keep the plans that it made under another arm's settings.
         transaction.batch_execute("DISCARD PLANS; SET LOCAL search_path TO DEFAULT")?;
-        self.role.take_on(&mut transaction)?;
-        // A role that the user has named is not for a log to change.
-        for setting in query
-            .settings
-            .iter()
-            .filter(|it| !(self.role.is_named() && sources::is_role(it)))
-        {
+        role.take_on(&mut transaction)?;
+        for setting in &query.settings {
+            let is_role = sources::is_role(setting);
+            // A role that the user has named is not for a log to change.
+            if is_role && self.rights.named.is_taken_on() {
+                continue;
+            }
             transaction.execute(&format!("SET LOCAL {setting}"))?;
+            if is_role {
+                role.take_on_again_if_reset(&mut transaction)?;
+            }
         }
         role::set_where_allowed(&mut transaction, &query.private_settings)?;
         let mut ours = planner.settings();
@@ -296,6 +320,19 @@ impl Runner {
         }
         Failure::Query(error.message.clone())
     }
+}
+
+/// Roles' names and query ids mean nothing in another cluster.
+fn check_same_database(connection: &mut connection::Server, admin_dsn: &Dsn) -> Result<()> {
+    let sql = "SELECT (system_identifier, current_database())::text FROM pg_control_system()";
+    let mut admin = connection::connect_alone(admin_dsn).context("--admin-dsn failed")?;
+    let [ours, theirs] =
+        [connection, &mut admin].map(|it| it.client.query_one(sql, &[])?.try_get::<String>(0));
+    ensure!(
+        ours? == theirs?,
+        "--admin-dsn and --dsn lead to different databases; give both the same one, on one server or on its standby"
+    );
+    Ok(())
 }
 
 fn set_up(

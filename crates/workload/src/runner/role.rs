@@ -20,20 +20,27 @@ const SETTINGS: &str = r"
 pub struct Role(Vec<(String, String)>);
 
 impl Role {
+    pub const UNKNOWN: &str = "--role names no role; write it as pg_roles does, without quotes";
+
+    pub fn without_settings(name: &str) -> Self {
+        Self(vec![("role".into(), name.into())])
+    }
+
     pub fn read(client: &mut Client, name: &str) -> Result<Self> {
         (client.query_opt("SELECT FROM pg_roles WHERE rolname = $1::text", &[&name])?)
-            .context("--role names no role; write it as pg_roles does, without quotes")?;
-        let mut settings = vec![("role".into(), name.into())];
+            .context(Self::UNKNOWN)?;
+        let mut role = Self::without_settings(name);
         for row in client.query(SETTINGS, &[&name])? {
-            settings.push((row.try_get(0)?, row.try_get(1)?));
+            role.0.push((row.try_get(0)?, row.try_get(1)?));
         }
-        let role = Self(settings);
         role.take_on(&mut *client.begin("READ ONLY")?)
-            .context("cannot run queries as the --role; connect as it, or as a member of it")?;
+            .with_context(|| {
+                format!("cannot run queries as {name}; connect as it, or as a member of it")
+            })?;
         Ok(role)
     }
 
-    pub fn is_named(&self) -> bool {
+    pub fn is_taken_on(&self) -> bool {
         !self.0.is_empty()
     }
 
@@ -43,6 +50,16 @@ impl Role {
         };
         set_locally(transaction, role)?;
         set_where_allowed(transaction, settings)
+    }
+
+    /// A logged `SET ROLE NONE` meant the log's login, and has led to ours.
+    pub fn take_on_again_if_reset(&self, transaction: &mut Client) -> Result<(), Error> {
+        let Some((_, name)) = self.0.first() else {
+            return Ok(());
+        };
+        let sql = "SELECT pg_catalog.set_config('role', $1::pg_catalog.text, true)
+                   WHERE current_user OPERATOR(pg_catalog.=) session_user";
+        transaction.query(sql, &[name]).map(drop)
     }
 }
 

@@ -6,7 +6,7 @@ use cvmtune_client::samples::{self, Sample};
 use cvmtune_client::statements::{self, Statement};
 
 use super::settings::Settings;
-use super::{Calls, Logged, Query, Skipped, Workload, tokens};
+use super::{Calls, Logged, Origin, Query, Skipped, Workload, tokens};
 
 /// With a `role`, only its statements are taken.
 pub fn read(client: &mut Client, role: Option<&str>) -> Result<Workload> {
@@ -20,7 +20,7 @@ pub fn read(client: &mut Client, role: Option<&str>) -> Result<Workload> {
         !workload.queries.is_empty(),
         workload.why_nothing_runs(&format!(
             "found no sample{whose} in this database; set cvmtune.mode = recommend for the application's role, and let it work for a while. \
-             To see other roles' samples, a role needs pg_read_all_stats"
+             To see other roles' samples, the role of --admin-dsn needs pg_read_all_stats"
         ))
     );
     Ok(workload)
@@ -44,16 +44,11 @@ fn workload(statements: &[Statement], samples: &[Sample]) -> Workload {
         if own.is_empty() {
             workload.skipped.push(skip(statement.reason.clone()));
         }
-        // Several roles' calls of one statement count together, as they do in a log.
-        let of_all_roles = || {
-            statements
-                .iter()
-                .filter(|it| it.queryid == statement.queryid)
-        };
+        // Each role's calls count apart, as they do in a log, because only some may be replayed.
         let calls = Calls {
-            id: statement.queryid.to_string(),
-            calls: of_all_roles().map(|it| it.calls).sum(),
-            total_ms: Some(of_all_roles().map(|it| it.total_ms).sum()),
+            id: format!("{} of {}", statement.queryid, statement.role),
+            calls: statement.calls,
+            total_ms: Some(statement.total_ms),
         };
         for sample in &own {
             match query(sample) {
@@ -75,14 +70,13 @@ fn workload(statements: &[Statement], samples: &[Sample]) -> Workload {
 
 /// Returns the reason if the sample may not run.
 fn query(sample: &Sample) -> Result<Query, String> {
-    let mut settings = Settings::of_a_log();
+    let mut settings = Settings::default();
     let mut set = |name: &str, value: &String| {
         settings.take(
             "SELECT set_config($1, $2, false)",
             &[Some(name.into()), Some(value.clone())],
         )
     };
-    set("role", &sample.role)?;
     let (custom, built_in): (Vec<_>, Vec<_>) = sample
         .settings
         .clone()
@@ -110,6 +104,7 @@ fn query(sample: &Sample) -> Result<Query, String> {
             .map(|it| it.value.clone())
             .collect(),
         private_settings: custom,
+        origin: Origin::Sampled(sample.role.clone()),
         logged_query_id: Some(sample.queryid),
         logged: Some(Logged {
             mean_ms: sample.ms,

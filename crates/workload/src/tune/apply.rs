@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::Applied;
-use crate::runner::Failed;
+use crate::runner::{Failed, Runner};
 use cvmtune_client::connection::{self, Client, Dsn, Server};
 
 const ADOPT: &str = "cvmtune.adopt(jsonb, float8, float8, regrole)";
@@ -19,7 +19,7 @@ const ROLE: &str = "
          ORDER BY setrole = 0, setdatabase = 0 LIMIT 1),
         (SELECT setting FROM pg_settings WHERE name = $2::text
            AND (source IN ('configuration file', 'command line') OR source = 'default' AND name = 'cvmtune.mode')))
-    FROM pg_roles r WHERE r.rolname = coalesce($1::text, current_user)";
+    FROM pg_roles r WHERE r.rolname = $1::text";
 
 pub struct Handover {
     pub name: String,
@@ -39,18 +39,36 @@ fn connect(dsn: &Dsn) -> Result<Server> {
 }
 
 /// Refuses what would be refused at the end, before any of the budget is spent.
-pub fn check(dsn: &Dsn, role: Option<&str>) -> Result<Applied> {
-    let client = &mut connect(dsn)?.client;
+/// Without a `role`, the plans are for the role that the queries' connection has.
+pub fn check(runner: &mut Runner, role: Option<&str>) -> Result<Applied> {
+    let own = runner.ask(|client| {
+        client
+            .query_one("SELECT current_user::text", &[])?
+            .try_get(0)
+    });
+    let own: String = own.map_err(|failure| failure.into_error("the server"))?;
+    let role = role.unwrap_or(&own);
+    let client = &mut connect(runner.options.dsn_of_admin())?.client;
     let sql = "SELECT EXISTS (SELECT FROM cvmtune.guard), has_function_privilege($1::text, 'EXECUTE'), quote_ident(current_user)";
     let row = client.query_one(sql, &[&ADOPT])?;
     ensure!(
         row.try_get::<bool>(0)?,
         "--apply needs the guard's shared memory; add cvmtune to shared_preload_libraries, and restart PostgreSQL"
     );
-    let user: &str = row.try_get(2)?;
+    // A grant to the queries' own role would let the application choose plans.
+    let (user, grant): (&str, _) = (
+        row.try_get(2)?,
+        format!("GRANT EXECUTE ON FUNCTION {ADOPT}"),
+    );
+    let fix = match runner.options.admin_dsn.is_some() {
+        true => format!("to allow it: {grant} TO {user}"),
+        false => {
+            format!("give --admin-dsn a role that has had {grant}. That connection runs no query")
+        }
+    };
     ensure!(
         row.try_get::<bool>(1)?,
-        "--apply needs a superuser, or: GRANT EXECUTE ON FUNCTION {ADOPT} TO {user}"
+        "--apply hands plans to the guard, which {user} may not do; {fix}"
     );
 
     let row = (client.query_opt(ROLE, &[&role, &"cvmtune.mode"])?)
@@ -77,11 +95,14 @@ pub fn apply(dsn: &Dsn, handovers: &[Handover], applied: &mut Applied) -> Result
     let client = &mut connect(dsn)?.client;
     for handover in handovers {
         let error = match adopt(client, handover, &applied.role) {
-            Ok(true) => {
+            Ok(None) => {
                 applied.adopted.push(handover.name.clone());
                 continue;
             }
-            Ok(false) => "it is pinned, or the guard has no room; see cvmtune.queries".into(),
+            Ok(Some(id)) => format!(
+                "it is pinned, it has been undone, or the guard has no room; see cvmtune.queries. \
+                 To take an undo back, run cvmtune queries {id} --accept"
+            ),
             Err(error) => format!("{error:#}"),
         };
         applied.refused.push(Failed {
@@ -114,11 +135,12 @@ fn out_of_reach(client: &mut Client, handovers: &[Handover], role: &str) -> Resu
 }
 
 /// Under the log's id too, which is the one that counts if the application binds other types.
-fn adopt(client: &mut Client, handover: &Handover, role: &str) -> Result<bool> {
+/// Returns an id that the guard has refused.
+fn adopt(client: &mut Client, handover: &Handover, role: &str) -> Result<Option<i64>> {
     let sql = "SELECT cvmtune.adopt($1::text::jsonb || jsonb_build_object('queryid', $2::int8), $3, $4, quote_ident($5::text)::regrole)";
     let own_id = handover.record["queryid"].as_i64();
     let logged_id = handover.logged_query_id.filter(|&id| Some(id) != own_id);
-    let (record, mut is_adopted) = (handover.record.to_string(), true);
+    let (record, mut refused) = (handover.record.to_string(), None);
     for id in own_id.into_iter().chain(logged_id) {
         let row = client.query_one(
             sql,
@@ -130,7 +152,9 @@ fn adopt(client: &mut Client, handover: &Handover, role: &str) -> Result<bool> {
                 &role,
             ],
         )?;
-        is_adopted &= row.try_get::<bool>(0)?;
+        if !row.try_get::<bool>(0)? {
+            refused = Some(id);
+        }
     }
-    Ok(is_adopted)
+    Ok(refused)
 }
