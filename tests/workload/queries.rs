@@ -1,5 +1,7 @@
 //! `cvmtune queries`.
 
+use cvmtune_client::connection;
+use cvmtune_client::extension::Extension;
 use cvmtune_testkit::{PATIENCE, wait_for};
 use serde_json::Value;
 
@@ -88,4 +90,73 @@ fn a_recommendation_is_listed_shown_accepted_and_undone() {
             .unwrap_err()
             .contains("ALTER EXTENSION cvmtune UPDATE")
     );
+}
+
+#[test]
+fn a_byte_that_is_not_utf_8_costs_only_its_own_sample() {
+    let Some(place) = Place::with_extension(true) else {
+        return;
+    };
+    place
+        .cluster
+        .psql("CREATE DATABASE old ENCODING SQL_ASCII TEMPLATE template0");
+    let dsn = format!("{} dbname=old", place.cluster.dsn());
+    // The synthetic statements have LATIN1's ö in a name and in a constant, and the last only in its rows.
+    let script = [
+        &b"CREATE EXTENSION cvmtune; CREATE ROLE app LOGIN IN ROLE pg_read_all_stats;
+           GRANT EXECUTE ON FUNCTION cvmtune.samples TO app;
+           CREATE TABLE town AS SELECT g AS id, 1 AS \"malm\xF6\", '\xF6' AS name FROM generate_series(1, 300000) g;
+           GRANT SELECT ON town TO app; ANALYZE town;
+           SET SESSION AUTHORIZATION app; SET cvmtune.mode = recommend;"[..],
+        &b"SELECT sum(\"malm\xF6\") FROM town; SELECT max(id) FROM town WHERE name <> 'Malm\xF6';
+           SELECT min(name) FROM town WHERE name <> 'Malm\xC3\xB6';".repeat(10),
+    ];
+    std::fs::write(place.path("old.sql"), script.concat()).unwrap();
+    let mut psql = place.cluster.program("psql");
+    psql.args([&dsn, "--set=ON_ERROR_STOP=1"])
+        .env("PGCLIENTENCODING", "SQL_ASCII");
+    let output = psql
+        .stdin(std::fs::File::open(place.path("old.sql")).unwrap())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+
+    let run = |arguments: &str| {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_cvmtune"));
+        command
+            .args(arguments.split(' '))
+            .args(["--json", "--dsn", &format!("{dsn} user=app")]);
+        let output = command
+            .arg("--config")
+            .arg(place.path("config.toml"))
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+        serde_json::from_slice::<Value>(&output.stdout).unwrap()
+    };
+    let listed = run("queries")["statements"].to_string();
+    assert!(
+        listed.contains("malm\u{FFFD}") && listed.contains("max(id)"),
+        "{listed}"
+    );
+
+    let evaluation = run("evaluate --samples --arms pgtune --runs 1");
+    let all = |key: &str| evaluation[key].as_array().unwrap();
+    let has = |item: &Value, words| item.to_string().contains(words);
+    assert!(
+        all("failed").is_empty() && all("queries").iter().all(|it| has(it, "Malmö")),
+        "{evaluation}"
+    );
+    assert_eq!(
+        all("skipped")
+            .iter()
+            .filter(|it| has(it, "not UTF-8"))
+            .count(),
+        2,
+        "{evaluation}"
+    );
+
+    // This is what the daemon polls.
+    let mut server = connection::connect(&dsn.into()).unwrap();
+    assert!(Extension::read(&mut server.client).unwrap().guard.is_some());
 }

@@ -1,11 +1,12 @@
 //! Reads the executions that the extension has sampled.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use crate::connection::Client;
+use crate::connection::{Client, Row};
 use crate::statements;
 
 /// With -1, `format_type` names a type without a length, where `character` would mean one letter.
@@ -31,6 +32,9 @@ pub struct Sample {
     /// By the n of `$n`. A function's statement uses only some of the numbers.
     pub parameters: BTreeMap<usize, Parameter>,
     pub settings: BTreeMap<String, String>,
+    /// Whether a byte that is not UTF-8 has been replaced, so that this is not what the client sent.
+    #[serde(skip)]
+    pub is_altered: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -47,6 +51,12 @@ pub fn read(client: &mut Client) -> Result<Vec<Sample>> {
         "give --admin-dsn a role that may read the samples, and not one that the queries run as. \
          It needs pg_read_all_stats, and GRANT EXECUTE ON FUNCTION cvmtune.samples",
     ))?;
-    let parse = |json| serde_json::from_str(json).context("cvmtune.samples() has an unknown form");
-    rows.iter().map(|row| parse(row.try_get(0)?)).collect()
+    let parse = |row: &Row| {
+        let json = String::from_utf8_lossy(row.bytes(0).unwrap_or_default());
+        Ok(Sample {
+            is_altered: matches!(json, Cow::Owned(_)),
+            ..serde_json::from_str(&json).context("cvmtune.samples() has an unknown form")?
+        })
+    };
+    rows.iter().map(parse).collect()
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::connection::{Client, Error, Transaction};
+use super::connection::{Client, Error, Row, Transaction};
 
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
@@ -45,8 +45,11 @@ pub fn read(client: &mut Client) -> Result<Vec<Statement>> {
          ) statement ORDER BY total_ms DESC",
         &[],
     )?;
-    let parse = |json| serde_json::from_str(json).context("cvmtune.statements has an unknown form");
-    rows.iter().map(|row| parse(row.try_get(0)?)).collect()
+    let parse = |row: &Row| {
+        serde_json::from_str(&String::from_utf8_lossy(row.bytes(0).unwrap_or_default()))
+            .context("cvmtune.statements has an unknown form")
+    };
+    rows.iter().map(parse).collect()
 }
 
 /// Returns the number of bands that it changed. Without a `role`, every role's are meant.
@@ -96,5 +99,6 @@ pub(crate) fn begin(client: &mut Client) -> Result<Transaction<'_>> {
         ensure!(facts.try_get::<bool>(at)?, fault);
     }
     transaction.set_local(&["cvmtune.verdicts = shared"])?;
+    transaction.accept_any_bytes(true)?;
     Ok(transaction)
 }

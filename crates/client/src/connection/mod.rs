@@ -63,9 +63,10 @@ impl Server {
         let settings = transaction::OWN_SETTINGS
             .map(|setting| format!("SET {setting}; "))
             .concat();
-        Ok((self.client).batch_execute(&format!(
+        (self.client).batch_execute(&format!(
             "{settings}SET default_transaction_read_only = off"
-        ))?)
+        ))?;
+        Ok(self.client.accept_any_bytes(false)?)
     }
 
     /// The backend's pid, if the server is taken to be on this machine.

@@ -34,6 +34,14 @@ impl Client {
         transaction.set_local(&[OWN_SETTINGS, more].concat())?;
         Ok(transaction)
     }
+
+    /// Has a SQL_ASCII database send its bytes as they are, until the transaction or the session
+    /// ends. It holds any bytes, and would otherwise refuse a result with one that is not UTF-8.
+    pub(crate) fn accept_any_bytes(&mut self, is_local: bool) -> Result<(), Error> {
+        self.batch_execute(&format!(
+            "SELECT set_config('client_encoding', 'SQL_ASCII', {is_local}) WHERE getdatabaseencoding() = 'SQL_ASCII'"
+        ))
+    }
 }
 
 impl Transaction<'_> {

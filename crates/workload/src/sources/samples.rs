@@ -70,6 +70,11 @@ fn workload(statements: &[Statement], samples: &[Sample]) -> Workload {
 
 /// Returns the reason if the sample may not run.
 fn query(sample: &Sample) -> Result<Query, String> {
+    if sample.is_altered {
+        return Err("its text, values or settings have a byte that is not UTF-8, which a SQL_ASCII database allows; \
+                    only UTF-8 is replayed"
+            .into());
+    }
     let mut settings = Settings::default();
     let mut set = |name: &str, value: &String| {
         settings.take(
