@@ -125,7 +125,7 @@ fn ends_of(letter: u8, text: &[u8]) -> std::ops::Range<usize> {
         from + text.iter().skip(from).take_while(|it| is_part(it)).count()
     };
     let start = run(0, |&byte| byte == b' ');
-    let end = match letter {
+    match letter {
         b'm' | b't' | b's' => {
             let time_end = run(start + "2000-01-01 ".len(), |byte| {
                 byte.is_ascii_digit() || b":.".contains(byte)
@@ -133,20 +133,25 @@ fn ends_of(letter: u8, text: &[u8]) -> std::ops::Range<usize> {
             if text.get(start + 4) != Some(&b'-') || text.get(time_end) != Some(&b' ') {
                 return 0..0;
             }
-            run(time_end + 1, |byte| {
+            // A zone is a name or an offset, and Azure's prefix has a dash right after it.
+            let zone_end = match text.get(time_end + 1) {
+                Some(b'+' | b'-') => run(time_end + 2, u8::is_ascii_digit),
+                _ => run(time_end + 1, u8::is_ascii_alphabetic),
+            };
+            let longest = run(zone_end, |byte| {
                 byte.is_ascii_alphanumeric() || b"+-".contains(byte)
-            })
+            });
+            zone_end..run(longest, |&byte| byte == b' ') + 1
         }
         b'p' | b'P' | b'l' | b'x' | b'Q' | b'n' | b'v' | b'c' => {
             match run(start, |byte| {
                 byte.is_ascii_hexdigit() || b"-./".contains(byte)
             }) {
                 // The field is empty, and the spaces may be the next literal's.
-                end if end == start => return 0..start + 1,
-                end => return start + 1..run(end, |&byte| byte == b' ') + 1,
+                end if end == start => 0..start + 1,
+                end => start + 1..run(end, |&byte| byte == b' ') + 1,
             }
         }
-        _ => return 0..text.len() + 1,
-    };
-    end..run(end, |&byte| byte == b' ') + 1
+        _ => 0..text.len() + 1,
+    }
 }
