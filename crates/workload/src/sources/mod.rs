@@ -233,6 +233,9 @@ pub fn read(paths: &[PathBuf], filter: &LogFilter) -> Result<Workload> {
         collector.check_limit()?;
     }
     let workload = collector.finish();
+    if let ([], [only]) = (&workload.queries[..], &workload.skipped[..]) {
+        bail!("found no query to run: {}", only.describe());
+    }
     if workload.queries.is_empty() {
         bail!(workload.why_nothing_runs(
             "found no query to run; give .sql files with SELECTs, or a log written under log_min_duration_statement"
@@ -340,11 +343,12 @@ fn sql_of_stream(input: Input) -> Result<String> {
         .take(SQL_FILE_LIMIT_BYTES + 1)
         .read_to_string(&mut text)
         .is_ok();
-    let is_query = |(_, piece): &(usize, Piece)| matches!(piece, Piece::Statement(sql) if classify::refusal(sql).is_none());
+    let is_query = |(_, piece)| match piece {
+        Piece::Statement(sql) => classify::refusal(&sql).is_none(),
+        piece => piece == Piece::TooLong,
+    };
     ensure!(
-        is_text
-            && text.len() as u64 <= SQL_FILE_LIMIT_BYTES
-            && split::split(&text).iter().any(is_query),
+        is_text && text.len() as u64 <= SQL_FILE_LIMIT_BYTES && split::split(&text).any(is_query),
         "{UNKNOWN_FORMAT}; SQL must be UTF-8, and at most {} MiB",
         SQL_FILE_LIMIT_BYTES >> 20
     );
@@ -352,10 +356,10 @@ fn sql_of_stream(input: Input) -> Result<String> {
 }
 
 fn read_sql(text: &str, name: &str, collector: &mut Collector) -> Result<()> {
-    let pieces = split::split(text);
-    let is_alone = pieces.len() == 1;
+    let mut pieces = split::split(text).peekable();
+    let (first, is_alone) = (pieces.next(), pieces.peek().is_none());
     let mut settings = Settings::default();
-    for (line, piece) in pieces {
+    for (line, piece) in first.into_iter().chain(pieces) {
         let name = if is_alone {
             name.to_owned()
         } else {
@@ -365,6 +369,7 @@ fn read_sql(text: &str, name: &str, collector: &mut Collector) -> Result<()> {
             Piece::MetaCommand(command) => {
                 collector.skip(&name, &format!("{command} is a command of psql's"))
             }
+            Piece::TooLong => collector.skip(&name, split::TOO_LONG),
             Piece::Unclosed => collector.skip(
                 &name,
                 "a parenthesis or a BEGIN ATOMIC is never closed, so the rest of the file is left out",

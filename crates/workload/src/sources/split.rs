@@ -4,6 +4,10 @@ use squawk_lexer::TokenKind;
 
 use super::tokens::Token;
 
+/// Looking for a statement's functions can take fifty times its size.
+pub const STATEMENT_LIMIT_BYTES: usize = 1 << 20;
+pub const TOO_LONG: &str = "it is longer than the limit of 1 MiB for a statement and its values; put a long list in a table";
+
 #[derive(Debug, PartialEq)]
 pub enum Piece {
     Statement(String),
@@ -11,6 +15,7 @@ pub enum Piece {
     MetaCommand(String),
     /// An unclosed definition takes in the rest of the script.
     Unclosed,
+    TooLong,
 }
 
 /// These meta-commands end a statement, as a semicolon does.
@@ -63,46 +68,49 @@ impl<'a> OpenStatement<'a> {
     fn close(&mut self) -> Option<(usize, Piece)> {
         let mut closed = std::mem::take(self);
         closed.sql.truncate(closed.length);
-        closed
-            .first
-            .map(|_| (closed.line, Piece::Statement(closed.sql)))
+        let piece = match closed.length {
+            0 => return None,
+            ..=STATEMENT_LIMIT_BYTES => Piece::Statement(closed.sql),
+            _ => Piece::TooLong,
+        };
+        Some((closed.line, piece))
     }
 }
 
-/// Returns each piece with the line that it starts on.
-pub fn split(script: &str) -> Vec<(usize, Piece)> {
-    let (mut pieces, mut open) = (Vec::new(), OpenStatement::default());
-    let (mut at, mut line) = (0, 1);
-    while let Some(token) = Token::at(script, at) {
-        let rest = &script[at..];
-        let mut length = token.text.len();
-        if token.is("\\") {
-            length = rest.find('\n').unwrap_or(rest.len());
-            let letters = rest[1..]
-                .bytes()
-                .take_while(u8::is_ascii_alphabetic)
-                .count();
-            let command = &rest[..=letters];
-            if TERMINATORS.contains(&command) {
-                pieces.extend(open.close());
+/// Gives each piece with the line that it starts on. A list of them could take many times the script's size.
+pub fn split(script: &str) -> impl Iterator<Item = (usize, Piece)> {
+    let (mut open, mut at, mut line) = (OpenStatement::default(), 0, 1);
+    std::iter::from_fn(move || {
+        while let Some(token) = Token::at(script, at) {
+            let rest = &script[at..];
+            let (mut length, mut piece) = (token.text.len(), None);
+            if token.is("\\") {
+                length = rest.find('\n').unwrap_or(rest.len());
+                let letters = rest[1..]
+                    .bytes()
+                    .take_while(u8::is_ascii_alphabetic)
+                    .count();
+                let command = &rest[..=letters];
+                piece = match TERMINATORS.contains(&command) {
+                    true => open.close(),
+                    false => Some((line, Piece::MetaCommand(command.into()))),
+                };
+            } else if token.kind == TokenKind::Semi && open.depth == 0 {
+                if open.has_data {
+                    length = rest.find("\n\\.").map_or(rest.len(), |end| end + 3);
+                }
+                piece = open.close();
             } else {
-                pieces.push((line, Piece::MetaCommand(command.into())));
+                open.push(token, line);
             }
-        } else if token.kind == TokenKind::Semi && open.depth == 0 {
-            if open.has_data {
-                length = rest.find("\n\\.").map_or(rest.len(), |end| end + 3);
+            line += rest[..length].matches('\n').count();
+            at += length;
+            if piece.is_some() {
+                return piece;
             }
-            pieces.extend(open.close());
-        } else {
-            open.push(token, line);
         }
-        line += rest[..length].matches('\n').count();
-        at += length;
-    }
-    if open.depth > 0 {
-        pieces.push((open.line, Piece::Unclosed));
-    } else {
-        pieces.extend(open.close());
-    }
-    pieces
+        let is_unclosed = open.depth > 0;
+        let (line, piece) = open.close()?;
+        Some((line, if is_unclosed { Piece::Unclosed } else { piece }))
+    })
 }
