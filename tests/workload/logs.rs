@@ -276,3 +276,29 @@ fn a_parameter_keeps_the_meaning_that_its_own_type_gave_it() {
         expected
     );
 }
+
+#[test]
+fn a_huge_synthetic_input_is_refused_within_ten_times_its_size() {
+    const BYTES: usize = 14_000_000;
+    let place = Place::without_extension();
+    let list = format!("SELECT 1 WHERE 1 IN ({}1);\n", "1,".repeat(BYTES / 2));
+    place.write("list.sql", &list);
+    place.write("list.log", &format!("[7]LOG:  statement: {list}"));
+    for name in ["list.sql", "list.log"] {
+        let cvmtune = place.command(
+            "postgres",
+            &format!("evaluate {name} --log-line-prefix [%p]"),
+        );
+        let mut capped = Command::new("prlimit");
+        capped
+            .arg(format!("--data={}", 10 * BYTES))
+            .arg(cvmtune.get_program());
+        let output = capped
+            .args(cvmtune.get_args())
+            .current_dir(place.path(""))
+            .output()
+            .unwrap();
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(complaint.contains("limit of 1 MiB"), "{output:?}");
+    }
+}

@@ -220,6 +220,23 @@ fn too_much_and_nothing_are_refused() {
     assert!(refusal("DROP TABLE t").contains("a.sql: DROP writes"));
 }
 
+#[test]
+fn a_statement_over_the_limit_costs_only_itself() {
+    let long = format!("SELECT '{}'", "x".repeat(split::STATEMENT_LIMIT_BYTES));
+    let entry = |sql: &str| json!({"message": format!("statement: {sql}")});
+    let bound = json!({"message": "execute a: SELECT $1", "detail": long.replace("SELECT", "parameters: $1 =")});
+    for workload in [
+        script(&format!("{long}; SELECT 1")),
+        log([entry(&long), bound, entry("SELECT 1")]),
+    ] {
+        assert_eq!(texts(&workload), ["SELECT 1"]);
+        assert_eq!(
+            Vec::from_iter(workload.skipped.iter().map(|it| &*it.reason)),
+            [split::TOO_LONG]
+        );
+    }
+}
+
 proptest! {
     #[test]
     fn no_script_panics(script in r#"(SET |copy from stdin|create |[;'"$\\\n.(/*eé1-]|\u{feff}){0,30}"#) {

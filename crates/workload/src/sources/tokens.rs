@@ -51,12 +51,9 @@ impl<'a> Token<'a> {
 
     /// Returns the text of a literal in plain single quotes.
     pub fn string(self) -> Option<String> {
-        Some(
-            self.text
-                .strip_prefix('\'')?
-                .strip_suffix('\'')?
-                .replace("''", "'"),
-        )
+        let inside = self.text.strip_prefix('\'')?.strip_suffix('\'')?;
+        // A literal that is cut after a doubled quote only seems to be closed.
+        (inside.matches('\'').count() % 2 == 0).then(|| inside.replace("''", "'"))
     }
 
     /// Returns the n of `$n`.

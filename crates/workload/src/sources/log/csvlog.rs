@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 
+use super::headers::begins_like;
 use super::traffic::Traffic;
-use super::{Entry, Input, NOT_UTF_8};
+use super::{Entry, Input, NOT_UTF_8, translated};
 
 const USER: usize = 1;
 const DATABASE: usize = 2;
@@ -19,15 +20,13 @@ const QUERY_ID: usize = 25;
 
 /// A record begins with a time and its zone, and has a session's id in its sixth column.
 pub fn begins_a_record(line: &[u8]) -> bool {
-    const TIME: &[u8] = b"0000-00-00 00:00:00.000 ";
-    let is_like = |(form, byte): (&u8, &u8)| form == byte || *form == b'0' && byte.is_ascii_digit();
     let is_session = |column: &[u8]| {
         column.contains(&b'.')
             && column
                 .iter()
                 .all(|it| it.is_ascii_hexdigit() || *it == b'.')
     };
-    TIME.iter().zip(line).all(is_like)
+    begins_like(line, b"0000-00-00 00:00:00.000 ")
         && line
             .split(|&byte| byte == b',')
             .nth(SESSION)
@@ -57,7 +56,8 @@ pub fn read(mut input: Input, traffic: &mut Traffic) -> Result<()> {
             traffic.skip(line, "it is not a whole record of csvlog");
             continue;
         }
-        if &record[SEVERITY] != b"LOG" {
+        let is_severity = |label: &str| &record[SEVERITY] == label.as_bytes();
+        if !is_severity("LOG") && !translated::LOG_LABELS.into_iter().any(is_severity) {
             continue;
         }
         let text = |column| match str::from_utf8(&record[column]) {
@@ -77,6 +77,7 @@ pub fn read(mut input: Input, traffic: &mut Traffic) -> Result<()> {
             line,
             message: &message,
             detail: Some(&*detail).filter(|it| !it.is_empty()),
+            damage: None,
             has_context: !record[CONTEXT].is_empty(),
             user: field(USER),
             database: field(DATABASE),

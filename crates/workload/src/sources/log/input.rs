@@ -10,10 +10,10 @@ use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use flate2::read::MultiGzDecoder;
 
-use super::{ENTRY_LIMIT_BYTES, csvlog, stderr};
+use super::{ENTRY_LIMIT_BYTES, csvlog, labels};
 
-pub const UNKNOWN_FORMAT: &str = "its format is unknown; cvmtune reads SQL, and PostgreSQL's logs in English as stderr, \
-    csvlog, jsonlog, or CloudNativePG's or Cloud SQL's JSON";
+pub const UNKNOWN_FORMAT: &str = "its format is unknown; cvmtune reads SQL, and PostgreSQL's logs in English and UTF-8 as stderr, csvlog or jsonlog, \
+    as syslog, journalctl or docker give stderr, or as CloudNativePG's, Cloud SQL's or Azure's JSON";
 const LIMIT_BYTES: u64 = 16 << 30;
 const HEAD_BYTES: u64 = 256 << 10;
 const BUFFER_BYTES: usize = 256 << 10;
@@ -120,7 +120,7 @@ impl Input {
         self.lines_of_head().find_map(|line| match line {
             _ if csvlog::begins_a_record(line) => Some(Format::Csvlog),
             [b'{', b'"', ..] => Some(Format::JsonLines),
-            _ => stderr::find_label(line).map(|_| Format::Stderr),
+            _ => labels::find_label(line).map(|_| Format::Stderr),
         })
     }
 

@@ -1,4 +1,4 @@
-//! Reads PostgreSQL's jsonlog, and the JSON that CloudNativePG and Cloud SQL wrap its log in.
+//! Reads PostgreSQL's jsonlog, and the JSON that collectors and providers wrap its log in.
 
 use std::fmt;
 use std::io::BufReader;
@@ -9,12 +9,10 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error, IgnoredAny, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::stderr::Lines;
 use super::traffic::Traffic;
+use super::wrappers::{AzureProperties, Wrappers};
 use super::{Entry, Input};
 use crate::sources::LogFilter;
-
-const CLOUD_SQL_PREFIX: &str = "%m [%p]: [%l-1] db=%d,user=%u ";
 
 #[derive(Deserialize)]
 struct Object {
@@ -38,26 +36,41 @@ struct Object {
     #[serde(rename = "textPayload")]
     text_payload: Option<String>,
     timestamp: Option<Value>,
+    /// Cloud Logging marks the parts of an entry that was too long for it.
+    split: Option<IgnoredAny>,
+    /// Azure puts a message here, and its event hubs put several such objects in `records`.
+    properties: Option<Box<AzureProperties>>,
+    records: Option<IgnoredAny>,
+    /// Docker's json-file driver puts a line here.
+    log: Option<String>,
+    stream: Option<String>,
+    /// `journalctl --output=json` puts a line here, unless it is long or not printable.
+    #[serde(rename = "MESSAGE")]
+    journal_message: Option<Value>,
+    #[serde(rename = "_PID")]
+    journal_pid: Option<String>,
 }
 
 pub fn has_an_entry(head: &[u8]) -> bool {
     let first = head.trim_ascii_start();
     let mut objects =
         serde_json::Deserializer::from_slice(first.strip_prefix(b"[").unwrap_or(first)).into_iter();
-    let is_entry =
-        |it: Object| it.message.is_some() || it.msg.is_some() || it.text_payload.is_some();
+    let is_entry = |it: Object| {
+        let texts = [it.message, it.text_payload, it.log, it.journal_pid];
+        texts.iter().any(Option::is_some) || it.msg.is_some() || it.properties.is_some()
+    };
     objects.next().and_then(Result::ok).is_some_and(is_entry)
 }
 
-struct Objects {
-    cloud_sql: Lines,
+struct Objects<'a> {
+    wrappers: Wrappers<'a>,
     first_time: Option<Timestamp>,
 }
 
-impl Objects {
-    fn new(filter: &LogFilter) -> Self {
+impl<'a> Objects<'a> {
+    fn new(filter: &'a LogFilter) -> Self {
         Self {
-            cloud_sql: Lines::new(filter.line_prefix.as_deref().unwrap_or(CLOUD_SQL_PREFIX)),
+            wrappers: Wrappers::new(filter),
             first_time: None,
         }
     }
@@ -65,26 +78,28 @@ impl Objects {
     fn take(&mut self, line: u64, object: &Object, traffic: &mut Traffic) -> Result<()> {
         if let Some(payload) = &object.text_payload {
             self.check_order(object)?;
-            for (at, text) in payload.lines().enumerate() {
-                // Only the first line has a prefix, and the others may have lost their tab.
-                let has_lost_tab = at > 0
-                    && !text.starts_with('\t')
-                    && super::stderr::find_label(text.as_bytes()).is_none();
-                let text = if has_lost_tab {
-                    &format!("\t{text}")
-                } else {
-                    text
-                };
-                self.cloud_sql.push(line, Some(text.as_bytes()), traffic)?;
-            }
-            return Ok(());
+            return (self.wrappers).cloud_sql(line, payload, object.split.is_some(), traffic);
         }
+        if let Some(properties) = &object.properties {
+            return self.wrappers.azure(line, properties, traffic);
+        }
+        if let (Some(text), Some(stream)) = (&object.log, &object.stream) {
+            return self.wrappers.docker(line, stream, text, traffic);
+        }
+        if let Some(pid) = &object.journal_pid {
+            return (self.wrappers).journal(line, pid, object.journal_message.as_ref(), traffic);
+        }
+        ensure!(
+            object.records.is_none(),
+            "it has batches of records, as Azure's event hubs give them; unpack them with `jq -c '.records[]'`"
+        );
         let record = object.record.as_deref().unwrap_or(object);
         match &record.message {
             Some(message) if record.error_severity.as_ref().is_none_or(|it| it == "LOG") => traffic.take(&Entry {
                 line,
                 message,
                 detail: record.detail.as_deref(),
+                damage: None,
                 has_context: record.context.is_some(),
                 user: record.user.as_deref(),
                 database: record.dbname.as_deref(),
@@ -94,7 +109,7 @@ impl Objects {
             }),
             None if object.msg.is_none() => traffic.skip(
                 line,
-                "it is JSON of an unknown format; jsonlog, CloudNativePG's and Cloud SQL's are read",
+                "it is JSON of an unknown format; jsonlog is read, and docker's, journalctl's, CloudNativePG's, Cloud SQL's and Azure's JSON",
             ),
             _ => {}
         }
@@ -130,13 +145,19 @@ pub fn read_lines(input: Input, filter: &LogFilter, traffic: &mut Traffic) -> Re
             .map(serde_json::from_slice)
         {
             Some(Ok(object)) => objects.take(number, &object, traffic)?,
-            Some(Err(_)) => traffic.skip(number, "it is not a whole line of JSON in UTF-8"),
-            None if line.is_none() => traffic.skip_too_long(number),
+            Some(Err(_)) => {
+                traffic.skip(number, "it is not a whole line of JSON in UTF-8");
+                objects.wrappers.lose_a_line();
+            }
+            None if line.is_none() => {
+                traffic.skip_too_long(number);
+                objects.wrappers.lose_a_line();
+            }
             None => {}
         }
         Ok(())
     })?;
-    objects.cloud_sql.finish(traffic)
+    objects.wrappers.finish(traffic)
 }
 
 /// Hands each element of an array on, and keeps none.
@@ -167,5 +188,5 @@ pub fn read_array(input: Input, filter: &LogFilter, traffic: &mut Traffic) -> Re
         objects.take(number, &object, traffic)
     });
     serde_json::Deserializer::from_reader(BufReader::new(reader)).deserialize_seq(elements)?;
-    objects.cloud_sql.finish(traffic)
+    objects.wrappers.finish(traffic)
 }

@@ -3,9 +3,15 @@
 //! Each format's reader makes [`Entry`]s, and one [`Traffic`] turns those into queries. So the same
 //! traffic gives the same queries in every format.
 
+mod collected;
 mod csvlog;
+mod damage;
+#[cfg(test)]
+mod forms;
+mod headers;
 mod input;
 mod json;
+mod labels;
 mod message;
 mod prefix;
 mod sessions;
@@ -14,6 +20,8 @@ mod stderr;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod translated;
+mod wrappers;
 
 use anyhow::Result;
 
@@ -33,6 +41,8 @@ struct Entry<'a> {
     line: u64,
     message: &'a str,
     detail: Option<&'a str>,
+    /// Why the message or the detail may not be what the server wrote.
+    damage: Option<damage::Damage>,
     /// Whether it comes from inside a function, or from a parallel worker.
     has_context: bool,
     /// The role that the session logged in as.
@@ -41,6 +51,14 @@ struct Entry<'a> {
     application: Option<&'a str>,
     session: Option<&'a str>,
     query_id: Option<i64>,
+}
+
+impl LogFilter {
+    fn stated_line_prefix(&self) -> &str {
+        self.line_prefix
+            .as_ref()
+            .unwrap_or(&self.servers_line_prefix)
+    }
 }
 
 pub fn read(

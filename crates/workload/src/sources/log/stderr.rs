@@ -1,70 +1,29 @@
 //! Reads `log_destination = stderr`: a prefix, a label and a text, whose further lines start with a tab.
 
 use anyhow::{Result, bail};
+use cvmtune_report::text::printable;
 
+use super::damage::{self, Damage};
+use super::headers::Header;
+use super::labels::{Label, find_label};
 use super::prefix::Prefix;
 use super::traffic::Traffic;
-use super::{ENTRY_LIMIT_BYTES, Entry, Input, NOT_UTF_8};
+use super::{ENTRY_LIMIT_BYTES, Entry, Input, NOT_UTF_8, collected};
 use crate::sources::LogFilter;
 
-/// A label is looked for only this far into a line.
-const PREFIX_LIMIT_BYTES: usize = 1024;
 /// The wrong prefix is reported after this many lines, and not at the end of a long log.
 const MOST_MISMATCHES: u64 = 1000;
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Label {
-    Log,
-    Detail,
-    Context,
-    /// Another part of the message before.
-    OtherPart,
-    #[default]
-    OtherSeverity,
-}
-
-const LABELS: [(&str, Label); 14] = [
-    ("LOG", Label::Log),
-    ("DETAIL", Label::Detail),
-    ("CONTEXT", Label::Context),
-    ("STATEMENT", Label::OtherPart),
-    ("HINT", Label::OtherPart),
-    ("QUERY", Label::OtherPart),
-    ("LOCATION", Label::OtherPart),
-    ("ERROR", Label::OtherSeverity),
-    ("WARNING", Label::OtherSeverity),
-    ("NOTICE", Label::OtherSeverity),
-    ("INFO", Label::OtherSeverity),
-    ("DEBUG", Label::OtherSeverity),
-    ("FATAL", Label::OtherSeverity),
-    ("PANIC", Label::OtherSeverity),
-];
-
-/// Cuts a line into its prefix, its label and its text.
-pub fn find_label(line: &[u8]) -> Option<(&[u8], Label, &[u8])> {
-    memchr::memchr_iter(b':', &line[..line.len().min(PREFIX_LIMIT_BYTES)]).find_map(|colon| {
-        let text = line[colon..].strip_prefix(b":  ")?;
-        let cut = |(word, label): &(&str, Label)| {
-            Some((line[..colon].strip_suffix(word.as_bytes())?, *label, text))
-        };
-        LABELS.iter().find_map(cut)
-    })
-}
+/// Collectors break a long line in two, and none does so before this length.
+const LONG_LINE_BYTES: usize = 850;
 
 pub fn read(input: Input, filter: &LogFilter, traffic: &mut Traffic) -> Result<()> {
-    let mut lines = Lines::new(
-        filter
-            .line_prefix
-            .as_ref()
-            .unwrap_or(&filter.servers_line_prefix),
-    );
-    let is_cut = input.each_line(|number, line| lines.push(number, line, traffic))?;
-    // A query that has lost its WHERE may still be valid.
-    if is_cut && let Some(line) = lines.line.take() {
-        traffic.skip(
-            line,
-            "the log ends in the middle of a line, so this entry may be cut short",
-        );
+    let setting = filter.stated_line_prefix();
+    if let Some(header) = Header::of(&input, setting)? {
+        return collected::read(input, header, setting, traffic);
+    }
+    let mut lines = Lines::new(setting);
+    if input.each_line(|number, line| lines.push(number, line, traffic))? {
+        lines.damage(damage::ENDS_MID_LINE);
     }
     lines.finish(traffic)
 }
@@ -75,6 +34,8 @@ pub struct Lines {
     prefix: Prefix,
     has_matched: bool,
     mismatches: u64,
+    /// What came before the label in the first line that did not fit the prefix.
+    first_mismatch: Option<String>,
     /// The entry's first line, if it is one to keep.
     line: Option<u64>,
     /// The part that a line with a tab goes on with.
@@ -83,6 +44,27 @@ pub struct Lines {
     message: Vec<u8>,
     detail: Vec<u8>,
     has_context: bool,
+    doubts: Doubts,
+}
+
+/// What stands against running the entry that is not finished yet.
+#[derive(Default)]
+struct Doubts {
+    damage: Option<Damage>,
+    /// Its last line without a tab may be another program's. If that line is SQL, so are those before it.
+    ends_in_a_stray_line: bool,
+    /// Another process has written a line since this part began.
+    is_interrupted: bool,
+    has_unsure_blanks: bool,
+}
+
+impl Doubts {
+    fn verdict(&self, message: &str, detail: &str) -> Option<Damage> {
+        let is_altered = || [message, detail].into_iter().any(damage::has_quoted_blanks);
+        self.damage
+            .or_else(|| (self.has_unsure_blanks && is_altered()).then_some(damage::UNSURE_BLANKS))
+            .or(self.ends_in_a_stray_line.then_some(damage::STRAY_LINE))
+    }
 }
 
 impl Lines {
@@ -92,12 +74,14 @@ impl Lines {
             prefix: Prefix::parse(setting),
             has_matched: false,
             mismatches: 0,
+            first_mismatch: None,
             line: None,
             part: Label::default(),
             prefix_text: Vec::new(),
             message: Vec::new(),
             detail: Vec::new(),
             has_context: false,
+            doubts: Doubts::default(),
         }
     }
 
@@ -111,27 +95,117 @@ impl Lines {
             self.part = Label::OtherPart;
             return Ok(());
         };
-        let (label, text) = match line.strip_prefix(b"\t") {
-            Some(text) => {
-                self.append(b"\n");
-                (self.part, text)
-            }
-            None => match find_label(line) {
-                Some((prefix, label @ (Label::Log | Label::OtherSeverity), text)) => {
-                    self.flush(traffic)?;
-                    self.line = (label == Label::Log).then_some(number);
-                    self.prefix_text.extend(prefix);
-                    (label, text)
-                }
-                Some((prefix, label, text)) if self.is_same_session(prefix) => (label, text),
-                Some((_, _, text)) => (Label::OtherPart, text),
-                None => (Label::OtherPart, line),
-            },
+        if let Some(text) = line.strip_prefix(b"\t") {
+            self.go_on(text);
+            return Ok(());
+        }
+        let Some((prefix, label, text)) = find_label(line) else {
+            self.push_untabbed(line);
+            return Ok(());
         };
+        // A statement's text can hold a label too.
+        if self.is_unlike_the_entrys(prefix) {
+            if damage::reads_as_sql(line) {
+                self.push_untabbed(line);
+                return Ok(());
+            }
+            self.damage(damage::STRAY_LINE);
+        }
+        if matches!(label, Label::Log | Label::OtherSeverity) {
+            self.flush(traffic)?;
+            self.line = (label == Label::Log).then_some(number);
+            self.prefix_text.extend(prefix);
+        } else if !self.is_same_session(prefix) {
+            self.doubts.is_interrupted = true;
+            return Ok(());
+        }
         self.has_context |= label == Label::Context;
-        self.part = label;
+        (self.part, self.doubts.is_interrupted) = (label, false);
         self.append(text);
         Ok(())
+    }
+
+    /// Takes a line that surely belongs to the part before it.
+    pub fn go_on(&mut self, text: &[u8]) {
+        if self.doubts.is_interrupted && self.is_in_a_kept_part() {
+            self.damage(damage::INTERRUPTED);
+        }
+        self.append(b"\n");
+        self.append(text);
+    }
+
+    /// Takes a line that has lost its tab on the way here, or that the server did not write.
+    fn push_untabbed(&mut self, line: &[u8]) {
+        if !self.is_in_a_kept_part() {
+            return;
+        }
+        if damage::is_another_programs(line, &self.prefix_text) {
+            self.doubts.is_interrupted = true;
+            return;
+        }
+        self.doubt_blanks();
+        if line.trim_ascii().is_empty() {
+            return self.append(b"\n");
+        }
+        let text = damage::without_tab(line);
+        let kept = if self.part == Label::Log {
+            &self.message
+        } else {
+            &self.detail
+        };
+        let tail = kept
+            .len()
+            .checked_sub(LONG_LINE_BYTES)
+            .map(|at| &kept[at..]);
+        if text.is_none() && tail.is_some_and(|tail| !tail.contains(&b'\n')) {
+            self.damage(damage::STRAY_LINE);
+        }
+        self.doubts.ends_in_a_stray_line = !damage::reads_as_sql(line);
+        self.go_on(text.unwrap_or(line));
+    }
+
+    /// Gives the entry a detail that came apart from its lines.
+    pub fn add_detail(&mut self, text: &[u8]) {
+        self.part = Label::Detail;
+        self.append(text);
+    }
+
+    pub fn damage(&mut self, damage: Damage) {
+        self.doubts.damage = Some(damage);
+    }
+
+    /// Notes that the entry's tabs and line breaks may not be the server's.
+    pub fn doubt_blanks(&mut self) {
+        self.doubts.has_unsure_blanks = true;
+    }
+
+    pub fn begins_an_entry(&self, line: &[u8]) -> bool {
+        matches!(self.label_of(line), Some(Label::Log | Label::OtherSeverity))
+    }
+
+    pub fn begins_a_part(&self, line: &[u8]) -> bool {
+        matches!(
+            self.label_of(line),
+            Some(Label::Detail | Label::Context | Label::OtherPart)
+        )
+    }
+
+    fn label_of(&self, line: &[u8]) -> Option<Label> {
+        let (prefix, label, _) =
+            find_label(line).filter(|_| damage::without_tab(line).is_none())?;
+        self.prefix.fields(prefix).map(|_| label)
+    }
+
+    fn is_in_a_kept_part(&self) -> bool {
+        self.line.is_some() && matches!(self.part, Label::Log | Label::Detail)
+    }
+
+    /// Most prefixes begin alike, which spares parsing each a second time.
+    fn is_unlike_the_entrys(&self, prefix: &[u8]) -> bool {
+        prefix.first_chunk::<2>() != self.prefix_text.first_chunk()
+            && self.is_in_a_kept_part()
+            && self.prefix.fields(prefix).is_none()
+            && self.prefix.fields(&self.prefix_text).is_some()
     }
 
     /// A log that was exported line by line may have another session's lines in between.
@@ -141,6 +215,9 @@ impl Lines {
     }
 
     fn append(&mut self, text: &[u8]) {
+        if text.ends_with(damage::PROVIDERS_MARK) && self.is_in_a_kept_part() {
+            self.doubts.damage = Some(damage::CUT_BY_PROVIDER);
+        }
         match self.part {
             Label::Log => self.message.extend(text),
             Label::Detail if self.line.is_some() => self.detail.extend(text),
@@ -148,20 +225,22 @@ impl Lines {
         }
     }
 
-    fn flush(&mut self, traffic: &mut Traffic) -> Result<()> {
+    pub fn flush(&mut self, traffic: &mut Traffic) -> Result<()> {
         if let Some(line) = self.line.take() {
             self.deliver(line, traffic)?;
         }
         [&mut self.prefix_text, &mut self.message, &mut self.detail]
             .into_iter()
             .for_each(Vec::clear);
-        self.has_context = false;
+        (self.part, self.has_context, self.doubts) = Default::default();
         Ok(())
     }
 
     fn deliver(&mut self, line: u64, traffic: &mut Traffic) -> Result<()> {
         let Some(fields) = self.prefix.fields(&self.prefix_text) else {
             self.mismatches += 1;
+            (self.first_mismatch)
+                .get_or_insert_with(|| printable(&String::from_utf8_lossy(&self.prefix_text)));
             traffic.skip(
                 line,
                 "it does not begin with the log_line_prefix; --log-line-prefix gives another",
@@ -174,6 +253,10 @@ impl Lines {
         };
         // Lines that stop at %q fit many a prefix, so they prove nothing.
         self.has_matched |= fields.is_whole;
+        if self.doubts.has_unsure_blanks {
+            damage::unescape(&mut self.message);
+            damage::unescape(&mut self.detail);
+        }
         let (Ok(message), Ok(detail)) =
             (str::from_utf8(&self.message), str::from_utf8(&self.detail))
         else {
@@ -185,6 +268,7 @@ impl Lines {
             line,
             message: without_sqlstate(message),
             detail: Some(detail).filter(|it| !it.is_empty()),
+            damage: self.doubts.verdict(message, detail),
             has_context: self.has_context,
             user: text(fields.user),
             database: text(fields.database),
@@ -196,9 +280,9 @@ impl Lines {
     }
 
     fn check_prefix(&self) -> Result<()> {
-        if self.mismatches > 0 && !self.has_matched {
+        if let Some(start) = self.first_mismatch.as_ref().filter(|_| !self.has_matched) {
             bail!(
-                "its lines do not begin as log_line_prefix = '{}' would; give the one that it was written with as --log-line-prefix",
+                "its lines do not begin as log_line_prefix = '{}' would, but with '{start}'; give the one that it was written with as --log-line-prefix",
                 self.setting
             );
         }

@@ -9,14 +9,18 @@ use super::prefix::Prefix;
 use super::*;
 use crate::sources::Workload;
 
-const DEBIAN: &str = "%m [%p] %q%u@%d ";
-const TIME: &str = "2026-01-01 00:00:00.000 UTC";
+pub const DEBIAN: &str = "%m [%p] %q%u@%d ";
+pub const TIME: &str = "2026-01-01 00:00:00.000 UTC";
 
 fn try_read(bytes: impl Into<Vec<u8>>) -> Result<Workload> {
+    try_read_with(DEBIAN, bytes)
+}
+
+pub fn try_read_with(setting: &str, bytes: impl Into<Vec<u8>>) -> Result<Workload> {
     let filter = LogFilter {
         database: "app".into(),
         constants_per_statement: 3,
-        servers_line_prefix: DEBIAN.into(),
+        servers_line_prefix: setting.into(),
         line_prefix: None,
     };
     let (input, mut collector) = (

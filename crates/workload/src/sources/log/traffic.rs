@@ -15,7 +15,8 @@ use crate::sources::split::{Piece, split};
 use crate::sources::tokens::{Shape, hash_of};
 use crate::sources::{LogFilter, Origin, Query, REPLAY_MARK, classify};
 
-const NO_PARAMETERS: &str = "its parameters are not in the log; set log_parameter_max_length = -1";
+const NO_PARAMETERS: &str =
+    "its parameters are not in the log, or are cut short; set log_parameter_max_length = -1";
 
 pub struct Traffic<'a> {
     file: &'a str,
@@ -58,7 +59,7 @@ impl<'a> Traffic<'a> {
     }
 
     pub fn take(&mut self, entry: &Entry) {
-        let (message, ms) = message::parse(entry.message);
+        let (message, ms) = message::parse(entry);
         let id = entry.session.map(hash_of);
         let mut session = match message {
             Message::Other => return,
@@ -138,6 +139,11 @@ impl<'a> Traffic<'a> {
             Message::Plan(Err(reason)) => {
                 self.skip(entry.line, reason);
                 (Witness::AutoExplain, None)
+            }
+            Message::Unusable(reason) => {
+                self.skip(entry.line, reason);
+                session.untimed = ms.is_none().then_some(None);
+                (Witness::Server, None)
             }
             Message::Duration => match session.untimed.take() {
                 Some(key) => (Witness::Server, key),
