@@ -9,7 +9,6 @@ mod dump;
 mod hardware;
 mod initramfs;
 mod kernel;
-mod memory;
 mod release;
 mod settings;
 mod verdict;
@@ -19,12 +18,13 @@ pub use capture::{
 };
 pub use confinement::Confinement;
 pub use crypt::{CryptFlag, CryptVolume};
+pub use cvmtune_memory::{
+    CgroupLimits, cgroup_limits, memory_headroom_bytes, memory_headroom_of_bytes,
+};
 pub use detection::{Certainty, Detection, Evidence, Technology};
 pub use hardware::Hardware;
 pub(crate) use hardware::parse_cpu_list;
 pub use initramfs::InitramfsTools;
-pub(crate) use memory::unescape;
-pub use memory::{CgroupLimits, cgroup_limits, memory_headroom_bytes, memory_headroom_of_bytes};
 pub use release::{KernelRelease, Version};
 pub use settings::{HugePagePool, KernelSettings};
 

@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use procfs::{FromReadSI, KernelStats};
 
+use cvmtune_memory::field;
+
 use super::cpu::Cpu;
 use super::crypt::{self, CryptVolume};
 use super::initramfs::InitramfsTools;
-use super::memory::field;
 use super::release::KernelRelease;
 
 const KIB: u64 = 1024;

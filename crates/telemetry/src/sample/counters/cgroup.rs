@@ -6,9 +6,9 @@ use std::path::{Component, Path, PathBuf};
 use procfs::process::MountInfo;
 use procfs::{FromRead, ProcessCGroups};
 
-use crate::platform::unescape;
 use crate::sample::system::unreadable;
 use crate::sample::{Reading, Unavailable};
+use cvmtune_memory::unescape;
 
 const OWN_CGROUP: &str = "start PostgreSQL in a cgroup of its own: \
                           with its systemd unit, or under systemd-run --scope";

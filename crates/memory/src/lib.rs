@@ -141,7 +141,7 @@ fn below_mount<'a>(group: &'a str, mount_root: &str) -> Option<&'a Path> {
 }
 
 /// Undoes mountinfo's octal escapes. systemd's unit names often hold a backslash.
-pub(crate) fn unescape(path: &str) -> String {
+pub fn unescape(path: &str) -> String {
     (path.replace(r"\040", " ").replace(r"\011", "\t")).replace(r"\134", r"\")
 }
 
@@ -192,7 +192,7 @@ fn read(path: &Path) -> Result<Option<String>> {
 }
 
 /// The number after `key` on the line that starts with it.
-pub(super) fn field(text: &str, key: &str) -> Option<u64> {
+pub fn field(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(|line| {
         let mut words = line.split_whitespace();
         (words.next()? == key).then(|| words.next()?.parse().ok())?
