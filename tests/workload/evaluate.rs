@@ -63,15 +63,16 @@ fn stock_and_pgtune_run_without_the_extension_and_the_rest_say_why_not() {
 }
 
 #[test]
-fn rows_are_compared_whatever_their_order_and_type() {
+fn rows_are_compared_whatever_their_type_and_in_order_where_they_have_one() {
     let place = Place::without_extension();
     place.cluster.psql("CREATE TYPE mood AS ENUM ('calm')");
     place.write(
         "q.sql",
-        "SELECT id, 'calm'::mood, ARRAY[id], NULL FROM generate_series(1, 5000) AS id ORDER BY random();
+        "SELECT * FROM (SELECT id, 'calm'::mood, ARRAY[id], NULL FROM generate_series(1, 5000) AS id ORDER BY random()) AS mixed;
          SELECT sum(1 / id::float8 ORDER BY random()) FROM generate_series(1, 5000) AS id;
          SELECT random();
-         SELECT current_setting('random_page_cost');",
+         SELECT current_setting('random_page_cost');
+         SELECT id FROM generate_series(1, 5000) AS id ORDER BY random();",
     );
     let evaluation: Evaluation = place.json("evaluate q.sql --runs 2 --no-sharing --arms pgtune");
     let rows: Vec<_> = evaluation.queries.iter().map(|query| query.rows).collect();
@@ -81,7 +82,8 @@ fn rows_are_compared_whatever_their_order_and_type() {
             Agreement::Agree,
             Agreement::Agree,
             Agreement::NotRepeatable,
-            Agreement::Differ
+            Agreement::Differ,
+            Agreement::Reordered
         ]
     );
     // Which also shows that pgtune's setting reaches no other arm.

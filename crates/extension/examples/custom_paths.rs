@@ -1,6 +1,7 @@
 //! A stand-in for another extension, for the tests. It offers a cheap custom path, which passes
 //! its child's rows through, for a table aliased `custom` and for a join with one aliased `joined`.
 //! Where `custom_paths.edits_plans` is set, it also puts a Materialize node on each finished plan.
+//! `custom_paths.name` gives the path another extension's name.
 
 #![allow(unsafe_code)]
 
@@ -21,9 +22,12 @@ static mut METHODS: (CustomPathMethods, CustomScanMethods, CustomExecMethods) =
 
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
-    let name = c"PassThrough".as_ptr();
     // SAFETY: plain globals, and a server process has one thread.
     unsafe {
+        let name = match GetConfigOption(c"custom_paths.name".as_ptr(), true, false) {
+            name if name.is_null() => c"PassThrough".as_ptr(),
+            name => MemoryContextStrdup(TopMemoryContext, name),
+        };
         METHODS = (
             CustomPathMethods {
                 CustomName: name,

@@ -26,6 +26,7 @@ pgrx::pg_module_magic!();
 
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
+    server::stack::note_base();
     settings::define();
     if server::is_preloading() {
         shared::request(
@@ -42,6 +43,7 @@ pub extern "C-unwind" fn _PG_init() {
         );
         worker::register();
     }
+    guard::isolation::install();
     paths::install();
     hook::install();
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use cvmtune_testkit::{ChildGuard, Cluster, PATIENCE, is_installed, kill_at, skip, wait_for};
 
-use procfs::process::{Process, all_processes};
+use procfs::process::Process;
 
 use super::stage::{self, CANDIDATE, Heart, STOCK, Stage, usual};
+use crate::planner::session::Session;
 use crate::support;
 
 const FILE: &str = "pg_stat/cvmtune_verdicts.json";
@@ -16,20 +17,6 @@ fn saved(stage: &Stage, words: &str) -> String {
     let read = || fs::read_to_string(stage.cluster.data_dir().join(FILE)).ok();
     wait_for("a save", PATIENCE, || {
         read().filter(|json| json.contains(words))
-    })
-}
-
-fn worker(cluster: &Cluster) -> Process {
-    let is_worker = |process: &Process| {
-        process
-            .stat()
-            .is_ok_and(|stat| stat.ppid as u32 == cluster.postmaster_pid())
-            && process
-                .cmdline()
-                .is_ok_and(|words| words.concat().contains("cvmtune segment reader"))
-    };
-    wait_for("the worker", PATIENCE, || {
-        all_processes().unwrap().flatten().find(is_worker)
     })
 }
 
@@ -149,26 +136,65 @@ fn a_kill_at_any_step_of_a_save_leaves_the_last_one() {
     let before = saved(&stage, "tuned");
     for (restarts, step) in (2..).zip(["write", "fsync", "/^rename"]) {
         support::wait_for_log(&stage.cluster, "cvmtune: state live", restarts - 1);
-        let worker = worker(&stage.cluster);
+        let mut dba = Session(stage.cluster.connect());
+        let backend = Process::new(dba.number("SELECT pg_backend_pid()") as i32).unwrap();
         let _strace = ChildGuard::spawn(kill_at(step, 1).args([
             "--quiet",
             "--attach",
-            &worker.pid.to_string(),
+            &backend.pid.to_string(),
         ]));
         wait_for("strace", PATIENCE, || {
-            (worker.status().unwrap().tracerpid != 0).then_some(())
+            (backend.status().unwrap().tracerpid != 0).then_some(())
         });
-        // The crash may end this session before its answer.
-        let _ = stage
-            .cluster
-            .connect()
-            .batch_execute("SELECT cvmtune.reset()");
+        assert!(dba.0.batch_execute("SELECT cvmtune.reset()").is_err());
         support::wait_for_log(&stage.cluster, "ready to accept connections", restarts);
         assert_eq!(saved(&stage, ""), before, "{step}");
         assert_eq!(stage.latest("verdict"), "adopted", "{step}");
     }
     stage.cluster.psql("SELECT cvmtune.reset()");
     saved(&stage, r#""verdicts":[]"#);
+}
+
+#[test]
+fn the_dba_s_word_is_saved_when_it_returns_or_fails_and_tune_does_not_overrule_an_undo() {
+    let Some((stage, mut client)) = Stage::adopted() else {
+        return;
+    };
+    let (mut dba, path) = (
+        Session(stage.cluster.connect()),
+        stage.cluster.data_dir().join(FILE),
+    );
+    // A folder in the temporary file's place stands in for a full disk.
+    let obstacle = path.with_extension("new");
+    for (function, words) in [
+        ("undo", "declined"),
+        ("accept", "accepted"),
+        ("pin", r#""pinned":true"#),
+        ("unpin", r#""pinned":false"#),
+        ("undo", "declined"),
+    ] {
+        let call = format!("SELECT cvmtune.{function}(queryid) FROM cvmtune.bands");
+        wait_for("no save", PATIENCE, || fs::create_dir(&obstacle).ok());
+        assert!(
+            dba.error(&call)
+                .message()
+                .contains("a restart would lose it"),
+            "{function}"
+        );
+        assert!(!fs::read_to_string(&path).unwrap().contains(words));
+        fs::remove_dir(&obstacle).unwrap();
+        dba.run(&call);
+        assert!(
+            fs::read_to_string(&path).unwrap().contains(words),
+            "{function}"
+        );
+    }
+    dba.run("SET cvmtune.mode = always").run(&usual());
+    assert_eq!(
+        dba.text("SELECT cvmtune.adopt(cvmtune.last_plan(), 1e6, 1e5)"),
+        "f"
+    );
+    assert_eq!(client.text(&usual()), STOCK);
 }
 
 #[test]

@@ -6,19 +6,13 @@ use super::stage::{Stage, eager, loops, pairs};
 use crate::planner::session::Session;
 use crate::support::preloaded;
 
-fn guarded(stage: &Stage) -> Session {
-    let mut session = stage.session();
-    session.run("SET cvmtune.mode = guarded");
-    session
-}
-
 #[test]
 fn a_client_runs_the_stock_plan_until_another_has_won() {
     let Some(stage) = Stage::start() else {
         return;
     };
     stage.set("cvmtune.max_trials", "0");
-    let (mut client, slow) = (guarded(&stage), pairs("visit", "7"));
+    let (mut client, slow) = (stage.guarded(), pairs("visit", "7"));
     client.run(&format!("PREPARE slow AS {slow}"));
     stage.sample("visit", || _ = client.run("EXECUTE slow"));
     let released = |columns: &str| {
@@ -58,7 +52,7 @@ fn a_threshold_that_is_set_and_a_pin_each_keep_the_guard_away() {
         return;
     };
     stage.set("cvmtune.max_trials", "0");
-    let (mut client, slow) = (guarded(&stage), pairs("visit", "7"));
+    let (mut client, slow) = (stage.guarded(), pairs("visit", "7"));
     // This is the default value, and the planner takes the query to cost far less.
     client.run("SET cvmtune.above_cost = 1000").run(&slow);
     assert_eq!(client.text("SELECT count(*) FROM cvmtune.statements"), "0");
@@ -84,7 +78,7 @@ fn a_winner_has_more_work_mem_only_while_that_is_granted() {
         "CREATE FUNCTION folded(text) RETURNS text IMMUTABLE LANGUAGE internal AS 'show_config_by_name';
          CREATE FUNCTION planned_with() RETURNS text STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN folded('work_mem'); END $$",
     );
-    let mut client = guarded(&stage);
+    let mut client = stage.guarded();
     client.run(&format!(
         "SET work_mem = '64kB'; SET cvmtune.max_work_mem = '16MB'; PREPARE slow AS {slow}"
     ));
@@ -114,7 +108,7 @@ fn an_extension_that_edits_finished_plans_edits_the_winner_too() {
         let Some(stage) = Stage::start_with(builder.with_stand_in()) else {
             return;
         };
-        let (mut client, slow) = (guarded(&stage), pairs("visit", "7"));
+        let (mut client, slow) = (stage.guarded(), pairs("visit", "7"));
         client.run("SET custom_paths.edits_plans = on");
         stage.sample("visit", || _ = client.run(&slow));
         stage.expect("visit", "adopted");
@@ -153,4 +147,89 @@ fn a_tenant_behind_a_pooler_gets_its_winner() {
     stage.expect("visit", "adopted");
     assert!(!run("acme", "EXPLAIN").contains("Nested Loop"));
     assert_eq!([run("acme", ""), run("other", "")], ["999", "0"]);
+}
+
+#[test]
+fn a_serializable_transaction_gets_the_stock_plan_even_from_the_plan_cache() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    let (mut client, slow) = (stage.guarded(), pairs("visit", "7"));
+    client.run(&format!("PREPARE slow AS {slow}"));
+    stage.sample("visit", || _ = client.run("EXECUTE slow"));
+    stage.expect("visit", "adopted");
+    stage.read("cvmtune.pin(queryid)", "visit");
+    for (enter, leave) in [
+        ("BEGIN ISOLATION LEVEL SERIALIZABLE", "COMMIT"),
+        (
+            "BEGIN; SET transaction_isolation = serializable",
+            "ROLLBACK",
+        ),
+        (
+            "SELECT set_config('default_transaction_isolation', 'serializable', false)",
+            "RESET default_transaction_isolation",
+        ),
+    ] {
+        assert!(!loops(&mut client, "EXECUTE slow"));
+        client.run(enter);
+        assert!(
+            loops(&mut client, "EXECUTE slow") && loops(&mut client, &slow),
+            "{enter}"
+        );
+        client.run(leave).run("EXECUTE slow");
+    }
+    client.run("BEGIN ISOLATION LEVEL REPEATABLE READ");
+    assert!(!loops(&mut client, "EXECUTE slow"));
+    client.run("COMMIT; SET cvmtune.mode = always; SET cvmtune.above_cost = 0; SET cvmtune.disable = nestloop");
+    client.run("SET cvmtune.eta_dm = 0; SET cvmtune.eta_rmp = 0; SET cvmtune.alpha_rmp = 1; SET cvmtune.cache_budget = '1MB'");
+    assert!(!loops(&mut client, "EXECUTE slow"));
+    assert!(loops(
+        client.run("BEGIN ISOLATION LEVEL SERIALIZABLE"),
+        "EXECUTE slow"
+    ));
+}
+
+#[test]
+fn a_recursion_gets_nine_tenths_as_deep_as_without_the_library() {
+    let Some(mut stage) = Stage::start() else {
+        return;
+    };
+    // The first recurs in the executor, and the second in the planner, which folds the call.
+    stage.cluster.psql(
+        "CREATE INDEX ON visit (id);
+         CREATE FUNCTION by_running(n int) RETURNS int STABLE STRICT LANGUAGE plpgsql AS $$ BEGIN
+             RETURN (SELECT coalesce(by_running(nullif(id - 1, 0)), 0) + 1 FROM visit WHERE id = n); END $$;
+         CREATE FUNCTION by_planning(n int) RETURNS int IMMUTABLE STRICT LANGUAGE plpgsql AS $$ BEGIN
+             EXECUTE format('SELECT by_planning(nullif(%s, 0)) FROM visit WHERE id = 1', n - 1) INTO n; RETURN n; END $$",
+    );
+    let depths = |stage: &Stage, mode: &str| {
+        let mut client = stage.cluster.connect();
+        client
+            .batch_execute(&format!("SET cvmtune.mode = {mode}"))
+            .unwrap();
+        ["by_running", "by_planning"].map(|function| {
+            let depths = Vec::from_iter(1..5000);
+            depths.partition_point(|depth| {
+                client
+                    .batch_execute(&format!("SELECT {function}({depth})"))
+                    .is_ok()
+            })
+        })
+    };
+    let modes = ["off", "observe", "always", "recommend", "guarded"];
+    let loaded = modes.map(|mode| depths(&stage, mode));
+    stage.cluster.set("shared_preload_libraries", "");
+    stage.cluster.restart();
+    let stock = depths(&stage, "off");
+    assert!(
+        stock.iter().all(|depth| (100..4999).contains(depth)),
+        "{stock:?}"
+    );
+    println!("{stock:?} without the library, and {loaded:?} under {modes:?}");
+    for (mode, loaded) in modes.into_iter().zip(loaded) {
+        assert!(
+            (0..2).all(|at| 10 * loaded[at] >= 9 * stock[at]),
+            "{mode}: {loaded:?} of {stock:?}"
+        );
+    }
 }

@@ -3,6 +3,10 @@
 
 mod giving_way;
 mod guarded;
+mod identities;
+mod limits;
 mod plans;
+mod rows;
 mod safety;
+mod secrets;
 mod stage;

@@ -75,7 +75,7 @@ fn a_winner_runs_only_while_it_is_accepted_and_outlives_a_restart() {
 }
 
 #[test]
-fn a_statement_that_only_ever_times_out_gets_a_plan_that_finishes() {
+fn a_statement_that_only_ever_times_out_is_recommended_a_plan_that_finishes() {
     let Some(stage) = Stage::start() else {
         return;
     };
@@ -83,7 +83,7 @@ fn a_statement_that_only_ever_times_out_gets_a_plan_that_finishes() {
         "INSERT INTO visit SELECT g, 41, 41, 41 FROM generate_series(50001, 80000) g;
          CREATE VIEW late AS TABLE visit",
     );
-    let (mut client, slow) = (stage.session(), pairs("late", "41"));
+    let (mut client, slow) = (stage.guarded(), pairs("late", "41"));
     client.run("SET statement_timeout = '2s'");
     stage.sample("late", || {
         assert_eq!(client.error(&slow).code().code(), "57014")

@@ -1,20 +1,6 @@
 //! A replay has the sampled backend's rights and no others, and acts on nothing.
 
-use super::stage::{Stage, pairs};
-use crate::planner::session::Session;
-
-/// This condition makes a scan of `visit` slow enough to be sampled.
-const SLOW: &str = "md5(md5(id::text)) < '001'";
-
-fn log_in(stage: &Stage, user: &str) -> Session {
-    let dsn = stage
-        .cluster
-        .dsn()
-        .replace("user=postgres", &format!("user={user}"));
-    let mut session = Session(postgres::Client::connect(&dsn, postgres::NoTls).unwrap());
-    session.run("SET cvmtune.mode = recommend");
-    session
-}
+use super::stage::{SLOW, Stage, pairs};
 
 #[test]
 fn a_function_s_statement_is_replayed_with_its_values_role_and_tenant() {
@@ -36,7 +22,7 @@ fn a_function_s_statement_is_replayed_with_its_values_role_and_tenant() {
          END $$",
         pairs("visit", "filter.kind")
     ));
-    let mut client = log_in(&stage, "gateway");
+    let mut client = stage.log_in("gateway");
     let mut report = || {
         client.run(
             "BEGIN; SET LOCAL ROLE app; SET LOCAL search_path = shop; SET LOCAL app.tenant = acme",
@@ -48,7 +34,7 @@ fn a_function_s_statement_is_replayed_with_its_values_role_and_tenant() {
     stage.expect("visit", "recommended");
     assert_eq!(
         stage.read(
-            "userid::regrole, stock_plan ~ 'app.tenant', cvmtune.accept(queryid)",
+            "userid::regrole, stock_plan ~ 'current_setting', cvmtune.accept(queryid)",
             "visit"
         ),
         "app|t|1"
@@ -83,7 +69,7 @@ fn a_caller_s_later_function_does_not_run_with_a_definer_s_rights() {
              AS $$ BEGIN PERFORM FROM public.visit WHERE {SLOW} AND public.is_due(id); END $$"
     ));
     stage.set("cvmtune.max_trials", "0");
-    let mut client = log_in(&stage, "caller");
+    let mut client = stage.log_in("caller");
     client.run("SET search_path = mine, public");
     stage.sample("is_due", || _ = client.run("SELECT report()"));
     client.run("CREATE FUNCTION mine.is_due(int) RETURNS bool STABLE RETURN $1 / 0 > 0");
@@ -132,8 +118,11 @@ fn what_cannot_be_replayed_safely_is_listed_with_its_reason() {
             "foreign",
         ),
         (
-            "xxxx",
-            select(&format!("AND id::text <> '{}'", "x".repeat(20_000))),
+            "lengthy",
+            select(&format!(
+                "AND EXISTS (SELECT true AS lengthy) AND id::text <> '{}'",
+                "x".repeat(20_000)
+            )),
             "16 kB",
         ),
         ("picky", select("AND picky('hunter2')"), "SQLSTATE 22P02"),
@@ -167,13 +156,13 @@ fn a_replay_gains_no_other_role_s_rights_and_keeps_none_that_were_revoked() {
     let cases = [
         ("postgres", "app", "climb()", "42501"),
         ("postgres", "app", "peek()", "42501"),
-        ("postgres", "reader", "id <> 1111", "42501"),
-        ("postgres", "gone", "id > -2222", "42501"),
-        ("gateway", "app", "id < 333333", "may no longer"),
+        ("postgres", "reader", "abs(id) > 0", "42501"),
+        ("postgres", "gone", "sign(id) > 0", "42501"),
+        ("gateway", "app", "ceil(id) > 0", "may no longer"),
     ];
-    let word = |condition: &'static str| condition.trim_start_matches(|it| "id <>-".contains(it));
+    let word = |condition: &'static str| condition.split('(').next().unwrap();
     for (user, role, condition, _) in cases {
-        let mut client = log_in(&stage, user);
+        let mut client = stage.log_in(user);
         client.run(&format!("SET ROLE {role}"));
         stage.sample(word(condition), || {
             client.run(&format!(

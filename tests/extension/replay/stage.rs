@@ -14,6 +14,9 @@ const DATA: &str = "
     CREATE FUNCTION client_text() RETURNS text STABLE LANGUAGE internal AS 'current_query';
     CREATE FUNCTION is_replay() RETURNS bool STABLE RETURN client_text() IS NULL";
 
+/// This condition makes a scan of `visit` slow enough to be sampled.
+pub const SLOW: &str = "md5(md5(id::text)) < '001'";
+
 /// Stock joins `from` to itself in a nested loop, a million pairs in all.
 pub fn pairs(from: &str, kind: &str) -> String {
     format!(
@@ -56,6 +59,19 @@ impl Stage {
         session
     }
 
+    pub fn guarded(&self) -> Session {
+        let mut session = self.session();
+        session.run("SET cvmtune.mode = guarded");
+        session
+    }
+
+    pub fn log_in(&self, user: &str) -> Session {
+        let dsn = format!("{} user={user}", self.cluster.dsn());
+        let mut session = Session(postgres::Client::connect(&dsn, postgres::NoTls).unwrap());
+        session.run("SET cvmtune.mode = recommend");
+        session
+    }
+
     /// Reads the statement whose text has `word`.
     pub fn read(&self, columns: &str, word: &str) -> String {
         self.cluster.psql(&format!(
@@ -72,17 +88,23 @@ impl Stage {
         });
     }
 
-    /// Returns the reason once the statement has a final verdict, which must be this one.
+    /// Returns the verdict and its reason, once that is final.
     #[track_caller]
-    pub fn expect(&self, word: &str, verdict: &str) -> String {
-        let found = wait_for("a verdict", PATIENCE, || {
+    pub fn settled(&self, word: &str) -> String {
+        wait_for("a verdict", PATIENCE, || {
             let is_open = |found: &str| {
                 ["trying", "waiting", "learning"]
                     .iter()
                     .any(|it| found.starts_with(it))
             };
             Some(self.read("verdict, reason", word)).filter(|found| !is_open(found))
-        });
+        })
+    }
+
+    /// Returns the reason once the statement has a final verdict, which must be this one.
+    #[track_caller]
+    pub fn expect(&self, word: &str, verdict: &str) -> String {
+        let found = self.settled(word);
         let reason = found.strip_prefix(&format!("{verdict}|"));
         reason.unwrap_or_else(|| panic!("{word}: {found}")).into()
     }

@@ -19,8 +19,8 @@ use crate::paths::Pricing;
 use crate::paths::cost_trace::Entry;
 use crate::planner::{self, Calibrated, Plan, Request};
 use crate::scoped::{Scoped, Slot};
-use crate::server::Costs;
 use crate::server::errors::Raised;
+use crate::server::{self, Costs};
 use crate::settings::{self, Mode};
 
 thread_local! {
@@ -79,7 +79,8 @@ pub fn intercept(request: &Request) -> Option<Result<Plan, Raised>> {
 }
 
 fn adopted(request: &Request) -> Result<Option<Plan>, Raised> {
-    let statement = request.statement_id().filter(|_| !request.is_cursor());
+    let statement =
+        (request.statement_id()).filter(|_| !request.is_cursor() && !server::is_serializable());
     let Some(statement) = statement.filter(|&it| guard::planning::has_a_winner(it)) else {
         return Ok(None);
     };
@@ -133,6 +134,9 @@ impl Explanation {
             Some("not in use: the stock cost is below cvmtune.above_cost")
         } else {
             match settings::mode() {
+                _ if server::is_serializable() => {
+                    Some("not in use: the transaction is serializable")
+                }
                 Mode::Always => None,
                 Mode::Guarded | Mode::Recommend => {
                     Some("not in use: only an adopted plan runs; see cvmtune.statements")

@@ -1,5 +1,5 @@
-//! Keeping the verdicts over a restart. The background worker writes them, and the postmaster
-//! reads them.
+//! Keeping the verdicts over a restart. The background worker writes them, and so does a backend
+//! in which the DBA has changed one. The postmaster reads them.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -12,8 +12,9 @@ use super::{now_us, store};
 use crate::server;
 use crate::settings::Scope;
 
-/// The path is relative to the data directory.
-const PATH: &str = "pg_stat/cvmtune_verdicts.json";
+/// The paths are relative to the data directory.
+const FOLDER: &str = "pg_stat";
+pub const PATH: &str = "pg_stat/cvmtune_verdicts.json";
 const NEW: &str = "pg_stat/cvmtune_verdicts.new";
 const REFUSED: &str = "pg_stat/cvmtune_verdicts.refused";
 const SAVE_INTERVAL: Duration = Duration::from_secs(5);
@@ -73,53 +74,57 @@ fn read() -> io::Result<Vec<Band>> {
 
 #[derive(Default)]
 pub struct Saver {
-    saved_changes: u64,
     last_try: Option<Instant>,
     is_failing: bool,
 }
 
 impl Saver {
     pub fn save_if_due(&mut self) {
-        if self
+        let has_rested = self
             .last_try
-            .is_some_and(|last| last.elapsed() < SAVE_INTERVAL)
-        {
-            return;
-        }
-        if store::with(Scope::Shared, |table| table.common.changes) != Some(self.saved_changes) {
+            .is_none_or(|last| last.elapsed() >= SAVE_INTERVAL);
+        if has_rested && has_unsaved_changes() {
             self.save();
         }
     }
 
     pub fn save(&mut self) {
-        let changes = store::with(Scope::Shared, |table| table.common.changes).unwrap_or_default();
-        let Some(archive) =
-            archive(Scope::Shared).filter(|archive| changes > 0 || !archive.verdicts.is_empty())
-        else {
-            return;
-        };
         self.last_try = Some(Instant::now());
-        let written = write(&archive);
-        match &written {
-            Ok(()) => self.saved_changes = changes,
-            Err(_) if self.is_failing => {}
-            Err(error) => {
-                log!("cvmtune: cannot save the verdicts to {PATH}, and will keep trying: {error}")
-            }
+        let saved = save();
+        if let (Err(error), false) = (&saved, self.is_failing) {
+            log!("cvmtune: cannot save the verdicts to {PATH}, and will keep trying: {error}")
         }
-        self.is_failing = written.is_err();
+        self.is_failing = saved.is_err();
     }
 }
 
-fn write(archive: &Archive) -> io::Result<()> {
+pub fn has_unsaved_changes() -> bool {
+    store::with(Scope::Shared, |table| {
+        table.common.changes != table.common.saved_changes
+    }) == Some(true)
+}
+
+/// When this returns, a crash loses no verdict.
+pub fn save() -> io::Result<()> {
+    // The lock keeps one process from putting an older state over another's newer one.
+    let folder = File::open(FOLDER)?;
+    folder.lock()?;
+    let changes = store::with(Scope::Shared, |table| table.common.changes).unwrap_or_default();
+    let Some(archive) = archive(Scope::Shared).filter(|it| changes > 0 || !it.verdicts.is_empty())
+    else {
+        return Ok(());
+    };
     let replace = || {
         let mut file = File::create_new(NEW)?;
-        file.write_all(&serde_json::to_vec(archive)?)?;
+        file.write_all(&serde_json::to_vec(&archive)?)?;
         file.sync_all()?;
-        fs::rename(NEW, PATH)
+        fs::rename(NEW, PATH)?;
+        folder.sync_all()
     };
     // A kill or a full disk may have left the temporary file behind.
     let tidy = || _ = fs::remove_file(NEW);
     tidy();
-    replace().inspect_err(|_| tidy())
+    replace().inspect_err(|_| tidy())?;
+    store::with(Scope::Shared, |table| table.common.saved_changes = changes);
+    Ok(())
 }

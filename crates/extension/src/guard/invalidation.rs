@@ -16,7 +16,8 @@ const CACHE_OF_ALL_PLANS: i32 = pg_sys::SysCacheIdentifier::FOREIGNDATAWRAPPEROI
 
 /// Hashes a statement. The result is never 0, which would invalidate every function.
 pub fn hash(statement: StatementId) -> u32 {
-    (statement.queryid ^ statement.queryid >> 32) as u32 | 1
+    let mixed = statement.queryid as u64 ^ statement.relations;
+    (mixed ^ mixed >> 32) as u32 | 1
 }
 
 /// Makes this session plan the statement again before its next run.
@@ -79,6 +80,7 @@ fn describe(
         dbid,
         userid,
         queryid,
+        ..
     } = band.statement;
     let subject = format!(
         "query {queryid} (database {dbid}, role {userid}, stock cost {:.0})",

@@ -6,6 +6,7 @@
 mod clock;
 pub mod file;
 mod invalidation;
+pub mod isolation;
 mod plan_tag;
 pub mod planning;
 pub mod store;

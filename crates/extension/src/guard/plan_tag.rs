@@ -1,19 +1,14 @@
 //! The plan tag: what the executor must know about a winner, stored in it so that copies keep it.
-//!
-//! `PlannedStmt` has no field for an extension's data. But the plan cache ignores a dependency on a
-//! cache that does not exist, so the tag is a few such dependencies, holding one word each.
 
 #![allow(unsafe_code)]
 
 use cvmtune_model::guard::{PlanFingerprint, StatementId};
-use pgrx::pg_sys::{PlanInvalItem, PlannedStmt};
+use pgrx::pg_sys::PlannedStmt;
 
 use super::invalidation;
 use crate::planner::Plan;
-use crate::server::list;
 
 const NO_CACHE: i32 = i32::from_be_bytes(*b"cvmt");
-const WORDS: usize = 6;
 
 #[derive(Clone, Copy)]
 pub struct PlanTag {
@@ -34,7 +29,7 @@ impl PlanTag {
 
     pub fn attach_to(self, mut plan: Plan, statement: StatementId) -> Plan {
         let cost = self.stock.cost.to_bits();
-        let words: [u32; WORDS] = [
+        let words = [
             self.stock.shape,
             (cost >> 32) as u32,
             cost as u32,
@@ -45,9 +40,7 @@ impl PlanTag {
         // A verdict holds for one role, so another role must plan again.
         plan.depend_on_role();
         plan.depend_on(invalidation::CACHE, invalidation::hash(statement));
-        words
-            .into_iter()
-            .for_each(|word| plan.depend_on(NO_CACHE, word));
+        plan.carry(NO_CACHE, words);
         plan
     }
 
@@ -61,15 +54,9 @@ impl PlanTag {
     /// # Safety
     /// `statement` is a live plan.
     pub unsafe fn of(statement: *const PlannedStmt) -> Option<Self> {
-        // SAFETY: the caller's promise, and the list holds nothing else.
-        let mut words = unsafe {
-            let items = list::items::<PlanInvalItem>((*statement).invalItems);
-            items
-                .filter(|&item| (*item).cacheId == NO_CACHE)
-                .map(|item| (*item).hashValue)
-        };
-        let (stock, high, low) = (words.next()?, words.next()?, words.next()?);
-        let (has_a_shape, shape, work_mem_kib) = (words.next()?, words.next()?, words.next()?);
+        // SAFETY: the caller's promise.
+        let [stock, high, low, has_a_shape, shape, work_mem_kib] =
+            unsafe { Plan::carried(statement, NO_CACHE) }?;
         Some(Self {
             stock: PlanFingerprint {
                 shape: stock,

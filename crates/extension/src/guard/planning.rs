@@ -9,7 +9,7 @@ use cvmtune_model::Feature;
 use cvmtune_model::guard::{Candidate, PlanFingerprint, StatementId};
 use pgrx::warning;
 
-use super::{PlanTag, invalidation, now_us, store};
+use super::{PlanTag, invalidation, isolation, now_us, store};
 use crate::planner::{self, Plan, Request};
 use crate::server::errors::Raised;
 use crate::shared::tally::{self, Counter};
@@ -22,11 +22,11 @@ static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 
 /// Whether [`plan`] has anything to do. It takes no lock, and neither panics nor raises.
 pub fn is_needed(statement: StatementId) -> bool {
-    store::is_known(settings::scope(), statement) || is_warning_due()
+    store::is_known(settings::scope(), statement) || may_inherit(statement) || is_warning_due()
 }
 
 pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
-    if has_a_winner(statement) {
+    if has_a_winner(statement) || may_inherit(statement) {
         tally::add(Counter::Copied, 1);
         return choose(request, statement, request.plan_a_copy()?);
     }
@@ -34,7 +34,7 @@ pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
     if is_warning_due() && stock.cost() >= settings::above_cost() {
         HAS_WARNED.store(true, Relaxed);
         warning!(
-            "cvmtune keeps the stock plans, as it is not in shared_preload_libraries; add it and restart"
+            "cvmtune keeps the stock plans, as it is not in shared_preload_libraries; add it at the end of that list, and restart"
         );
     }
     Ok(stock)
@@ -53,21 +53,31 @@ pub fn has_a_winner(statement: StatementId) -> bool {
 /// Returns the winner of the stock plan's band, with a tag, or else the stock plan.
 pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Result<Plan, Raised> {
     let mut tag = PlanTag::plain(stock.fingerprint());
+    if may_inherit(statement) {
+        store::with(settings::scope(), |table| {
+            table.inherit(statement, &tag.stock, now_us())
+        });
+    }
     let Some(winner) = winner(statement, &tag.stock) else {
         return Ok(stock);
     };
+    if server::is_serializable() {
+        // The tag has it planned again after a run at another level.
+        return Ok(tag.attach_to(stock, statement));
+    }
     if winner.config.disabled.contains(Feature::GenericPlan) {
         if !request.is_generic() {
             return Ok(stock);
         }
         stock.set_root_cost(COST_OF_AN_UNWANTED_PLAN);
-        return Ok(tag.attach_to(stock, statement));
+        return Ok(isolation::keep_out(tag.attach_to(stock, statement)));
     }
     let stock = stock.compact();
     match planner::plan_with(request, &winner.config, &stock)? {
         Some(plan) if plan.fingerprint().shape == winner.plan.shape => {
             (tag.shape, tag.work_mem_kib) = (Some(winner.plan.shape), winner.config.work_mem_kib);
-            Ok(tag.attach_to(plan.comparable_with(&stock, request), statement))
+            let plan = plan.comparable_with(&stock, request);
+            Ok(isolation::keep_out(tag.attach_to(plan, statement)))
         }
         _ => Ok(stock),
     }
@@ -75,8 +85,9 @@ pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Res
 
 /// A session can miss the invalidation of a winner that it was just planning, so each run asks.
 pub fn replan_if_outdated(statement: StatementId, tag: &PlanTag) {
-    let current = winner(statement, &tag.stock).map(|winner| winner.plan.shape);
-    if tag.shape.is_some() && current != tag.shape {
+    let current = winner(statement, &tag.stock)
+        .filter(|it| !it.config.disabled.contains(Feature::GenericPlan));
+    if current.map(|winner| winner.plan.shape) != tag.shape {
         invalidation::replan_here(statement);
     }
 }
@@ -94,6 +105,11 @@ fn winner(statement: StatementId, stock: &PlanFingerprint) -> Option<Candidate> 
     store::with(settings::scope(), |table| {
         table.band(statement, stock)?.winner(consent).copied()
     })?
+}
+
+fn may_inherit(statement: StatementId) -> bool {
+    let is_known = |stored| store::is_known(settings::scope(), stored);
+    statement.without_relations().is_some_and(is_known) && !server::is_in_parallel_mode()
 }
 
 fn is_warning_due() -> bool {

@@ -8,8 +8,9 @@ use std::sync::OnceLock;
 use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use super::rule::{self, Triage};
-use crate::planner::{Plan, Planner, Request};
-use crate::server::{errors, session};
+use crate::planner::{Plan, Planner, Request, identity};
+use crate::server::{errors, session, stack};
+use crate::settings::{self, Mode};
 use crate::{explain, paths, replay};
 
 // This is declared here because pgrx's declaration would catch its errors.
@@ -39,12 +40,32 @@ unsafe extern "C-unwind" fn plan(
     values: ParamListInfo,
 ) -> *mut PlannedStmt {
     let planner = PREVIOUS.get().copied().unwrap_or(standard_planner);
+    let is_needed =
+        settings::mode() != Mode::Off || explain::is_under_way() || replay::is_planning();
+    // SAFETY: these are the server's arguments. Both are tail calls.
+    unsafe {
+        match is_needed && !stack::is_deep() || paths::is_pricing() || session::is_work_mem_raised()
+        {
+            true => take_part(query, text, options, values, planner),
+            false => planner(query, text, options, values),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn take_part(
+    query: *mut Query,
+    text: *const c_char,
+    options: c_int,
+    values: ParamListInfo,
+    planner: Planner,
+) -> *mut PlannedStmt {
     // SAFETY: these are the server's arguments, and this frame has no destructor to jump over.
     unsafe {
         let request = Request::new(planner, query, text, options, values);
         let triage = Triage::of(&request);
         // This is the fast path for cheap statements. An error here leaves nothing to undo.
-        if triage.is_surely_stock
+        let plan = if triage.is_surely_stock
             && !paths::is_pricing()
             && !explain::is_under_way()
             && !replay::is_planning()
@@ -52,9 +73,17 @@ unsafe extern "C-unwind" fn plan(
         {
             let stock = Plan::new(planner(query, text, options, values));
             triage.note(&stock);
-            return stock.into_raw();
+            stock.into_raw()
+        } else {
+            slow_path(&request, triage)
+        };
+        if let Some(statement) = request
+            .statement_id()
+            .filter(|_| settings::consent().is_some())
+        {
+            identity::attach(statement, plan);
         }
-        slow_path(&request, triage)
+        plan
     }
 }
 

@@ -1,4 +1,7 @@
 //! The entry points of the hooks that time and sample statements, and give a winner its memory.
+//!
+//! Each level of a recursion passes them. So they keep no frame unless they have work to do, and
+//! deep in the stack they time nothing: the levels above are timed, and include the rest.
 
 #![allow(unsafe_code)]
 
@@ -8,7 +11,7 @@ use std::sync::OnceLock;
 use pgrx::pg_sys::{self, JumbleState, ParseState, Query, QueryDesc, ScanDirection};
 
 use crate::guard::PlanTag;
-use crate::server::{errors, session};
+use crate::server::{self, errors, session, stack};
 use crate::{replay, sampler, settings};
 
 type StartHook = unsafe extern "C-unwind" fn(*mut QueryDesc, c_int);
@@ -56,7 +59,7 @@ unsafe extern "C-unwind" fn analyzed_hook(
             previous(state, query, jumble);
         }
         if settings::consent().is_some()
-            && let Some(statement) = sampler::known_select(&*query)
+            && let Some(statement) = sampler::known_select(query)
         {
             errors::hook(|| sampler::note_text(statement, query, (*state).p_sourcetext));
         }
@@ -66,10 +69,48 @@ unsafe extern "C-unwind" fn analyzed_hook(
 unsafe extern "C-unwind" fn start_hook(query: *mut QueryDesc, flags: c_int) {
     let previous = (PREVIOUS_START.get().copied()).unwrap_or(standard_ExecutorStart);
     // SAFETY: as above.
-    unsafe { with_its_memory(query, move || previous(query, flags)) }
+    unsafe {
+        if pg_sys::ParallelWorkerNumber >= 0 {
+            replay::fence_in_if_helping();
+        }
+        match more_memory_kib(query) {
+            None => previous(query, flags),
+            kib => with_memory(kib, move || previous(query, flags)),
+        }
+    }
 }
 
 unsafe extern "C-unwind" fn run_hook(
+    query: *mut QueryDesc,
+    direction: ScanDirection::Type,
+    count: u64,
+    #[cfg(not(feature = "pg18"))] is_once: bool,
+) {
+    // SAFETY: as above.
+    unsafe {
+        let is_timed = settings::consent().is_some()
+            && pg_sys::ParallelWorkerNumber < 0
+            && direction == ScanDirection::ForwardScanDirection
+            && !server::is_serializable()
+            && sampler::is_timed(&*query)
+            && !stack::is_deep();
+        let run: RunHook = match (is_timed, more_memory_kib(query)) {
+            (true, _) => run_wrapped::<true>,
+            (false, Some(_)) => run_wrapped::<false>,
+            (false, None) => PREVIOUS_RUN.get().copied().unwrap_or(standard_ExecutorRun),
+        };
+        run(
+            query,
+            direction,
+            count,
+            #[cfg(not(feature = "pg18"))]
+            is_once,
+        )
+    }
+}
+
+#[inline(never)]
+unsafe extern "C-unwind" fn run_wrapped<const IS_TIMED: bool>(
     query: *mut QueryDesc,
     direction: ScanDirection::Type,
     count: u64,
@@ -87,33 +128,34 @@ unsafe extern "C-unwind" fn run_hook(
                 is_once,
             )
         };
-        let call = move || with_its_memory(query, call);
-        if pg_sys::ParallelWorkerNumber >= 0 {
-            replay::fence_in_if_helping();
-            call();
-        } else if settings::consent().is_some()
-            && direction == ScanDirection::ForwardScanDirection
-            && sampler::is_timed(&*query)
-        {
-            errors::hook(|| sampler::time(query, count, call));
-        } else {
-            call();
+        let call = move || match more_memory_kib(query) {
+            None => call(),
+            kib => with_memory(kib, call),
+        };
+        match IS_TIMED {
+            true => errors::hook(|| sampler::time(query, count, call)),
+            false => call(),
         }
     }
 }
 
-/// The executor reads `work_mem` both as it starts and as it runs.
+/// The `work_mem` that the plan has been granted, if the session has less. The executor reads that
+/// setting both as it starts and as it runs.
 ///
 /// # Safety
-/// `query` is the hook's argument, and `call` is as for [`errors::catching`].
-unsafe fn with_its_memory(query: *mut QueryDesc, call: impl FnOnce() + Copy) {
+/// `query` is the hook's argument.
+unsafe fn more_memory_kib(query: *mut QueryDesc) -> Option<u32> {
+    let granted = settings::replay::max_work_mem_kib()?;
+    // SAFETY: the caller's promise.
+    let wanted = unsafe { PlanTag::of((*query).plannedstmt) }?.work_mem_kib?;
+    Some(wanted.min(granted)).filter(|&kib| kib > session::work_mem_kib())
+}
+
+/// # Safety
+/// `call` is as for [`errors::catching`].
+#[cold]
+#[inline(never)]
+unsafe fn with_memory(kib: Option<u32>, call: impl FnOnce() + Copy) {
     // SAFETY: the caller's promise, and this frame has no destructor to jump over.
-    unsafe {
-        let granted = settings::replay::max_work_mem_kib();
-        let wanted = granted.and_then(|_| PlanTag::of((*query).plannedstmt)?.work_mem_kib);
-        match wanted.min(granted) {
-            None => call(),
-            kib => errors::hook(|| session::with_work_mem(kib, || errors::catching(call))),
-        }
-    }
+    unsafe { errors::hook(|| session::with_work_mem(kib, || errors::catching(call))) }
 }

@@ -33,7 +33,10 @@ impl Triage {
     /// Every statement calls this unguarded, so it must neither panic nor raise an error.
     pub fn of(request: &Request) -> Self {
         let mode = settings::mode();
-        if mode == Mode::Off || request.is_cursor() {
+        if mode == Mode::Off
+            || request.is_cursor()
+            || mode == Mode::Always && server::is_serializable()
+        {
             return Self {
                 key: None,
                 guarded: None,
@@ -114,19 +117,13 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     if mode == Mode::Always && stock.tables().next().is_some() {
         // A generic plan is made only once.
         let extra = (!request.is_generic()).then(|| started.elapsed().saturating_sub(stock_took));
-        LastPlan::note(
-            statement.map_or(0, |statement| statement.queryid),
-            stocks,
-            own,
-            config,
-            extra.map_or(0.0, guard::ms),
-        );
+        LastPlan::note(statement, stocks, own, config, extra.map_or(0.0, guard::ms));
     } else if let (Mode::Observe, true, Some(statement)) = (mode, is_different, statement) {
         guard::planning::note_would_change(statement, stocks);
     }
     let (plan, plannings, differences) = match mode {
         Mode::Always => (
-            calibrated.comparable_with(&stock, request),
+            guard::isolation::keep_out(calibrated.comparable_with(&stock, request)),
             Counter::Calibrated,
             Counter::Changed,
         ),

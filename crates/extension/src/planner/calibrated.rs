@@ -75,9 +75,12 @@ pub fn calibrate(
     let mut plan = match attempt {
         Attempt::Done(plan) => plan.owning(context),
         Attempt::Failed(error) => {
-            let reason = format!("the calibrated planning failed ({error})");
-            log!("cvmtune: using the stock plan, as {reason}");
-            return Ok(Calibrated::Refused(reason));
+            // The message may hold a value, so the log gets only the SQLSTATE.
+            let code = error.split(':').next().unwrap_or_default();
+            log!("cvmtune: using the stock plan, as the calibrated planning failed ({code})");
+            return Ok(Calibrated::Refused(format!(
+                "the calibrated planning failed ({error})"
+            )));
         }
     };
     if plan.has_an_approximate_scan() {

@@ -11,6 +11,8 @@ thread_local!(static LAST: Cell<Option<LastPlan>> = const { Cell::new(None) });
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct LastPlan {
     pub queryid: i64,
+    #[serde(default)]
+    pub relations: u64,
     stock_shape: u32,
     stock_cost: f64,
     shape: u32,
@@ -23,7 +25,7 @@ pub struct LastPlan {
 
 impl LastPlan {
     pub fn note(
-        queryid: i64,
+        statement: Option<StatementId>,
         stock: PlanFingerprint,
         plan: PlanFingerprint,
         config: PlanConfig,
@@ -37,7 +39,8 @@ impl LastPlan {
             PlanFingerprint { shape, cost },
         ) = (stock, plan);
         LAST.set(Some(Self {
-            queryid,
+            queryid: statement.map_or(0, |it| it.queryid),
+            relations: statement.map_or(0, |it| it.relations),
             stock_shape,
             stock_cost,
             shape,

@@ -215,6 +215,35 @@ impl Plan {
         }
     }
 
+    /// Stores words in the plan, so that its copies keep them.
+    ///
+    /// `PlannedStmt` has no field for an extension's data. But the plan cache ignores a dependency
+    /// on a cache that does not exist, so each word is one such dependency.
+    pub fn carry<const COUNT: usize>(&mut self, no_cache: i32, words: [u32; COUNT]) {
+        words
+            .into_iter()
+            .for_each(|word| self.depend_on(no_cache, word));
+    }
+
+    /// Reads them back. Every statement calls this unguarded, so it must not panic or raise.
+    ///
+    /// # Safety
+    /// `statement` is a live plan.
+    pub unsafe fn carried<const COUNT: usize>(
+        statement: *const PlannedStmt,
+        no_cache: i32,
+    ) -> Option<[u32; COUNT]> {
+        let mut words = [0; COUNT];
+        // SAFETY: the caller's promise, and the list holds nothing else.
+        unsafe {
+            let mut items = list::items::<PlanInvalItem>((*statement).invalItems);
+            for word in &mut words {
+                *word = (*items.find(|&item| (*item).cacheId == no_cache)?).hashValue;
+            }
+        }
+        Some(words)
+    }
+
     pub fn depend_on_role(&mut self) {
         // SAFETY: a live plan.
         unsafe { (*self.statement).dependsOnRole = true }

@@ -2,14 +2,13 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::mem::ManuallyDrop;
 
 use cvmtune_model::guard::StatementId;
-use pgrx::pg_guard;
-use pgrx::pg_sys::{self, Node, NodeTag, Oid, ParamListInfo, Query};
+use pgrx::pg_sys::{self, ParamListInfo, Query};
 
+use super::identity;
 use super::plan::{MemoryContext, Plan};
 use crate::server;
 use crate::server::errors::{self, Raised};
@@ -28,11 +27,12 @@ pub struct Request {
     text: *const c_char,
     options: c_int,
     values: ParamListInfo,
+    statement: Option<StatementId>,
 }
 
 impl Request {
     /// # Safety
-    /// These must be the arguments of a hook call that outlives the result.
+    /// These must be the arguments of a hook call that outlives the result. An error jumps out.
     pub unsafe fn new(
         planner: Planner,
         query: *mut Query,
@@ -46,6 +46,8 @@ impl Request {
             text,
             options,
             values,
+            // SAFETY: the caller's promise.
+            statement: unsafe { identity::of_query(query) },
         }
     }
 
@@ -84,12 +86,9 @@ impl Request {
         !self.has_values() && self.has_parameters()
     }
 
-    /// Identifies the statement, or returns `None` if query ids are off.
+    /// Returns `None` if query ids are off.
     pub fn statement_id(&self) -> Option<StatementId> {
-        // SAFETY: the hook's argument.
-        #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
-        let queryid = unsafe { (*self.query).queryId } as i64;
-        (queryid != 0).then(|| server::statement_id(queryid))
+        self.statement
     }
 
     fn plan(&self, query: *mut Query) -> Result<*mut pg_sys::PlannedStmt, Raised> {
@@ -136,39 +135,6 @@ impl Request {
     /// Whether the query has a parameter such as `$1`, and so may get a generic or a custom plan.
     pub fn has_parameters(&self) -> bool {
         // SAFETY: a query that has not been planned in place.
-        !unsafe { parameters(self.query) }.is_empty()
-    }
-}
-
-/// The type of each `$n` that the query has, by its number.
-///
-/// # Safety
-/// `query` is a live query that has not been planned in place.
-pub unsafe fn parameters(query: *mut Query) -> BTreeMap<i32, Oid> {
-    let mut found = BTreeMap::new();
-    // SAFETY: the caller's promise, and the walker expects this context.
-    unsafe { pg_sys::query_tree_walker(query, Some(note_parameter), (&raw mut found).cast(), 0) };
-    found
-}
-
-#[pg_guard]
-unsafe extern "C-unwind" fn note_parameter(node: *mut Node, context: *mut c_void) -> bool {
-    // SAFETY: the walker passes null or a node, whose tag names its struct.
-    unsafe {
-        match node.as_ref().map(|node| node.type_) {
-            None => false,
-            Some(NodeTag::T_Param) => {
-                let parameter = &*node.cast::<pg_sys::Param>();
-                if parameter.paramkind == pg_sys::ParamKind::PARAM_EXTERN {
-                    let found = &mut *context.cast::<BTreeMap<i32, Oid>>();
-                    found.insert(parameter.paramid, parameter.paramtype);
-                }
-                false
-            }
-            Some(NodeTag::T_Query) => {
-                pg_sys::query_tree_walker(node.cast(), Some(note_parameter), context, 0)
-            }
-            Some(_) => pg_sys::expression_tree_walker(node, Some(note_parameter), context),
-        }
+        !unsafe { identity::parameters(self.query) }.is_empty()
     }
 }

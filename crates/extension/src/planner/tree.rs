@@ -19,21 +19,33 @@ pub unsafe fn nodes(statement: *const PlannedStmt) -> impl Iterator<Item = *mut 
         todo.push((*statement).planTree);
         std::iter::from_fn(move || {
             let plan = std::iter::from_fn(|| todo.pop()).find(|plan| !plan.is_null())?;
-            let children = match (*plan).type_ {
-                NodeTag::T_Append => (*plan.cast::<pg_sys::Append>()).appendplans,
-                NodeTag::T_MergeAppend => (*plan.cast::<pg_sys::MergeAppend>()).mergeplans,
-                NodeTag::T_BitmapAnd => (*plan.cast::<pg_sys::BitmapAnd>()).bitmapplans,
-                NodeTag::T_BitmapOr => (*plan.cast::<pg_sys::BitmapOr>()).bitmapplans,
-                NodeTag::T_CustomScan => (*plan.cast::<pg_sys::CustomScan>()).custom_plans,
-                NodeTag::T_SubqueryScan => {
-                    todo.push((*plan.cast::<pg_sys::SubqueryScan>()).subplan);
-                    null_mut()
-                }
-                _ => null_mut(),
-            };
-            todo.extend(list::items(children).chain([(*plan).lefttree, (*plan).righttree]));
+            todo.extend(members(plan).chain([(*plan).lefttree, (*plan).righttree]));
             Some(plan)
         })
+    }
+}
+
+/// The node's children other than its left and right tree.
+///
+/// # Safety
+/// `plan` is a live node.
+pub unsafe fn members(plan: *const pg_sys::Plan) -> impl Iterator<Item = *mut pg_sys::Plan> {
+    let mut subquery = None;
+    // SAFETY: the node's tag names its struct, and the lists hold plans.
+    unsafe {
+        let children = match (*plan).type_ {
+            NodeTag::T_Append => (*plan.cast::<pg_sys::Append>()).appendplans,
+            NodeTag::T_MergeAppend => (*plan.cast::<pg_sys::MergeAppend>()).mergeplans,
+            NodeTag::T_BitmapAnd => (*plan.cast::<pg_sys::BitmapAnd>()).bitmapplans,
+            NodeTag::T_BitmapOr => (*plan.cast::<pg_sys::BitmapOr>()).bitmapplans,
+            NodeTag::T_CustomScan => (*plan.cast::<pg_sys::CustomScan>()).custom_plans,
+            NodeTag::T_SubqueryScan => {
+                subquery = Some((*plan.cast::<pg_sys::SubqueryScan>()).subplan);
+                null_mut()
+            }
+            _ => null_mut(),
+        };
+        subquery.into_iter().chain(list::items(children))
     }
 }
 

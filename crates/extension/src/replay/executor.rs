@@ -9,12 +9,13 @@ use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use cvmtune_model::digest::Digest;
+use cvmtune_model::replay::constants;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{
     self, DestReceiver, ExplainFormat, Oid, QueryDesc, ScanDirection, TupleDesc, TupleTableSlot,
 };
 
-use super::planning::{Ready, SOURCE};
+use super::planning::{Ready, source};
 use crate::planner::{MemoryContext, Plan};
 use crate::server::session;
 
@@ -53,7 +54,7 @@ impl Ready {
                 // SAFETY: the server's own receiver, whose other functions do nothing.
                 ..unsafe { *pg_sys::None_Receiver }
             },
-            digest: Digest::default(),
+            digest: Digest::new(self.is_ordered),
             columns: Vec::new(),
         };
         // SAFETY: the receiver outlives the run.
@@ -61,10 +62,12 @@ impl Ready {
         digesting.digest
     }
 
-    /// The plan as `EXPLAIN (COSTS OFF)` prints it. Nothing is run.
+    /// The plan as `EXPLAIN (COSTS OFF)` prints it, without its constants. Nothing is run.
     pub fn explain(&self) -> Vec<u8> {
         // SAFETY: as in `time`.
-        unsafe { self.execute(pg_sys::None_Receiver, 0, None, |query| print(query, false)) }
+        let text =
+            unsafe { self.execute(pg_sys::None_Receiver, 0, None, |query| print(query, false)) };
+        constants::hide_in_plan(&text)
     }
 
     /// Runs the plan, and returns its nodes as JSON with the rows that each gave.
@@ -92,7 +95,7 @@ impl Ready {
         // SAFETY: the steps by which a portal runs a plan, in the transaction that made the plan.
         let run = || unsafe {
             let snapshot = pg_sys::GetActiveSnapshot();
-            let (plan, source) = (self.plan, SOURCE.as_ptr());
+            let (plan, source) = (self.plan, source().as_ptr());
             let query = pg_sys::CreateQueryDesc(
                 plan,
                 source,

@@ -62,6 +62,7 @@ impl Launcher {
         self.worker = None;
         pace.worker_pid.store(0, Relaxed);
         pace.has_met_volatile.store(false, Relaxed);
+        pace.has_met_redefinition.store(false, Relaxed);
         self.follow_the_parameters();
         if hold().is_some() || !pace.rest_left().is_zero() {
             return None;
@@ -112,8 +113,8 @@ impl Order {
     fn to_text(&self) -> String {
         let Self(statement, user) = self;
         format!(
-            "{} {} {user} {}",
-            statement.dbid, statement.userid, statement.queryid
+            "{} {} {user} {} {}",
+            statement.dbid, statement.userid, statement.queryid, statement.relations
         )
     }
 
@@ -122,11 +123,13 @@ impl Order {
         let mut oid = || words.next()?.parse().ok();
         let (dbid, userid, user) = (oid()?, oid()?, oid()?);
         let queryid = words.next()?.parse().ok()?;
+        let relations = words.next()?.parse().ok()?;
         Some(Self(
             StatementId {
                 dbid,
                 userid,
                 queryid,
+                relations,
             },
             user,
         ))

@@ -1,4 +1,4 @@
-//! Cancels a replay when its time is up, or when anyone may be waiting for it.
+//! Cancels a replay when its time or its memory is up, or when anyone may be waiting for it.
 //!
 //! A timer looks at what the other processes wait for. It runs in a signal handler, so it takes no
 //! lock, and may see a wait that is over or is for someone else. That costs only a repeated run.
@@ -11,6 +11,9 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use pgrx::pg_sys::{self, LOCKTAG, LockAcquireResult, LockTagType, PGPROC};
+
+use super::memory;
+use crate::shared;
 
 const INTERVAL_MS: c_int = 5;
 /// Any id from `USER_TIMEOUT` on asks for a free one, and that constant differs between majors.
@@ -32,6 +35,7 @@ unsafe extern "C" {
 pub enum Alarm {
     TimeIsUp = 1,
     SomeoneWaits,
+    OutOfMemory,
 }
 
 /// The timer's id, and the moment that the deadline counts from.
@@ -69,7 +73,7 @@ pub fn stop() -> Option<Alarm> {
         (&raw mut pg_sys::QueryCancelPending).write_volatile(0);
     }
     let alarm = ALARM.load(SeqCst);
-    [Alarm::TimeIsUp, Alarm::SomeoneWaits]
+    [Alarm::TimeIsUp, Alarm::SomeoneWaits, Alarm::OutOfMemory]
         .into_iter()
         .find(|&it| it as u8 == alarm)
 }
@@ -108,11 +112,22 @@ extern "C" fn look() {
     // that the server's own handler for a cancel sets.
     unsafe {
         let all = &*pg_sys::ProcGlobal;
-        let mut processes = (0..all.allProcCount as usize).map(|at| all.allProcs.add(at));
+        let processes = (0..all.allProcCount as usize).map(|at| all.allProcs.add(at));
         // A reload may have switched the replays off, and is read only between two runs.
         let is_reloading = (&raw const pg_sys::ConfigReloadPending).read_volatile() != 0;
-        let alarm = if is_reloading || processes.any(|process| may_wait_for_us(process)) {
+        let is_ours = |&process: &*mut PGPROC| {
+            process == pg_sys::MyProc
+                || (&raw const (*process).lockGroupLeader).read_volatile() == pg_sys::MyProc
+        };
+        let pids = processes
+            .clone()
+            .filter(is_ours)
+            .map(|it| (&raw const (*it).pid).read_volatile());
+        let limit_bytes = shared::get().map_or(0, |it| it.pace.memory_limit_bytes.load(SeqCst));
+        let alarm = if is_reloading || processes.clone().any(|process| may_wait_for_us(process)) {
             Alarm::SomeoneWaits
+        } else if pids.map(memory::private_bytes).sum::<u64>() > limit_bytes {
+            Alarm::OutOfMemory
         } else if origin.elapsed().as_nanos() as u64 >= DEADLINE_NS.load(SeqCst) {
             Alarm::TimeIsUp
         } else {

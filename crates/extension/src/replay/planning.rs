@@ -3,25 +3,25 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 use std::rc::Rc;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::guard::Basis;
+use cvmtune_model::guard::{Basis, StatementId};
 use cvmtune_model::replay::{Obstacle, Planned, Replayable};
 use cvmtune_model::{Feature, PlanConfig, Units};
 use pgrx::pg_sys::{self, CmdType, Oid, ParamListInfo, PlannedStmt, Query, RawStmt};
 
-use super::fence;
-use crate::planner::{self, Plan, Request};
+use super::{fence, orders};
+use crate::planner::{self, Plan, Request, identity};
 use crate::scoped::{Scoped, Slot};
-use crate::server::errors::Raised;
+use crate::server::errors::{self, Attempt, Raised};
 use crate::server::{Costs, list, session};
 use crate::{feed, guard};
 
-/// This stands in for the statement's text wherever the server or an extension might record that.
-pub const SOURCE: &CStr = c"<cvmtune replay>";
+static SOURCE: OnceLock<CString> = OnceLock::new();
 
 thread_local! {
     static SLOT: Slot<Planning> = const { Slot::new(None) };
@@ -55,10 +55,22 @@ pub struct Ready {
     pub planned: Planned,
     pub is_parallel: bool,
     pub has_row_security: bool,
+    /// Whether the statement gives its rows an order.
+    pub is_ordered: bool,
     /// The planning that a client would do for each run.
     pub planning: Duration,
     /// The parameters that this session may plan with.
     pub basis: Option<Basis>,
+}
+
+pub fn name_the_source(statement: StatementId) {
+    let text = format!("<cvmtune replay of query {}>", statement.queryid);
+    SOURCE.get_or_init(|| CString::new(text).unwrap_or_default());
+}
+
+/// This stands in for the statement's text wherever the server or an extension might record that.
+pub fn source() -> &'static CStr {
+    SOURCE.get().map_or(c"", |text| text)
 }
 
 pub fn is_planning() -> bool {
@@ -69,7 +81,7 @@ pub fn is_planning() -> bool {
 pub fn intercept(request: &Request) -> Option<Result<Plan, Raised>> {
     let planning = UNDER_WAY
         .get()
-        .filter(|_| request.source() == Some(SOURCE))?;
+        .filter(|_| request.source() == Some(source()))?;
     Some(planning.plan(request))
 }
 
@@ -132,18 +144,20 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
         0
     };
     let (query, values) = (
-        session::with_qualified_names(|| analyze(sample)),
+        session::with_qualified_names(|| rewritten(sample)),
         values(sample),
     );
     // SAFETY: a rewritten query.
     planning
         .has_row_security
         .set(unsafe { (*query).hasRowSecurity });
+    // SAFETY: as above.
+    let is_ordered = unsafe { orders::is_ordered(query) };
     let _under_way = UNDER_WAY.set(Some(planning.clone()));
     let started = Instant::now();
     let known = if is_generic { null_mut() } else { values };
     // SAFETY: a rewritten query and its values, under a snapshot.
-    let plan = unsafe { pg_sys::pg_plan_query(query, SOURCE.as_ptr(), options as i32, known) };
+    let plan = unsafe { pg_sys::pg_plan_query(query, source().as_ptr(), options as i32, known) };
     Some(Ready {
         plan,
         values,
@@ -151,6 +165,7 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
         planned: planning.made.get()?,
         is_parallel: planning.is_parallel.get(),
         has_row_security: planning.has_row_security.get(),
+        is_ordered,
         planning: if is_generic {
             Duration::ZERO
         } else {
@@ -169,8 +184,21 @@ fn parameter_count(sample: &Replayable) -> usize {
         .unwrap_or(0)
 }
 
+/// Whether each name in the sample's text stands for the object that it did for the client. A
+/// text that this role cannot analyze passes, as that tells nothing.
+pub fn names_the_same_objects(sample: &Replayable) -> bool {
+    // SAFETY: an analyzed query.
+    let hash = |query| identity::hash_of(&unsafe { identity::objects(query) });
+    let objects = || Ok(session::with_qualified_names(|| analyzed(sample)).map(hash));
+    match errors::attempt(objects) {
+        Ok(Attempt::Done(objects)) => objects == Some(sample.objects),
+        Ok(Attempt::Failed(_)) => true,
+        Err(raised) => raised.throw(),
+    }
+}
+
 /// The text is parsed anew each time, as a tree would be unsafe after DDL.
-fn analyze(sample: &Replayable) -> *mut Query {
+fn analyzed(sample: &Replayable) -> Option<*mut Query> {
     // A function's variables leave gaps in the numbers.
     let type_of = |number| {
         sample
@@ -185,16 +213,36 @@ fn analyze(sample: &Replayable) -> *mut Query {
     unsafe {
         let statements = Vec::from_iter(list::items::<RawStmt>(pg_sys::pg_parse_query(text)));
         let [raw] = statements[..] else {
-            fence::stop_at(Obstacle::Unprintable);
+            return None;
         };
         let count = types.len() as i32;
-        let rewritten = pg_sys::pg_analyze_and_rewrite_fixedparams(
+        Some(pg_sys::parse_analyze_fixedparams(
             raw,
             text,
             types.as_ptr(),
             count,
             null_mut(),
-        );
+        ))
+    }
+}
+
+fn rewritten(sample: &Replayable) -> *mut Query {
+    let query = analyzed(sample).unwrap_or_else(|| fence::stop_at(Obstacle::Unprintable));
+    // SAFETY: an analyzed query, which is rewritten to a list of queries.
+    unsafe {
+        let objects = identity::objects(query);
+        if identity::hash_of(&objects) != sample.objects {
+            fence::stop_at(Obstacle::Redefined);
+        }
+        // A domain's constraints run as a value is read.
+        let types = sample
+            .values
+            .iter()
+            .map(|it| (pg_sys::TypeRelationId.into(), it.type_oid));
+        for (catalog, object) in objects.into_iter().chain(types) {
+            fence::stop_if_redefined(catalog.into(), object.into());
+        }
+        let rewritten = pg_sys::pg_rewrite_query(query);
         let query = match Vec::from_iter(list::items::<Query>(rewritten))[..] {
             [query] if (*query).commandType == CmdType::CMD_SELECT && !(*query).hasModifyingCTE => {
                 query

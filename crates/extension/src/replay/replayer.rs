@@ -4,15 +4,15 @@ use std::time::{Duration, Instant};
 
 use cvmtune_model::PlanConfig;
 use cvmtune_model::digest::Agreement;
-use cvmtune_model::guard::{Basis, Consent, PlanFingerprint, StatementId};
+use cvmtune_model::guard::{Basis, Consent, PlanFingerprint, Reason, StatementId};
 use cvmtune_model::replay::finding::{self, Counts};
 use cvmtune_model::replay::{
-    Counted, Note, Obstacle, Planned, Ran, Replayable, Replayer, Sample, counts,
+    Counted, Note, Obstacle, Planned, Ran, Replayable, Replayer, Sample, counts, hazard,
 };
 
 use super::planning::{self, Manner};
 use super::transaction::{self, Identity, Stepped, Stop};
-use super::{lookout, priority};
+use super::{evaluations, lookout, orders, priority};
 use crate::sampler::store;
 use crate::server::executor::MOST_FIRST_ROWS;
 use crate::{explain, guard, server, settings};
@@ -82,8 +82,8 @@ impl Samples {
     fn add(&mut self, sample: Sample, replayable: Replayable) -> Result<(), Stop> {
         let identity = Identity {
             statement: self.statement,
-            call: &sample.call,
-            sample: &replayable,
+            sample: &sample,
+            replayable: &replayable,
         };
         let manners = [(false, true), (true, true), (false, false), (true, false)].map(
             |(is_generic, allows_workers)| Manner {
@@ -250,8 +250,7 @@ impl Samples {
 
     /// Whether the client's own run has shown that the stock plan would not finish.
     fn is_hopeless(&self, at: usize) -> bool {
-        // A statement's timeout starts a little before its executor does.
-        self.all[at].sample.ms >= 0.95 * self.limit_ms(at)
+        self.all[at].sample.has_reached(self.limit_ms(at))
     }
 
     fn step<T>(
@@ -263,8 +262,8 @@ impl Samples {
         let prepared = &self.all[at];
         let identity = Identity {
             statement: self.statement,
-            call: &prepared.sample.call,
-            sample: &prepared.replayable,
+            sample: &prepared.sample,
+            replayable: &prepared.replayable,
         };
         let (stepped, spent_ms) =
             transaction::step(identity, duration(limit_ms), || work(prepared))?;
@@ -295,6 +294,7 @@ fn of_stock<T>(stepped: Stepped<T>) -> Result<Option<T>, Stop> {
     match stepped {
         Stepped::Done(done) => Ok(Some(done)),
         Stepped::CutOff => Ok(None),
+        Stepped::OutOfMemory => Err(Stop::Obstacle(Obstacle::OutOfMemory)),
         Stepped::Failed(code) => Err(Stop::Obstacle(Obstacle::Failed(code))),
     }
 }
@@ -308,7 +308,7 @@ impl Replayer for Samples {
         })?;
         Ok(match planned {
             Stepped::Done(planned) => planned,
-            Stepped::CutOff | Stepped::Failed(_) => None,
+            Stepped::CutOff | Stepped::OutOfMemory | Stepped::Failed(_) => None,
         })
     }
 
@@ -316,16 +316,20 @@ impl Replayer for Samples {
         let timed = self.step(at, guard::ms(most_time()), |it| {
             let ready = it.plan(config)?;
             lookout::set_limit(duration(limit_ms).saturating_sub(ready.planning));
-            Some(guard::ms(ready.time(it.sample.call.row_limit)))
+            let ms = guard::ms(ready.time(it.sample.call.row_limit));
+            let has_jit = ready.planned.has_jit;
+            Some(if has_jit {
+                it.sample.with_jit_ms(ms)
+            } else {
+                ms
+            })
         })?;
         self.note_trial(config);
         Ok(match timed {
             Stepped::Done(Some(ms)) => Ran::Took(ms),
             Stepped::CutOff => Ran::CutOff,
-            Stepped::Failed(code) if config.is_none() => {
-                return Err(Stop::Obstacle(Obstacle::Failed(code)));
-            }
-            Stepped::Done(None) | Stepped::Failed(_) => Ran::Failed,
+            failed if config.is_none() => of_stock(failed).map(|_| Ran::Failed)?,
+            _ => Ran::Failed,
         })
     }
 
@@ -371,14 +375,33 @@ impl Replayer for Samples {
         })?;
         Ok(match compared {
             Stepped::Done(Some(agreement)) => agreement,
-            Stepped::CutOff => Agreement::Unchecked,
+            Stepped::CutOff | Stepped::OutOfMemory => Agreement::Unchecked,
             Stepped::Done(None) | Stepped::Failed(_) => Agreement::Differ,
         })
     }
 
+    fn hazard(&mut self, at: usize, config: &PlanConfig) -> Result<Option<Reason>, Stop> {
+        let found = self.step(at, guard::ms(most_time()), |it| {
+            let takes_the_first = it.sample.call.row_limit == 1;
+            let (stock, levels) = orders::while_planning(takes_the_first, || it.plan(None));
+            let (stock, winner) = (stock?, it.plan(Some(config))?);
+            if stock.planned.plan.shape == winner.planned.plan.shape
+                && config.work_mem_kib.is_none()
+            {
+                return Some(None);
+            }
+            let [stock, winner] =
+                [stock, winner].map(|ready| evaluations::of(&ready, takes_the_first));
+            Some(hazard::of(&levels, &stock, &winner))
+        })?;
+        Ok(match found {
+            Stepped::Done(Some(hazard)) => hazard,
+            _ => Some(Reason::RowsUncompared),
+        })
+    }
+
     fn limit_ms(&self, at: usize) -> f64 {
-        let most_ms = guard::ms(most_time());
-        (self.all[at].sample.call.timeout_ms).map_or(most_ms, |timeout_ms| timeout_ms.min(most_ms))
+        self.all[at].sample.limit_ms(guard::ms(most_time()))
     }
 
     fn granted_work_mem_kib(&self) -> Option<u32> {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use cvmtune_model::guard::StatementId;
-use cvmtune_model::replay::{Call, Obstacle, Replayable};
+use cvmtune_model::replay::{Obstacle, Replayable, Sample};
 #[cfg(not(feature = "pg18"))]
 use pgrx::pg_sys::pqsignal;
 #[cfg(feature = "pg18")]
@@ -15,7 +15,7 @@ use pgrx::pg_sys::pqsignal_be as pqsignal;
 use pgrx::pg_sys::{self, BackendState, Oid};
 
 use super::lookout::{self, Alarm};
-use super::{executor, fence, launcher, priority};
+use super::{executor, fence, launcher, memory, planning, priority};
 use crate::sampler::store;
 use crate::server::{self, errors, session};
 use crate::settings::{self, Scope};
@@ -28,7 +28,7 @@ const REST_AFTER_GIVING_WAY: Duration = Duration::from_secs(1);
 const MOST_TRIES: usize = 20;
 
 /// These hold for a whole replay, whatever the session had set.
-const OWN_SETTINGS: [(&CStr, &CStr); 7] = [
+const OWN_SETTINGS: [(&CStr, &CStr); 9] = [
     (c"cvmtune.mode", c"off"),
     // A statement without an id stays out of pg_stat_statements.
     (c"compute_query_id", c"off"),
@@ -39,6 +39,9 @@ const OWN_SETTINGS: [(&CStr, &CStr); 7] = [
     (c"default_transaction_isolation", c"read committed"),
     (c"exit_on_error", c"off"),
     (c"log_min_error_statement", c"panic"),
+    // These would report each replay as a slow statement of the application's.
+    (c"log_temp_files", c"-1"),
+    (c"auto_explain.log_min_duration", c"-1"),
 ];
 
 // These are signal handlers, which pgrx's guards must not wrap.
@@ -57,6 +60,7 @@ pub enum Stop {
 pub enum Stepped<T> {
     Done(T),
     CutOff,
+    OutOfMemory,
     /// With the error's SQLSTATE.
     Failed([u8; 5]),
 }
@@ -65,13 +69,15 @@ pub enum Stepped<T> {
 #[derive(Clone, Copy)]
 pub struct Identity<'a> {
     pub statement: StatementId,
-    pub call: &'a Call,
-    pub sample: &'a Replayable,
+    pub sample: &'a Sample,
+    pub replayable: &'a Replayable,
 }
 
 /// Connects as `user`, who must still be allowed to. If not, the process ends here.
 pub fn connect(statement: StatementId, user: u32) {
+    fence::begin_step(0);
     fence::fence_in();
+    planning::name_the_source(statement);
     // SAFETY: the steps by which any worker starts. The handlers are a backend's own.
     unsafe {
         pqsignal(pg_sys::SIGTERM as c_int, Some(die));
@@ -107,6 +113,8 @@ pub fn step<T>(
             pace.rest_for(priority::AUTOGROUP_INTERVAL);
             rest()?;
         }
+        pace.memory_limit_bytes
+            .store(memory::limit_bytes(), Relaxed);
         let started = Instant::now();
         let (outcome, alarm) = attempt(identity, limit, &work);
         let (took, processes) = (started.elapsed(), executor::take_processes());
@@ -126,6 +134,10 @@ pub fn step<T>(
             (Some(obstacle), ..) => return Err(Stop::Obstacle(obstacle)),
             (_, Err(b"25006"), _) => return Err(Stop::Obstacle(Obstacle::Writes)),
             (_, Err(_), Some(Alarm::TimeIsUp)) => Stepped::CutOff,
+            (_, Err(_), Some(Alarm::OutOfMemory)) | (_, Err(b"53200"), _) => {
+                memory::give_back();
+                Stepped::OutOfMemory
+            }
             // It gave way, was cancelled, met a lock, or conflicted with recovery.
             (_, Err(_), Some(Alarm::SomeoneWaits))
             | (_, Err([b'5', b'7', ..] | [b'4', b'0', ..] | b"55P03"), _) => {
@@ -167,6 +179,8 @@ fn attempt<T>(
         pg_sys::pgstat_report_activity(BackendState::STATE_RUNNING, activity.as_ptr());
         let outcome = errors::surviving(|| {
             pg_sys::StartTransactionCommand();
+            fence::begin_step(identity.sample.measured.xmin);
+            shared::get().inspect(|it| memory::restrict(it.pace.memory_limit_bytes.load(Relaxed)));
             lookout::start(limit);
             lookout::lock_the_database();
             take_on(identity);
@@ -174,6 +188,7 @@ fn attempt<T>(
         });
         pg_sys::InterruptHoldoffCount += 1;
         let alarm = lookout::stop();
+        memory::lift();
         pg_sys::AbortOutOfAnyTransaction();
         pg_sys::LockReleaseAll(pg_sys::USER_LOCKMETHOD as pg_sys::LOCKMETHODID, true);
         pg_sys::InterruptHoldoffCount -= 1;
@@ -186,13 +201,10 @@ fn attempt<T>(
 fn take_on(
     Identity {
         statement,
-        call,
-        sample,
+        sample: Sample { call, .. },
+        replayable,
     }: Identity,
 ) {
-    // An error's message may hold a value. Parallel workers inherit this, and would log theirs.
-    let keep_the_log_quiet = || session::impose_locally(c"log_min_messages", c"panic");
-    keep_the_log_quiet();
     session::impose_locally(c"transaction_read_only", c"on");
     let (user, role) = (Oid::from(call.session_user), Oid::from(statement.userid));
     // SAFETY: called in a transaction, whose end restores the role.
@@ -205,8 +217,10 @@ fn take_on(
             fence::stop_at(Obstacle::RoleRevoked);
         }
         pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-        sample.settings.iter().for_each(session::restore_locally);
-        keep_the_log_quiet();
+        replayable
+            .settings
+            .iter()
+            .for_each(session::restore_locally);
         for (name, value) in OWN_SETTINGS {
             session::impose_locally(name, value);
         }

@@ -5,7 +5,7 @@
 use std::ffi::CStr;
 
 use cvmtune_model::guard::StatementId;
-use cvmtune_model::replay::{Call, Obstacle, Replayable, SAMPLE_BYTES, Value};
+use cvmtune_model::replay::{Call, Obstacle, Replayable, SAMPLE_BYTES, Value, constants};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid, ParamExternData, ParamListInfo, QueryDesc};
 
@@ -16,10 +16,20 @@ use crate::server::{self, session};
 use crate::{guard, settings};
 
 pub enum Captured {
-    Sample(Call, Vec<u8>),
+    /// With the text that others may see.
+    Sample(Call, Vec<u8>, Vec<u8>),
     /// This run gives no sample, though a later one may.
     Nothing,
     Obstacle(Obstacle),
+}
+
+/// The statement's text without its constants.
+pub fn shown(sql: &[u8]) -> Vec<u8> {
+    // A note keeps less than this, and a text may have megabytes.
+    constants::hide_in_statement(
+        sql.get(..SAMPLE_BYTES).unwrap_or(sql),
+        server::has_string_escapes(),
+    )
 }
 
 /// An error here must not reach the client, so it becomes an obstacle.
@@ -57,7 +67,7 @@ pub unsafe fn capture(
             session::with_own_work_mem(|| Ok(encode(&text, query.params)))
         });
         Ok(match encoded? {
-            Attempt::Done(Ok(bytes)) => Captured::Sample(call, bytes),
+            Attempt::Done(Ok(bytes)) => Captured::Sample(call, bytes, shown(text.sql.as_bytes())),
             Attempt::Done(Err(obstacle)) => Captured::Obstacle(obstacle),
             Attempt::Failed(_) => Captured::Obstacle(Obstacle::Unprintable),
         })
@@ -71,6 +81,7 @@ unsafe fn encode(text: &Text, values: ParamListInfo) -> Result<Vec<u8>, Obstacle
     let each = |(&number, &type_oid): (&i32, &Oid)| unsafe { value(values, number, type_oid) };
     let replayable = Replayable {
         text: text.sql.clone(),
+        objects: text.objects,
         values: text.parameters.iter().map(each).collect::<Result<_, _>>()?,
         settings: session::own_settings(),
     };

@@ -54,7 +54,7 @@ impl Timed {
     }
 }
 
-fn now(clock: ClockId) -> Duration {
+pub fn now(clock: ClockId) -> Duration {
     clock_gettime(clock).try_into().unwrap_or_default()
 }
 

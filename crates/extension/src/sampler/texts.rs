@@ -17,7 +17,7 @@ use cvmtune_model::replay::{Obstacle, SAMPLE_BYTES};
 use pgrx::pg_sys::{self, CmdType, Oid, Query};
 
 use super::store;
-use crate::planner::{self, MemoryContext};
+use crate::planner::{MemoryContext, identity};
 use crate::server::errors::{self, Attempt, Raised};
 use crate::server::{self, session};
 use crate::settings;
@@ -32,12 +32,14 @@ const TEXT_LIFE: Duration = Duration::from_secs(60);
 
 pub struct Text {
     pub sql: CString,
+    /// The hash of what its names stood for.
+    pub objects: u64,
     pub parameters: BTreeMap<i32, Oid>,
 }
 
-/// A query id and a hash of the source text, which differs with the constants.
+/// A statement and a hash of the source text, which differs with the constants.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Key(i64, u64);
+pub struct Key(StatementId, u64);
 
 pub type Printed = Result<Rc<Text>, Obstacle>;
 
@@ -52,15 +54,19 @@ impl Key {
     pub fn new(statement: StatementId, source: &CStr, location: i32) -> Self {
         let mut hasher = rustc_hash::FxHasher::with_seed(location as usize);
         hasher.write(source.to_bytes());
-        Self(statement.queryid, hasher.finish())
+        Self(statement, hasher.finish())
     }
 }
 
-/// Every statement calls this unguarded, so it must neither panic nor raise an error.
-pub fn known_select(query: &Query) -> Option<StatementId> {
-    #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
-    let statement = server::statement_id(query.queryId as i64);
-    (query.commandType == CmdType::CMD_SELECT && store::is_known(statement)).then_some(statement)
+/// Every statement calls this unguarded, so it must not panic.
+///
+/// # Safety
+/// As for [`identity::of_query`].
+pub unsafe fn known_select(query: *mut Query) -> Option<StatementId> {
+    // SAFETY: the caller's promise.
+    let statement =
+        unsafe { ((*query).commandType == CmdType::CMD_SELECT).then(|| identity::of_query(query)) };
+    statement?.filter(|&it| store::is_known(it))
 }
 
 /// # Safety
@@ -145,7 +151,8 @@ unsafe fn print(query: *mut Query) -> Printed {
         }
         Ok(Rc::new(Text {
             sql: sql.into(),
-            parameters: planner::parameters(query),
+            objects: identity::hash_of(&identity::objects(query)),
+            parameters: identity::parameters(query),
         }))
     }
 }

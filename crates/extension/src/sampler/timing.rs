@@ -6,17 +6,18 @@ use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use cvmtune_model::guard::{End, Run, StatementId};
-use cvmtune_model::replay::{Execution, Note};
+use cvmtune_model::replay::{Execution, Measured, Note};
 use pgrx::pg_sys::{CommandDest, QueryDesc};
+use rustix::time::ClockId;
 
-use super::capture::{Captured, capture};
-use super::receiver::Timed;
+use super::capture::{Captured, capture, shown};
+use super::receiver::{Timed, now};
 use super::store;
 use crate::guard::{self, PlanTag};
-use crate::planner::Plan;
+use crate::planner::{Plan, identity};
 use crate::server;
 use crate::server::errors::{self, Cause, Raised};
-use crate::server::executor::MOST_FIRST_ROWS;
+use crate::server::executor::{self, MOST_FIRST_ROWS};
 use crate::settings::{self, Scope};
 
 /// Whether this is the first fetch from a statement that reads a table for a client or a function.
@@ -49,8 +50,9 @@ pub unsafe fn time(
 ) -> Result<(), Raised> {
     // SAFETY: the caller's promise.
     unsafe {
-        #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
-        let statement = server::statement_id((*(*query).plannedstmt).queryId as i64);
+        let Some(statement) = identity::of_plan((*query).plannedstmt) else {
+            return errors::catching(run);
+        };
         if store::is_known(statement) || PlanTag::of((*query).plannedstmt).is_some() {
             return time_known(statement, query, count, run);
         }
@@ -60,7 +62,7 @@ pub unsafe fn time(
         if ms >= settings::replay::sample_min_ms()
             && let Some(end) = end_of(&*query, count, &ran)
         {
-            note(statement, &*query, ms, end);
+            note(statement, &*query, ms, end, 0.0);
         }
         ran
     }
@@ -96,15 +98,21 @@ unsafe fn time_known(
         if let Some(timed) = &mut timed {
             (*query).dest = std::ptr::from_mut(timed).cast();
         }
+        let cpu_began = (!(*(*query).estate).es_jit.is_null()).then(|| now(ClockId::ThreadCPUTime));
         let started = Instant::now();
         let ran = errors::catching(run);
         (*query).dest = receiver;
+        // The server times JIT by the wall clock, which also counts the waits for a core.
+        let jit_ms = cpu_began.map_or(0.0, |began| {
+            let cpu = now(ClockId::ThreadCPUTime).saturating_sub(began);
+            executor::jit_ms(&*query) * cpu.div_duration_f64(started.elapsed()).min(1.0)
+        });
         let stalled = timed.map_or(Duration::ZERO, |timed| timed.stalled());
         let ms = guard::ms(started.elapsed().saturating_sub(stalled));
         let has_waited = server::lock_waits() != lock_waits;
         let Some(execution) = end_of(&*query, count, &ran)
             .filter(|_| !has_waited)
-            .and_then(|end| note(statement, &*query, ms, end))
+            .and_then(|end| note(statement, &*query, ms, end, jit_ms))
         else {
             return ran;
         };
@@ -112,14 +120,20 @@ unsafe fn time_known(
             None if ran.is_ok() => take()?,
             early => early.unwrap_or(Captured::Nothing),
         };
-        store::with(|table| match captured {
-            Captured::Nothing => {}
-            Captured::Sample(call, bytes) => _ = table.keep(statement, &execution, call, &bytes),
+        match captured {
+            Captured::Nothing => None,
+            Captured::Sample(call, bytes, text) => store::with(|table| {
+                table.keep(statement, &execution, call, &bytes)?;
+                table.set_note(statement, Note::Query, &text)
+            }),
             Captured::Obstacle(obstacle) => {
-                table.obstruct(statement, obstacle, execution.now_us);
-                table.set_note(statement, Note::Query, own_source(&*query));
+                let text = shown(own_source(&*query));
+                store::with(|table| {
+                    table.obstruct(statement, obstacle, execution.now_us);
+                    table.set_note(statement, Note::Query, &text)
+                })
             }
-        });
+        };
         ran
     }
 }
@@ -137,7 +151,13 @@ unsafe fn end_of(query: &QueryDesc, count: u64, ran: &Result<(), Raised>) -> Opt
 }
 
 /// Returns the run if a sample of it is wanted. It reads no catalog, as an error may be in flight.
-unsafe fn note(statement: StatementId, query: &QueryDesc, ms: f64, end: End) -> Option<Execution> {
+unsafe fn note(
+    statement: StatementId,
+    query: &QueryDesc,
+    ms: f64,
+    end: End,
+    jit_ms: f64,
+) -> Option<Execution> {
     // SAFETY: the plan of a running statement.
     let tag = unsafe { PlanTag::of(query.plannedstmt) }
         // SAFETY: as above.
@@ -160,6 +180,16 @@ unsafe fn note(statement: StatementId, query: &QueryDesc, ms: f64, end: End) -> 
         stock: tag.stock,
         ms,
         was_cancelled: end == End::Cancelled,
+        // SAFETY: the executor has been started, with a snapshot.
+        measured: unsafe {
+            Measured {
+                jit_ms,
+                xmin: query
+                    .snapshot
+                    .as_ref()
+                    .map_or(0, |snapshot| snapshot.xmin.into()),
+            }
+        },
         standing,
         least_ms: settings::replay::sample_min_ms(),
         now_us,

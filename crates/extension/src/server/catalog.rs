@@ -1,8 +1,11 @@
-//! Reads the catalog's facts about a plan's tables and indexes, without locking any of them.
+//! Reads the catalog's facts about a plan's tables, indexes and functions, without locking any of them.
 
 #![allow(unsafe_code)]
 
-use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
+use std::ffi::CStr;
+
+use cvmtune_model::replay::hazard::Function;
+use pgrx::pg_sys::{self, Datum, HeapTuple, Oid, SysCacheIdentifier};
 
 use super::list;
 
@@ -51,20 +54,14 @@ pub enum ApproximateScans {
 
 impl ApproximateScans {
     pub fn of(index: Oid) -> Self {
-        // SAFETY: the tuple is a row of pg_class, and is read before it is released. The routine
-        // is null, or lives as long as the current memory context.
-        unsafe {
-            let row = pg_sys::SearchSysCache1(SysCacheIdentifier::RELOID as i32, index.into());
-            if row.is_null() {
-                return Self::None;
-            }
-            let method = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(row)).relam;
-            pg_sys::ReleaseSysCache(row);
-            match pg_sys::GetIndexAmRoutineByAmId(method, true).as_ref() {
-                Some(routine) if !routine.amcanorderbyop => Self::None,
-                Some(_) if u32::from(method) < pg_sys::FirstNormalObjectId => Self::ByDistance,
-                _ => Self::All,
-            }
+        let Some(method) = class(index, |class| class.relam) else {
+            return Self::None;
+        };
+        // SAFETY: the routine is null, or lives as long as the current memory context.
+        match unsafe { pg_sys::GetIndexAmRoutineByAmId(method, true).as_ref() } {
+            Some(routine) if !routine.amcanorderbyop => Self::None,
+            Some(_) if is_built_in(method) => Self::ByDistance,
+            _ => Self::All,
         }
     }
 
@@ -73,20 +70,125 @@ impl ApproximateScans {
     }
 }
 
+pub fn is_built_in(object: Oid) -> bool {
+    u32::from(object) < pg_sys::FirstNormalObjectId
+}
+
+/// Shows `read` a row of a catalog's cache, which must have this many keys.
+pub fn row<const KEYS: usize, T>(
+    cache: SysCacheIdentifier::Type,
+    keys: [Datum; KEYS],
+    read: impl FnOnce(HeapTuple) -> T,
+) -> Option<T> {
+    let key = |at: usize| keys.get(at).copied().unwrap_or(Datum::null());
+    // SAFETY: the row is released after it has been read.
+    unsafe {
+        let row = pg_sys::SearchSysCache(cache as i32, key(0), key(1), key(2), key(3));
+        (!row.is_null()).then(|| {
+            let found = read(row);
+            pg_sys::ReleaseSysCache(row);
+            found
+        })
+    }
+}
+
+/// # Safety
+/// `Form` is the struct of the cache's catalog.
+unsafe fn form<const KEYS: usize, Form, T>(
+    cache: SysCacheIdentifier::Type,
+    keys: [Datum; KEYS],
+    read: impl FnOnce(&Form) -> T,
+) -> Option<T> {
+    row(cache, keys, |row| {
+        // SAFETY: the caller's promise.
+        read(unsafe { &*pg_sys::heap_tuple_get_struct::<Form>(row) })
+    })
+}
+
+pub fn class<T>(relation: Oid, read: impl FnOnce(&pg_sys::FormData_pg_class) -> T) -> Option<T> {
+    // SAFETY: the cache's own struct.
+    unsafe { form(SysCacheIdentifier::RELOID, [relation.into()], read) }
+}
+
+pub fn procedure<T>(function: Oid, read: impl FnOnce(&pg_sys::FormData_pg_proc) -> T) -> Option<T> {
+    // SAFETY: as above.
+    unsafe { form(SysCacheIdentifier::PROCOID, [function.into()], read) }
+}
+
+pub fn function(function: Oid) -> Function {
+    let name = procedure(function, |it| {
+        // SAFETY: a name ends in a zero.
+        unsafe { CStr::from_ptr(it.proname.data.as_ptr()) }
+            .to_string_lossy()
+            .into_owned()
+    });
+    Function {
+        name: name.unwrap_or_default(),
+        is_built_in: is_built_in(function),
+    }
+}
+
+pub fn operator_name(operator: Oid) -> String {
+    // SAFETY: it returns null or a string.
+    let name = unsafe {
+        pg_sys::get_opname(operator)
+            .as_ref()
+            .map(|it| CStr::from_ptr(it))
+    };
+    name.unwrap_or_default().to_string_lossy().into()
+}
+
+pub fn is_not_null(relation: Oid, column: i16) -> bool {
+    let read = |attribute: &pg_sys::FormData_pg_attribute| attribute.attnotnull;
+    // SAFETY: as above.
+    unsafe {
+        form(
+            SysCacheIdentifier::ATTNUM,
+            [relation.into(), column.into()],
+            read,
+        ) == Some(true)
+    }
+}
+
+pub fn is_partial(index: Oid) -> bool {
+    // SAFETY: a row of pg_index, which has this column.
+    let read = |row| unsafe {
+        !pg_sys::heap_attisnull(
+            row,
+            pg_sys::Anum_pg_index_indpred as i32,
+            std::ptr::null_mut(),
+        )
+    };
+    row(SysCacheIdentifier::INDEXRELID, [index.into()], read) == Some(true)
+}
+
+/// The index's columns, if no two rows of its table can have the same values in them.
+pub fn unique_columns(index: Oid) -> Option<Vec<i16>> {
+    let read = |it: &pg_sys::FormData_pg_index| {
+        // SAFETY: the key columns follow in the row.
+        let columns = unsafe { it.indkey.values.as_slice(it.indnkeyatts as usize) };
+        // An expression has the number 0.
+        (it.indisunique && it.indisvalid && !columns.contains(&0)).then(|| columns.into())
+    };
+    // SAFETY: as above.
+    unsafe { form(SysCacheIdentifier::INDEXRELID, [index.into()], read) }?
+        .filter(|_| !is_partial(index))
+}
+
+/// Returns a column's `n_distinct` and `null_frac`, if it has been analyzed.
+pub fn distinctness(relation: Oid, column: i16, with_children: bool) -> Option<(f32, f32)> {
+    let keys = [relation.into(), column.into(), with_children.into()];
+    let read = |it: &pg_sys::FormData_pg_statistic| (it.stadistinct, it.stanullfrac);
+    // SAFETY: as above.
+    unsafe { form(SysCacheIdentifier::STATRELATTINH, keys, read) }
+}
+
 /// Returns `pg_stats.correlation` for a column of the index's table, if it has been analyzed.
 pub fn correlation(index: Oid, column: i32) -> Option<f64> {
-    // SAFETY: both lookups read only the catalog's caches. The row is one of pg_statistic, and its
-    // numbers are read before the slot and the row are released.
-    unsafe {
-        let row = pg_sys::SearchSysCache3(
-            SysCacheIdentifier::STATRELATTINH as i32,
-            pg_sys::IndexGetRelation(index, true).into(),
-            column.into(),
-            false.into(),
-        );
-        if row.is_null() {
-            return None;
-        }
+    // SAFETY: it reads only the catalog's caches.
+    let table = unsafe { pg_sys::IndexGetRelation(index, true) };
+    // SAFETY: the row is one of pg_statistic, and its numbers are read before the slot is released.
+    let read = |row| unsafe {
         let mut slot = pg_sys::AttStatsSlot::default();
         let is_found = pg_sys::get_attstatsslot(
             &mut slot,
@@ -97,7 +199,11 @@ pub fn correlation(index: Oid, column: i32) -> Option<f64> {
         );
         let correlation = (is_found && slot.nnumbers > 0).then(|| f64::from(*slot.numbers));
         pg_sys::free_attstatsslot(&mut slot);
-        pg_sys::ReleaseSysCache(row);
         correlation.filter(|correlation| correlation.is_finite())
-    }
+    };
+    row(
+        SysCacheIdentifier::STATRELATTINH,
+        [table.into(), column.into(), false.into()],
+        read,
+    )?
 }

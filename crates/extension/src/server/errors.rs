@@ -29,6 +29,12 @@ pub enum Cause {
 }
 
 impl Raised {
+    /// Passes it on in a SQL function of ours, as a panic that unwinds the frames between.
+    pub fn throw(self) -> ! {
+        // SAFETY: an error is in flight, and the boundary catches it.
+        unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| pg_re_throw()) }
+    }
+
     pub fn cause(&self) -> Cause {
         // SAFETY: an error is in flight.
         Cause::of(unsafe { pg_sys::geterrcode() })

@@ -11,3 +11,21 @@ pub fn writes(plan: &PlannedStmt) -> bool {
         || plan.hasModifyingCTE
         || !plan.rowMarks.is_null()
 }
+
+/// The time in which this process has compiled the plan, since the executor began to run it.
+///
+/// # Safety
+/// `query` has been started and not ended.
+#[allow(unsafe_code)]
+pub unsafe fn jit_ms(query: &pg_sys::QueryDesc) -> f64 {
+    // SAFETY: the caller's promise, and the context is null without JIT.
+    let Some(pg_sys::JitContext { instr, .. }) = (unsafe { (*query.estate).es_jit.as_ref() })
+    else {
+        return 0.0;
+    };
+    #[cfg(feature = "pg15")]
+    let ms = |time: pg_sys::instr_time| time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6;
+    #[cfg(not(feature = "pg15"))]
+    let ms = |time: pg_sys::instr_time| time.ticks as f64 / 1e6;
+    ms(instr.inlining_counter) + ms(instr.optimization_counter) + ms(instr.emission_counter)
+}

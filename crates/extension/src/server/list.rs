@@ -17,6 +17,17 @@ pub unsafe fn items<T>(list: *mut List) -> impl Iterator<Item = *mut T> + Clone 
 }
 
 /// # Safety
+/// `list` must be NIL, or a list of integers.
+pub unsafe fn integers(list: *mut List) -> Vec<i32> {
+    // SAFETY: an object id has the place and the size of an integer.
+    Vec::from_iter(
+        unsafe { oids(list) }
+            .into_iter()
+            .map(|it| u32::from(it) as i32),
+    )
+}
+
+/// # Safety
 /// `list` must be NIL, or a list of object ids.
 pub unsafe fn oids(list: *mut List) -> Vec<Oid> {
     // SAFETY: the caller's promise, and a list has `length` cells.

@@ -3,13 +3,15 @@
 #![allow(unsafe_code)]
 
 mod activity;
-mod catalog;
+pub mod catalog;
 mod costs;
 pub mod errors;
 pub mod executor;
 pub mod list;
+pub mod nodes;
 mod notices;
 pub mod session;
+pub mod stack;
 
 use std::ffi::CStr;
 use std::time::Duration;
@@ -64,6 +66,19 @@ pub fn is_in_parallel_mode() -> bool {
     unsafe { pg_sys::IsInParallelMode() }
 }
 
+/// Whether this transaction is serializable, or the next one will be.
+pub fn is_serializable() -> bool {
+    // SAFETY: plain globals.
+    let levels = unsafe { [pg_sys::XactIsoLevel, pg_sys::DefaultXactIsoLevel] };
+    levels.contains(&(pg_sys::XACT_SERIALIZABLE as i32))
+}
+
+/// Whether a backslash escapes a quote in a plain string.
+pub fn has_string_escapes() -> bool {
+    // SAFETY: a plain global.
+    !unsafe { pg_sys::standard_conforming_strings }
+}
+
 pub fn is_in_recovery() -> bool {
     // SAFETY: it only reads shared memory.
     unsafe { pg_sys::RecoveryInProgress() }
@@ -81,12 +96,13 @@ pub fn role() -> u32 {
 }
 
 /// Identifies the query in the current database and role.
-pub fn statement_id(queryid: i64) -> StatementId {
+pub fn statement_id(queryid: i64, relations: u64) -> StatementId {
     StatementId {
         // SAFETY: a plain global.
         dbid: unsafe { pg_sys::MyDatabaseId }.into(),
         userid: role(),
         queryid,
+        relations,
     }
 }
 

@@ -50,6 +50,12 @@ pub(super) fn setting_records() -> Vec<*mut config_generic> {
     }
 }
 
+pub fn setting_record(name: &CStr) -> Option<*mut config_generic> {
+    // SAFETY: each record is live and has a name.
+    let is_it = |record: &*mut config_generic| unsafe { CStr::from_ptr((**record).name) } == name;
+    setting_records().into_iter().find(is_it)
+}
+
 /// Tells whether one setting has been set at all, even to its default.
 pub struct Watched(AtomicPtr<config_generic>);
 
@@ -60,10 +66,7 @@ impl Watched {
 
     /// The setting must have been defined. Its record then stays where it is.
     pub fn watch(&self, name: &CStr) {
-        // SAFETY: each record is live and has a name.
-        let is_it =
-            |record: &*mut config_generic| unsafe { CStr::from_ptr((**record).name) } == name;
-        if let Some(record) = setting_records().into_iter().find(is_it) {
+        if let Some(record) = setting_record(name) {
             self.0.store(record, Relaxed);
         }
     }
@@ -95,7 +98,7 @@ pub fn with_work_mem<T, E>(kib: Option<u32>, work: impl FnOnce() -> Result<T, E>
 
 /// Every statement calls this unguarded, so it must neither panic nor raise an error.
 pub fn is_work_mem_raised() -> bool {
-    GRANT.is_set()
+    GRANT.is_set() && own_work_mem_kib().is_some()
 }
 
 /// Runs `work` without a running winner's grant. A plan that is made for one of the winner's

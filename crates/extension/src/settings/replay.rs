@@ -11,6 +11,7 @@ static SAMPLE_MIN_TIME_MS: GucSetting<i32> = GucSetting::<i32>::new(5);
 static CPU_SHARE: GucSetting<f64> = GucSetting::<f64>::new(0.1);
 static NICE: GucSetting<i32> = GucSetting::<i32>::new(10);
 pub(super) static MAX_WORK_MEM_KIB: GucSetting<i32> = GucSetting::<i32>::new(0);
+static MEMORY_LIMIT_KIB: GucSetting<i32> = GucSetting::<i32>::new(-1);
 static TEMP_FILE_LIMIT_KIB: GucSetting<i32> = GucSetting::<i32>::new(1 << 20);
 
 pub(super) fn define() {
@@ -63,6 +64,16 @@ pub(super) fn define() {
         GucFlags::default(),
     );
     GucRegistry::define_int_guc(
+        c"cvmtune.replay_memory_limit",
+        c"The most private memory that a replay's processes may have together.",
+        c"-1 allows a twentieth of the memory that is available as each run starts.",
+        &MEMORY_LIMIT_KIB,
+        -1,
+        i32::MAX,
+        GucContext::Sighup,
+        GucFlags::UNIT_KB,
+    );
+    GucRegistry::define_int_guc(
         c"cvmtune.replay_temp_file_limit",
         c"The most temporary files that a replay's process may have.",
         c"A lower temp_file_limit applies too.",
@@ -92,6 +103,10 @@ pub fn cpu_share() -> f64 {
 
 pub fn nice() -> i32 {
     unchecked::read(&NICE)
+}
+
+pub fn memory_limit_bytes() -> Option<u64> {
+    Some(u64::try_from(MEMORY_LIMIT_KIB.get()).ok()? << 10)
 }
 
 pub fn temp_file_limit_kib() -> i32 {

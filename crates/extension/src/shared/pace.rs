@@ -1,6 +1,7 @@
-//! Keeps the replays within their share of one core, from one worker to the next.
+//! Keeps the replays within their share of one core, from one worker to the next, and tells a
+//! replay's parallel workers what they must know.
 
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use cvmtune_segment::Heartbeat;
@@ -12,6 +13,11 @@ pub struct Pace {
     pub worker_pid: AtomicI32,
     /// Whether it or one of its parallel workers has reached a volatile function.
     pub has_met_volatile: AtomicBool,
+    /// Whether one of them has reached something that is newer than the sample.
+    pub has_met_redefinition: AtomicBool,
+    /// The `xmin` of the sample that is being replayed.
+    pub sample_xmin: AtomicU32,
+    pub memory_limit_bytes: AtomicU64,
 }
 
 impl Pace {

@@ -1,12 +1,13 @@
 //! `cvmtune.samples()`, from which `cvmtune evaluate` takes a workload that no log has.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 
 use cvmtune_model::guard::StatementId;
 use cvmtune_model::replay::Replayable;
 use pgrx::prelude::*;
 
-use crate::{sampler, server};
+use crate::{replay, sampler, server};
 
 /// A sample's settings may hold secrets, so the SQL script keeps this from ordinary roles.
 /// Only this database's samples are given, as the others' may be in another encoding.
@@ -25,31 +26,36 @@ fn cvmtune_samples() -> TableIterator<
         name!(value, Option<Vec<u8>>),
     ),
 > {
-    let (here, sees_all) = (server::statement_id(0), server::may_read_all_stats());
+    let (here, sees_all) = (server::statement_id(0, 0), server::may_read_all_stats());
     let is_visible =
         |id: &StatementId| id.dbid == here.dbid && (sees_all || id.userid == here.userid);
     let ids =
         sampler::store::with(|table| Vec::from_iter(table.slots.iter().flatten().map(|it| it.id)));
     let mut rows = Vec::new();
+    // From 18 on several statements can have one query id, so their samples' numbers follow on.
+    let mut numbered = HashMap::new();
     // The lock is taken for one statement at a time, so that no client waits long for it.
     for id in ids.into_iter().flatten().filter(is_visible) {
-        for (at, facts, bytes) in
-            sampler::store::with(|table| table.samples(id)).unwrap_or_default()
+        let earlier: &mut i32 = numbered.entry((id.userid, id.queryid)).or_default();
+        for (_, facts, bytes) in sampler::store::with(|table| table.samples(id)).unwrap_or_default()
         {
+            let sample = Replayable::decode(&bytes).filter(replay::names_the_same_objects);
             let Some(Replayable {
                 text,
                 values,
                 settings,
-            }) = Replayable::decode(&bytes)
+                ..
+            }) = sample
             else {
                 continue;
             };
+            *earlier += 1;
             let mut add = |kind, name, typid, value: Option<CString>| {
                 let value = value.map(CString::into_bytes);
                 rows.push((
                     id.userid.into(),
                     id.queryid,
-                    at as i32 + 1,
+                    *earlier,
                     facts.ms,
                     kind,
                     name,

@@ -23,7 +23,7 @@ fn cvmtune_pin(queryid: Option<i64>, plan: Option<&[u8]>, role: Option<pg_sys::O
         Vec::from_iter(chosen.map(|statement| (statement.id, statement.latest.0)))
     });
     let sampled = (sampled.filter(|_| settings::scope() == Scope::Shared)).unwrap_or_default();
-    change(|table| {
+    change_and_save(|table| {
         // A statement that is still being searched has no band to hold the pin.
         for (statement, stock) in sampled {
             if table.bands(statement).next().is_none() {
@@ -44,6 +44,7 @@ fn cvmtune_unpin(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
     if count > 0 {
         forget_samples(is_chosen);
     }
+    save();
     count
 }
 
@@ -51,21 +52,21 @@ fn cvmtune_unpin(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
 fn cvmtune_accept(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
     let is_chosen = chosen(Some(required(queryid)), role);
     let awaits = |band: &Band| band.awaits_acceptance() && is_chosen(&band.statement);
-    change(|table| table.update_all(awaits, Band::accept))
+    change_and_save(|table| table.update_all(awaits, Band::accept))
 }
 
 #[pg_extern]
 fn cvmtune_undo(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
     let is_chosen = chosen(Some(required(queryid)), role);
     let is_accepted = |band: &Band| band.can_be_undone() && is_chosen(&band.statement);
-    change(|table| table.update_all(is_accepted, Band::undo))
+    change_and_save(|table| table.update_all(is_accepted, Band::undo))
 }
 
 #[pg_extern]
 fn cvmtune_reset(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
     let is_chosen = chosen(queryid, role);
     forget_samples(&is_chosen);
-    change(|table| table.remove_all(|band| is_chosen(&band.statement)))
+    change_and_save(|table| table.remove_all(|band| is_chosen(&band.statement)))
 }
 
 /// The statements are then sampled and searched anew.
@@ -91,10 +92,11 @@ fn cvmtune_import(json: JsonB) -> i64 {
         now_us(),
     );
     // Insert the bands one at a time, so that no query waits long for the lock.
-    bands
-        .into_iter()
+    let count = (bands.into_iter())
         .map(|band| change(|table| table.insert(band, now_us).into()))
-        .sum()
+        .sum();
+    save();
+    count
 }
 
 #[pg_extern]
@@ -154,7 +156,7 @@ fn cvmtune_adopt(json: JsonB, stock_ms: f64, candidate_ms: f64, role: pg_sys::Oi
     let (statement, now_us) = (
         StatementId {
             userid: role.into(),
-            ..server::statement_id(plan.queryid)
+            ..server::statement_id(plan.queryid, plan.relations)
         },
         now_us(),
     );
@@ -162,7 +164,7 @@ fn cvmtune_adopt(json: JsonB, stock_ms: f64, candidate_ms: f64, role: pg_sys::Oi
         .as_winner(statement, [stock_ms, candidate_ms], now_us)
         .unwrap_or_else(|| refuse("the plan is the stock plan"));
     let band = record.to_band().unwrap_or_else(|why| refuse(why));
-    change(|table| table.insert(band, now_us).into()) > 0
+    change_and_save(|table| (!table.is_undone(statement) && table.insert(band, now_us)).into()) > 0
 }
 
 fn required(queryid: Option<i64>) -> i64 {
@@ -171,7 +173,7 @@ fn required(queryid: Option<i64>) -> i64 {
 
 /// Returns a filter for statements. A query id matches only in the current database.
 fn chosen(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> impl Fn(&StatementId) -> bool {
-    let here = queryid.map(server::statement_id);
+    let here = queryid.map(|queryid| server::statement_id(queryid, 0));
     move |statement| {
         here.is_none_or(|here| (here.dbid, here.queryid) == (statement.dbid, statement.queryid))
             && role.is_none_or(|role| u32::from(role) == statement.userid)
@@ -182,10 +184,33 @@ fn change(work: impl FnOnce(&mut Table) -> usize) -> i64 {
     store::with(settings::scope(), work).unwrap_or_else(|| not_preloaded()) as i64
 }
 
+fn change_and_save(work: impl FnOnce(&mut Table) -> usize) -> i64 {
+    let count = change(work);
+    save();
+    count
+}
+
+/// The change is not taken back if this fails, as a full disk must not keep a bad plan running.
+fn save() {
+    if settings::scope() == Scope::Shared
+        && file::has_unsaved_changes()
+        && let Err(error) = file::save()
+    {
+        ereport!(
+            ERROR,
+            PgSqlErrorCode::ERRCODE_IO_ERROR,
+            format!(
+                "the change is in force, but a restart would lose it, as {} cannot be written: {error}; mend that, and repeat the command",
+                file::PATH
+            )
+        );
+    }
+}
+
 fn not_preloaded() -> ! {
     ereport!(
         ERROR,
         PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-        "there are no verdicts, as cvmtune is not in shared_preload_libraries; add it and restart"
+        "there are no verdicts, as cvmtune is not in shared_preload_libraries; add it at the end of that list, and restart"
     );
 }

@@ -114,7 +114,8 @@ impl Band {
         }
     }
 
-    /// Takes the outcome of a search. A winner is only recommended, unless `consent` is the guard's.
+    /// Takes the outcome of a search. A winner is only recommended, unless `consent` is the guard's
+    /// and the winner is safe.
     pub fn note_search(&mut self, outcome: &Outcome, consent: Consent, now_us: i64) {
         let is_kept = match self.state {
             // The DBA has put this plan here during the search.
@@ -134,16 +135,26 @@ impl Band {
         self.adopt_if_allowed(consent);
     }
 
-    /// Takes the result of checking the winner again: the reason that it failed, if it did.
+    /// Takes the result of checking the winner again: what speaks against it, if anything does.
     /// `slowest_ms` is the longest that a client took for one of the samples that were checked.
-    pub fn note_check(&mut self, fault: Option<Reason>, slowest_ms: f64, now_us: i64) {
-        match (fault, self.state) {
-            _ if self.is_pinned => {}
-            (Some(fault), _) => self.settle_on_stock(fault, now_us),
-            (None, State::Suspended(winner)) => {
-                (self.state, self.cleared_ms) = (State::Adopted(winner), slowest_ms);
-            }
-            (None, _) => {}
+    pub fn note_check(&mut self, objection: Option<Reason>, slowest_ms: f64, now_us: i64) {
+        let Some(&winner) = self.proved().filter(|_| !self.is_pinned) else {
+            return;
+        };
+        let caution = match objection {
+            Some(fault) if !fault.needs_acceptance() => return self.settle_on_stock(fault, now_us),
+            // Rows that agreed before are no worse because stock has become too slow to compare.
+            Some(Reason::RowsUncompared) => Some(self.reason).filter(|it| it.needs_acceptance()),
+            caution => caution,
+        };
+        // `cvmtune tune --apply` has accepted its plan without knowing of any caution.
+        let is_accepted = self.answer == Some(Answer::Accepted) && self.reason != Reason::Tuned;
+        self.reason = caution.unwrap_or(self.reason);
+        if caution.is_some() && !is_accepted {
+            self.state = State::Recommended(winner);
+            self.answer.take_if(|answer| *answer == Answer::Accepted);
+        } else if let State::Suspended(_) = self.state {
+            (self.state, self.cleared_ms) = (State::Adopted(winner), slowest_ms);
         }
     }
 
@@ -204,6 +215,10 @@ impl Band {
         }
     }
 
+    pub fn is_undone(&self) -> bool {
+        self.answer == Some(Answer::Declined)
+    }
+
     pub fn can_be_undone(&self) -> bool {
         matches!(self.state, State::Adopted(_) | State::Suspended(_))
     }
@@ -228,6 +243,7 @@ impl Band {
     pub(super) fn adopt_if_allowed(&mut self, consent: Consent) {
         if let (State::Recommended(winner), None, Consent::Guard) =
             (self.state, self.answer, consent)
+            && !self.reason.needs_acceptance()
         {
             self.state = State::Adopted(winner);
         }

@@ -31,9 +31,31 @@ pub enum Reason {
     OtherRows,
     SlowerOnASample,
     Suspended,
+    RowsUncompared,
+    OtherOrder,
+    TiesUnderLimit,
+    TiesUnderDistinctOn,
+    TiesInWindow,
+    TiesInAggregate,
+    MayFail,
 }
 
 impl Reason {
+    /// Whether a winner with this reason runs only after the DBA has accepted it.
+    pub const fn needs_acceptance(self) -> bool {
+        matches!(
+            self,
+            Self::StockTimedOut
+                | Self::RowsUncompared
+                | Self::OtherOrder
+                | Self::TiesUnderLimit
+                | Self::TiesUnderDistinctOn
+                | Self::TiesInWindow
+                | Self::TiesInAggregate
+                | Self::MayFail
+        )
+    }
+
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::WouldChange => "the calibrated plan differs from stock's",
@@ -62,6 +84,27 @@ impl Reason {
             Self::SlowerOnASample => "the candidate was slower for some of the statement's values",
             Self::Suspended => {
                 "a run of the adopted plan was far slower, so it is being checked again"
+            }
+            Self::RowsUncompared => {
+                "the candidate is faster, but its rows could not be compared with the stock plan's"
+            }
+            Self::OtherOrder => {
+                "the candidate is faster, but returns rows that tie in the ORDER BY in another order"
+            }
+            Self::TiesUnderLimit => {
+                "the candidate is faster, but could return other rows, as they are picked by a LIMIT, an OFFSET or a first-row fetch from an order that may have ties; add a unique column to the ORDER BY"
+            }
+            Self::TiesUnderDistinctOn => {
+                "the candidate is faster, but could return other rows, as DISTINCT ON picks them from an order that may have ties; add a unique column to the ORDER BY"
+            }
+            Self::TiesInWindow => {
+                "the candidate is faster, but could return other values, as a window's order may have ties; add a unique column to its ORDER BY"
+            }
+            Self::TiesInAggregate => {
+                "the candidate is faster, but could return other values, as an aggregate or array collects rows in an order that may have ties; give it an ORDER BY with a unique column"
+            }
+            Self::MayFail => {
+                "the candidate is faster, but evaluates an expression that can fail, such as a cast, on rows that the stock plan may never reach"
             }
         }
     }

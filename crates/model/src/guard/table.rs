@@ -1,6 +1,7 @@
 //! A bounded table of bands. A statement's bands all lie in one bucket of a few slots.
 
 mod following;
+mod migration;
 mod sessions;
 
 use std::ops::Range;
@@ -24,6 +25,15 @@ pub struct StatementId {
     pub dbid: u32,
     pub userid: u32,
     pub queryid: i64,
+    /// A hash of the tables and views that the statement names. It is 0 before PostgreSQL 18,
+    /// where the query id includes them.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "is_zero"))]
+    pub relations: u64,
+}
+
+#[cfg(feature = "serde")]
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// The state that all bands share.
@@ -39,6 +49,8 @@ pub struct Common {
     pub lost_ms: f64,
     /// The number of changes to verdicts so far.
     pub changes: u64,
+    /// The number of those that the file has.
+    pub saved_changes: u64,
 }
 
 /// A band whose verdict has changed.
@@ -63,8 +75,9 @@ pub struct Table<'a> {
 impl StatementId {
     fn hash(self) -> u64 {
         let owner = u64::from(self.dbid) << 32 | u64::from(self.userid);
-        let mixed = (owner.wrapping_mul(0x9E37_79B9_7F4A_7C15) ^ self.queryid as u64)
-            .wrapping_mul(0xD6E8_FEB8_6659_FD93);
+        let mixed =
+            (owner.wrapping_mul(0x9E37_79B9_7F4A_7C15) ^ self.queryid as u64 ^ self.relations)
+                .wrapping_mul(0xD6E8_FEB8_6659_FD93);
         mixed ^ mixed >> 32
     }
 
@@ -207,7 +220,9 @@ impl Table<'_> {
             // Evicting a verdict that is in use would have its search repeated.
             let is_spare = !band.is_settled() || idle_us(band) > DAY_US;
             let is_own_and_spare = band.statement == statement && is_spare;
-            !band.is_pinned && (!is_at_limit || is_own_and_spare)
+            // Without its undo, a statement would get its winner back.
+            let is_the_dba_s = band.is_pinned || band.is_undone() && idle_us(band) < IDLE_AFTER_US;
+            !is_the_dba_s && (!is_at_limit || is_own_and_spare)
         };
         let bands = bucket.filter_map(|at| Some((at, band_at(at)?)));
         let worth = |band: &Band| {

@@ -31,6 +31,7 @@ impl Server {
                 dbid: 5,
                 userid: 10,
                 queryid: 1,
+                relations: 0,
             },
             stock: PlanFingerprint {
                 shape: 0,
@@ -255,4 +256,71 @@ fn a_record_gives_back_the_verdict_and_a_bad_one_is_refused() {
         damaged.winner = Some(winner);
         assert!(damaged.to_band().is_err());
     }
+}
+
+#[test]
+fn a_winner_that_is_not_safe_waits_for_the_dba_also_when_a_check_finds_that_out() {
+    let mut server = Server::searched(Consent::Guard);
+    let check = |server: &mut Server, objection| {
+        server.change(|band| band.note_check(Some(objection), 0.0, DAY_US));
+        [(); 2].map(|()| server.run(Consent::Guard))
+    };
+    assert_eq!(check(&mut server, Reason::RowsUncompared), [WINNER; 2]);
+    assert_eq!(check(&mut server, Reason::TiesUnderLimit), [None; 2]);
+    server.restart();
+    assert_eq!(check(&mut server, Reason::RowsUncompared), [None; 2]);
+    assert_eq!(server.band().reason, Reason::TiesUnderLimit);
+    server.change(Band::accept);
+    assert_eq!(check(&mut server, Reason::MayFail), [WINNER; 2]);
+    assert_eq!(check(&mut server, Reason::OtherRows), [None; 2]);
+}
+
+#[test]
+fn a_flood_of_verdicts_leaves_an_undo() {
+    let mut server = Server::searched(Consent::Guard);
+    server.change(Band::undo);
+    for queryid in 2..500 {
+        (server.statement.queryid, server.now_us) = (queryid, server.now_us + 1);
+        server.search(Consent::Guard);
+    }
+    server.statement.queryid = 1;
+    assert!(server.band().is_undone());
+}
+
+#[test]
+fn a_verdict_without_tables_goes_to_one_statement_unless_it_is_the_dba_s() {
+    let changes: [(fn(&mut Band), _); 3] = [
+        (|_| (), [Some(Verdict::Adopted), None]),
+        (Band::undo, [Some(Verdict::Recommended); 2]),
+        (|band| band.pin(true, DAY_US), [Some(Verdict::Stock); 2]),
+    ];
+    for (change, expected) in changes {
+        let mut server = Server::searched(Consent::Guard);
+        server.change(change);
+        let (stored, stock) = (server.statement, server.stock);
+        let tenants = [1, 2].map(|relations| {
+            let (tenant, mut table) = (
+                StatementId {
+                    relations,
+                    ..stored
+                },
+                server.table(),
+            );
+            table.inherit(tenant, &stock, DAY_US);
+            table.band(tenant, &stock).map(Band::verdict)
+        });
+        assert_eq!(tenants, expected);
+    }
+}
+
+#[test]
+fn a_tuned_plan_that_proves_not_safe_needs_accepting() {
+    let mut server = Server::searched(Consent::Dba);
+    server.change(|band| {
+        band.accept();
+        band.reason = Reason::Tuned;
+        band.note_check(Some(Reason::MayFail), 0.0, DAY_US);
+    });
+    assert_eq!([(); 2].map(|()| server.run(Consent::Guard)), [None; 2]);
+    assert!(server.band().awaits_acceptance());
 }

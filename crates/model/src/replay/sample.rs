@@ -7,6 +7,11 @@ use crate::guard::{Consent, PlanFingerprint};
 /// The most that a sample's text, values and settings may take together.
 pub const SAMPLE_BYTES: usize = 16 << 10;
 
+/// A replay at a low priority, beside busy clients, can take this many times as long as they do.
+const MOST_SLOWDOWN: f64 = 30.0;
+/// Compiled code is assumed to take this share of the interpreter's time.
+const COMPILED_RATIO: f64 = 0.8;
+
 /// The facts of a sample that are no secret.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Sample {
@@ -14,10 +19,21 @@ pub struct Sample {
     pub stock: PlanFingerprint,
     pub ms: f64,
     pub call: Call,
+    pub was_cancelled: bool,
+    pub measured: Measured,
     /// Whether a replay has dealt with it.
     pub is_judged: bool,
     pub(super) taken_at_us: i64,
     pub(super) length: usize,
+}
+
+/// What differs between two runs with the same values.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Measured {
+    /// The CPU time in which JIT compiled its plan.
+    pub jit_ms: f64,
+    /// The `xmin` of the run's snapshot. The client has seen every older change to the catalog.
+    pub xmin: u32,
 }
 
 /// How the statement was called.
@@ -38,6 +54,8 @@ pub struct Call {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Replayable {
     pub text: CString,
+    /// A hash of the object ids that the names in the text stood for.
+    pub objects: u64,
     pub values: Vec<Value>,
     pub settings: Vec<SessionSetting>,
 }
@@ -59,6 +77,36 @@ pub struct SessionSetting {
     pub context: u32,
 }
 
+impl Sample {
+    /// The longest that a replay of it may run, within the server's own limit of `most_ms`.
+    pub fn limit_ms(&self, most_ms: f64) -> f64 {
+        let limit_ms = match (self.was_cancelled, self.call.timeout_ms) {
+            (true, Some(timeout_ms)) if self.has_reached(timeout_ms) => timeout_ms,
+            // The client never let it run for longer, so nobody knows what it would do then.
+            (true, _) => self.ms,
+            // A replay waits behind the clients for a core, and must still get to the last row.
+            (false, Some(timeout_ms)) => timeout_ms.max(MOST_SLOWDOWN * self.ms),
+            (false, None) => most_ms,
+        };
+        limit_ms.min(most_ms)
+    }
+
+    /// Whether the client's run took that long. A timeout starts a little before the executor does.
+    pub fn has_reached(&self, limit_ms: f64) -> bool {
+        self.ms >= 0.95 * limit_ms
+    }
+
+    /// Estimates what a replay that took `replayed_ms` would have taken with the client's JIT.
+    /// A replay cannot use JIT, as compiling cannot be cancelled.
+    /// Compiled code is taken to be faster, so that switching JIT off does not win by mistake.
+    pub fn with_jit_ms(&self, replayed_ms: f64) -> f64 {
+        match self.measured.jit_ms {
+            0.0 => replayed_ms,
+            jit_ms => COMPILED_RATIO * replayed_ms + jit_ms,
+        }
+    }
+}
+
 const NULL: u32 = 0;
 const VALUE: u32 = 1;
 const SETTING: u32 = 2;
@@ -68,6 +116,7 @@ impl Replayable {
     /// their format has no version.
     pub fn encode(&self) -> Option<Vec<u8>> {
         let mut bytes = self.text.as_bytes_with_nul().to_vec();
+        bytes.extend(self.objects.to_le_bytes());
         let mut put = |numbers: &[u32], texts: &[&CString]| {
             bytes.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
             bytes.extend(texts.iter().flat_map(|text| text.as_bytes_with_nul()));
@@ -90,6 +139,7 @@ impl Replayable {
         let rest = &mut bytes;
         let mut sample = Self {
             text: text(rest)?,
+            objects: u64::from(number(rest)?) | u64::from(number(rest)?) << 32,
             ..Self::default()
         };
         while !rest.is_empty() {

@@ -1,6 +1,6 @@
 //! A statement that takes time: its totals, which of its runs are kept, and when it is replayed.
 
-use super::Sample;
+use super::{Measured, Sample};
 use crate::guard::{PlanFingerprint, Standing, StatementId};
 
 pub(super) const SAMPLES: usize = 6;
@@ -32,7 +32,10 @@ pub enum Obstacle {
     Volatile,
     TemporaryTable,
     ForeignTable,
+    Distributed,
     TooLarge,
+    OutOfMemory,
+    Redefined,
     Untyped,
     Unprintable,
     RoleRevoked,
@@ -53,6 +56,7 @@ pub struct Execution {
     pub stock: PlanFingerprint,
     pub ms: f64,
     pub was_cancelled: bool,
+    pub measured: Measured,
     pub standing: Standing,
     /// The mean time from which a statement is sampled.
     pub least_ms: f64,
@@ -101,6 +105,11 @@ impl Obstacle {
             Self::Volatile => "it calls a volatile function",
             Self::TemporaryTable => "it reads a temporary table",
             Self::ForeignTable => "it reads a foreign table",
+            Self::Distributed => "it has a distributed plan of Citus",
+            Self::OutOfMemory => {
+                "its replay needs more memory than cvmtune.replay_memory_limit allows"
+            }
+            Self::Redefined => "what it reads or calls is redefined after each sample",
             Self::TooLarge => "its text, values and settings take over 16 kB",
             Self::Untyped => "one of its values is a record without a named type",
             Self::Unprintable => "PostgreSQL cannot turn it or its values back into text",
@@ -230,7 +239,8 @@ impl Statement {
     pub(super) fn is_due(&self, now_us: i64) -> bool {
         let waited_us = now_us.abs_diff(self.replayed_at_us);
         if self.starts > 0 {
-            return waited_us >= (RETRY_PAUSE_US << self.starts).unsigned_abs();
+            return self.has_samples()
+                && waited_us >= (RETRY_PAUSE_US << self.starts).unsigned_abs();
         }
         let has_new_samples = self.samples.iter().flatten().any(|it| !it.is_judged);
         let is_check_due = self.owed_ms <= 0.0 && waited_us >= LEAST_CHECK_PAUSE_US.unsigned_abs();
@@ -258,7 +268,12 @@ impl Statement {
     }
 
     pub(super) fn obstruct(&mut self, obstacle: Obstacle, now_us: i64) {
-        (self.obstacle, self.samples) = (Some((obstacle, now_us)), [None; SAMPLES]);
+        self.samples = [None; SAMPLES];
+        // The next sample is of the new definitions, and is replayed after the usual pause.
+        if obstacle == Obstacle::Redefined && self.starts < MOST_STARTS {
+            return;
+        }
+        self.obstacle = Some((obstacle, now_us));
         (self.starts, self.is_urgent, self.early_samples_left) = (0, false, 0);
     }
 

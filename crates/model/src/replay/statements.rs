@@ -13,7 +13,7 @@ use crate::guard::{StatementId, marked};
 const NOTE_BYTES: usize = 8 << 10;
 pub const STATEMENT_BYTES: usize = SAMPLES * SAMPLE_BYTES + 4 * NOTE_BYTES;
 
-/// A text that is kept for the DBA to read.
+/// A text that is kept for the DBA to read. Other logins read it too, so it holds no value.
 #[derive(Debug, Clone, Copy)]
 pub enum Note {
     Query,
@@ -68,7 +68,7 @@ impl Statements<'_> {
         is_wanted
     }
 
-    /// Keeps a sample of a run that has been noted. `bytes` begin with the statement's text.
+    /// Keeps a sample of a run that has been noted.
     pub fn keep(
         &mut self,
         id: StatementId,
@@ -94,6 +94,8 @@ impl Statements<'_> {
             stock: run.stock,
             ms: run.ms,
             call,
+            was_cancelled: run.was_cancelled,
+            measured: run.measured,
             is_judged,
             taken_at_us: run.now_us,
             length: bytes.len(),
@@ -103,11 +105,7 @@ impl Statements<'_> {
         if run.was_cancelled {
             statement.early_samples_left = 0;
         }
-        let has_text = statement.note_lengths[Note::Query as usize] > 0;
         (self.bytes.get_mut(sample_range(slot, at, bytes.len()))?).copy_from_slice(bytes);
-        if !has_text {
-            self.set_note(id, Note::Query, bytes.split(|&byte| byte == 0).next()?);
-        }
         Some(())
     }
 

@@ -26,6 +26,8 @@ struct Synthetic {
     /// Half of the runs, at random, take this many times as long.
     noise: f64,
     gives_other_rows: Option<Feature>,
+    /// What a comparison gives on the last sample, and what the rule says there.
+    at_last: (Agreement, Option<Reason>),
     /// A grant of memory multiplies each time by this.
     with_memory: Option<f64>,
     priced: Priced,
@@ -46,6 +48,7 @@ impl Synthetic {
                 .collect(),
             noise: 1.0,
             gives_other_rows: None,
+            at_last: (Agreement::Agree, None),
             with_memory: None,
             priced: Priced::SamePlan,
             spent_ms: 0.0,
@@ -140,8 +143,13 @@ impl Replayer for Synthetic {
         Ok(match self.gives_other_rows {
             _ if ran.contains(&Ok(Ran::CutOff)) => Agreement::Unchecked,
             Some(feature) if config.disabled.contains(feature) => Agreement::Differ,
+            _ if sample + 1 == self.stock_ms.len() => self.at_last.0,
             _ => Agreement::Agree,
         })
+    }
+
+    fn hazard(&mut self, sample: usize, _: &PlanConfig) -> Result<Option<Reason>, Infallible> {
+        Ok((self.at_last.1).filter(|_| sample + 1 == self.stock_ms.len()))
     }
 
     fn limit_ms(&self, _: usize) -> f64 {
@@ -325,6 +333,27 @@ fn a_plan_that_is_slower_on_one_sample_or_gives_other_rows_does_not_win() {
 }
 
 #[test]
+fn the_rows_of_every_sample_count_in_a_search_and_in_a_check() {
+    let mut statement = Synthetic::new(&[100.0, 90.0], &[(Feature::Nestloop, &[0.1, 0.1])]);
+    let winner = statement.find().winner.unwrap().candidate;
+    for (at_last, expected) in [
+        ((Agreement::Differ, None), Reason::OtherRows),
+        ((Agreement::Unchecked, None), Reason::RowsUncompared),
+        ((Agreement::Reordered, None), Reason::OtherOrder),
+        ((Agreement::Agree, Some(Reason::MayFail)), Reason::MayFail),
+    ] {
+        statement.at_last = at_last;
+        let outcome = statement.find();
+        assert_eq!(outcome.reason, expected);
+        assert_eq!(outcome.winner.is_some(), expected != Reason::OtherRows);
+        assert_eq!(
+            statement.search(|it| it.check(&winner, &[0, 1])),
+            Some(expected)
+        );
+    }
+}
+
+#[test]
 fn under_one_statement_in_twenty_adopts_one_of_many_equal_plans() {
     let plans = Vec::from_iter(
         Feature::ALL[..10]
@@ -368,6 +397,7 @@ fn a_sample_comes_back_whole_or_is_refused() {
     };
     let mut sample = Replayable {
         text: c"SELECT $1, $4, $5".into(),
+        objects: 1 << 40 | 7,
         values: vec![value(1, Some(c"")), value(4, None), value(5, Some(c"\xe9"))],
         settings: vec![SessionSetting {
             name: c"app.tenant".into(),
@@ -395,6 +425,7 @@ fn id(queryid: i64) -> StatementId {
         dbid: 5,
         userid: 10,
         queryid,
+        relations: 0,
     }
 }
 
@@ -406,6 +437,7 @@ fn execution(ms: f64, second: i64) -> Execution {
         },
         ms,
         was_cancelled: false,
+        measured: Measured::default(),
         standing: Standing {
             wants_a_search: true,
             ..Standing::default()
@@ -440,7 +472,6 @@ fn the_fastest_the_slowest_and_the_latest_runs_are_kept() {
         let mut kept = Vec::from_iter(table.samples(id(1)).iter().map(|(_, it, _)| it.ms));
         kept.sort_by(f64::total_cmp);
         assert_eq!(kept, [2.0, 52.0, 900.0]);
-        assert_eq!(table.note(id(1), Note::Query), Some(&b"50"[..]));
     });
 }
 
@@ -528,5 +559,60 @@ fn a_winner_s_error_has_the_search_repeated_after_a_rest() {
             table.start_replay(100_000_000).is_some()
         });
         assert_eq!(is_due_after, [false, true]);
+    });
+}
+
+fn sample_of(run: &Execution, timeout_ms: Option<f64>) -> Sample {
+    let mut kept = None;
+    with_table(|table| {
+        let call = Call {
+            timeout_ms,
+            ..Call::default()
+        };
+        table.note_run(id(1), run);
+        table.keep(id(1), run, call, b"\0");
+        kept = Some(table.samples(id(1))[0].1);
+    });
+    kept.unwrap()
+}
+
+#[test]
+fn a_replay_runs_no_longer_than_a_cancelled_client_did_and_outlasts_one_that_finished() {
+    for (ms, was_cancelled, timeout_ms, expected) in [
+        (150.0, true, None, 150.0),
+        (150.0, true, Some(60_000.0), 150.0),
+        (1990.0, true, Some(2000.0), 2000.0),
+        (500.0, false, Some(1000.0), 15_000.0),
+        (500.0, false, None, 30_000.0),
+        (90_000.0, true, None, 30_000.0),
+    ] {
+        let run = Execution {
+            was_cancelled,
+            ..execution(ms, 1)
+        };
+        assert_eq!(sample_of(&run, timeout_ms).limit_ms(30_000.0), expected);
+    }
+}
+
+#[test]
+fn switching_jit_off_wins_only_where_compiling_takes_more_than_it_can_save() {
+    let estimates = [0.0, 100.0, 900.0].map(|jit_ms| {
+        let mut run = execution(5000.0, 1);
+        run.measured.jit_ms = jit_ms;
+        sample_of(&run, None).with_jit_ms(1000.0)
+    });
+    assert_eq!(estimates, [1000.0, 900.0, 1700.0]);
+}
+
+#[test]
+fn a_redefinition_drops_the_samples_and_the_next_one_is_replayed() {
+    with_table(|table| {
+        run(table, 1, 100.0, 1);
+        table.start_replay(1_000_000);
+        table.obstruct(id(1), Obstacle::Redefined, 1_000_000);
+        assert!(table.samples(id(1)).is_empty());
+        assert!((2..2000).all(|second| table.start_replay(second * 1_000_000).is_none()));
+        run(table, 1, 100.0, 2000);
+        assert!(table.start_replay(2_000_000_000).is_some());
     });
 }

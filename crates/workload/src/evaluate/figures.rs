@@ -173,7 +173,7 @@ fn learning_cost(queries: &[Measured]) -> Option<LearningCost> {
             cost.stock_ms += learning.executions as f64 * query.arms.get(&Arm::Stock)?.ms;
             cost.lost_ms += learning.lost_ms;
             cost.adopted += usize::from(verdict == "adopted");
-            cost.unsettled += usize::from(verdict != "adopted" && verdict != "stock");
+            cost.unsettled += usize::from(!["adopted", "recommended", "stock"].contains(&verdict));
         }
     }
     (!queries.is_empty()).then_some(cost)

@@ -38,7 +38,11 @@ pub fn learn(
     let winner = outcome.winner.map(|winner| winner.candidate.config);
     let runs = replays.trials.iter().flat_map(|trial| &trial.run);
     let ms = runs.fold(0.0, |ms, run| ms + run.ms);
-    let verdict = winner.map_or(Verdict::Stock, |_| Verdict::Adopted);
+    let verdict = match winner {
+        None => Verdict::Stock,
+        Some(_) if outcome.reason.needs_acceptance() => Verdict::Recommended,
+        Some(_) => Verdict::Adopted,
+    };
     let planner = winner.map_or(Planner::stock(), |config| {
         Planner::of_candidate(config, basis)
     });

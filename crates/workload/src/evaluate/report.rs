@@ -229,13 +229,14 @@ fn query_row(query: &Measured) -> Vec<String> {
             return learning.reason.clone();
         };
         match (verdict, &learning.candidate) {
-            ("adopted", Some(candidate)) => Some(format!("adopted {candidate}")),
+            ("adopted" | "recommended", Some(candidate)) => Some(format!("{verdict} {candidate}")),
             ("stock", _) => Some("kept stock".into()),
             (unsettled, _) => Some(format!("still {unsettled}")),
         }
     });
     let rows = match query.rows {
         Agreement::Agree => None,
+        Agreement::Reordered => Some("ties in another order"),
         Agreement::Differ => Some("ROWS DIFFER"),
         Agreement::NotRepeatable => Some("rows not repeatable"),
         Agreement::Unchecked => Some("rows unchecked"),

@@ -244,7 +244,8 @@ impl Runner {
         let run = self.in_transaction(query, planner, limit, |transaction| {
             // The statement is prepared anew each time, so that no plan is cached.
             let statement = transaction.prepare(&query.marked_sql())?;
-            let (started, mut digest) = (Instant::now(), Digest::default());
+            let mut digest = Digest::new(query.is_ordered());
+            let started = Instant::now();
             statement.stream(&query.values, |row| digest.add(row))?;
             Ok(Run {
                 ms: started.elapsed().as_secs_f64() * 1e3,

@@ -186,6 +186,16 @@ impl Query {
         format!("{}\n{REPLAY_MARK}", self.sql)
     }
 
+    /// Whether it has an `ORDER BY` outside all parentheses.
+    pub fn is_ordered(&self) -> bool {
+        let (mut depth, mut follows_order) = (0_usize, false);
+        tokens::words(&self.sql).any(|word| {
+            depth =
+                (depth + usize::from(word.text == "(")).saturating_sub((word.text == ")").into());
+            std::mem::replace(&mut follows_order, word.is("order")) && word.is("by") && depth == 0
+        })
+    }
+
     /// This is equal for queries that differ only in their constants.
     pub fn fingerprint(&self) -> u64 {
         tokens::Shape::of(&self.sql).fingerprint

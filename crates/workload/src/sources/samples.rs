@@ -31,7 +31,22 @@ fn workload(statements: &[Statement], samples: &[Sample]) -> Workload {
         is_sampled: true,
         ..Workload::default()
     };
+    // From PostgreSQL 18 on, statements that read different tables can have one id.
+    let mut merged = Vec::<Statement>::new();
     for statement in statements {
+        match (merged.iter_mut())
+            .find(|it| (it.queryid, &it.role) == (statement.queryid, &statement.role))
+        {
+            Some(twin) => {
+                (twin.calls, twin.total_ms) = (
+                    twin.calls + statement.calls,
+                    twin.total_ms + statement.total_ms,
+                )
+            }
+            None => merged.push(statement.clone()),
+        }
+    }
+    for statement in &merged {
         let name = format!("query {} of {}", statement.queryid, statement.role);
         let is_own =
             |sample: &&Sample| sample.queryid == statement.queryid && sample.role == statement.role;

@@ -1,10 +1,10 @@
 //! Handing winners to the server's guard.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
 use super::Applied;
-use crate::runner::{Failed, Runner};
+use crate::runner::{Agreement, Failed, Runner};
 use cvmtune_client::connection::{self, Client, Dsn, Server};
 
 const ADOPT: &str = "cvmtune.adopt(jsonb, float8, float8, regrole)";
@@ -25,6 +25,7 @@ pub struct Handover {
     pub name: String,
     /// From `cvmtune.last_plan()`.
     pub record: Value,
+    pub rows: Agreement,
     pub logged_query_id: Option<i64>,
     pub stock_ms: f64,
     pub candidate_ms: f64,
@@ -53,7 +54,7 @@ pub fn check(runner: &mut Runner, role: Option<&str>) -> Result<Applied> {
     let row = client.query_one(sql, &[&ADOPT])?;
     ensure!(
         row.try_get::<bool>(0)?,
-        "--apply needs the guard's shared memory; add cvmtune to shared_preload_libraries, and restart PostgreSQL"
+        "--apply needs the guard's shared memory; add cvmtune at the end of shared_preload_libraries, and restart PostgreSQL"
     );
     // A grant to the queries' own role would let the application choose plans.
     let (user, grant): (&str, _) = (
@@ -94,7 +95,16 @@ pub fn check(runner: &mut Runner, role: Option<&str>) -> Result<Applied> {
 pub fn apply(dsn: &Dsn, handovers: &[Handover], applied: &mut Applied) -> Result<()> {
     let client = &mut connect(dsn)?.client;
     for handover in handovers {
-        let error = match adopt(client, handover, &applied.role) {
+        let adopted = match handover.rows {
+            Agreement::Agree => adopt(client, handover, &applied.role),
+            Agreement::Reordered => Err(anyhow!(
+                "it returns rows that tie in another order; add a unique column to the ORDER BY"
+            )),
+            _ => Err(anyhow!(
+                "its rows could not be compared with the stock plan's; if that timed out, raise --timeout"
+            )),
+        };
+        let error = match adopted {
             Ok(None) => {
                 applied.adopted.push(handover.name.clone());
                 continue;

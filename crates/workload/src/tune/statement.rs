@@ -182,6 +182,7 @@ fn confirm_one(
         .map(|record| Handover {
             name: case.query.name.clone(),
             record,
+            rows: confirmation.rows,
             logged_query_id: case.query.logged_query_id,
             stock_ms,
             candidate_ms,

@@ -23,6 +23,10 @@ impl Table<'_> {
         (self.bands(statement)).any(|band| band.winner(consent).is_some())
     }
 
+    pub fn is_undone(&self, statement: StatementId) -> bool {
+        self.bands(statement).any(Band::is_undone)
+    }
+
     pub fn band(&self, statement: StatementId, stock: &PlanFingerprint) -> Option<&Band> {
         self.slots.get(self.find(statement, stock)?)?.as_ref()
     }

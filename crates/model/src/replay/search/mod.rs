@@ -79,6 +79,14 @@ pub trait Replayer {
     /// Compares the config's rows with stock's, in one snapshot.
     fn compare_rows(&mut self, sample: usize, config: &PlanConfig)
     -> Result<Agreement, Self::Stop>;
+    /// Returns what [the rule](super::hazard) has against the config's plan.
+    fn hazard(
+        &mut self,
+        _sample: usize,
+        _config: &PlanConfig,
+    ) -> Result<Option<Reason>, Self::Stop> {
+        Ok(None)
+    }
     /// The longest that any run of the sample may take.
     fn limit_ms(&self, sample: usize) -> f64;
     /// The `work_mem` that a candidate may have, where the DBA has granted any.
@@ -155,14 +163,14 @@ impl<R: Replayer> Search<'_, R> {
         Ok(outcome)
     }
 
-    /// Checks a winner beside stock on `samples`, and returns the reason to withdraw it, if any.
+    /// Checks a winner beside stock on `samples`, and returns what speaks against it, if anything.
     /// Both run at one time, so a server that is merely busier withdraws nothing.
     pub fn check(
         &mut self,
         winner: &Candidate,
         samples: &[usize],
     ) -> Result<Option<Reason>, R::Stop> {
-        let mut is_still_planned = None;
+        let (mut is_still_planned, mut cautions) = (None, Vec::new());
         for &sample in samples {
             let is_planned = self.gives_the_plan(sample, winner)?;
             is_still_planned = is_still_planned.max(is_planned);
@@ -174,6 +182,10 @@ impl<R: Replayer> Search<'_, R> {
                     }
                     Some(_) => {}
                 }
+                match self.objection_to_rows(sample, &winner.config, true)? {
+                    Some(Reason::OtherRows) => return Ok(Some(Reason::OtherRows)),
+                    caution => cautions.extend(caution),
+                }
             }
         }
         for &sample in self.samples {
@@ -181,7 +193,10 @@ impl<R: Replayer> Search<'_, R> {
                 is_still_planned = is_still_planned.max(self.gives_the_plan(sample, winner)?);
             }
         }
-        Ok((is_still_planned == Some(false)).then_some(Reason::PlansChanged))
+        Ok(match is_still_planned {
+            Some(false) => Some(Reason::PlansChanged),
+            _ => weightiest(cautions),
+        })
     }
 
     fn run_finals(
@@ -207,17 +222,17 @@ impl<R: Replayer> Search<'_, R> {
                 plan: finalist.planned.plan,
                 extra_planning_ms: finalist.planned.extra_planning_ms,
             };
-            if let Some(fault) = self.fault(heat.sample, has_finished, &candidate)? {
+            let objection = self.objection(heat.sample, has_finished, &candidate)?;
+            if let Some(fault) = objection.filter(|it| !it.needs_acceptance()) {
                 outcome.reason = fault;
                 continue;
             }
             return Ok(Outcome {
                 winner: Some(Winner { candidate, ms }),
                 stock_ms: whole_stock_ms.or(outcome.stock_ms),
-                reason: if has_finished {
-                    Reason::FasterInReplay
-                } else {
-                    Reason::StockTimedOut
+                reason: match objection {
+                    Some(Reason::RowsUncompared) if !has_finished => Reason::StockTimedOut,
+                    caution => caution.unwrap_or(Reason::FasterInReplay),
                 },
                 ..outcome
             });
@@ -270,13 +285,15 @@ impl<R: Replayer> Search<'_, R> {
         Ok(winner.and_then(|(_, trials)| Some((trials.median_ms()?, stock_ms))))
     }
 
-    /// Returns what keeps a plan that is faster on `lead` from winning the band.
-    fn fault(
+    /// Returns what keeps a plan that is faster on `lead` from winning the band, or from running
+    /// before it is accepted.
+    fn objection(
         &mut self,
         lead: usize,
         has_finished: bool,
         candidate: &Candidate,
     ) -> Result<Option<Reason>, R::Stop> {
+        let mut cautions = Vec::new();
         for &sample in self.samples {
             if sample != lead {
                 if self.gives_the_plan(sample, candidate)? != Some(true) {
@@ -289,17 +306,34 @@ impl<R: Replayer> Search<'_, R> {
                     }
                     Some(_) => {}
                 }
-            } else if !has_finished {
-                continue;
             }
-            match self.replayer.compare_rows(sample, &candidate.config)? {
-                Agreement::Agree => {}
-                Agreement::Unchecked if !has_finished => {}
-                Agreement::Unchecked => return Ok(Some(Reason::Incomparable)),
-                Agreement::Differ | Agreement::NotRepeatable => return Ok(Some(Reason::OtherRows)),
+            let may_finish = has_finished || sample != lead;
+            match self.objection_to_rows(sample, &candidate.config, may_finish)? {
+                Some(Reason::OtherRows) => return Ok(Some(Reason::OtherRows)),
+                caution => cautions.extend(caution),
             }
         }
-        Ok(None)
+        Ok(weightiest(cautions))
+    }
+
+    /// Compares the rows on one sample, if stock `may_finish`, and asks what other values could do.
+    fn objection_to_rows(
+        &mut self,
+        sample: usize,
+        config: &PlanConfig,
+        may_finish: bool,
+    ) -> Result<Option<Reason>, R::Stop> {
+        let agreement = match may_finish {
+            true => self.replayer.compare_rows(sample, config)?,
+            false => Agreement::Unchecked,
+        };
+        let seen = match agreement {
+            Agreement::Agree => None,
+            Agreement::Unchecked => Some(Reason::RowsUncompared),
+            Agreement::Reordered => Some(Reason::OtherOrder),
+            Agreement::Differ | Agreement::NotRepeatable => return Ok(Some(Reason::OtherRows)),
+        };
+        Ok(self.replayer.hazard(sample, config)?.or(seen))
     }
 
     /// Whether a client would run the winner for this sample, and not fall back on the stock plan.
@@ -343,4 +377,9 @@ impl<R: Replayer> Search<'_, R> {
         }
         Ok(Some(rounds))
     }
+}
+
+/// A hazard that was found says more than a comparison that was not made.
+fn weightiest(cautions: Vec<Reason>) -> Option<Reason> {
+    (cautions.into_iter()).min_by_key(|&caution| caution == Reason::RowsUncompared)
 }

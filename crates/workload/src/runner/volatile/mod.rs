@@ -82,7 +82,7 @@ fn search(
     let (mut found, mut seen) = (BTreeMap::new(), HashSet::new());
     let mut unread = VecDeque::from([query]);
     while let Some(definition) = unread.pop_front() {
-        let identifiers = serde_json::json!(definition.names.identifiers).to_string();
+        let identifiers = serde_json::to_string(&definition.names.identifiers).unwrap_or_default();
         let objects = catalog.query(
             LOOKUP,
             &[

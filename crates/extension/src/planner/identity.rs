@@ -1,0 +1,173 @@
+//! What a statement really reads and calls, which neither its text nor its query id tells for sure.
+
+#![allow(unsafe_code)]
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::c_void;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use cvmtune_model::guard::StatementId;
+use pgrx::pg_sys::{self, Node, NodeTag, Oid, PlannedStmt, Query, RTEKind, RangeTblEntry};
+
+use super::Plan;
+use crate::server::{self, catalog, errors, list, nodes};
+
+/// From 18 on, a query id has a table's alias in place of its object id.
+const LACKS_RELATIONS: bool = server::MAJOR >= 18;
+const NO_CACHE: i32 = i32::from_be_bytes(*b"cvmr");
+
+/// The objects that a query names, each with its catalog.
+pub type Objects = BTreeSet<(u32, u32)>;
+
+/// Identifies the statement, the same before and after rewriting. Returns `None` if query ids are off.
+///
+/// # Safety
+/// `query` is a live query that has not been planned in place. An error jumps out of this call.
+#[inline]
+pub unsafe fn of_query(query: *mut Query) -> Option<StatementId> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
+        let queryid = (*query).queryId as i64;
+        let relations = || match LACKS_RELATIONS {
+            true => errors::hook(|| Ok(hash_of_relations(query))),
+            false => 0,
+        };
+        (queryid != 0).then(|| server::statement_id(queryid, relations()))
+    }
+}
+
+/// Stores in a plan what [`of_plan`] needs. The plan's own range table depends on the planning.
+///
+/// # Safety
+/// `plan` is live. An error jumps out of this call.
+#[inline]
+pub unsafe fn attach(statement: StatementId, plan: *mut PlannedStmt) {
+    if LACKS_RELATIONS && statement.relations != 0 {
+        let words = [
+            statement.relations as u32,
+            (statement.relations >> 32) as u32,
+        ];
+        // SAFETY: the caller's promise.
+        unsafe {
+            errors::hook(|| {
+                Plan::new(plan).carry(NO_CACHE, words);
+                Ok(())
+            })
+        }
+    }
+}
+
+/// Every statement calls this unguarded, so it must neither panic nor raise an error.
+///
+/// # Safety
+/// `plan` is live.
+#[inline]
+pub unsafe fn of_plan(plan: *const PlannedStmt) -> Option<StatementId> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
+        let queryid = (*plan).queryId as i64;
+        let [low, high] = match LACKS_RELATIONS {
+            true => Plan::carried(plan, NO_CACHE)?,
+            false => [0; 2],
+        };
+        (queryid != 0)
+            .then(|| server::statement_id(queryid, u64::from(high) << 32 | u64::from(low)))
+    }
+}
+
+/// Verdicts store this hash, so it must not change between releases.
+unsafe fn hash_of_relations(query: *mut Query) -> u64 {
+    let mut hash = 0_u64;
+    // A view keeps its object id when it is expanded, and what it or a policy adds is left out.
+    let mut visit = |node: *mut Node, tag| {
+        // SAFETY: the tag names the node's struct.
+        let named = (tag == NodeTag::T_RangeTblEntry)
+            .then(|| unsafe { (*node.cast::<RangeTblEntry>()).relid });
+        let named = named.filter(|&relation| relation != Oid::INVALID);
+        if let Some(relation) = named {
+            let mixed = hash.rotate_left(29) ^ u64::from(u32::from(relation));
+            hash = mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        }
+        named.is_none()
+    };
+    // SAFETY: the caller's promise, and a range table holds entries.
+    unsafe {
+        let entries = list::items::<RangeTblEntry>((*query).rtable);
+        let is_flat = !(*query).hasSubLinks
+            && (*query).cteList.is_null()
+            && entries
+                .clone()
+                .all(|it| matches!((*it).rtekind, RTEKind::RTE_RELATION | RTEKind::RTE_JOIN));
+        // The cheapest statements are flat, and need no walk.
+        match is_flat {
+            true => entries.for_each(|entry| _ = visit(entry.cast(), NodeTag::T_RangeTblEntry)),
+            false => nodes::walk(query, visit),
+        }
+    }
+    hash
+}
+
+/// The relations, functions and domains of a query that are not built in.
+///
+/// # Safety
+/// `query` is a live query that has not been planned in place.
+pub unsafe fn objects(query: *mut Query) -> Objects {
+    unsafe extern "C-unwind" fn note_function(function: Oid, found: *mut c_void) -> bool {
+        // SAFETY: the context that is passed below.
+        unsafe { &mut *found.cast::<Objects>() }
+            .insert((pg_sys::ProcedureRelationId.into(), function.into()));
+        false
+    }
+    let mut found = Objects::new();
+    // SAFETY: the caller's promise, and each tag names its node's struct.
+    unsafe {
+        nodes::walk(query, |node, tag| {
+            let (catalog, object) = match tag {
+                NodeTag::T_RangeTblEntry => (
+                    pg_sys::RelationRelationId,
+                    (*node.cast::<RangeTblEntry>()).relid,
+                ),
+                NodeTag::T_CoerceToDomain => (pg_sys::TypeRelationId, pg_sys::exprType(node)),
+                _ => {
+                    return !pg_sys::check_functions_in_node(
+                        node,
+                        Some(note_function),
+                        (&raw mut found).cast(),
+                    );
+                }
+            };
+            found.insert((catalog.into(), object.into()));
+            true
+        });
+    }
+    found.retain(|&(_, object)| !catalog::is_built_in(object.into()));
+    found
+}
+
+/// The type of each `$n` that the query has, by its number.
+///
+/// # Safety
+/// As for [`objects`].
+pub unsafe fn parameters(query: *mut Query) -> BTreeMap<i32, Oid> {
+    let mut found = BTreeMap::new();
+    // SAFETY: the caller's promise, and the tag names the node's struct.
+    unsafe {
+        nodes::walk(query, |node, tag| {
+            if tag == NodeTag::T_Param
+                && let parameter = &*node.cast::<pg_sys::Param>()
+                && parameter.paramkind == pg_sys::ParamKind::PARAM_EXTERN
+            {
+                found.insert(parameter.paramid, parameter.paramtype);
+            }
+            true
+        });
+    }
+    found
+}
+
+/// This hash never leaves the server's memory.
+pub fn hash_of(objects: &Objects) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(objects)
+}
