@@ -74,7 +74,8 @@ fn nested_planning_sees_the_originals_and_an_error_leaks_none() {
             "1\n4"
         );
     }
-    assert!(cluster.log().contains("in the second planning)"));
+    let log = cluster.log();
+    assert!(log.contains("planning failed (P0001)") && !log.contains("in the second planning)"));
 }
 
 #[test]

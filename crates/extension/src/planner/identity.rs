@@ -43,7 +43,7 @@ pub unsafe fn of_query(query: *mut Query) -> Option<StatementId> {
 /// `plan` is live. An error jumps out of this call.
 #[inline]
 pub unsafe fn attach(statement: StatementId, plan: *mut PlannedStmt) {
-    if LACKS_RELATIONS && statement.relations != 0 {
+    if LACKS_RELATIONS {
         let words = [
             statement.relations as u32,
             (statement.relations >> 32) as u32,
