@@ -70,7 +70,7 @@ impl<'a> OpenStatement<'a> {
         closed.sql.truncate(closed.length);
         let piece = match closed.length {
             0 => return None,
-            ..=STATEMENT_LIMIT_BYTES => Piece::Statement(closed.sql),
+            1..=STATEMENT_LIMIT_BYTES => Piece::Statement(closed.sql),
             _ => Piece::TooLong,
         };
         Some((closed.line, piece))
