@@ -9,6 +9,7 @@ use cvmtune::daemon::store;
 use cvmtune::selftest::Bundle;
 use cvmtune_calibrate::{Profile, Tuned};
 use cvmtune_client::units::Measurement;
+use cvmtune_model::cost::Formula;
 use cvmtune_model::guard::Archive;
 use cvmtune_telemetry::platform::Hardware;
 use cvmtune_testkit::{STEPS_OF_A_WRITE, is_installed, killed_at};
@@ -72,14 +73,16 @@ fn each_sample_opens_whole() {
     assert_opens_whole("workload-profile-v1.json", |text| {
         serde_json::from_str::<WorkloadProfile>(text).unwrap()
     });
-    assert_opens_whole("verdicts-v1.json", |text| {
-        let mut archive = Archive::parse(text.as_bytes()).unwrap();
-        assert_eq!(archive.bands(15).unwrap().len(), archive.verdicts.len());
-        for record in &mut archive.verdicts {
-            *record = record.to_band().unwrap().record().unwrap();
-        }
-        archive
-    });
+    for name in ["verdicts-v1.json", "verdicts-v1-searched.json"] {
+        assert_opens_whole(name, |text| {
+            let mut archive = Archive::parse(text.as_bytes()).unwrap();
+            assert_eq!(archive.bands(15).unwrap().len(), archive.verdicts.len());
+            for record in &mut archive.verdicts {
+                *record = record.to_band().unwrap().record().unwrap();
+            }
+            archive
+        });
+    }
     assert_opens_whole("tuned-v1.json", |text| {
         let mut file: Value = serde_json::from_str(text).unwrap();
         let theirs: Hardware = serde_json::from_value(file["hardware"].take()).unwrap();
@@ -90,6 +93,35 @@ fn each_sample_opens_whole() {
         found["hardware"] = serde_json::to_value(theirs).unwrap();
         found
     });
+}
+
+#[test]
+fn a_stored_winner_is_planned_again_if_it_has_prices_under_any_formula() {
+    let searched = sample("verdicts-v1-searched.json");
+    let to_migrate = |text: &str| {
+        let bands = Archive::parse(text.as_bytes()).unwrap().bands(15).unwrap();
+        Vec::from_iter(
+            bands
+                .iter()
+                .filter_map(|band| Some(band.winner_to_migrate()?.config.penalties?.formula)),
+        )
+    };
+    assert!(matches!(
+        to_migrate(&searched)[..],
+        [Formula::Table(_), Formula::Table(_)]
+    ));
+    let mut first: Value = serde_json::from_str(&sample("verdicts-v1.json")).unwrap();
+    assert_eq!(to_migrate(&first.to_string()), []);
+    // Release 0.1.0 stored a winner's prices as it did its basis's, and 0.2.0 added the name.
+    let (mut prices, place) = (
+        first["verdicts"][0]["basis"]["prices"].clone(),
+        "/verdicts/0/winner/candidate/recipe/penalties",
+    );
+    for _ in 0..2 {
+        *first.pointer_mut(place).unwrap() = prices.clone();
+        assert_eq!(to_migrate(&first.to_string()), [Formula::Knee]);
+        prices["formula"] = "flat".into();
+    }
 }
 
 #[test]

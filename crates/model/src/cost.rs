@@ -2,12 +2,15 @@
 //!
 //! Sizes are in bytes, rows are one worker's for one execution, and costs are in planner units.
 
-mod flat;
 mod table;
 
 pub use table::{Access, AccessPrices, Curve, KNOT_BYTES, Price, PriceTable};
 
 use crate::{Name, Parameters};
+
+/// Raise this when a formula changes. A stored winner with prices is then planned again, as the same
+/// prices may no longer give its plan.
+pub const FORMULAS_VERSION: u32 = 1;
 
 /// ε: how far a working set may pass the cache budget before it is charged.
 const GRACE: f64 = 0.25;
@@ -25,12 +28,12 @@ pub struct Prices {
     pub eta_dm: f64,
     pub eta_rmp: f64,
     pub alpha_rmp: f64,
-    #[cfg_attr(feature = "serde", serde(default = "Formula::of_first_release"))]
+    #[cfg_attr(feature = "serde", serde(default))]
     pub formula: Formula,
 }
 
 /// How the four parameters become the price of an access.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[allow(
@@ -38,9 +41,10 @@ pub struct Prices {
     reason = "prices live in shared memory, where a box cannot"
 )]
 pub enum Formula {
-    /// Every access pays `eta_rmp`. Only verdicts that release 0.1.0 stored have this.
-    Flat,
     /// Only the four parameters are known, so the share that misses follows from the budget.
+    /// Prices from release 0.1.0 are read as these: it stored no formula, and 0.2.0 named its `flat`.
+    #[default]
+    #[cfg_attr(feature = "serde", serde(alias = "flat"))]
     Knee,
     /// The daemon has measured the curves.
     Table(PriceTable),
@@ -86,7 +90,6 @@ pub struct IndexScan {
     pub correlation: f64,
     /// Whether a nested loop runs the scan once for each outer row.
     pub is_rescanned: bool,
-    pub rows_out: f64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -102,13 +105,6 @@ pub enum Key {
     /// The type has a collation.
     Text,
     Other,
-}
-
-impl Formula {
-    #[cfg(feature = "serde")]
-    fn of_first_release() -> Self {
-        Self::Flat
-    }
 }
 
 impl Charge {
@@ -250,9 +246,6 @@ impl Prices {
             self.scan(touched_pages * table.page_bytes, divisor),
             scan.whole_bytes(table),
         );
-        if let Formula::Flat = self.formula {
-            return moved + self.flat_index_accesses(scan, whole_bytes);
-        }
         let descent = self.accesses(Access::IndexDescent, 1.0, whole_bytes);
         let fetches = scan.unpaid_fetches(table, table.fetches(scan.selectivity)) / divisor;
         moved
@@ -307,9 +300,6 @@ impl Prices {
     pub fn hash_join(&self, join: Join, divisor: f64, batches: f64) -> Charge {
         let Join { outer, inner, .. } = join;
         let table_bytes = inner.count * divisor * inner.entry_bytes();
-        if let Formula::Flat = self.formula {
-            return self.flat_hash_join(outer, inner, table_bytes);
-        }
         let batches = batches.max(1.0);
         let lines = |rows: Rows| rows.count * (rows.entry_bytes() / CACHE_LINE_BYTES).max(1.0);
         let spill =
@@ -358,7 +348,7 @@ impl Prices {
                 (self.eta_dm - table.included_eta_dm).max(0.0),
                 table.miss_shares.at(self.shifted(table, resident_bytes)),
             ),
-            _ => (self.eta_dm, miss_share(overflow)),
+            Formula::Knee => (self.eta_dm, miss_share(overflow)),
         };
         Charge {
             working_set_bytes,
@@ -372,7 +362,6 @@ impl Prices {
     fn accesses(&self, access: Access, count: f64, bytes: f64) -> Charge {
         let overflow = self.overflow(bytes);
         let (base, misses) = match &self.formula {
-            Formula::Flat => return Charge::default(),
             Formula::Knee => (0.0, access.random_loads() * miss_share(overflow)),
             Formula::Table(table) => {
                 let price = &table.prices[access];
@@ -407,6 +396,6 @@ fn miss_share(overflow: f64) -> f64 {
 }
 
 #[cfg(test)]
-mod flat_tests;
+mod moving_tests;
 #[cfg(test)]
 mod tests;

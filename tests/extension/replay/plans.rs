@@ -1,6 +1,7 @@
 //! Slow plans are found, and change only when the DBA says so.
 
 use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
+use serde_json::json;
 
 use super::stage::{Stage, eager, loops, pairs};
 use crate::planner::session::Session;
@@ -241,4 +242,44 @@ fn a_standby_finds_and_runs_its_own_winners() {
     standby.expect("visit", "recommended");
     standby.read("cvmtune.accept(queryid)", "visit");
     assert!(!loops(&mut client, &slow) && loops(&mut primary.session(), &slow));
+}
+
+#[test]
+fn a_stored_winner_keeps_its_pin_and_is_searched_again_if_today_s_formulas_lose_its_plan() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    let (mut client, slow) = (stage.guarded(), pairs("visit", "7"));
+    stage.sample("visit", || _ = client.run(&slow));
+    stage.expect("visit", "adopted");
+    let mut export: serde_json::Value =
+        serde_json::from_str(&stage.cluster.psql("SELECT cvmtune.export_verdicts()")).unwrap();
+    let record = export["verdicts"][0].as_object_mut().unwrap();
+    record.remove("formulas");
+    record["winner"]["candidate"]["recipe"]["penalties"] = json!({"cache_budget_bytes": 3e6, "eta_dm": 2e-5, "eta_rmp": 0.008, "alpha_rmp": 2, "formula": "flat"});
+    for (is_pinned, is_lost, expected) in [
+        (true, false, "adopted|t"),
+        (true, true, "recommended|t"),
+        (false, true, "adopted|f"),
+    ] {
+        let mut stored = export.clone();
+        stored["verdicts"][0]["pinned"] = is_pinned.into();
+        if is_lost {
+            stored["verdicts"][0]["winner"]["candidate"]["plan"]["shape"] = 1.into();
+        }
+        client.run(&format!(
+            "SELECT cvmtune.reset(), cvmtune.import_verdicts('{stored}')"
+        ));
+        let migrated = "SELECT verdict, pinned FROM cvmtune.bands WHERE cvmtune.export_verdicts() #>> '{verdicts,0,formulas}' <> '0'";
+        let found = wait_for("a migration", PATIENCE, || {
+            client.run(&slow);
+            Some(stage.cluster.psql(migrated)).filter(|found| !found.is_empty())
+        });
+        assert_eq!(found, expected);
+        assert_eq!(loops(&mut client, &slow), is_pinned && is_lost);
+        assert_eq!(
+            stage.cluster.log().contains("this release's cost formulas"),
+            is_lost
+        );
+    }
 }

@@ -55,6 +55,7 @@ pub extern "C-unwind" fn cvmtune_replay_main(_argument: pg_sys::Datum) {
 /// Returns whether the band had a verdict already.
 fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Result<bool, Stop> {
     let statement = samples.statement;
+    migrate(samples, stock, members)?;
     let (held, may_change) = verdicts(|table| {
         (
             table.band(statement, &stock).copied(),
@@ -62,11 +63,12 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
         )
     });
     let held = held.filter(Band::is_settled);
+    let has_lost_its_plan = held.as_ref().is_some_and(Band::has_lost_its_plan);
     let is_all_due = held.is_none_or(|band| band.verdict() == Verdict::Waiting);
     let (mut leads, mut searched): (Vec<_>, Vec<_>) = members
         .iter()
         .partition(|&&at| is_all_due || samples.is_new(at));
-    if !may_change || leads.is_empty() {
+    if !(may_change || has_lost_its_plan) || leads.is_empty() {
         return Ok(true);
     }
     if let Some(Winner {
@@ -119,6 +121,24 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
         })
     });
     Ok(held.is_some())
+}
+
+/// Plans a winner that an earlier release has stored, under today's formulas.
+fn migrate(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Result<(), Stop> {
+    let statement = samples.statement;
+    let stored = verdicts(|table| table.band(statement, &stock)?.winner_to_migrate().copied());
+    let mut search = Search {
+        replayer: samples,
+        samples: members,
+    };
+    if let Some(winner) = stored
+        && let Some(is_still_planned) = search.is_still_planned(&winner)?
+    {
+        update(statement, stock, |band| {
+            band.note_migration(is_still_planned, now_us())
+        });
+    }
+    Ok(())
 }
 
 fn verdicts<T: Default>(work: impl FnOnce(&mut cvmtune_model::guard::Table) -> T) -> T {

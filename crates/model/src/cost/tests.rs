@@ -125,7 +125,6 @@ fn an_index_scan_pays_for_the_fetches_that_its_stock_cost_lacks() {
             heap_share: 1.0,
             correlation,
             is_rescanned,
-            rows_out: 1.0,
         };
         let charge = pricing(Access::HeapFetch).index_scan(HEAP, scan, 1.0);
         (charge.accesses - 1.0).round()

@@ -3,6 +3,7 @@
 
 use super::record::Inherited;
 use super::{Candidate, Decision, Kind, PlanFingerprint, Reason, StatementId, Winner};
+use crate::cost::FORMULAS_VERSION;
 use crate::replay::Outcome;
 
 /// No band is `Learning` or `Trying`. Those describe a statement that has no verdict yet.
@@ -73,6 +74,8 @@ pub struct Band {
     pub(super) loser: Option<(Kind, Option<f64>)>,
     /// On a standby, the primary's decision when it was last copied.
     pub(super) followed: Option<Decision>,
+    /// The version of the cost formulas under which the winner's settings last gave its plan.
+    pub(super) formulas: u32,
     pub(super) inherited: Inherited,
 }
 
@@ -110,6 +113,7 @@ impl Band {
             cleared_ms: 0.0,
             loser: None,
             followed: None,
+            formulas: FORMULAS_VERSION,
             inherited: Inherited::default(),
         }
     }
@@ -124,12 +128,13 @@ impl Band {
             State::Stock => outcome.winner.is_none(),
             _ => false,
         };
-        if is_kept || self.is_pinned {
+        if is_kept || self.is_pinned && !self.has_lost_its_plan() {
             return;
         }
         self.state = (outcome.winner).map_or(State::Stock, State::Recommended);
         (self.reason, self.stock_ms) = (outcome.reason, outcome.stock_ms);
         (self.decided_at_us, self.cleared_ms) = (Some(now_us), 0.0);
+        self.formulas = FORMULAS_VERSION;
         // An acceptance was of another plan. A refusal still keeps the guard from accepting.
         self.answer.take_if(|answer| *answer == Answer::Accepted);
         self.adopt_if_allowed(consent);
@@ -156,6 +161,28 @@ impl Band {
         } else if let State::Suspended(_) = self.state {
             (self.state, self.cleared_ms) = (State::Adopted(winner), slowest_ms);
         }
+    }
+
+    /// The winner, if it was found with prices under other formulas than today's.
+    pub fn winner_to_migrate(&self) -> Option<&Candidate> {
+        let candidate = &self.proved()?.candidate;
+        (self.formulas != FORMULAS_VERSION && candidate.config.penalties.is_some())
+            .then_some(candidate)
+    }
+
+    /// Takes the result of planning that winner again. A pin stays, but cannot keep a plan that
+    /// nothing makes any more.
+    pub fn note_migration(&mut self, is_still_planned: bool, now_us: i64) {
+        match is_still_planned {
+            _ if self.winner_to_migrate().is_none() => {}
+            true => self.formulas = FORMULAS_VERSION,
+            false => self.settle_on_stock(Reason::FormulasChanged, now_us),
+        }
+    }
+
+    /// Such a band is searched again even if it is pinned.
+    pub fn has_lost_its_plan(&self) -> bool {
+        (self.state, self.reason) == (State::Stock, Reason::FormulasChanged)
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -233,7 +260,7 @@ impl Band {
     /// Freezes the verdict. A band that runs no winner is pinned to the stock plan.
     pub fn pin(&mut self, to_stock: bool, now_us: i64) {
         match self.state {
-            State::Stock => {}
+            State::Stock if !self.has_lost_its_plan() => {}
             State::Adopted(_) if !to_stock => self.accept(),
             _ => self.settle_on_stock(Reason::Pinned, now_us),
         }
@@ -244,6 +271,7 @@ impl Band {
         if let (State::Recommended(winner), None, Consent::Guard) =
             (self.state, self.answer, consent)
             && !self.reason.needs_acceptance()
+            && !self.is_pinned
         {
             self.state = State::Adopted(winner);
         }

@@ -38,6 +38,7 @@ pub enum Reason {
     TiesInWindow,
     TiesInAggregate,
     MayFail,
+    FormulasChanged,
 }
 
 impl Reason {
@@ -65,6 +66,9 @@ impl Reason {
             Self::Unpinned => "it was unpinned",
             Self::Differs => "a candidate's plan differs from stock's",
             Self::PlansChanged => "the winning parameters now give another plan",
+            Self::FormulasChanged => {
+                "under this release's cost formulas, the stored winner's settings give another plan"
+            }
             Self::Faster => "the candidate was clearly faster",
             Self::Tuned => "cvmtune tune found it faster",
             Self::Writes => "it writes or locks rows",

@@ -45,6 +45,8 @@ pub struct Record {
     pub lost_ms: f64,
     pub decided_at_us: i64,
     pub last_used_us: i64,
+    #[cfg_attr(feature = "serde", serde(default))]
+    formulas: u32,
     #[cfg_attr(feature = "serde", serde(flatten))]
     inherited: Inherited,
 }
@@ -127,6 +129,7 @@ impl Record {
             saved_ms: self.saved_ms,
             lost_ms: self.lost_ms,
             decided_at_us: Some(self.decided_at_us),
+            formulas: self.formulas,
             inherited: self.inherited,
             ..Band::observed(self.statement, self.stock, self.last_used_us)
         })
@@ -203,6 +206,7 @@ impl Band {
             lost_ms: self.lost_ms,
             decided_at_us: self.decided_at_us?,
             last_used_us: self.last_used_us,
+            formulas: self.formulas,
             inherited: self.inherited,
         })
     }

@@ -328,7 +328,6 @@ impl Probes {
             heap_share: 1.0,
             correlation: 0.0,
             is_rescanned: true,
-            rows_out: self.fetches.into(),
         };
         let join = join([*outer_rows, self.fetches], 4, outer_rows * self.fetches);
         case(

@@ -39,7 +39,6 @@ impl Path<'_> {
                 heap_share: 1.0 - skipped_share,
                 correlation: correlation.unwrap_or(0.0),
                 is_rescanned: self.is_parameterized(),
-                rows_out: path.rows,
             })
         }
     }

@@ -188,15 +188,25 @@ impl<R: Replayer> Search<'_, R> {
                 }
             }
         }
-        for &sample in self.samples {
-            if is_still_planned == Some(false) {
-                is_still_planned = is_still_planned.max(self.gives_the_plan(sample, winner)?);
-            }
+        if is_still_planned == Some(false) {
+            is_still_planned = self.is_still_planned(winner)?;
         }
         Ok(match is_still_planned {
             Some(false) => Some(Reason::PlansChanged),
             _ => weightiest(cautions),
         })
+    }
+
+    /// Whether the winner's settings give its plan for any sample. Returns `None` if no sample's
+    /// session can use those settings.
+    pub fn is_still_planned(&mut self, winner: &Candidate) -> Result<Option<bool>, R::Stop> {
+        let mut is_planned = None;
+        for &sample in self.samples {
+            if is_planned != Some(true) {
+                is_planned = is_planned.max(self.gives_the_plan(sample, winner)?);
+            }
+        }
+        Ok(is_planned)
     }
 
     fn run_finals(

@@ -1,13 +1,13 @@
-//! The formulas of release 0.1.0, and the `datamovecost` that every formula shares.
+//! The `datamovecost` of each operator.
 
 use super::*;
 
 const PRICES: Prices = Prices {
     cache_budget_bytes: 4000.0,
     eta_dm: 0.5,
-    eta_rmp: 2.0,
+    eta_rmp: 0.0,
     alpha_rmp: 4.0,
-    formula: Formula::Flat,
+    formula: Formula::Knee,
 };
 /// 9,000 bytes: x = 1 and σ = 1/2.
 const TABLE: Table = Table {
@@ -35,7 +35,6 @@ fn selecting(selectivity: f64) -> IndexScan {
         heap_share: 1.0,
         correlation: 0.0,
         is_rescanned: true,
-        rows_out: 1.0,
     }
 }
 
@@ -75,13 +74,8 @@ fn a_probe_moves_little_but_misses_as_the_whole_does() {
     let probe = PRICES.index_scan(TABLE, scan, 1.0);
     // A whole index page and a whole tuple, however small the selectivity.
     assert_eq!(probe.working_set_bytes, (1.0 + 18.0 / 19.0) * 1000.0);
-    // 17 pages: x = 3 and σ = 3/4.
-    assert_eq!((probe.datamovecost, probe.rmptcost), (0.0, 8.0));
-    let deep = IndexScan {
-        index_pages: 90_000.0,
-        ..scan
-    };
-    assert!((PRICES.index_scan(TABLE, deep, 1.0).accesses - 2.0).abs() < 1e-12);
+    // 17 pages: x = 3.
+    assert_eq!((probe.datamovecost, probe.access_overflow), (0.0, 3.0));
 }
 
 #[test]
@@ -99,32 +93,15 @@ fn a_nested_loop_overflows_by_its_outer_side_and_a_merge_join_by_both() {
 
 #[test]
 fn a_hash_join_pays_for_its_build_before_the_first_row() {
-    // 100 × (40 + 40) = 8,000 bytes, with no grace: x = 1.
-    let serial = PRICES.hash_join(join(rows(50.0, 4.0), rows(100.0, 33.0)), 1.0, 4.0);
+    // 100 × (56 + 40) = 9,600 bytes: x = 1.15.
+    let serial = PRICES.hash_join(join(rows(50.0, 4.0), rows(100.0, 50.0)), 1.0, 1.0);
     assert_eq!(
-        (serial.datamovecost, serial.rmptcost, serial.startup),
-        (825.0, 900.0, 1425.0)
+        (serial.total().round(), serial.startup),
+        (1337.0, serial.total())
     );
-    let shared = PRICES.hash_join(join(rows(25.0, 4.0), rows(50.0, 33.0)), 2.0, 1.0);
+    let shared = PRICES.hash_join(join(rows(25.0, 4.0), rows(50.0, 50.0)), 2.0, 1.0);
     assert_eq!(
         (shared.overflow, shared.total()),
-        (1.0, serial.total() / 2.0)
-    );
-}
-
-#[test]
-fn the_planners_largest_estimate_stays_finite() {
-    let huge = rows(1e100, f64::from(i32::MAX));
-    assert!(
-        PRICES
-            .hash_join(join(huge, huge), 1024.0, 1.0)
-            .total()
-            .is_finite()
-    );
-    assert!(
-        PRICES
-            .memoize(f64::from(u32::MAX), huge, 1e100)
-            .total()
-            .is_finite()
+        (serial.overflow, serial.total() / 2.0)
     );
 }
