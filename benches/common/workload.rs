@@ -57,6 +57,12 @@ pub const STAR: Workload = Workload {
     runs: 3,
     ..TPCH
 };
+pub const WAREHOUSE: Workload = Workload {
+    name: "warehouse",
+    about: "reports on synthetic wide fact tables with runs, skew and correlated columns, cached",
+    data: Data::Warehouse,
+    ..TPCH
+};
 pub const KEYS: Workload = Workload {
     name: "keys",
     about: "single joins on synthetic keys of three types, cached",
@@ -101,6 +107,7 @@ pub enum Data {
     Tpch,
     Market,
     Star,
+    Warehouse,
     Keys,
 }
 
@@ -115,6 +122,7 @@ impl Data {
             Self::Tpch => "tpch",
             Self::Market => "market",
             Self::Star => "star",
+            Self::Warehouse => "warehouse",
             Self::Keys => "keys",
         }
     }
@@ -124,6 +132,7 @@ impl Data {
             Self::Tpch => return tpch::load(client, self.schema(), scale),
             Self::Market => include_str!("market/data.sql"),
             Self::Star => include_str!("star/data.sql"),
+            Self::Warehouse => include_str!("warehouse/data.sql"),
             Self::Keys => include_str!("keys/data.sql"),
         };
         client.batch_execute(&format!("SET bench.scale = {scale}"))?;
@@ -142,6 +151,7 @@ impl Data {
             }
             Self::Market => include_str!("market/queries.sql"),
             Self::Star => include_str!("star/queries.sql"),
+            Self::Warehouse => include_str!("warehouse/queries.sql"),
             Self::Keys => "",
         };
         // Each is under a comment that holds its name.

@@ -37,7 +37,8 @@ pub fn learn(stage: &Stage, runner: &mut Runner) -> Result<Learning> {
     let (started, mut last) = (Instant::now(), String::new());
     while last != "0" {
         std::thread::sleep(POLL_INTERVAL);
-        let left = (stage.cluster).psql("SELECT waiting + trying FROM cvmtune.guard");
+        let left = (stage.cluster)
+            .psql("SELECT count(*) FROM cvmtune.queries WHERE verdict IN ('waiting', 'trying')");
         if left != last {
             eprintln!("{left} statements are left after {:.0?}", started.elapsed());
         }

@@ -13,10 +13,10 @@ mod predictions;
 use anyhow::Result;
 
 use common::stage::Stage;
-use common::workload::{self, JOINS, KEYS, STAR, TPCH, UNCACHED, Workload};
+use common::workload::{self, JOINS, KEYS, STAR, TPCH, UNCACHED, WAREHOUSE, Workload};
 
 fn main() -> Result<()> {
-    workload::run_each(&[KEYS, STAR, TPCH, JOINS, UNCACHED], run)
+    workload::run_each(&[KEYS, STAR, TPCH, JOINS, UNCACHED, WAREHOUSE], run)
 }
 
 fn run(workload: &Workload, scale: f64) -> Result<()> {
