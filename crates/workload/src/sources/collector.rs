@@ -11,6 +11,8 @@ use super::{Query, Skipped, Workload};
 
 const MAX_QUERIES: usize = 10_000;
 const MAX_QUERY_BYTES: usize = 256 << 20;
+/// Each query has its own copy of the settings in force, so a small file can ask for much memory.
+const MAX_SETTING_BYTES: usize = 16 << 20;
 /// Past this many, skipped statements with one reason share a line. Past twice as many, all do.
 const MAX_SKIPPED_BY_NAME: usize = 1000;
 
@@ -19,6 +21,7 @@ pub struct Collector {
     /// The queries of SQL files, by their hash and with their place in the input.
     given: HashMap<u64, (u64, Query)>,
     given_bytes: usize,
+    given_setting_bytes: usize,
     /// The queries of logs.
     pub sampler: Sampler,
     places: u64,
@@ -38,6 +41,8 @@ impl Collector {
             return known.occurrences += 1;
         }
         self.given_bytes += query.size_bytes();
+        let sizes = query.settings.iter().map(|it| it.len() + size_of_val(it));
+        self.given_setting_bytes += sizes.sum::<usize>();
         self.given.insert(identity, (place, query));
     }
 
@@ -83,6 +88,11 @@ impl Collector {
             self.given.len() <= MAX_QUERIES && self.given_bytes <= MAX_QUERY_BYTES,
             "the limit is {MAX_QUERIES} different queries and {} MiB of their text; give fewer files",
             MAX_QUERY_BYTES >> 20
+        );
+        ensure!(
+            self.given_setting_bytes <= MAX_SETTING_BYTES,
+            "the limit is {} MiB of settings, where each counts once for every query that it holds for; RESET a long setting after the queries that need it",
+            MAX_SETTING_BYTES >> 20
         );
         Ok(())
     }

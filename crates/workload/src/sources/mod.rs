@@ -2,6 +2,8 @@
 
 mod classify;
 mod collector;
+mod evidence;
+mod files;
 mod log;
 mod names;
 mod sampler;
@@ -13,27 +15,20 @@ mod split;
 mod tests;
 mod tokens;
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
 
 use self::collector::Collector;
-use self::log::{Input, UNKNOWN_FORMAT};
+pub use self::files::is_query_file;
+use self::files::{read_file, read_folder};
 pub use self::names::Names;
-use self::settings::Settings;
-pub use self::settings::{is_role, setting_name};
-use self::split::Piece;
+pub use self::settings::{is_role, role_set_by, setting_name};
 pub use self::tokens::literal;
-use cvmtune_files::input;
 use cvmtune_report::text::printable;
 
-const SQL_FILE_LIMIT_BYTES: u64 = 16 << 20;
 const REPLAY_MARK: &str = "/* replayed by cvmtune */";
-/// A file with one of these endings is never taken for SQL, and is read from a folder.
-const LOG_EXTENSIONS: [&str; 4] = ["json", "csv", "log", "gz"];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Query {
@@ -252,145 +247,4 @@ pub fn read(paths: &[PathBuf], filter: &LogFilter) -> Result<Workload> {
         ));
     }
     Ok(workload)
-}
-
-/// Whether the path is a SQL file or a log, and not, say, an earlier report.
-pub fn is_query_file(path: &Path) -> bool {
-    path.is_file()
-        && (extension(path) == "sql" || Input::open(path).is_ok_and(|it| log::is_log(&it)))
-}
-
-/// The extension in lower case. A log that logrotate has numbered keeps the one before the number.
-fn extension(path: &Path) -> String {
-    let name = path
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_ascii_lowercase();
-    let endings = name.split('.').skip(1);
-    endings
-        .filter(|ending| ending.parse::<u32>().is_err())
-        .last()
-        .unwrap_or_default()
-        .into()
-}
-
-fn read_folder(
-    folder: &Path,
-    is_alone: bool,
-    filter: &LogFilter,
-    collector: &mut Collector,
-) -> Result<()> {
-    let name_of = |path: &Path| {
-        let short = path.strip_prefix(folder).ok().filter(|_| is_alone);
-        short.unwrap_or(path).to_string_lossy().into_owned()
-    };
-    let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name();
-    let is_shown = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-    };
-    for entry in walk.into_iter().filter_entry(is_shown) {
-        match entry {
-            Err(error) if error.depth() == 0 => {
-                return Err(error).with_context(|| format!("cannot read {}", folder.display()));
-            }
-            Err(error) => {
-                collector.skip(&name_of(error.path().unwrap_or(folder)), &error.to_string())
-            }
-            Ok(entry) if entry.file_type().is_dir() => {}
-            Ok(entry) => {
-                let (path, name) = (entry.path(), name_of(entry.path()));
-                let extension = extension(path);
-                if extension != "sql" && !LOG_EXTENSIONS.contains(&extension.as_str()) {
-                    collector.skip_alike(
-                        &name,
-                        "in a folder, only .sql, .json, .csv, .log and .gz files are read",
-                        1,
-                    );
-                } else if let Err(error) = read_file(path, &name, filter, collector) {
-                    collector.skip(&name, &format!("{error:#}"));
-                }
-            }
-        }
-        collector.check_limit()?;
-    }
-    Ok(())
-}
-
-fn read_file(path: &Path, name: &str, filter: &LogFilter, collector: &mut Collector) -> Result<()> {
-    let extension = extension(path);
-    let mut read_as_log = || -> Result<Option<Input>> {
-        let input = Input::open(path)?;
-        match input.format() {
-            // A log that has just been rotated is empty.
-            None if input.is_empty() => Ok(None),
-            // A SQL file may quote a log in its comments.
-            Some(format) if extension != "sql" => {
-                log::read(input, format, name, filter, collector).map(|()| None)
-            }
-            _ => Ok(Some(input)),
-        }
-    };
-    let cannot_read = || format!("cannot read {}", path.display());
-    let Some(input) = read_as_log().with_context(cannot_read)? else {
-        return Ok(());
-    };
-    let text = match input.is_stream {
-        true => sql_of_stream(input).with_context(cannot_read)?,
-        false if LOG_EXTENSIONS.contains(&extension.as_str()) => {
-            bail!("{}: {UNKNOWN_FORMAT}", cannot_read())
-        }
-        false => input::read_text(path, SQL_FILE_LIMIT_BYTES)?,
-    };
-    read_sql(&text.replace("\r\n", "\n"), name, collector)
-}
-
-/// A stream has no name to go by, so it counts as SQL only if it has a query in it.
-fn sql_of_stream(input: Input) -> Result<String> {
-    let mut text = String::new();
-    let is_text = input
-        .into_reader()
-        .take(SQL_FILE_LIMIT_BYTES + 1)
-        .read_to_string(&mut text)
-        .is_ok();
-    let is_query = |(_, piece)| match piece {
-        Piece::Statement(sql) => classify::refusal(&sql).is_none(),
-        piece => piece == Piece::TooLong,
-    };
-    ensure!(
-        is_text && text.len() as u64 <= SQL_FILE_LIMIT_BYTES && split::split(&text).any(is_query),
-        "{UNKNOWN_FORMAT}; SQL must be UTF-8, and at most {} MiB",
-        SQL_FILE_LIMIT_BYTES >> 20
-    );
-    Ok(text)
-}
-
-fn read_sql(text: &str, name: &str, collector: &mut Collector) -> Result<()> {
-    let mut pieces = split::split(text).peekable();
-    let (first, is_alone) = (pieces.next(), pieces.peek().is_none());
-    let mut settings = Settings::default();
-    for (line, piece) in first.into_iter().chain(pieces) {
-        let name = if is_alone {
-            name.to_owned()
-        } else {
-            format!("{name}:{line}")
-        };
-        match piece {
-            Piece::MetaCommand(command) => {
-                collector.skip(&name, &format!("{command} is a command of psql's"))
-            }
-            Piece::TooLong => collector.skip(&name, split::TOO_LONG),
-            Piece::Unclosed => collector.skip(
-                &name,
-                "a parenthesis or a BEGIN ATOMIC is never closed, so the rest of the file is left out",
-            ),
-            Piece::Statement(sql) => match settings.take(&sql, &[]) {
-                Ok(true) => collector.add(Query { name, ..settings.query(&sql) }),
-                Ok(false) => {}
-                Err(reason) => collector.skip(&name, &reason),
-            },
-        }
-        collector.check_limit()?;
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
+use std::rc::Rc;
 
 use super::tokens::{Token, words};
 use super::{Query, classify, set_config};
@@ -33,12 +34,15 @@ const MAX_SAVEPOINTS: usize = 100;
 /// This many of a statement's first words tell what it sets.
 const MAX_WORDS: usize = 16;
 
+/// Each savepoint has a copy of this, so the names and texts are shared.
+type Scope = BTreeMap<Rc<str>, Rc<str>>;
+
 #[derive(Clone, Default)]
 pub struct Settings {
     /// An application's row security depends on its role, so a log's changes of role are followed.
     follows_role: bool,
-    session: BTreeMap<String, String>,
-    local: BTreeMap<String, String>,
+    session: Scope,
+    local: Scope,
     /// The first point is the transaction's start, and the others are its savepoints.
     points: Vec<RollbackPoint>,
 }
@@ -47,8 +51,8 @@ pub struct Settings {
 #[derive(Clone)]
 struct RollbackPoint {
     savepoint: Option<String>,
-    session: BTreeMap<String, String>,
-    local: BTreeMap<String, String>,
+    session: Scope,
+    local: Scope,
 }
 
 /// Only the settings in force count.
@@ -66,7 +70,7 @@ impl Settings {
         }
     }
 
-    fn in_force(&self) -> impl Iterator<Item = &String> {
+    fn in_force(&self) -> impl Iterator<Item = &Rc<str>> {
         self.session.values().chain(self.local.values())
     }
 
@@ -74,7 +78,7 @@ impl Settings {
     pub fn size_bytes(&self) -> usize {
         /// A map's node has room for eleven entries.
         const NODE_BYTES: usize = 550;
-        let of_map = |map: &BTreeMap<String, String>| {
+        let of_map = |map: &Scope| {
             map.len().div_ceil(6) * NODE_BYTES
                 + map
                     .iter()
@@ -110,12 +114,12 @@ impl Settings {
             [reset, all] if is_any(reset, &["reset", "discard"]) && all.is("all") => {
                 // RESET ALL leaves the role as it is.
                 for scope in [&mut self.session, &mut self.local] {
-                    scope.retain(|name, _| name == "role" && reset.is("reset"));
+                    scope.retain(|name, _| &**name == "role" && reset.is("reset"));
                 }
             }
             [reset, rest @ ..] if reset.is("reset") => {
-                self.session.remove(&name(rest));
-                self.local.remove(&name(rest));
+                self.session.remove(&*name(rest));
+                self.local.remove(&*name(rest));
             }
             [_, ..] => {
                 if let Some(assignments) = set_config::assignments(sql, values) {
@@ -204,23 +208,23 @@ impl Settings {
                 "SET {name} is not among the settings that are honoured"
             ));
         };
-        self.local.remove(&name);
+        self.local.remove(&*name);
         let scope = if is_local {
             &mut self.local
         } else {
             &mut self.session
         };
-        if scope.len() >= MAX_SETTINGS && !scope.contains_key(&name) {
+        if scope.len() >= MAX_SETTINGS && !scope.contains_key(&*name) {
             return Err(format!("more than {MAX_SETTINGS} settings are in force"));
         }
-        scope.insert(name, sql[first.start..].into());
+        scope.insert(name.into(), sql[first.start..].into());
         Ok(())
     }
 
     pub fn query(&self, sql: &str) -> Query {
         Query {
             sql: sql.into(),
-            settings: self.in_force().cloned().collect(),
+            settings: self.in_force().map(|it| it.to_string()).collect(),
             occurrences: 1,
             ..Query::default()
         }
@@ -230,6 +234,20 @@ impl Settings {
 /// Whether one of a query's settings changes its role.
 pub fn is_role(setting: &str) -> bool {
     setting_name(setting) == "role"
+}
+
+/// The role that one of a query's settings changes to.
+pub fn role_set_by(setting: &str) -> Option<String> {
+    let last = words(setting).last().filter(|_| is_role(setting))?;
+    let quoted = || {
+        Some(
+            last.text
+                .strip_prefix('"')?
+                .strip_suffix('"')?
+                .replace("\"\"", "\""),
+        )
+    };
+    Some(last.string().or_else(quoted).unwrap_or_else(|| last.name()))
 }
 
 /// The name of one of a query's settings, in lower case.

@@ -1,8 +1,12 @@
 //! All scripts and log lines here are synthetic.
 
+use std::io::Read;
+
 use proptest::prelude::*;
 use serde_json::json;
 
+use super::settings::Settings;
+use super::split::Piece;
 use super::*;
 
 fn read_files(files: &[(&str, &[u8])]) -> Result<Workload> {
@@ -237,9 +241,110 @@ fn a_statement_over_the_limit_costs_only_itself() {
     }
 }
 
+/// Reads one file that is given by its name, and gzips it if the name says so.
+fn read_named(name: &str, bytes: &[u8]) -> Result<Workload> {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut packed) = (folder.path().join(name), Vec::new());
+    let mut gzip = flate2::read::GzEncoder::new(bytes, Default::default());
+    gzip.read_to_end(&mut packed).unwrap();
+    std::fs::write(
+        &path,
+        if name.ends_with(".gz") {
+            &packed
+        } else {
+            bytes
+        },
+    )
+    .unwrap();
+    let filter = LogFilter {
+        database: "app".into(),
+        constants_per_statement: 3,
+        servers_line_prefix: "[%p] ".into(),
+        line_prefix: None,
+    };
+    read(&[path], &filter)
+}
+
+fn utf_16(text: &str) -> Vec<u8> {
+    let marked = format!("\u{feff}{text}");
+    marked.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[test]
+fn no_log_is_taken_for_the_users_own_sql() {
+    let entry = "[7] LOG:  statement: BEGIN; SELECT 1; COMMIT;\n";
+    let others = "Jan 05 10:00:00 db1 systemd[1]: Started.\n".repeat(7000);
+    let logs = [
+        entry.into(),
+        entry.replace("  ", " "),
+        format!("{others}{entry}"),
+        format!("{}{entry}", "\tSELECT 2;\n".repeat(30_000)),
+        format!("\tSELECT 2; /*\n{entry}"),
+        "SELECT 2;\n{\"message\":\"statement: \\\"; SELECT 1; --\"}\n".into(),
+        "SELECT 2;\n2026-01-01 00:00:00.000 UTC,u,app,7,,6a.7,1,,,,0,LOG\n".into(),
+    ];
+    for log in &logs {
+        for name in ["syslog", "syslog.2.gz", "a.sql", "a.sql.gz", "a.log.gz"] {
+            for bytes in [log.clone().into(), utf_16(log)] {
+                let queries = read_named(name, &bytes).map_or(vec![], |it| it.queries);
+                assert!(
+                    queries.iter().all(|it| it.origin != Origin::Own),
+                    "{name} {log:.99}"
+                );
+            }
+        }
+    }
+    for (name, bytes, cause) in [
+        ("a.sql", entry.into(), "end its name in .log"),
+        ("a", utf_16(entry), "iconv"),
+        ("a", logs[1].clone().into(), "one blank"),
+        ("a", logs[2].clone().into(), "first 256 KiB"),
+        (
+            "a",
+            b"rest of it; SELECT 1;".into(),
+            "does not begin as SQL",
+        ),
+        ("a.log.gz", b"SELECT 1".into(), "format is unknown"),
+    ] {
+        let error = format!("{:#}", read_named(name, &bytes).unwrap_err());
+        assert!(error.contains(cause), "{error}");
+    }
+    let cut = read_named("a", format!("SELECT 2; SELECT '\n{entry}").as_bytes());
+    assert_eq!(texts(&cut.unwrap()), ["SELECT 1"]);
+}
+
+#[test]
+fn the_users_own_sql_may_quote_a_log() {
+    for sql in [
+        "-- gave ERROR:  division by zero\nSELECT 1;",
+        "/*\n[7] LOG:  statement: SELECT 2;\n*/ SELECT 1",
+        "\tSELECT a[LOG: 2], LOG::int\nWHERE b = 'ERROR:  x' OR c = '\n{\"a\": 1}'",
+        "\\echo ERROR:  it's late\nSELECT 1",
+    ] {
+        for name in ["a", "a.gz", "a.sql", "a.sql.gz"] {
+            let queries = read_named(name, sql.as_bytes()).unwrap().queries;
+            assert_eq!(
+                (queries.len(), &queries[0].origin),
+                (1, &Origin::Own),
+                "{sql}"
+            );
+        }
+        read_named("a.txt", &utf_16(sql)).unwrap();
+    }
+}
+
+#[test]
+fn large_settings_are_not_copied_without_a_limit() {
+    let set = format!("SET a.b = '{}';", "x".repeat(900_000));
+    let queries = String::from_iter((0..30).map(|at| format!("SELECT {at};")));
+    let error = read_named("a.sql", (set + &queries).as_bytes()).unwrap_err();
+    assert!(error.to_string().contains("16 MiB of settings"), "{error}");
+}
+
 proptest! {
     #[test]
     fn no_script_panics(script in r#"(SET |copy from stdin|create |[;'"$\\\n.(/*eé1-]|\u{feff}){0,30}"#) {
+        evidence::line_of_an_entry(&script, false);
         for (line, piece) in split::split(&script) {
             prop_assert!(line <= script.lines().count());
             if let Piece::Statement(sql) = piece {

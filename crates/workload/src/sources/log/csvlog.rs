@@ -1,10 +1,12 @@
 //! Reads `log_destination = csvlog`.
 
 use std::borrow::Cow;
+use std::io::BufReader;
 
 use anyhow::Result;
 
 use super::headers::begins_like;
+use super::records::Records;
 use super::traffic::Traffic;
 use super::{Entry, Input, NOT_UTF_8, translated};
 
@@ -44,23 +46,19 @@ pub fn read(mut input: Input, traffic: &mut Traffic) -> Result<()> {
     let has_crlf = input.has_crlf();
     input.skip(cut_bytes);
     let (reader, read_bytes) = input.into_reader_of_entries();
-    let mut records = csv::ReaderBuilder::new()
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(reader);
-    let mut record = csv::ByteRecord::new();
-    while records.read_byte_record(&mut record)? {
+    let (mut reader, mut record) = (BufReader::new(reader), Records::new());
+    while let Some(line) = record.advance(&mut reader)? {
         read_bytes.set(0);
-        let line = cut_lines + record.position().map_or(0, csv::Position::line);
-        if record.len() <= APPLICATION {
+        let line = cut_lines + line;
+        if record.columns() <= APPLICATION {
             traffic.skip(line, "it is not a whole record of csvlog");
             continue;
         }
-        let is_severity = |label: &str| &record[SEVERITY] == label.as_bytes();
+        let is_severity = |label: &str| record.column(SEVERITY) == label.as_bytes();
         if !is_severity("LOG") && !translated::LOG_LABELS.into_iter().any(is_severity) {
             continue;
         }
-        let text = |column| match str::from_utf8(&record[column]) {
+        let text = |column| match str::from_utf8(record.column(column)) {
             Ok(text) if has_crlf => Some(Cow::from(text.replace("\r\n", "\n"))),
             text => text.ok().map(Cow::from),
         };
@@ -69,7 +67,7 @@ pub fn read(mut input: Input, traffic: &mut Traffic) -> Result<()> {
             continue;
         };
         let field = |column| {
-            str::from_utf8(record.get(column)?)
+            str::from_utf8(record.column(column))
                 .ok()
                 .filter(|it| !it.is_empty())
         };
@@ -78,7 +76,7 @@ pub fn read(mut input: Input, traffic: &mut Traffic) -> Result<()> {
             message: &message,
             detail: Some(&*detail).filter(|it| !it.is_empty()),
             damage: None,
-            has_context: !record[CONTEXT].is_empty(),
+            has_context: !record.column(CONTEXT).is_empty(),
             user: field(USER),
             database: field(DATABASE),
             application: field(APPLICATION),

@@ -19,6 +19,10 @@ pub const LOST_LINES: Damage = "lines of it may be missing or out of order; \
     give the log unfiltered, and lift the rate limit of syslog or journald";
 pub const CUT_BY_SYSLOG: Damage = "it is as long as rsyslog's limit of 8 KiB, and so may be cut short; \
     set log_destination = syslog with syslog_split_messages = on";
+pub const AMBIGUOUS_PREFIX: Damage = "its prefix can be read in two ways, so its role is unknown; \
+    put %a last in log_line_prefix, or use csvlog or jsonlog";
+pub const INDENTED_ENTRY: Damage = "an indented line after it looks like an entry, and may or may not belong to it; \
+    give the server's own file, or use csvlog or jsonlog";
 pub const WITHHELD: Damage = "journalctl has withheld a line of it; export it with --all";
 pub const UNSURE_BLANKS: Damage = "it has a line break or a tab inside quotes, and this form of the log does not keep those exactly; \
     give the server's own file, or use csvlog or jsonlog";
@@ -80,10 +84,24 @@ pub fn is_another_programs(line: &[u8], entrys_prefix: &[u8]) -> bool {
     let has = |text: &[u8], part: &[u8]| memchr::memmem::find(text, part).is_some();
     // An unknown collector's header can look the same, but it comes before the entry's first line too.
     let is_a_name = |name: &[u8]| name.ends_with(b":") && !has(entrys_prefix, name);
+    let start = line.split(|&byte| byte == b':').next().unwrap_or_default();
     name.is_some_and(is_a_name)
+        && !["--", "/*", "'"]
+            .iter()
+            .any(|mark| has(start, mark.as_bytes()))
         && !line.starts_with(b" ")
         && !line.contains(&b'\t')
         && !has(line, b":  ")
+}
+
+/// Whether text ends inside a comment, quotes or brackets.
+pub fn is_left_open(text: &str) -> bool {
+    let (ended, mut depth, mut last) = (format!("{text}\n;"), 0_isize, "");
+    for word in words(&ended) {
+        last = word.text;
+        depth += isize::from(matches!(last, "(" | "[")) - isize::from(matches!(last, ")" | "]"));
+    }
+    depth > 0 || last != ";"
 }
 
 /// Turns syslog's escapes, such as `#011`, back into control characters.

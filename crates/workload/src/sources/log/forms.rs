@@ -6,17 +6,17 @@ use serde_json::json;
 use super::tests::{DEBIAN, TIME, try_read_with};
 use super::{damage, translated};
 
-const START: &str = "LOG:  duration: 2.000 ms  statement: SELECT a FROM t";
-const WHOLE: &str = "SELECT a FROM t\nWHERE a < 4";
-const SYSLOG: &str = "Jan  5 10:00:00 db1 postgres[7]: ";
-const DOCKER: &str = "2026-01-05T10:00:00.000000000Z ";
+pub const START: &str = "LOG:  duration: 2.000 ms  statement: SELECT a FROM t";
+pub const WHOLE: &str = "SELECT a FROM t\nWHERE a < 4";
+pub const SYSLOG: &str = "Jan  5 10:00:00 db1 postgres[7]: ";
+pub const DOCKER: &str = "2026-01-05T10:00:00.000000000Z ";
 
 fn first_line() -> String {
     format!("{TIME} [7] u@app {START}")
 }
 
 /// The queries with their values, and then the reasons for what is skipped or refused.
-fn outcome_with(setting: &str, log: &str) -> Vec<String> {
+pub fn outcome_with(setting: &str, log: &str) -> Vec<String> {
     let workload = match try_read_with(setting, log) {
         Ok(workload) => workload,
         Err(error) => return vec![error.to_string()],
@@ -231,6 +231,13 @@ fn an_entry_in_doubt_is_skipped_with_the_cause() {
     let payload = format!("[7]: [1-1] db=app,user=u {START}");
     for (log, cause) in [
         (format!("{first}\ndone\n"), damage::STRAY_LINE),
+        (format!("{first}\nWHERE (a < 4\n"), damage::STRAY_LINE),
+        (format!("{first} /* a\nnote: */\n"), damage::STRAY_LINE),
+        (format!("{first} WHERE a = f(\nb: c)\n"), damage::STRAY_LINE),
+        (
+            format!("{first} LIMIT 4\n+1 --note: a\n"),
+            damage::STRAY_LINE,
+        ),
         (
             format!("{first}\n{TIME} web1: WHERE a < 4\n"),
             damage::STRAY_LINE,
@@ -346,6 +353,28 @@ fn the_queue_keeps_a_long_logs_order_and_drops_a_message_that_never_ends() {
     let further = format!("{DOCKER}\tOR b = '{}'\n", "x".repeat(1 << 20));
     let log = format!("{DOCKER}{}\n{}", first_line(), further.repeat(17));
     assert_eq!(outcome(&log), ["the entry is over 16.0 MiB"]);
+}
+
+#[test]
+fn a_header_that_is_not_read_is_named() {
+    for (header, cause) in [
+        ("\x1b[36mdb-1  | \x1b[0m", "--no-color"),
+        ("[pod/db-0/postgres] ", "without --prefix"),
+        (&format!("{DOCKER}stderr F "), "CRI"),
+    ] {
+        let found = outcome(&format!("{header}{}\n", first_line()));
+        assert!(found[0].contains(cause), "{found:?}");
+    }
+}
+
+#[test]
+fn a_record_with_too_many_columns_costs_only_itself() {
+    let start = format!("{TIME},u,app,7,,6a.7,1,,,,0,LOG,00000,statement: SELECT 1");
+    let log = format!("{start}{}\n{start},,,,,,,,,psql\n", ",".repeat(100_000));
+    assert_eq!(
+        outcome(&log),
+        ["SELECT 1", "it is not a whole record of csvlog"]
+    );
 }
 
 proptest! {

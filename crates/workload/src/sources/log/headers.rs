@@ -116,6 +116,27 @@ impl<'a> Headed<'a> {
     }
 }
 
+/// Names a header that is known and not read, given what came before a line's label.
+pub fn why_unread(start: &str) -> Option<&'static str> {
+    let is_of_cri = |mark| start.contains(mark);
+    if start.contains("\x1b[") {
+        Some("its lines have colour codes; export it again with docker compose logs --no-color")
+    } else if start.starts_with("[pod/") {
+        Some(
+            "each line begins with its pod's name; export one pod's log with kubectl logs, without --prefix",
+        )
+    } else if ["stderr F ", "stderr P ", "stdout F ", "stdout P "]
+        .into_iter()
+        .any(is_of_cri)
+    {
+        Some(
+            "it is a container runtime's own file, in the CRI format; export the log with kubectl logs or crictl logs",
+        )
+    } else {
+        None
+    }
+}
+
 /// Cuts text at its first space.
 fn word(text: &[u8]) -> (&[u8], &[u8]) {
     memchr::memchr(b' ', text).map_or((text, &[]), |at| (&text[..at], &text[at + 1..]))
@@ -178,6 +199,8 @@ fn syslog_of_rfc_5424(line: &[u8]) -> Option<Parts<'_>> {
     let (time, source) = after_time(rest).filter(|_| priority.ends_with(b">1"))?;
     let after_pid = (0..3).fold(source, |rest, _| word(rest).1);
     let text = word(after_pid).1.strip_prefix(b"- ")?;
+    // rsyslog keeps the blank that followed the tag.
+    let text = text.strip_prefix(b" ").unwrap_or(text);
     Some((&source[..source.len() - after_pid.len()], time, text))
 }
 

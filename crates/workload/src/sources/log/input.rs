@@ -10,9 +10,9 @@ use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use flate2::read::MultiGzDecoder;
 
-use super::{ENTRY_LIMIT_BYTES, csvlog, labels};
+use super::{ENTRY_LIMIT_BYTES, csvlog, damage, labels};
 
-pub const UNKNOWN_FORMAT: &str = "its format is unknown; cvmtune reads SQL, and PostgreSQL's logs in English and UTF-8 as stderr, csvlog or jsonlog, \
+const UNKNOWN_FORMAT: &str = "its format is unknown; cvmtune reads SQL, and PostgreSQL's logs in English and UTF-8 as stderr, csvlog or jsonlog, \
     as syslog, journalctl or docker give stderr, or as CloudNativePG's, Cloud SQL's or Azure's JSON";
 const LIMIT_BYTES: u64 = 16 << 30;
 const HEAD_BYTES: u64 = 256 << 10;
@@ -93,7 +93,7 @@ impl Input {
         self.head.trim_ascii().is_empty()
     }
 
-    pub(super) fn head(&self) -> &[u8] {
+    pub fn head(&self) -> &[u8] {
         &self.head
     }
 
@@ -103,13 +103,12 @@ impl Input {
 
     /// The first lines may be the end of an entry, as after `tail`, so any line may decide.
     pub fn format(&self) -> Option<Format> {
+        // A statement's further line can hold JSON too.
+        let first = self.lines_of_head().find(|it| !it.trim_ascii().is_empty());
+        let is_further = first.and_then(damage::without_tab).is_some();
         let after = |opening| {
-            Some(
-                self.head
-                    .trim_ascii_start()
-                    .strip_prefix(opening)?
-                    .trim_ascii_start(),
-            )
+            let rest = self.head.trim_ascii_start().strip_prefix(opening);
+            rest.filter(|_| !is_further).map(<[u8]>::trim_ascii_start)
         };
         if after(b"[").is_some_and(|rest| rest.starts_with(b"{")) {
             return Some(Format::JsonArray);
@@ -122,6 +121,25 @@ impl Input {
             [b'{', b'"', ..] => Some(Format::JsonLines),
             _ => labels::find_label(line).map(|_| Format::Stderr),
         })
+    }
+
+    /// The cause and the fix, for input that has no format.
+    pub fn why_it_is_no_log(&self) -> String {
+        let has = |text: &[u8]| memchr::memmem::find(&self.head, text).is_some();
+        match &self.head[..] {
+            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => {
+                "it is in UTF-16, and a log must be in UTF-8; convert it with iconv -f UTF-16 -t UTF-8".into()
+            }
+            _ if self.format().is_none() && has(b"LOG: ") => {
+                "it has one blank after LOG:, where the server writes two, so its statements may be altered too; give the server's own file".into()
+            }
+            head if self.format().is_none() && head.len() + BYTE_ORDER_MARK.len() >= HEAD_BYTES as usize => format!(
+                "its first {} KiB have no entry of PostgreSQL's, and the format is told from those; \
+                 leave out what comes before the first entry, such as other programs' lines",
+                HEAD_BYTES >> 10
+            ),
+            _ => UNKNOWN_FORMAT.into(),
+        }
     }
 
     /// Whether every line ends in CRLF, as when the log was saved on Windows.

@@ -3,7 +3,7 @@
 use super::translated;
 
 /// A label is looked for only this far into a line.
-const PREFIX_LIMIT_BYTES: usize = 1024;
+pub const PREFIX_LIMIT_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Label {
@@ -43,5 +43,13 @@ pub fn find_label(line: &[u8]) -> Option<(&[u8], Label, &[u8])> {
         };
         let translated = |&word| cut(&(word, Label::Log));
         (LABELS.iter().find_map(cut)).or_else(|| translated::LOG_LABELS.iter().find_map(translated))
+    })
+}
+
+/// A name right after a bracket is no label, as in the slice `a[LOG: 3]`.
+pub fn ends_in_a_label(text: &[u8]) -> bool {
+    let mut labels = LABELS.iter().map(|it| it.0).chain(translated::LOG_LABELS);
+    labels.any(|label| {
+        (text.strip_suffix(label.as_bytes())).is_some_and(|it| !matches!(it, [.., b'[' | b'(']))
     })
 }

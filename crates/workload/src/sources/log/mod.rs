@@ -7,6 +7,8 @@ mod collected;
 mod csvlog;
 mod damage;
 #[cfg(test)]
+mod forgeries;
+#[cfg(test)]
 mod forms;
 mod headers;
 mod input;
@@ -14,6 +16,7 @@ mod json;
 mod labels;
 mod message;
 mod prefix;
+mod records;
 mod sessions;
 mod shapes;
 mod stderr;
@@ -25,7 +28,8 @@ mod wrappers;
 
 use anyhow::Result;
 
-pub use self::input::{Format, Input, UNKNOWN_FORMAT};
+pub use self::damage::without_tab;
+pub use self::input::{Format, Input};
 use self::traffic::Traffic;
 use super::LogFilter;
 use super::collector::Collector;
@@ -82,5 +86,15 @@ pub fn is_log(input: &Input) -> bool {
     match input.format() {
         Some(Format::JsonLines | Format::JsonArray) => json::has_an_entry(input.head()),
         format => format.is_some(),
+    }
+}
+
+/// Whether the text between `before` and `rest` is at what marks an entry, in any format.
+pub fn shows_an_entry(before: &[u8], rest: &[u8]) -> bool {
+    match rest {
+        // The two blanks after a label may have become one.
+        [b':', next, ..] => next.is_ascii_whitespace() && labels::ends_in_a_label(before),
+        [b'{', later @ ..] => later.trim_ascii_start().starts_with(b"\""),
+        _ => csvlog::begins_a_record(&rest[..rest.len().min(labels::PREFIX_LIMIT_BYTES)]),
     }
 }

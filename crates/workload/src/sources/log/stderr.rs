@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use cvmtune_report::text::printable;
 
 use super::damage::{self, Damage};
-use super::headers::Header;
+use super::headers::{self, Header};
 use super::labels::{Label, find_label};
 use super::prefix::Prefix;
 use super::traffic::Traffic;
@@ -15,6 +15,8 @@ use crate::sources::LogFilter;
 const MOST_MISMATCHES: u64 = 1000;
 /// Collectors break a long line in two, and none does so before this length.
 const LONG_LINE_BYTES: usize = 850;
+/// An application's name has 63 bytes, and so room for fewer labels than this.
+const MOST_LABELS: usize = 12;
 
 pub fn read(input: Input, filter: &LogFilter, traffic: &mut Traffic) -> Result<()> {
     let setting = filter.stated_line_prefix();
@@ -55,13 +57,17 @@ struct Doubts {
     ends_in_a_stray_line: bool,
     /// Another process has written a line since this part began.
     is_interrupted: bool,
+    /// Without tabs, an entry's end is a guess, which is wrong if it leaves the entry open.
+    has_an_untabbed_line: bool,
     has_unsure_blanks: bool,
 }
 
 impl Doubts {
     fn verdict(&self, message: &str, detail: &str) -> Option<Damage> {
         let is_altered = || [message, detail].into_iter().any(damage::has_quoted_blanks);
+        let is_open = || [message, detail].into_iter().any(damage::is_left_open);
         self.damage
+            .or_else(|| (self.has_an_untabbed_line && is_open()).then_some(damage::STRAY_LINE))
             .or_else(|| (self.has_unsure_blanks && is_altered()).then_some(damage::UNSURE_BLANKS))
             .or(self.ends_in_a_stray_line.then_some(damage::STRAY_LINE))
     }
@@ -103,6 +109,15 @@ impl Lines {
             self.push_untabbed(line);
             return Ok(());
         };
+        // A value can hold a line of a log, and only its indent tells it from the server's.
+        if self.prefix.rules_out(line) {
+            // An application's name can begin with blanks too, so the line may be another session's.
+            if self.prefix.fields(prefix).is_some() {
+                self.damage(damage::INDENTED_ENTRY);
+            }
+            self.push_untabbed(line);
+            return Ok(());
+        }
         // A statement's text can hold a label too.
         if self.is_unlike_the_entrys(prefix) {
             if damage::reads_as_sql(line) {
@@ -115,6 +130,9 @@ impl Lines {
             self.flush(traffic)?;
             self.line = (label == Label::Log).then_some(number);
             self.prefix_text.extend(prefix);
+            if self.prefix.has_application_before_user && self.has_a_longer_prefix(line, text) {
+                self.damage(damage::AMBIGUOUS_PREFIX);
+            }
         } else if !self.is_same_session(prefix) {
             self.doubts.is_interrupted = true;
             return Ok(());
@@ -123,6 +141,18 @@ impl Lines {
         (self.part, self.doubts.is_interrupted) = (label, false);
         self.append(text);
         Ok(())
+    }
+
+    /// An application's name can hold another role's name and a label, and the true ones follow it.
+    fn has_a_longer_prefix(&self, line: &[u8], text: &[u8]) -> bool {
+        let labels = std::iter::successors(find_label(text), |(.., rest)| find_label(rest));
+        let mut start = line.len() - text.len();
+        labels.take(MOST_LABELS).any(|(before, _, rest)| {
+            let end = std::mem::replace(&mut start, line.len() - rest.len()) + before.len();
+            self.prefix
+                .fields(&line[..end])
+                .is_some_and(|it| it.is_whole)
+        })
     }
 
     /// Takes a line that surely belongs to the part before it.
@@ -139,6 +169,7 @@ impl Lines {
         if !self.is_in_a_kept_part() {
             return;
         }
+        self.doubts.has_an_untabbed_line = true;
         if damage::is_another_programs(line, &self.prefix_text) {
             self.doubts.is_interrupted = true;
             return;
@@ -191,8 +222,8 @@ impl Lines {
     }
 
     fn label_of(&self, line: &[u8]) -> Option<Label> {
-        let (prefix, label, _) =
-            find_label(line).filter(|_| damage::without_tab(line).is_none())?;
+        let is_further = || damage::without_tab(line).is_some() || self.prefix.rules_out(line);
+        let (prefix, label, _) = find_label(line).filter(|_| !is_further())?;
         self.prefix.fields(prefix).map(|_| label)
     }
 
@@ -240,7 +271,7 @@ impl Lines {
         let Some(fields) = self.prefix.fields(&self.prefix_text) else {
             self.mismatches += 1;
             (self.first_mismatch)
-                .get_or_insert_with(|| printable(&String::from_utf8_lossy(&self.prefix_text)));
+                .get_or_insert_with(|| String::from_utf8_lossy(&self.prefix_text).into());
             traffic.skip(
                 line,
                 "it does not begin with the log_line_prefix; --log-line-prefix gives another",
@@ -268,10 +299,11 @@ impl Lines {
             line,
             message: without_sqlstate(message),
             detail: Some(detail).filter(|it| !it.is_empty()),
-            damage: self.doubts.verdict(message, detail),
+            damage: (fields.is_ambiguous.then_some(damage::AMBIGUOUS_PREFIX))
+                .or_else(|| self.doubts.verdict(message, detail)),
             has_context: self.has_context,
             user: text(fields.user),
-            database: text(fields.database),
+            database: text(fields.database).filter(|_| !fields.is_ambiguous),
             application: text(fields.application),
             session: text(fields.session),
             query_id: text(fields.query_id).and_then(|id| id.parse().ok()),
@@ -281,6 +313,10 @@ impl Lines {
 
     fn check_prefix(&self) -> Result<()> {
         if let Some(start) = self.first_mismatch.as_ref().filter(|_| !self.has_matched) {
+            if let Some(cause) = headers::why_unread(start) {
+                bail!(cause);
+            }
+            let start = printable(start);
             bail!(
                 "its lines do not begin as log_line_prefix = '{}' would, but with '{start}'; give the one that it was written with as --log-line-prefix",
                 self.setting

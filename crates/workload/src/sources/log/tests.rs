@@ -27,7 +27,9 @@ pub fn try_read_with(setting: &str, bytes: impl Into<Vec<u8>>) -> Result<Workloa
         Input::of(Box::new(Cursor::new(bytes.into())), true)?,
         Collector::default(),
     );
-    let format = input.format().ok_or(anyhow::anyhow!(UNKNOWN_FORMAT))?;
+    let format = input
+        .format()
+        .ok_or(anyhow::anyhow!(input.why_it_is_no_log()))?;
     read(input, format, "log", &filter, &mut collector)?;
     Ok(collector.finish())
 }
@@ -120,6 +122,7 @@ fn a_log_as_people_keep_it_gives_the_same_queries() {
         clean.clone(),
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         format!("\tend of an entry\n\n{clean}"),
+        format!("\t{{\"a\":1}}\n{clean}"),
     ];
     for bytes in saved
         .map(Vec::from)

@@ -15,8 +15,9 @@ use crate::sources::split::{Piece, split};
 use crate::sources::tokens::{Shape, hash_of};
 use crate::sources::{LogFilter, Origin, Query, REPLAY_MARK, classify};
 
-const NO_PARAMETERS: &str =
-    "its parameters are not in the log, or are cut short; set log_parameter_max_length = -1";
+const NO_PARAMETERS: &str = "its parameters are not in the log; set log_parameter_max_length = -1";
+const CUT_VALUE: &str = "a value is cut short, or ends in ... as one that log_parameter_max_length has cut does; \
+    set that to -1, or put the query in a SQL file if the value is whole";
 
 pub struct Traffic<'a> {
     file: &'a str,
@@ -226,7 +227,7 @@ impl<'a> Traffic<'a> {
         let is_taken =
             (self.collector.sampler).add(&call, place, self.filter.constants_per_statement, query);
         if !is_taken {
-            self.skip(entry.line, NO_PARAMETERS);
+            self.skip(entry.line, CUT_VALUE);
         }
         is_taken.then_some(call.key)
     }
