@@ -87,10 +87,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let workload = args.workload.read(&mut runner, plans_for)?;
     if let Some(connected) = plans_for.filter(|_| role.is_none()) {
         let is_another_s = |it: &Query| it.origin.role().is_some_and(|role| role != connected);
-        ensure!(
-            !workload.queries.iter().all(is_another_s),
-            "the plans would go to {connected}, which sent none of these statements; name the role that gets them with --role"
-        );
+        let sender = workload.queries.iter().find_map(|it| it.origin.role());
+        if let Some(sender) = sender.filter(|_| workload.queries.iter().all(is_another_s)) {
+            bail!(
+                "the plans would go to {connected}, which sent none of these statements; name the role that gets them, as in {}",
+                workload::role_option(sender)
+            );
+        }
     }
     let state_dir = (!args.no_search && start.is_some())
         .then(|| args.state_dir().and_then(writable))

@@ -10,6 +10,7 @@ use super::cluster::Choice;
 use super::{output, settings};
 use crate::daemon::config::Config;
 use cvmtune_client::connection::Dsn;
+use cvmtune_report::text::printable;
 use cvmtune_workload::runner::{Interrupt, Options, Runner};
 use cvmtune_workload::sources::{self, LogFilter, Workload};
 
@@ -117,21 +118,43 @@ impl Args {
 
     /// Returns the queries that the connection may run. `plans_for` is the role that gets plans from them.
     pub fn read(&self, runner: &mut Runner, plans_for: Option<&str>) -> Result<Workload> {
-        let role = self.role.as_deref();
-        let mut workload = match self.samples {
-            // A plan is handed over for one role, so it must come from that role's samples.
-            true => {
-                runner.ask_as_admin(|client| sources::samples::read(client, plans_for.or(role)))?
+        // A plan is handed over for one role, so it must come from that role's samples.
+        match self.read_as(runner, plans_for, plans_for.or(self.role.as_deref())) {
+            // The other roles' samples show which role the user may have meant.
+            Err(_) if self.samples && self.role.is_none() && plans_for.is_some() => {
+                self.read_as(runner, plans_for, None)
             }
+            read => read,
+        }
+    }
+
+    fn read_as(
+        &self,
+        runner: &mut Runner,
+        plans_for: Option<&str>,
+        sampled_role: Option<&str>,
+    ) -> Result<Workload> {
+        let mut workload = match self.samples {
+            true => runner.ask_as_admin(|client| sources::samples::read(client, sampled_role))?,
             false => self.read_paths(runner)?,
         };
-        let needs_admin = self.admin_dsn.is_none() && (self.samples || plans_for.is_some());
-        match runner.admit(&mut workload, role) {
-            Err(refusal) if needs_admin && workload.queries.is_empty() => bail!(
-                "{refusal}\nThen give the present connection as --admin-dsn, which runs none of the queries"
-            ),
-            admitted => admitted.map(|()| workload),
+        let mut advice = String::new();
+        let refusal = match runner.admit(&mut workload, self.role.as_deref()) {
+            Err(refusal) if workload.queries.is_empty() => refusal,
+            admitted => return admitted.map(|()| workload),
+        };
+        if self.admin_dsn.is_none() && (self.samples || plans_for.is_some()) {
+            advice +=
+                "\nThen give the present connection as --admin-dsn, which runs none of the queries";
         }
+        let sender = workload.refused.iter().find_map(|it| it.role.as_deref());
+        if let Some(sender) = sender.filter(|_| plans_for.is_some() && self.role.is_none()) {
+            advice += &format!(
+                "\nAlso name the role that gets the plans, as in {}",
+                role_option(sender)
+            );
+        }
+        bail!("{refusal}{advice}")
     }
 
     fn read_paths(&self, runner: &Runner) -> Result<Workload> {
@@ -147,6 +170,17 @@ impl Args {
         };
         let _spinner = spinner("Reading the queries");
         sources::read(&self.paths, &filter)
+    }
+}
+
+/// Writes the option so that it can be pasted into a shell.
+pub fn role_option(role: &str) -> String {
+    match role
+        .chars()
+        .all(|it| it.is_ascii_alphanumeric() || it == '_')
+    {
+        true => format!("--role {role}"),
+        false => format!("--role='{}'", printable(role).replace('\'', r"'\''")),
     }
 }
 

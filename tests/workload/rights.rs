@@ -234,6 +234,39 @@ fn a_superusers_own_statement_does_not_lend_its_rights_to_a_tables_owner() {
 }
 
 #[test]
+fn the_advised_login_runs_a_statement_as_its_session_did() {
+    let place = with_a_stranger(Place::without_extension());
+    place.cluster.psql(
+        "CREATE ROLE boss LOGIN SUPERUSER; ALTER ROLE boss SET search_path = app;
+         CREATE ROLE ni LOGIN NOINHERIT IN ROLE app; ALTER ROLE ni SET role = app;
+         SET ROLE app; CREATE TABLE app.mine AS SELECT 1",
+    );
+    let entries = [
+        "TABLE mine",
+        "SET ROLE app",
+        "SELECT WHERE current_user = 'app'",
+        "SET ROLE boss",
+        "SELECT FROM mine",
+    ];
+    for (role, entries) in [("boss", &entries[..]), ("ni", &["TABLE app.mine"])] {
+        write_log(
+            &place,
+            &Vec::from_iter(entries.iter().map(|sql| (role, *sql))),
+        );
+        let first = refusal(&place, "postgres", "evaluate log.json");
+        let rows = rows(&follow_the_fix(&place, &first, "log.json"));
+        assert_eq!(rows, vec![1; entries.len().div_ceil(2)]);
+        let again = refusal(&place, "postgres", "evaluate log.json");
+        assert!(
+            again.contains(&format!("\"{role}_replay\" is safe")),
+            "{again}"
+        );
+    }
+    place.cluster.psql("ALTER ROLE ni_replay CREATEDB");
+    assert!(refusal(&place, "postgres", "evaluate log.json").contains("ni_replay2"));
+}
+
+#[test]
 fn one_role_cannot_put_a_statement_or_a_path_into_anothers_session() {
     let place = with_a_stranger(logging_server());
     place.cluster.psql(
@@ -298,6 +331,9 @@ fn a_sample_runs_neither_with_the_readers_rights_nor_with_those_that_a_definer_c
     });
     let samples = "--samples --role app";
     refusal(&place, "postgres", &format!("tune {samples}"));
+    place.publish(1e-9, true);
+    let printed = refusal(&place, "postgres", "tune --samples --apply");
+    assert!(printed.contains("as in --role app"), "{printed}");
     let printed = refusal(&place, "dba", &format!("evaluate {samples}"));
     assert!(printed.contains("connection as --admin-dsn"), "{printed}");
     let with_admin = format!("{samples} {}", place.admin("dba"));

@@ -89,7 +89,7 @@ fn samples_are_replayed_with_their_types_role_and_settings() {
     );
 
     let for_the_wrong_role = place.run("tune --samples --no-search --apply").unwrap_err();
-    assert!(for_the_wrong_role.contains("no sample of the role postgres"));
+    assert!(for_the_wrong_role.contains("as in --role app"));
     place
         .cluster
         .psql("GRANT EXECUTE ON FUNCTION cvmtune.adopt TO dba");

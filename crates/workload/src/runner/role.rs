@@ -11,28 +11,45 @@ const SETTINGS: &str = r"
     FROM pg_db_role_setting JOIN pg_roles r ON r.oid = setrole, unnest(setconfig) pair, split_part(pair, '=', 1) key
     WHERE rolname = $1::text
       AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-      AND key !~* '^(cvmtune[.]|role$|session_|client_|idle_|(default_)?transaction_)'
+      AND key !~* '^(cvmtune[.]|session_|client_|idle_|(default_)?transaction_)'
+      AND (key <> 'role' OR EXISTS (
+          SELECT FROM pg_roles t WHERE pair = 'role=' || t.rolname AND pg_has_role(r.oid, t.oid, 'MEMBER')))
       AND NOT EXISTS (SELECT FROM pg_settings WHERE lower(name) = lower(key) AND context <> 'user')
     ORDER BY setdatabase <> 0";
 
 /// The settings that make a transaction run as the role. The default has none.
 #[derive(Default)]
-pub struct Role(Vec<(String, String)>);
+pub struct Role {
+    name: Option<String>,
+    settings: Vec<(String, String)>,
+}
 
 impl Role {
     pub const UNKNOWN: &str = "--role names no role; write it as pg_roles does, without quotes";
 
     pub fn without_settings(name: &str) -> Self {
-        Self(vec![("role".into(), name.into())])
+        Self {
+            name: Some(name.into()),
+            settings: Vec::new(),
+        }
+    }
+
+    /// For a login that stands in for a role which it cannot become, such as a superuser.
+    pub fn only_settings(client: &mut Client, name: &str) -> Result<Self> {
+        let mut role = Self::default();
+        for row in client.query(SETTINGS, &[&name])? {
+            role.settings.push((row.try_get(0)?, row.try_get(1)?));
+        }
+        Ok(role)
     }
 
     pub fn read(client: &mut Client, name: &str) -> Result<Self> {
         (client.query_opt("SELECT FROM pg_roles WHERE rolname = $1::text", &[&name])?)
             .context(Self::UNKNOWN)?;
-        let mut role = Self::without_settings(name);
-        for row in client.query(SETTINGS, &[&name])? {
-            role.0.push((row.try_get(0)?, row.try_get(1)?));
-        }
+        let role = Self {
+            name: Some(name.into()),
+            ..Self::only_settings(client, name)?
+        };
         role.take_on(&mut *client.begin("READ ONLY")?)
             .with_context(|| {
                 format!("cannot run queries as {name}; connect as it, or as a member of it")
@@ -41,20 +58,19 @@ impl Role {
     }
 
     pub fn is_taken_on(&self) -> bool {
-        !self.0.is_empty()
+        self.name.is_some() || self.settings.iter().any(|(name, _)| name == "role")
     }
 
     pub fn take_on(&self, transaction: &mut Client) -> Result<(), Error> {
-        let Some((role, settings)) = self.0.split_first() else {
-            return Ok(());
-        };
-        set_locally(transaction, role)?;
-        set_where_allowed(transaction, settings)
+        if let Some(name) = &self.name {
+            set_locally(transaction, &("role".into(), name.clone()))?;
+        }
+        set_where_allowed(transaction, &self.settings)
     }
 
     /// A logged `SET ROLE NONE` meant the log's login, and has led to ours.
     pub fn take_on_again_if_reset(&self, transaction: &mut Client) -> Result<(), Error> {
-        let Some((_, name)) = self.0.first() else {
+        let Some(name) = &self.name else {
             return Ok(());
         };
         let sql = "SELECT pg_catalog.set_config('role', $1::pg_catalog.text, true)

@@ -38,7 +38,10 @@ impl Rights {
             // A log that names some roles has several, so the user's word does not count for the rest.
             let names_roles = origins.iter().any(|it| it.role().is_some());
             let vouched = named.filter(|_| !names_roles);
-            let names = Vec::from_iter(origins.iter().filter_map(Origin::role).chain(named));
+            let switches = switches(&workload.queries);
+            let targets = switches.values().flatten().map(String::as_str);
+            let names = origins.iter().filter_map(Origin::role).chain(named);
+            let names = Vec::from_iter(names.chain(targets));
             let (login, roles) = read_roles(server, &names)?;
             if named.is_some_and(|name| !roles.0.contains_key(name)) {
                 bail!(Role::UNKNOWN);
@@ -54,7 +57,8 @@ impl Rights {
                 let author = Author { name, could_switch };
                 if let Some(excess) = rule::excess(&roles, &login, author) {
                     let dsn_for = |user: &str| server.dsn_for(user);
-                    let reason = refusal::reason(&roles, &login, author, &excess, dsn_for);
+                    let targets = switches.get(origin).map_or(&[][..], Vec::as_slice);
+                    let reason = refusal::reason(&roles, &login, author, targets, &excess, dsn_for);
                     reasons.insert(origin, reason);
                     continue;
                 }
@@ -62,8 +66,22 @@ impl Rights {
                     // A sample has its session's settings already.
                     true if !could_switch => Role::without_settings(name),
                     true if name != login => Role::read(&mut server.client, name)?,
+                    false if could_switch => Role::only_settings(&mut server.client, name)?,
                     _ => Role::default(),
                 };
+                if author.had_every_right(&roles) {
+                    // The login stands in for every superuser, as it can become none.
+                    let is_out_of_reach =
+                        |it: String| it == name || roles.leads_to_a_superuser(&it);
+                    for query in workload
+                        .queries
+                        .iter_mut()
+                        .filter(|it| it.origin == *origin)
+                    {
+                        (query.settings)
+                            .retain(|it| !sources::role_set_by(it).is_some_and(is_out_of_reach));
+                    }
+                }
                 rights.admitted.insert(origin.clone(), role);
             }
             set_aside(workload, &reasons)?;
@@ -88,6 +106,24 @@ impl Rights {
             }),
         }
     }
+}
+
+/// The roles that each origin's sessions have changed to.
+fn switches(queries: &[Query]) -> BTreeMap<Origin, Vec<String>> {
+    let mut switches = BTreeMap::<_, Vec<_>>::new();
+    for query in queries {
+        for role in query
+            .settings
+            .iter()
+            .filter_map(|it| sources::role_set_by(it))
+        {
+            let known = switches.entry(query.origin.clone()).or_default();
+            if !known.contains(&role) {
+                known.push(role);
+            }
+        }
+    }
+    switches
 }
 
 /// Returns the role that logged in, which a pooler's `SET SESSION AUTHORIZATION` may have hidden.

@@ -12,6 +12,7 @@ pub struct Roles(pub BTreeMap<String, Facts>);
 #[derive(Clone, Default, Deserialize)]
 pub struct Facts {
     pub is_superuser: bool,
+    pub can_log_in: bool,
     /// The other attributes that give rights, as `CREATE ROLE` spells them.
     pub attributes: Vec<String>,
     /// Whether it owns anything, or a grant or a policy names it.
@@ -65,6 +66,12 @@ impl Roles {
             }
         }
         reached
+    }
+
+    pub fn leads_to_a_superuser(&self, role: &str) -> bool {
+        self.reach(role, |_| true)
+            .iter()
+            .any(|it| self.is_superuser(it))
     }
 
     pub fn is_superuser(&self, role: &str) -> bool {

@@ -11,6 +11,7 @@ SELECT rolname::text, json_build_object(
         CASE WHEN rolcreaterole THEN 'CREATEROLE' END, CASE WHEN rolcreatedb THEN 'CREATEDB' END,
         CASE WHEN rolreplication THEN 'REPLICATION' END, CASE WHEN rolbypassrls THEN 'BYPASSRLS' END], NULL),
     'is_superuser', rolsuper,
+    'can_log_in', rolcanlogin,
     -- What PostgreSQL's own roles have is not recorded.
     'has_own_rights', r.oid < 16384 OR EXISTS (
         SELECT FROM pg_shdepend WHERE refclassid = 'pg_authid'::regclass AND refobjid = r.oid AND dbid IN (TABLE here)),
