@@ -197,6 +197,32 @@ fn a_logged_statement_is_adopted_under_the_applications_query_id() {
             tuning.statements[0].query_id.unwrap()
         )
     );
+
+    // The second administrator cannot see the verdicts, and so learns of an undo only by trying.
+    place.cluster.psql(
+        "CREATE ROLE dba LOGIN; GRANT EXECUTE ON FUNCTION cvmtune.adopt, cvmtune.undo TO dba",
+    );
+    let (logged, own) = (i64::MIN + 1, tuning.statements[0].query_id.unwrap());
+    for (admin, undone, other) in [
+        ("postgres", logged, own),
+        ("postgres", own, logged),
+        ("dba", own, logged),
+    ] {
+        place.cluster.psql(&format!(
+            "SELECT cvmtune.accept({other}), cvmtune.accept({undone}), cvmtune.undo({undone})"
+        ));
+        let tuning: Tuning = place.replay_json(&format!(
+            "tune log.json --no-search --apply {}",
+            place.admin(admin)
+        ));
+        let applied = tuning.applied.unwrap();
+        assert!(
+            applied.adopted.is_empty() && applied.refused[0].error.contains("undone"),
+            "{applied:?}"
+        );
+        let adopted = "SELECT count(*) FROM cvmtune.bands WHERE verdict = 'adopted'";
+        assert_eq!(place.cluster.psql(adopted), "0");
+    }
 }
 
 #[test]

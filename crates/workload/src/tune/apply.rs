@@ -1,6 +1,6 @@
 //! Handing winners to the server's guard.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::Applied;
@@ -8,6 +8,12 @@ use crate::runner::{Agreement, Failed, Runner};
 use cvmtune_client::connection::{self, Client, Dsn, Server};
 
 const ADOPT: &str = "cvmtune.adopt(jsonb, float8, float8, regrole)";
+const UNDO: &str = "cvmtune.undo(int8, regrole)";
+/// An undone statement shows as recommended. The rows of other roles may be hidden.
+const STANDING: &str = "
+    SELECT coalesce(bool_or(verdict = 'recommended'), false), coalesce(bool_or(pinned), false) FROM cvmtune.bands
+    WHERE queryid = $1 AND userid = quote_ident($2::text)::regrole
+      AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
 /// The role's own setting is the first of these that exists. The server's shows only through a
 /// session that has none of its own.
@@ -105,14 +111,10 @@ pub fn apply(dsn: &Dsn, handovers: &[Handover], applied: &mut Applied) -> Result
             )),
         };
         let error = match adopted {
-            Ok(None) => {
+            Ok(()) => {
                 applied.adopted.push(handover.name.clone());
                 continue;
             }
-            Ok(Some(id)) => format!(
-                "it is pinned, it has been undone, or the guard has no room; see cvmtune.queries. \
-                 To take an undo back, run cvmtune queries {id} --accept"
-            ),
             Err(error) => format!("{error:#}"),
         };
         applied.refused.push(Failed {
@@ -145,26 +147,53 @@ fn out_of_reach(client: &mut Client, handovers: &[Handover], role: &str) -> Resu
 }
 
 /// Under the log's id too, which is the one that counts if the application binds other types.
-/// Returns an id that the guard has refused.
-fn adopt(client: &mut Client, handover: &Handover, role: &str) -> Result<Option<i64>> {
-    let sql = "SELECT cvmtune.adopt($1::text::jsonb || jsonb_build_object('queryid', $2::int8), $3, $4, quote_ident($5::text)::regrole)";
+/// The plan is adopted under both ids or under neither.
+fn adopt(client: &mut Client, handover: &Handover, role: &str) -> Result<()> {
     let own_id = handover.record["queryid"].as_i64();
     let logged_id = handover.logged_query_id.filter(|&id| Some(id) != own_id);
-    let (record, mut refused) = (handover.record.to_string(), None);
-    for id in own_id.into_iter().chain(logged_id) {
-        let row = client.query_one(
-            sql,
-            &[
-                &record,
-                &id,
-                &handover.stock_ms,
-                &handover.candidate_ms,
-                &role,
-            ],
-        )?;
-        if !row.try_get::<bool>(0)? {
-            refused = Some(id);
-        }
+    let mut ids = Vec::new();
+    for id in logged_id.into_iter().chain(own_id) {
+        let row = client.query_one(STANDING, &[&id, &role])?;
+        ids.push((id, row.try_get::<bool>(0)?, row.try_get::<bool>(1)?));
     }
-    Ok(refused)
+    if ids.len() > 1 {
+        let sql = "SELECT has_function_privilege($1::text, 'EXECUTE'), quote_ident(current_user)";
+        let row = client.query_one(sql, &[&UNDO])?;
+        ensure!(
+            row.try_get::<bool>(0)?,
+            "it has two query ids, and the plan must be taken back if the guard refuses one; to allow that: GRANT EXECUTE ON FUNCTION {UNDO} TO {}",
+            row.try_get::<&str>(1)?
+        );
+    }
+    // The id that the guard is likely to refuse comes first, so that there is nothing to take back.
+    ids.sort_by_key(|&(_, may_be_undone, is_pinned)| (!is_pinned, !may_be_undone));
+    let sql = "SELECT cvmtune.adopt($1::text::jsonb || jsonb_build_object('queryid', $2::int8), $3, $4, quote_ident($5::text)::regrole)";
+    let (record, stock_ms, candidate_ms) = (
+        handover.record.to_string(),
+        handover.stock_ms,
+        handover.candidate_ms,
+    );
+    for (at, &(id, may_be_undone, _)) in ids.iter().enumerate() {
+        let row = client.query_one(sql, &[&record, &id, &stock_ms, &candidate_ms, &role])?;
+        if row.try_get(0)? {
+            continue;
+        }
+        // An undo also stops what an earlier run has adopted under the other id.
+        let stopped = if may_be_undone { &ids[..] } else { &ids[..at] };
+        let mut accept = format!("cvmtune queries {id} --accept");
+        for (other, ..) in stopped.iter().filter(|it| it.0 != id) {
+            let sql = "SELECT cvmtune.undo($1::int8, quote_ident($2::text)::regrole) > 0";
+            let row = (client.query_one(sql, &[other, &role])).with_context(|| {
+                format!("the guard refused query {id}, and the plan may still run as query {other}")
+            })?;
+            if row.try_get(0)? {
+                accept += &format!(" and cvmtune queries {other} --accept");
+            }
+        }
+        bail!(
+            "it is pinned, it has been undone, or the guard has no room; see cvmtune.queries. \
+             To take an undo back, run {accept}"
+        );
+    }
+    Ok(())
 }
