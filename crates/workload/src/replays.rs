@@ -116,6 +116,7 @@ impl Replayer for Replays<'_, '_> {
             },
             has_jit: false,
             extra_planning_ms: 0.0,
+            stock_expressions: None,
         }))
     }
 

@@ -1,6 +1,6 @@
 //! `cvmtune.mode = guarded` accepts by itself, and what the DBA can grant or forbid it.
 
-use cvmtune_testkit::Pooler;
+use cvmtune_testkit::{PATIENCE, Pooler, wait_for};
 
 use super::stage::{Stage, eager, loops, pairs};
 use crate::planner::session::Session;
@@ -232,4 +232,27 @@ fn a_recursion_gets_nine_tenths_as_deep_as_without_the_library() {
             "{mode}: {loaded:?} of {stock:?}"
         );
     }
+}
+
+#[test]
+fn an_undo_outlasts_a_new_band_and_an_older_export() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    let (mut client, slow) = (stage.guarded(), pairs("visit", "7"));
+    stage.sample("visit", || _ = client.run(&slow));
+    stage.expect("visit", "adopted");
+    let export = client.text("SELECT cvmtune.export_verdicts()");
+    stage.read("cvmtune.undo(queryid)", "visit");
+    assert_eq!(
+        client.text(&format!("SELECT cvmtune.import_verdicts('{export}')")),
+        "0"
+    );
+    client.run("SET random_page_cost = 8");
+    wait_for("a second winner", PATIENCE, || {
+        client.run(&slow);
+        (stage.read("winners", "visit") == "2").then_some(())
+    });
+    assert!(loops(client.run(&slow), &slow));
+    assert_eq!(stage.read("cvmtune.accept(queryid)", "visit"), "2");
 }

@@ -77,7 +77,10 @@ fn what_an_owner_redefines_after_a_sample_does_not_run_with_the_sampled_rights()
     }
     assert!(!stage.cluster.log().contains("trapped reader"));
 
-    // Once the client has run the new definition itself, a replay may too.
+    // Once the client has run the new definition itself, a replay may too, whatever else is open.
+    let mut open = stage.session();
+    open.run("BEGIN; SELECT txid_current()");
+    owner.run("CREATE OR REPLACE VIEW viewed AS SELECT id FROM visit WHERE trap()");
     wait_for("a verdict", PATIENCE, || {
         reader.run(&reads.replace("TBL", "viewed"));
         (stage.read("verdict", "viewed") == "stock").then_some(())

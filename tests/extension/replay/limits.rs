@@ -35,6 +35,23 @@ fn a_replay_that_outgrows_its_memory_is_stopped_and_the_server_goes_on() {
 }
 
 #[test]
+fn a_parallel_hash_table_counts_towards_the_limit() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    stage.set("cvmtune.replay_memory_limit", "64MB");
+    let mut client = stage.session();
+    client.run(
+        "CREATE UNLOGGED TABLE wide WITH (parallel_workers = 2) AS SELECT id, repeat('x', 1500) AS pad FROM generate_series(1, 80000) id;
+         ANALYZE wide; SET parallel_setup_cost = 0; SET work_mem = '256MB'",
+    );
+    let sql = "SELECT count(*) FROM wide one JOIN wide other ON one.id = other.id AND one.pad <= other.pad";
+    assert!(client.shape(sql).contains("Parallel Hash Join"));
+    stage.sample("wide", || _ = client.run(sql));
+    assert!(stage.expect("wide", "skipped").contains("memory"));
+}
+
+#[test]
 fn a_run_that_its_client_cancelled_is_replayed_for_no_longer() {
     let Some(stage) = Stage::start() else {
         return;

@@ -154,3 +154,28 @@ fn a_check_compares_the_rows_again() {
             .then_some(())
     });
 }
+
+#[test]
+fn a_winner_runs_only_for_the_expressions_that_were_judged() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    stage.cluster.psql(TASKS);
+    let sql = |is_off: bool| {
+        format!("SELECT sum(id), max(CASE WHEN {is_off} THEN 0 ELSE body::int END) FROM pair")
+    };
+    let mut client = stage.guarded();
+    stage.sample("pair", || _ = client.run(&sql(true)));
+    stage.expect("pair", "adopted");
+    stage.set("cvmtune.max_trials", "0");
+    client.run("ALTER TABLE task ADD COLUMN more int; ALTER TABLE visit ADD COLUMN more int");
+    assert!(!loops(&mut client, &sql(true)) && loops(&mut client, &sql(false)));
+    let view =
+        client
+            .text("SELECT pg_get_viewdef('pair')")
+            .replacen("t.id,", "t.body::int AS id,", 1);
+    assert!(loops(
+        client.run(&format!("CREATE OR REPLACE VIEW pair AS {view}")),
+        &sql(true)
+    ));
+}

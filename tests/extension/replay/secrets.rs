@@ -16,7 +16,8 @@ fn no_view_shows_a_value_to_another_login_or_to_a_monitor() {
     let mut alice = stage.log_in("alice");
     alice.run("SET ROLE web; SET app.token = 'S3cret-setting'");
     let bound = format!(
-        "{} AND md5(v.id::text) <> upper($1) AND w.id <> $2 AND w.id::text <> 'S3cret-literal'",
+        "WITH \"Scan on 'b\" AS MATERIALIZED ({} AND md5(v.id::text) <> upper($1) AND w.id <> $2 AND w.id::text <> 'S3cret-literal')
+         TABLE \"Scan on 'b\"",
         pairs("visit", "7")
     );
     stage.sample("count", || {

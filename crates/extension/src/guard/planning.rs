@@ -72,6 +72,9 @@ pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Res
         stock.set_root_cost(COST_OF_AN_UNWANTED_PLAN);
         return Ok(isolation::keep_out(tag.attach_to(stock, statement)));
     }
+    if (winner.stock_expressions).is_some_and(|judged| judged != stock.hash_of_expressions()) {
+        return Ok(stock);
+    }
     let stock = stock.compact();
     match planner::plan_with(request, &winner.config, &stock)? {
         Some(plan) if plan.fingerprint().shape == winner.plan.shape => {

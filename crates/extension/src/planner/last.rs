@@ -74,6 +74,8 @@ impl LastPlan {
             config: self.config,
             plan,
             extra_planning_ms: self.extra_planning_ms,
+            // The application may bind other types, so its own first sample gives these.
+            stock_expressions: None,
         };
         Record::tuned(statement, stock, stock_ms, Winner { candidate, ms }, now_us)
             .filter(|_| plan.shape != stock.shape || self.config.disabled.contains(Feature::Jit))

@@ -1,6 +1,7 @@
 //! Planning a statement as stock does, and with calibrated costs.
 
 mod calibrated;
+pub mod expressions;
 pub mod identity;
 mod last;
 mod plan;

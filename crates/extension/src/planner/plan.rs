@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use cvmtune_model::guard::PlanFingerprint;
 use pgrx::pg_sys::{self, NodeTag, PlanInvalItem, PlannedStmt};
 
-use super::{Request, shape, tree};
+use super::{Request, expressions, shape, tree};
 use crate::server::{ApproximateScans, LockedRelation, list};
 
 pub struct Plan {
@@ -191,6 +191,11 @@ impl Plan {
             shape: unsafe { shape::of(self.statement) },
             cost: self.cost(),
         }
+    }
+
+    pub fn hash_of_expressions(&self) -> u32 {
+        // SAFETY: a live plan.
+        unsafe { expressions::hash(self.statement) }
     }
 
     /// Whether both plans use the same relations, so that the locks for one serve the other.

@@ -8,6 +8,7 @@
 
 use std::ptr::null_mut;
 
+use cvmtune_model::replay::Unseen;
 use pgrx::pg_sys::{self, Datum, HeapTuple, Oid, SysCacheIdentifier};
 
 use crate::server::catalog;
@@ -19,9 +20,8 @@ const CLASSID: i32 = 1;
 const REFERENCE: [i16; 2] = [4, 5];
 const DEPTYPE: i32 = 7;
 
-/// The transactions that a sample's client may not have seen.
 #[derive(Clone, Copy)]
-pub struct Since(pub u32);
+pub struct Since(pub Unseen);
 
 impl Since {
     pub fn has_changed(self, catalog: Oid, object: Oid) -> bool {
@@ -98,6 +98,6 @@ impl Since {
                 pg_sys::ReadNextFullTransactionId().value as u32,
             )
         };
-        u32::from(xmin).wrapping_sub(self.0) < next.wrapping_sub(self.0)
+        self.0.includes(xmin.into(), next)
     }
 }

@@ -5,15 +5,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::CStr;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
-use std::ptr::null_mut;
 
 use cvmtune_model::replay::hazard::{Evaluation, Operation, Reach};
 use pgrx::pg_sys::{
-    self, AggStrategy, CoercionForm, JoinType, List, Node, NodeTag, Oid, ParamKind, Plan,
-    PlannedStmt, Var,
+    self, AggStrategy, CoercionForm, JoinType, Node, NodeTag, Oid, ParamKind, Plan, PlannedStmt,
+    Var,
 };
 
 use super::planning::Ready;
+use crate::planner::expressions::{Parts, parts, varies};
 use crate::planner::tree;
 use crate::server::{catalog, list, nodes};
 
@@ -218,75 +218,6 @@ impl Reader {
     }
 }
 
-struct Parts {
-    /// The table that the node scans.
-    table: Option<u32>,
-    /// What a scan computes once, before its first row.
-    keys: *mut List,
-    /// The conditions that an index or the join's method applies.
-    access: *mut List,
-    join_filter: *mut List,
-}
-
-unsafe fn parts(plan: *mut Plan) -> Parts {
-    let none = null_mut();
-    // SAFETY: a live node, whose tag names its struct.
-    unsafe {
-        let scan = |keys, access| Parts {
-            table: Some((*plan.cast::<pg_sys::Scan>()).scanrelid),
-            keys,
-            access,
-            join_filter: none,
-        };
-        let join = |access| Parts {
-            table: None,
-            keys: none,
-            access,
-            join_filter: (*plan.cast::<pg_sys::Join>()).joinqual,
-        };
-        let other = |keys| Parts {
-            table: None,
-            keys,
-            access: none,
-            join_filter: none,
-        };
-        match (*plan).type_ {
-            NodeTag::T_IndexScan => {
-                let it = &*plan.cast::<pg_sys::IndexScan>();
-                scan(it.indexqual, it.indexqualorig)
-            }
-            NodeTag::T_IndexOnlyScan => {
-                let it = &*plan.cast::<pg_sys::IndexOnlyScan>();
-                scan(it.indexqual, it.recheckqual)
-            }
-            NodeTag::T_BitmapIndexScan => {
-                other((*plan.cast::<pg_sys::BitmapIndexScan>()).indexqual)
-            }
-            NodeTag::T_BitmapHeapScan => scan(
-                none,
-                (*plan.cast::<pg_sys::BitmapHeapScan>()).bitmapqualorig,
-            ),
-            NodeTag::T_FunctionScan => scan((*plan.cast::<pg_sys::FunctionScan>()).functions, none),
-            NodeTag::T_ValuesScan => scan((*plan.cast::<pg_sys::ValuesScan>()).values_lists, none),
-            NodeTag::T_TableFuncScan => scan(
-                (*plan.cast::<pg_sys::TableFuncScan>()).tablefunc.cast(),
-                none,
-            ),
-            NodeTag::T_SeqScan
-            | NodeTag::T_SampleScan
-            | NodeTag::T_TidScan
-            | NodeTag::T_TidRangeScan
-            | NodeTag::T_CteScan
-            | NodeTag::T_WorkTableScan
-            | NodeTag::T_CustomScan => scan(none, none),
-            NodeTag::T_NestLoop => join(none),
-            NodeTag::T_HashJoin => join((*plan.cast::<pg_sys::HashJoin>()).hashclauses),
-            NodeTag::T_MergeJoin => join((*plan.cast::<pg_sys::MergeJoin>()).mergeclauses),
-            _ => other(none),
-        }
-    }
-}
-
 /// The indexes that a scan finds its rows through.
 unsafe fn indexes(plan: *mut Plan) -> Vec<Oid> {
     // SAFETY: a live node, whose tag names its struct.
@@ -347,26 +278,6 @@ unsafe fn gives_one_row(plan: *mut Plan) -> bool {
     }
 }
 
-/// Whether the expression's value can differ from row to row.
-unsafe fn varies(expression: *mut Node) -> bool {
-    let mut varies = false;
-    // SAFETY: the caller passes an expression, and the tag names the node's struct.
-    unsafe {
-        nodes::walk(expression, |node, tag| {
-            varies |= matches!(
-                tag,
-                NodeTag::T_Var
-                    | NodeTag::T_Aggref
-                    | NodeTag::T_WindowFunc
-                    | NodeTag::T_CaseTestExpr
-            ) || tag == NodeTag::T_Param
-                && (*node.cast::<pg_sys::Param>()).paramkind != ParamKind::PARAM_EXTERN;
-            !varies
-        });
-    }
-    varies
-}
-
 /// Returns `None` for a node that only compares, selects or passes on, or whose function is leakproof.
 unsafe fn operation(node: *mut Node, tag: NodeTag) -> Option<Operation> {
     // SAFETY: a live node, whose tag names its struct.
@@ -412,6 +323,7 @@ unsafe fn operation(node: *mut Node, tag: NodeTag) -> Option<Operation> {
             _ if is_leakproof => return None,
             (Some(operator), _, &[.., right]) if is_compiled => Operation::Operator {
                 name: catalog::operator_name(operator),
+                left: pg_sys::TypeCategory(pg_sys::exprType(arguments[0])) as u8,
                 has_a_constant_right: !varies(right),
             },
             (
@@ -426,7 +338,10 @@ unsafe fn operation(node: *mut Node, tag: NodeTag) -> Option<Operation> {
                     arguments.len() == 1 && wide.contains(&pg_sys::exprType(node)),
                 )
             }
-            _ => Operation::Call(catalog::function(function)),
+            _ => Operation::Call {
+                function: catalog::function(function),
+                varying: arguments.iter().map(|&it| varies(it)).collect(),
+            },
         })
     }
 }

@@ -16,8 +16,8 @@ use pgrx::pg_sys::{
 };
 
 use super::planning::{Ready, source};
-use crate::planner::{MemoryContext, Plan};
-use crate::server::session;
+use crate::planner::{MemoryContext, Plan, tree};
+use crate::server::{list, session};
 
 thread_local! {
     /// The most processes that a run has had since this was last taken.
@@ -64,6 +64,21 @@ impl Ready {
 
     /// The plan as `EXPLAIN (COSTS OFF)` prints it, without its constants. Nothing is run.
     pub fn explain(&self) -> Vec<u8> {
+        // EXPLAIN does not quote a CTE's name, and a quote in it would turn what follows inside out.
+        // SAFETY: a live plan, whose initial plans each have a name.
+        unsafe {
+            for subplan in tree::nodes(self.plan)
+                .flat_map(|node| list::items::<pg_sys::SubPlan>((*node).initPlan))
+            {
+                let label = (*subplan).plan_name;
+                if CStr::from_ptr(label).to_bytes().starts_with(b"CTE ") {
+                    let name = CStr::from_ptr(pg_sys::quote_identifier(label.add(4)));
+                    (*subplan).plan_name = pg_sys::pstrdup(
+                        [b"CTE ", name.to_bytes_with_nul()].concat().as_ptr().cast(),
+                    );
+                }
+            }
+        }
         // SAFETY: as in `time`.
         let text =
             unsafe { self.execute(pg_sys::None_Receiver, 0, None, |query| print(query, false)) };

@@ -11,7 +11,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cvmtune_model::replay::Obstacle;
+use cvmtune_model::replay::{Obstacle, Unseen};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{
     self, ErrorData, NodeTag, ObjectAccessType, Oid, ParamListInfo, PlannedStmt, PlannerInfo,
@@ -74,9 +74,9 @@ pub fn fence_in_if_helping() {
     }
 }
 
-pub(super) fn begin_step(sample_xmin: u32) {
+pub(super) fn begin_step(unseen: Unseen) {
     UNCHANGED.take();
-    shared::get().inspect(|it| it.pace.sample_xmin.store(sample_xmin, Relaxed));
+    shared::get().inspect(|it| it.pace.set_unseen(unseen));
 }
 
 /// The obstacle that this replay has met, even if a function has caught the error.
@@ -110,10 +110,10 @@ pub(super) fn stop_at(obstacle: Obstacle) -> ! {
 }
 
 pub(super) fn stop_if_redefined(catalog: Oid, object: Oid) {
-    let since = Since(shared::get().map_or(0, |it| it.pace.sample_xmin.load(Relaxed)));
+    let since = Since(shared::get().map(|it| it.pace.unseen()).unwrap_or_default());
     // Outside a step, only the server's own code runs.
-    let is_new =
-        since.0 != 0 && UNCHANGED.with_borrow_mut(|it| it.insert((catalog.into(), object.into())));
+    let is_new = since.0.from != 0
+        && UNCHANGED.with_borrow_mut(|it| it.insert((catalog.into(), object.into())));
     if is_new && since.has_changed(catalog, object) {
         stop_at(Obstacle::Redefined);
     }

@@ -3,7 +3,7 @@
 // The only `unsafe` here is the entry point's `no_mangle`.
 #![allow(unsafe_code)]
 
-use cvmtune_model::guard::{Band, PlanFingerprint, StatementId, Verdict, Winner};
+use cvmtune_model::guard::{Band, PlanFingerprint, Reason, StatementId, Verdict, Winner};
 use cvmtune_model::replay::{Note, Search};
 use pgrx::bgworkers::BackgroundWorker;
 use pgrx::{pg_guard, pg_sys};
@@ -81,13 +81,15 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
             samples: members,
         };
         let fault = search.check(winner, &leads)?;
+        let stock_expressions = samples.stock_expressions(leads[0]);
         // The DBA may have put another plan in its place meanwhile.
         update(statement, stock, |band| {
             if band.proved().map(|it| it.candidate.config) == Some(winner.config) {
                 band.note_check(fault, slowest_ms, now_us());
+                band.note_expressions(stock_expressions);
             }
         });
-        if fault.is_none() {
+        if fault.is_none_or(Reason::needs_acceptance) {
             if !has_note(statement, Note::WinningPlan) {
                 samples.note_plans(leads[0], &winner.config)?;
             }
@@ -111,13 +113,14 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
     let calls = store::with(|table| Some(table.get(statement)?.before.calls));
     verdicts(|table| {
         let is_the_first = !table.bands(statement).any(Band::is_settled);
+        let consent = table.consent_to_adopt(statement, samples.consent(outcome.sample));
         table.update_or_add(statement, stock, now_us(), |band| {
             if !band.is_settled() {
                 // Until now the views have shown the statement's own count.
                 band.runs = calls.flatten().filter(|_| is_the_first).unwrap_or(0);
                 band.stock = stock;
             }
-            band.note_search(&outcome, samples.consent(outcome.sample), now_us());
+            band.note_search(&outcome, consent, now_us());
         })
     });
     Ok(held.is_some())

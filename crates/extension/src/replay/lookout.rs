@@ -126,7 +126,7 @@ extern "C" fn look() {
         let limit_bytes = shared::get().map_or(0, |it| it.pace.memory_limit_bytes.load(SeqCst));
         let alarm = if is_reloading || processes.clone().any(|process| may_wait_for_us(process)) {
             Alarm::SomeoneWaits
-        } else if pids.map(memory::private_bytes).sum::<u64>() > limit_bytes {
+        } else if memory::used_bytes(pids) > limit_bytes {
             Alarm::OutOfMemory
         } else if origin.elapsed().as_nanos() as u64 >= DEADLINE_NS.load(SeqCst) {
             Alarm::TimeIsUp

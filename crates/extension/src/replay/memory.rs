@@ -10,6 +10,7 @@ use std::ffi::CStr;
 use std::io::Write;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -18,9 +19,11 @@ use crate::settings;
 
 const SHARES_OF_THE_HEADROOM: u64 = 20;
 /// A process needs about this much for its caches and a few sorts.
-const LEAST_LIMIT_BYTES: u64 = 32 << 20;
+const LEAST_LIMIT_BYTES: u64 = 64 << 20;
 
 static OWN_RLIMIT: OnceLock<Rlimit> = OnceLock::new();
+/// What the process had mapped as the run began, besides its own data.
+static MAPPED_BYTES: AtomicU64 = AtomicU64::new(0);
 
 /// Rust aborts when an allocation fails, which would restart the cluster. So our own limit yields.
 struct Yielding;
@@ -66,7 +69,8 @@ pub fn limit_bytes() -> u64 {
 /// It neither panics nor raises an error.
 pub fn restrict(limit_bytes: u64) {
     let own = *OWN_RLIMIT.get_or_init(|| getrlimit(Resource::Data));
-    if let Some([.., data_bytes]) = statm(rustix::process::getpid().as_raw_pid()) {
+    if let Some([size_bytes, .., data_bytes]) = statm(rustix::process::getpid().as_raw_pid()) {
+        MAPPED_BYTES.store(size_bytes.saturating_sub(data_bytes), Relaxed);
         let most = data_bytes.saturating_add(limit_bytes.saturating_mul(2));
         let current = Some(own.current.map_or(most, |own| own.min(most)));
         _ = setrlimit(Resource::Data, Rlimit { current, ..own });
@@ -90,11 +94,17 @@ pub fn give_back() {
     }
 }
 
-/// The process's anonymous memory. A signal handler may call this, once [`restrict`] has run.
-pub fn private_bytes(pid: i32) -> u64 {
-    statm(pid).map_or(0, |[_, resident, shared, ..]| {
-        resident.saturating_sub(shared)
-    })
+/// What a run's processes hold together. A signal handler may call this, once [`restrict`] has run.
+pub fn used_bytes(pids: impl Iterator<Item = i32>) -> u64 {
+    let (mut processes, mut private, mut mapped) = (0, 0_u64, 0);
+    for [size, resident, shared, .., data] in pids.filter_map(statm) {
+        processes += 1;
+        private = private.saturating_add(resident.saturating_sub(shared));
+        mapped = size.saturating_sub(data).max(mapped);
+    }
+    // Parallel workers keep their hash tables in new shared segments. A lone process maps only libraries.
+    let segments = mapped.saturating_sub(MAPPED_BYTES.load(Relaxed));
+    private.saturating_add(if processes > 1 { segments } else { 0 })
 }
 
 /// The first fields of `/proc/PID/statm`, in bytes. It allocates nothing, and leaves `errno` alone.

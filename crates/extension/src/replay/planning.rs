@@ -87,11 +87,14 @@ pub fn intercept(request: &Request) -> Option<Result<Plan, Raised>> {
 
 impl Planning {
     fn plan(&self, request: &Request) -> Result<Plan, Raised> {
+        let stock = request.plan_a_copy()?;
+        let stock_expressions = Some(stock.hash_of_expressions());
         let note = |plan: &Plan, extra: Duration| {
             self.is_parallel.set(plan.workers() > 0);
             self.made.set(Some(Planned {
                 plan: plan.fingerprint(),
                 has_jit: plan.has_jit(),
+                stock_expressions,
                 extra_planning_ms: if request.has_values() || !request.has_parameters() {
                     guard::ms(extra)
                 } else {
@@ -99,7 +102,6 @@ impl Planning {
                 },
             }));
         };
-        let stock = request.plan_a_copy()?;
         self.has_row_security
             .update(|known| known || stock.depends_on_role());
         let Some(config) = &self.config else {

@@ -36,6 +36,7 @@ struct Prepared {
     manner: Manner,
     /// The stock plan as it is now.
     stock: PlanFingerprint,
+    stock_expressions: Option<u32>,
     basis: Option<Basis>,
     /// The stock plan's top node from `EXPLAIN ANALYZE`, if the search has counted its rows.
     analyzed_stock: Option<serde_json::Value>,
@@ -98,17 +99,17 @@ impl Samples {
                 stock.cost_factor(&sample.stock),
             )
         };
-        let mut nearest: Option<(Manner, PlanFingerprint, Option<Basis>)> = None;
+        let mut nearest: Option<(Manner, Planned, Option<Basis>)> = None;
         let mut is_nearest_parallel = false;
         for manner in manners {
-            let is_exact = nearest.is_some_and(|(_, stock, _)| stock == sample.stock);
+            let is_exact = nearest.is_some_and(|(_, stock, _)| stock.plan == sample.stock);
             if is_exact || manner.is_generic && replayable.values.is_empty() {
                 continue;
             }
             let plan = || {
                 let ready = planning::plan(&replayable, manner, None)?;
                 Some((
-                    ready.planned.plan,
+                    ready.planned,
                     ready.is_parallel,
                     ready.basis,
                     settings::replay::max_work_mem_kib(),
@@ -120,7 +121,7 @@ impl Samples {
                 continue;
             };
             self.granted_work_mem_kib = self.granted_work_mem_kib.max(granted_kib);
-            if nearest.is_none_or(|(_, best, _)| distance(&stock) < distance(&best)) {
+            if nearest.is_none_or(|(_, best, _)| distance(&stock.plan) < distance(&best.plan)) {
                 nearest = Some((manner, stock, basis));
                 is_nearest_parallel = is_parallel;
             }
@@ -133,7 +134,8 @@ impl Samples {
                 sample,
                 replayable,
                 manner,
-                stock,
+                stock: stock.plan,
+                stock_expressions: stock.stock_expressions,
                 basis,
                 analyzed_stock: None,
             }));
@@ -163,6 +165,10 @@ impl Samples {
 
     pub fn live_ms(&self, at: usize) -> f64 {
         self.all[at].sample.ms
+    }
+
+    pub fn stock_expressions(&self, at: usize) -> Option<u32> {
+        self.all[at].stock_expressions
     }
 
     pub fn basis(&self, at: usize) -> Option<Basis> {

@@ -75,7 +75,7 @@ pub struct Identity<'a> {
 
 /// Connects as `user`, who must still be allowed to. If not, the process ends here.
 pub fn connect(statement: StatementId, user: u32) {
-    fence::begin_step(0);
+    fence::begin_step(Default::default());
     fence::fence_in();
     planning::name_the_source(statement);
     // SAFETY: the steps by which any worker starts. The handlers are a backend's own.
@@ -179,7 +179,7 @@ fn attempt<T>(
         pg_sys::pgstat_report_activity(BackendState::STATE_RUNNING, activity.as_ptr());
         let outcome = errors::surviving(|| {
             pg_sys::StartTransactionCommand();
-            fence::begin_step(identity.sample.measured.xmin);
+            fence::begin_step(identity.sample.measured.unseen);
             shared::get().inspect(|it| memory::restrict(it.pace.memory_limit_bytes.load(Relaxed)));
             lookout::start(limit);
             lookout::lock_the_database();

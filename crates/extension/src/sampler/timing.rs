@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use cvmtune_model::guard::{End, Run, StatementId};
-use cvmtune_model::replay::{Execution, Measured, Note};
+use cvmtune_model::replay::{Execution, Measured, Note, Unseen};
 use pgrx::pg_sys::{CommandDest, QueryDesc};
 use rustix::time::ClockId;
 
@@ -110,12 +110,13 @@ unsafe fn time_known(
         let stalled = timed.map_or(Duration::ZERO, |timed| timed.stalled());
         let ms = guard::ms(started.elapsed().saturating_sub(stalled));
         let has_waited = server::lock_waits() != lock_waits;
-        let Some(execution) = end_of(&*query, count, &ran)
+        let Some(mut execution) = end_of(&*query, count, &ran)
             .filter(|_| !has_waited)
             .and_then(|end| note(statement, &*query, ms, end, jit_ms))
         else {
             return ran;
         };
+        execution.measured.unseen = executor::unseen(&*query);
         let captured = match early {
             None if ran.is_ok() => take()?,
             early => early.unwrap_or(Captured::Nothing),
@@ -180,15 +181,9 @@ unsafe fn note(
         stock: tag.stock,
         ms,
         was_cancelled: end == End::Cancelled,
-        // SAFETY: the executor has been started, with a snapshot.
-        measured: unsafe {
-            Measured {
-                jit_ms,
-                xmin: query
-                    .snapshot
-                    .as_ref()
-                    .map_or(0, |snapshot| snapshot.xmin.into()),
-            }
+        measured: Measured {
+            jit_ms,
+            unseen: Unseen::default(),
         },
         standing,
         least_ms: settings::replay::sample_min_ms(),

@@ -1,5 +1,6 @@
 //! What the sampler and the replays both know about the executor.
 
+use cvmtune_model::replay::Unseen;
 use pgrx::pg_sys::{self, PlannedStmt};
 
 /// `SELECT INTO` and some drivers ask for one row, or for two to be sure that there is one.
@@ -28,4 +29,25 @@ pub unsafe fn jit_ms(query: &pg_sys::QueryDesc) -> f64 {
     #[cfg(not(feature = "pg15"))]
     let ms = |time: pg_sys::instr_time| time.ticks as f64 / 1e6;
     ms(instr.inlining_counter) + ms(instr.optimization_counter) + ms(instr.emission_counter)
+}
+
+/// # Safety
+/// As for [`jit_ms`].
+#[allow(unsafe_code)]
+pub unsafe fn unseen(query: &pg_sys::QueryDesc) -> Unseen {
+    // SAFETY: the caller's promise. A snapshot has this many ids in each array.
+    unsafe {
+        let Some(snapshot) = query.snapshot.as_ref() else {
+            return Unseen::default();
+        };
+        let top = (0..snapshot.xcnt as usize).map(|at| *snapshot.xip.add(at));
+        let below = (0..snapshot.subxcnt as usize).map(|at| *snapshot.subxip.add(at));
+        match snapshot.suboverflowed {
+            true => Unseen::new(snapshot.xmin.into(), Vec::new()),
+            false => Unseen::new(
+                snapshot.xmax.into(),
+                top.chain(below).map(u32::from).collect(),
+            ),
+        }
+    }
 }

@@ -65,7 +65,7 @@ pub(super) fn define() {
     );
     GucRegistry::define_int_guc(
         c"cvmtune.replay_memory_limit",
-        c"The most private memory that a replay's processes may have together.",
+        c"The most memory that a replay's processes may have together.",
         c"-1 allows a twentieth of the memory that is available as each run starts.",
         &MEMORY_LIMIT_KIB,
         -1,

@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use cvmtune_model::replay::Unseen;
 use cvmtune_segment::Heartbeat;
 
 #[derive(Default)]
@@ -15,12 +16,24 @@ pub struct Pace {
     pub has_met_volatile: AtomicBool,
     /// Whether one of them has reached something that is newer than the sample.
     pub has_met_redefinition: AtomicBool,
-    /// The `xmin` of the sample that is being replayed.
-    pub sample_xmin: AtomicU32,
+    /// What the client of the sample that is being replayed had not seen.
+    unseen: (AtomicU32, [AtomicU32; 8]),
     pub memory_limit_bytes: AtomicU64,
 }
 
 impl Pace {
+    pub fn set_unseen(&self, unseen: Unseen) {
+        self.unseen.0.store(unseen.from, Relaxed);
+        (self.unseen.1.iter().zip(unseen.running)).for_each(|(slot, xid)| slot.store(xid, Relaxed));
+    }
+
+    pub fn unseen(&self) -> Unseen {
+        Unseen {
+            from: self.unseen.0.load(Relaxed),
+            running: self.unseen.1.each_ref().map(|slot| slot.load(Relaxed)),
+        }
+    }
+
     pub fn rest_left(&self) -> Duration {
         let now_ns = Heartbeat::now().boot_ns;
         Duration::from_nanos(self.resume_boot_ns.load(Relaxed).saturating_sub(now_ns))

@@ -87,10 +87,11 @@ fn cvmtune_export() -> Option<JsonB> {
 fn cvmtune_import(json: JsonB) -> i64 {
     let bands = Archive::parse(json.0.to_string().as_bytes())
         .and_then(|archive| archive.bands(server::MAJOR));
-    let (bands, now_us) = (
+    let (mut bands, now_us) = (
         bands.unwrap_or_else(|why| refuse(format!("no verdict was imported, as {why}"))),
         now_us(),
     );
+    bands.retain(|band| change(|table| table.is_undone(band.statement).into()) == 0);
     // Insert the bands one at a time, so that no query waits long for the lock.
     let count = (bands.into_iter())
         .map(|band| change(|table| table.insert(band, now_us).into()))
@@ -125,9 +126,11 @@ fn cvmtune_follow(json: JsonB) -> i64 {
         now_us(),
     );
     // The steps are taken one at a time, so that no query waits long for the lock.
-    (steps.into_iter())
+    let count = (steps.into_iter())
         .map(|step| change(|table| table.take_step(step, now_us).into()))
-        .sum()
+        .sum();
+    save();
+    count
 }
 
 #[pg_extern]
@@ -200,7 +203,7 @@ fn save() {
             ERROR,
             PgSqlErrorCode::ERRCODE_IO_ERROR,
             format!(
-                "the change is in force, but a restart would lose it, as {} cannot be written: {error}; mend that, and repeat the command",
+                "the change is in force, but a restart would lose it, as {} cannot be written: {error}; it is saved within seconds once that is mended",
                 file::PATH
             )
         );

@@ -163,6 +163,14 @@ impl Band {
         }
     }
 
+    /// Ties a winner that was stored or handed over to the expressions of its first check.
+    pub fn note_expressions(&mut self, stock_expressions: Option<u32>) {
+        if let State::Recommended(winner) | State::Adopted(winner) = &mut self.state {
+            let own = &mut winner.candidate.stock_expressions;
+            *own = own.or(stock_expressions);
+        }
+    }
+
     /// The winner, if it was found with prices under other formulas than today's.
     pub fn winner_to_migrate(&self) -> Option<&Candidate> {
         let candidate = &self.proved()?.candidate;
@@ -232,11 +240,12 @@ impl Band {
     }
 
     pub fn awaits_acceptance(&self) -> bool {
-        self.proved().is_some() && self.answer != Some(Answer::Accepted)
+        self.proved().is_some() && self.answer != Some(Answer::Accepted) || self.is_undone()
     }
 
+    /// Without a winner, this only takes an undo back.
     pub fn accept(&mut self) {
-        self.answer = Some(Answer::Accepted);
+        self.answer = self.proved().map(|_| Answer::Accepted);
         if let State::Recommended(winner) = self.state {
             self.state = State::Adopted(winner);
         }

@@ -48,6 +48,12 @@ pub struct Candidate {
     pub plan: PlanFingerprint,
     /// The time that it adds to a client's planning. This is added to the time of each run.
     pub extra_planning_ms: f64,
+    /// A hash of what the stock plan computed when this one was judged safe. It runs for no other.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Option::is_none")
+    )]
+    pub stock_expressions: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

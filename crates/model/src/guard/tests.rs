@@ -88,6 +88,7 @@ impl Server {
                 cost: 1e6,
             },
             extra_planning_ms: 0.0,
+            stock_expressions: None,
         };
         let outcome = Outcome {
             winner: Some(Winner {

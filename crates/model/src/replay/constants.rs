@@ -27,7 +27,7 @@ pub fn hide_in_statement(sql: &[u8], has_escapes: bool) -> Vec<u8> {
     if has_escapes {
         sql = sql.replace(r"\\", "__").replace(r"\'", "__");
     }
-    let numbers = tokens(&sql, false).filter_map(|(_, text)| text.strip_prefix('$')?.parse().ok());
+    let numbers = tokens(&sql).filter_map(|(_, text)| text.strip_prefix('$')?.parse().ok());
     let mut last: u64 = numbers.max().unwrap_or(0);
     hide(&sql, false, || {
         last = last.saturating_add(1);
@@ -36,6 +36,7 @@ pub fn hide_in_statement(sql: &[u8], has_escapes: bool) -> Vec<u8> {
 }
 
 /// Replaces each constant in the text of `EXPLAIN (COSTS OFF)` by `?`, as `$n` has other uses there.
+/// Every name in it must be quoted as in SQL.
 pub fn hide_in_plan(plan: &[u8]) -> Vec<u8> {
     hide(&widen(plan), true, || "?".into())
 }
@@ -44,18 +45,10 @@ fn widen(text: &[u8]) -> String {
     text.iter().copied().map(char::from).collect()
 }
 
-fn tokens(mut rest: &str, is_a_plan: bool) -> impl Iterator<Item = (TokenKind, &str)> {
-    let mut starts_a_line = true;
-    std::iter::from_fn(move || {
-        let token = squawk_lexer::tokenize(rest).next()?;
-        // EXPLAIN does not quote this name, so a quote in it would turn what follows inside out.
-        let length = match is_a_plan && starts_a_line && rest.starts_with("CTE ") {
-            true if !rest.starts_with("CTE Scan on ") => rest.lines().next()?.len(),
-            _ => token.len as usize,
-        };
+fn tokens(mut rest: &str) -> impl Iterator<Item = (TokenKind, &str)> {
+    squawk_lexer::tokenize(rest).map_while(move |token| {
         let text;
-        (text, rest) = rest.split_at_checked(length)?;
-        starts_a_line = token.kind == TokenKind::Whitespace && text.contains('\n');
+        (text, rest) = rest.split_at_checked(token.len as usize)?;
         Some((token.kind, text))
     })
 }
@@ -63,7 +56,7 @@ fn tokens(mut rest: &str, is_a_plan: bool) -> impl Iterator<Item = (TokenKind, &
 fn hide(text: &str, is_a_plan: bool, mut placeholder: impl FnMut() -> String) -> Vec<u8> {
     let is_any = |word: &str, words: &[&str]| words.iter().any(|it| it.eq_ignore_ascii_case(word));
     let (mut shown, mut before, mut is_in_a_type) = (String::new(), ["", ""], false);
-    for (kind, text) in tokens(text, is_a_plan) {
+    for (kind, text) in tokens(text) {
         let is_labelled = is_a_plan && PLAN_LABELS.contains(&before[usize::from(before[1] != ":")]);
         let is_constant = match kind {
             TokenKind::Whitespace => {
@@ -135,7 +128,7 @@ mod tests {
     fn a_plan_keeps_its_structure_and_loses_its_values() {
         let plan = "Gather
   Workers Planned: 2
-  CTE it's
+  CTE \"it's\"
     ->  Seq Scan on t t_1
           Filter: ((h = crypt('S3\nCTE cret'::text, h)) AND (n = 4711) AND (SubPlan 1) AND (m = $0))
   ->  CTE Scan on \"it's\"

@@ -64,32 +64,48 @@ pub struct Function {
 }
 
 /// What an expression does, as far as that tells whether it can fail. Leakproof functions cannot.
+/// A type's category is its `pg_type.typcategory`.
 pub enum Operation {
-    Call(Function),
+    Call {
+        function: Function,
+        /// For each argument, whether it can differ from row to row.
+        varying: Vec<bool>,
+    },
     /// A domain's constraint, or the reading of XML or of a JSON path.
     Check,
-    /// An operator that is built in or written in C.
+    /// An operator that is built in or written in C, and the category of its first operand.
     Operator {
         name: String,
+        left: u8,
         has_a_constant_right: bool,
     },
-    /// A built-in cast. The categories are those of `pg_type.typcategory`.
-    Cast {
-        from: u8,
-        to: u8,
-        widens: bool,
-    },
+    /// A built-in cast between two categories.
+    Cast { from: u8, to: u8, widens: bool },
 }
 
-/// The built-in functions that fail for no row's value, but by an overflow.
-const TOTAL_FUNCTIONS: &str = "abs age array_length array_position array_to_string btrim cardinality \
-    ceil ceiling char_length character_length concat concat_ws current_setting date date_bin date_part \
-    date_trunc extract floor initcap json_build_array json_build_object jsonb_build_array \
-    jsonb_build_object jsonb_extract_path jsonb_extract_path_text jsonb_typeof left length lower lpad \
-    ltrim md5 now octet_length overlaps plainto_tsquery position replace reverse right round \
-    row_to_json rpad rtrim sign split_part starts_with string_to_array strpos substr substring \
-    timezone to_char to_json to_jsonb to_tsvector translate trunc ts_rank ts_rank_cd unnest upper \
-    websearch_to_tsquery";
+type MayVary = fn(usize) -> bool;
+
+/// The built-in functions that fail for no row but by an overflow, each group with the arguments
+/// that may come from the row. A unit, a zone, a length, a pattern or a key may not.
+const TOTAL_FUNCTIONS: [(MayVary, &str); 4] = [
+    (
+        |_| true,
+        "abs age array_length array_to_string btrim cardinality ceil ceiling char_length character_length \
+         concat concat_ws date floor initcap json_build_array jsonb_build_array jsonb_extract_path \
+         jsonb_extract_path_text jsonb_typeof left length lower ltrim md5 octet_length overlaps \
+         plainto_tsquery position replace reverse right row_to_json rtrim sign starts_with string_to_array \
+         strpos to_json to_jsonb to_tsvector translate ts_rank ts_rank_cd unnest upper websearch_to_tsquery",
+    ),
+    (
+        |at| at == 0,
+        "lpad regexp_replace round rpad split_part substr substring to_char trunc",
+    ),
+    (
+        |at| at == 1,
+        "date_bin date_part date_trunc extract timezone",
+    ),
+    (|at| at % 2 == 1, "json_build_object jsonb_build_object"),
+];
 
 /// Returns why a winner must wait for the DBA, if it must. `levels` describe the statement.
 pub fn of(levels: &[Level], stock: &[Evaluation], winner: &[Evaluation]) -> Option<Reason> {
@@ -169,15 +185,24 @@ impl Operation {
     /// An overflow in arithmetic does not count, or nearly every statement could fail.
     pub fn can_fail(&self) -> bool {
         match self {
-            Self::Call(Function { name, is_built_in }) => {
-                !is_built_in || !TOTAL_FUNCTIONS.split(' ').any(|total| total == name)
+            Self::Call { function, varying } => {
+                let is_total = |(may_vary, names): &(MayVary, &str)| {
+                    names.split(' ').any(|name| name == function.name)
+                        && (varying.iter().enumerate()).all(|(at, &varies)| !varies || may_vary(at))
+                };
+                !(function.is_built_in && TOTAL_FUNCTIONS.iter().any(is_total))
             }
             Self::Check => true,
             Self::Operator {
                 name,
+                left,
                 has_a_constant_right,
             } => match name.as_str() {
-                "/" | "%" | "~" | "~*" | "!~" | "!~*" => !has_a_constant_right,
+                "/" | "%" | "~" | "~*" | "!~" | "!~*" | "~~" | "~~*" | "!~~" | "!~~*" => {
+                    !has_a_constant_right
+                }
+                // Taking a key from a JSON scalar fails, and so does a range with a gap.
+                "+" | "-" => [b'R', b'U'].contains(left),
                 "^" | "|/" | "#-" => true,
                 _ => false,
             },
@@ -213,6 +238,38 @@ mod tests {
         assert_eq!(page(&[], &[due]), Some(Reason::TiesUnderLimit));
         assert_eq!(page(&[id], &[name, due]), None);
         assert_eq!(page(&[], &[queue]), None);
+    }
+
+    #[test]
+    fn a_zone_a_length_or_a_pattern_from_the_rows_can_fail() {
+        let call = |name: &str, varying: &[bool]| {
+            let function = Function {
+                name: name.into(),
+                is_built_in: true,
+            };
+            Operation::Call {
+                function,
+                varying: varying.into(),
+            }
+            .can_fail()
+        };
+        assert!(!call("timezone", &[false, true]) && call("timezone", &[true, true]));
+        assert!(!call("substr", &[true, false, false]) && call("substr", &[true, false, true]));
+        assert!(
+            !call("jsonb_build_object", &[false, true])
+                && call("jsonb_build_object", &[true, false])
+        );
+        assert!(!call("lower", &[true]) && call("to_date", &[true, false]));
+        let operator = |name: &str, left, has_a_constant_right| {
+            Operation::Operator {
+                name: name.into(),
+                left,
+                has_a_constant_right,
+            }
+            .can_fail()
+        };
+        assert!(!operator("~~", b'S', true) && operator("~~", b'S', false));
+        assert!(!operator("-", b'N', false) && operator("-", b'U', true));
     }
 
     #[test]

@@ -17,7 +17,7 @@ mod statements;
 #[cfg(test)]
 mod tests;
 
-pub use sample::{Call, Measured, Replayable, SAMPLE_BYTES, Sample, SessionSetting, Value};
+pub use sample::{Call, Measured, Replayable, SAMPLE_BYTES, Sample, SessionSetting, Unseen, Value};
 pub use search::{Counted, Outcome, Planned, Ran, Replayer, Search};
 pub use statement::{Execution, Obstacle, Statement, Totals};
 pub use statements::{Note, STATEMENT_BYTES, Statements};

@@ -32,8 +32,34 @@ pub struct Sample {
 pub struct Measured {
     /// The CPU time in which JIT compiled its plan.
     pub jit_ms: f64,
-    /// The `xmin` of the run's snapshot. The client has seen every older change to the catalog.
-    pub xmin: u32,
+    pub unseen: Unseen,
+}
+
+/// The transactions whose changes to the catalog a client's run may not have seen.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Unseen {
+    /// This one and all later ones.
+    pub from: u32,
+    /// These older ones, which were still running. No transaction has the id 0.
+    pub running: [u32; 8],
+}
+
+impl Unseen {
+    /// Takes a snapshot's `xmax` and its running transactions. If those are many, more count as unseen.
+    pub fn new(xmax: u32, mut running: Vec<u32>) -> Self {
+        running.sort_by_key(|&xid| xid.wrapping_sub(xmax) as i32);
+        let mut oldest = running.into_iter();
+        let running = std::array::from_fn(|_| oldest.next().unwrap_or(0));
+        Self {
+            from: oldest.next().unwrap_or(xmax),
+            running,
+        }
+    }
+
+    /// `next` is the id that the next transaction will get. Ids wrap around.
+    pub fn includes(&self, xid: u32, next: u32) -> bool {
+        xid.wrapping_sub(self.from) < next.wrapping_sub(self.from) || self.running.contains(&xid)
+    }
 }
 
 /// How the statement was called.

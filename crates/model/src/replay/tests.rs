@@ -110,6 +110,7 @@ impl Replayer for Synthetic {
             plan: PlanFingerprint { shape, cost: 1.0 },
             has_jit: false,
             extra_planning_ms: 0.0,
+            stock_expressions: None,
         }))
     }
 
@@ -615,4 +616,13 @@ fn a_redefinition_drops_the_samples_and_the_next_one_is_replayed() {
         run(table, 1, 100.0, 2000);
         assert!(table.start_replay(2_000_000_000).is_some());
     });
+}
+
+#[test]
+fn one_open_transaction_does_not_hide_those_that_ended_after_it_began() {
+    let few = Unseen::new(20, vec![10, u32::MAX - 5]);
+    let seen = [u32::MAX - 6, u32::MAX - 5, 10, 15, 20, 29, 30].map(|xid| !few.includes(xid, 30));
+    assert_eq!(seen, [true, false, false, true, false, false, true]);
+    let many = Unseen::new(200, Vec::from_iter((100..120).rev()));
+    assert!((100..120).all(|xid| many.includes(xid, 200)) && !many.includes(99, 200));
 }

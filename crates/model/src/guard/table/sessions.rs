@@ -27,6 +27,14 @@ impl Table<'_> {
         self.bands(statement).any(Band::is_undone)
     }
 
+    /// An undo holds for the whole statement, whose runs move to new bands as its tables grow.
+    pub fn consent_to_adopt(&self, statement: StatementId, sessions: Consent) -> Consent {
+        match self.is_undone(statement) {
+            true => Consent::Dba,
+            false => sessions,
+        }
+    }
+
     pub fn band(&self, statement: StatementId, stock: &PlanFingerprint) -> Option<&Band> {
         self.slots.get(self.find(statement, stock)?)?.as_ref()
     }
@@ -50,10 +58,11 @@ impl Table<'_> {
     ) -> Standing {
         let band = self.band(statement, &run.stock);
         let winner = (band.and_then(|band| band.winner(consent))).filter(|_| run.shape.is_some());
+        let to_adopt = self.consent_to_adopt(statement, consent);
         let note = |band: &mut Band| {
             let is_suspended = band.note_run(run, now_us);
             // The winner may have been found while the mode was still `recommend`.
-            band.adopt_if_allowed(consent);
+            band.adopt_if_allowed(to_adopt);
             is_suspended
         };
         Standing {

@@ -34,6 +34,7 @@ pub struct Planned {
     pub has_jit: bool,
     /// What a client would spend on planning it, beyond planning the stock plan.
     pub extra_planning_ms: f64,
+    pub stock_expressions: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -231,6 +232,7 @@ impl<R: Replayer> Search<'_, R> {
                 config: finalist.config,
                 plan: finalist.planned.plan,
                 extra_planning_ms: finalist.planned.extra_planning_ms,
+                stock_expressions: finalist.planned.stock_expressions,
             };
             let objection = self.objection(heat.sample, has_finished, &candidate)?;
             if let Some(fault) = objection.filter(|it| !it.needs_acceptance()) {
@@ -354,7 +356,11 @@ impl<R: Replayer> Search<'_, R> {
         winner: &Candidate,
     ) -> Result<Option<bool>, R::Stop> {
         let planned = self.replayer.plan(sample, Some(&winner.config))?;
-        Ok(planned.map(|it| is_custom(&winner.config) || it.plan.shape == winner.plan.shape))
+        let is_it = |it: Planned| {
+            it.plan.shape == winner.plan.shape
+                && (winner.stock_expressions).is_none_or(|own| it.stock_expressions == Some(own))
+        };
+        Ok(planned.map(|it| is_custom(&winner.config) || is_it(it)))
     }
 
     /// Runs a config beside stock until it is clearly ahead or behind. Returns `None` if it fails.
