@@ -8,6 +8,10 @@ runs_the_adopted_plan() {
     [[ $(PGOPTIONS='-c cvmtune.mode=guarded' sql "EXPLAIN $misplanned") != *"Nested Loop"* ]]
 }
 
+has_a_winner_again() {
+    PGOPTIONS='-c cvmtune.mode=guarded' sql "$misplanned" && runs_the_adopted_plan
+}
+
 stored_files() {
     md5sum /var/lib/cvmtune/{units,settings-backup}.json
     jq '.measured_at, .recent_levels[0].dram_latency_ns' /var/lib/cvmtune/profile.json
@@ -45,7 +49,14 @@ check_released_upgrade() {
     runs_the_adopted_plan
     restart_postgres
     wait_until "the state live" is_live
-    runs_the_adopted_plan
+    # The stored prices can give another plan under today's formulas. That must be said, and mended.
+    if ! runs_the_adopted_plan; then
+        sql 'ALTER SYSTEM SET cvmtune.trial_delay = 0'
+        sql 'ALTER SYSTEM SET cvmtune.replay_cpu_share = 1'
+        sql 'SELECT pg_reload_conf()' >/dev/null
+        wait_until "a new winner" has_a_winner_again
+        grep "this release's cost formulas" /var/log/postgresql/postgresql-15-main.log
+    fi
     sql 'ALTER EXTENSION cvmtune UPDATE'
     runs_the_adopted_plan
     [[ $(sql 'SELECT count(*) FROM cvmtune.cost_units') == 5 ]]
