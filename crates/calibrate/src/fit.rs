@@ -111,6 +111,11 @@ impl Fit {
             && (self.access_ns.values().flat_map(|curve| curve.0)).all(|ns| ns >= 0.0)
     }
 
+    /// Whether an earlier release made it, which had no price for some steps.
+    pub fn is_outdated(&self) -> bool {
+        self.access_ns.len() < Access::ALL.len()
+    }
+
     fn good_checks(&self) -> usize {
         self.checks.iter().filter(|check| check.is_good()).count()
     }
@@ -136,10 +141,8 @@ fn in_ns(access_ns: &BTreeMap<Access, Curve>) -> Prices {
         eta_rmp: 1.0,
         alpha_rmp: 0.0,
         formula: Formula::Table(PriceTable {
-            cache_budget_bytes,
-            included_eta_dm: 0.0,
-            miss_shares: Curve::default(),
             prices: AccessPrices::of(price),
+            ..PriceTable::empty(cache_budget_bytes)
         }),
     }
 }
@@ -170,7 +173,7 @@ fn least_squares(columns: &[Vec<f64>], mut rest: Vec<f64>) -> Vec<f64> {
 
 #[cfg(test)]
 mod tests {
-    use cvmtune_model::cost::{Join, Rows};
+    use cvmtune_model::cost::{Join, Memory, OuterKeys, Rows};
 
     use super::*;
 
@@ -192,7 +195,11 @@ mod tests {
                 inner: rows(inner),
                 rows_out: 0.0,
             };
-            move |prices: &Prices| prices.hash_join(join, 1.0, 1.0).total()
+            move |prices: &Prices| {
+                prices
+                    .hash_join(join, OuterKeys::default(), (1.0, 1.0), Memory::AMPLE)
+                    .total()
+            }
         };
         let for_the_fit = SIZES.map(|inner| [join(1.0, inner), join(2e6, inner)]);
         let for_the_check = [5e4, 2e5, 7e5].map(|inner| join(3e5, inner));

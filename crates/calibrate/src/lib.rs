@@ -19,6 +19,6 @@ pub use excess::Excess;
 pub use fit::{Check, Fit, Timing};
 pub use level::Level;
 pub use live::{Live, Overrides, Policy};
-pub use price_table::FitLevel;
+pub use price_table::{FitLevel, ReadTimes};
 pub use profile::{Profile, References};
 pub use tuned::Tuned;

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cvmtune_model::cost::{Access, KNOT_BYTES, PriceTable};
+use cvmtune_model::cost::{Access, KNOT_BYTES, PriceTable, ReadCosts};
 use cvmtune_model::{Name, Parameter, Parameters, Source};
 
 use super::bounce_share::{BounceShare, bounced_read_bytes};
 use super::counter_factor::{CounterFactor, CounterState};
 use super::level::Adjustment;
 use super::profile::DEFAULT_UNIT;
-use super::{Fit, FitLevel, Profile, Tuned, price_table};
+use super::{Fit, FitLevel, Profile, ReadTimes, Tuned, price_table};
 use cvmtune_telemetry::sample::{Counts, DiskTraffic, KernelReadings};
 
 /// A value must move by this ratio before plans see it.
@@ -34,6 +34,8 @@ pub struct Policy {
     pub measured_cost_unit_ns: Option<f64>,
     /// Whether the page costs were measured on storage, and so already include bouncing.
     pub pages_include_storage: bool,
+    /// With these, each table and index can pay for its own reads.
+    pub read_times: Option<ReadTimes>,
     /// The last fit that passed its check.
     pub fit: Option<Fit>,
 }
@@ -131,13 +133,32 @@ impl Live {
                 .unwrap_or(self.probed.unwrap_or(next).cache_budget_bytes),
             false => published.cache_budget_bytes.value,
         };
+        // Like `eta_dm` itself, its part for memory stays within the dead band.
+        let memory_eta_dm = match (published.eta_dm.source, self.probed) {
+            (Source::Measured, _) => published.eta_dm,
+            (_, Some(old)) => {
+                let old = Parameter::new(old.memory_eta_dm, measured.eta_dm.source);
+                let has_moved = is_worth_a_change(Name::EtaDm, old, measured.eta_dm);
+                if has_moved { measured.eta_dm } else { old }
+            }
+            (_, None) => measured.eta_dm,
+        };
+        probed.memory_eta_dm = memory_eta_dm.value;
         self.probed = Some(probed);
         let fitted = policy.fit.as_ref().zip(self.fit_level(profile, policy));
         let unit_ns = published.cost_unit_ns.value;
         let own_unit_ns = policy.measured_cost_unit_ns.unwrap_or(DEFAULT_UNIT.value);
         let fitted = fitted
             .map(|(fit, level)| price_table::of_fit(probed, fit, level, own_unit_ns, unit_ns));
-        fitted.filter(PriceTable::is_valid).or(Some(probed))
+        let table = fitted.filter(PriceTable::is_valid).unwrap_or(probed);
+        let reads = match policy.read_times {
+            Some(times) => Some(times.costs(unit_ns)),
+            // Page costs that hold the whole server's reads leave nothing to charge.
+            None => (!policy.pages_include_storage).then(ReadCosts::default),
+        };
+        Some(PriceTable { reads, ..table })
+            .filter(PriceTable::is_valid)
+            .or(Some(table))
     }
 
     /// Notes in the profile what the table is relative to, and returns whether that has changed.
@@ -175,7 +196,7 @@ impl Live {
     fn candidate(&self, profile: Option<&Profile>, policy: &Policy) -> Option<Parameters> {
         let overridden = |name| policy.overridden(name);
         let cost_unit_ns = policy.cost_unit_ns();
-        let bounced_share = match policy.pages_include_storage {
+        let bounced_share = match policy.pages_include_storage || policy.read_times.is_some() {
             true => 0.0,
             false => self.bounced_share(policy),
         };

@@ -1,7 +1,7 @@
 //! Makes the price table that is published, from the probes alone or from a fit.
 
 use cvmtune_model::Parameters;
-use cvmtune_model::cost::{AccessPrices, Curve, Price, PriceTable};
+use cvmtune_model::cost::{AccessPrices, Curve, LARGEST, Price, PriceTable, ReadCosts};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,27 @@ pub struct FitLevel {
     pub miss_ns: f64,
     /// The time to stream a byte.
     pub byte_ns: f64,
+}
+
+/// What the measurement of the units found for a page, if it probed storage.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ReadTimes {
+    /// `seq_page_cost` and `random_page_cost` in the buffers, in multiples of a tuple's time.
+    pub in_buffers: [f64; 2],
+    pub kernel_cache_ns: f64,
+    /// The time of a read in order, and of one at random.
+    pub storage_ns: [f64; 2],
+}
+
+impl ReadTimes {
+    pub(super) fn costs(&self, unit_ns: f64) -> ReadCosts {
+        let cost = |ns: f64| (ns / unit_ns) as f32;
+        ReadCosts {
+            in_buffers: self.in_buffers.map(|tuples| tuples as f32),
+            kernel_cache: cost(self.kernel_cache_ns),
+            storage: self.storage_ns.map(cost),
+        }
+    }
 }
 
 impl FitLevel {
@@ -39,13 +60,12 @@ pub(super) fn of_probes(measured: &Parameters, miss_shares: Curve) -> PriceTable
         (past_the_tlb + alpha * miss_shares.at(bytes)) / (1.0 + alpha)
     };
     PriceTable {
-        cache_budget_bytes: measured.cache_budget_bytes.value,
-        included_eta_dm: 0.0,
         miss_shares,
         prices: AccessPrices::of(|access| Price {
             base: 0.0,
             misses: Curve::of(|bytes| access.random_loads() * share(bytes)),
         }),
+        ..PriceTable::empty(measured.cache_budget_bytes.value)
     }
 }
 
@@ -67,7 +87,8 @@ pub(super) fn of_fit(
             let ns = Curve::of(|bytes| ns.at(bytes) * own_unit_ns / fit.cost_unit_ns);
             let base_ns = ns.at(0.0);
             Price {
-                base: (base_ns / unit_ns) as f32,
+                // On a busy machine, workers can take any time to start.
+                base: ((base_ns / unit_ns) as f32).min(LARGEST),
                 misses: Curve::of(|bytes| (ns.at(bytes) - base_ns).max(0.0) / level.miss_ns),
             }
         }),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crc::{CRC_64_XZ, Crc};
-use cvmtune_model::cost::{Access, AccessPrices, Curve, Price, PriceTable};
+use cvmtune_model::cost::{Access, Curve, Price, PriceTable, ReadCosts};
 use cvmtune_model::{OutOfRange, Parameter, Parameters, Setting, Source, Units};
 
 use crate::Heartbeat;
@@ -12,13 +12,17 @@ pub(crate) const MAGIC: [u8; 8] = *b"CVMTUNE\0";
 /// The version changes only when a field moves or changes meaning, not when one is appended.
 const VERSION: u32 = 1;
 /// The length of the segment that this release writes.
-pub(crate) const LENGTH: usize = 556;
+pub(crate) const LENGTH: usize = 728;
 /// The offset of the units. It is also the shortest valid length, as the units are optional.
 const UNITS_AT: usize = 136;
 /// The offset of the price table, which is optional too.
 const TABLE_AT: usize = 176;
 /// The offset of the resource that is under pressure, which is optional too.
 const PRESSURE_AT: usize = 552;
+/// The offset of the rest of the price table: the later accesses, and the costs of reads.
+const REST_OF_TABLE_AT: usize = 556;
+/// The accesses whose prices come before the pressure.
+const FIRST_ACCESSES: usize = 12;
 /// No release may write a longer segment than this.
 pub(crate) const MAX_LENGTH: usize = 4096;
 
@@ -137,13 +141,19 @@ impl Snapshot {
             bytes.extend(table.cache_budget_bytes.to_le_bytes());
             bytes.extend(table.included_eta_dm.to_le_bytes());
             bytes.extend(table.miss_shares.0.map(f32::to_le_bytes).as_flattened());
-            for price in Access::ALL.map(|access| table.prices[access]) {
-                bytes.extend(price.base.to_le_bytes());
-                bytes.extend(price.misses.0.map(f32::to_le_bytes).as_flattened());
-            }
+            put_prices(&mut bytes, table, &Access::ALL[..FIRST_ACCESSES]);
         }
         bytes.resize(PRESSURE_AT, 0);
         bytes.extend((self.contents.pressure.map_or(0, |it| it as u32)).to_le_bytes());
+        if let Some(table) = &self.contents.table {
+            put_prices(&mut bytes, table, &Access::ALL[FIRST_ACCESSES..]);
+            bytes.extend(table.memory_eta_dm.to_le_bytes());
+            bytes.extend(u32::from(table.reads.is_some()).to_le_bytes());
+            let reads = table.reads.unwrap_or_default();
+            let costs = [&reads.in_buffers[..], &[reads.kernel_cache], &reads.storage].concat();
+            bytes.extend(costs.into_iter().flat_map(f32::to_le_bytes));
+        }
+        bytes.resize(LENGTH, 0);
         seal(&mut bytes);
         bytes
     }
@@ -222,27 +232,49 @@ impl Fields<'_> {
     }
 
     fn table(&mut self) -> Result<PriceTable, DecodeError> {
-        let mut table = PriceTable {
-            cache_budget_bytes: f64::from_le_bytes(self.next()?),
-            included_eta_dm: f64::from_le_bytes(self.next()?),
-            miss_shares: self.curve()?,
-            prices: AccessPrices::default(),
-        };
-        for access in Access::ALL {
-            table.prices[access] = Price {
-                base: f32::from_le_bytes(self.next()?),
-                misses: self.curve()?,
+        let mut table = PriceTable::empty(f64::from_le_bytes(self.next()?));
+        table.included_eta_dm = f64::from_le_bytes(self.next()?);
+        table.miss_shares = Curve(self.floats()?);
+        self.prices(&mut table, &Access::ALL[..FIRST_ACCESSES])?;
+        // Release 0.2.0's segment ends here.
+        if self.bytes.len() > REST_OF_TABLE_AT {
+            self.at = REST_OF_TABLE_AT;
+            self.prices(&mut table, &Access::ALL[FIRST_ACCESSES..])?;
+            table.memory_eta_dm = f64::from_le_bytes(self.next()?);
+            let has_reads = u32::from_le_bytes(self.next()?) != 0;
+            let reads = ReadCosts {
+                in_buffers: self.floats()?,
+                kernel_cache: f32::from_le_bytes(self.next()?),
+                storage: self.floats()?,
             };
+            table.reads = has_reads.then_some(reads);
         }
         Ok(table)
     }
 
-    fn curve(&mut self) -> Result<Curve, DecodeError> {
-        let mut curve = Curve::default();
-        for value in &mut curve.0 {
+    fn prices(&mut self, table: &mut PriceTable, accesses: &[Access]) -> Result<(), DecodeError> {
+        for &access in accesses {
+            table.prices[access] = Price {
+                base: f32::from_le_bytes(self.next()?),
+                misses: Curve(self.floats()?),
+            };
+        }
+        Ok(())
+    }
+
+    fn floats<const N: usize>(&mut self) -> Result<[f32; N], DecodeError> {
+        let mut values = [0.0; N];
+        for value in &mut values {
             *value = f32::from_le_bytes(self.next()?);
         }
-        Ok(curve)
+        Ok(values)
+    }
+}
+
+fn put_prices(bytes: &mut Vec<u8>, table: &PriceTable, accesses: &[Access]) {
+    for price in accesses.iter().map(|&access| table.prices[access]) {
+        bytes.extend(price.base.to_le_bytes());
+        bytes.extend(price.misses.0.map(f32::to_le_bytes).as_flattened());
     }
 }
 

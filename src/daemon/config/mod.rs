@@ -248,6 +248,7 @@ impl Config {
             bounce_smoothing: self.sampling.bounce_smoothing,
             follow_counters: self.sampling.counters,
             tuned: None,
+            read_times: None,
             measured_cost_unit_ns: None,
             pages_include_storage: false,
             fit: None,

@@ -51,6 +51,12 @@ pub fn measurement(
         estimates: estimates(rounds, &facts)?,
         cached_only: facts.beyond_buffers().err().map(Into::into),
         reads: facts.reads.ok(),
+        pages_in_buffers: cached_units(rounds, &facts).and_then(|units| {
+            Some([
+                units[Setting::SeqPageCost]?,
+                units[Setting::RandomPageCost]?,
+            ])
+        }),
         storage: facts.storage,
         server_version: facts.server_version,
         imported: false,

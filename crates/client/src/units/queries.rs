@@ -10,7 +10,7 @@ use crate::timing::{BackendClock, FILTER, MORE_OPERATORS, PLAIN_EXECUTION, longe
 
 const ROWS: u32 = 300_000;
 /// A session cannot change `temp_buffers` once it has used them, so this is enough for the fit too.
-pub(super) const SCRATCH_SETTINGS: &str = "SET temp_buffers = '320MB'; SET temp_tablespaces = ''; SET default_tablespace = ''; SET synchronous_commit = off";
+pub(super) const SCRATCH_SETTINGS: &str = "SET temp_buffers = '352MB'; SET temp_tablespaces = ''; SET default_tablespace = ''; SET synchronous_commit = off";
 pub(super) const GROUPS: usize = 9;
 const FETCHES: u32 = 20_000;
 /// This multiplier has no factor in common with `ROWS`, so it puts neighbouring keys on distant pages.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cvmtune_calibrate::{Check, Fit};
+use cvmtune_calibrate::{Check, Fit, ReadTimes};
 use cvmtune_model::{Name, Setting, Units};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,9 @@ pub struct Measurement {
     pub estimates: BTreeMap<Setting, Estimate>,
     /// The reason that the page costs leave storage out, if they do.
     pub cached_only: Option<String>,
+    /// The page costs without storage, in multiples of a tuple's time. Release 0.2.0 kept none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pages_in_buffers: Option<[f64; 2]>,
     pub storage: Option<Storage>,
     pub reads: Option<Shares>,
     pub(super) totals: Totals,
@@ -148,6 +151,20 @@ impl Measurement {
     pub fn fit(&self) -> Option<&Fit> {
         let fit = &self.prices.as_ref()?.fit;
         (self.is_whole() && fit.passes()).then_some(fit)
+    }
+
+    pub fn read_times(&self) -> Option<ReadTimes> {
+        let storage = self.storage.filter(|_| self.is_whole())?;
+        Some(ReadTimes {
+            in_buffers: self.pages_in_buffers?,
+            kernel_cache_ns: storage.kernel_cache_ns,
+            storage_ns: [storage.sequential_ns.median, storage.random_ns.median],
+        })
+    }
+
+    /// Whether an earlier release fitted its prices, and this one has not measured since.
+    pub fn is_outdated(&self) -> bool {
+        self.pages_in_buffers.is_none() && self.fit().is_some_and(Fit::is_outdated)
     }
 
     pub(super) fn major(&self) -> Option<&str> {

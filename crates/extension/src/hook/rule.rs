@@ -3,7 +3,6 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::PlanConfig;
 use cvmtune_model::Units;
 use cvmtune_model::guard::StatementId;
 
@@ -90,12 +89,9 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
         return Ok(stock);
     }
     let stock = stock.compact();
-    let costs = Costs::measured(basis.units, stock.tables());
-    let units = costs.map_or(Units::default(), |_| basis.units);
-    let config = PlanConfig {
-        units,
-        ..settings::config(&basis)
-    };
+    let mut config = settings::config(&basis);
+    let costs = Costs::measured(config.units, stock.tables());
+    config.units = costs.map_or(Units::default(), |_| config.units);
     let pricing = Rc::new(Pricing::of(&config, costs.unwrap_or_default()));
     let stock_took = started.elapsed();
     let outcome = calibrate(request, &stock, &pricing);

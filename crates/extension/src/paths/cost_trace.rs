@@ -47,12 +47,11 @@ pub struct Entry {
 impl Entry {
     pub(super) fn new(path: Path, table: Option<Oid>, outcome: Outcome) -> Option<Self> {
         let (node_type, index) = match path.operator() {
-            Operator::SeqScan(_) => ("Seq Scan", None),
-            Operator::BitmapScan(..) => ("Bitmap Heap Scan", None),
+            Operator::SeqScan => ("Seq Scan", None),
+            Operator::BitmapScan => ("Bitmap Heap Scan", None),
             Operator::IndexScan {
                 index,
                 is_index_only: true,
-                ..
             } => ("Index Only Scan", Some(index)),
             Operator::IndexScan { index, .. } => ("Index Scan", Some(index)),
             Operator::NestedLoop { .. } => ("Nested Loop", None),

@@ -33,11 +33,14 @@ pub fn price(pricing: &Pricing, join: &mut Join) {
     }
     // A penalty only raises a cost, so a path that lost to an uncharged one still loses. Skipping
     // the passes also leaves near-ties as the planner broke them.
-    let is_free =
-        |path| Charges::of(path, &pricing.prices).is_none_or(|charges| charges.total() == 0.0);
+    let is_free = |path| {
+        pricing
+            .charges(join.level(), path)
+            .is_none_or(|charges| charges.total() == 0.0)
+    };
     if pricing.is_dry_run || new.clone().all(is_free) {
         for path in new {
-            pricing.charge(path, None);
+            pricing.charge(join.level(), path);
         }
         join.take_saved().discard();
     } else {
@@ -130,7 +133,9 @@ impl<'hook> Passes<'_, 'hook> {
                 .iter()
                 .all(|other| other.rows().bytes() >= inner.rows().bytes())
         };
-        charges.is_cache_free() && (charges.own.is_free() || is_smallest())
+        charges.is_cache_free()
+            && charges.for_the_inner_path == 0.0
+            && (charges.own.is_free() || is_smallest())
     }
 
     fn hash_joins(&mut self) {
@@ -180,7 +185,7 @@ impl<'hook> Passes<'_, 'hook> {
 
     fn admit(&mut self, candidates: Vec<Candidate<'hook>>) {
         for candidate in candidates {
-            self.pricing.charge(candidate.path(), None);
+            self.pricing.charge(self.join.level(), candidate.path());
             self.join.rel.add(candidate);
         }
     }
@@ -191,6 +196,6 @@ impl<'hook> Passes<'_, 'hook> {
     }
 
     fn charges(&self, path: Path) -> Option<Charges> {
-        Charges::of(path, &self.pricing.prices)
+        self.pricing.charges(self.join.level(), path)
     }
 }

@@ -7,12 +7,14 @@ mod charge;
 pub mod cost_trace;
 mod hooks;
 mod joins;
+mod lookups;
 mod nodes;
 mod overrides;
 mod pricing;
 mod rows;
 mod scans;
 
+pub use charge::DISABLE_COST;
 pub use hooks::install;
 pub use overrides::{KeepSwitches, is_any_method_disabled};
 pub use pricing::{Pricing, is_pricing, suspend_pricing};

@@ -22,7 +22,7 @@ pub struct Switched(Switches);
 /// Restores the switches when dropped. It must outlive any rollback of a function's SET clause,
 /// which restores the value that the function found, and that may be a pass's.
 pub struct KeepSwitches {
-    _earlier: (Switched, Featured),
+    _earlier: (Switched, Featured, Override<f64>),
 }
 
 /// The settings behind each [`Feature`] that planning reads.
@@ -159,8 +159,11 @@ impl Drop for Switched {
 
 impl KeepSwitches {
     pub fn new() -> Self {
+        let setup_cost = &raw mut pg_sys::parallel_setup_cost;
+        // SAFETY: a plain global, and a server process has one thread.
+        let setup_cost = unsafe { Override::new(setup_cost, *setup_cost) };
         Self {
-            _earlier: (Switched(Switches::now()), Featured(Features::now())),
+            _earlier: (Switched(Switches::now()), Featured(Features::now()), setup_cost),
         }
     }
 }
@@ -202,5 +205,26 @@ impl<T: Copy> Drop for Override<T> {
     fn drop(&mut self) {
         // SAFETY: the promise made to `new`.
         unsafe { self.field.write(self.earlier) }
+    }
+}
+
+/// PostgreSQL's default for `parallel_setup_cost`.
+const STOCK_SETUP_COST: f64 = 1000.0;
+
+/// Raises `parallel_setup_cost` until the result is dropped, unless someone has chosen a value.
+pub fn raise_setup_cost(cost: f64) -> Option<Override<f64>> {
+    // SAFETY: a plain global, and a server process has one thread.
+    unsafe {
+        (pg_sys::parallel_setup_cost == STOCK_SETUP_COST && cost > STOCK_SETUP_COST)
+            .then(|| Override::new(&raw mut pg_sys::parallel_setup_cost, cost))
+    }
+}
+
+/// Undoes [`raise_setup_cost`] until the result is dropped.
+pub fn lower_setup_cost(raised: f64) -> Option<Override<f64>> {
+    // SAFETY: as above.
+    unsafe {
+        (pg_sys::parallel_setup_cost == raised && raised > STOCK_SETUP_COST)
+            .then(|| Override::new(&raw mut pg_sys::parallel_setup_cost, STOCK_SETUP_COST))
     }
 }

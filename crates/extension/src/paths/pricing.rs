@@ -8,10 +8,11 @@ use cvmtune_model::cost::{Formula, Prices};
 use cvmtune_model::{Disabled, JoinMethod, PlanConfig, Units};
 use pgrx::pg_sys::Oid;
 
-use super::charge::Charges;
+use super::charge::{Charger, Charges};
 use super::cost_trace::{Entry, Outcome, Uncharged};
-use super::nodes::{Address, Path};
-use super::overrides::{Features, Switches};
+use super::lookups::Lookups;
+use super::nodes::{Address, Level, Path};
+use super::overrides::{self, Features, Switches};
 use super::rows::Corrections;
 use crate::scoped::{Scoped, Slot};
 use crate::server::Costs;
@@ -30,7 +31,8 @@ const FREE: Prices = Prices {
 };
 
 pub struct Pricing {
-    pub(super) prices: Prices,
+    prices: Prices,
+    lookups: Lookups,
     /// Whether paths are charged. If not, no path is made twice.
     pub(super) has_penalties: bool,
     pub(super) corrections: Option<Corrections>,
@@ -54,8 +56,10 @@ impl Pricing {
     /// `measured` holds the costs that the config's units give, or `None` to keep the server's.
     pub fn of(config: &PlanConfig, measured: Option<Costs>) -> Self {
         let prices = config.penalties.unwrap_or(FREE);
+        let prices = measured.map_or(prices.without_units(), |_| prices);
         Self {
-            prices: measured.map_or(prices.without_units(), |_| prices),
+            prices,
+            lookups: Lookups::new(prices.charges_reads()),
             has_penalties: config.penalties.is_some(),
             corrections: Corrections::new(config.row_counts),
             avoided_join: config.avoided_join.map(|method| (method, Switches::now())),
@@ -83,12 +87,11 @@ impl Pricing {
             &PlanConfig::calibrated(config.penalties, Units::default()),
             None,
         );
+        let prices = (config.penalties.filter(|_| has_units)).unwrap_or(stock.prices);
         Self {
             is_dry_run: true,
-            prices: config
-                .penalties
-                .filter(|_| has_units)
-                .unwrap_or(stock.prices),
+            prices,
+            lookups: Lookups::new(prices.charges_reads()),
             ..stock.with_cost_trace()
         }
     }
@@ -107,11 +110,19 @@ impl Pricing {
     pub fn during<T>(self: &Rc<Self>, plan: impl FnOnce() -> T) -> T {
         let _current = CURRENT.set(Some(self.clone()));
         let _replaced = self.costs.map(|[measured, _]| measured.apply());
+        let _raised = overrides::raise_setup_cost(self.setup_cost());
         let _disabled = self.disabled.map(|(it, _)| Features::disable(it));
         let _avoided = self
             .avoided_join
             .map(|(method, _)| Switches::now().with(method, false).apply());
         plan()
+    }
+
+    fn setup_cost(&self) -> f64 {
+        match self.is_dry_run {
+            true => 0.0,
+            false => self.prices.worker_start().total(),
+        }
     }
 
     pub fn passes(&self) -> u64 {
@@ -137,20 +148,31 @@ impl Pricing {
         made
     }
 
+    pub(super) fn charges(&self, level: Level, path: Path) -> Option<Charges> {
+        let (prices, lookups) = (&self.prices, &self.lookups);
+        Charger {
+            prices,
+            lookups,
+            level,
+        }
+        .charges(path)
+    }
+
     /// Adds the path's penalty to its cost, and returns the penalty.
-    pub(super) fn charge(&self, path: Path, table: Option<Oid>) -> f64 {
-        let Some(charges) = Charges::of(path, &self.prices) else {
+    pub(super) fn charge(&self, level: Level, path: Path) -> f64 {
+        let Some(charges) = self.charges(level, path) else {
             return 0.0;
         };
         if !self.is_dry_run {
             path.add_cost(charges.own.startup, charges.total());
         }
-        self.note(path, table, Ok(charges));
+        self.note(path, level.table_of(path), Ok(charges));
         charges.total()
     }
 
-    pub(super) fn is_free(&self, path: Path) -> bool {
-        Charges::of(path, &self.prices).is_none_or(|charges| charges.is_free())
+    pub(super) fn is_free(&self, level: Level, path: Path) -> bool {
+        self.charges(level, path)
+            .is_none_or(|charges| charges.is_free())
     }
 
     pub(super) fn leave(&self, path: Path, table: Option<Oid>, why: Uncharged) {
@@ -188,6 +210,7 @@ pub fn suspend_pricing() -> Option<impl Sized> {
     let replaced = pricing
         .costs
         .map(|[measured, originals]| originals.where_still(measured).apply());
+    let lowered = overrides::lower_setup_cost(pricing.setup_cost());
     // A tuple is dropped from its first field on.
-    Some((restored, switched, replaced, CURRENT.set(None)))
+    Some((restored, switched, replaced, lowered, CURRENT.set(None)))
 }

@@ -13,7 +13,7 @@ pub fn price(pricing: &Pricing, scan: &mut Scan) {
 }
 
 fn price_table(pricing: &Pricing, scan: &mut Scan) {
-    let table = Some(scan.table());
+    let (table, level) = (Some(scan.table()), scan.level());
     if let Some(why) = scan.rel.paths().find_map(exemption) {
         return scan
             .rel
@@ -21,16 +21,16 @@ fn price_table(pricing: &Pricing, scan: &mut Scan) {
             .for_each(|path| pricing.leave(path, table, why));
     }
     // A penalty only raises a cost, so a path that lost to an uncharged one still loses.
-    if pricing.is_dry_run || scan.rel.paths().all(|path| pricing.is_free(path)) {
+    if pricing.is_dry_run || scan.rel.paths().all(|path| pricing.is_free(level, path)) {
         for path in scan.rel.paths() {
-            pricing.charge(path, table);
+            pricing.charge(level, path);
         }
         return;
     }
     scan.rel.replace_lists(Lists::EMPTY);
     for pass in scan.passes() {
         for candidate in pricing.pass(|users| users, || scan.make_paths(pass)) {
-            pricing.charge(candidate.path(), table);
+            pricing.charge(level, candidate.path());
             scan.rel.add(candidate);
         }
     }
@@ -38,7 +38,7 @@ fn price_table(pricing: &Pricing, scan: &mut Scan) {
 
 fn exemption(path: Path) -> Option<Uncharged> {
     match path.operator() {
-        Operator::SeqScan(_) | Operator::BitmapScan(..) | Operator::IndexScan { .. } => None,
+        Operator::SeqScan | Operator::BitmapScan | Operator::IndexScan { .. } => None,
         Operator::TidScan => Some(Uncharged::TidScan),
         _ => Some(Uncharged::CustomPath),
     }
@@ -54,7 +54,7 @@ fn price_appends(pricing: &Pricing, scan: &mut Scan) {
                 && child.inputs().is_none()
                 && pricing.reparameterized.borrow_mut().insert(child.address())
             {
-                let penalty = pricing.charge(child, scan.table_of(child));
+                let penalty = pricing.charge(scan.level(), child);
                 if penalty > 0.0 && !pricing.is_dry_run {
                     append.add_cost(0.0, penalty);
                     is_changed = true;

@@ -7,14 +7,11 @@ use cvmtune_model::{Feature, PlanConfig};
 use pgrx::log;
 
 use super::{MemoryContext, Plan, Request};
-use crate::paths::{self, KeepSwitches, Pricing};
+use crate::paths::{self, DISABLE_COST, KeepSwitches, Pricing};
 use crate::server::errors::{self, Attempt, Raised};
 use crate::server::{Costs, MutedNotices, session};
 use crate::settings;
 use crate::shared::tally::{self, Counter};
-
-/// PostgreSQL's `disable_cost`, which a disabled method adds to a plan's cost before version 18.
-const DISABLE_COST: f64 = 1e10;
 
 pub enum Calibrated {
     Plan(Plan),

@@ -4,6 +4,7 @@
 
 use std::ffi::CStr;
 
+use cvmtune_model::cost::OuterKeys;
 use cvmtune_model::replay::hazard::Function;
 use pgrx::pg_sys::{self, Datum, HeapTuple, Oid, SysCacheIdentifier};
 
@@ -183,27 +184,40 @@ pub fn distinctness(relation: Oid, column: i16, with_children: bool) -> Option<(
     unsafe { form(SysCacheIdentifier::STATRELATTINH, keys, read) }
 }
 
-/// Returns `pg_stats.correlation` for a column of the index's table, if it has been analyzed.
-pub fn correlation(index: Oid, column: i32) -> Option<f64> {
-    // SAFETY: it reads only the catalog's caches.
-    let table = unsafe { pg_sys::IndexGetRelation(index, true) };
+pub fn has_variable_length(relation: Oid, column: i16) -> bool {
+    let read = |attribute: &pg_sys::FormData_pg_attribute| attribute.attlen < 0;
+    // SAFETY: as above.
+    unsafe {
+        form(
+            SysCacheIdentifier::ATTNUM,
+            [relation.into(), column.into()],
+            read,
+        ) == Some(true)
+    }
+}
+
+/// Returns what `pg_stats` says of a column's order and its most common values.
+pub fn keys(table: Oid, column: i16) -> OuterKeys {
     // SAFETY: the row is one of pg_statistic, and its numbers are read before the slot is released.
-    let read = |row| unsafe {
+    let numbers = |row, kind: u32| unsafe {
         let mut slot = pg_sys::AttStatsSlot::default();
-        let is_found = pg_sys::get_attstatsslot(
-            &mut slot,
-            row,
-            pg_sys::STATISTIC_KIND_CORRELATION as i32,
-            Oid::INVALID,
-            pg_sys::ATTSTATSSLOT_NUMBERS as i32,
-        );
-        let correlation = (is_found && slot.nnumbers > 0).then(|| f64::from(*slot.numbers));
+        let wanted = pg_sys::ATTSTATSSLOT_NUMBERS as i32;
+        pg_sys::get_attstatsslot(&mut slot, row, kind as i32, Oid::INVALID, wanted);
+        let each = (0..slot.nnumbers as usize).map(|at| f64::from(*slot.numbers.add(at)));
+        let numbers = Vec::from_iter(each.filter(|number| number.is_finite()));
         pg_sys::free_attstatsslot(&mut slot);
-        correlation.filter(|correlation| correlation.is_finite())
+        numbers
     };
-    row(
-        SysCacheIdentifier::STATRELATTINH,
-        [table.into(), column.into(), false.into()],
-        read,
-    )?
+    let read = |row| {
+        let frequencies = numbers(row, pg_sys::STATISTIC_KIND_MCV);
+        let correlation = numbers(row, pg_sys::STATISTIC_KIND_CORRELATION);
+        OuterKeys {
+            common: frequencies.len() as f64,
+            common_share: frequencies.iter().sum(),
+            correlation: correlation.first().map_or(0.0, |it| it.clamp(-1.0, 1.0)),
+            run_share: 0.0,
+        }
+    };
+    let keys = [table.into(), column.into(), false.into()];
+    row(SysCacheIdentifier::STATRELATTINH, keys, read).unwrap_or_default()
 }

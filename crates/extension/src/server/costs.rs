@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use cvmtune_model::cost::Memory;
 use cvmtune_model::{Setting, Units};
 use pgrx::pg_sys::{self, GucSource, config_generic};
 
@@ -55,6 +56,15 @@ impl Costs {
         costs.0[Setting::EffectiveCacheSize as usize] =
             f64::from(costs.0[Setting::EffectiveCacheSize as usize] as i32);
         Ok(Some(costs))
+    }
+
+    /// The memory that the planning under way may count on.
+    pub fn memory() -> Memory {
+        Memory {
+            work_bytes: f64::from(session::work_mem_kib()) * 1024.0,
+            cache_bytes: Self::now().0[Setting::EffectiveCacheSize as usize]
+                * f64::from(pg_sys::BLCKSZ),
+        }
     }
 
     /// Returns these costs, but keeps any that a function's SET has changed from `applied`.

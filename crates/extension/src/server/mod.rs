@@ -7,9 +7,11 @@ pub mod catalog;
 mod costs;
 pub mod errors;
 pub mod executor;
+pub mod leaves;
 pub mod list;
 pub mod nodes;
 mod notices;
+pub mod residency;
 pub mod session;
 pub mod stack;
 
@@ -20,7 +22,7 @@ use cvmtune_model::guard::StatementId;
 use pgrx::pg_sys;
 
 pub use activity::lock_waits;
-pub use catalog::{ApproximateScans, LockedRelation, correlation};
+pub use catalog::{ApproximateScans, LockedRelation};
 pub use costs::Costs;
 pub use notices::MutedNotices;
 
@@ -134,6 +136,13 @@ pub fn in_this_encoding(text: &[u8]) -> Vec<u8> {
 pub fn may_read_all_stats() -> bool {
     // SAFETY: called from a SQL function, so in a transaction.
     unsafe { pg_sys::has_privs_of_role(role().into(), pg_sys::ROLE_PG_READ_ALL_STATS.into()) }
+}
+
+/// Up to `count` of a relation's blocks. They are the same in every backend, so that all plan alike.
+fn evenly_spaced(pages: u32, count: u32) -> impl ExactSizeIterator<Item = u32> {
+    let count = count.min(pages);
+    (0..count)
+        .map(move |at| (u64::from(2 * at + 1) * u64::from(pages) / u64::from(2 * count)) as u32)
 }
 
 /// Returns a random number. It avoids the generator of `random()`, which a user may have seeded.

@@ -266,9 +266,10 @@ pub fn with_overrides(published: Option<(Parameters, Units)>) -> Option<(Paramet
 /// The configuration of the calibrated plan, under `observe` and `always`.
 pub fn config(basis: &Basis) -> PlanConfig {
     let scale = NUMBERS[PENALTY_SCALE].get();
+    let penalties = (scale > 0.0).then(|| basis.prices.scaled(scale));
     PlanConfig {
-        penalties: (scale > 0.0).then(|| basis.prices.scaled(scale)),
-        units: basis.units,
+        penalties,
+        units: penalties.map_or(basis.units, |prices| prices.units_beside(basis.units)),
         avoided_join: match AVOIDED_JOIN.get() {
             AvoidedJoin::None => None,
             AvoidedJoin::Nestloop => Some(JoinMethod::Nestloop),

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
+use super::ReadCosts;
+
 /// The working sets at which a price is known. Up to the first, nothing misses.
 pub const KNOT_BYTES: [f64; 6] = [
     (256 << 10) as f64,
@@ -13,7 +15,7 @@ pub const KNOT_BYTES: [f64; 6] = [
     (256 << 20) as f64,
 ];
 /// No machine needs a larger number in a table, and sums of smaller ones stay finite.
-const LARGEST: f32 = 1e4;
+pub const LARGEST: f32 = 1e4;
 
 /// One step of an operator's work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +25,7 @@ pub enum Access {
     /// A cache line's worth of a row goes into a hash table.
     HashBuild,
     HashProbe,
-    /// A row of either side is written to a batch's file and read back.
+    /// A cache line's worth of a row is written to a temporary file and read back.
     HashSpill,
     IndexDescent,
     /// An index leads to a page of the table.
@@ -39,11 +41,21 @@ pub enum Access {
     JoinedRow,
     /// A comparison takes this much longer if its keys are text.
     TextComparison,
+    /// A scan turns to the next page of the table.
+    ScannedPage,
+    /// A scan waits for a row that the processor has not fetched ahead.
+    WideRow,
+    /// A scan steps over one more column of a row.
+    Column,
+    /// A filter reads a value of variable length.
+    VariableValue,
+    /// Two parallel workers start and end.
+    WorkerStart,
 }
 
 impl Access {
     /// The segment has them in this order, so a new one goes at the end.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 17] = [
         Self::HashBuild,
         Self::HashProbe,
         Self::HashSpill,
@@ -56,6 +68,11 @@ impl Access {
         Self::MergedRow,
         Self::JoinedRow,
         Self::TextComparison,
+        Self::ScannedPage,
+        Self::WideRow,
+        Self::Column,
+        Self::VariableValue,
+        Self::WorkerStart,
     ];
 
     pub const fn as_str(self) -> &'static str {
@@ -72,6 +89,11 @@ impl Access {
             Self::MergedRow => "merged_row",
             Self::JoinedRow => "joined_row",
             Self::TextComparison => "text_comparison",
+            Self::ScannedPage => "scanned_page",
+            Self::WideRow => "wide_row",
+            Self::Column => "column",
+            Self::VariableValue => "variable_value",
+            Self::WorkerStart => "worker_start",
         }
     }
 
@@ -135,16 +157,44 @@ pub struct PriceTable {
     pub cache_budget_bytes: f64,
     /// The part of `eta_dm` that the measured units and the prices hold already.
     pub included_eta_dm: f64,
+    /// The most of `eta_dm` that data in memory pays. The rest is for bouncing a read.
+    #[cfg_attr(feature = "serde", serde(default = "PriceTable::all_of_eta_dm"))]
+    pub memory_eta_dm: f64,
     /// The share of loads that miss the cache.
     pub miss_shares: Curve,
     pub prices: AccessPrices,
+    /// With these, each table and index pays for its own reads.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Option::is_none")
+    )]
+    pub reads: Option<ReadCosts>,
 }
 
 impl PriceTable {
+    /// The `memory_eta_dm` of a table that sets no part of `eta_dm` aside for reads.
+    pub fn all_of_eta_dm() -> f64 {
+        *crate::Name::EtaDm.range().end()
+    }
+
+    /// A table that charges nothing.
+    pub fn empty(cache_budget_bytes: f64) -> Self {
+        Self {
+            cache_budget_bytes,
+            included_eta_dm: 0.0,
+            memory_eta_dm: Self::all_of_eta_dm(),
+            miss_shares: Curve::default(),
+            prices: AccessPrices::default(),
+            reads: None,
+        }
+    }
+
     pub fn is_valid(&self) -> bool {
         use crate::Name::{CacheBudgetBytes, EtaDm};
         CacheBudgetBytes.check(self.cache_budget_bytes).is_ok()
             && EtaDm.check(self.included_eta_dm).is_ok()
+            && EtaDm.check(self.memory_eta_dm).is_ok()
+            && self.reads.is_none_or(|reads| reads.is_valid())
             && self.miss_shares.is_valid()
             && (self.prices.0.iter())
                 .all(|price| (0.0..=LARGEST).contains(&price.base) && price.misses.is_valid())
@@ -159,6 +209,7 @@ impl PriceTable {
         Self {
             included_eta_dm: (self.included_eta_dm * factor).min(1.0),
             prices: AccessPrices(self.prices.0.map(scale)),
+            reads: self.reads.map(|reads| reads.scaled(factor)),
             ..self
         }
     }

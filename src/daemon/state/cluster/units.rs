@@ -63,6 +63,7 @@ impl Cluster {
         let units = (snapshot.clusters.get(&self.name)).and_then(|seen| seen.units.as_ref());
         self.policy.measured_cost_unit_ns = units.and_then(Measurement::trusted_cost_unit_ns);
         self.policy.pages_include_storage = units.is_some_and(Measurement::includes_storage);
+        self.policy.read_times = units.and_then(Measurement::read_times);
         self.policy.fit = units.and_then(Measurement::fit).cloned();
     }
 
@@ -89,7 +90,9 @@ impl Cluster {
     fn is_measuring_due(&self, now: Instant) -> bool {
         let snapshot = self.snapshot.borrow();
         let units = (snapshot.clusters.get(&self.name)).and_then(|seen| seen.units.as_ref());
-        let whole = units.filter(|units| units.is_whole());
+        let wants_a_fit =
+            |units: &Measurement| self.config.settings.fit_prices && units.is_outdated();
+        let whole = units.filter(|units| units.is_whole() && !wants_a_fit(units));
         let age = whole.map(|units| {
             Timestamp::now()
                 .duration_since(units.measured_at)

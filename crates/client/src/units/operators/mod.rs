@@ -1,5 +1,6 @@
 //! Times the executor's operators for the fit. `docs/prices.md` gives the method.
 
+mod case;
 mod cases;
 mod room;
 mod tables;
@@ -15,7 +16,7 @@ use cvmtune_model::statistics::{geometric_mean, median};
 use cvmtune_model::{Setting, Units};
 use jiff::Timestamp;
 
-use self::cases::{Case, Use};
+use self::case::{Case, Use};
 pub use self::room::Room;
 pub use self::tables::Buffers;
 use super::FittedPrices;
@@ -68,6 +69,9 @@ pub fn fit_prices(
             "enable_seqscan = on",
             "enable_sort = on",
             "hash_mem_multiplier = 1",
+            "parallel_setup_cost = 0",
+            "parallel_tuple_cost = 0",
+            "min_parallel_table_scan_size = 0",
         ])?;
         let buffers = tables::make_indexed(&mut run, deadline)?;
         let anchor = "SELECT current_setting('cpu_tuple_cost')::float8";
@@ -79,7 +83,7 @@ pub fn fit_prices(
             }
         }
         run.set_local(&["effective_cache_size = '4GB'"])?;
-        let cases = cases::all(&tables::pages(&mut run)?);
+        let cases = cases::all(&tables::describe(&mut run)?);
         let runs = time_rounds(&mut run, clock, &cases, rounds, deadline)?;
         // On a busy machine the solving can outlast the limit on an idle transaction.
         drop(run);
@@ -121,11 +125,17 @@ fn time_rounds(
                 format!("SET LOCAL enable_{method} = {is_on};")
             });
             run.batch_execute(&format!(
-                "{} SET LOCAL work_mem = '{}MB'; {}",
+                "{} SET LOCAL work_mem = '{}MB'; SET LOCAL max_parallel_workers_per_gather = {}; {}",
                 switches.concat(),
                 case.work_mem_mib,
+                if case.has_workers() { 2 } else { 0 },
                 timeout_at(deadline)
             ))?;
+            // The backend sleeps while it waits for its workers.
+            let clock = match case.has_workers() {
+                true => BackendClock::of(None),
+                false => clock,
+            };
             // The units' own scans found their table in the cache.
             let warmed = match case.used_for {
                 Use::Reference => clock.time(run, &case.sql).map(drop),
@@ -136,12 +146,9 @@ fn time_rounds(
                 Err(_) if Instant::now() >= deadline => break 'rounds,
                 timing => timing?,
             };
-            let node = timing.find(case.node_type).with_context(|| {
-                format!(
-                    "the query for {} ran without a {}",
-                    case.name, case.node_type
-                )
-            })?;
+            let node = timing
+                .find(case.node_type)
+                .with_context(|| format!("`{}` ran without a {}", case.sql, case.node_type))?;
             runs[at].hash_batches = node["Hash Batches"].as_f64().unwrap_or(1.0);
             runs[at].cost = (timing.plan["Total Cost"].as_f64()).context("EXPLAIN gave no cost")?;
             runs[at].ns.push(timing.ns);
@@ -173,17 +180,24 @@ fn solve(cases: &[Case], runs: &[Runs]) -> Result<Fit> {
     let [fitted_on, checked_on] = [Use::Fit, Use::Check].map(|wanted| {
         let with_penalty = |(case, runs): (_, _)| {
             let (case, runs): (&Case, &Runs) = (case, runs);
-            let penalty = move |prices: &Prices| (case.charge)(prices, runs.hash_batches).total();
+            let penalty = move |prices: &Prices| case.charge(prices, runs.hash_batches);
             (case, runs, penalty)
         };
         Vec::from_iter(of_use(wanted).map(with_penalty))
     });
     let [fitted_on, checked_on] = [&fitted_on, &checked_on].map(|timed| {
-        Vec::from_iter(timed.iter().map(|(case, runs, penalty)| Timing {
-            name: &case.name,
-            measured_ns: typical(&runs.ns).unwrap_or_default(),
-            units_ns: runs.cost * unit_ns,
-            penalty,
+        Vec::from_iter(timed.iter().map(|(case, runs, penalty)| {
+            Timing {
+                name: &case.name,
+                measured_ns: match case.has_workers() {
+                    // Only the fastest of these runs is free of waits for a core.
+                    true => runs.ns.iter().copied().reduce(f64::min),
+                    false => typical(&runs.ns),
+                }
+                .unwrap_or_default(),
+                units_ns: runs.cost * unit_ns,
+                penalty,
+            }
         }))
     });
     ensure!(

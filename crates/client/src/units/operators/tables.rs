@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::connection::Client;
 use crate::units::queries::{SCATTER, SCRATCH_SETTINGS, timeout_at};
 
-/// The rows of the tables `plain_N` and `indexed_N`. A hash table of them has 0.2 to 60 MB.
-pub const FIT_ROWS: [u32; 5] = [4_000, 20_000, 80_000, 320_000, 1_280_000];
+/// The rows of the narrow tables `plain_N`. A hash table of them has 0.2 to 60 MB.
+pub const PLAIN_ROWS: [u32; 5] = [4_000, 20_000, 80_000, 320_000, 1_280_000];
+/// The rows of the wide tables `fact_N`, which have 0.5 to 115 MB.
+pub const FACT_ROWS: [u32; 5] = [2_400, 10_000, 40_000, 150_000, 600_000];
 /// The rows of the tables `other_N`, which have other types and widths.
 pub const CHECK_ROWS: [u32; 2] = [9_000, 150_000];
 /// The rows of the tables `named_N`, which have text in the database's own collation.
@@ -19,7 +21,11 @@ pub const NAMED_ROWS: [u32; 2] = [10_000, 120_000];
 pub const FEW: u32 = 1_000;
 /// Each value of column `shared` is in this many rows, which lie on different pages.
 pub const SHARERS: u32 = 4;
-/// The indexed tables take 230 MB, which may displace under a quarter of the shared buffers.
+/// Each value of column `document` is in this many rows, which lie side by side.
+pub const LINES: u32 = 10;
+/// Four in five values of column `popular` are among this many.
+pub const POPULAR: u32 = 20;
+/// The indexed tables take 250 MB, which may displace under a quarter of the shared buffers.
 const LEAST_SHARED_BUFFERS: &str = "1GB";
 const SCHEMA: &str = "cvmtune_scratch";
 
@@ -30,6 +36,13 @@ pub enum Buffers {
     Shared,
     /// A backend's own buffers take no locks, and are never on the reserved huge pages.
     Temporary,
+}
+
+/// What the catalog says of a scratch table or index.
+#[derive(Clone, Default)]
+pub struct Relation {
+    pub pages: f64,
+    pub columns: Vec<String>,
 }
 
 fn run_each(client: &mut Client, deadline: Instant, statements: &[String]) -> Result<()> {
@@ -50,7 +63,7 @@ pub fn make_temporary(client: &mut Client, deadline: Instant) -> Result<()> {
     client.batch_execute(SCRATCH_SETTINGS)?;
     client
         .batch_execute("SET maintenance_work_mem = '64MB'; SET default_statistics_target = 30")?;
-    for rows in FIT_ROWS {
+    for rows in PLAIN_ROWS {
         let create = format!(
             "CREATE TEMP TABLE plain_{rows} AS
              SELECT key, {drawn} AS drawn, {drawn} % {FEW} AS few FROM (SELECT generate_series(0, {rows} - 1) AS key) keys",
@@ -63,7 +76,7 @@ pub fn make_temporary(client: &mut Client, deadline: Instant) -> Result<()> {
 }
 
 pub fn drop_temporary(client: &mut Client) -> Result<()> {
-    let tables = FIT_ROWS.map(|rows| format!("pg_temp.plain_{rows}"));
+    let tables = PLAIN_ROWS.map(|rows| format!("pg_temp.plain_{rows}"));
     Ok(client.batch_execute(&format!(
         "SET statement_timeout = '10s'; DROP TABLE IF EXISTS {}",
         tables.join(", ")
@@ -96,7 +109,9 @@ pub fn make_indexed(run: &mut Client, deadline: Instant) -> Result<Buffers> {
     let mut make = |name: String, rows: u32, columns: &str, indexed: &[&str]| {
         // An INSERT leaves its pages in the buffers, where CREATE TABLE AS would use a small ring.
         let select = format!(
-            "SELECT {columns} FROM (SELECT (generate_series(0, {rows} - 1)::int8 * {SCATTER} % {rows})::int AS key) keys"
+            "SELECT {columns} FROM (SELECT serial, key, hashint4(-1 - key) & 2147483647 AS chance
+             FROM (SELECT serial, (serial::int8 * {SCATTER} % {rows})::int AS key
+                   FROM (SELECT generate_series(0, {rows} - 1) AS serial) serials) keys OFFSET 0) drawn"
         );
         let mut statements = vec![
             format!("CREATE {kind} TABLE {schema}.{name} AS {select} WITH NO DATA"),
@@ -107,14 +122,22 @@ pub fn make_indexed(run: &mut Client, deadline: Instant) -> Result<Buffers> {
         statements.push(format!("ANALYZE {name}"));
         run_each(run, deadline, &statements)
     };
-    for rows in FIT_ROWS {
-        let columns = format!("key, key / {SHARERS} AS shared, repeat('x', 50) AS pad");
-        make(
-            format!("indexed_{rows}"),
-            rows,
-            &columns,
-            &["key", "shared"],
-        )?;
+    // Nulls and text of many lengths make rows differ in size, as real ones do.
+    let amount = |cents: u32| format!("(chance % {cents} * 0.01)::numeric(9, 2)");
+    let note = |longest: u32| format!("repeat('x', chance / 7 % {longest})");
+    for rows in FACT_ROWS {
+        let columns = format!(
+            "key, key / {SHARERS} AS shared, nullif(chance % 9, 0) AS shop, date '2020-01-01' + chance % 999 AS day,
+             {} AS status, chance % 50 AS quantity, {} AS price, nullif({}, 0) AS rebate, chance::int8 AS reference,
+             {} AS tax, nullif(chance % 3, 0) AS promotion, {} AS note, chance % 13 AS channel, {} AS net, chance % 77 AS last",
+            note(12),
+            amount(999_983),
+            amount(4),
+            amount(9973),
+            note(150),
+            amount(99_991),
+        );
+        make(format!("fact_{rows}"), rows, &columns, &["key", "shared"])?;
     }
     for rows in NAMED_ROWS {
         let columns = format!("key, 'No. ' || {} AS name", drawn(1_000_000_000));
@@ -122,23 +145,36 @@ pub fn make_indexed(run: &mut Client, deadline: Instant) -> Result<Buffers> {
     }
     for rows in CHECK_ROWS {
         let columns = format!(
-            "key::int8, ({drawn})::int8 AS drawn, 'key ' || key AS label, 'key ' || {drawn} AS drawn_label,
-             md5(key::text)::uuid AS uuid, md5(({drawn})::text)::uuid AS drawn_uuid",
+            "key::int8, ({drawn})::int8 AS drawn, serial, (serial::int8 / {LINES} * {SCATTER} % ({rows} / {LINES}))::int AS document,
+             CASE WHEN chance % 5 > 0 THEN chance / 5 % {POPULAR} ELSE {drawn} END::int8 AS popular,
+             'key ' || key AS label, 'key ' || {drawn} AS drawn_label,
+             md5(key::text)::uuid AS uuid, md5(({drawn})::text)::uuid AS drawn_uuid,
+             nullif({}, 0) AS fee, {} AS remark, {} AS total",
+            amount(3),
+            note(240),
+            amount(899_981),
             drawn = drawn(rows)
         );
-        make(format!("other_{rows}"), rows, &columns, &["key", "uuid"])?;
+        let indexed = ["key", "serial", "document", "uuid"];
+        let count = if rows == CHECK_ROWS[0] { 4 } else { 3 };
+        make(format!("other_{rows}"), rows, &columns, &indexed[..count])?;
     }
     Ok(buffers)
 }
 
-/// The pages of each indexed table and of each of its indexes, by name.
-pub fn pages(run: &mut Client) -> Result<BTreeMap<String, f64>> {
+/// Each scratch table and index, by name.
+pub fn describe(run: &mut Client) -> Result<BTreeMap<String, Relation>> {
     let rows = run.query(
-        "SELECT relname::text, relpages::float8 FROM pg_class
-         WHERE relname ~ '^(indexed|other)_' AND pg_table_is_visible(oid)",
+        "SELECT relname::text, relpages::float8, string_agg(attname, ' ' ORDER BY attnum)
+         FROM pg_class JOIN pg_attribute ON attrelid = oid AND attnum > 0
+         WHERE relname ~ '^(plain|fact|named|other)_' AND pg_table_is_visible(oid) GROUP BY 1, 2",
         &[],
     )?;
-    (rows.iter())
-        .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
-        .collect()
+    let relation = |row: &_| {
+        let row: &crate::connection::Row = row;
+        let columns = row.try_get::<&str>(2)?.split(' ').map(Into::into).collect();
+        let pages = row.try_get(1)?;
+        Ok((row.try_get(0)?, Relation { pages, columns }))
+    };
+    rows.iter().map(relation).collect()
 }

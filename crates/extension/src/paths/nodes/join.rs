@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, JoinPathExtraData, JoinType, List, PlannerInfo, RelOptInfo};
 
 use super::rel::{Rel, paths_in};
-use super::{Address, Candidate, Lists, Path};
+use super::{Address, Candidate, Level, Lists, Path};
 use crate::paths::overrides::Override;
 use crate::server::list;
 
@@ -48,6 +48,11 @@ impl<'hook> Join<'hook> {
             outer,
             inner,
         }
+    }
+
+    pub fn level(&self) -> Level<'hook> {
+        // SAFETY: the hook's argument.
+        unsafe { Level::new(self.root) }
     }
 
     pub fn outer_address(&self) -> Address {

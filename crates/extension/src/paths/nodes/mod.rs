@@ -9,14 +9,15 @@
 
 #![allow(unsafe_code)]
 
-mod index_scan;
 mod join;
+mod level;
 mod one_index;
 mod path;
 mod rel;
 mod scan;
 
 pub use join::{Hidden, Join};
+pub use level::Level;
 pub use path::{Address, Operator, Path};
 pub use rel::{Candidate, Lists};
 pub use scan::{Scan, Source};

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use cvmtune_model::cost::{Key, Rows, Table};
+use cvmtune_model::cost::{Key, Rows};
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::rel::paths_in;
@@ -19,29 +19,14 @@ pub struct Address(pub(super) usize);
 
 #[derive(Clone, Copy)]
 pub enum Operator<'a> {
-    SeqScan(Table),
-    BitmapScan(Table),
-    IndexScan {
-        table: Table,
-        index: Oid,
-        is_index_only: bool,
-    },
-    NestedLoop {
-        outer: Path<'a>,
-        inner: Path<'a>,
-    },
-    MergeJoin {
-        outer: Path<'a>,
-        inner: Path<'a>,
-    },
-    HashJoin {
-        outer: Path<'a>,
-        inner: Path<'a>,
-    },
+    SeqScan,
+    BitmapScan,
+    IndexScan { index: Oid, is_index_only: bool },
+    NestedLoop { outer: Path<'a>, inner: Path<'a> },
+    MergeJoin { outer: Path<'a>, inner: Path<'a> },
+    HashJoin { outer: Path<'a>, inner: Path<'a> },
     Materialize,
-    Memoize {
-        entries: f64,
-    },
+    Memoize { entries: f64, input: Path<'a> },
     TidScan,
     Append,
     Other,
@@ -72,11 +57,10 @@ impl<'a> Path<'a> {
             };
             match self.header().type_ {
                 NodeTag::T_Path if self.header().pathtype == NodeTag::T_SeqScan => {
-                    Operator::SeqScan(self.table())
+                    Operator::SeqScan
                 }
-                NodeTag::T_BitmapHeapPath => Operator::BitmapScan(self.table()),
+                NodeTag::T_BitmapHeapPath => Operator::BitmapScan,
                 NodeTag::T_IndexPath => Operator::IndexScan {
-                    table: self.table(),
                     index: (*(*self.0.cast::<pg_sys::IndexPath>()).indexinfo).indexoid,
                     is_index_only: self.header().pathtype == NodeTag::T_IndexOnlyScan,
                 },
@@ -91,6 +75,7 @@ impl<'a> Path<'a> {
                 NodeTag::T_MaterialPath => Operator::Materialize,
                 NodeTag::T_MemoizePath => Operator::Memoize {
                     entries: (*self.0.cast::<pg_sys::MemoizePath>()).est_entries.into(),
+                    input: Self::new((*self.0.cast::<pg_sys::MemoizePath>()).subpath),
                 },
                 NodeTag::T_TidPath | NodeTag::T_TidRangePath => Operator::TidScan,
                 NodeTag::T_AppendPath => Operator::Append,
@@ -107,6 +92,14 @@ impl<'a> Path<'a> {
             | Operator::HashJoin { outer, inner } => Some([outer, inner]),
             _ => None,
         }
+    }
+
+    /// The scan in whose order the rows come, unless a merge join has sorted them since.
+    pub fn driving_scan(mut self) -> Option<Self> {
+        while let Some([outer, _]) = self.inputs() {
+            self = Some(outer).filter(|_| !self.explicit_sorts()[0])?;
+        }
+        Some(self)
     }
 
     /// Whether a merge join sorts its outer and its inner input. Any other path sorts neither.
@@ -199,6 +192,35 @@ impl<'a> Path<'a> {
         !self.header().param_info.is_null()
     }
 
+    /// The cost from the first row to the last.
+    pub fn run_cost(self) -> f64 {
+        self.header().total_cost - self.header().startup_cost
+    }
+
+    /// The relations whose values the path needs. It may be null, which is the empty set.
+    pub(super) fn required_outer(self) -> *mut pg_sys::Bitmapset {
+        // SAFETY: the planner has set the pointer, or left it null.
+        let parameters = unsafe { self.header().param_info.as_ref() };
+        parameters.map_or(std::ptr::null_mut(), |it| it.ppi_req_outer)
+    }
+
+    /// Whether this path takes a value from each row of `outer`.
+    pub fn depends_on(self, outer: Self) -> bool {
+        // SAFETY: every path has a relation, and the function takes null as the empty set.
+        unsafe {
+            let rel = &*outer.header().parent;
+            let mut sets = [rel.relids, rel.top_parent_relids].into_iter();
+            self.is_parameterized() && sets.any(|it| pg_sys::bms_overlap(self.required_outer(), it))
+        }
+    }
+
+    /// Whether this is a join with a condition of its own.
+    pub fn has_join_clauses(self) -> bool {
+        // SAFETY: each kind of join path starts with this struct.
+        let clauses = || unsafe { (*self.0.cast::<pg_sys::JoinPath>()).joinrestrictinfo };
+        self.join_bytes().is_some() && !clauses().is_null()
+    }
+
     pub fn is_parallel_aware(self) -> bool {
         self.header().parallel_aware
     }
@@ -272,16 +294,6 @@ impl<'a> Path<'a> {
             NodeTag::T_MergePath => Some(size_of::<pg_sys::MergePath>()),
             NodeTag::T_HashPath => Some(size_of::<pg_sys::HashPath>()),
             _ => None,
-        }
-    }
-
-    fn table(self) -> Table {
-        // SAFETY: every path has a relation.
-        let rel = unsafe { &*self.header().parent };
-        Table {
-            pages: rel.pages.into(),
-            tuples: rel.tuples,
-            page_bytes: pg_sys::BLCKSZ.into(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use pgrx::pg_sys::{self, IndexOptInfo, Oid, PlannerInfo, RTEKind, RangeTblEntry, RelOptInfo};
 
 use super::rel::Rel;
-use super::{Candidate, Lists, Path};
+use super::{Candidate, Level, Lists};
 use crate::paths::overrides::Override;
 use crate::server::list;
 
@@ -63,17 +63,9 @@ impl<'hook> Scan<'hook> {
         }
     }
 
-    /// The table that a path scans, if its relation is a base relation of this query level.
-    pub fn table_of(&self, path: Path) -> Option<Oid> {
-        // SAFETY: every path has a relation, and a base relation's `relid` is its place in its
-        // query level's array.
-        unsafe {
-            let rel = (*path.raw()).parent;
-            let at = (*rel).relid as usize;
-            let is_ours = at < (*self.root).simple_rel_array_size as usize
-                && *(*self.root).simple_rel_array.add(at) == rel;
-            is_ours.then(|| (**(*self.root).simple_rte_array.add(at)).relid)
-        }
+    pub fn level(&self) -> Level<'hook> {
+        // SAFETY: the hook's argument.
+        unsafe { Level::new(self.root) }
     }
 
     pub fn table(&self) -> Oid {

@@ -1,5 +1,6 @@
 //! The candidates: the configs that a search tries, in order.
 
+use crate::cost::Prices;
 use crate::guard::Basis;
 use crate::{Feature, PlanConfig};
 
@@ -25,7 +26,7 @@ pub fn is_custom(config: &PlanConfig) -> bool {
 /// None has JIT, whose compilation cannot be cut off.
 pub fn mild_configs(basis: Option<&Basis>) -> Vec<PlanConfig> {
     let measured = basis.into_iter().flat_map(|basis| {
-        [None, Some(basis.prices)].map(|prices| PlanConfig::calibrated(prices, basis.units))
+        [None, Some(steady(basis))].map(|prices| PlanConfig::calibrated(prices, basis.units))
     });
     let planned_once = [PlanConfig::default()].into_iter().chain(measured);
     let custom = PlanConfig::default().without([Feature::GenericPlan]);
@@ -35,10 +36,15 @@ pub fn mild_configs(basis: Option<&Basis>) -> Vec<PlanConfig> {
 
 /// These have the prices, so that the rest of the plan is chosen as well as it can be.
 pub fn bold_configs(basis: Option<&Basis>) -> impl Iterator<Item = PlanConfig> + use<> {
-    let measured = basis.map(|basis| PlanConfig::calibrated(Some(basis.prices), basis.units));
+    let measured = basis.map(|basis| PlanConfig::calibrated(Some(steady(basis)), basis.units));
     let base = measured.unwrap_or_default().without([Feature::Jit]);
     BOLD.into_iter()
         .map(move |features| base.without(features.iter().copied()))
+}
+
+/// A replay warms the cache, and a client must get the same plan from the winner when it is cold.
+fn steady(basis: &Basis) -> Prices {
+    basis.prices.without_residency()
 }
 
 pub fn without_prices(config: PlanConfig) -> PlanConfig {
