@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use cvmtune::daemon::config::Config;
 use cvmtune_calibrate::{Live, Policy, Profile};
 use cvmtune_client::units::Measurement;
-use cvmtune_model::cost::{Join, Prices, Rows, Table};
+use cvmtune_model::cost::{Join, Memory, Prices, Rows, Table};
 use cvmtune_model::{Name, Parameter, Parameters, Source};
 use cvmtune_telemetry::sample::{
     Bounces, Counts, DeviceBounces, DiskTraffic, Event, KernelReadings, Unavailable,
@@ -449,7 +449,12 @@ impl Replay {
             inner: rows(table_bytes as f64 / 64.0),
             rows_out: 0.0,
         };
-        let charge = Prices::new(&published, table).hash_join(join, 1.0, 1.0);
+        let charge = Prices::new(&published, table).hash_join(
+            join,
+            Default::default(),
+            (1.0, 1.0),
+            Memory::AMPLE,
+        );
         (charge.total() - charge.startup) * published.cost_unit_ns.value
     }
 
@@ -555,25 +560,28 @@ fn an_override_of_the_cost_unit_leaves_no_trace_in_a_fit() {
 }
 
 #[test]
-fn under_a_fit_a_scan_pays_only_for_bouncing() {
+fn under_a_fit_only_a_table_that_is_read_from_storage_pays_for_bouncing() {
     let mut replay = Replay::with_a_fit();
     let heap = Table {
         pages: 1e5,
         tuples: 1e6,
         page_bytes: 8192.0,
+        ..Table::default()
     };
+    let mut cold = heap;
+    cold.residency.from_storage = 1.0;
     let mut scan_after = |read_bytes| {
         let published = replay.run(600, |_| Load {
             read_bytes,
             ..Load::default()
         });
         let table = replay.live.table(Some(&replay.profile), &replay.policy);
-        Prices::new(&published, table)
-            .sequential_scan(heap, 1.0)
-            .total()
+        let prices = Prices::new(&published, table);
+        [heap, cold].map(|it| prices.sequential_scan(it, 0.0, 1.0).total())
     };
-    assert!(scan_after(0) < 1e-6);
-    assert!(scan_after(400 * MIB) > 1000.0);
+    assert!(scan_after(0).iter().all(|cost| *cost < 1e-6));
+    let [cached, cold] = scan_after(400 * MIB);
+    assert!(cached < 1e-6 && cold > 1000.0, "{cached} {cold}");
 }
 
 #[test]

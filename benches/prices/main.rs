@@ -29,7 +29,10 @@ fn run(workload: &Workload, scale: f64) -> Result<()> {
     }
     plans::under_the_probes_alone(&stage, workload.runs)?;
     stage.measure()?;
-    plans::under_the_fit(&stage, workload.runs)?;
+    plans::under_the_fit(&stage, workload)?;
+    if workload.is_cached {
+        plans::beside_bounces(&stage)?;
+    }
     if workload.name == STAR.name {
         plans::after_fresh_calibrations(&mut stage, workload.runs)?;
     }

@@ -7,9 +7,12 @@ use cvmtune_report::text::{self, number};
 use crate::common::analytics::{self, ALWAYS, UNITS_ALONE};
 use crate::common::stage::Stage;
 use crate::common::table::{self, Figure, Target};
+use crate::common::workload::Workload;
 
 const CALIBRATIONS: usize = 5;
-const WORST_OVER_STOCK: f64 = 3.0;
+const WORST_OVER_STOCK: f64 = 2.0;
+/// About what the daemon publishes while the machine reads 200 MiB/s through bounce buffers.
+const BOUNCING: &str = "SET cvmtune.mode = always; SET cvmtune.eta_dm = 6e-5";
 
 /// Times only the statements whose plan changes.
 pub fn under_the_probes_alone(stage: &Stage, runs: usize) -> Result<()> {
@@ -45,7 +48,8 @@ pub fn under_the_probes_alone(stage: &Stage, runs: usize) -> Result<()> {
     Ok(())
 }
 
-pub fn under_the_fit(stage: &Stage, runs: usize) -> Result<()> {
+pub fn under_the_fit(stage: &Stage, workload: &Workload) -> Result<()> {
+    let runs = workload.runs;
     let mut sessions = [
         stage.session("")?,
         stage.session(&analytics::pgtune_settings())?,
@@ -82,14 +86,11 @@ pub fn under_the_fit(stage: &Stage, runs: usize) -> Result<()> {
         statistics::geometric_mean(times.iter().map(|seconds| seconds[arm])).unwrap_or(f64::NAN)
     };
     let at_most = Target::RatioAtMost;
+    let over = |peer, goal| total("Total, always", &times, always, peer, at_most(goal));
     table::print(&[
-        total(
-            "Total, always",
-            &times,
-            always,
-            ("units alone", units),
-            at_most(1.0),
-        ),
+        over(("units alone", units), 0.97),
+        over(("pgtune", pgtune), 0.97),
+        over(("stock", stock), if workload.is_cached { 1.0 } else { 0.6 }),
         Figure {
             name: "Geometric mean, always".into(),
             unit: "s",
@@ -97,22 +98,27 @@ pub fn under_the_fit(stage: &Stage, runs: usize) -> Result<()> {
             peer: Some(("units alone", geometric_mean(units))),
             target: at_most(0.93),
         },
-        total(
-            "Total, always",
-            &times,
-            always,
-            ("stock", stock),
-            at_most(1.0),
-        ),
-        total(
-            "Total, always",
-            &times,
-            always,
-            ("pgtune", pgtune),
-            at_most(1.0),
-        ),
         worst(&times, always),
     ]);
+    Ok(())
+}
+
+/// A cached workload reads nothing, so other tables' bounces must leave its plans and costs alone.
+pub fn beside_bounces(stage: &Stage) -> Result<()> {
+    let mut sessions = [stage.session(ALWAYS)?, stage.session(BOUNCING)?];
+    let mut same = 0.0;
+    for statement in &stage.statements {
+        let [quiet, bouncing] =
+            (sessions.each_mut()).map(|it| analytics::explain(it, "COSTS", &statement.sql));
+        same += f64::from(quiet? == bouncing?);
+    }
+    table::print(&[Figure {
+        name: "The same plan and cost while other reads bounce".into(),
+        unit: "statements",
+        ours: same,
+        peer: Some(("all", stage.statements.len() as f64)),
+        target: Target::RatioAtLeast(1.0),
+    }]);
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! The extension's own cost of a join, as a time, beside the time that the join takes.
+//! The extension's own cost of a scan or a join, as a time, beside the time that it takes.
 
 use anyhow::{Context, Result};
 use cvmtune_model::statistics::geometric_mean;
@@ -10,6 +10,7 @@ use crate::common::stage::Stage;
 use crate::common::table::{self, Figure, Target};
 
 const SIZES: [u32; 4] = [2_500, 45_000, 500_000, 2_000_000];
+const WIDE_SIZES: [u32; 2] = [45_000, 2_000_000];
 const KEYS: [&str; 3] = ["bigint", "timestamp", "text"];
 pub const INDEX_PROBES: &str = "nestloop indexscan";
 const METHODS: [&str; 3] = ["hashjoin", "mergejoin", INDEX_PROBES];
@@ -19,43 +20,65 @@ const SCAN: &str = "SELECT FROM picks_45000 WHERE as_bigint < 0";
 const SCANS_BESIDE_A_RUN: usize = 5;
 const GOOD: std::ops::RangeInclusive<f64> = 0.67..=1.5;
 
+/// The methods that are on, the size of the table, a name, and the query.
+fn queries() -> Vec<(&'static str, u32, &'static str, String)> {
+    let mut queries = Vec::new();
+    for methods in METHODS {
+        for size in SIZES {
+            queries.extend(KEYS.map(|key| (methods, size, key, join(size, key))));
+        }
+    }
+    for size in WIDE_SIZES {
+        let scan = |filter| format!("SELECT count(amount) FROM wide_{size} WHERE {filter}");
+        let of_items =
+            format!("SELECT count(*) FROM wide_{size} JOIN items_45000 ON as_bigint = item");
+        let of_parcels = format!(
+            "SELECT sum(amount) FROM picks_2500 LEFT JOIN wide_{size} ON parcel = as_bigint"
+        );
+        queries.extend([
+            ("scan", size, "wide, early column", scan("depot = 7")),
+            ("scan", size, "wide, numeric", scan("insured > 8000")),
+            ("scan", size, "wide, text", scan("remark = 'note '")),
+            ("hashjoin", size, "wide outer side", of_items),
+            (INDEX_PROBES, size, "wide, in runs", of_parcels),
+        ]);
+    }
+    queries
+}
+
 pub fn run(stage: &Stage) -> Result<()> {
     let (mut rows, mut good) = (Vec::new(), [0.0; 3]);
-    for methods in METHODS {
+    for (methods, size, name, sql) in queries() {
         let mut priced = session(stage, methods)?;
         let mut units_alone = session(stage, methods)?;
         units_alone.batch_execute("SET cvmtune.penalty_scale = 0")?;
-        for (size, key) in SIZES
-            .into_iter()
-            .flat_map(|size| KEYS.map(|key| (size, key)))
-        {
-            let sql = join(size, key);
-            let (seconds, scans) = time_beside_scans(&mut priced, &sql)?;
-            let predicted = predicted_seconds(&mut priced, &sql)?;
-            let scan = predicted_seconds(&mut priced, SCAN)?;
-            let ratios = [
-                predicted / seconds,
-                predicted / scan / scans,
-                predicted_seconds(&mut units_alone, &sql)? / scan / scans,
-            ];
-            for (good, ratio) in good.iter_mut().zip(ratios) {
-                *good += f64::from(GOOD.contains(&ratio));
-            }
-            let [in_seconds, fitted, alone] = ratios.map(|ratio| format!("{ratio:.2}"));
-            rows.push([
-                methods.into(),
-                size.to_string(),
-                key.into(),
-                number(seconds),
-                in_seconds,
-                fitted,
-                alone,
-            ]);
+        let (seconds, scans) = time_beside_scans(&mut priced, &sql)?;
+        let predicted = predicted_seconds(&mut priced, &sql)?;
+        let in_scans = |session: &mut Client| -> Result<f64> {
+            Ok(predicted_seconds(session, &sql)? / predicted_seconds(session, SCAN)? / scans)
+        };
+        let ratios = [
+            predicted / seconds,
+            in_scans(&mut priced)?,
+            in_scans(&mut units_alone)?,
+        ];
+        for (good, ratio) in good.iter_mut().zip(ratios) {
+            *good += f64::from(GOOD.contains(&ratio));
         }
+        let [in_seconds, fitted, alone] = ratios.map(|ratio| format!("{ratio:.2}"));
+        rows.push([
+            methods.into(),
+            size.to_string(),
+            name.into(),
+            number(seconds),
+            in_seconds,
+            fitted,
+            alone,
+        ]);
     }
     let figure = |name: &str, ours| Figure {
         name: format!("Predicted within 0.67 to 1.5, {name}"),
-        unit: "joins",
+        unit: "queries",
         ours,
         peer: Some(("all", rows.len() as f64)),
         target: Target::RatioAtLeast(0.9),
@@ -68,7 +91,7 @@ pub fn run(stage: &Stage) -> Result<()> {
     let header = [
         "method",
         "rows",
-        "key",
+        "query",
         "measured s",
         "predicted over that",
         "in scans",
@@ -79,7 +102,7 @@ pub fn run(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-/// Returns the join's fastest time, and how many plain scans take as long at the same moment. A
+/// Returns the query's fastest time, and how many plain scans take as long at the same moment. A
 /// host may have changed its speed since the fit, which only the second figure leaves out.
 fn time_beside_scans(session: &mut Client, sql: &str) -> Result<(f64, f64)> {
     let (mut joins, mut scans) = (Vec::new(), Vec::new());

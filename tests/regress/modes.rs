@@ -69,6 +69,12 @@ fn contents() -> Contents {
                 base: 0.005,
                 misses: Curve::of(|bytes| access.random_loads() * (bytes / 262_144.0).log2() / 5.0),
             }),
+            memory_eta_dm: 1e-5,
+            reads: Some(cvmtune_model::cost::ReadCosts {
+                in_buffers: [14.0, 26.0],
+                kernel_cache: 0.5,
+                storage: [8.0, 90.0],
+            }),
         }),
         measured_at_unix_seconds: None,
     }

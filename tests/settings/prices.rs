@@ -48,7 +48,7 @@ fn fits_in(expected: Buffers, role: &str) {
     let fitted = fit_prices(&mut server, units, 1..=1, deadline).unwrap();
 
     assert_eq!(fitted.buffers, expected);
-    assert_eq!(fitted.fit.checks.len(), 9);
+    assert_eq!(fitted.fit.checks.len(), 18);
     assert_eq!(fitted.fit.access_ns.len(), Access::ALL.len());
     assert!(fitted.fit.access_ns.values().all(|ns| ns.0.is_sorted()));
     assert_eq!((cluster.psql(objects), data_files()), (before, 0));

@@ -246,4 +246,8 @@ fn miss_share(overflow: f64) -> f64 {
 }
 
 #[cfg(test)]
+mod moving_tests;
+#[cfg(test)]
+mod reading_tests;
+#[cfg(test)]
 mod tests;

@@ -12,5 +12,6 @@ mod neutral;
 mod notices;
 mod prices;
 mod random;
+mod reads;
 pub mod session;
 mod units;

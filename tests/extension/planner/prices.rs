@@ -1,7 +1,7 @@
 //! The price table, from the segment to the plan.
 
 use cvmtune_model::Setting;
-use cvmtune_model::cost::{Access, AccessPrices, Curve, Price, PriceTable};
+use cvmtune_model::cost::{Access, PriceTable};
 use cvmtune_testkit::{Cluster, Publisher};
 
 use super::session::{self, ALWAYS, Session};
@@ -17,19 +17,21 @@ const VISIT: &str = "
 
 /// Publishes synthetic units, and a synthetic table in which only `access` has a price.
 fn publish(cluster: &Cluster, access: Access, base: f32) -> (Publisher, Session) {
+    publish_table(cluster, |table| table.prices[access].base = base)
+}
+
+pub fn publish_table(
+    cluster: &Cluster,
+    fill: impl FnOnce(&mut PriceTable),
+) -> (Publisher, Session) {
     let mut contents = support::contents(2.0);
     contents.units = (Setting::ALL.into_iter().zip([100.0, 400.0, 0.5, 0.25, 4e9])).collect();
-    let mut prices = AccessPrices::default();
-    prices[access] = Price {
-        base,
-        misses: Curve::default(),
-    };
-    contents.table = Some(PriceTable {
-        cache_budget_bytes: contents.parameters.cache_budget_bytes.value,
+    let table = contents.table.insert(PriceTable {
         included_eta_dm: contents.parameters.eta_dm.value,
-        miss_shares: Curve::default(),
-        prices,
+        memory_eta_dm: contents.parameters.eta_dm.value,
+        ..PriceTable::empty(contents.parameters.cache_budget_bytes.value)
     });
+    fill(table);
     let publisher = Publisher::start(cluster, contents);
     let mut session = Session(cluster.connect());
     session.run(ALWAYS);
@@ -68,6 +70,13 @@ fn each_fitted_price_reaches_its_operator_and_only_beside_the_units() {
     let sorted = |rows: f64| rows * rows.log2();
     for (access, methods, query, steps) in [
         (Access::JoinedRow, "hashjoin", join, 20_000.0),
+        (Access::Column, "", "SELECT id FROM a WHERE g < 0", 40_000.0),
+        (
+            Access::VariableValue,
+            "",
+            "SELECT id FROM a WHERE pad = ''",
+            20_000.0,
+        ),
         (Access::MergedRow, "mergejoin", join, 30_000.0),
         (
             Access::SortComparison,
@@ -137,4 +146,36 @@ fn a_probe_for_the_first_match_is_charged_for_one_row() {
         "SELECT rmptcost FROM cvmtune.explain('{query}') WHERE operation ~ 'Nested Loop'"
     ));
     assert_eq!(charged, "25\n25");
+}
+
+#[test]
+fn no_price_tips_an_estimate_of_one_row_into_a_loop_over_a_scan() {
+    for access in Access::ALL {
+        let Some((cluster, _)) = session::start() else {
+            return;
+        };
+        let (_publisher, mut session) = publish(&cluster, access, 0.05);
+        let plan = session.run(VISIT).shape(UNDERESTIMATED);
+        assert!(!plan.contains("Nested Loop"), "{access:?}: {plan}");
+    }
+}
+
+#[test]
+fn rows_in_runs_are_charged_for_their_pages_though_the_statistics_call_them_scattered() {
+    let Some((cluster, _)) = session::start() else {
+        return;
+    };
+    let (_publisher, mut session) = publish(&cluster, Access::HeapFetch, 1.0);
+    session.run(
+        "CREATE TABLE line AS SELECT g / 20 * 7919 % 10000 AS in_runs, g * 7919::int8 % 10000 AS scattered FROM generate_series(0, 199999) g;
+         CREATE INDEX ON line (in_runs); CREATE INDEX ON line (scattered); ANALYZE line;
+         SET enable_seqscan = off; SET enable_bitmapscan = off",
+    );
+    let [in_runs, scattered] = ["in_runs", "scattered"].map(|column| {
+        session.number(&format!(
+            "SELECT max(rmptcost) FROM cvmtune.explain('SELECT * FROM line WHERE {column} < 100') WHERE plan = 'calibrated'"
+        ))
+    });
+    assert!((50.0..200.0).contains(&in_runs), "{in_runs}");
+    assert!(scattered > 8.0 * in_runs, "{scattered}");
 }

@@ -135,6 +135,25 @@ fn a_generic_plan_gives_way_to_custom_ones() {
     }
 }
 
+/// The one verdict, with the prices of release 0.1.0 as 0.2.0 named them.
+fn as_an_earlier_release_stored_it(stage: &Stage) -> serde_json::Value {
+    let mut export: serde_json::Value =
+        serde_json::from_str(&stage.cluster.psql("SELECT cvmtune.export_verdicts()")).unwrap();
+    let record = export["verdicts"][0].as_object_mut().unwrap();
+    record.remove("formulas");
+    record["winner"]["candidate"]["recipe"]["penalties"] = json!({"cache_budget_bytes": 3e6, "eta_dm": 2e-5, "eta_rmp": 0.008, "alpha_rmp": 2, "formula": "flat"});
+    export
+}
+
+/// Returns the verdict, and whether it is pinned.
+fn after_migration(stage: &Stage, client: &mut Session, sql: &str) -> String {
+    let migrated = "SELECT verdict, pinned FROM cvmtune.bands WHERE cvmtune.export_verdicts() #>> '{verdicts,0,formulas}' <> '0'";
+    wait_for("a migration", PATIENCE, || {
+        client.run(sql);
+        Some(stage.cluster.psql(migrated)).filter(|found| !found.is_empty())
+    })
+}
+
 #[test]
 fn real_row_counts_mend_a_join_order_except_under_row_security() {
     let Some(mut stage) = Stage::start() else {
@@ -156,6 +175,11 @@ fn real_row_counts_mend_a_join_order_except_under_row_security() {
 
     stage.cluster.restart();
     let mut client = stage.session();
+    let stored = as_an_earlier_release_stored_it(&stage);
+    client.run(&format!(
+        "SELECT cvmtune.reset(), cvmtune.import_verdicts('{stored}')"
+    ));
+    assert_eq!(after_migration(&stage, &mut client, slow), "adopted|f");
     let plan = client.text(&format!("EXPLAIN {slow}"));
     let scan = plan.lines().find(|line| line.contains("on visit v"));
     assert!(scan.unwrap().contains("rows=1000 "), "{plan}");
@@ -252,11 +276,7 @@ fn a_stored_winner_keeps_its_pin_and_is_searched_again_if_today_s_formulas_lose_
     let (mut client, slow) = (stage.guarded(), pairs("visit", "7"));
     stage.sample("visit", || _ = client.run(&slow));
     stage.expect("visit", "adopted");
-    let mut export: serde_json::Value =
-        serde_json::from_str(&stage.cluster.psql("SELECT cvmtune.export_verdicts()")).unwrap();
-    let record = export["verdicts"][0].as_object_mut().unwrap();
-    record.remove("formulas");
-    record["winner"]["candidate"]["recipe"]["penalties"] = json!({"cache_budget_bytes": 3e6, "eta_dm": 2e-5, "eta_rmp": 0.008, "alpha_rmp": 2, "formula": "flat"});
+    let export = as_an_earlier_release_stored_it(&stage);
     for (is_pinned, is_lost, expected) in [
         (true, false, "adopted|t"),
         (true, true, "recommended|t"),
@@ -270,12 +290,7 @@ fn a_stored_winner_keeps_its_pin_and_is_searched_again_if_today_s_formulas_lose_
         client.run(&format!(
             "SELECT cvmtune.reset(), cvmtune.import_verdicts('{stored}')"
         ));
-        let migrated = "SELECT verdict, pinned FROM cvmtune.bands WHERE cvmtune.export_verdicts() #>> '{verdicts,0,formulas}' <> '0'";
-        let found = wait_for("a migration", PATIENCE, || {
-            client.run(&slow);
-            Some(stage.cluster.psql(migrated)).filter(|found| !found.is_empty())
-        });
-        assert_eq!(found, expected);
+        assert_eq!(after_migration(&stage, &mut client, &slow), expected);
         assert_eq!(loops(&mut client, &slow), is_pinned && is_lost);
         assert_eq!(
             stage.cluster.log().contains("this release's cost formulas"),

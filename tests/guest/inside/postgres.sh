@@ -54,27 +54,45 @@ cold_scan_moves_eta_dm() {
     sql "CREATE TABLESPACE bouncing LOCATION '/mnt/space'"
     sql "CREATE UNLOGGED TABLE cold WITH (fillfactor = 10) TABLESPACE bouncing
          AS SELECT i, repeat('x', 700) FROM generate_series(1, 8000) i"
+    sql 'CREATE UNLOGGED TABLE cached WITH (fillfactor = 10) AS SELECT * FROM cold LIMIT 2000; ANALYZE cached, cold'
     restart_postgres
+    sql 'SELECT count(*) FROM cached' >/dev/null
     wait_until "a quiet sweep" is_measured_for_good
     wait_until "no bounced reads" bounced_share_is_zero
     sleep 2
-    local level raised
-    level=$(eta_dm)
-
+    local before during
     sync
-    wait_until "eta_dm to rise from $level" a_cold_scan_raises_eta_dm "$level"
-    raised=$(eta_dm)
+    read -ra before < <(costs_while_cold)
+    wait_until "eta_dm to rise from ${before[0]}" a_cold_scan_raises_eta_dm "${before[0]}"
+    read -ra during </root/costs
     wait_until "no bounced reads" bounced_share_is_zero
-    wait_until "eta_dm to settle at $level" eta_dm_is "<= 1.15 * $level"
-    echo "  eta_dm: $level, then $raised, then $(eta_dm)"
+    wait_until "eta_dm to settle at ${before[0]}" eta_dm_is "<= 1.15 * ${before[0]}"
+    echo "  eta_dm: ${before[0]}, then ${during[0]}, then $(eta_dm)"
+    echo "  a scan of the cold table: ${before[1]}, then ${during[1]}; a join of the cached one: ${before[2]}, then ${during[2]}"
+    holds "${during[1]} > 1.01 * ${before[1]}" || fail "the cold table's cost did not rise"
+    [[ ${during[*]:2} == "${before[*]:2}" ]] || fail "the cached table's cost or plan moved"
+    sql 'DROP TABLE cached'
 }
 
-# The rise lasts only seconds, so a slow guest can miss it and must scan again. Only the table
-# leaves the kernel's cache, as reading psql anew would use those seconds up.
+# Only the table leaves the kernel's cache, as reading psql anew would take seconds.
+evict_cold() {
+    find /mnt/space -type f -exec dd if={} iflag=nocache count=0 status=none ';'
+}
+
+# Prints eta_dm, the cost of scanning `cold`, and the cost and the plan of a join of `cached`.
+costs_while_cold() {
+    evict_cold
+    sql "SELECT concat_ws(' ', (SELECT value FROM cvmtune.parameters WHERE name = 'eta_dm'),
+             (SELECT max(total_cost) FROM cvmtune.explain('TABLE cold') WHERE plan = 'calibrated'), max(total_cost), string_agg(operation, ' '))
+         FROM cvmtune.explain('SELECT * FROM cached a JOIN cached b USING (i)') WHERE plan = 'calibrated'"
+}
+
+# The rise lasts only seconds, so a slow guest can miss it and must scan again.
 a_cold_scan_raises_eta_dm() {
-    find /mnt/space -type f -exec dd if={} iflag=nocache count=0 status=none ';' &&
+    evict_cold &&
         sql 'SELECT count(*) FROM cold' &&
-        eta_dm_is "> 1.15 * $1"
+        costs_while_cold >/root/costs &&
+        holds "$(cut --delimiter ' ' --fields 1 /root/costs) > 1.15 * $1"
 }
 
 # Each method reads `cold` once from the bouncing disk, so each must show at least its size.

@@ -50,6 +50,11 @@ pub fn of_measurement(found: &Measurement) -> Vec<Finding> {
             ),
             "run `cvmtune settings measure` when the server is quiet and has room, or set settings.fit_prices = false",
         ),
+        None if found.fit().is_some_and(Fit::is_outdated) => Finding::warning(
+            "prices",
+            format!("{in_force}, but an earlier release fitted them, with no price for a scan"),
+            "run `cvmtune settings measure`",
+        ),
         None if found.fit().is_some_and(is_old) => Finding::warning(
             "prices",
             format!("{in_force}, but they are over 90 days older than the cost units"),
@@ -82,14 +87,20 @@ pub fn checks_table(checks: &[Check]) -> Block {
 
 #[cfg(test)]
 mod tests {
+    use cvmtune_model::cost::Access;
+
     use super::*;
     use crate::findings::State;
 
     #[test]
-    fn prices_that_are_much_older_than_the_units_get_a_warning() {
+    fn prices_of_an_earlier_release_or_much_older_than_the_units_get_a_warning() {
         let stored = include_str!("../../../../tests/fixtures/formats/units-v1-prices.json");
+        let released: Measurement = serde_json::from_str(stored).unwrap();
+        assert_eq!(of_measurement(&released)[1].state, State::Warning);
         let state_after = |days: i64| {
-            let mut found: Measurement = serde_json::from_str(stored).unwrap();
+            let mut found = released.clone();
+            let prices = &mut found.prices.as_mut().unwrap().fit.access_ns;
+            prices.extend(Access::ALL.map(|access| (access, Default::default())));
             found.measured_at += SignedDuration::from_hours(days * 24);
             of_measurement(&found)[1].state
         };

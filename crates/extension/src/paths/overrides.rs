@@ -163,7 +163,11 @@ impl KeepSwitches {
         // SAFETY: a plain global, and a server process has one thread.
         let setup_cost = unsafe { Override::new(setup_cost, *setup_cost) };
         Self {
-            _earlier: (Switched(Switches::now()), Featured(Features::now()), setup_cost),
+            _earlier: (
+                Switched(Switches::now()),
+                Featured(Features::now()),
+                setup_cost,
+            ),
         }
     }
 }

@@ -11,10 +11,20 @@ const KNEE: Prices = Prices {
     alpha_rmp: 3.0,
     formula: Formula::Knee,
 };
-const HEAP: Table = Table {
+pub(super) const HEAP: Table = Table {
     pages: 8192.0,
     tuples: 819_200.0,
     page_bytes: 8192.0,
+    columns: Columns {
+        filtered: 0.0,
+        variable: 0.0,
+        needed: 0.0,
+    },
+    residency: Residency {
+        past_buffers: 0.0,
+        from_storage: 0.0,
+        overflows_buffers: false,
+    },
 };
 
 /// Only this access has a price: 0.5, and 1 more at each knot.
@@ -25,10 +35,10 @@ fn pricing(access: Access) -> Prices {
         misses: Curve([0.0, 1.0, 2.0, 3.0, 4.0, 5.0]),
     };
     let table = PriceTable {
-        cache_budget_bytes: KNEE.cache_budget_bytes,
         included_eta_dm: 0.25,
         miss_shares: Curve([0.0, 0.0, 0.5, 1.0, 1.0, 1.0]),
         prices,
+        ..PriceTable::empty(KNEE.cache_budget_bytes)
     };
     Prices {
         formula: Formula::Table(table),
@@ -49,14 +59,18 @@ fn join(outer: f64, inner: f64) -> Join {
     }
 }
 
+fn hashed(prices: Prices, join: Join, batches: f64) -> Charge {
+    prices.hash_join(join, OuterKeys::default(), (1.0, batches), Memory::AMPLE)
+}
+
 fn probe(prices: Prices, table_mib: f64) -> f64 {
-    (prices.hash_join(join(1.0, table_mib * 16_384.0), 1.0, 1.0)).rmptcost
+    hashed(prices, join(1.0, table_mib * 16_384.0), 1.0).rmptcost
 }
 
 #[test]
 fn without_a_fit_a_hash_table_in_the_cache_is_free() {
-    assert!(KNEE.hash_join(join(1e9, 1.0), 1.0, 1.0).is_free());
-    assert!(KNEE.hash_join(join(1e9, 65_536.0), 1.0, 1.0).is_free());
+    assert!(hashed(KNEE, join(1e9, 1.0), 1.0).is_free());
+    assert!(hashed(KNEE, join(1e9, 65_536.0), 1.0).is_free());
     // At 9 MiB, x = 1 and half of the loads miss.
     assert_eq!(probe(KNEE, 9.0), (9.0 * 16_384.0 + 1.0) / 2.0);
 }
@@ -92,7 +106,7 @@ fn only_the_streaming_that_the_units_lack_is_charged() {
             eta_dm,
             ..pricing(Access::Rescan)
         };
-        prices.sequential_scan(HEAP, 1.0).total() / MIB
+        prices.sequential_scan(HEAP, 0.0, 1.0).total() / MIB
     };
     assert_eq!([0.1, 0.25, 0.75].map(scan), [0.0, 0.0, 32.0]);
 }
@@ -100,7 +114,7 @@ fn only_the_streaming_that_the_units_lack_is_charged() {
 #[test]
 fn no_table_makes_a_loop_over_one_row_cheaper_than_hashing_that_row() {
     for prices in Access::ALL.map(pricing).into_iter().chain([KNEE]) {
-        let hashed = prices.hash_join(join(1e6, 1.0), 1.0, 1.0);
+        let hashed = hashed(prices, join(1e6, 1.0), 1.0);
         for sides in [join(1e6, 1.0), join(1.0, 1e6)] {
             assert!(prices.nested_loop(sides).total() >= hashed.total() - hashed.startup);
         }
@@ -110,39 +124,99 @@ fn no_table_makes_a_loop_over_one_row_cheaper_than_hashing_that_row() {
 #[test]
 fn batches_shrink_the_table_and_spill_the_other_rows() {
     let sides = join(1000.0, 65_536.0);
-    let in_four = |access| pricing(access).hash_join(sides, 1.0, 4.0);
+    let in_four = |access| hashed(pricing(access), sides, 4.0);
     assert_eq!(in_four(Access::HashProbe).total(), 1500.0);
     let spill = in_four(Access::HashSpill);
     assert_eq!((spill.startup, spill.total()), (24_576.0, 24_951.0));
 }
 
 #[test]
-fn an_index_scan_pays_for_the_fetches_that_its_stock_cost_lacks() {
-    let fetches = |selectivity, correlation, is_rescanned| {
-        let scan = IndexScan {
-            index_pages: 0.0,
-            selectivity,
-            heap_share: 1.0,
-            correlation,
-            is_rescanned,
+fn a_loop_over_a_side_of_one_row_is_charged_for_four() {
+    let extra = |prices: Prices, outer| prices.fragile_loop(join(outer, 1e3), 100.0).total();
+    assert_eq!(
+        [1.0, 2.0, 4.0].map(|rows| extra(KNEE, rows)),
+        [300.0, 100.0, 0.0]
+    );
+    assert_eq!(extra(KNEE.scaled(0.0), 1.0), 0.0);
+}
+
+#[test]
+fn a_scan_pays_for_the_columns_that_it_steps_over() {
+    let steps = |access, filtered, needed| {
+        let columns = Columns {
+            filtered,
+            variable: 2.0,
+            needed,
         };
-        let charge = pricing(Access::HeapFetch).index_scan(HEAP, scan, 1.0);
+        let table = Table { columns, ..HEAP };
+        pricing(access).sequential_scan(table, 100.0, 1.0).rmptcost / 0.5
+    };
+    assert_eq!(steps(Access::Column, 1.0, 1.0), 0.0);
+    // Only a row that passes is taken further apart than the filter needs.
+    assert_eq!(steps(Access::Column, 3.0, 9.0), HEAP.tuples * 2.0 + 600.0);
+    assert_eq!(steps(Access::VariableValue, 3.0, 9.0), HEAP.tuples * 2.0);
+}
+
+/// A probe finds ten rows of the table.
+pub(super) fn ten_rows(scatter: Option<f64>, keys: OuterKeys) -> IndexScan {
+    IndexScan {
+        index_pages: 2048.0,
+        selectivity: 10.0 / HEAP.tuples,
+        heap_share: 1.0,
+        scatter,
+        keys,
+        ..IndexScan::default()
+    }
+}
+
+#[test]
+fn a_probe_pays_for_the_pages_that_it_touches() {
+    let fetches = |scatter, correlation| {
+        let scan = IndexScan {
+            correlation,
+            ..ten_rows(scatter, OuterKeys::default())
+        };
+        let charge = pricing(Access::HeapFetch).index_scan(HEAP, scan, (1e4, 10.0), 1.0);
         (charge.accesses - 1.0).round()
     };
-    assert_eq!(fetches(1.0, 0.0, false), HEAP.tuples - HEAP.pages);
-    assert_eq!(fetches(1.0, -1.0, false), 0.0);
-    assert_eq!(fetches(10.0 / HEAP.tuples, 0.0, true), 10.0);
-    assert_eq!(fetches(10.0 / HEAP.tuples, 1.0, true), 1.0);
+    assert_eq!([fetches(None, 0.0), fetches(None, -1.0)], [10.0, 1.0]);
+    // The statistics cannot tell rows in runs from scattered ones.
+    assert_eq!(
+        [fetches(Some(1.0), 0.0), fetches(Some(0.2), 0.0)],
+        [10.0, 2.0]
+    );
+}
+
+#[test]
+fn hot_keys_and_keys_in_order_find_their_leaf_in_the_cache() {
+    let descent = |keys| {
+        let scan = ten_rows(None, keys);
+        (pricing(Access::IndexDescent).index_scan(HEAP, scan, (1e9, 10.0), 1.0)).rmptcost
+    };
+    let random = OuterKeys::default();
+    let hot = OuterKeys {
+        common: 5.0,
+        common_share: 0.5,
+        ..random
+    };
+    let in_order = OuterKeys {
+        correlation: 1.0,
+        ..random
+    };
+    let tenths =
+        [random, hot, in_order, in_order.shuffled()].map(|it| (descent(it) * 10.0).round());
+    assert_eq!(tenths, [35.0, 20.0, 5.0, 35.0]);
 }
 
 #[test]
 fn the_planners_largest_estimate_stays_finite() {
     let huge = join(1e100, 1e100);
     for prices in Access::ALL.map(|access| pricing(access).scaled(1000.0)) {
-        let sum = prices.hash_join(huge, 1024.0, 1e9)
+        let sum = hashed(prices, huge, 1e9)
+            + prices.fragile_loop(join(1e100, 1.0), 1e100)
             + prices.nested_loop(huge)
             + prices.merge_join(huge, Key::Text)
-            + prices.sort(huge.inner, Key::Text)
+            + prices.sort(huge.inner, Key::Text, Memory::AMPLE)
             + prices.memoize(f64::from(u32::MAX), huge.inner, 1e100);
         assert!(sum.total().is_finite());
     }

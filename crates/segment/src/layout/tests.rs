@@ -154,8 +154,14 @@ fn with_a_table() -> Snapshot {
     snapshot.contents.table = Some(PriceTable {
         cache_budget_bytes: 3_145_728.0,
         included_eta_dm: 1e-5,
+        memory_eta_dm: 2e-5,
+        reads: Some(ReadCosts {
+            in_buffers: [14.0, 26.0],
+            kernel_cache: 0.5,
+            storage: [8.0, 90.0],
+        }),
         miss_shares: Curve([0.0, 0.0, 0.25, 0.75, 1.0, 1.0]),
-        prices: AccessPrices::of(|access| Price {
+        prices: cvmtune_model::cost::AccessPrices::of(|access| Price {
             base: f32::from(access as u8) / 64.0,
             misses: Curve([0.0, 0.5, 1.0, 1.5, 2.0, 2.0 + f32::from(access as u8)]),
         }),
@@ -173,6 +179,17 @@ fn a_table_is_appended_and_moves_nothing_that_the_first_release_reads() {
     );
     // The last curve ends where the next field begins.
     assert_eq!(bytes[PRESSURE_AT - 4..PRESSURE_AT], 13f32.to_le_bytes());
+}
+
+#[test]
+fn the_second_release_s_segment_has_no_later_prices_and_no_reads() {
+    let mut bytes = with_a_table().encode();
+    bytes.truncate(REST_OF_TABLE_AT);
+    seal(&mut bytes);
+    let table = Snapshot::decode(&bytes).unwrap().contents.table.unwrap();
+    assert_eq!(table.prices[Access::TextComparison].base, 11.0 / 64.0);
+    assert_eq!(table.prices[Access::ScannedPage], Price::default());
+    assert_eq!(table.reads, None);
 }
 
 #[test]

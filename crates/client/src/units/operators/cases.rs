@@ -129,19 +129,6 @@ fn joins_and_sorts(relations: &Relations) -> Vec<Case> {
 /// order and hot keys are only here, so the formulas alone must account for them.
 fn checks(relations: &Relations) -> Vec<Case> {
     let [small, large] = CHECK_ROWS.map(|rows| Scan::of(relations, "other", rows).of_width(8));
-    let on = |outer: Scan<'_>,
-              value: &str,
-              inner: Scan<'_>,
-              key: &str,
-              method: &dyn Fn(Joining) -> Case| {
-        let column = value.split(' ').next().unwrap_or_default();
-        method(
-            outer
-                .up_to(column)
-                .join(inner.up_to(key), &format!("i.{key} = o.{value}")),
-        )
-    };
-    let hash = |join: Joining| join.by_hash();
     let hot = OuterKeys {
         common: POPULAR.into(),
         common_share: 0.8,
@@ -157,86 +144,75 @@ fn checks(relations: &Relations) -> Vec<Case> {
         rows: LINES,
         run: LINES,
     };
-    let whole = |scan: Scan<'_>| {
-        scan.up_to("total")
-            .of_width(220)
-            .join(scan.up_to("total").of_width(220), "i.uuid = o.drawn_uuid")
-            .selecting("o.*, i.*")
-            .by_hash()
+    let scan = |column, variable, test| {
+        (large.filtered_on(column, variable)).alone(&format!("{column} {test}"))
     };
-    vec![
-        large
-            .filtered_on("drawn", 0)
-            .alone("drawn < 0")
-            .checking("scan_wide"),
-        large
-            .filtered_on("total", 1)
-            .alone("total < 0")
-            .checking("scan_wide_numeric"),
-        large
-            .filtered_on("remark", 1)
-            .alone("remark = 'none'")
-            .checking("scan_wide_text"),
-        on(
-            large,
-            &format!("drawn % {}", CHECK_ROWS[0]),
-            small,
-            "key",
-            &hash,
-        )
-        .checking("hash_small_bigint"),
-        on(large, "drawn_label", large, "label", &hash).checking("hash_text"),
-        whole(large).checking("hash_wide_uuid"),
-        on(large, "drawn", large, "key", &hash)
-            .within_mib(3)
-            .checking("hash_batched_bigint"),
-        on(large, "popular", large, "key", &|it| {
-            it.with_keys(hot).by_hash()
-        })
-        .checking("hash_hot_keys"),
-        on(large, "document * 10", large, "key", &|it| {
-            it.with_keys(repeating).by_hash()
-        })
-        .checking("hash_keys_in_runs"),
-        on(large, "drawn", large, "key", &|it| {
-            it.selecting("o.key, i.drawn").by_merge(Key::Other)
-        })
-        .checking("merge_bigint"),
-        on(large, "drawn", large, "key", &|it| {
-            it.selecting("o.key, i.drawn").by_merge(Key::Other)
-        })
-        .within_mib(2)
-        .checking("merge_spilled"),
-        on(small, "drawn_label", small, "label", &|it| {
-            it.by_merge(Key::Text)
-        })
-        .checking("merge_text"),
-        on(small, "drawn_uuid", small, "uuid", &|it| {
-            it.by_probes(Probe::Index, "uuid", Scattered(1))
-        })
-        .checking("index_small_uuid"),
-        on(small, "drawn * 16", large, "key", &|it| {
-            it.by_probes(Probe::Index, "key", Scattered(1))
-        })
-        .checking("index_bigint"),
-        on(small, "drawn * 16", large, "key", &|it| {
-            it.by_probes(Probe::Bitmap, "key", Scattered(1))
-        })
-        .checking("bitmap_bigint"),
-        on(small, "drawn", large, "document", &|it| {
-            it.selecting("i.serial")
-                .by_probes(Probe::Index, "document", runs)
-        })
-        .checking("index_rows_in_runs"),
-        on(large, "serial", large, "serial", &|it| {
-            it.with_keys(in_order)
-                .by_probes(Probe::Index, "serial", InOrder(1))
-        })
-        .checking("index_in_order"),
-        on(large, "popular", large, "key", &|it| {
-            it.with_keys(hot)
-                .by_probes(Probe::Index, "key", Scattered(1))
-        })
-        .checking("index_hot_keys"),
-    ]
+    let rows = large.up_to("total").of_width(220);
+    let whole = rows.join(rows, "i.uuid = o.drawn_uuid");
+    let itself = |value| on(large, value, large, "key");
+    let merged = || (itself("drawn").selecting("o.key, i.drawn")).by_merge(Key::Other);
+    let spread = || on(small, "drawn * 16", large, "key");
+    let folded = format!("drawn % {}", CHECK_ROWS[0]);
+    let documents = on(small, "drawn", large, "document").selecting("i.serial");
+    let serials = on(large, "serial", large, "serial").with_keys(in_order);
+    let (index, one) = (Probe::Index, Scattered(1));
+    let checks = [
+        ("scan_wide", scan("drawn", 0, "< 0")),
+        ("scan_wide_numeric", scan("total", 1, "< 0")),
+        ("scan_wide_text", scan("remark", 1, "= 'none'")),
+        (
+            "hash_small_bigint",
+            on(large, &folded, small, "key").by_hash(),
+        ),
+        (
+            "hash_text",
+            on(large, "drawn_label", large, "label").by_hash(),
+        ),
+        ("hash_wide_uuid", whole.selecting("o.*, i.*").by_hash()),
+        (
+            "hash_batched_bigint",
+            itself("drawn").by_hash().within_mib(3),
+        ),
+        ("hash_hot_keys", itself("popular").with_keys(hot).by_hash()),
+        (
+            "hash_keys_in_runs",
+            itself("document * 10").with_keys(repeating).by_hash(),
+        ),
+        ("merge_bigint", merged()),
+        ("merge_spilled", merged().within_mib(2)),
+        (
+            "merge_text",
+            on(small, "drawn_label", small, "label").by_merge(Key::Text),
+        ),
+        (
+            "index_small_uuid",
+            on(small, "drawn_uuid", small, "uuid").by_probes(index, "uuid", one),
+        ),
+        ("index_bigint", spread().by_probes(index, "key", one)),
+        (
+            "bitmap_bigint",
+            spread().by_probes(Probe::Bitmap, "key", one),
+        ),
+        (
+            "index_rows_in_runs",
+            documents.by_probes(index, "document", runs),
+        ),
+        (
+            "index_in_order",
+            serials.by_probes(index, "serial", InOrder(1)),
+        ),
+        (
+            "index_hot_keys",
+            itself("popular")
+                .with_keys(hot)
+                .by_probes(index, "key", one),
+        ),
+    ];
+    checks.map(|(name, case)| case.checking(name)).into()
+}
+
+/// Joins the inner table's `key` to a value that begins with a column of the outer table.
+fn on<'a>(outer: Scan<'a>, value: &str, inner: Scan<'a>, key: &str) -> Joining<'a> {
+    let column = value.split(' ').next().unwrap_or_default();
+    (outer.up_to(column)).join(inner.up_to(key), &format!("i.{key} = o.{value}"))
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::connection::Client;
+use crate::connection::{Client, Row};
 use crate::units::queries::{SCATTER, SCRATCH_SETTINGS, timeout_at};
 
 /// The rows of the narrow tables `plain_N`. A hash table of them has 0.2 to 60 MB.
@@ -170,8 +170,7 @@ pub fn describe(run: &mut Client) -> Result<BTreeMap<String, Relation>> {
          WHERE relname ~ '^(plain|fact|named|other)_' AND pg_table_is_visible(oid) GROUP BY 1, 2",
         &[],
     )?;
-    let relation = |row: &_| {
-        let row: &crate::connection::Row = row;
+    let relation = |row: &Row| {
         let columns = row.try_get::<&str>(2)?.split(' ').map(Into::into).collect();
         let pages = row.try_get(1)?;
         Ok((row.try_get(0)?, Relation { pages, columns }))

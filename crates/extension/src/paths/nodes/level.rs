@@ -67,7 +67,12 @@ impl Level<'_> {
 
     /// Returns `None` unless this is an index scan, an index-only scan or a bitmap heap scan. Until
     /// its `outer` path is known, its keys are taken to come in their table's order.
-    pub fn index_scan(self, scan: Path, outer: Option<Path>, lookups: &Lookups) -> Option<IndexScan> {
+    pub fn index_scan(
+        self,
+        scan: Path,
+        outer: Option<Path>,
+        lookups: &Lookups,
+    ) -> Option<IndexScan> {
         // SAFETY: a live path, whose tag names its struct, and whose pointers the planner has set.
         unsafe {
             let path = &*scan.raw();
@@ -132,12 +137,19 @@ impl Level<'_> {
             operand(only, usize::from(!is_left))
         };
         // SAFETY: an operand is an expression.
-        value().map_or_else(OuterKeys::default, |it| unsafe { self.keys(it, Some(outer), lookups) })
+        value().map_or_else(OuterKeys::default, |it| unsafe {
+            self.keys(it, Some(outer), lookups)
+        })
     }
 
     /// # Safety
     /// `value` is an expression of this level.
-    unsafe fn keys(self, mut value: *mut Node, outer: Option<Path>, lookups: &Lookups) -> OuterKeys {
+    unsafe fn keys(
+        self,
+        mut value: *mut Node,
+        outer: Option<Path>,
+        lookups: &Lookups,
+    ) -> OuterKeys {
         // SAFETY: the caller's promise, and a node's tag names its struct.
         let column = unsafe {
             while (*value).type_ == NodeTag::T_RelabelType {
@@ -159,7 +171,9 @@ impl Level<'_> {
                 Some((share, _)) if share < 0.0 => f64::from(-share),
                 _ => 1.0,
             };
-            lookups.statistics(table, at).with_runs(distinct_share, scatter)
+            lookups
+                .statistics(table, at)
+                .with_runs(distinct_share, scatter)
         });
         // SAFETY: every path has a relation.
         let drives = |scan: Path| unsafe { (*scan.raw()).parent } == rel;
