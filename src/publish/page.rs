@@ -178,7 +178,7 @@ fn predictions(status: &Status) -> Vec<Block> {
     match (units.and_then(Measurement::fit), failed) {
         (Some(fit), _) => vec![
             Block::Paragraph(format!(
-                "On joins that the fit did not use, {}.",
+                "On queries that the fit did not use, {}.",
                 fit.score()
             )),
             findings::prices::checks_table(&fit.checks),

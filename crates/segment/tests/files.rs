@@ -40,7 +40,7 @@ type Damage = (&'static str, fn(&Path));
 const DAMAGE: [Damage; 9] = [
     ("cut short", |path| resize(path, 50)),
     ("over the limit", |path| resize(path, 1 << 32)),
-    ("checksum", |path| resize(path, 600)),
+    ("checksum", |path| resize(path, 900)),
     ("does not exist", |path| fs::remove_file(path).unwrap()),
     ("not a cvmtune", |path| fs::write(path, [7; 136]).unwrap()),
     ("a directory", |path| fs::create_dir(vacate(path)).unwrap()),

@@ -31,7 +31,7 @@ pub fn describe(found: &Measurement, is_stored: bool) -> String {
                     fit.fitted_at
                 )),
                 prices_table(fit),
-                Block::Paragraph(format!("On joins that the fit did not use, {}.", fit.score())),
+                Block::Paragraph(format!("On queries that the fit did not use, {}.", fit.score())),
                 checks_table(&fit.checks),
             ]);
             blocks.extend((prices.buffers == Buffers::Temporary).then(|| {

@@ -47,6 +47,19 @@ fn touched(pages: f64, fetches: f64) -> f64 {
     pages.min(2.0 * pages * fetches / (2.0 * pages + fetches))
 }
 
+/// An index's descent and a fetch from its table are two loads each.
+fn accesses(count: f64, pages: f64) -> f64 {
+    count * 2.0 * load(pages * 8192.0)
+}
+
+/// The pages that are visited for one value of `a.g`, and the visits that are not in order.
+fn scattered_by_g(session: &mut Session, visits_for: impl Fn(f64) -> f64) -> (f64, f64) {
+    let order = "SELECT correlation ^ 2 FROM pg_stats WHERE tablename = 'a' AND attname = 'g'";
+    let order = session.number(order);
+    let visits = visits_for(200.0);
+    (visits, visits - order * (visits - 1.0))
+}
+
 fn field(node: &Value, name: &str) -> f64 {
     node[name].as_f64().unwrap()
 }
@@ -137,8 +150,8 @@ fn bitmap_scan() {
         return;
     };
     let (heap, index) = (pages(&mut session, "a"), pages(&mut session, "a_g"));
-    let descent = 2.0 * load((heap + index) * 8192.0);
-    let penalty = moved(touched(heap, 200.0) * 8192.0) + descent;
+    let (visited, fetches) = scattered_by_g(&mut session, |rows| touched(heap, rows));
+    let penalty = moved(visited * 8192.0) + accesses(1.0, index) + accesses(fetches, heap);
     assert_near(
         Both::of(
             &mut session,
@@ -157,15 +170,13 @@ fn index_and_index_only_scans() {
     };
     session.run("VACUUM FREEZE a");
     let (heap, index) = (pages(&mut session, "a"), pages(&mut session, "a_g"));
-    let correlation =
-        session.number("SELECT correlation FROM pg_stats WHERE tablename = 'a' AND attname = 'g'");
-    // A hundredth of the rows. The stock cost has paid for the first visit to each page.
-    let revisits = (200.0 - touched(heap, 200.0)) * (1.0 - correlation.powi(2));
-    let accesses = |count: f64, pages: f64| count * 2.0 * load(pages * 8192.0);
+    let (visits, fetches) = scattered_by_g(&mut session, |rows| rows);
     let scan = Both::of(&mut session, "SELECT * FROM a WHERE g = 1", "Index Scan");
     assert_near(
         scan.added(),
-        moved((1.0 + touched(heap, 200.0)) * 8192.0) + accesses(1.0 + revisits, index + heap),
+        moved((1.0 + touched(heap, visits)) * 8192.0)
+            + accesses(1.0, index)
+            + accesses(fetches, heap),
     );
     assert_near(
         Both::of(
@@ -241,11 +252,11 @@ fn nested_loop_pays_for_each_probe_once_and_for_memoize() {
     let Some((_cluster, mut session)) = start("hashjoin mergejoin bitmapscan memoize") else {
         return;
     };
-    session.run("CREATE TABLE o AS SELECT i % 500 + 1 k, i FROM generate_series(1, 20000) i; CREATE INDEX b_v ON b (v); ANALYZE o");
+    // With only the number of its values known, the keys count as random.
+    session.run("CREATE TABLE o AS SELECT i % 500 + 1 k, i FROM generate_series(1, 20000) i; CREATE INDEX b_v ON b (v); ANALYZE o;
+        UPDATE pg_statistic SET stakind1 = 0, stakind2 = 0, stakind3 = 0 WHERE starelid = 'o'::regclass");
     let query = "SELECT * FROM o LEFT JOIN b ON b.v = o.k";
-    let whole = (pages(&mut session, "b") + pages(&mut session, "b_v")) * 8192.0;
-    // A descent and a fetch, of two loads each.
-    let probe = 4.0 * load(whole);
+    let probe = accesses(1.0, pages(&mut session, "b_v")) + accesses(1.0, pages(&mut session, "b"));
     let join = Both::of(&mut session, query, "Nested Loop");
     let [outer, inner] = join.input_bytes();
     let own = (outer + inner) * ETA_DM * share(outer);
@@ -338,11 +349,12 @@ fn a_scan_in_the_tables_order_pays_for_no_return_to_a_page() {
     let Some((_cluster, mut session)) = start("seqscan bitmapscan") else {
         return;
     };
-    let whole = (pages(&mut session, "a") + pages(&mut session, "a_pkey")) * 8192.0;
+    let first_row =
+        accesses(1.0, pages(&mut session, "a_pkey")) + accesses(1.0, pages(&mut session, "a"));
     let scan = Both::of(
         session.run("SET cvmtune.eta_dm = 0"),
         "SELECT * FROM a WHERE id < 9000",
         "Index Scan",
     );
-    assert_near(scan.added(), 2.0 * load(whole));
+    assert_near(scan.added(), first_row);
 }

@@ -71,8 +71,9 @@ fn tpch_is_neutral_at_zero_and_gives_the_same_rows_under_penalties() {
 
 /// The random joins whose plan or costs are not stock's, and the passes that ran.
 fn random_differences(session: &mut Session, eta: &str) -> (Vec<String>, f64) {
+    // Any `eta_rmp` but 0 brings the whole charge for a fragile loop.
     session.run(&format!(
-        "SET cvmtune.eta_dm = {eta}; SET cvmtune.eta_rmp = {eta}"
+        "SET cvmtune.eta_dm = {eta}; SET cvmtune.eta_rmp = 0"
     ));
     let passes = session.counter("passes");
     let differences = random::seeds(400).filter_map(|seed| {

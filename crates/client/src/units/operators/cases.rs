@@ -93,8 +93,13 @@ fn joins_and_sorts(relations: &Relations) -> Vec<Case> {
             );
         }
     }
-    for inner in [tiny, small, medium] {
-        let join = drawing(large).join(plain(inner), "i.key = -1 - o.drawn");
+    for (outer, inner) in [
+        (large, tiny),
+        (large, small),
+        (large, medium),
+        (largest, large),
+    ] {
+        let join = drawing(outer).join(plain(inner), "i.key = -1 - o.drawn");
         cases.push(join.finding_nothing().by_hash());
     }
     let fact = Scan::of(relations, "fact", FACT_ROWS[4]).up_to("key");
