@@ -117,6 +117,23 @@ fn the_profile_is_physical_and_says_where_each_value_came_from() {
 }
 
 #[test]
+fn each_value_lies_in_its_interval() {
+    let profile = &*PROFILE;
+    for (group, count) in [("intervals", 7), ("parameter_intervals", 4)] {
+        let all = profile[group].as_object().unwrap().iter();
+        let measured = Vec::from_iter(all.filter(|(name, _)| *name != "cost_unit_ns"));
+        assert_eq!(measured.len(), count);
+        for (name, interval) in measured {
+            let ends = number(&interval["low"])..=number(&interval["high"]);
+            let value = profile[name].as_f64().unwrap_or(0.0);
+            assert!(ends.contains(&value), "{name}: {profile:#}");
+        }
+    }
+    let unit = &profile["parameter_intervals"]["cost_unit_ns"];
+    assert_eq!(*unit, json!({"absent": "it is assumed"}));
+}
+
+#[test]
 fn the_excess_is_this_machine_less_the_baseline() {
     // As an editor on Windows would save it.
     let baseline = file(&format!("\u{FEFF}{:#}\n", *PROFILE).replace('\n', "\r\n"));
@@ -137,6 +154,7 @@ fn a_person_gets_the_curve_the_parameters_and_the_excess() {
     let mut baseline = PROFILE.clone();
     baseline["hardware"]["cpu_signature"] = json!(1);
     baseline["excess"] = json!({ "dram_latency_ns": 1.0 });
+    baseline["intervals"]["dram_latency_ns"] = json!({"low": 1.0, "high": 1e6});
     let text = printed(command(&["--baseline", path(&file(&baseline.to_string()))]));
     for part in [
         "0 ns ┤",
@@ -145,6 +163,8 @@ fn a_person_gets_the_curve_the_parameters_and_the_excess() {
         "eta_dm",
         "excess",
         "another processor",
+        "value (interval)",
+        "within the intervals",
     ] {
         assert!(text.contains(part), "no {part:?} in\n{text}");
     }
@@ -170,6 +190,10 @@ fn a_bad_baseline_is_refused_before_the_probes_run() {
         (r#"{"version": 1}"#.into(), "incomplete"),
         (changed("version", json!(99)), "version 99"),
         (changed("dram_latency_ns", json!(-1.0)), "negative"),
+        (
+            changed("intervals", json!({"translation_ns": 1})),
+            "incomplete",
+        ),
         (" ".repeat(2 << 20), "larger than the limit"),
     ] {
         let baseline = file(&contents);
@@ -220,7 +244,7 @@ fn a_small_memory_limit_is_respected() {
 
     if status == 0 {
         let profile: Value = serde_json::from_str(&printed).unwrap();
-        assert_eq!(profile["sweep"]["translation"]["pages"], 134 * 256);
+        assert_eq!(profile["sweep"]["translation"]["pages"], 8192);
     } else {
         // Right only where the L3 is over a quarter of the 134 MiB that were chased.
         assert!(

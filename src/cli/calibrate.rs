@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::daemon::store::read_profile;
-use cvmtune_advisor::findings::machine::SMALL_HOST_PAGES;
-use cvmtune_calibrate::{Excess, Profile};
-use cvmtune_probe::{Budget, Overhead, Stage, Sweep};
+use cvmtune_advisor::findings::machine::{SMALL_HOST_PAGES, huge_page_saving};
+use cvmtune_calibrate::{Excess, Intervals, OLD_PROFILE, Profile};
+use cvmtune_probe::{Budget, Interval, Overhead, Stage, Sweep};
 use cvmtune_report::{Block, curve, text};
 use cvmtune_telemetry::platform::{self, Hardware};
 
@@ -75,11 +75,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     args.output.show(&Calibration { profile, excess }, |it| {
         let mut blocks = Vec::from(drawing(&it.profile));
         blocks.push(measurements(&it.profile));
+        let saving = it.profile.huge_page_saving_ns().map(huge_page_saving);
+        blocks.extend(saving.map(Block::Paragraph));
         if it.profile.has_small_host_pages() {
             let clauses = SMALL_HOST_PAGES.split_inclusive("; ").map(str::trim_end);
             blocks.push(Block::TitledList("Note", clauses.map(Into::into).collect()));
         }
-        blocks.push(text::parameters(&it.profile.parameters()));
+        blocks.push(text::parameters(
+            &it.profile.parameters(),
+            &it.profile.parameter_intervals,
+        ));
         if let Some((excess, baseline)) = it.excess.as_ref().zip(baseline.as_ref()) {
             blocks.extend(comparison(&it.profile, baseline, excess));
         }
@@ -130,21 +135,41 @@ fn measurements(Profile { level, sweep, .. }: &Profile) -> Block {
         "{} kept and {} preempted, in {:.1} s",
         sweep.samples_kept, sweep.samples_preempted, sweep.duration_seconds
     );
+    let within = |value, write: fn(f64) -> String, of: fn(Intervals) -> Interval| {
+        let interval = |it| format!(" ({})", text::interval(of(it), write));
+        write(value) + &level.intervals.map(interval).unwrap_or_default()
+    };
     let paged = format!(
         "{} over {} pages",
-        ns(level.translation_ns),
+        within(level.translation_ns, ns, |it| it.translation_ns),
         translation.pages
     );
     let against_huge = against_huge.map_or("not measured: no huge pages were granted".into(), ns);
     let against_few = ns(translation.equal_footprint_ns);
     let rows = [
-        ["cache latency", &ns(level.cache_latency_ns)],
-        ["DRAM latency", &ns(level.dram_latency_ns)],
+        [
+            "cache latency",
+            &within(level.cache_latency_ns, ns, |it| it.cache_latency_ns),
+        ],
+        [
+            "DRAM latency",
+            &within(level.dram_latency_ns, ns, |it| it.dram_latency_ns),
+        ],
         ["translation", &paged],
         ["  small against huge pages", &against_huge],
         ["  many pages against few", &against_few],
-        ["streaming", &rate(level.bandwidth_bytes_per_second)],
-        ["copying", &rate(level.copy_bytes_per_second)],
+        [
+            "streaming",
+            &within(level.bandwidth_bytes_per_second, rate, |it| {
+                it.bandwidth_bytes_per_second
+            }),
+        ],
+        [
+            "copying",
+            &within(level.copy_bytes_per_second, rate, |it| {
+                it.copy_bytes_per_second
+            }),
+        ],
     ];
     let overheads = Overhead::ALL.map(|overhead| {
         let why_not = sweep.unmeasured.get(&overhead);
@@ -159,27 +184,46 @@ fn measurements(Profile { level, sweep, .. }: &Profile) -> Block {
     let rows = (rows.into_iter().map(|row| row.map(String::from)))
         .chain(overheads)
         .chain([["samples".into(), samples]]);
-    Block::table(&["measurement", "value"], rows)
+    Block::table(&["measurement", "value (interval)"], rows)
 }
 
 fn comparison(here: &Profile, baseline: &Profile, excess: &Excess) -> [Block; 2] {
-    let row = |name: &str, show: fn(f64) -> String, field: fn(&Profile) -> f64, excess: f64| {
+    type Value = fn(&Profile) -> f64;
+    type Within = fn(Intervals) -> Interval;
+    let row = |name: &str, show: fn(f64) -> String, field: Value, within: Within, excess: f64| {
         let sign = if excess > 0.0 { "+" } else { "" };
+        let excess = match here.level.is_like(&baseline.level, within) {
+            true => "within the intervals".into(),
+            false => sign.to_owned() + &show(excess),
+        };
         let [here, baseline] = [here, baseline].map(field).map(show);
-        [name.into(), here, baseline, sign.to_owned() + &show(excess)]
+        [name.into(), here, baseline, excess]
     };
-    let dram = |p: &Profile| p.level.dram_latency_ns;
-    let translation = |p: &Profile| p.level.translation_ns;
-    let stream = |p: &Profile| p.level.bandwidth_bytes_per_second;
+    let dram: Value = |p| p.level.dram_latency_ns;
+    let translation: Value = |p| p.level.translation_ns;
+    let stream: Value = |p| p.level.bandwidth_bytes_per_second;
+    let of_dram: Within = |it| it.dram_latency_ns;
+    let of_misses: Within = |it| it.translation_ns;
+    let of_stream: Within = |it| it.bandwidth_bytes_per_second;
+    let (number, streaming) = (text::number, excess.bandwidth_bytes_per_second);
     let rows = [
-        row("DRAM latency", ns, dram, excess.dram_latency_ns),
-        row("translation", ns, translation, excess.translation_ns),
-        row("streaming", rate, stream, excess.bandwidth_bytes_per_second),
-        row("eta_dm", text::number, |p| p.eta_dm, excess.eta_dm),
-        row("eta_rmp", text::number, |p| p.eta_rmp, excess.eta_rmp),
+        row("DRAM latency", ns, dram, of_dram, excess.dram_latency_ns),
+        row(
+            "translation",
+            ns,
+            translation,
+            of_misses,
+            excess.translation_ns,
+        ),
+        row("streaming", rate, stream, of_stream, streaming),
+        row("eta_dm", number, |p| p.eta_dm, of_stream, excess.eta_dm),
+        row("eta_rmp", number, |p| p.eta_rmp, of_misses, excess.eta_rmp),
     ];
-    let mut remarks =
-        vec!["The excess is the whole difference between the two machines, noise included.".into()];
+    let mut remarks = vec!["The excess is the whole difference between the two machines.".into()];
+    if baseline.level.intervals.is_none() {
+        remarks.push(format!("The baseline has no intervals, as {OLD_PROFILE}."));
+        remarks.push("Its translation may be far too high, so calibrate it again.".into());
+    }
     if baseline.hardware.cpu_signature != here.hardware.cpu_signature {
         remarks.push("The baseline has another processor, which may explain all of it.".into());
     }

@@ -1,10 +1,12 @@
 //! Implements `cvmtune status`.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cvmtune_model::Parameters;
+use cvmtune_model::{Name, Parameters};
+use cvmtune_probe::Uncertainty;
 use cvmtune_segment::LIVE_WITHIN;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -50,6 +52,8 @@ struct Report {
     measured_at: Option<Timestamp>,
     measured_age_seconds: Option<u64>,
     parameters: Parameters,
+    /// The interval of each parameter, or the reason that it has none.
+    intervals: BTreeMap<String, Uncertainty>,
     tuned_at: Option<Timestamp>,
     /// Why the stored tuned parameters are not in use.
     tuned_ignored: Option<String>,
@@ -106,6 +110,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 .ok()
         }),
         parameters: snapshot.contents.parameters,
+        intervals: intervals_known_to(daemon),
         tuned_at: daemon.and_then(|daemon| Some(daemon.tuned?.tuned_at)),
         tuned_ignored: daemon.and_then(|daemon| daemon.fault(&Link::TUNED).map(Into::into)),
     };
@@ -136,13 +141,34 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let unknown = |why| format!("unknown: {why}");
         let guard = extension.map_or_else(unknown, findings::guard::summary);
         lines.push(format!("guard: {guard}"));
-        vec![Block::List(lines), text::parameters(&report.parameters)]
+        vec![
+            Block::List(lines),
+            text::parameters(&report.parameters, &report.intervals),
+        ]
     })?;
     Ok(if is_live {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
     })
+}
+
+/// The segment holds no intervals, so only the daemon can give them.
+fn intervals_known_to(daemon: Option<&Status>) -> BTreeMap<String, Uncertainty> {
+    let absent = match daemon {
+        Some(daemon) if !daemon.intervals.is_empty() => return daemon.intervals.clone(),
+        Some(_) => "the daemon gives none",
+        None => "the daemon does not answer",
+    };
+    let named = |name: Name| {
+        (
+            name.as_str().into(),
+            Uncertainty::Absent {
+                absent: absent.into(),
+            },
+        )
+    };
+    Name::ALL.map(named).into()
 }
 
 /// Returns what the daemon saw of the extension, or why it saw nothing.

@@ -1,10 +1,10 @@
 //! Builds every metric from a snapshot. `docs/metrics.md` lists them.
 
 use cvmtune_model::Name;
-use cvmtune_probe::Overhead;
+use cvmtune_probe::{Interval, Overhead, Uncertainty};
 use jiff::Timestamp;
 
-use super::exposition::Exposition;
+use super::exposition::{Exposition, Family};
 use super::totals::{Scope, Totals};
 use super::{ClusterSnapshot, Snapshot};
 use cvmtune_advisor::health::Healths;
@@ -22,6 +22,7 @@ pub fn render(snapshot: &Snapshot, now: Timestamp) -> prometheus::Result<String>
         out.of_cluster(name, |out| {
             healths(out, &cluster.sources, &cluster.tasks);
             parameters(out, cluster);
+            intervals(out, snapshot, cluster);
             advice(out, snapshot, cluster);
             super::settings::render(out, cluster, now);
             if let Some(extension) = &cluster.extension {
@@ -139,6 +140,24 @@ fn parameters(out: &mut Exposition, cluster: &ClusterSnapshot) {
     );
 }
 
+fn intervals(out: &mut Exposition, snapshot: &Snapshot, cluster: &ClusterSnapshot) {
+    let mut family = out.family(
+        "parameter_interval",
+        "The ends of a measured parameter's interval, in the parameter's unit.",
+    );
+    for (name, uncertainty) in snapshot.intervals(cluster) {
+        if let Uncertainty::Within(interval) = uncertainty {
+            ends(&mut family, ("parameter", &name), interval);
+        }
+    }
+}
+
+fn ends(family: &mut Family, label: (&str, &str), interval: Interval) {
+    family
+        .series(&[label, ("end", "low")], interval.low)
+        .series(&[label, ("end", "high")], interval.high);
+}
+
 fn probes(out: &mut Exposition, snapshot: &Snapshot, now: Timestamp) {
     out.family("sweeps_total", "Sweeps of the probes, by outcome.")
         .series(&[("outcome", "measured")], snapshot.sweeps.measured as f64)
@@ -178,6 +197,25 @@ fn probes(out: &mut Exposition, snapshot: &Snapshot, now: Timestamp) {
         "One thread copying memory.",
         level.copy_bytes_per_second,
     );
+    if let Some(within) = level.intervals {
+        let mut family = out.family(
+            "probe_interval",
+            "The ends of a measurement's interval, in the unit of the metric that it names.",
+        );
+        let seconds = |interval: Interval| interval.map(|ns| ns / NS_PER_SECOND);
+        for (name, interval) in [
+            ("cache_latency_seconds", seconds(within.cache_latency_ns)),
+            ("dram_latency_seconds", seconds(within.dram_latency_ns)),
+            ("translation_seconds", seconds(within.translation_ns)),
+            (
+                "bandwidth_bytes_per_second",
+                within.bandwidth_bytes_per_second,
+            ),
+            ("copy_bytes_per_second", within.copy_bytes_per_second),
+        ] {
+            ends(&mut family, ("measurement", name), interval);
+        }
+    }
     let mut overheads = out.family(
         "overhead_seconds",
         "One trap to the host, wake-up, first touch of a page or read of the clock.",

@@ -37,7 +37,7 @@ pub fn render(
     );
     let (state, verdict) = verdict(&status, snapshot.fault(cluster), &findings);
     let parameters = match &status.parameters {
-        Some(parameters) => text::parameters(parameters),
+        Some(parameters) => text::parameters(parameters, &status.intervals),
         None => no_data(&status, Link::PROBES),
     };
     let section = |title: &str, block| vec![Block::Heading(title.into()), block];

@@ -15,7 +15,8 @@ use cvmtune_model::{Parameters, Setting};
 use super::history::History;
 use super::totals::Totals;
 use cvmtune_advisor::health::{Healths, Link};
-use cvmtune_calibrate::{Excess, Profile, Tuned};
+use cvmtune_calibrate::{Excess, Profile, Tuned, parameter_intervals};
+use cvmtune_probe::Uncertainty;
 use cvmtune_telemetry::platform::{Detection, KernelSettings, Technology};
 use cvmtune_telemetry::sample::SystemReadings;
 
@@ -109,6 +110,7 @@ impl Snapshot {
             segment: cluster.segment.clone(),
             platform: self.platform.clone(),
             parameters: cluster.parameters,
+            intervals: self.intervals(cluster),
             measured_at: profile.map(|profile| profile.measured_at),
             provisional: profile.is_some_and(|profile| profile.provisional),
             tuned: cluster.tuned,
@@ -123,6 +125,12 @@ impl Snapshot {
                 .filter_map(|other| Some((other.named()?.into(), self.status(other)?)))
                 .collect(),
         })
+    }
+
+    /// The interval of each parameter that is published for the cluster.
+    pub fn intervals(&self, cluster: &ClusterSnapshot) -> BTreeMap<String, Uncertainty> {
+        let of = |published| parameter_intervals(self.profile.as_ref(), &published);
+        cluster.parameters.map(of).unwrap_or_default()
     }
 
     /// The daemon's sandbox hides other processes, so it judges without the postmaster's.

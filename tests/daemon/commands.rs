@@ -16,6 +16,14 @@ fn status_shows_what_is_published() {
         status["parameters"]["alpha_rmp"],
         serde_json::json!({"value": 3.0, "source": "config"})
     );
+    let intervals = &status["intervals"];
+    assert_eq!(intervals["alpha_rmp"]["absent"], "it is set");
+    assert_eq!(
+        intervals["eta_dm"]["absent"],
+        cvmtune_calibrate::OLD_PROFILE
+    );
+    let metrics = daemon.get("/metrics").1;
+    assert!(metrics.contains("cvmtune_eta_dm ") && !metrics.contains("_interval{"));
 }
 
 #[test]

@@ -45,6 +45,16 @@ fn it_measures_publishes_and_reuses_the_profile_after_a_restart() {
     let profile = Profile::parse(&daemon.get("/profile.json").1).unwrap();
     assert_eq!(daemon.metric(MEASURED), Some(1.0));
     assert_eq!(daemon.metric("cvmtune_eta_dm"), Some(profile.eta_dm));
+    let [low, high] = ["low", "high"].map(|end| {
+        daemon.metric(&format!(
+            "cvmtune_parameter_interval{{parameter=\"eta_dm\",end=\"{end}\"}}"
+        ))
+    });
+    assert!((low.unwrap()..=high.unwrap()).contains(&profile.eta_dm));
+    assert_eq!(
+        daemon.json("status", &[]).1["intervals"]["eta_dm"]["low"].as_f64(),
+        low
+    );
     assert_eq!(
         cvmtune_segment::read(&daemon.segment)
             .unwrap()

@@ -30,7 +30,7 @@ fn a_browser_shows_the_real_daemons_curve_parameters_and_findings() {
     for part in [
         "<polyline",
         "effective cache, 3.0 MiB",
-        "<td>cache_budget_bytes</td><td>3.0 MiB</td><td>config</td>",
+        "<td>cache_budget_bytes</td><td>3.0 MiB</td><td>config</td><td>none: it is set</td>",
         "No data: counters are switched off in the config.",
         "Fix: switch the source on there",
         "maps a buffer once and reuses it",

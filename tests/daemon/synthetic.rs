@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use cvmtune::publish::{ClusterSnapshot, Snapshot, http, metrics};
 use cvmtune_advisor::health::Health;
-use cvmtune_calibrate::Excess;
+use cvmtune_calibrate::{Excess, Profile};
 use cvmtune_client::extension::{Extension, Guard, State};
 use cvmtune_files::config::ClusterName;
 use cvmtune_telemetry::sample::{
@@ -47,7 +47,18 @@ pub fn readings() -> KernelReadings {
 }
 
 pub fn full_snapshot() -> Snapshot {
-    let mut profile = recorded_profile();
+    let recorded = recorded_profile();
+    let mut sweep = recorded.sweep;
+    let about = |value: f64| vec![value * 0.9, value, value * 1.1];
+    sweep.repeats = Some(cvmtune_probe::Repeats {
+        latency_ns: Vec::from_iter(sweep.latency_curve.iter().map(|it| about(it.latency_ns))),
+        on_small_pages_ns: about(sweep.translation.equal_footprint_ns),
+        on_huge_pages_ns: about(40.0),
+        stream_bytes_per_second: about(sweep.stream_bytes_per_second),
+        copy_bytes_per_second: about(sweep.copy_bytes_per_second),
+    });
+    let (l3_bytes, at) = (recorded.l3_reported_bytes, recorded.measured_at);
+    let mut profile = Profile::new(sweep, recorded.hardware, l3_bytes, at, None).unwrap();
     profile.level.overheads = cvmtune_probe::Overheads::of(|_| Some(100.0));
     let mut snapshot = Snapshot::new(cvmtune_telemetry::platform::detect_here());
     let mut cluster = ClusterSnapshot::new("segment".as_ref());

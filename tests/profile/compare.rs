@@ -225,6 +225,56 @@ fn two_calibrations_are_compared() {
     );
 }
 
+/// Synthetic: the recorded profile with intervals of `±width`, and other values in two of them.
+fn with_intervals(dram_ns: f64, translation_ns: f64, on_huge_ns: f64, width: f64) -> Value {
+    let mut profile: Value =
+        serde_json::from_str(include_str!("../fixtures/formats/profile-v1.json")).unwrap();
+    profile["dram_latency_ns"] = json!(dram_ns);
+    profile["translation_ns"] = json!(translation_ns);
+    profile["translation_in_curve_ns"] = json!(on_huge_ns);
+    for name in [
+        "cache_budget_bytes",
+        "cache_latency_ns",
+        "dram_latency_ns",
+        "translation_ns",
+        "translation_in_curve_ns",
+        "bandwidth_bytes_per_second",
+        "copy_bytes_per_second",
+    ] {
+        let value = profile[name].as_f64().unwrap();
+        profile["intervals"][name] =
+            json!({"low": value * (1.0 - width), "high": value * (1.0 + width)});
+    }
+    profile
+}
+
+#[test]
+fn a_difference_within_the_intervals_is_no_cause() {
+    let answer = |width, on_huge_ns| {
+        let plain = with_intervals(100.0, 30.0, 10.0, width);
+        compare(&plain, &with_intervals(120.0, 40.0, on_huge_ns, width))["answer"].take()
+    };
+    let noisy = answer(0.2, 10.0);
+    assert_eq!(noisy["grown"], json!([]));
+    assert_eq!(noisy["uncertain"], json!(["DRAM latency", "translation"]));
+
+    let steady = answer(0.02, 10.0);
+    assert_eq!(steady["uncertain"], json!([]));
+    assert_eq!(steady["grown"][0]["advice"], json!(["huge_pages"]));
+    assert_eq!(steady["grown"][1]["measure"], "DRAM latency");
+    // Huge pages that save nothing beyond the interval are no remedy.
+    assert_eq!(answer(0.02, 39.0)["grown"][0]["advice"], json!([]));
+}
+
+#[test]
+fn translation_without_an_interval_is_no_cause() {
+    let mut old = with_intervals(100.0, 123.0, 10.0, 0.0);
+    old["intervals"].take();
+    let found = compare(&with_intervals(100.0, 40.0, 10.0, 0.02), &old);
+    assert_eq!(found["answer"]["uncertain"], json!(["translation"]));
+    assert!(found["notes"].to_string().contains("has no intervals"));
+}
+
 #[test]
 fn two_evaluations_are_totalled_over_the_queries_that_both_have() {
     let (cluster, place) = (Cluster::builder().start(), Place::new());

@@ -6,6 +6,7 @@ use cvmtune_calibrate::{Excess, Tuned};
 use cvmtune_client::extension::Extension;
 use cvmtune_client::units::Measurement;
 use cvmtune_model::Parameters;
+use cvmtune_probe::Uncertainty;
 use cvmtune_telemetry::platform::Detection;
 use cvmtune_telemetry::sample::Pool;
 use jiff::Timestamp;
@@ -22,12 +23,15 @@ pub struct Status {
     pub segment: String,
     pub platform: Detection,
     pub parameters: Option<Parameters>,
+    /// The interval of each parameter, or the reason that it has none.
+    #[serde(default)]
+    pub intervals: BTreeMap<String, Uncertainty>,
     pub measured_at: Option<Timestamp>,
     /// Whether the profile was measured under CPU pressure, and awaits a quiet moment.
     pub provisional: bool,
     /// The parameters that `cvmtune tune` stored, if they can be used here.
     pub tuned: Option<Tuned>,
-    /// Whether the probes found that huge pages leave translation as slow as it was.
+    /// Whether the probes found that huge pages leave at least half of the translation time.
     #[serde(default)]
     pub small_host_pages: bool,
     /// The stored cost units and prices.

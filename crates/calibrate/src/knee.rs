@@ -12,11 +12,13 @@ const DOUBLING: f64 = 2.1;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Knee {
     pub cache_budget_bytes: u64,
+    /// The measured sizes on each side of the budget.
+    pub between_bytes: [u64; 2],
     pub cache_latency_ns: f64,
     pub dram_latency_ns: f64,
 }
 
-/// The largest size whose latency is below the midpoint of the last cache plateau and DRAM.
+/// The size at which latency last rises through the midpoint of the last cache plateau and DRAM.
 ///
 /// `curve` rises in size. If it is flat, no size is worse than another: the two latencies are
 /// equal and the budget is the largest size. `None` for an empty or non-finite curve.
@@ -33,6 +35,7 @@ pub fn find(curve: &[LatencyPoint]) -> Option<Knee> {
     if smallest.latency_ns >= clearly_cache_ns {
         return Some(Knee {
             cache_budget_bytes: largest_bytes,
+            between_bytes: [largest_bytes; 2],
             cache_latency_ns: dram_latency_ns,
             dram_latency_ns,
         });
@@ -47,12 +50,27 @@ pub fn find(curve: &[LatencyPoint]) -> Option<Knee> {
         .filter(|&middle_ns| middle_ns > least_dram_ns)
         .fold(dram_latency_ns, f64::min);
     let midpoint_ns = cache_latency_ns.midpoint(first_dram_ns);
-    let last_cached = curve.iter().rfind(|point| point.latency_ns < midpoint_ns);
+    let last_cached = curve.iter().rposition(|it| it.latency_ns < midpoint_ns);
+    let below = curve.get(last_cached.unwrap_or(0))?;
+    let above = last_cached
+        .and_then(|at| curve.get(at + 1))
+        .unwrap_or(below);
     Some(Knee {
-        cache_budget_bytes: last_cached.unwrap_or(smallest).size_bytes,
+        cache_budget_bytes: crossing_bytes(below, above, midpoint_ns),
+        between_bytes: [below.size_bytes, above.size_bytes],
         cache_latency_ns,
         dram_latency_ns,
     })
+}
+
+/// Interpolates to a whole KiB. Taking a measured size would turn a nanosecond of noise into a step of √2.
+fn crossing_bytes(below: &LatencyPoint, above: &LatencyPoint, latency_ns: f64) -> u64 {
+    if below == above {
+        return below.size_bytes;
+    }
+    let part = (latency_ns - below.latency_ns) / (above.latency_ns - below.latency_ns);
+    let step = above.size_bytes as f64 / below.size_bytes as f64;
+    (below.size_bytes as f64 * step.powf(part)) as u64 / 1024 * 1024
 }
 
 /// Each latency becomes the median of three neighbours, which leaves a rising curve as it was.
@@ -72,7 +90,7 @@ fn without_spikes(curve: &[LatencyPoint]) -> Vec<LatencyPoint> {
 }
 
 /// The latencies of the sizes from half of the largest up to the largest.
-fn last_doubling(curve: &[LatencyPoint]) -> Vec<f64> {
+pub fn last_doubling(curve: &[LatencyPoint]) -> Vec<f64> {
     let last_bytes = curve.last().map_or(0.0, |point| point.size_bytes as f64);
     let within = |point: &&LatencyPoint| last_bytes <= point.size_bytes as f64 * DOUBLING;
     let points = curve.iter().filter(within);
@@ -136,11 +154,11 @@ mod tests {
         }
     }
 
-    /// Returns the cache budget in KiB, the cache latency and the DRAM latency.
+    /// Returns the last size before the knee in KiB, the cache latency and the DRAM latency.
     fn knee(curve: &[LatencyPoint]) -> (u64, f64, f64) {
         let knee = find(curve).unwrap();
         (
-            knee.cache_budget_bytes >> 10,
+            knee.between_bytes[0] >> 10,
             knee.cache_latency_ns,
             knee.dram_latency_ns,
         )
@@ -211,6 +229,20 @@ mod tests {
     }
 
     #[test]
+    fn a_point_that_wavers_about_the_midpoint_hardly_moves_the_budget() {
+        let budget_kib = |wavering_ns| {
+            let curve = curve(|step, kib| match kib {
+                32_768 => wavering_ns,
+                _ => three_caches(step, kib),
+            });
+            find(&curve).unwrap().cache_budget_bytes >> 10
+        };
+        assert_eq!(budget_kib(62.0), 32_768);
+        assert!((32_769..33_500).contains(&budget_kib(60.0)));
+        assert!((32_000..32_768).contains(&budget_kib(64.0)));
+    }
+
+    #[test]
     fn a_ramp_with_no_plateau_is_cut_between_its_ends() {
         let (kib, cache_ns, _) = knee(&curve(|step, _| 1.2f64.powi(step as i32)));
         assert_eq!((kib, cache_ns), (46_341, 1.0));
@@ -252,7 +284,8 @@ mod tests {
             let curve = curve(|step, _| ns[step]);
             let knee = find(&curve).unwrap();
             assert!(knee.cache_latency_ns <= knee.dram_latency_ns);
-            assert!(curve.iter().any(|point| point.size_bytes == knee.cache_budget_bytes));
+            let [below, above] = knee.between_bytes;
+            assert!((below..=above).contains(&knee.cache_budget_bytes));
         }
     }
 }

@@ -4,8 +4,9 @@ use cvmtune_model::cost::Curve;
 use cvmtune_model::{Parameter, Parameters, Source};
 use serde::{Deserialize, Serialize};
 
+use super::intervals::{Each, Intervals};
 use super::{knee, miss_curve};
-use cvmtune_probe::{Overhead, Overheads, Sweep};
+use cvmtune_probe::{Interval, Overhead, Overheads, Sweep};
 
 // The host controls a guest's clock, so a measurement is believed only within these limits.
 const LEAST_CACHE_BYTES: f64 = 256.0 * 1024.0;
@@ -29,6 +30,8 @@ pub struct Level {
     pub translation_in_curve_ns: Option<f64>,
     /// The share of loads that miss the cache. A sweep by release 0.1.0 has none.
     pub miss_shares: Option<Curve>,
+    /// A sweep by an earlier release has none.
+    pub intervals: Option<Intervals>,
     #[serde(flatten)]
     pub overheads: Overheads,
 }
@@ -52,7 +55,7 @@ impl Level {
     pub fn of_sweep(sweep: &Sweep, l3_reported_bytes: Option<u64>) -> Option<Self> {
         let knee = knee::find(&sweep.latency_curve)?;
         let translation = &sweep.translation;
-        let level = Self {
+        let mut level = Self {
             cache_budget_bytes: knee
                 .cache_budget_bytes
                 .min(l3_reported_bytes.unwrap_or(u64::MAX)),
@@ -68,9 +71,50 @@ impl Level {
             copy_bytes_per_second: sweep.copy_bytes_per_second,
             translation_in_curve_ns: miss_curve::translation_in_curve_ns(sweep),
             miss_shares: Some(miss_curve::miss_shares(sweep, &knee)),
+            intervals: None,
             overheads: sweep.overheads,
         };
+        level.intervals = Intervals::of_sweep(sweep, l3_reported_bytes).map(|intervals| {
+            let (each, values) = (intervals.each(), level.values());
+            Intervals::of_each(std::array::from_fn(|at| each[at].including(values[at])))
+        });
         level.is_physical().then_some(level)
+    }
+
+    /// Whether the two levels' intervals of one measurement overlap, so that noise may be all that
+    /// sets them apart. A level without intervals counts with its value alone.
+    pub fn is_like(&self, other: &Self, measurement: fn(Intervals) -> Interval) -> bool {
+        measurement(self.spread()).overlaps(measurement(other.spread()))
+    }
+
+    pub(super) fn spread(&self) -> Intervals {
+        (self.intervals).unwrap_or_else(|| Intervals::of_each(self.values().map(Interval::at)))
+    }
+
+    /// The measurements that have intervals.
+    pub(super) fn values(&self) -> Each<f64> {
+        [
+            self.cache_budget_bytes as f64,
+            self.cache_latency_ns,
+            self.dram_latency_ns,
+            self.translation_ns,
+            self.translation_in_curve_ns.unwrap_or(0.0),
+            self.bandwidth_bytes_per_second,
+            self.copy_bytes_per_second,
+        ]
+    }
+
+    pub(super) fn with_values(self, values: Each<f64>) -> Self {
+        Self {
+            cache_budget_bytes: values[0] as u64,
+            cache_latency_ns: values[1],
+            dram_latency_ns: values[2],
+            translation_ns: values[3],
+            translation_in_curve_ns: Some(values[4]).filter(|&ns| ns > 0.0),
+            bandwidth_bytes_per_second: values[5],
+            copy_bytes_per_second: values[6],
+            ..self
+        }
     }
 
     pub(super) fn is_physical(&self) -> bool {
@@ -86,6 +130,7 @@ impl Level {
             .all(|value| value.is_finite() && *value > 0.0)
             && (0.0..f64::INFINITY).contains(&self.translation_ns)
             && self.translation_in_curve_ns.is_none_or(|ns| ns >= 0.0)
+            && self.intervals.is_none_or(|it| it.is_physical())
             && self.miss_shares.is_none_or(|shares| shares.is_valid())
             && (Overhead::ALL.into_iter())
                 .filter_map(|overhead| self.overheads.ns(overhead))
@@ -103,21 +148,16 @@ impl Level {
             let high = values.get(values.len() / 2)?;
             Some(if low.0 <= high.0 { low.1 } else { high.1 })
         };
-        let median = |field: fn(&Self) -> f64| of_those_with(&|level| Some(field(level)));
         let share = |bytes| of_those_with(&|level| Some(level.miss_shares?.at(bytes)));
-        let in_curve_ns = median(|level| level.translation_in_curve_ns.unwrap_or(0.0));
+        let median = |at: usize| of_those_with(&|level| Some(level.values()[at]));
+        let values = std::array::from_fn(|at| median(at).unwrap_or_default());
         Some(Self {
-            cache_budget_bytes: median(|level| level.cache_budget_bytes as f64)? as u64,
-            cache_latency_ns: median(|level| level.cache_latency_ns)?,
-            dram_latency_ns: median(|level| level.dram_latency_ns)?,
-            translation_ns: median(|level| level.translation_ns)?,
-            bandwidth_bytes_per_second: median(|level| level.bandwidth_bytes_per_second)?,
-            copy_bytes_per_second: median(|level| level.copy_bytes_per_second)?,
-            translation_in_curve_ns: in_curve_ns.filter(|&ns| ns > 0.0),
+            intervals: None,
             miss_shares: share(0.0).map(|_| Curve::of(|bytes| share(bytes).unwrap_or(0.0))),
             overheads: Overheads::of(|overhead| {
                 of_those_with(&|level| level.overheads.ns(overhead))
             }),
+            ..oldest_first.last()?.with_values(values)
         })
     }
 
@@ -189,6 +229,7 @@ mod tests {
         copy_bytes_per_second: 11e9,
         translation_in_curve_ns: None,
         miss_shares: None,
+        intervals: None,
         overheads: Overheads {
             host_trap_ns: None,
             wakeup_ns: None,

@@ -9,6 +9,7 @@ use cvmtune_model::{Name, Parameter, Parameters, Source};
 use super::bounce_share::{BounceShare, bounced_read_bytes};
 use super::counter_factor::{CounterFactor, CounterState};
 use super::level::Adjustment;
+use super::miss_curve::SHARE_DEAD_BAND;
 use super::profile::DEFAULT_UNIT;
 use super::{Fit, FitLevel, Profile, ReadTimes, Tuned, price_table};
 use cvmtune_telemetry::sample::{Counts, DiskTraffic, KernelReadings};
@@ -17,9 +18,6 @@ use cvmtune_telemetry::sample::{Counts, DiskTraffic, KernelReadings};
 const DEAD_BAND_RATIO: f64 = 1.15;
 /// The cache budget's dead band is wider, as the knee moves in whole steps of the curve.
 const CACHE_DEAD_BAND_RATIO: f64 = 1.5;
-
-/// The curves change when the share of loads that miss moves by this much at some size.
-const SHARE_DEAD_BAND: f64 = 0.15;
 
 pub type Overrides = Vec<(Name, f64)>;
 

@@ -6,6 +6,8 @@ use cvmtune_probe::Sweep;
 
 use super::knee::Knee;
 
+/// The curves change when the share of loads that miss moves by this much at some size.
+pub const SHARE_DEAD_BAND: f64 = 0.15;
 /// A smaller translation time is within the probe's noise.
 const LEAST_TRANSLATION_NS: f64 = 10.0;
 /// The curve's sizes rise by √2, so this takes in one neighbour on each side.

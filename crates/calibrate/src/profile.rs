@@ -9,10 +9,10 @@ use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::FitLevel;
 use super::counter_factor::CounterState;
 use super::level::{Adjustment, Level};
-use cvmtune_probe::{Overhead, Sweep};
+use super::{FitLevel, parameter_intervals, steady};
+use cvmtune_probe::{Interval, Overhead, Sweep, Uncertainty};
 use cvmtune_telemetry::platform::Hardware;
 
 const VERSION: u64 = 1;
@@ -67,13 +67,16 @@ pub struct Profile {
     pub provisional: bool,
     pub hardware: Hardware,
     pub l3_reported_bytes: Option<u64>,
-    /// The median of `recent_levels`.
+    /// The median of `recent_levels`, or an earlier one that is still within their interval.
     #[serde(flatten)]
     pub level: Level,
     pub eta_dm: f64,
     pub eta_rmp: f64,
     pub alpha_rmp: f64,
     pub cost_unit_ns: f64,
+    /// The interval of each of the parameters. A profile by an earlier release has none.
+    #[serde(default)]
+    pub parameter_intervals: BTreeMap<String, Uncertainty>,
     /// For each value above, whether it was measured, held to a limit or assumed.
     pub sources: BTreeMap<String, Source>,
     /// For each value above, how it is found.
@@ -115,13 +118,12 @@ impl Profile {
             previous.filter(|previous| previous.hardware.difference(&hardware).is_none());
         let latest = Level::of_sweep(&sweep, l3_reported_bytes)
             .context("the sweep's timings are not physical; check the guest's clock source")?;
-        let mut recent_levels = previous
-            .filter(|previous| !previous.provisional)
-            .map(|p| p.recent_levels.clone())
-            .unwrap_or_default();
+        let history = previous.filter(|previous| !previous.provisional);
+        let mut recent_levels = history.map_or(Vec::new(), |it| it.recent_levels.clone());
         recent_levels.push(latest);
         recent_levels.drain(..recent_levels.len().saturating_sub(SWEEPS_IN_MEDIAN));
-        let level = Level::median(&recent_levels).unwrap_or(latest);
+        let before = history.map(Self::unclamped_level);
+        let level = steady::level(&recent_levels, before).unwrap_or(latest);
 
         let parameters = level.parameters(DEFAULT_UNIT, Adjustment::NONE);
         let source = |name: &str| {
@@ -134,7 +136,7 @@ impl Profile {
                     && level.overheads.ns(overhead).is_none()
             })
         };
-        Ok(Self {
+        let mut profile = Self {
             version: VERSION,
             measured_at,
             provisional: false,
@@ -161,7 +163,10 @@ impl Profile {
             overridden_budget_bytes: previous.and_then(|it| it.overridden_budget_bytes),
             clusters: previous.map(|it| it.clusters.clone()).unwrap_or_default(),
             sweep,
-        })
+            parameter_intervals: BTreeMap::new(),
+        };
+        profile.parameter_intervals = parameter_intervals(Some(&profile), &parameters);
+        Ok(profile)
     }
 
     pub fn parse(json: &str) -> Result<Self> {
@@ -243,8 +248,25 @@ impl Profile {
 
     /// Whether the guest got huge pages, and they left at least half of the translation time.
     pub fn has_small_host_pages(&self) -> bool {
-        let left_ns = self.level.translation_in_curve_ns;
-        self.sweep.huge_pages && left_ns.is_some_and(|ns| ns >= self.level.translation_ns / 2.0)
+        let level = &self.level;
+        let least_left_ns = |ns| {
+            level
+                .intervals
+                .map_or(ns, |it| it.translation_in_curve_ns.low)
+        };
+        let left_ns = level.translation_in_curve_ns.map(least_left_ns);
+        let whole_ns = (level.intervals).map_or(level.translation_ns, |it| it.translation_ns.high);
+        self.sweep.huge_pages && left_ns.is_some_and(|ns| ns >= whole_ns / 2.0)
+    }
+
+    /// What huge pages take off a TLB miss. It is absent without intervals, or without huge pages to try.
+    pub fn huge_page_saving_ns(&self) -> Option<Interval> {
+        let intervals = self.level.intervals.filter(|_| self.sweep.huge_pages)?;
+        let (small, huge) = (intervals.translation_ns, intervals.translation_in_curve_ns);
+        Some(Interval {
+            low: small.low - huge.high,
+            high: small.high - huge.low,
+        })
     }
 
     pub(super) fn miss_shares(&self) -> Option<Curve> {
@@ -252,7 +274,19 @@ impl Profile {
     }
 
     pub(super) fn unclamped_level(&self) -> Level {
-        Level::median(&self.recent_levels).unwrap_or(self.level)
+        let Some(intervals) = self.level.intervals else {
+            return Level::median(&self.recent_levels).unwrap_or(self.level);
+        };
+        // Only the budget is stored within its limits, and only they take it out of its interval.
+        let Interval { low, high } = intervals.cache_budget_bytes;
+        Level {
+            cache_budget_bytes: self
+                .level
+                .cache_budget_bytes
+                .min(high as u64)
+                .max(low as u64),
+            ..self.level
+        }
     }
 
     /// The time since the measurement, or `None` if the clock has been set back past it.

@@ -57,12 +57,16 @@ impl Curve {
         Ok(())
     }
 
-    pub fn medians(self) -> Vec<LatencyPoint> {
-        let point = |(size_bytes, mut timings): (u64, Vec<f64>)| LatencyPoint {
+    pub fn medians(&self) -> Vec<LatencyPoint> {
+        let point = |(&size_bytes, timings): (&u64, &Vec<f64>)| LatencyPoint {
             size_bytes,
-            latency_ns: median(&mut timings),
+            latency_ns: median(&mut timings.clone()),
         };
-        self.0.into_iter().map(point).collect()
+        self.0.iter().map(point).collect()
+    }
+
+    pub fn into_timings(self) -> Vec<Vec<f64>> {
+        self.0.into_values().collect()
     }
 }
 

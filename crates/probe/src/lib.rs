@@ -6,6 +6,7 @@ mod bandwidth;
 mod budget;
 mod chain;
 mod error;
+mod interval;
 mod latency;
 mod operations;
 mod overheads;
@@ -17,9 +18,10 @@ mod wakeup;
 
 pub use budget::{Budget, DEFAULT_MEMORY_BYTES, usable_memory};
 pub use error::ProbeError;
+pub use interval::{Interval, Uncertainty};
 pub use latency::SLOWEST_CACHE_NS;
 pub use overheads::{Overhead, Overheads};
-pub use sweep::{LatencyPoint, Sweep, Translation};
+pub use sweep::{LatencyPoint, Repeats, Sweep, Translation};
 pub use timer::median;
 
 use std::collections::BTreeMap;
@@ -71,21 +73,22 @@ pub fn run(budget: Budget, mut progress: impl FnMut(Progress)) -> Result<Sweep, 
     let huge_pages = arena.is_on_huge_pages();
 
     let mut curve = latency::Curve::default();
-    let (mut streams, mut copies) = (Vec::new(), Vec::new());
+    let mut repeats = Repeats::default();
     for sizes in passes {
         for size_bytes in sizes {
             begin(Stage::Latency { size_bytes });
             curve.measure(&mut arena, size_bytes, &mut timer)?;
         }
         begin(Stage::Bandwidth);
-        streams.push(bandwidth::stream(&mut arena, &mut timer)?);
-        copies.push(bandwidth::copy(&mut arena, &mut timer)?);
+        (repeats.stream_bytes_per_second).push(bandwidth::stream(&mut arena, &mut timer)?);
+        (repeats.copy_bytes_per_second).push(bandwidth::copy(&mut arena, &mut timer)?);
     }
     let latency_curve = curve.medians();
+    repeats.latency_ns = curve.into_timings();
     budget.check_reached_dram(&latency_curve)?;
 
     begin(Stage::Translation);
-    let translation = translation::measure(arena, huge_pages, &mut timer)?;
+    let translation = translation::measure(arena, huge_pages, &mut timer, &mut repeats)?;
 
     begin(Stage::Overheads);
     let (overheads, unmeasured) = overheads(cpus, &mut timer);
@@ -96,8 +99,9 @@ pub fn run(budget: Budget, mut progress: impl FnMut(Progress)) -> Result<Sweep, 
         latency_curve,
         huge_pages,
         translation,
-        stream_bytes_per_second: median(&mut streams),
-        copy_bytes_per_second: median(&mut copies),
+        stream_bytes_per_second: median(&mut repeats.stream_bytes_per_second),
+        copy_bytes_per_second: median(&mut repeats.copy_bytes_per_second),
+        repeats: Some(repeats),
         samples_kept: timer.samples_kept,
         samples_preempted: timer.samples_preempted,
         duration_seconds: timer.elapsed().as_secs_f64(),

@@ -23,6 +23,18 @@ pub struct Translation {
     pub equal_footprint_ns: f64,
 }
 
+/// The repeated timings that a sweep's figures are the medians of. They give the intervals.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Repeats {
+    /// The passes of each point of the latency curve.
+    pub latency_ns: Vec<Vec<f64>>,
+    /// The rounds of the translation probe, each a spread chase's time less a packed one's.
+    pub on_small_pages_ns: Vec<f64>,
+    pub on_huge_pages_ns: Vec<f64>,
+    pub stream_bytes_per_second: Vec<f64>,
+    pub copy_bytes_per_second: Vec<f64>,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Sweep {
     /// The latency of a random pointer chase, by rising size.
@@ -37,6 +49,8 @@ pub struct Sweep {
     /// The reason for each of `overheads` that is absent.
     #[serde(default)]
     pub unmeasured: BTreeMap<Overhead, String>,
+    /// A sweep by an earlier release has none.
+    pub repeats: Option<Repeats>,
     pub samples_kept: u64,
     pub samples_preempted: u64,
     pub duration_seconds: f64,

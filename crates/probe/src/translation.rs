@@ -1,77 +1,86 @@
 //! Measures the time that a TLB miss adds to a load.
+//!
+//! A chase over many pages is compared with one over as many lines packed together. That is
+//! translation only while both find their lines in the cache. A long chain comes back to a line
+//! so seldom that other cores and guests evict it, and the miss would be taken for translation.
 
 use super::arena::{Arena, LINE_BYTES, Pages};
 use super::chain::Chain;
 use super::timer::{Timer, median};
-use super::{ProbeError, Translation};
+use super::{ProbeError, Repeats, Translation};
 
-const PAGES: usize = 65_536;
-const ROUNDS: usize = 9;
-const SAMPLE_LOADS: usize = 1024;
+/// This is twice the entries of the largest TLB, and a lap still takes well under a millisecond.
+const PAGES: usize = 8192;
+/// The pages are at most this far apart, which gives each its own cache line of the page table.
+const LARGEST_STRIDE: usize = 8;
+const ROUNDS: usize = 7;
+const LAPS: usize = 48;
+const FEWEST_LAPS: usize = 4;
+const SAMPLE_LOADS: usize = 2048;
 
 /// Consumes the sweep's arena, which must be freed before the one on small pages is mapped.
 pub fn measure(
     arena: Arena,
     huge_pages: bool,
     timer: &mut Timer,
+    repeats: &mut Repeats,
 ) -> Result<Translation, ProbeError> {
     let page_bytes = rustix::param::page_size();
-    let pages = PAGES.min(arena.size_bytes() / page_bytes);
+    let stride = (arena.size_bytes() / page_bytes / PAGES).clamp(1, LARGEST_STRIDE);
+    let span_bytes = (PAGES * stride * page_bytes).min(arena.size_bytes());
+    let pages = span_bytes / page_bytes / stride;
     let mut packed = Arena::new((pages * LINE_BYTES) as u64, Pages::Small, timer)?;
     let mut packed = Chain::new(packed.bytes(), pages, |line| line);
-    let mut over_packed_ns = |mut arena: Arena, timer: &mut Timer| {
-        let line_of = |page| line_in(page, page_bytes / LINE_BYTES);
-        let mut spread = Chain::new(arena.bytes(), pages, line_of);
-        difference_ns(&mut spread, &mut packed, pages, timer)
+    let mut rounds_ns = |mut arena: Arena, timer: &mut Timer| {
+        // Each round takes other pages, so that no one placement in the caches decides.
+        let round_ns = |round| {
+            let line_of = |nth| line_in(nth, stride, round, page_bytes / LINE_BYTES);
+            let mut spread = Chain::new(arena.bytes(), pages, line_of);
+            Ok(fastest_ns(&mut spread, timer)? - fastest_ns(&mut packed, timer)?)
+        };
+        (0..ROUNDS).map(round_ns).collect::<Result<_, _>>()
     };
 
-    let on_huge = huge_pages.then_some(arena);
-    let on_huge_ns = on_huge
-        .map(|arena| over_packed_ns(arena, timer))
-        .transpose()?;
-    let on_small = Arena::new((pages * page_bytes) as u64, Pages::Small, timer)?;
-    let on_small_ns = over_packed_ns(on_small, timer)?;
+    if let Some(arena) = huge_pages.then_some(arena) {
+        repeats.on_huge_pages_ns = rounds_ns(arena, timer)?;
+    }
+    let on_small = Arena::new(span_bytes as u64, Pages::Small, timer)?;
+    repeats.on_small_pages_ns = rounds_ns(on_small, timer)?;
+    let on_small_ns = median(&mut repeats.on_small_pages_ns);
     Ok(Translation {
         pages: pages as u64,
-        small_against_huge_ns: on_huge_ns.map(|on_huge_ns| on_small_ns - on_huge_ns),
+        small_against_huge_ns: huge_pages
+            .then(|| on_small_ns - median(&mut repeats.on_huge_pages_ns)),
         equal_footprint_ns: on_small_ns,
     })
 }
 
-/// Returns how much longer a load takes in `spread` than in `packed`.
-///
-/// They take turns, a lap each, so that every line of both waits equally long for its next use.
-/// Timed apart, the slower chain loses a contended cache sooner, and its misses would be taken
-/// for translation.
-fn difference_ns(
-    spread: &mut Chain,
-    packed: &mut Chain,
-    lines: usize,
-    timer: &mut Timer,
-) -> Result<f64, ProbeError> {
-    let mut differences = Vec::new();
-    while differences.len() < if timer.is_late() { 1 } else { ROUNDS } {
+/// Returns the time of a load in the fastest lap, as a disturbance can only add data misses.
+fn fastest_ns(chain: &mut Chain, timer: &mut Timer) -> Result<f64, ProbeError> {
+    let mut laps = Vec::new();
+    while laps.len() < if timer.is_late() { FEWEST_LAPS } else { LAPS } {
         timer.check_deadline()?;
-        let laps = lap_ns(spread, lines, timer).zip(lap_ns(packed, lines, timer));
-        differences.extend(laps.map(|(spread_ns, packed_ns)| spread_ns - packed_ns));
+        laps.extend(lap_ns(chain, timer));
     }
-    Ok(median(&mut differences))
+    Ok(laps.into_iter().fold(f64::INFINITY, f64::min))
 }
 
-/// Returns the median time of a load in one lap, or `None` if every sample was preempted.
-fn lap_ns(chain: &mut Chain, lines: usize, timer: &mut Timer) -> Option<f64> {
-    let mut kept: Vec<_> = (0..lines.div_ceil(SAMPLE_LOADS))
+/// Returns the mean time of a load in one lap, or `None` if every sample was preempted.
+fn lap_ns(chain: &mut Chain, timer: &mut Timer) -> Option<f64> {
+    let kept: Vec<_> = (0..PAGES / SAMPLE_LOADS)
         .filter_map(|_| timer.sample(|| chain.advance(SAMPLE_LOADS)))
         .map(|took| took.as_nanos() as f64 / SAMPLE_LOADS as f64)
         .collect();
     timer.samples_kept += kept.len() as u64;
-    (!kept.is_empty()).then(|| median(&mut kept))
+    (!kept.is_empty()).then(|| kept.iter().sum::<f64>() / kept.len() as f64)
 }
 
-/// The one line of `page` that the chain uses. A fixed offset would crowd the lines into a few
-/// cache sets, and so would, on huge pages, an offset whose period is a power of two.
-fn line_in(page: usize, lines_in_page: usize) -> usize {
-    page * lines_in_page + page % (lines_in_page - 1)
+/// The `nth` line of the chain, in one of the `nth` group of `stride` pages. A fixed page or offset
+/// would crowd a few sets of the TLB or the cache, and so would a period that is a power of two.
+fn line_in(nth: usize, stride: usize, round: usize, lines_in_page: usize) -> usize {
+    let period = lines_in_page - 1;
+    let page = nth * stride + (nth / period + round) % stride;
+    page * lines_in_page + nth % period
 }
 
 #[cfg(test)]
@@ -79,15 +88,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_lines_fall_evenly_on_the_sets_of_any_cache() {
-        for sets in [64, 1024, 2048, 32_768] {
-            let mut lines_in_set = vec![0; sets];
-            for page in 0..PAGES {
-                assert_eq!(line_in(page, 64) / 64, page);
-                lines_in_set[line_in(page, 64) % sets] += 1;
+    fn each_line_has_its_own_page_and_they_spread_over_the_sets_of_any_cache() {
+        for (stride, round) in [(8, 0), (8, 5), (4, 1), (2, 6), (1, 3)] {
+            for sets in [64, 1024, 2048] {
+                let mut lines_in_set = vec![0; sets];
+                for nth in 0..PAGES {
+                    let line = line_in(nth, stride, round, 64);
+                    assert_eq!(line / 64 / stride, nth);
+                    lines_in_set[line % sets] += 1;
+                }
+                let fullest = lines_in_set.into_iter().max().unwrap();
+                let even = PAGES / sets * 64 / 63;
+                assert!(fullest <= even + 2, "{stride} {sets}: {fullest}");
             }
-            let fullest = lines_in_set.into_iter().max().unwrap();
-            assert!(fullest <= PAGES / sets * 64 / 63 + 1, "{sets}: {fullest}");
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Renders a document for a terminal, without control characters, and formats numbers.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use comfy_table::presets;
 use cvmtune_model::{Name, Parameters};
+use cvmtune_probe::{Interval, Uncertainty};
 
 use crate::{Block, Check, Field, Table};
 
@@ -163,23 +165,44 @@ pub fn age(age: Duration) -> String {
 /// This caveat says what the swiotlb tracepoint misses.
 pub const MAPPED_ONCE: &str = "A driver that maps a buffer once and reuses it, as gVNIC does to receive, copies more than is shown.";
 
-pub fn parameters(parameters: &Parameters) -> Block {
+/// Writes both ends, and their unit once if they share it: `27.1 to 30.0 ns`.
+pub fn interval(interval: Interval, write: impl Fn(f64) -> String) -> String {
+    let [low, high] = [interval.low, interval.high].map(write);
+    let shared = (low.split_once(' ')).filter(|(_, unit)| high.ends_with(&format!(" {unit}")));
+    format!("{} to {high}", shared.map_or(&*low, |(number, _)| number))
+}
+
+pub fn parameters(parameters: &Parameters, intervals: &BTreeMap<String, Uncertainty>) -> Block {
     let rows = parameters.iter().map(|(name, parameter)| {
-        let value = match name {
-            Name::CacheBudgetBytes => bytes(parameter.value as u64),
-            _ => format!("{} {}", number(parameter.value), name.unit()),
+        let (write, unit): (fn(f64) -> String, _) = match name {
+            Name::CacheBudgetBytes => (|value| bytes(value as u64), String::new()),
+            _ => (number, format!(" {}", name.unit())),
+        };
+        let within = match intervals.get(name.as_str()) {
+            Some(Uncertainty::Within(within)) => interval(*within, write),
+            Some(Uncertainty::Absent { absent }) => format!("none: {absent}"),
+            None => "none".into(),
         };
         [
             name.as_str().into(),
-            value,
+            write(parameter.value) + &unit,
             parameter.source.as_str().into(),
+            within,
         ]
     });
-    Block::table(&["parameter", "value", "source"], rows)
+    Block::table(&["parameter", "value", "source", "interval"], rows)
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn an_interval_names_a_shared_unit_once() {
+        let written =
+            |low, high| super::interval(super::Interval { low, high }, super::nanoseconds);
+        assert_eq!(written(27.1, 30.0), "27.1 to 30.0 ns");
+        assert_eq!(written(900.0, 1100.0), "900 ns to 1.10 µs");
+    }
+
     #[test]
     fn numbers_keep_three_digits() {
         let printed = [0.0, 1.9e-5, 0.0077, 2.2, 33.33, 5000.4].map(super::number);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cvmtune_calibrate::Profile;
 use cvmtune_client::facts::ServerFacts;
 use cvmtune_client::units::Measurement;
-use cvmtune_probe::Overheads;
+use cvmtune_probe::{Interval, Overheads};
 use cvmtune_telemetry::platform::KernelSettings;
 use cvmtune_telemetry::sample::{Pool, ServerProcess};
 
@@ -19,7 +19,7 @@ pub struct Facts {
     pub is_tdx: bool,
     pub pool: Option<Pool>,
     pub overheads: Overheads,
-    pub translation_ns: Option<f64>,
+    pub huge_page_saving_ns: Option<Interval>,
     pub copy_bytes_per_second: Option<f64>,
     pub has_small_host_pages: bool,
     /// The postmaster of the server that is connected to, or else the only one that can be seen.
@@ -44,7 +44,7 @@ impl Facts {
             clock_read_ns: profile.sweep.overheads.clock_read_ns,
             ..profile.level.overheads
         };
-        self.translation_ns = Some(profile.level.translation_ns);
+        self.huge_page_saving_ns = profile.huge_page_saving_ns();
         self.copy_bytes_per_second = Some(profile.level.copy_bytes_per_second);
         self.has_small_host_pages = profile.has_small_host_pages();
     }

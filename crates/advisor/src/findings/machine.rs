@@ -7,11 +7,25 @@ use jiff::Timestamp;
 
 use super::{Finding, prices};
 use crate::Status;
+use cvmtune_probe::Interval;
 use cvmtune_report::text;
 use cvmtune_telemetry::platform::Detection;
 
-pub const SMALL_HOST_PAGES: &str = "huge pages do not speed up translation here, as on a host with \
-    small pages; the latency curve includes translation, and the prices count it once";
+pub const SMALL_HOST_PAGES: &str = "huge pages leave half of translation or more, as on a host with \
+    small pages; the latency curve includes that part, and the prices count it once";
+
+/// `calibrate` and `advise` both say this, so that they cannot read one sweep in two ways.
+pub fn huge_page_saving(saving_ns: Interval) -> String {
+    match saving_ns.low > 0.0 {
+        true => format!(
+            "Huge pages take {} off a TLB miss here.",
+            text::interval(saving_ns, text::nanoseconds)
+        ),
+        false => {
+            "Huge pages take nothing off a TLB miss that the probes can tell from noise.".into()
+        }
+    }
+}
 
 pub fn of_platform(detection: &Detection) -> Finding {
     let detail = if detection.technology.is_confidential() {

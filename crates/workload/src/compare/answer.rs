@@ -17,6 +17,8 @@ pub struct Answer {
     pub costs_compared: usize,
     /// The cost that grew most comes first.
     pub grown: Vec<Grown>,
+    /// The costs that are higher, but not known to be so by more than noise.
+    pub uncertain: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -63,6 +65,13 @@ impl Answer {
             time_ratio: time.and_then(|row| row.ratio),
             costs_compared,
             grown: costs.into_iter().map(|(_, grown)| grown).collect(),
+            uncertain: Vec::new(),
         }
+    }
+
+    /// Takes a measure out of the causes.
+    pub(super) fn doubt(&mut self, measure: &str) {
+        let doubted = self.grown.extract_if(.., |it| it.measure == measure);
+        self.uncertain.extend(doubted.map(|it| it.measure));
     }
 }

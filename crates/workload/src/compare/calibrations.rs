@@ -8,7 +8,7 @@ use cvmtune_probe::Overhead;
 use super::answer::Answer;
 use super::result::{Comparison, Row, Section, Side};
 use crate::profile::report::machine;
-use cvmtune_calibrate::{Level, Profile};
+use cvmtune_calibrate::{Level, OLD_PROFILE, Profile};
 use cvmtune_report::text;
 use cvmtune_report::unit::Unit;
 
@@ -27,6 +27,11 @@ pub fn compare(profiles: [&Profile; 2]) -> Comparison {
     };
     let (ns, rate) = (Unit::Nanoseconds, Unit::BytesPerSecond);
     let overhead = |it: Overhead| level(it.label(), ns, &|level| level.overheads.ns(it));
+    let [first, second] = profiles.map(|profile| &profile.level);
+    let for_translation: &[Item] = match profiles[1].huge_page_saving_ns() {
+        Some(saving_ns) if saving_ns.low <= 0.0 => &[],
+        _ => &[Item::HugePages],
+    };
     // A row with advice is a cost that the answer may name.
     let levels: [(_, Option<&[Item]>); 11] = [
         (
@@ -45,7 +50,7 @@ pub fn compare(profiles: [&Profile; 2]) -> Comparison {
         ),
         (
             level("translation", ns, &|it| Some(it.translation_ns)),
-            Some(&[Item::HugePages]),
+            Some(for_translation),
         ),
         (
             level("bandwidth", rate, &|it| Some(it.bandwidth_bytes_per_second)),
@@ -67,12 +72,36 @@ pub fn compare(profiles: [&Profile; 2]) -> Comparison {
         ),
         (overhead(Overhead::ClockRead), Some(&[Item::ClockSource])),
     ];
-    let answer = Answer::new(
+    let mut answer = Answer::new(
         None,
         levels
             .iter()
             .filter_map(|(row, advice)| Some((row.clone(), (*advice)?))),
     );
+    // The probe that gave no interval could read translation several times too high.
+    let is_any_old = first.intervals.is_none() || second.intervals.is_none();
+    for (measure, is_like) in [
+        (
+            "DRAM latency",
+            first.is_like(second, |it| it.dram_latency_ns),
+        ),
+        (
+            "translation",
+            is_any_old || first.is_like(second, |it| it.translation_ns),
+        ),
+        (
+            "bandwidth",
+            first.is_like(second, |it| it.bandwidth_bytes_per_second),
+        ),
+        (
+            "copying",
+            first.is_like(second, |it| it.copy_bytes_per_second),
+        ),
+    ] {
+        if is_like {
+            answer.doubt(measure);
+        }
+    }
     let parameter = |name, of: fn(&Profile) -> f64| {
         Row::new(name, Unit::Plain, profiles.map(|profile| once(of(profile))))
     };
@@ -113,6 +142,11 @@ pub fn compare(profiles: [&Profile; 2]) -> Comparison {
     };
     let mut comparison = Comparison::new(profiles.map(describe), sections);
     comparison.answer = answer;
+    comparison.notes.extend(is_any_old.then(|| {
+        format!(
+            "A file has no intervals, as {OLD_PROFILE}. Calibrate again to compare translation."
+        )
+    }));
     comparison.note_machines(
         profiles.map(|profile| Some(profile.hardware.technology)),
         profiles.map(|profile| Some(&profile.hardware)),

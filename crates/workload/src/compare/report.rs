@@ -64,11 +64,23 @@ fn opening(comparison: &Comparison) -> Vec<Block> {
     });
     let costs = match (answer.costs_compared, answer.grown.is_empty()) {
         (0, _) => "These files show no cost that could explain a difference. Compare `cvmtune calibrate --json` of the two machines.".into(),
+        (_, true) if !answer.uncertain.is_empty() => format!("No measured cost is clearly higher on the {second} side."),
         (_, true) => format!("No measured cost is 10% higher on the {second} side."),
         (_, false) => format!("These costs are higher on the {second} side. `cvmtune advise` there says what to change."),
     };
+    let uncertain = (!answer.uncertain.is_empty()).then(|| {
+        format!(
+            "Noise may explain the rise in: {}.",
+            answer.uncertain.join(", ")
+        )
+    });
     let mut blocks = vec![Block::List(
-        total.into_iter().chain(parts).chain([costs]).collect(),
+        total
+            .into_iter()
+            .chain(parts)
+            .chain([costs])
+            .chain(uncertain)
+            .collect(),
     )];
     if !answer.grown.is_empty() {
         blocks.push(Block::table(

@@ -6,7 +6,7 @@
 
 use cvmtune_client::facts::ServerFacts;
 use cvmtune_client::settings::advised::Advised;
-use cvmtune_report::text::{bytes, nanoseconds};
+use cvmtune_report::text::bytes;
 use cvmtune_telemetry::platform::HugePagePool;
 
 use super::{
@@ -16,6 +16,7 @@ use super::{
 use crate::advice::{
     Basis, Change, Effect, Facts, Gain, Item, Need, Step, Trial, initramfs, patroni,
 };
+use crate::findings::machine::huge_page_saving;
 
 /// A pool may take at most this share of the machine's memory.
 const LARGEST_SHARE: f64 = 2.0 / 3.0;
@@ -208,18 +209,20 @@ fn without_count(facts: &Facts, pool: HugePagePool) -> Judged {
 }
 
 fn translation(facts: &Facts) -> String {
-    let sentence = |ns| format!(" A TLB miss adds {} to a load.", nanoseconds(ns));
-    facts.translation_ns.map(sentence).unwrap_or_default()
+    let sentence = |ns| format!(" {}", huge_page_saving(ns));
+    facts.huge_page_saving_ns.map(sentence).unwrap_or_default()
 }
 
 fn gain(facts: &Facts) -> Gain {
     const ELSEWHERE: &str =
         "On one ordinary guest, pgbench -S on 600 MB gained 19%, and analytical queries lost 3%.";
-    if facts.has_small_host_pages {
-        let text = format!(
-            "{ELSEWHERE} Expect less here, as the probes find that the host's own pages are small."
-        );
-        return Gain::new(Basis::Elsewhere, None, text);
-    }
-    Gain::new(Basis::Elsewhere, Some(1.19), ELSEWHERE)
+    let why_less = if facts.huge_page_saving_ns.is_some_and(|ns| ns.low <= 0.0) {
+        "only the smaller page tables are known to help"
+    } else if facts.has_small_host_pages {
+        "the probes find that the host's own pages are small"
+    } else {
+        return Gain::new(Basis::Elsewhere, Some(1.19), ELSEWHERE);
+    };
+    let text = format!("{ELSEWHERE} Expect less here, as {why_less}.");
+    Gain::new(Basis::Elsewhere, None, text)
 }

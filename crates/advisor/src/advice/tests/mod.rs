@@ -527,3 +527,19 @@ proptest! {
         prop_assert_eq!(advise(&facts).len(), Item::ALL.len());
     }
 }
+
+#[test]
+fn a_saving_within_its_interval_is_no_reason_for_huge_pages() {
+    let judged = |low| {
+        let saving_ns = Some(cvmtune_probe::Interval { low, high: 15.0 });
+        let facts = changed(|facts| facts.huge_page_saving_ns = saving_ns);
+        let judged = rules::judge(Item::HugePages, &facts);
+        (judged.measured, judged.change.unwrap().gain.speedup)
+    };
+    let (measured, speedup) = judged(9.0);
+    assert!(measured.contains("take 9.00 to 15.0 ns off"), "{measured}");
+    assert_eq!(speedup, Some(1.19));
+    let (measured, speedup) = judged(-2.0);
+    assert!(measured.contains("take nothing off"), "{measured}");
+    assert_eq!(speedup, None);
+}
