@@ -246,17 +246,21 @@ impl Profile {
             .parameters(DEFAULT_UNIT, Adjustment::NONE)
     }
 
-    /// Whether the guest got huge pages, and they left at least half of the translation time.
+    /// Whether the guest got huge pages, and they surely left at least half of the translation time.
     pub fn has_small_host_pages(&self) -> bool {
-        let level = &self.level;
-        let least_left_ns = |ns| {
-            level
-                .intervals
-                .map_or(ns, |it| it.translation_in_curve_ns.low)
-        };
-        let left_ns = level.translation_in_curve_ns.map(least_left_ns);
-        let whole_ns = (level.intervals).map_or(level.translation_ns, |it| it.translation_ns.high);
-        self.sweep.huge_pages && left_ns.is_some_and(|ns| ns >= whole_ns / 2.0)
+        self.leaves_half(|left, whole| left.low >= whole.high / 2.0)
+    }
+
+    /// The same anywhere within the intervals, so that noise cannot promise what another sweep denies.
+    pub fn may_have_small_host_pages(&self) -> bool {
+        self.leaves_half(|left, whole| left.high >= whole.low / 2.0)
+    }
+
+    fn leaves_half(&self, test: fn(Interval, Interval) -> bool) -> bool {
+        let spread = self.level.spread();
+        self.sweep.huge_pages
+            && self.level.translation_in_curve_ns.is_some()
+            && test(spread.translation_in_curve_ns, spread.translation_ns)
     }
 
     /// What huge pages take off a TLB miss. It is absent without intervals, or without huge pages to try.

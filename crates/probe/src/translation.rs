@@ -13,6 +13,8 @@ use super::{ProbeError, Repeats, Translation};
 const PAGES: usize = 8192;
 /// The pages are at most this far apart, which gives each its own cache line of the page table.
 const LARGEST_STRIDE: usize = 8;
+/// The sets of the largest L2 repeat after this many pages.
+const PAGES_IN_WAY: usize = 32;
 const ROUNDS: usize = 7;
 const LAPS: usize = 48;
 const FEWEST_LAPS: usize = 4;
@@ -79,7 +81,7 @@ fn lap_ns(chain: &mut Chain, timer: &mut Timer) -> Option<f64> {
 /// would crowd a few sets of the TLB or the cache, and so would a period that is a power of two.
 fn line_in(nth: usize, stride: usize, round: usize, lines_in_page: usize) -> usize {
     let period = lines_in_page - 1;
-    let page = nth * stride + (nth / period + round) % stride;
+    let page = nth * stride + (nth / period * stride / PAGES_IN_WAY + round) % stride;
     page * lines_in_page + nth % period
 }
 

@@ -48,7 +48,7 @@ pub fn measure(cpus: Option<[usize; 2]>) -> Result<Wakeups, String> {
         }
     }
     if awake.len() < FEWEST_TURNS {
-        return Err("other work, or a CPU quota, left no two vCPUs free".into());
+        return Err("other work or a quota took the vCPUs".into());
     }
     Ok(Wakeups {
         halted_ns: median(&mut halted),

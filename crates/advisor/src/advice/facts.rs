@@ -21,7 +21,7 @@ pub struct Facts {
     pub overheads: Overheads,
     pub huge_page_saving_ns: Option<Interval>,
     pub copy_bytes_per_second: Option<f64>,
-    pub has_small_host_pages: bool,
+    pub may_have_small_host_pages: bool,
     /// The postmaster of the server that is connected to, or else the only one that can be seen.
     pub process: Option<ServerProcess>,
     /// The least hugetlb limit of any PostgreSQL on this machine, as any of them may take the pool.
@@ -46,7 +46,7 @@ impl Facts {
         };
         self.huge_page_saving_ns = profile.huge_page_saving_ns();
         self.copy_bytes_per_second = Some(profile.level.copy_bytes_per_second);
-        self.has_small_host_pages = profile.has_small_host_pages();
+        self.may_have_small_host_pages = profile.may_have_small_host_pages();
     }
 
     pub fn take_units(&mut self, units: &Measurement) {

@@ -137,6 +137,8 @@ fn small_host_pages_are_named_only_beyond_the_intervals() {
     assert_eq!(found(24.0, 0.3), (false, false));
     assert_eq!(found(39.0, 0.02), (true, false));
     assert_eq!(found(12.0, 0.02), (false, true));
+    let may = |ns| after(sweep(40.0, ns, 0.1), None, None).may_have_small_host_pages();
+    assert_eq!([12.0, 19.0].map(may), [false, true]);
 }
 
 #[test]

@@ -218,8 +218,8 @@ fn gain(facts: &Facts) -> Gain {
         "On one ordinary guest, pgbench -S on 600 MB gained 19%, and analytical queries lost 3%.";
     let why_less = if facts.huge_page_saving_ns.is_some_and(|ns| ns.low <= 0.0) {
         "only the smaller page tables are known to help"
-    } else if facts.has_small_host_pages {
-        "the probes find that the host's own pages are small"
+    } else if facts.may_have_small_host_pages {
+        "the probes find that the host's own pages may be small"
     } else {
         return Gain::new(Basis::Elsewhere, Some(1.19), ELSEWHERE);
     };
