@@ -258,6 +258,9 @@ fn a_difference_within_the_intervals_is_no_cause() {
     assert_eq!(noisy["grown"], json!([]));
     assert_eq!(noisy["uncertain"], json!(["DRAM latency", "translation"]));
 
+    // DRAM's intervals do not overlap here, but less than the least growth lies between them.
+    assert_eq!(answer(0.06, 10.0)["uncertain"], json!(["DRAM latency"]));
+
     let steady = answer(0.02, 10.0);
     assert_eq!(steady["uncertain"], json!([]));
     assert_eq!(steady["grown"][0]["advice"], json!(["huge_pages"]));

@@ -7,7 +7,7 @@ use super::result::Row;
 use cvmtune_report::unit::Unit;
 
 /// A cost that grew by less may be noise, and explains little.
-const LEAST_GROWTH: f64 = 1.1;
+pub(super) const LEAST_GROWTH: f64 = 1.1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Answer {

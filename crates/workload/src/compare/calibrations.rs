@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use cvmtune_advisor::advice::Item;
-use cvmtune_probe::Overhead;
+use cvmtune_probe::{Interval, Overhead};
 
-use super::answer::Answer;
+use super::answer::{Answer, LEAST_GROWTH};
 use super::result::{Comparison, Row, Section, Side};
 use crate::profile::report::machine;
 use cvmtune_calibrate::{Level, OLD_PROFILE, Profile};
@@ -83,19 +83,19 @@ pub fn compare(profiles: [&Profile; 2]) -> Comparison {
     for (measure, is_like) in [
         (
             "DRAM latency",
-            first.is_like(second, |it| it.dram_latency_ns),
+            first.is_like(second, |it| padded(it.dram_latency_ns)),
         ),
         (
             "translation",
-            is_any_old || first.is_like(second, |it| it.translation_ns),
+            is_any_old || first.is_like(second, |it| padded(it.translation_ns)),
         ),
         (
             "bandwidth",
-            first.is_like(second, |it| it.bandwidth_bytes_per_second),
+            first.is_like(second, |it| padded(it.bandwidth_bytes_per_second)),
         ),
         (
             "copying",
-            first.is_like(second, |it| it.copy_bytes_per_second),
+            first.is_like(second, |it| padded(it.copy_bytes_per_second)),
         ),
     ] {
         if is_like {
@@ -152,6 +152,14 @@ pub fn compare(profiles: [&Profile; 2]) -> Comparison {
         profiles.map(|profile| Some(&profile.hardware)),
     );
     comparison
+}
+
+/// Two padded intervals lie apart only if the least growth lies between their near ends.
+fn padded(interval: Interval) -> Interval {
+    Interval {
+        low: interval.low / LEAST_GROWTH.sqrt(),
+        high: interval.high * LEAST_GROWTH.sqrt(),
+    }
 }
 
 fn once(value: f64) -> Option<Side> {
