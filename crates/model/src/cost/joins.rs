@@ -146,11 +146,14 @@ impl Prices {
             + self.accesses(Access::HashBuild, inner.cache_lines(), batch_bytes)
             + spill(inner);
         let hot = (keys.hot_share(outer.count), 0.0);
+        // An estimate of more rows than both inputs have is often far off, so those pay the lower price.
+        let found = join.rows_out.min(outer.count + inner.count);
         // The build is a startup cost, or a plan with a LIMIT would escape most of it.
         build.before_the_first_row()
             + self.partly_warm(Access::HashProbe, (outer.count, batch_bytes), hot)
             + spill(outer)
-            + self.partly_warm(Access::JoinedRow, (join.rows_out, batch_bytes), hot)
+            + self.partly_warm(Access::JoinedRow, (found, batch_bytes), hot)
+            + self.accesses(Access::JoinedRow, join.rows_out - found, 0.0)
     }
 
     fn spill(&self, rows: Rows, share: f64, memory: Memory) -> Charge {

@@ -131,6 +131,22 @@ fn batches_shrink_the_table_and_spill_the_other_rows() {
 }
 
 #[test]
+fn rows_beyond_both_inputs_cost_a_hash_join_what_they_cost_a_merge_join() {
+    let prices = pricing(Access::JoinedRow);
+    let more = |charge: &dyn Fn(Join) -> Charge| {
+        let [few, many] = [1e6, 1e9].map(|rows_out| Join {
+            rows_out,
+            ..join(1e5, 1e5)
+        });
+        (charge(many).total() - charge(few).total()).round()
+    };
+    assert_eq!(
+        more(&|it| hashed(prices, it, 1.0)),
+        more(&|it| prices.merge_join(it, Key::Other))
+    );
+}
+
+#[test]
 fn a_loop_over_a_side_of_one_row_is_charged_for_four() {
     let extra = |prices: Prices, outer| prices.fragile_loop(join(outer, 1e3), 100.0).total();
     assert_eq!(
