@@ -91,21 +91,50 @@ impl PlanConfig {
         }
     }
 
-    /// Lists what the extension changes, in the words of PostgreSQL's settings where it has them.
+    pub fn summary(&self) -> PlanSummary {
+        PlanSummary {
+            has_units: self.units != Units::default(),
+            has_prices: self.penalties.is_some(),
+            has_row_counts: !self.row_counts.is_empty(),
+            avoided_join: self.avoided_join,
+            work_mem_kib: self.work_mem_kib,
+            disabled: self.disabled,
+        }
+    }
+
     pub fn describe(&self) -> String {
-        let own = [
-            (self.units != Units::default()).then(|| "measured units".into()),
-            self.penalties.map(|_| "measured prices".into()),
-            (!self.row_counts.is_empty()).then(|| "real row counts".into()),
-            (self.avoided_join).map(|method| format!("cvmtune.avoid_join = {}", method.as_str())),
-            (self.work_mem_kib).map(|kib| format!("work_mem = {kib}kB")),
-        ];
-        let disabled = self.disabled.iter().map(|it| it.setting().to_owned());
-        Vec::from_iter(own.into_iter().flatten().chain(disabled)).join(", ")
+        self.summary().describe()
     }
 
     /// Whether it takes more than PostgreSQL's own settings.
     pub fn needs_extension(&self) -> bool {
         *self != Self::with_settings(self.settings)
+    }
+}
+
+/// What a config changes, without the measured values.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct PlanSummary {
+    has_units: bool,
+    has_prices: bool,
+    has_row_counts: bool,
+    avoided_join: Option<JoinMethod>,
+    work_mem_kib: Option<u32>,
+    disabled: Disabled,
+}
+
+impl PlanSummary {
+    /// Lists the changes, in the words of PostgreSQL's settings where it has them.
+    pub fn describe(&self) -> String {
+        let own = [
+            self.has_units.then(|| "measured units".into()),
+            self.has_prices.then(|| "measured prices".into()),
+            self.has_row_counts.then(|| "real row counts".into()),
+            (self.avoided_join).map(|method| format!("cvmtune.avoid_join = {}", method.as_str())),
+            (self.work_mem_kib).map(|kib| format!("work_mem = {kib}kB")),
+        ];
+        let disabled = self.disabled.iter().map(|it| it.setting().to_owned());
+        Vec::from_iter(own.into_iter().flatten().chain(disabled)).join(", ")
     }
 }

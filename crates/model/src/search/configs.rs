@@ -1,0 +1,55 @@
+//! The candidates: the configs that a search tries, in order.
+
+use crate::cost::Prices;
+use crate::statement::Basis;
+use crate::{Feature, PlanConfig};
+
+/// What is switched off, in the order of how often that has helped.
+const DISABLED: [&[Feature]; 10] = [
+    &[Feature::Nestloop],
+    &[Feature::Seqscan],
+    &[Feature::Indexscan],
+    &[Feature::Sort],
+    &[Feature::Hashagg],
+    &[Feature::Material, Feature::Memoize],
+    &[Feature::Workers],
+    &[Feature::Bitmapscan],
+    &[Feature::Hashjoin],
+    &[Feature::Mergejoin],
+];
+
+pub fn is_custom(config: &PlanConfig) -> bool {
+    config.disabled.contains(Feature::GenericPlan)
+}
+
+/// The simplest config comes first, as the first one that gives a plan is the one that is kept.
+/// None has JIT, whose compilation cannot be cut off.
+pub fn costing_configs(basis: Option<&Basis>) -> Vec<PlanConfig> {
+    let measured = basis.into_iter().flat_map(|basis| {
+        [None, Some(steady(basis))].map(|prices| PlanConfig::calibrated(prices, basis.units))
+    });
+    let planned_once = [PlanConfig::default()].into_iter().chain(measured);
+    let custom = PlanConfig::default().without([Feature::GenericPlan]);
+    let without_jit = planned_once.map(|config| config.without([Feature::Jit]));
+    [custom].into_iter().chain(without_jit).collect()
+}
+
+/// These have the prices, so that the rest of the plan is chosen as well as it can be.
+pub fn disabling_configs(basis: Option<&Basis>) -> impl Iterator<Item = PlanConfig> + use<> {
+    let measured = basis.map(|basis| PlanConfig::calibrated(Some(steady(basis)), basis.units));
+    let base = measured.unwrap_or_default().without([Feature::Jit]);
+    DISABLED.into_iter()
+        .map(move |features| base.without(features.iter().copied()))
+}
+
+/// A replay warms the cache, and a client must get the same plan from the winner when it is cold.
+fn steady(basis: &Basis) -> Prices {
+    basis.prices.without_residency()
+}
+
+pub fn without_prices(config: PlanConfig) -> PlanConfig {
+    PlanConfig {
+        penalties: None,
+        ..config
+    }
+}

@@ -1,0 +1,422 @@
+//! Searches for a faster plan for the samples of one band, and checks a winner again later.
+//!
+//! In the screening each candidate runs once, cut off at the best time so far. One run is no verdict,
+//! so the best few must then be confirmed against stock in fresh rounds, by the one rule. A client
+//! only ever runs a plan that has been confirmed. `docs/replays.md` explains the search.
+
+mod configs;
+pub mod constants;
+#[cfg(feature = "serde")]
+pub mod counts;
+#[cfg(feature = "serde")]
+pub mod finding;
+pub mod hazard;
+mod screening;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+
+use self::configs::{disabling_configs, is_custom, costing_configs};
+use self::screening::{Leader, Screening, Identity, identity};
+use crate::digest::Agreement;
+use crate::experiment::{Arm, Experiment, FAR_SLOWER_RATIO, Judgement, Rounds, Times, schedule};
+use crate::statement::{Basis, Candidate, Check, Kind, Outcome, PlanFingerprint, Reason, RunTimes, Winner};
+use crate::{Count, Feature, PlanConfig};
+
+/// A shorter limit is finer than a run can be cut off.
+const LEAST_LIMIT_MS: f64 = 10.0;
+/// So many leaders share a search's error budget.
+const MOST_CONFIRMED: usize = 3;
+/// A winner that takes under this share of stock's time on a sample needs no second round there.
+const CLEARLY_AHEAD_RATIO: f64 = 0.4;
+const USUAL_ROUNDS_ON_A_SAMPLE: u32 = 6;
+/// One that looks slower, if perhaps by chance, gets more rounds to settle that.
+const MOST_ROUNDS_ON_A_SAMPLE: u32 = 24;
+/// A winner is checked again and again, so this many checks share one error budget.
+const CHECKS: usize = 20;
+
+/// A plan that a config gives for a sample.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Planned {
+    pub plan: PlanFingerprint,
+    pub has_jit: bool,
+    /// What a client would spend on planning it, beyond planning the stock plan.
+    pub extra_planning_ms: f64,
+    pub stock_expressions: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Ran {
+    /// The time includes the planning that a client would do for each run.
+    Took(f64),
+    CutOff,
+    /// Only a candidate fails. A failure of the stock plan stops the search.
+    Failed,
+}
+
+/// A run whose rows were counted.
+pub struct Counted {
+    pub ms: f64,
+    pub counts: Vec<Count>,
+}
+
+/// Plans and runs a band's samples, which are known by their numbers. `None` is the stock plan.
+pub trait Replayer {
+    type Stop;
+
+    /// Returns `None` where the config cannot be used.
+    fn plan(
+        &mut self,
+        sample: usize,
+        config: Option<&PlanConfig>,
+    ) -> Result<Option<Planned>, Self::Stop>;
+    fn run(
+        &mut self,
+        sample: usize,
+        config: Option<&PlanConfig>,
+        limit_ms: f64,
+    ) -> Result<Ran, Self::Stop>;
+    /// Returns `None` if the run did not finish, or if no counts may be used.
+    fn count_rows(
+        &mut self,
+        _sample: usize,
+        _config: Option<&PlanConfig>,
+        _limit_ms: f64,
+    ) -> Result<Option<Counted>, Self::Stop> {
+        Ok(None)
+    }
+    /// Compares the config's rows with stock's, in one snapshot.
+    fn compare_rows(&mut self, sample: usize, config: &PlanConfig)
+    -> Result<Agreement, Self::Stop>;
+    /// Returns what [the rule](hazard) has against the config's plan.
+    fn hazard(
+        &mut self,
+        _sample: usize,
+        _config: &PlanConfig,
+    ) -> Result<Option<Reason>, Self::Stop> {
+        Ok(None)
+    }
+    /// The longest that any run of the sample may take.
+    fn limit_ms(&self, sample: usize) -> f64;
+    /// The `work_mem` that a candidate may have, where the DBA has granted any.
+    fn granted_work_mem_kib(&self) -> Option<u32> {
+        None
+    }
+    fn dice(&mut self) -> u32;
+}
+
+pub struct Search<'a, R> {
+    pub replayer: &'a mut R,
+    /// All samples of the band.
+    pub samples: &'a [usize],
+}
+
+impl<R: Replayer> Search<'_, R> {
+    /// Looks for a winner on each of `leads` in turn. A plan that the `searched` samples can have
+    /// too has lost an earlier search, and is not run again.
+    pub fn find(
+        &mut self,
+        leads: &[usize],
+        searched: &[usize],
+        basis: Option<&Basis>,
+    ) -> Result<Outcome, R::Stop> {
+        let configs = Vec::from_iter(costing_configs(basis).into_iter().chain(disabling_configs(basis)));
+        let mut tried = HashSet::new();
+        let roomy = self.with_more_memory(PlanConfig::default().without([Feature::Jit]));
+        for &sample in searched {
+            for &config in configs.iter().chain(&roomy) {
+                self.untried_plan(sample, &mut tried, config)?;
+            }
+        }
+        let mut outcome = Outcome {
+            winner: None,
+            sample: leads.first().copied().unwrap_or_default(),
+            stock_ms: None,
+            reason: Reason::SamePlan,
+        };
+        for &sample in leads {
+            let mut screening = self.start_screening(sample, tried)?;
+            self.screen(&mut screening, &configs)?;
+            if let Some(stock) = screening.stock {
+                self.correct_estimates(&mut screening, stock, basis)?;
+                self.distrust_the_prices(&mut screening, stock.0, basis)?;
+                let found = self.confirm(&screening, stock)?;
+                if found.winner.is_some() {
+                    return Ok(found);
+                }
+                outcome = if outcome.stock_ms.is_some() {
+                    outcome
+                } else {
+                    found
+                };
+            }
+            tried = screening.tried;
+        }
+        Ok(outcome)
+    }
+
+    /// Tries only settings that have won elsewhere. They must pass all that any winner must.
+    pub fn try_first(&mut self, sample: usize, config: PlanConfig) -> Result<Option<Outcome>, R::Stop> {
+        let mut screening = self.start_screening(sample, HashSet::new())?;
+        self.screen(&mut screening, &[config])?;
+        let found = (screening.stock.map(|stock| self.confirm(&screening, stock))).transpose()?;
+        Ok(found.filter(|found| found.winner.is_some()))
+    }
+
+    fn start_screening(&mut self, sample: usize, mut tried: HashSet<Identity>) -> Result<Screening, R::Stop> {
+        let stock = self.replayer.plan(sample, None)?;
+        tried.extend(stock.map(|stock| identity(&PlanConfig::default(), &stock)));
+        Ok(Screening {
+            sample,
+            tried,
+            stock: None,
+            leaders: Vec::new(),
+        })
+    }
+
+    /// Checks a winner beside stock on `samples`. Both run at one time, so a server that is merely
+    /// busier withdraws nothing.
+    pub fn check(&mut self, winner: &Candidate, samples: &[usize]) -> Result<Check, R::Stop> {
+        let mut times = RunTimes::default();
+        let objection = self.objection_on(samples, winner, &mut times)?;
+        Ok(Check { objection, times })
+    }
+
+    fn objection_on(
+        &mut self,
+        samples: &[usize],
+        winner: &Candidate,
+        times: &mut RunTimes,
+    ) -> Result<Option<Reason>, R::Stop> {
+        let (mut is_still_planned, mut cautions) = (None, Vec::new());
+        for &sample in samples {
+            let is_planned = self.gives_the_plan(sample, winner)?;
+            is_still_planned = is_still_planned.max(is_planned);
+            if is_planned == Some(true) {
+                match self.rounds_on(sample, &winner.config, times)? {
+                    None => return Ok(Some(Reason::Failed)),
+                    Some(rounds) if rounds.is_slower(CHECKS) => {
+                        return Ok(Some(Reason::SlowerOnASample));
+                    }
+                    Some(_) => {}
+                }
+                match self.objection_to_rows(sample, &winner.config, true)? {
+                    Some(Reason::OtherRows) => return Ok(Some(Reason::OtherRows)),
+                    caution => cautions.extend(caution),
+                }
+            }
+        }
+        if is_still_planned == Some(false) {
+            is_still_planned = self.is_still_planned(winner)?;
+        }
+        Ok(match is_still_planned {
+            Some(false) => Some(Reason::PlansChanged),
+            _ => weightiest(cautions),
+        })
+    }
+
+    /// Whether the winner's settings give its plan for any sample. Returns `None` if no sample's
+    /// session can use those settings.
+    pub fn is_still_planned(&mut self, winner: &Candidate) -> Result<Option<bool>, R::Stop> {
+        let mut is_planned = None;
+        for &sample in self.samples {
+            if is_planned != Some(true) {
+                is_planned = is_planned.max(self.gives_the_plan(sample, winner)?);
+            }
+        }
+        Ok(is_planned)
+    }
+
+    fn confirm(
+        &mut self,
+        screening: &Screening,
+        (stock_ms, has_finished): (f64, bool),
+    ) -> Result<Outcome, R::Stop> {
+        let mut outcome = Outcome {
+            winner: None,
+            sample: screening.sample,
+            stock_ms: Some(stock_ms),
+            reason: Reason::NoFaster,
+        };
+        for leader in screening.leaders.iter().rev().take(MOST_CONFIRMED) {
+            let Some((ms, whole_stock_ms)) = self.beats_stock(screening.sample, leader, stock_ms)?
+            else {
+                // The others were slower still.
+                break;
+            };
+            let candidate = Candidate {
+                kind: Kind::Searched,
+                config: leader.config,
+                plan: leader.planned.plan,
+                extra_planning_ms: leader.planned.extra_planning_ms,
+                stock_expressions: leader.planned.stock_expressions,
+            };
+            let objection = self.objection(screening.sample, has_finished, &candidate)?;
+            if let Some(fault) = objection.filter(|it| !it.needs_acceptance()) {
+                outcome.reason = fault;
+                continue;
+            }
+            return Ok(Outcome {
+                winner: Some(Winner { candidate, ms }),
+                stock_ms: whole_stock_ms.or(outcome.stock_ms),
+                reason: match objection {
+                    Some(Reason::RowsUncompared) if !has_finished => Reason::StockTimedOut,
+                    caution => caution.unwrap_or(Reason::Faster),
+                },
+                ..outcome
+            });
+        }
+        Ok(outcome)
+    }
+
+    /// Returns the leader's time if it is faster, with stock's if its runs were not cut off.
+    ///
+    /// Stock too is cut off once it is far behind. Such a run counts for the time until then,
+    /// which can only understate the gain.
+    fn beats_stock(
+        &mut self,
+        sample: usize,
+        leader: &Leader,
+        stock_ms: f64,
+    ) -> Result<Option<(f64, Option<f64>)>, R::Stop> {
+        let most_ms = self.replayer.limit_ms(sample);
+        let far_behind = |ms: f64| (FAR_SLOWER_RATIO * ms).max(LEAST_LIMIT_MS).min(most_ms);
+        let mut stock_limit_ms = far_behind(leader.ms);
+        let mut recent_stock = Times::default();
+        recent_stock.push(stock_ms.min(stock_limit_ms));
+        let mut experiment = Experiment::<1>::new(1, MOST_CONFIRMED, recent_stock);
+        // The run that made it a leader serves as its warm-up, which is in no round.
+        experiment.note(Arm::Candidate(0), leader.ms);
+        let mut is_stock_whole = true;
+        while let Some(arm) = experiment.next(self.replayer.dice()) {
+            let (config, limit_ms) = match arm {
+                Arm::Stock => (None, stock_limit_ms),
+                Arm::Candidate(_) => (Some(&leader.config), far_behind(stock_ms)),
+            };
+            match (arm, self.replayer.run(sample, config, limit_ms)?) {
+                (Arm::Stock, Ran::Took(ms)) => experiment.note(arm, ms),
+                (Arm::Candidate(_), Ran::Took(ms)) => {
+                    // Its first run may have been lucky, or the server may have become busier.
+                    stock_limit_ms = stock_limit_ms.max(far_behind(ms));
+                    experiment.note(arm, ms);
+                }
+                (Arm::Stock, _) => {
+                    is_stock_whole = false;
+                    experiment.note(arm, limit_ms);
+                }
+                (Arm::Candidate(at), Ran::CutOff) => experiment.note_cut_off(at, limit_ms),
+                (Arm::Candidate(at), Ran::Failed) => experiment.withdraw(at),
+            }
+        }
+        let winner =
+            (experiment.best()).filter(|(_, it)| matches!(it.judgement, Judgement::Faster(_)));
+        let stock_ms = experiment.stock_median_ms().filter(|_| is_stock_whole);
+        Ok(winner.and_then(|(_, trials)| Some((trials.median_ms()?, stock_ms))))
+    }
+
+    /// Returns what keeps a plan that is faster on `lead` from winning the band, or from running
+    /// before it is accepted.
+    fn objection(
+        &mut self,
+        lead: usize,
+        has_finished: bool,
+        candidate: &Candidate,
+    ) -> Result<Option<Reason>, R::Stop> {
+        let mut cautions = Vec::new();
+        for &sample in self.samples {
+            if sample != lead {
+                if self.gives_the_plan(sample, candidate)? != Some(true) {
+                    continue;
+                }
+                match self.rounds_on(sample, &candidate.config, &mut RunTimes::default())? {
+                    None => return Ok(Some(Reason::Failed)),
+                    Some(rounds) if rounds.looks_slower() => {
+                        return Ok(Some(Reason::SlowerOnASample));
+                    }
+                    Some(_) => {}
+                }
+            }
+            let may_finish = has_finished || sample != lead;
+            match self.objection_to_rows(sample, &candidate.config, may_finish)? {
+                Some(Reason::OtherRows) => return Ok(Some(Reason::OtherRows)),
+                caution => cautions.extend(caution),
+            }
+        }
+        Ok(weightiest(cautions))
+    }
+
+    /// Compares the rows on one sample, if stock `may_finish`, and asks what other values could do.
+    fn objection_to_rows(
+        &mut self,
+        sample: usize,
+        config: &PlanConfig,
+        may_finish: bool,
+    ) -> Result<Option<Reason>, R::Stop> {
+        let agreement = match may_finish {
+            true => self.replayer.compare_rows(sample, config)?,
+            false => Agreement::Unchecked,
+        };
+        let seen = match agreement {
+            Agreement::Agree => None,
+            Agreement::Unchecked => Some(Reason::RowsUncompared),
+            Agreement::Reordered => Some(Reason::OtherOrder),
+            Agreement::Differ | Agreement::NotRepeatable => return Ok(Some(Reason::OtherRows)),
+        };
+        Ok(self.replayer.hazard(sample, config)?.or(seen))
+    }
+
+    /// Whether a client would run the winner for this sample, and not fall back on the stock plan.
+    /// Returns `None` where the sample's session cannot use the winner's settings at all.
+    fn gives_the_plan(
+        &mut self,
+        sample: usize,
+        winner: &Candidate,
+    ) -> Result<Option<bool>, R::Stop> {
+        let planned = self.replayer.plan(sample, Some(&winner.config))?;
+        let is_it = |it: Planned| {
+            it.plan.shape == winner.plan.shape
+                && (winner.stock_expressions).is_none_or(|own| it.stock_expressions == Some(own))
+        };
+        Ok(planned.map(|it| is_custom(&winner.config) || is_it(it)))
+    }
+
+    /// Runs a config beside stock until it is clearly ahead or behind. Returns `None` if it fails.
+    /// It leaves the last round's times in `last`.
+    fn rounds_on(&mut self, sample: usize, config: &PlanConfig, last: &mut RunTimes) -> Result<Option<Rounds>, R::Stop> {
+        *last = RunTimes::default();
+        let (mut rounds, mut limit_ms) = (Rounds::default(), self.replayer.limit_ms(sample));
+        while rounds.count() < USUAL_ROUNDS_ON_A_SAMPLE
+            || rounds.count() < MOST_ROUNDS_ON_A_SAMPLE && rounds.looks_slower()
+        {
+            let order = match rounds.count() {
+                // The config most likely finishes first, which spares stock a whole run.
+                0 => vec![1, 0],
+                _ => Vec::from_iter(schedule(2, 1, || self.replayer.dice())),
+            };
+            let mut ms = [0.0; 2];
+            for arm in order {
+                ms[arm] = match self
+                    .replayer
+                    .run(sample, (arm == 1).then_some(config), limit_ms)?
+                {
+                    Ran::Took(ms) => ms,
+                    Ran::CutOff => limit_ms,
+                    Ran::Failed => return Ok(None),
+                };
+                limit_ms = limit_ms.min((FAR_SLOWER_RATIO * ms[arm]).max(LEAST_LIMIT_MS));
+            }
+            rounds.push(ms[0], ms[1]);
+            [last.stock_ms, last.winner_ms] = ms.map(Some);
+            if rounds.ratio() < CLEARLY_AHEAD_RATIO || rounds.is_slower(CHECKS) {
+                break;
+            }
+        }
+        Ok(Some(rounds))
+    }
+}
+
+/// A hazard that was found says more than a comparison that was not made.
+fn weightiest(cautions: Vec<Reason>) -> Option<Reason> {
+    (cautions.into_iter()).min_by_key(|&caution| caution == Reason::RowsUncompared)
+}

@@ -1,0 +1,628 @@
+//! The search and the sampling, on synthetic statements.
+
+use std::convert::Infallible;
+use std::sync::atomic::AtomicU32;
+
+use super::*;
+use crate::cost::{Formula, Prices};
+use crate::digest::Agreement;
+use crate::statement::{Basis, PlanFingerprint, Reason, Standing, StatementId, WAYS};
+use crate::{Feature, PlanConfig};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Priced {
+    SamePlan,
+    Unusable,
+    /// Where a feature has changed the plan, they change it again, and its time by this factor.
+    Times(f64),
+    /// The same, but only for the first sample.
+    TimesAtFirst(f64),
+}
+
+/// Each feature in `plans` changes the plan, and multiplies each sample's time by its factor.
+struct Synthetic {
+    stock_ms: Vec<f64>,
+    plans: Vec<(Feature, Vec<f64>)>,
+    /// Half of the runs, at random, take this many times as long.
+    noise: f64,
+    gives_other_rows: Option<Feature>,
+    /// What a comparison gives on the last sample, and what the rule says there.
+    at_last: (Agreement, Option<Reason>),
+    /// A grant of memory multiplies each time by this.
+    with_memory: Option<f64>,
+    priced: Priced,
+    spent_ms: f64,
+    plannings: usize,
+    /// The next run of a candidate waits this long for a core.
+    stall_ms: f64,
+    random: fastrand::Rng,
+}
+
+impl Synthetic {
+    fn new(stock_ms: &[f64], plans: &[(Feature, &[f64])]) -> Self {
+        Self {
+            stock_ms: stock_ms.into(),
+            plans: plans
+                .iter()
+                .map(|&(feature, it)| (feature, it.into()))
+                .collect(),
+            noise: 1.0,
+            gives_other_rows: None,
+            at_last: (Agreement::Agree, None),
+            with_memory: None,
+            priced: Priced::SamePlan,
+            spent_ms: 0.0,
+            plannings: 0,
+            stall_ms: 0.0,
+            random: fastrand::Rng::with_seed(7),
+        }
+    }
+
+    fn in_effect(&self, config: Option<&PlanConfig>) -> impl Iterator<Item = &(Feature, Vec<f64>)> {
+        let disabled = config.map(|config| config.disabled).unwrap_or_default();
+        self.plans
+            .iter()
+            .filter(move |(feature, _)| disabled.contains(*feature))
+    }
+
+    fn factor_of_prices(&self, sample: usize, config: Option<&PlanConfig>) -> Option<f64> {
+        config?.penalties?;
+        self.in_effect(config).next()?;
+        match self.priced {
+            Priced::Times(factor) => Some(factor),
+            Priced::TimesAtFirst(factor) if sample == 0 => Some(factor),
+            _ => None,
+        }
+    }
+
+    fn search<T>(&mut self, work: impl FnOnce(&mut Search<Self>) -> Result<T, Infallible>) -> T {
+        let samples = Vec::from_iter(0..self.stock_ms.len());
+        let Ok(found) = work(&mut Search {
+            replayer: self,
+            samples: &samples,
+        });
+        found
+    }
+
+    fn find(&mut self) -> Outcome {
+        self.search(|search| search.find(search.samples, &[], None))
+    }
+}
+
+impl Replayer for Synthetic {
+    type Stop = Infallible;
+
+    fn plan(
+        &mut self,
+        sample: usize,
+        config: Option<&PlanConfig>,
+    ) -> Result<Option<Planned>, Infallible> {
+        self.plannings += 1;
+        let is_custom = config.is_some_and(|it| it.disabled.contains(Feature::GenericPlan));
+        let is_unusable =
+            self.priced == Priced::Unusable && config.is_some_and(|it| it.penalties.is_some());
+        let shape = self
+            .in_effect(config)
+            .map(|(feature, _)| 2 << *feature as u32)
+            .chain(self.factor_of_prices(sample, config).map(|_| 1))
+            .sum();
+        Ok((!is_custom && !is_unusable).then_some(Planned {
+            plan: PlanFingerprint { shape, cost: 1.0 },
+            has_jit: false,
+            extra_planning_ms: 0.0,
+            stock_expressions: None,
+        }))
+    }
+
+    fn run(
+        &mut self,
+        sample: usize,
+        config: Option<&PlanConfig>,
+        limit_ms: f64,
+    ) -> Result<Ran, Infallible> {
+        let factor: f64 = self.in_effect(config).map(|(_, it)| it[sample]).product();
+        let has_memory = config.is_some_and(|it| it.work_mem_kib.is_some());
+        let factor = factor * self.with_memory.filter(|_| has_memory).unwrap_or(1.0);
+        let factor = factor * self.factor_of_prices(sample, config).unwrap_or(1.0);
+        let noise = if self.random.bool() { self.noise } else { 1.0 };
+        let ms = self.stock_ms[sample] * factor * noise * (1.0 + 0.05 * self.random.f64());
+        let ms = ms + config.map_or(0.0, |_| std::mem::take(&mut self.stall_ms));
+        self.spent_ms += ms.min(limit_ms);
+        Ok(if ms > limit_ms {
+            Ran::CutOff
+        } else {
+            Ran::Took(ms)
+        })
+    }
+
+    fn compare_rows(
+        &mut self,
+        sample: usize,
+        config: &PlanConfig,
+    ) -> Result<Agreement, Infallible> {
+        let ran = [None, Some(config)].map(|config| self.run(sample, config, 30_000.0));
+        Ok(match self.gives_other_rows {
+            _ if ran.contains(&Ok(Ran::CutOff)) => Agreement::Unchecked,
+            Some(feature) if config.disabled.contains(feature) => Agreement::Differ,
+            _ if sample + 1 == self.stock_ms.len() => self.at_last.0,
+            _ => Agreement::Agree,
+        })
+    }
+
+    fn hazard(&mut self, sample: usize, _: &PlanConfig) -> Result<Option<Reason>, Infallible> {
+        Ok((self.at_last.1).filter(|_| sample + 1 == self.stock_ms.len()))
+    }
+
+    fn limit_ms(&self, _: usize) -> f64 {
+        30_000.0
+    }
+
+    fn granted_work_mem_kib(&self) -> Option<u32> {
+        self.with_memory.map(|_| 65_536)
+    }
+
+    fn dice(&mut self) -> u32 {
+        self.random.u32(..)
+    }
+}
+
+fn settings(outcome: &Outcome) -> Option<String> {
+    outcome
+        .winner
+        .map(|winner| winner.candidate.config.describe())
+}
+
+fn basis() -> Basis {
+    Basis {
+        prices: Prices {
+            cache_budget_bytes: 3e6,
+            eta_dm: 2e-5,
+            eta_rmp: 0.008,
+            alpha_rmp: 2.0,
+            formula: Formula::Knee,
+        },
+        units: Default::default(),
+    }
+}
+
+#[test]
+fn a_far_faster_plan_is_found_for_a_few_runs_of_stock_whatever_comes_before_it() {
+    let mut statement = Synthetic::new(
+        &[5000.0],
+        &[
+            (Feature::Nestloop, &[90.0]),
+            (Feature::Seqscan, &[40.0]),
+            (Feature::Hashjoin, &[0.01]),
+        ],
+    );
+    let outcome = statement.find();
+    assert_eq!(
+        settings(&outcome).unwrap(),
+        "enable_hashjoin = off, jit = off"
+    );
+    assert!((5000.0..5300.0).contains(&outcome.stock_ms.unwrap()));
+    assert!(statement.spent_ms < 3.0 * 5000.0, "{}", statement.spent_ms);
+}
+
+#[test]
+fn a_far_faster_plan_wins_on_a_server_whose_runs_often_stall() {
+    let mut statement = Synthetic::new(&[2000.0], &[(Feature::Nestloop, &[0.01])]);
+    statement.noise = 5.0;
+    let lost = (0..200)
+        .filter(|_| statement.find().winner.is_none())
+        .count();
+    assert_eq!(lost, 0);
+}
+
+#[test]
+fn one_stall_does_not_cost_a_statement_its_far_faster_plan() {
+    for stock_ms in [5.0, 25.0, 200.0] {
+        let mut statement = Synthetic::new(&[stock_ms], &[(Feature::Nestloop, &[0.02])]);
+        statement.stall_ms = 30.0;
+        assert!(statement.find().winner.is_some(), "{stock_ms} ms");
+    }
+}
+
+#[test]
+fn what_helps_is_combined() {
+    let mut statement = Synthetic::new(
+        &[100.0],
+        &[(Feature::Nestloop, &[0.7]), (Feature::Sort, &[0.5])],
+    );
+    assert_eq!(
+        settings(&statement.find()).unwrap(),
+        "enable_nestloop = off, enable_sort = off, jit = off"
+    );
+}
+
+#[test]
+fn a_bold_winner_has_the_prices_only_where_they_help() {
+    for (loops_factor, priced, prefix) in [
+        // Neither the prices nor the switch would help alone.
+        (1.2, Priced::Times(0.4), "measured prices, "),
+        (0.5, Priced::Times(1.5), ""),
+        // With the prices it is slower than stock.
+        (0.4, Priced::Times(3.0), ""),
+        (0.5, Priced::SamePlan, ""),
+        (0.5, Priced::Unusable, ""),
+    ] {
+        let mut statement = Synthetic::new(&[100.0], &[(Feature::Nestloop, &[loops_factor])]);
+        statement.priced = priced;
+        let outcome = statement.search(|search| search.find(&[0], &[], Some(&basis())));
+        assert_eq!(
+            settings(&outcome).unwrap(),
+            format!("{prefix}enable_nestloop = off, jit = off")
+        );
+    }
+}
+
+#[test]
+fn a_plan_that_had_only_half_the_time_gets_all_of_it_on_the_next_sample() {
+    let mut statement = Synthetic::new(&[100.0, 100.0], &[(Feature::Nestloop, &[0.7, 0.7])]);
+    statement.priced = Priced::TimesAtFirst(3.0);
+    let outcome = statement.search(|search| search.find(&[0, 1], &[], Some(&basis())));
+    assert_eq!(
+        (outcome.sample, settings(&outcome).as_deref()),
+        (1, Some("enable_nestloop = off, jit = off"))
+    );
+}
+
+#[test]
+fn a_winner_gets_the_granted_memory_only_where_that_helps() {
+    let loops: &[(Feature, &[f64])] = &[(Feature::Nestloop, &[0.5])];
+    for (plans, factor, expected) in [
+        (loops, 1.0, "enable_nestloop = off, jit = off"),
+        (
+            loops,
+            0.7,
+            "work_mem = 65536kB, enable_nestloop = off, jit = off",
+        ),
+        (&[], 0.7, "work_mem = 65536kB, jit = off"),
+    ] {
+        let mut statement = Synthetic::new(&[100.0], plans);
+        statement.with_memory = Some(factor);
+        assert_eq!(settings(&statement.find()).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_statement_with_one_plan_is_never_run() {
+    let mut statement = Synthetic::new(&[100.0], &[]);
+    assert_eq!(
+        (statement.find().reason, statement.spent_ms),
+        (Reason::SamePlan, 0.0)
+    );
+}
+
+#[test]
+fn a_candidate_whose_plan_was_tried_is_planned_once() {
+    let [plain, priced] = [None, Some(basis())].map(|basis| {
+        let mut statement = Synthetic::new(&[100.0], &[]);
+        statement.search(|search| search.find(&[0], &[], basis.as_ref()));
+        statement.plannings
+    });
+    // The basis adds two candidates: the units, and the units with the prices.
+    assert_eq!(priced, plain + 2);
+}
+
+#[test]
+fn where_stock_does_not_finish_its_limit_is_the_time_to_beat() {
+    let outcome = Synthetic::new(&[1e6], &[(Feature::Nestloop, &[0.002])]).find();
+    assert_eq!(
+        (outcome.reason, outcome.stock_ms),
+        (Reason::StockTimedOut, Some(30_000.0))
+    );
+}
+
+#[test]
+fn a_plan_that_is_slower_on_one_sample_or_gives_other_rows_does_not_win() {
+    let outcome = Synthetic::new(&[500.0, 2.0], &[(Feature::Indexscan, &[0.1, 1.5])]).find();
+    assert_eq!(
+        (outcome.winner, outcome.reason),
+        (None, Reason::SlowerOnASample)
+    );
+
+    let mut statement = Synthetic::new(
+        &[100.0],
+        &[(Feature::Nestloop, &[0.6]), (Feature::Sort, &[0.3])],
+    );
+    statement.gives_other_rows = Some(Feature::Sort);
+    assert_eq!(
+        settings(&statement.find()).unwrap(),
+        "enable_nestloop = off, jit = off"
+    );
+}
+
+#[test]
+fn the_rows_of_every_sample_count_in_a_search_and_in_a_check() {
+    let mut statement = Synthetic::new(&[100.0, 90.0], &[(Feature::Nestloop, &[0.1, 0.1])]);
+    let winner = statement.find().winner.unwrap().candidate;
+    for (at_last, expected) in [
+        ((Agreement::Differ, None), Reason::OtherRows),
+        ((Agreement::Unchecked, None), Reason::RowsUncompared),
+        ((Agreement::Reordered, None), Reason::OtherOrder),
+        ((Agreement::Agree, Some(Reason::MayFail)), Reason::MayFail),
+    ] {
+        statement.at_last = at_last;
+        let outcome = statement.find();
+        assert_eq!(outcome.reason, expected);
+        assert_eq!(outcome.winner.is_some(), expected != Reason::OtherRows);
+        assert_eq!(
+            statement.search(|it| it.check(&winner, &[0, 1])),
+            Some(expected)
+        );
+    }
+}
+
+#[test]
+fn under_one_statement_in_twenty_adopts_one_of_many_equal_plans() {
+    let plans = Vec::from_iter(
+        Feature::ALL[..10]
+            .iter()
+            .map(|&feature| (feature, &[1.0][..])),
+    );
+    let mut statement = Synthetic::new(&[100.0], &plans);
+    statement.noise = 1.8;
+    let adopted = (0..1000)
+        .filter(|_| statement.find().winner.is_some())
+        .count();
+    assert!(adopted < 50, "{adopted}");
+}
+
+#[test]
+fn a_busier_server_withdraws_nothing_and_shifted_values_do() {
+    let mut statement = Synthetic::new(&[100.0], &[(Feature::Indexscan, &[0.8])]);
+    let winner = statement.find().winner.unwrap().candidate;
+    (statement.stock_ms, statement.noise) = (vec![900.0], 1.8);
+    let check = |statement: &mut Synthetic| statement.search(|search| search.check(&winner, &[0]));
+    let withdrawn = (0..200).filter(|_| check(&mut statement).is_some()).count();
+    assert!(withdrawn <= 2, "{withdrawn}");
+
+    (statement.plans[0].1, statement.noise) = (vec![20.0], 1.0);
+    assert_eq!(check(&mut statement), Some(Reason::SlowerOnASample));
+    statement.plans.clear();
+    assert_eq!(check(&mut statement), Some(Reason::PlansChanged));
+
+    // No session here can use this config, which says nothing about the sessions that can.
+    let mut unusable = winner;
+    unusable.config = unusable.config.without([Feature::GenericPlan]);
+    assert_eq!(statement.search(|it| it.check(&unusable, &[0])), None);
+}
+
+#[test]
+fn a_sample_comes_back_whole_or_is_refused() {
+    let value = |number, text: Option<&std::ffi::CStr>| Value {
+        number,
+        type_oid: 25,
+        text: text.map(Into::into),
+    };
+    let mut sample = Replayable {
+        text: c"SELECT $1, $4, $5".into(),
+        objects: 1 << 40 | 7,
+        values: vec![value(1, Some(c"")), value(4, None), value(5, Some(c"\xe9"))],
+        settings: vec![SessionSetting {
+            name: c"app.tenant".into(),
+            value: c"7".into(),
+            context: 6,
+        }],
+    };
+    let bytes = sample.encode().unwrap();
+    assert_eq!(Replayable::decode(&bytes).as_ref(), Some(&sample));
+    assert_eq!(Replayable::decode(&bytes[..bytes.len() - 1]), None);
+    sample.text = std::ffi::CString::new(vec![b' '; SAMPLE_BYTES]).unwrap();
+    assert_eq!(sample.encode(), None);
+}
+
+fn with_table(work: impl FnOnce(&mut Statements)) {
+    work(&mut Statements {
+        marks: &Vec::from_iter((0..WAYS).map(|_| AtomicU32::new(0))),
+        slots: &mut [None; WAYS],
+        bytes: &mut vec![0; WAYS * STATEMENT_BYTES],
+    });
+}
+
+fn id(queryid: i64) -> StatementId {
+    StatementId {
+        dbid: 5,
+        userid: 10,
+        queryid,
+        relations: 0,
+    }
+}
+
+fn execution(ms: f64, second: i64) -> Execution {
+    Execution {
+        stock: PlanFingerprint {
+            shape: 1,
+            cost: 1.0,
+        },
+        ms,
+        was_cancelled: false,
+        measured: Measured::default(),
+        standing: Standing {
+            wants_a_search: true,
+            ..Standing::default()
+        },
+        least_ms: 5.0,
+        now_us: second * 1_000_000,
+    }
+}
+
+/// Notes a run at that second, and samples it if the table asks.
+fn run(table: &mut Statements, queryid: i64, ms: f64, second: i64) {
+    let run = execution(ms, second);
+    if table.note_run(id(queryid), &run) {
+        table.keep(
+            id(queryid),
+            &run,
+            Call::default(),
+            format!("{ms}\0").as_bytes(),
+        );
+    }
+}
+
+#[test]
+fn the_fastest_the_slowest_and_the_latest_runs_are_kept() {
+    with_table(|table| {
+        for (second, ms) in (0..)
+            .step_by(11)
+            .zip([50.0, 50.0, 60.0, 2.0, 55.0, 900.0, 51.0, 52.0])
+        {
+            run(table, 1, ms, second);
+        }
+        let mut kept = Vec::from_iter(table.samples(id(1)).iter().map(|(_, it, _)| it.ms));
+        kept.sort_by(f64::total_cmp);
+        assert_eq!(kept, [2.0, 52.0, 900.0]);
+    });
+}
+
+#[test]
+fn one_hiccup_of_a_fast_statement_is_not_sampled_and_is_soon_forgotten() {
+    with_table(|table| {
+        run(table, 1, 30.0, 0);
+        let runs = (1..100).position(|second| {
+            assert!(table.samples(id(1)).is_empty());
+            run(table, 1, 0.05, second);
+            table.get(id(1)).is_none()
+        });
+        assert_eq!(runs, Some(23));
+    });
+}
+
+#[test]
+fn a_frequent_statement_keeps_its_slot_among_many_that_run_once() {
+    with_table(|table| {
+        for other in 100..2000 {
+            run(table, other, 50.0, other);
+            if other % 4 == 0 {
+                run(table, 1, 20.0, other);
+            }
+        }
+        assert!(table.get(id(1)).unwrap().before.calls > 400);
+    });
+}
+
+#[test]
+fn a_settled_statement_is_checked_for_a_fiftieth_of_its_time() {
+    with_table(|table| {
+        run(table, 1, 100.0, 1);
+        assert!(table.start_replay(1_000_000).is_some());
+        let taken = table.take_for_replay(id(1));
+        table.finish_replay(id(1), &taken, 400.0, 1_000_000);
+        let runs = (2..1000).position(|second| {
+            run(table, 1, 100.0 + second as f64 / 1e6, second);
+            table.start_replay(second * 1_000_000).is_some()
+        });
+        assert_eq!(runs, Some(199));
+    });
+}
+
+#[test]
+fn a_replay_that_never_finishes_is_tried_ever_less_often_and_then_listed() {
+    with_table(|table| {
+        run(table, 1, 100.0, 1);
+        let starts = (1..10_000).filter(|second| table.start_replay(second * 1_000_000).is_some());
+        assert_eq!(Vec::from_iter(starts), [1, 5, 13, 29, 61, 125, 253, 509]);
+        assert!(matches!(
+            table.get(id(1)).unwrap().obstacle,
+            Some((Obstacle::NeverFinished, _))
+        ));
+    });
+}
+
+#[test]
+fn the_rare_value_on_which_a_winner_timed_out_is_sampled_when_it_comes_again() {
+    with_table(|table| {
+        run(table, 1, 100.0, 1);
+        let mut timed_out = execution(5000.0, 2);
+        (timed_out.was_cancelled, timed_out.standing.is_suspended) = (true, true);
+        table.note_run(id(1), &timed_out);
+        (3..5000).for_each(|second| run(table, 1, 100.0, second));
+        let is_early =
+            |table: &Statements| table.get(id(1)).unwrap().is_sampled_before_the_run(5.0);
+        assert!(is_early(table));
+        table.keep(id(1), &timed_out, Call::default(), b"rare\0");
+        assert!(!is_early(table));
+    });
+}
+
+#[test]
+fn a_winner_s_error_has_the_search_repeated_after_a_rest() {
+    with_table(|table| {
+        run(table, 1, 100.0, 1);
+        let taken = table.take_for_replay(id(1));
+        table.finish_replay(id(1), &taken, 0.0, 1_000_000);
+        let mut failed = execution(100.0, 50);
+        failed.standing.has_failed = true;
+        table.note_run(id(1), &failed);
+        let is_due_after = [40, 60].map(|second| {
+            table.age(1.0, second * 1_000_000);
+            table.start_replay(100_000_000).is_some()
+        });
+        assert_eq!(is_due_after, [false, true]);
+    });
+}
+
+fn sample_of(run: &Execution, timeout_ms: Option<f64>) -> Sample {
+    let mut kept = None;
+    with_table(|table| {
+        let call = Call {
+            timeout_ms,
+            ..Call::default()
+        };
+        table.note_run(id(1), run);
+        table.keep(id(1), run, call, b"\0");
+        kept = Some(table.samples(id(1))[0].1);
+    });
+    kept.unwrap()
+}
+
+#[test]
+fn a_replay_runs_no_longer_than_a_cancelled_client_did_and_outlasts_one_that_finished() {
+    for (ms, was_cancelled, timeout_ms, expected) in [
+        (150.0, true, None, 150.0),
+        (150.0, true, Some(60_000.0), 150.0),
+        (1990.0, true, Some(2000.0), 2000.0),
+        (500.0, false, Some(1000.0), 15_000.0),
+        (500.0, false, None, 30_000.0),
+        (90_000.0, true, None, 30_000.0),
+    ] {
+        let run = Execution {
+            was_cancelled,
+            ..execution(ms, 1)
+        };
+        assert_eq!(sample_of(&run, timeout_ms).limit_ms(30_000.0), expected);
+    }
+}
+
+#[test]
+fn switching_jit_off_wins_only_where_compiling_takes_more_than_it_can_save() {
+    let estimates = [0.0, 100.0, 900.0].map(|jit_ms| {
+        let mut run = execution(5000.0, 1);
+        run.measured.jit_ms = jit_ms;
+        sample_of(&run, None).with_jit_ms(1000.0)
+    });
+    assert_eq!(estimates, [1000.0, 900.0, 1700.0]);
+}
+
+#[test]
+fn a_redefinition_drops_the_samples_and_the_next_one_is_replayed() {
+    with_table(|table| {
+        run(table, 1, 100.0, 1);
+        table.start_replay(1_000_000);
+        table.obstruct(id(1), Obstacle::Redefined, 1_000_000);
+        assert!(table.samples(id(1)).is_empty());
+        assert!((2..2000).all(|second| table.start_replay(second * 1_000_000).is_none()));
+        run(table, 1, 100.0, 2000);
+        assert!(table.start_replay(2_000_000_000).is_some());
+    });
+}
+
+#[test]
+fn one_open_transaction_does_not_hide_those_that_ended_after_it_began() {
+    let few = Unseen::new(20, vec![10, u32::MAX - 5]);
+    let seen = [u32::MAX - 6, u32::MAX - 5, 10, 15, 20, 29, 30].map(|xid| !few.includes(xid, 30));
+    assert_eq!(seen, [true, false, false, true, false, false, true]);
+    let many = Unseen::new(200, Vec::from_iter((100..120).rev()));
+    assert!((100..120).all(|xid| many.includes(xid, 200)) && !many.includes(99, 200));
+}

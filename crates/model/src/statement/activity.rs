@@ -1,0 +1,287 @@
+//! The activity of a statement that takes time: its totals, which of its runs are kept, and when it is replayed.
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use super::counters::{Counter, Sum};
+use super::pool::Link;
+use super::{CountedRun, End, PlanFingerprint, Sample};
+
+const SAMPLES: usize = 6;
+/// A band keeps its fastest sample, its slowest and its latest.
+const SAMPLES_OF_A_BAND: usize = 3;
+/// A run must be this much faster or slower than all of a band's samples to replace one for that.
+const NEW_EXTREME_RATIO: f64 = 1.25;
+/// A statement is sampled once its runs have taken this long together.
+const LEAST_TOTAL_MS: f64 = 100.0;
+/// A statement is forgotten if its mean falls to this share of the time from which it is sampled.
+const FAST_SHARE: f64 = 0.25;
+const SECOND_US: i64 = 1_000_000;
+const LEAST_SAMPLING_PAUSE_US: i64 = SECOND_US / 10;
+const USUAL_SAMPLING_PAUSE_US: i64 = 10 * SECOND_US;
+/// Checking a settled statement again may take this share of the statement's own time.
+const CHECK_SHARE: f64 = 0.02;
+const LEAST_CHECK_PAUSE_US: i64 = 20 * SECOND_US;
+/// A check costs at least the start of a process.
+const LEAST_CHECK_MS: f64 = 20.0;
+/// The pause after a replay that did not finish is this long, and doubles each time.
+const RETRY_PAUSE_US: i64 = 2 * SECOND_US;
+const MOST_STARTS: u8 = 8;
+const EARLY_SAMPLES: u64 = 100;
+
+/// Why a statement is not replayed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Obstacle {
+    Writes,
+    Volatile,
+    TemporaryTable,
+    ForeignTable,
+    Distributed,
+    TooLarge,
+    OutOfMemory,
+    Redefined,
+    Untyped,
+    Unprintable,
+    RoleRevoked,
+    NeverFinished,
+    /// With its SQLSTATE. The message is left out, as it may hold values.
+    Failed([u8; 5]),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Totals {
+    pub calls: u64,
+    pub ms: f64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct RunningTotals {
+    calls: Counter,
+    ms: Sum,
+}
+
+#[derive(Debug)]
+pub(super) struct Activity {
+    /// The runs while the statement had no adopted plan. `after` has the others.
+    pub before: RunningTotals,
+    pub after: RunningTotals,
+    /// Its recent time, by which the statements compete for room and replays.
+    pub weight_ms: Sum,
+    pub last_run_us: AtomicI64,
+    /// The statement's own time that must pass before the next check.
+    owed_ms: Sum,
+    /// The runs that are sampled before they start, as one was cancelled without a sample.
+    early_samples_left: Counter,
+    /// The time that its replays have taken.
+    pub replay_ms: f64,
+    /// The replayed runs of candidates.
+    pub trials: u64,
+    /// The stock plan of its latest sample, or else of its first run.
+    pub stock: PlanFingerprint,
+    /// The obstacle, and when it was met.
+    pub obstacle: Option<(Obstacle, i64)>,
+    /// When a winner last raised an error for a client, until the search is repeated.
+    pub failed_at_us: Option<i64>,
+    /// Whether a replay is due whatever it costs.
+    pub is_urgent: bool,
+    /// The replays that were started since the last that finished.
+    pub starts: u8,
+    sampled_at_us: i64,
+    replayed_at_us: i64,
+}
+
+/// Where a new sample goes.
+pub(super) enum Place {
+    Added,
+    InsteadOf(Link),
+}
+
+impl Obstacle {
+    pub fn describe(self) -> String {
+        let text = match self {
+            Self::Writes => "it writes or locks rows",
+            Self::Volatile => "it calls a volatile function",
+            Self::TemporaryTable => "it reads a temporary table",
+            Self::ForeignTable => "it reads a foreign table",
+            Self::Distributed => "it has a distributed plan of Citus",
+            Self::OutOfMemory => {
+                "its replay needs more memory than cvmtune.replay_memory_limit allows"
+            }
+            Self::Redefined => "what it reads or calls is redefined after each sample",
+            Self::TooLarge => "its text, values and settings take over 16 kB",
+            Self::Untyped => "one of its values is a record without a named type",
+            Self::Unprintable => "PostgreSQL cannot turn it or its values back into text",
+            Self::RoleRevoked => "the user who ran it may no longer take its role",
+            Self::NeverFinished => {
+                "its replay could not connect, or was interrupted again and again"
+            }
+            Self::Failed(code) => {
+                let code = String::from_utf8_lossy(&code);
+                return format!("its replay failed with SQLSTATE {code}");
+            }
+        };
+        text.into()
+    }
+}
+
+impl Totals {
+    pub fn mean_ms(self) -> Option<f64> {
+        (self.calls > 0).then(|| self.ms / self.calls as f64)
+    }
+}
+
+impl RunningTotals {
+    pub fn new(totals: Totals) -> Self {
+        Self {
+            calls: Counter::new(totals.calls),
+            ms: Sum::new(totals.ms),
+        }
+    }
+
+    pub fn get(&self) -> Totals {
+        Totals {
+            calls: self.calls.get(),
+            ms: self.ms.get(),
+        }
+    }
+}
+
+impl Activity {
+    pub fn new(stock: PlanFingerprint, weight_ms: f64, now_us: i64) -> Self {
+        Self {
+            before: RunningTotals::default(),
+            after: RunningTotals::default(),
+            weight_ms: Sum::new(weight_ms),
+            last_run_us: now_us.into(),
+            owed_ms: Sum::default(),
+            early_samples_left: Counter::default(),
+            replay_ms: 0.0,
+            trials: 0,
+            stock,
+            obstacle: None,
+            failed_at_us: None,
+            is_urgent: false,
+            starts: 0,
+            sampled_at_us: 0,
+            replayed_at_us: 0,
+        }
+    }
+
+    /// Whether its runs are worth sampling. One hiccup of a fast statement must not make them so.
+    pub fn is_sampled(&self, has_a_winner: bool, least_ms: f64) -> bool {
+        let before = self.before.get();
+        let is_slow = before.ms >= LEAST_TOTAL_MS && before.mean_ms() >= Some(least_ms);
+        self.obstacle.is_none() && (is_slow || has_a_winner)
+    }
+
+    pub fn wants_early_samples(&self) -> bool {
+        self.early_samples_left.get() > 0
+    }
+
+    /// Whether one more run of `ms` shows it to be fast. Counting its runs must then end.
+    pub fn is_fast_with(&self, ms: f64, least_ms: f64) -> bool {
+        let before = self.before.get();
+        (before.ms + ms) / (before.calls as f64 + 1.0) < FAST_SHARE * least_ms
+    }
+
+    pub fn count(&self, ms: f64, is_adopted: bool, now_us: i64) {
+        let totals = if is_adopted { &self.after } else { &self.before };
+        totals.calls.increment();
+        totals.ms.add(ms);
+        self.weight_ms.add(ms);
+        self.owed_ms.add(-ms);
+        self.last_run_us.store(now_us, Relaxed);
+        self.early_samples_left.decrement();
+    }
+
+    /// Nothing can be read from a cancelled run, so the next ones are sampled before they start.
+    pub fn sample_early(&mut self, counted: &CountedRun) {
+        self.early_samples_left = Counter::new(match counted.has_suspended {
+            // A check cannot fault the winner without these values, however seldom they come.
+            true => u64::MAX,
+            false => EARLY_SAMPLES.max(self.early_samples_left.get()),
+        });
+    }
+
+    pub fn note_sample(&mut self, counted: &CountedRun, now_us: i64) {
+        (self.stock, self.sampled_at_us) = (counted.run.stock, now_us);
+        if counted.run.end == End::Cancelled {
+            self.early_samples_left = Counter::default();
+        }
+    }
+
+    /// The place that a sample of this run should take among the statement's, if it is worth one.
+    pub fn place_for<'a>(
+        &self,
+        counted: &CountedRun,
+        all: impl Iterator<Item = (Link, &'a Sample)> + Clone,
+        now_us: i64,
+    ) -> Option<Place> {
+        let CountedRun {
+            run,
+            has_suspended,
+            ..
+        } = *counted;
+        let own = all.clone().filter(|(_, it)| it.stock.is_like(&run.stock));
+        let by_time = |one: &(Link, &Sample), other: &(Link, &Sample)| one.1.ms.total_cmp(&other.1.ms);
+        let (fastest, slowest) = (own.clone().min_by(by_time), own.clone().max_by(by_time));
+        let is_faster = fastest.is_some_and(|(_, it)| run.ms * NEW_EXTREME_RATIO < it.ms);
+        let is_slower =
+            has_suspended || slowest.is_some_and(|(_, it)| run.ms > NEW_EXTREME_RATIO * it.ms);
+        let is_band_full = own.clone().count() >= SAMPLES_OF_A_BAND;
+        let has_room = all.clone().count() < SAMPLES;
+        let pause_us = match has_room && !is_band_full {
+            _ if is_faster || is_slower || fastest.is_none() && counted.wants_a_search => 0,
+            true => LEAST_SAMPLING_PAUSE_US,
+            false => USUAL_SAMPLING_PAUSE_US,
+        };
+        if now_us.abs_diff(self.sampled_at_us) < pause_us.unsigned_abs() {
+            return None;
+        }
+        let spare = match (is_band_full, has_room) {
+            // A full band gives up its middle sample, so that both extremes stay.
+            (true, _) => {
+                let extremes = [fastest, slowest].map(|it| it.map(|(link, _)| link));
+                own.clone().find(|&(link, _)| !extremes.contains(&Some(link)))
+            }
+            (false, true) => return Some(Place::Added),
+            (false, false) => (all.filter(|(_, it)| !it.stock.is_like(&run.stock)))
+                .filter(|(_, it)| it.is_judged || has_suspended)
+                .min_by_key(|(_, it)| it.taken_at_us),
+        };
+        spare.map(|(link, _)| Place::InsteadOf(link))
+    }
+
+    /// Only a statement that has samples is asked.
+    pub fn is_due(&self, has_new_samples: bool, now_us: i64) -> bool {
+        let waited_us = now_us.abs_diff(self.replayed_at_us);
+        if self.starts > 0 {
+            return waited_us >= (RETRY_PAUSE_US << self.starts).unsigned_abs();
+        }
+        let is_check_due =
+            self.owed_ms.get() <= 0.0 && waited_us >= LEAST_CHECK_PAUSE_US.unsigned_abs();
+        self.is_urgent || has_new_samples && is_check_due
+    }
+
+    /// Notes that a replay starts, and returns false where too many have not finished.
+    pub fn start_replay(&mut self, now_us: i64) -> bool {
+        (self.starts, self.replayed_at_us) = (self.starts + 1, now_us);
+        self.starts <= MOST_STARTS
+    }
+
+    /// `check_ms` is the part of the replay that was not a first search.
+    pub fn finish_replay(&mut self, check_ms: f64, now_us: i64) {
+        self.owed_ms = Sum::new(check_ms.max(LEAST_CHECK_MS) / CHECK_SHARE);
+        (self.starts, self.replayed_at_us) = (0, now_us);
+    }
+
+    pub fn obstruct(&mut self, obstacle: Obstacle, now_us: i64) {
+        // The next sample is of the new definitions, and is replayed after the usual pause.
+        if obstacle == Obstacle::Redefined && self.starts < MOST_STARTS {
+            return;
+        }
+        self.obstacle = Some((obstacle, now_us));
+        (self.starts, self.is_urgent) = (0, false);
+        self.early_samples_left = Counter::default();
+    }
+}

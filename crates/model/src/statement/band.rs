@@ -1,0 +1,303 @@
+//! A band is the runs of one statement that have the same stock plan at about the same cost. This
+//! is its verdict, and what replays and the DBA do to that.
+
+use super::{Candidate, Decision, Kind, PlanFingerprint, Reason, RunTimes, StatementId, Winner};
+use super::candidate::{Check, Outcome};
+use crate::cost::FORMULAS_VERSION;
+
+/// No band is `Learning`, `Trying` or `Skipped`. Those describe a statement that has no verdict yet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Observed,
+    Learning,
+    Waiting,
+    Trying,
+    Skipped,
+    Stock,
+    Recommended,
+    Adopted,
+}
+
+/// What the DBA has said about a winner.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Answer {
+    Accepted,
+    Declined,
+}
+
+/// Whose acceptance lets a session run a winner. Anyone may set the mode, so a session under
+/// `guarded` must not be able to change the plans of one under `recommend`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Consent {
+    #[default]
+    Dba,
+    Guard,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum State {
+    Observed,
+    Stock,
+    Recommended(Winner),
+    Adopted(Winner),
+    /// The winner was adopted, and waits for a replay to clear it.
+    Suspended(Winner),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Band {
+    pub statement: StatementId,
+    pub stock: PlanFingerprint,
+    /// The stock plan's time when the verdict was reached.
+    pub stock_ms: Option<f64>,
+    pub is_pinned: bool,
+    pub runs: u64,
+    /// The replayed runs of candidates.
+    pub trials: u64,
+    /// The time saved by the adopted plan, against stock's at the verdict. It may be negative.
+    pub saved_ms: f64,
+    /// The time that its replays have taken.
+    pub lost_ms: f64,
+    pub decided_at_us: Option<i64>,
+    pub last_used_us: i64,
+    pub(super) state: State,
+    pub(super) reason: Reason,
+    pub(super) answer: Option<Answer>,
+    /// The slowest run that a replay has cleared the winner of.
+    pub(super) cleared_ms: f64,
+    /// The kind and the time of a winner that was withdrawn.
+    pub(super) loser: Option<(Kind, Option<f64>)>,
+    /// On a standby, the primary's decision when it was last copied.
+    pub(super) followed: Option<Decision>,
+    /// The version of the cost formulas under which the winner's settings last gave its plan.
+    pub(super) formulas: u32,
+    /// The times that have just changed the verdict, until the history takes them.
+    pub(super) deciding_times: Option<RunTimes>,
+}
+
+impl Verdict {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Observed => "observed",
+            Self::Learning => "learning",
+            Self::Waiting => "waiting",
+            Self::Trying => "trying",
+            Self::Skipped => "skipped",
+            Self::Stock => "stock",
+            Self::Recommended => "recommended",
+            Self::Adopted => "adopted",
+        }
+    }
+}
+
+impl Band {
+    /// Makes a band that has no verdict, as `observe` does for a plan that would change.
+    pub fn observed(statement: StatementId, stock: PlanFingerprint, now_us: i64) -> Self {
+        Self {
+            statement,
+            stock,
+            stock_ms: None,
+            is_pinned: false,
+            runs: 0,
+            trials: 0,
+            saved_ms: 0.0,
+            lost_ms: 0.0,
+            decided_at_us: None,
+            last_used_us: now_us,
+            state: State::Observed,
+            reason: Reason::WouldChange,
+            answer: None,
+            cleared_ms: 0.0,
+            loser: None,
+            followed: None,
+            formulas: FORMULAS_VERSION,
+            deciding_times: None,
+        }
+    }
+
+    /// Takes the outcome of a search. A winner is only recommended, unless `consent` is the guard's
+    /// and the winner is safe.
+    pub fn note_search(&mut self, outcome: &Outcome, consent: Consent, now_us: i64) {
+        let is_kept = match self.state {
+            // The DBA has put this plan here during the search.
+            State::Adopted(_) => true,
+            // A withdrawal's reason says more than that no other plan won.
+            State::Stock => outcome.winner.is_none(),
+            _ => false,
+        };
+        if is_kept || self.is_pinned && !self.has_lost_its_plan() {
+            return;
+        }
+        self.state = (outcome.winner).map_or(State::Stock, State::Recommended);
+        (self.reason, self.stock_ms) = (outcome.reason, outcome.stock_ms);
+        (self.decided_at_us, self.cleared_ms) = (Some(now_us), 0.0);
+        self.formulas = FORMULAS_VERSION;
+        // An acceptance was of another plan. A refusal still keeps the guard from accepting.
+        self.answer.take_if(|answer| *answer == Answer::Accepted);
+        self.adopt_if_allowed(consent);
+    }
+
+    /// Takes the result of checking the winner again.
+    /// `slowest_ms` is the longest that a client took for one of the samples that were checked.
+    pub fn note_check(&mut self, check: Check, slowest_ms: f64, now_us: i64) {
+        let Some(&winner) = self.proved().filter(|_| !self.is_pinned) else {
+            return;
+        };
+        self.deciding_times = Some(check.times);
+        let caution = match check.objection {
+            Some(fault) if !fault.needs_acceptance() => return self.settle_on_stock(fault, now_us),
+            // Rows that agreed before are no worse because stock has become too slow to compare.
+            Some(Reason::RowsUncompared) => Some(self.reason).filter(|it| it.needs_acceptance()),
+            caution => caution,
+        };
+        // `cvmtune tune --apply` has accepted its plan without knowing of any caution.
+        let is_accepted = self.answer == Some(Answer::Accepted) && self.reason != Reason::Tuned;
+        self.reason = caution.unwrap_or(self.reason);
+        if caution.is_some() && !is_accepted {
+            self.state = State::Recommended(winner);
+            self.answer.take_if(|answer| *answer == Answer::Accepted);
+        } else if let State::Suspended(_) = self.state {
+            (self.state, self.cleared_ms) = (State::Adopted(winner), slowest_ms);
+        }
+    }
+
+    /// Ties a winner that was stored or handed over to the expressions of its first check.
+    pub fn note_expressions(&mut self, stock_expressions: Option<u32>) {
+        if let State::Recommended(winner) | State::Adopted(winner) = &mut self.state {
+            let own = &mut winner.candidate.stock_expressions;
+            *own = own.or(stock_expressions);
+        }
+    }
+
+    /// The winner, if it was found with prices under other formulas than today's.
+    pub fn winner_to_migrate(&self) -> Option<&Candidate> {
+        let candidate = &self.proved()?.candidate;
+        (self.formulas != FORMULAS_VERSION && candidate.config.penalties.is_some())
+            .then_some(candidate)
+    }
+
+    /// Takes the result of planning that winner again. A pin stays, but cannot keep a plan that
+    /// nothing makes any more.
+    pub fn note_migration(&mut self, is_still_planned: bool, now_us: i64) {
+        match is_still_planned {
+            _ if self.winner_to_migrate().is_none() => {}
+            true => self.formulas = FORMULAS_VERSION,
+            false => self.settle_on_stock(Reason::FormulasChanged, now_us),
+        }
+    }
+
+    /// Such a band is searched again even if it is pinned.
+    pub fn has_lost_its_plan(&self) -> bool {
+        (self.state, self.reason) == (State::Stock, Reason::FormulasChanged)
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match self.state {
+            State::Observed => Verdict::Observed,
+            State::Stock => Verdict::Stock,
+            State::Recommended(_) => Verdict::Recommended,
+            State::Adopted(_) => Verdict::Adopted,
+            State::Suspended(_) => Verdict::Waiting,
+        }
+    }
+
+    pub fn reason(&self) -> &'static str {
+        match self.state {
+            State::Suspended(_) => Reason::Suspended.as_str(),
+            _ => self.reason.as_str(),
+        }
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        matches!(self.state, State::Suspended(_))
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.state != State::Observed
+    }
+
+    /// The plan that won, whether or not it runs.
+    pub fn proved(&self) -> Option<&Winner> {
+        match &self.state {
+            State::Recommended(winner) | State::Adopted(winner) | State::Suspended(winner) => {
+                Some(winner)
+            }
+            State::Observed | State::Stock => None,
+        }
+    }
+
+    /// The plan that a session runs in place of stock's.
+    pub fn winner(&self, consent: Consent) -> Option<&Candidate> {
+        let is_allowed = consent == Consent::Guard || self.answer == Some(Answer::Accepted);
+        match &self.state {
+            State::Adopted(winner) if is_allowed => Some(&winner.candidate),
+            _ => None,
+        }
+    }
+
+    /// The kind and the time of the winner, or else of the last one that was withdrawn.
+    pub fn candidate(&self) -> Option<(Kind, Option<f64>)> {
+        let winner = self.proved().map(|it| (it.candidate.kind, Some(it.ms)));
+        winner.or(self.loser)
+    }
+
+    pub fn awaits_acceptance(&self) -> bool {
+        self.proved().is_some() && self.answer != Some(Answer::Accepted) || self.is_undone()
+    }
+
+    /// Without a winner, this only takes an undo back.
+    pub fn accept(&mut self) {
+        self.answer = self.proved().map(|_| Answer::Accepted);
+        if let State::Recommended(winner) = self.state {
+            self.state = State::Adopted(winner);
+        }
+    }
+
+    pub fn is_undone(&self) -> bool {
+        self.answer == Some(Answer::Declined)
+    }
+
+    pub fn can_be_undone(&self) -> bool {
+        matches!(self.state, State::Adopted(_) | State::Suspended(_))
+    }
+
+    /// Goes back to the stock plan, and keeps the winner as a recommendation.
+    pub fn undo(&mut self) {
+        if let State::Adopted(winner) | State::Suspended(winner) = self.state {
+            (self.state, self.answer) = (State::Recommended(winner), Some(Answer::Declined));
+        }
+    }
+
+    /// Freezes the verdict. A band that runs no winner is pinned to the stock plan.
+    pub fn pin(&mut self, to_stock: bool, now_us: i64) {
+        match self.state {
+            State::Stock if !self.has_lost_its_plan() => {}
+            State::Adopted(_) if !to_stock => self.accept(),
+            _ => self.settle_on_stock(Reason::Pinned, now_us),
+        }
+        self.is_pinned = true;
+    }
+
+    pub(super) fn may_be_adopted(&self, consent: Consent) -> bool {
+        matches!((self.state, self.answer), (State::Recommended(_), None))
+            && consent == Consent::Guard
+            && !self.reason.needs_acceptance()
+            && !self.is_pinned
+    }
+
+    pub(super) fn adopt_if_allowed(&mut self, consent: Consent) {
+        if let Some(&winner) = self.proved().filter(|_| self.may_be_adopted(consent)) {
+            self.state = State::Adopted(winner);
+        }
+    }
+
+    pub(super) fn settle_on_stock(&mut self, reason: Reason, now_us: i64) {
+        self.loser = self.candidate();
+        (self.state, self.reason, self.decided_at_us) = (State::Stock, reason, Some(now_us));
+    }
+}

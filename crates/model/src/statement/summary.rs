@@ -1,0 +1,81 @@
+//! A copy of one entry, from which every view is built.
+
+use super::{Band, Obstacle, PlanFingerprint, StatementId, Totals, Verdict};
+
+#[derive(Debug, Clone)]
+pub struct Summary {
+    pub id: StatementId,
+    pub bands: Vec<Band>,
+    /// The runs while the statement had no adopted plan. `after` has the others.
+    pub before: Totals,
+    pub after: Totals,
+    pub replay_ms: f64,
+    pub trials: u64,
+    /// A recent stock plan and the time of the latest run, while its runs are counted.
+    pub latest: Option<(PlanFingerprint, i64)>,
+    pub obstacle: Option<Obstacle>,
+    pub has_samples: bool,
+    /// The stock plan of the band whose two plans are in the notes.
+    pub noted_band: Option<PlanFingerprint>,
+}
+
+impl Summary {
+    /// What the runs since the adoption would have taken at the earlier mean, less what they took.
+    pub fn saved_ms(&self) -> Option<f64> {
+        Some((self.before.mean_ms()? - self.after.mean_ms()?) * self.after.calls as f64)
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.bands.iter().any(|band| band.is_pinned)
+    }
+
+    pub fn last_used_us(&self) -> Option<i64> {
+        let bands = self.bands.iter().map(|band| band.last_used_us);
+        bands.chain(self.latest.map(|(_, at_us)| at_us)).max()
+    }
+
+    pub fn has_the_plans_of(&self, band: &Band) -> bool {
+        (self.noted_band).is_some_and(|stock| stock.is_like(&band.stock))
+    }
+
+    /// The settled band that the DBA most needs to know of.
+    pub fn leading_band(&self) -> Option<&Band> {
+        let rank = |band: &&Band| {
+            (
+                band.verdict() == Verdict::Recommended,
+                band.proved().is_some(),
+                self.has_the_plans_of(band),
+                band.stock_ms.map(|ms| (ms * 1e3) as u64),
+            )
+        };
+        (self.bands.iter().filter(|band| band.is_settled())).max_by_key(rank)
+    }
+
+    /// The statement's verdict and its reason. `hold` is why no replay may run now. Returns `None`
+    /// if only its history is left.
+    pub fn verdict(&self, hold: Option<&str>) -> Option<(Verdict, String)> {
+        let of = |band: &Band| (band.verdict(), band.reason().into());
+        Some(match (self.leading_band(), self.obstacle, hold) {
+            (band, Some(obstacle), _) if band.and_then(Band::proved).is_none() => {
+                (Verdict::Skipped, obstacle.describe())
+            }
+            (Some(band), ..) => of(band),
+            _ if self.latest.is_none() => of(self.bands.first()?),
+            _ if !self.has_samples => (Verdict::Learning, "it has no sample yet".into()),
+            (.., Some(hold)) => (Verdict::Waiting, hold.into()),
+            (.., None) => (
+                Verdict::Trying,
+                "its samples are being replayed, or are next in turn".into(),
+            ),
+        })
+    }
+
+    /// The band that stands for a statement which takes time and has no verdict yet.
+    pub fn open_band(&self) -> Option<Band> {
+        let (stock, used_us) = self.latest.filter(|_| self.leading_band().is_none())?;
+        let mut band = Band::observed(self.id, stock, used_us);
+        (band.runs, band.stock_ms) = (self.before.calls, self.before.mean_ms());
+        (band.trials, band.lost_ms) = (self.trials, self.replay_ms);
+        Some(band)
+    }
+}
