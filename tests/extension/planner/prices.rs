@@ -179,3 +179,17 @@ fn rows_in_runs_are_charged_for_their_pages_though_the_statistics_call_them_scat
     assert!((50.0..200.0).contains(&in_runs), "{in_runs}");
     assert!(scattered > 8.0 * in_runs, "{scattered}");
 }
+
+#[test]
+fn a_price_on_a_joins_input_does_not_hand_the_tie_to_a_loop() {
+    let Some((cluster, _)) = session::start() else {
+        return;
+    };
+    // The scan's price is so high that both joins' totals lie within PostgreSQL's 1%.
+    let (_publisher, mut session) = publish(&cluster, Access::ScannedPage, 500.0);
+    let plan = session.run(VISIT).shape(
+        "SELECT count(*) FROM visit v JOIN visit w ON w.id + 40 = v.id
+         WHERE v.a = 3 AND v.b = 3 AND w.a = 3 AND w.b = 3",
+    );
+    assert!(!plan.contains("Nested Loop"), "{plan}");
+}

@@ -108,7 +108,12 @@ impl Charger<'_> {
             false if path.has_join_clauses() => {
                 let once = cache.map_or(0.0, |_| inner.run_cost());
                 let growing = path.run_cost() - outer.run_cost() - once;
-                prices.fragile_loop(join, growing % DISABLE_COST)
+                let tied = path.has_a_hashable_clause().then(|| path.total_cost());
+                prices.fragile_loop(
+                    join,
+                    growing % DISABLE_COST,
+                    tied.map(|it| it % DISABLE_COST),
+                )
             }
             // Without a condition there is no other method to turn to.
             false => Charge::default(),

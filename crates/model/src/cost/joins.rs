@@ -10,6 +10,9 @@ const ALIGNMENT_BYTES: f64 = 8.0;
 /// The planner says one row whenever it expects next to none, and is then often far off. A loop that
 /// repeats a whole scan is charged as if each of its sides had at least this many rows.
 const FEWEST_TRUSTED_ROWS: f64 = 4.0;
+/// PostgreSQL takes totals within 1% as equal, and then prefers the loop, which starts sooner. A price on
+/// the inputs widens that 1%, so such a loop pays this share of its total to lose the tie.
+const LOOP_TIE_MARGIN: f64 = 0.02;
 
 /// An intermediate result.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -90,16 +93,19 @@ impl Prices {
         like_a_probe + self.accesses(Access::Rescan, count, inner.bytes())
     }
 
-    /// What a loop whose inner side does not depend on the outer row adds, if either side is
-    /// estimated at very few rows. `loop_cost` is the part of its cost that grows with them.
-    pub fn fragile_loop(&self, join: Join, loop_cost: f64) -> Charge {
-        let fewest = join.outer.count.min(join.inner.count).max(1.0);
-        if fewest >= FEWEST_TRUSTED_ROWS || self.eta_rmp == 0.0 {
+    /// What a loop adds whose inner side does not depend on the outer row, as its time grows with the
+    /// errors of both estimates. `loop_cost` is the part of its cost that grows with them. `total_cost` is
+    /// given if a hash join could take its place.
+    pub fn fragile_loop(&self, join: Join, loop_cost: f64, total_cost: Option<f64>) -> Charge {
+        if self.eta_rmp == 0.0 {
             return Charge::default();
         }
+        let fewest = (join.outer.count.min(join.inner.count)).clamp(1.0, FEWEST_TRUSTED_ROWS);
         let pairs = self.pairs(join.outer.count * join.inner.count, join.inner);
+        let for_more_rows =
+            (loop_cost.max(0.0) + pairs.total()) * (FEWEST_TRUSTED_ROWS / fewest - 1.0);
         Charge {
-            rmptcost: (loop_cost.max(0.0) + pairs.total()) * (FEWEST_TRUSTED_ROWS / fewest - 1.0),
+            rmptcost: for_more_rows + total_cost.unwrap_or_default() * LOOP_TIE_MARGIN,
             ..Charge::default()
         }
     }

@@ -148,7 +148,7 @@ fn rows_beyond_both_inputs_cost_a_hash_join_what_they_cost_a_merge_join() {
 
 #[test]
 fn a_loop_over_a_side_of_one_row_is_charged_for_four() {
-    let extra = |prices: Prices, outer| prices.fragile_loop(join(outer, 1e3), 100.0).total();
+    let extra = |prices: Prices, outer| prices.fragile_loop(join(outer, 1e3), 100.0, None).total();
     assert_eq!(
         [1.0, 2.0, 4.0].map(|rows| extra(KNEE, rows)),
         [300.0, 100.0, 0.0]
@@ -229,7 +229,7 @@ fn the_planners_largest_estimate_stays_finite() {
     let huge = join(1e100, 1e100);
     for prices in Access::ALL.map(|access| pricing(access).scaled(1000.0)) {
         let sum = hashed(prices, huge, 1e9)
-            + prices.fragile_loop(join(1e100, 1.0), 1e100)
+            + prices.fragile_loop(join(1e100, 1.0), 1e100, Some(1e100))
             + prices.nested_loop(huge)
             + prices.merge_join(huge, Key::Text)
             + prices.sort(huge.inner, Key::Text, Memory::AMPLE)

@@ -221,6 +221,17 @@ impl<'a> Path<'a> {
         self.join_bytes().is_some() && !clauses().is_null()
     }
 
+    /// Whether this is a join with a condition that a hash join could apply.
+    pub fn has_a_hashable_clause(self) -> bool {
+        // SAFETY: a path with clauses is a join, and they are `RestrictInfo`s.
+        self.has_join_clauses()
+            && unsafe {
+                let clauses = (*self.0.cast::<pg_sys::JoinPath>()).joinrestrictinfo;
+                list::items::<pg_sys::RestrictInfo>(clauses)
+                    .any(|it| (*it).hashjoinoperator != pg_sys::Oid::INVALID)
+            }
+    }
+
     pub fn is_parallel_aware(self) -> bool {
         self.header().parallel_aware
     }
