@@ -114,10 +114,3 @@ fn scram_and_verify_full_by_every_way_of_giving_them() {
     fs::set_permissions(tool.path(".pgpass"), Permissions::from_mode(0o600)).unwrap();
     connect(&pairs(""), &[]).unwrap();
 }
-
-#[test]
-fn a_key_that_only_release_0_1_0_had_still_connects() {
-    let cluster = Cluster::builder().start();
-    let dsn = cluster.dsn() + " keepalives_retries=3";
-    assert!(cvmtune_client::connection::connect(&dsn.into()).is_ok());
-}

@@ -40,9 +40,6 @@ impl Target {
         } else {
             dsn
         };
-        // Release 0.1.0 took this name for libpq's key.
-        let renamed = dsn.replace("keepalives_retries", "keepalives_count");
-        let dsn = libpq.parse(dsn).map_or(renamed.as_str(), |_| dsn);
         // As in psql, a plain word is a database's name.
         let is_word = dsn
             .chars()
