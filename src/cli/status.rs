@@ -16,8 +16,8 @@ use super::output::Output;
 use crate::daemon::config::Config;
 use crate::daemon::places::{self, Flags};
 use crate::doctor;
-use crate::publish::{Status, findings};
 use cvmtune_advisor::health::Link;
+use cvmtune_advisor::{Status, findings};
 use cvmtune_client::extension::Extension;
 use cvmtune_report::{Block, text};
 

@@ -21,7 +21,7 @@ use super::jobs::{Jobs, deliver};
 use super::places::{DEFAULT_ADDRESS, Flags};
 use super::state::{Cluster, State};
 use super::{settings_job, status_poll, sweeper, verdict_copy};
-use crate::publish::http;
+use crate::publish::{Snapshot, http};
 use cvmtune_telemetry::sample::{KernelOptions, KernelReadings};
 use cvmtune_telemetry::{platform, process};
 
@@ -65,16 +65,18 @@ pub fn run(flags: &Flags, listen: Option<SocketAddr>, helper_socket: Option<&Pat
         );
 
         let state = State::new(config, detection, &segment, writer, state_dir);
-        tokio::spawn(http::serve(listener, state.snapshots()));
-                let (sender, readings) = mpsc::channel(4);
+        let snapshots = watch::Sender::new(state.snapshot());
+        tokio::spawn(http::serve(listener, snapshots.subscribe()));
+        let (sender, readings) = mpsc::channel(4);
         let reloads = watch::Sender::new(());
         tokio::spawn(launcher.supervise(link, was_privileged, sender, reloads.subscribe()));
-        serve(state, flags, address, readings, reloads).await
+        serve(state, snapshots, flags, address, readings, reloads).await
     })
 }
 
 async fn serve(
     mut state: State,
+    snapshots: watch::Sender<Snapshot>,
     flags: &Flags,
     address: SocketAddr,
     mut readings: mpsc::Receiver<KernelReadings>,
@@ -92,7 +94,7 @@ async fn serve(
         tokio::select! {
             _ = heartbeat.tick() => {
                 state.publish();
-                state.store_references().await;
+                store(&mut state, &snapshots).await;
                 if heartbeats.is_multiple_of(HEARTBEATS_PER_SYSTEM_READ) {
                     state.read_system();
                     state.clusters.values_mut().for_each(|cluster| cluster.note_address(address));
@@ -111,7 +113,8 @@ async fn serve(
                     if state.is_sweep_due() {
                         sweeps.spawn(sweeper::sweep(state.config.probes.max_memory_bytes));
                     } else {
-                        settings_jobs.start(&mut state, 1, Cluster::due_settings_job, settings_job::run);
+                        let stalls = state.stalls().cloned();
+                        settings_jobs.start(&mut state, 1, |it| it.due_settings_job(stalls.as_ref()), settings_job::run);
                     }
                 }
             }
@@ -120,7 +123,8 @@ async fn serve(
             Some(copied) = verdict_copies.next() => deliver(&mut state, copied, Cluster::take_verdict_copy),
             Some(readings) = readings.recv() => state.take_readings(readings),
             Some(sweep) = sweeps.join_next() => {
-                state.take_sweep(sweep.unwrap_or_else(|error| Err(error.into()))).await;
+                state.take_sweep(sweep.unwrap_or_else(|error| Err(error.into())));
+                store(&mut state, &snapshots).await;
                 state.publish();
             }
             _ = hangup.recv() => {
@@ -133,9 +137,18 @@ async fn serve(
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
+        snapshots.send_replace(state.snapshot());
     }
     info!("stopping; PostgreSQL keeps using the last parameters");
     Ok(())
+}
+
+/// Scrapes are answered while the disk syncs, so they first get what is being stored.
+async fn store(state: &mut State, snapshots: &watch::Sender<Snapshot>) {
+    if state.has_unsaved_profile {
+        snapshots.send_replace(state.snapshot());
+        state.store_profile().await;
+    }
 }
 
 fn reload(state: &mut State, flags: &Flags) {

@@ -32,7 +32,7 @@ impl<T: Send + 'static> Jobs<T> {
         &mut self,
         state: &mut State,
         most: usize,
-        due: fn(&mut Cluster) -> Option<R>,
+        due: impl Fn(&mut Cluster) -> Option<R>,
         run: fn(R) -> F,
     ) where
         F: Future<Output = Result<T>> + Send + 'static,

@@ -10,5 +10,6 @@ mod settings;
 mod snapshot;
 mod totals;
 
-pub use cvmtune_advisor::{Status, findings, health};
-pub use snapshot::{ClusterSnapshot, Snapshot};
+pub use history::History;
+pub use snapshot::{AdviceFacts, ClusterSnapshot, Snapshot, Sweeps};
+pub use totals::Totals;

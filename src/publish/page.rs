@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::history::{History, SPAN, Trend};
-use super::{ClusterSnapshot, Snapshot, Status};
+use super::{ClusterSnapshot, Snapshot};
+use cvmtune_advisor::Status;
 use cvmtune_advisor::advice::report;
 use cvmtune_advisor::findings::{self, Finding, State};
 use cvmtune_advisor::health::Link;

@@ -1,7 +1,6 @@
-//! A snapshot holds all that the daemon knows at one moment.
+//! A snapshot is a copy of what the daemon shows at one moment.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::time::Duration;
 
 use cvmtune_advisor::Status;
@@ -27,6 +26,14 @@ pub struct Sweeps {
     pub put_off: u64,
 }
 
+/// What is read for the advice alone.
+#[derive(Debug, Clone, Default)]
+pub struct AdviceFacts {
+    pub kernel_settings: Option<KernelSettings>,
+    pub drop_ins: BTreeMap<String, (Item, String)>,
+    pub verified: Vec<Verified>,
+}
+
 #[derive(Debug, Clone)]
 pub struct Snapshot {
     pub platform: Detection,
@@ -40,10 +47,7 @@ pub struct Snapshot {
     pub sweep_period: Duration,
     pub is_bouncing_forced: bool,
     pub system: Option<SystemReadings>,
-    /// These three are read for the advice alone.
-    pub kernel_settings: Option<KernelSettings>,
-    pub drop_ins: BTreeMap<String, (Item, String)>,
-    pub verified: Vec<Verified>,
+    pub for_advice: AdviceFacts,
     pub clusters: BTreeMap<ClusterName, ClusterSnapshot>,
 }
 
@@ -66,36 +70,7 @@ pub struct ClusterSnapshot {
     pub history: History,
 }
 
-impl ClusterSnapshot {
-    pub fn new(segment: &Path) -> Self {
-        Self {
-            segment: segment.display().to_string(),
-            ..Self::default()
-        }
-    }
-}
-
 impl Snapshot {
-    pub fn new(platform: Detection) -> Self {
-        Self {
-            platform,
-            profile: None,
-            excess: None,
-            sources: Healths::new(),
-            tasks: Healths::new(),
-            sweeps: Sweeps::default(),
-            bounced_share: None,
-            totals: Totals::default(),
-            sweep_period: Duration::from_hours(1),
-            is_bouncing_forced: false,
-            system: None,
-            kernel_settings: None,
-            drop_ins: BTreeMap::new(),
-            verified: Vec::new(),
-            clusters: BTreeMap::new(),
-        }
-    }
-
     /// The machine together with one cluster. The default cluster's status holds the others' too.
     pub fn status(&self, name: &ClusterName) -> Option<Status> {
         let (cluster, profile) = (self.clusters.get(name)?, self.profile.as_ref());
@@ -135,7 +110,7 @@ impl Snapshot {
 
     /// The daemon's sandbox hides other processes, so it judges without the postmaster's.
     pub fn advice(&self, cluster: &ClusterSnapshot) -> Vec<Advice> {
-        let Some(kernel) = self.kernel_settings.clone() else {
+        let Some(kernel) = self.for_advice.kernel_settings.clone() else {
             return Vec::new();
         };
         let is_bouncing = self.is_bouncing_forced || self.platform.technology.is_confidential();
@@ -145,8 +120,8 @@ impl Snapshot {
             is_tdx: self.platform.technology == Technology::Tdx,
             pool: self.totals.pool().filter(|_| is_bouncing),
             server: cluster.server_facts.clone(),
-            drop_ins: self.drop_ins.clone(),
-            verified: self.verified.clone(),
+            drop_ins: self.for_advice.drop_ins.clone(),
+            verified: self.for_advice.verified.clone(),
             ..Facts::default()
         };
         self.profile

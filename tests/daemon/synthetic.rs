@@ -60,8 +60,25 @@ pub fn full_snapshot() -> Snapshot {
     let (l3_bytes, at) = (recorded.l3_reported_bytes, recorded.measured_at);
     let mut profile = Profile::new(sweep, recorded.hardware, l3_bytes, at, None).unwrap();
     profile.level.overheads = cvmtune_probe::Overheads::of(|_| Some(100.0));
-    let mut snapshot = Snapshot::new(cvmtune_telemetry::platform::detect_here());
-    let mut cluster = ClusterSnapshot::new("segment".as_ref());
+    let mut snapshot = Snapshot {
+        platform: cvmtune_telemetry::platform::detect_here(),
+        profile: None,
+        excess: None,
+        sources: Default::default(),
+        tasks: Default::default(),
+        sweeps: Default::default(),
+        bounced_share: None,
+        totals: Default::default(),
+        sweep_period: std::time::Duration::from_hours(1),
+        is_bouncing_forced: false,
+        system: None,
+        for_advice: Default::default(),
+        clusters: Default::default(),
+    };
+    let mut cluster = ClusterSnapshot {
+        segment: "segment".into(),
+        ..Default::default()
+    };
     snapshot.platform.l3_reported_bytes = profile.l3_reported_bytes;
     cluster.parameters = Some(profile.parameters());
     snapshot.excess = Some(Excess::over(&profile, &profile));
@@ -85,7 +102,7 @@ pub fn full_snapshot() -> Snapshot {
         }),
     });
     snapshot.profile = Some(profile);
-    snapshot.kernel_settings = Some(Default::default());
+    snapshot.for_advice.kernel_settings = Some(Default::default());
     cluster.units =
         serde_json::from_str(include_str!("../fixtures/formats/units-v1-prices.json")).unwrap();
     cluster

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::State;
+use crate::publish::AdviceFacts;
 use cvmtune_advisor::health::Health;
 use cvmtune_remedy::{drop_ins, verify};
 use cvmtune_telemetry::platform::KernelSettings;
@@ -21,10 +22,10 @@ impl State {
                 self.note_task("advice", Health::of_outcome(&verified, fix));
             }
         }
-        self.snapshot.send_modify(|snapshot| {
-            snapshot.kernel_settings = kernel.ok();
-            snapshot.drop_ins = drop_ins::find(root);
-            snapshot.verified = verified.unwrap_or_default();
-        });
+        self.for_advice = AdviceFacts {
+            kernel_settings: kernel.ok(),
+            drop_ins: drop_ins::find(root),
+            verified: verified.unwrap_or_default(),
+        };
     }
 }

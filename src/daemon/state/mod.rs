@@ -3,6 +3,7 @@
 mod advice;
 mod cluster;
 mod pressure;
+mod view;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,36 +12,44 @@ use std::time::Instant;
 use anyhow::Result;
 use cvmtune_segment::Writer;
 use jiff::{Timestamp, ZonedDateTime};
-use tokio::sync::watch;
 use tracing::{info, warn};
 
 pub use self::cluster::Cluster;
 use super::config::Config;
 use super::schedule::{Decision, Schedule};
 use super::store;
-use crate::publish::Snapshot;
+use crate::publish::{AdviceFacts, Sweeps, Totals};
 use cvmtune_advisor::health::{self, Health, Healths, Link};
-use cvmtune_calibrate::{Excess, Profile};
+use cvmtune_calibrate::Profile;
 use cvmtune_files::config::ClusterName;
 use cvmtune_probe::Sweep;
 use cvmtune_report::text;
 use cvmtune_telemetry::platform::{self, Detection, Hardware};
-use cvmtune_telemetry::sample::{Disks, KernelReadings, SystemReadings, Unavailable};
+use cvmtune_telemetry::sample::{Disks, KernelReadings, Pressure, SystemReadings, Unavailable};
 
 pub struct State {
     pub config: Config,
     pub clusters: BTreeMap<ClusterName, Cluster>,
+    platform: Detection,
+    is_bouncing_forced: bool,
+    profile: Option<Profile>,
     baseline: Option<Profile>,
     state_dir: PathBuf,
     /// The default cluster's segment.
     segment: PathBuf,
-    has_unsaved_references: bool,
+    pub has_unsaved_profile: bool,
     schedule: Schedule,
     /// The last decision, which during a sweep is the one that started it.
     decision: Decision,
     /// The disks are dropped while no bounces are read, so that the next interval is not a long one.
     disks: Option<Disks>,
-    snapshot: watch::Sender<Snapshot>,
+    sweeps: Sweeps,
+    bounced_share: Option<f64>,
+    totals: Totals,
+    system: Option<SystemReadings>,
+    for_advice: AdviceFacts,
+    sources: Healths,
+    tasks: Healths,
 }
 
 impl State {
@@ -59,34 +68,34 @@ impl State {
             info!("using the stored profile, measured {} ago", text::age(age));
         }
         let is_provisional = profile.as_ref().is_some_and(|profile| profile.provisional);
-        let mut snapshot = Snapshot::new(detection);
         let probes = profile.as_ref().ok_or_else(|| {
             Unavailable::new("the first sweep has not finished", "wait a few seconds")
         });
-        snapshot.sources.insert(Link::PROBES, Health::of(&probes));
-        snapshot.profile = profile;
-        snapshot.is_bouncing_forced = platform::is_bouncing_forced();
-
-        let snapshot = watch::Sender::new(snapshot);
-        let default = Cluster::new(&config, segment, &state_dir, snapshot.clone());
+        let sources = [(Link::PROBES, Health::of(&probes))].into();
+        let default = Cluster::new(&config, segment, &state_dir, profile.as_ref());
         let mut state = Self {
             config: Config::default(),
             clusters: [(ClusterName::DEFAULT, default.with_writer(writer))].into(),
+            platform: detection,
+            is_bouncing_forced: platform::is_bouncing_forced(),
+            profile,
             baseline: None,
             state_dir,
             segment: segment.into(),
-            has_unsaved_references: false,
+            has_unsaved_profile: false,
             schedule: Schedule::new(Instant::now(), age.filter(|_| !is_provisional)),
             decision: Decision::NotDue,
             disks: None,
-            snapshot,
+            sweeps: Sweeps::default(),
+            bounced_share: None,
+            totals: Totals::default(),
+            system: None,
+            for_advice: Default::default(),
+            sources,
+            tasks: Healths::new(),
         };
         state.configure(Ok(config));
         state
-    }
-
-    pub fn snapshots(&self) -> watch::Receiver<Snapshot> {
-        self.snapshot.subscribe()
     }
 
     /// A config that did not load leaves the old one in force.
@@ -113,8 +122,6 @@ impl State {
             None => self.forget_task(Link::BASELINE),
         }
         self.configure_clusters(&config);
-        self.snapshot
-            .send_modify(|snapshot| snapshot.sweep_period = config.probes.longest_period());
         self.read_facts_for_advice();
         self.config = config;
         self.schedule.retry_now();
@@ -129,53 +136,34 @@ impl State {
                     &config,
                     &self.segment,
                     &self.state_dir,
-                    self.snapshot.clone(),
+                    self.profile.as_ref(),
                 )
             };
             let mut cluster = before.remove(&name).unwrap_or_else(new);
             cluster.configure(config);
             self.clusters.insert(name, cluster);
         }
-        self.snapshot.send_modify(|snapshot| {
-            snapshot
-                .clusters
-                .retain(|name, _| self.clusters.contains_key(name))
-        });
     }
 
     /// Brings each cluster's parameters up to date and writes them, with a heartbeat, to its segment.
     pub fn publish(&mut self) {
-        let mut pressure = None;
-        self.snapshot.send_modify(|snapshot| {
-            let stalls = snapshot
-                .system
-                .as_ref()
-                .and_then(|system| system.pressure.as_ref().ok());
-            pressure =
-                pressure::scarce_resource(stalls, snapshot.totals.pool(), &self.config.probes);
-            let profiles = self.baseline.as_ref().zip(snapshot.profile.as_ref());
-            snapshot.excess = profiles.map(|(base, this)| Excess::over(base, this));
-        });
+        let pressure =
+            pressure::scarce_resource(self.stalls(), self.totals.pool(), &self.config.probes);
         for cluster in self.clusters.values_mut() {
-            self.has_unsaved_references |= cluster.publish(pressure);
+            self.has_unsaved_profile |= cluster.publish(self.profile.as_mut(), pressure);
         }
     }
 
-    /// Stores what the parameters are relative to, so that a restart does not move them.
-    pub async fn store_references(&mut self) {
-        if std::mem::take(&mut self.has_unsaved_references) {
-            self.store_profile().await;
-        }
+    pub fn stalls(&self) -> Option<&Pressure> {
+        self.system.as_ref()?.pressure.as_ref().ok()
     }
 
     pub fn read_system(&mut self) {
         let readings = SystemReadings::read(Path::new("/"));
-        self.snapshot.send_modify(|snapshot| {
-            for (name, health) in health::of_system(&readings) {
-                note(&mut snapshot.sources, None, name, health);
-            }
-            snapshot.system = Some(readings);
-        });
+        for (name, health) in health::of_system(&readings) {
+            note(&mut self.sources, None, name, health);
+        }
+        self.system = Some(readings);
     }
 
     pub fn take_readings(&mut self, readings: KernelReadings) {
@@ -197,65 +185,46 @@ impl State {
             bounced_share =
                 Some(cluster.take_readings(&readings, disks.unwrap_or(&BTreeMap::new())));
         }
-        self.snapshot.send_modify(|snapshot| {
-            let disk_health = traffic
-                .as_ref()
-                .map(|traffic| ("disks".into(), Health::of(traffic)));
-            for (name, health) in health::of_kernel(&readings).into_iter().chain(disk_health) {
-                note(&mut snapshot.sources, None, name, health);
-            }
-            snapshot.bounced_share = disks.and(bounced_share);
-            snapshot.totals.add(readings);
-        });
+        let disk_health = traffic
+            .as_ref()
+            .map(|traffic| ("disks".into(), Health::of(traffic)));
+        for (name, health) in health::of_kernel(&readings).into_iter().chain(disk_health) {
+            note(&mut self.sources, None, name, health);
+        }
+        self.bounced_share = disks.and(bounced_share);
+        self.totals.add(readings);
     }
 
     pub fn is_sweep_due(&mut self) -> bool {
-        let decision = {
-            let snapshot = self.snapshot.borrow();
-            let pressure = snapshot
-                .system
-                .as_ref()
-                .and_then(|system| system.pressure.as_ref().ok());
-            let local_time = || ZonedDateTime::now().time();
-            self.schedule.decide(
-                &self.config.probes,
-                Instant::now(),
-                local_time,
-                pressure,
-                snapshot.profile.is_some(),
-            )
-        };
+        let stalls = self.stalls().cloned();
+        let decision = self.schedule.decide(
+            &self.config.probes,
+            Instant::now(),
+            || ZonedDateTime::now().time(),
+            stalls.as_ref(),
+            self.profile.is_some(),
+        );
         let was_put_off = matches!(self.decision, Decision::PutOff(_));
         self.decision = decision;
         if let Decision::PutOff(why) = &self.decision {
-            self.snapshot.send_modify(|snapshot| {
-                if !was_put_off {
-                    snapshot.sweeps.put_off += 1;
-                    info!("{}", why.cause);
-                }
-                // Waiting is no fault once there is a profile, whose age has a finding of its own.
-                if snapshot.profile.is_none() {
-                    snapshot
-                        .sources
-                        .insert(Link::PROBES, Health::of(&Err::<(), _>(why.clone())));
-                }
-            });
+            if !was_put_off {
+                self.sweeps.put_off += 1;
+                info!("{}", why.cause);
+            }
+            // Waiting is no fault once there is a profile, whose age has a finding of its own.
+            if self.profile.is_none() {
+                self.sources
+                    .insert(Link::PROBES, Health::of(&Err::<(), _>(why.clone())));
+            }
         }
         matches!(self.decision, Decision::Sweep | Decision::ProvisionalSweep)
     }
 
     /// A failed sweep leaves the last profile in force.
-    pub async fn take_sweep(&mut self, sweep: Result<Sweep>) {
+    pub fn take_sweep(&mut self, sweep: Result<Sweep>) {
         let measured = sweep.and_then(|sweep| {
-            let snapshot = self.snapshot.borrow();
-            let l3_bytes = snapshot.platform.l3_reported_bytes;
-            Profile::new(
-                sweep,
-                Hardware::here(),
-                l3_bytes,
-                Timestamp::now(),
-                snapshot.profile.as_ref(),
-            )
+            let (l3_bytes, last) = (self.platform.l3_reported_bytes, self.profile.as_ref());
+            Profile::new(sweep, Hardware::here(), l3_bytes, Timestamp::now(), last)
         });
         let provisional = self.decision == Decision::ProvisionalSweep;
         let succeeded = measured.is_ok();
@@ -264,27 +233,30 @@ impl State {
             info!("measured under CPU pressure; the first quiet moment measures again");
             self.schedule = Schedule::new(Instant::now(), None);
         }
-        self.snapshot.send_modify(|snapshot| {
-            let fix = "for memory, see probes.max_memory and the cgroup's limit; the daemon tries again by itself, and at once on a reload";
-            note(&mut snapshot.sources, None,
-                Link::PROBES,
-                Health::of_outcome(&measured, fix),
-            );
-            match measured {
-                Ok(profile) => {
-                    snapshot.sweeps.measured += 1;
-                    snapshot.profile = Some(Profile { provisional, ..profile });
-                }
-                Err(_) => snapshot.sweeps.failed += 1,
+        let fix = "for memory, see probes.max_memory and the cgroup's limit; the daemon tries again by itself, and at once on a reload";
+        note(
+            &mut self.sources,
+            None,
+            Link::PROBES,
+            Health::of_outcome(&measured, fix),
+        );
+        match measured {
+            Ok(profile) => {
+                self.sweeps.measured += 1;
+                self.profile = Some(Profile {
+                    provisional,
+                    ..profile
+                });
             }
-        });
-        if succeeded {
-            self.store_profile().await;
+            Err(_) => self.sweeps.failed += 1,
         }
+        self.has_unsaved_profile |= succeeded;
     }
 
-    async fn store_profile(&mut self) {
-        let Some(profile) = self.snapshot.borrow().profile.clone() else {
+    /// Stores a profile that is new or has new references, so that a restart does not move the parameters.
+    pub async fn store_profile(&mut self) {
+        self.has_unsaved_profile = false;
+        let Some(profile) = self.profile.clone() else {
             return;
         };
         let state_dir = self.state_dir.clone();
@@ -298,14 +270,12 @@ impl State {
         );
     }
 
-    fn forget_task(&self, name: Link) {
-        self.snapshot
-            .send_modify(|snapshot| drop(snapshot.tasks.remove(&name)));
+    fn forget_task(&mut self, name: Link) {
+        self.tasks.remove(&name);
     }
 
-    fn note_task(&self, name: impl Into<Link>, health: Health) {
-        self.snapshot
-            .send_modify(|snapshot| note(&mut snapshot.tasks, None, name.into(), health));
+    fn note_task(&mut self, name: impl Into<Link>, health: Health) {
+        note(&mut self.tasks, None, name.into(), health);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keeps what the last status poll saw of the extension.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
 
@@ -9,18 +10,30 @@ use super::Cluster;
 use crate::daemon::places;
 use crate::daemon::status_poll::{FACTS_PERIOD, Look, PERIOD, Request, Seen};
 use cvmtune_advisor::health::{Health, Link};
-use cvmtune_client::extension::UNREADABLE_FIX;
+use cvmtune_client::extension::{Extension, UNREADABLE_FIX};
+use cvmtune_client::facts::ServerFacts;
+use cvmtune_model::Setting;
+
+#[derive(Default)]
+pub struct Polled {
+    pub extension: Option<Extension>,
+    pub settings: BTreeMap<Setting, f64>,
+    pub facts: Option<ServerFacts>,
+    pub next_poll: Option<Instant>,
+    /// When a status poll next reads the facts for the advice too.
+    pub next_facts: Option<Instant>,
+}
 
 impl Cluster {
     pub fn due_status_poll(&mut self) -> Option<Request> {
         let now = Instant::now();
-        if self.next_status_poll.is_some_and(|next| now < next) {
+        if self.server.next_poll.is_some_and(|next| now < next) {
             return None;
         }
-        self.next_status_poll = Some(now + PERIOD);
+        self.server.next_poll = Some(now + PERIOD);
         Some(Request {
             dsn: self.config.chosen().dsn.clone()?,
-            wants_facts: self.next_server_facts.is_none_or(|next| next <= now),
+            wants_facts: self.server.next_facts.is_none_or(|next| next <= now),
         })
     }
 
@@ -42,9 +55,9 @@ impl Cluster {
         let look = seen.and_then(Result::ok);
         match &look {
             // A restart may have changed the settings, so the next look reads them again.
-            None => self.next_server_facts = None,
+            None => self.server.next_facts = None,
             Some(Look { facts: Some(_), .. }) => {
-                self.next_server_facts = Some(Instant::now() + FACTS_PERIOD)
+                self.server.next_facts = Some(Instant::now() + FACTS_PERIOD)
             }
             Some(_) => {}
         }
@@ -62,20 +75,18 @@ impl Cluster {
     fn take_look(&mut self, look: Option<Look>) {
         self.plan_verdict_copy(look.as_ref());
         self.check_segment(look.as_ref().and_then(|look| look.segment.as_deref()));
-        self.show(|seen| {
-            match look.as_ref().map(|look| &look.facts) {
-                None => seen.server_facts = None,
-                Some(Some(facts)) => seen.server_facts = facts.clone().ok(),
-                Some(None) => {}
-            }
-            let (extension, settings) = look.map(|look| (look.extension, look.settings)).unzip();
-            seen.extension = extension;
-            seen.server_settings = settings.unwrap_or_default();
-        });
+        match look.as_ref().map(|look| &look.facts) {
+            None => self.server.facts = None,
+            Some(Some(facts)) => self.server.facts = facts.clone().ok(),
+            Some(None) => {}
+        }
+        let (extension, settings) = look.map(|look| (look.extension, look.settings)).unzip();
+        self.server.extension = extension;
+        self.server.settings = settings.unwrap_or_default();
     }
 
     /// A server that reads another cluster's segment is live, but plans with that cluster's units.
-    fn check_segment(&self, read: Option<&str>) {
+    fn check_segment(&mut self, read: Option<&str>) {
         let is_wrong =
             |read: &&str| places::is_another_clusters_segment(Path::new(read), &self.segment);
         let Some(read) = read.filter(is_wrong) else {

@@ -13,15 +13,14 @@ use std::time::Instant;
 use cvmtune_model::Parameters;
 use cvmtune_segment::{Contents, Resource, WriteError, Writer};
 use jiff::Timestamp;
-use tokio::sync::watch;
 use tracing::info;
 
 use super::note;
 use crate::daemon::config::Config;
 use crate::daemon::places;
-use crate::publish::{ClusterSnapshot, Snapshot};
-use cvmtune_advisor::health::{self, Health, Link};
-use cvmtune_calibrate::{Live, Policy, Profile};
+use crate::publish::{ClusterSnapshot, History};
+use cvmtune_advisor::health::{self, Health, Healths, Link};
+use cvmtune_calibrate::{Live, Policy, Profile, Tuned};
 use cvmtune_files::config::ClusterName;
 use cvmtune_files::stored::{self, Watch};
 use cvmtune_report::text;
@@ -41,10 +40,14 @@ pub struct Cluster {
     units: units::UnitsState,
     following: verdicts::Following,
     tuned_file: Watch,
-    next_status_poll: Option<Instant>,
-    /// When a status poll next reads the facts for the advice too.
-    next_server_facts: Option<Instant>,
-    snapshot: watch::Sender<Snapshot>,
+    tuned: Option<Tuned>,
+    server: extension::Polled,
+    parameters: Option<Parameters>,
+    parameter_changes: u64,
+    counter_factor: Option<f64>,
+    history: History,
+    sources: Healths,
+    tasks: Healths,
 }
 
 impl Cluster {
@@ -53,21 +56,16 @@ impl Cluster {
         config: &Config,
         segment: &Path,
         state_dir: &Path,
-        snapshot: watch::Sender<Snapshot>,
+        profile: Option<&Profile>,
     ) -> Self {
         let name = config.chosen_name();
         let segment = places::cluster_segment(segment, &name);
-        snapshot.send_modify(|snapshot| {
-            snapshot
-                .clusters
-                .insert(name.clone(), ClusterSnapshot::new(&segment));
-        });
         if name.named().is_some() {
             info!("cluster {name}: segment {}", segment.display());
             // Whatever stores a file there reports a failure.
             let _ = places::make_cluster_dir(state_dir, &name);
         }
-        let profile = (snapshot.borrow().profile.as_ref()).map(|it| it.of_cluster(name.named()));
+        let profile = profile.map(|it| it.of_cluster(name.named()));
         let published = profile.as_ref().and(cvmtune_segment::read(&segment).ok());
         let policy = config.policy();
         Self {
@@ -86,9 +84,14 @@ impl Cluster {
             units: Default::default(),
             following: Default::default(),
             tuned_file: Watch::default(),
-            next_status_poll: None,
-            next_server_facts: None,
-            snapshot,
+            tuned: None,
+            server: Default::default(),
+            parameters: None,
+            parameter_changes: 0,
+            counter_factor: None,
+            history: History::default(),
+            sources: Healths::new(),
+            tasks: Healths::new(),
         }
     }
 
@@ -104,33 +107,37 @@ impl Cluster {
         if !config.is_feeding() {
             self.forget_task(Link::FEED);
         }
-        (self.next_status_poll, self.next_server_facts) = (None, None);
+        (self.server.next_poll, self.server.next_facts) = (None, None);
         self.policy = config.policy();
         self.config = config;
         self.units.retry_now();
     }
 
     /// Writes the parameters and a heartbeat. Returns whether the profile has changed, and must be stored.
-    pub(super) fn publish(&mut self, pressure: Option<Resource>) -> bool {
+    pub(super) fn publish(
+        &mut self,
+        machine: Option<&mut Profile>,
+        pressure: Option<Resource>,
+    ) -> bool {
         self.follow_stored_units();
         self.follow_stored_tuning();
-        let profile =
-            (self.snapshot.borrow().profile.as_ref()).map(|it| it.of_cluster(self.name.named()));
+        let profile = machine.as_ref().map(|it| it.of_cluster(self.name.named()));
         let parameters = self.live.update(profile.as_ref(), &self.policy);
-        let units = self.show(|seen| {
-            if parameters != seen.parameters {
-                seen.parameter_changes += u64::from(seen.parameters.is_some());
-                info!(
-                    cluster = self.name.named(),
-                    "publishing {}",
-                    parameters.map_or("nothing".into(), describe)
-                );
-            }
-            seen.parameters = parameters;
-            (seen.units.as_ref())
-                .map(|measured| measured.units())
-                .unwrap_or_default()
-        });
+        if parameters != self.parameters {
+            self.parameter_changes += u64::from(self.parameters.is_some());
+            info!(
+                cluster = self.name.named(),
+                "publishing {}",
+                parameters.map_or("nothing".into(), describe)
+            );
+        }
+        self.parameters = parameters;
+        let units = self
+            .units
+            .measurement
+            .as_ref()
+            .map(|it| it.units())
+            .unwrap_or_default();
         if let Some(parameters) = parameters {
             let contents = Contents {
                 parameters,
@@ -147,7 +154,9 @@ impl Cluster {
                 "make the segment's directory writable by the daemon, with room for one small file";
             self.note_task(Link::SEGMENT, Health::of_outcome(&written, fix));
         }
-        profile.is_some_and(|profile| self.keep_references(profile))
+        machine
+            .zip(profile)
+            .is_some_and(|(machine, own)| self.keep_references(machine, own))
     }
 
     fn write(&mut self, contents: &Contents) -> Result<(), WriteError> {
@@ -158,15 +167,12 @@ impl Cluster {
         writer.publish(contents)
     }
 
-    fn keep_references(&self, mut own: Profile) -> bool {
+    fn keep_references(&self, machine: &mut Profile, mut own: Profile) -> bool {
         own.counters = self.live.counter_state();
         if !own.provisional {
             self.live.note_references(&mut own, &self.policy);
         }
-        self.snapshot.send_if_modified(|snapshot| {
-            (snapshot.profile.as_mut())
-                .is_some_and(|profile| profile.keep_references(self.name.named(), &own))
-        })
+        machine.keep_references(self.name.named(), &own)
     }
 
     /// Returns the share of a scan that is bounced.
@@ -177,17 +183,15 @@ impl Cluster {
     ) -> f64 {
         let counts = readings.of_cluster(&self.name);
         self.live.observe(readings, counts, disks, &self.policy);
-        self.show(|seen| {
-            for (link, health) in health::of_postgres(counts) {
-                note(&mut seen.sources, self.name.named(), link, health);
-            }
-            let counters = self
-                .live
-                .counter_state()
-                .filter(|_| self.policy.follow_counters);
-            seen.counter_factor = counters.map(|state| state.factor);
-            seen.history.add(Instant::now(), readings, counts);
-        });
+        for (link, health) in health::of_postgres(counts) {
+            note(&mut self.sources, self.name.named(), link, health);
+        }
+        let counters = self
+            .live
+            .counter_state()
+            .filter(|_| self.policy.follow_counters);
+        self.counter_factor = counters.map(|state| state.factor);
+        self.history.add(Instant::now(), readings, counts);
         self.live.bounced_share(&self.policy)
     }
 
@@ -200,20 +204,31 @@ impl Cluster {
         }
     }
 
-    /// Reads or changes this cluster's part of the snapshot.
-    fn show<T: Default>(&self, change: impl FnOnce(&mut ClusterSnapshot) -> T) -> T {
-        let mut result = None;
-        self.snapshot
-            .send_modify(|snapshot| result = snapshot.clusters.get_mut(&self.name).map(change));
-        result.unwrap_or_default()
+    pub(super) fn snapshot(&self) -> ClusterSnapshot {
+        ClusterSnapshot {
+            segment: self.segment.display().to_string(),
+            parameters: self.parameters,
+            parameter_changes: self.parameter_changes,
+            tuned: self.tuned,
+            units: self.units.measurement.clone(),
+            extension: self.server.extension.clone(),
+            sources: self.sources.clone(),
+            tasks: self.tasks.clone(),
+            server_settings: self.server.settings.clone(),
+            setting_changes: self.units.setting_changes.clone(),
+            settings_left_alone: self.units.left_alone.clone(),
+            server_facts: self.server.facts.clone(),
+            counter_factor: self.counter_factor,
+            history: self.history.clone(),
+        }
     }
 
-    fn forget_task(&self, link: Link) {
-        self.show(|seen| drop(seen.tasks.remove(&link)));
+    fn forget_task(&mut self, link: Link) {
+        self.tasks.remove(&link);
     }
 
-    fn note_task(&self, link: Link, health: Health) {
-        self.show(|seen| note(&mut seen.tasks, self.name.named(), link, health));
+    fn note_task(&mut self, link: Link, health: Health) {
+        note(&mut self.tasks, self.name.named(), link, health);
     }
 }
 

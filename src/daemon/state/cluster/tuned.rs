@@ -19,8 +19,8 @@ impl Cluster {
                 );
                 self.note_task(Link::TUNED, Health::of_outcome(&loaded, &fix));
             }
-            self.show(|seen| seen.tuned = loaded.ok().flatten());
+            self.tuned = loaded.ok().flatten();
         }
-        self.policy.tuned = self.show(|seen| seen.tuned);
+        self.policy.tuned = self.tuned;
     }
 }

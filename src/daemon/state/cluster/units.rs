@@ -1,5 +1,6 @@
 //! Follows the stored cost units, and starts the settings jobs.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -12,6 +13,8 @@ use crate::daemon::settings_job::{Done, SettingsJob};
 use cvmtune_advisor::health::{Health, Link};
 use cvmtune_client::units::Measurement;
 use cvmtune_files::stored::Watch;
+use cvmtune_model::Setting;
+use cvmtune_telemetry::sample::Pressure;
 
 const SETTINGS_JOB_PERIOD: Duration = Duration::from_secs(300);
 const RETRY_AFTER: Duration = Duration::from_secs(15);
@@ -20,6 +23,9 @@ const MEASURING_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct UnitsState {
+    pub measurement: Option<Measurement>,
+    pub setting_changes: BTreeMap<Setting, u64>,
+    pub left_alone: BTreeSet<Setting>,
     file: Watch,
     next_settings_job: Option<Instant>,
     last_measuring: Option<Instant>,
@@ -56,25 +62,24 @@ impl Cluster {
                     cluster = self.name.named(),
                     "the stored cost units have changed"
                 );
-                self.show(|seen| seen.units = measurement);
+                self.units.measurement = measurement;
             }
         }
-        let snapshot = self.snapshot.borrow();
-        let units = (snapshot.clusters.get(&self.name)).and_then(|seen| seen.units.as_ref());
+        let units = self.units.measurement.as_ref();
         self.policy.measured_cost_unit_ns = units.and_then(Measurement::trusted_cost_unit_ns);
         self.policy.pages_include_storage = units.is_some_and(Measurement::includes_storage);
         self.policy.read_times = units.and_then(Measurement::read_times);
         self.policy.fit = units.and_then(Measurement::fit).cloned();
     }
 
-    pub fn due_settings_job(&mut self) -> Option<SettingsJob> {
+    pub fn due_settings_job(&mut self, stalls: Option<&Pressure>) -> Option<SettingsJob> {
         let dsn = self.config.chosen().dsn.clone()?;
         let now = Instant::now();
         if self.units.next_settings_job.is_some_and(|next| now < next) {
             return None;
         }
         self.units.next_settings_job = Some(now + SETTINGS_JOB_PERIOD);
-        let measures = self.is_measuring_due(now);
+        let measures = self.is_measuring_due(now, stalls);
         self.units.measuring_since = measures.then_some(now);
         (measures || self.config.is_feeding()).then(|| SettingsJob {
             dsn,
@@ -87,9 +92,8 @@ impl Cluster {
         })
     }
 
-    fn is_measuring_due(&self, now: Instant) -> bool {
-        let snapshot = self.snapshot.borrow();
-        let units = (snapshot.clusters.get(&self.name)).and_then(|seen| seen.units.as_ref());
+    fn is_measuring_due(&self, now: Instant, stalls: Option<&Pressure>) -> bool {
+        let units = self.units.measurement.as_ref();
         let wants_a_fit =
             |units: &Measurement| self.config.settings.fit_prices && units.is_outdated();
         let whole = units.filter(|units| units.is_whole() && !wants_a_fit(units));
@@ -98,16 +102,12 @@ impl Cluster {
                 .duration_since(units.measured_at)
                 .unsigned_abs()
         });
-        let pressure = snapshot
-            .system
-            .as_ref()
-            .and_then(|system| system.pressure.as_ref().ok());
         // The probes' window and pressure limits also apply to measuring cost units.
         let moment = Schedule::new(now, None).decide(
             &self.config.probes,
             now,
             || ZonedDateTime::now().time(),
-            pressure,
+            stalls,
             true,
         );
         age.is_none_or(|age| age >= self.config.settings.measure_interval)
@@ -173,24 +173,26 @@ impl Cluster {
             self.note_task(Link::FEED, health);
         }
         let Ok(fed) = fed else { return };
-        self.show(|seen| {
-            for (change, reason) in &fed.changes {
-                info!(
-                    cluster = self.name.named(),
-                    "{}, from {}, as {reason}",
-                    change.statement(),
-                    change.from.as_deref().unwrap_or_default()
-                );
-                *seen.setting_changes.entry(change.setting).or_default() += 1;
-            }
-            for setting in fed.left_alone.difference(&seen.settings_left_alone) {
-                info!(
-                    cluster = self.name.named(),
-                    "someone else has set {}, so the feed leaves it alone",
-                    setting.as_str()
-                );
-            }
-            seen.settings_left_alone = fed.left_alone;
-        });
+        for (change, reason) in &fed.changes {
+            info!(
+                cluster = self.name.named(),
+                "{}, from {}, as {reason}",
+                change.statement(),
+                change.from.as_deref().unwrap_or_default()
+            );
+            *self
+                .units
+                .setting_changes
+                .entry(change.setting)
+                .or_default() += 1;
+        }
+        for setting in fed.left_alone.difference(&self.units.left_alone) {
+            info!(
+                cluster = self.name.named(),
+                "someone else has set {}, so the feed leaves it alone",
+                setting.as_str()
+            );
+        }
+        self.units.left_alone = fed.left_alone;
     }
 }
