@@ -1,17 +1,9 @@
+use cvmtune_testkit::fake_root;
+
 use super::*;
 
 const AVAILABLE: u64 = 1000 * 1024;
 const V2_MOUNT: &str = "/ /cg rw - cgroup2 cgroup2 rw";
-
-fn synthetic_root(files: &[(&str, &str)]) -> tempfile::TempDir {
-    let root = tempfile::tempdir().unwrap();
-    for (path, text) in files {
-        let path = root.path().join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    }
-    root
-}
 
 /// The headroom of a synthetic machine whose one cgroup mount is described from its root on.
 fn headroom(cgroup: &str, mount: &str, files: &[(&str, &str)]) -> Result<u64> {
@@ -21,7 +13,7 @@ fn headroom(cgroup: &str, mount: &str, files: &[(&str, &str)]) -> Result<u64> {
         ("proc/self/cgroup", cgroup),
         ("proc/self/mountinfo", &mountinfo),
     ];
-    memory_headroom_bytes(synthetic_root(&[&proc, files].concat()).path())
+    memory_headroom_bytes(fake_root(&[&proc, files].concat()).path())
 }
 
 #[test]
@@ -110,7 +102,7 @@ fn this_machine_has_some_room_and_less_than_all_its_memory() {
 fn the_least_limit_of_any_ancestor_counts_under_both_versions() {
     let mounts =
         "2 1 0:9 / /cg rw - cgroup2 cgroup2 rw\n3 1 0:8 / /huge rw - cgroup cgroup rw,hugetlb\n";
-    let root = synthetic_root(&[
+    let root = fake_root(&[
         ("proc/self/mountinfo", mounts),
         ("proc/1/cgroup", "0::/pod/db\n"),
         ("cg/pod/hugetlb.2MB.max", "0\n"),

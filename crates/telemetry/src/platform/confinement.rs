@@ -45,7 +45,7 @@ impl fmt::Display for Confinement {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     fn of_synthetic(enforce: &str, label: &str) -> Option<String> {
         let files = [

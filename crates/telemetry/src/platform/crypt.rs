@@ -93,7 +93,7 @@ fn take_tables(volumes: &mut [CryptVolume], tables: &str) {
 mod tests {
     use super::CryptFlag::*;
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     #[test]
     fn synthetic_volumes_are_read_with_their_flags() {

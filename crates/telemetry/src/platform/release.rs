@@ -54,7 +54,7 @@ fn split_version(text: &str) -> Option<(Version, &str)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     /// The texts are synthetic, in each distribution's form.
     #[test]

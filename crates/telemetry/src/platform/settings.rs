@@ -164,7 +164,7 @@ fn nr_hugepages_file(root: &Path) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     const MEMINFO: &str = "MemTotal: 8000 kB\nMemAvailable: 4000 kB\nShmem: 10 kB\n";
 

@@ -1,12 +1,11 @@
 //! The sources that need capabilities, read together once an interval.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use cvmtune_files::config::ClusterName;
 
-use super::counters::{Counters, all_unavailable};
+use super::counters::{Counters, PidFiles, all_unavailable};
 use super::swiotlb::Swiotlb;
 use super::{KernelReadings, Reading, Unavailable, perf};
 
@@ -23,8 +22,6 @@ pub struct KernelOptions {
     /// Each cluster's pid file. If there is only one cluster, it can be found without.
     pub pid_files: PidFiles,
 }
-
-pub type PidFiles = BTreeMap<ClusterName, Option<PathBuf>>;
 
 /// Reads counters and bounce buffers. It blocks, so give it a thread of its own.
 pub struct KernelSampler {

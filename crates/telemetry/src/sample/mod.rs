@@ -4,8 +4,6 @@ mod bounce_log;
 mod counters;
 mod device_name;
 mod disks;
-#[cfg(test)]
-pub(crate) mod fake_root;
 mod kernel;
 mod perf;
 mod postmaster;
@@ -18,9 +16,9 @@ mod system;
 mod unavailable;
 
 pub use bounce_log::BounceLog;
-pub use counters::{Counted, ProcessCounters, Tallies, count_known_loop};
+pub use counters::{Counted, PidFiles, ProcessCounters, Tallies, count_known_loop};
 pub use disks::Disks;
-pub use kernel::{KernelOptions, KernelSampler, PidFiles};
+pub use kernel::{KernelOptions, KernelSampler};
 pub use postmaster::{Postmaster, find_postmaster, postmasters};
 pub use reading::*;
 pub use server_process::ServerProcess;

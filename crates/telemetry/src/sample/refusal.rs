@@ -125,7 +125,7 @@ pub fn lockdown() -> Unavailable {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     fn explain(errno: i32, paranoid: &str, pmu: &str, hardware: bool) -> (String, Option<Fix>) {
         let root = fake_root(&[

@@ -106,7 +106,7 @@ fn reported_counters(cpuid: impl Fn(u32) -> CpuIdResult) -> Option<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     /// Synthetic CPUID, in which each leaf is EAX, EBX, ECX and EDX.
     fn counters(

@@ -97,7 +97,7 @@ impl Membership {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     const UNIFIED: &str = "30 1 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n";
     const HYBRID: &str = "31 1 0:27 / /cg/cpu rw - cgroup cgroup rw,cpu\n\

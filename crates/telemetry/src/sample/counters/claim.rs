@@ -88,7 +88,7 @@ mod tests {
     use cvmtune_testkit::{PATIENCE, wait_for};
 
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     #[test]
     fn a_sampler_excludes_another_sampler_and_a_profile() {

@@ -44,7 +44,7 @@ fn usage_us(file: &Path) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     #[test]
     fn each_read_covers_one_interval_or_is_absent() {

@@ -203,8 +203,8 @@ mod tests {
     use super::*;
     use crate::sample::counters::Counters;
     use crate::sample::counters::spinner::Spinner;
-    use crate::sample::fake_root::fake_root;
     use crate::sample::perf::online_cpus;
+    use cvmtune_testkit::fake_root;
 
     /// The software clock stands in for the hardware events, as it does in a version 1 cgroup.
     #[test]

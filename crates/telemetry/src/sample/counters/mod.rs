@@ -39,7 +39,9 @@ pub use self::self_test::count_known_loop;
 use super::perf::Scope;
 use super::refusal::Circumstances;
 use super::retry::Retried;
-use super::{Counts, Event, PidFiles, Reading, Unavailable};
+use super::{Counts, Event, Reading, Unavailable};
+
+pub type PidFiles = BTreeMap<ClusterName, Option<PathBuf>>;
 
 pub struct Counters {
     root: PathBuf,

@@ -30,7 +30,7 @@ pub fn can_grow(root: &Path) -> Option<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     #[test]
     fn growth_is_read_from_debugfs_or_from_the_running_kernels_config() {

@@ -116,7 +116,7 @@ fn poll_period(traffic_bytes: Option<u64>) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     #[test]
     fn the_pool_is_polled_fast_only_under_traffic() {

@@ -107,7 +107,7 @@ fn no_pool() -> Unavailable {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     fn pool_root() -> tempfile::TempDir {
         fake_root(&[

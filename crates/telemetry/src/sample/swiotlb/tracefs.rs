@@ -57,7 +57,7 @@ pub fn unreadable(path: &Path, error: &std::io::Error) -> Unavailable {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::fake_root::fake_root;
+    use cvmtune_testkit::fake_root;
 
     fn find(files: &[(&str, &str)]) -> Reading<Format> {
         bounce_format(fake_root(files).path())
