@@ -6,6 +6,9 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use similar::{ChangeTag, TextDiff};
 
+use crate::plot::{Chart, Line};
+use crate::text::{MAPPED_ONCE, tick};
+use crate::timelines::{LEGEND, Timeline, Timelines};
 use crate::{Block, Table};
 
 pub fn render(title: &str, document: &[Block]) -> Result<String> {
@@ -54,7 +57,7 @@ fn blocks(document: &[Block]) -> Result<Markup> {
         },
         Block::Preformatted(text) => pre { (text) },
         Block::Difference(old, new) => (difference(old, new)),
-        Block::Timelines(timelines) => (blocks(&timelines.charts())?),
+        Block::Timelines(timelines) => (blocks(&timeline_charts(timelines))?),
         Block::Chart(chart) => (chart.draw()?),
         Block::Summary(inner) | Block::PageOnly(inner) => (blocks(inner)?),
         Block::Details { row, title, note, body } => details {
@@ -95,5 +98,39 @@ fn difference(old: &str, new: &str) -> Markup {
                 }
             }
         }
+    }
+}
+
+const MEBIBYTE: f64 = 1_048_576.0;
+
+fn timeline_charts(all: &Timelines) -> [Block; 3] {
+    let plot = |(title, timelines): &(String, Vec<Timeline>)| {
+        let chart = Chart {
+            size: (340, 220),
+            x: 0.0..all.seconds as f64,
+            least_top: all.peak_bytes as f64 / MEBIBYTE,
+            x_label: |seconds| format!("{} s", tick(seconds)),
+            y_unit: Some(" MiB"),
+            lines: timelines.iter().map(steps).collect(),
+            marks: Vec::new(),
+        };
+        vec![Block::Subheading(title.clone()), Block::Chart(chart)]
+    };
+    [
+        Block::Heading("Mapped through bounce buffers".into()),
+        Block::Note(format!("{LEGEND}. {MAPPED_ONCE}")),
+        Block::Columns(all.plots.iter().map(plot).collect()),
+    ]
+}
+
+fn steps(timeline: &Timeline) -> Line {
+    let step = |(second, &bytes): (usize, &u64)| {
+        [second, second + 1].map(|at| (at as f64, Some(bytes as f64 / MEBIBYTE)))
+    };
+    let seconds = timeline.bytes_each_second.iter().enumerate();
+    Line {
+        label: timeline.label,
+        colour: timeline.colour,
+        points: seconds.flat_map(step).collect(),
     }
 }

@@ -4,6 +4,7 @@
 pub mod curve;
 mod document;
 pub mod html;
+mod numbers;
 pub mod plot;
 pub mod text;
 pub mod timelines;

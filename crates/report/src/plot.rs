@@ -6,7 +6,7 @@ use anyhow::Result;
 use maud::{Markup, PreEscaped, html};
 use plotters::prelude::*;
 
-use super::text::{milliseconds, tick};
+use super::numbers::{milliseconds, tick};
 
 const FONT: (&str, u32) = ("sans-serif", 15);
 const GRID: RGBAColor = RGBAColor(128, 128, 128, 0.25);

@@ -8,7 +8,12 @@ use comfy_table::presets;
 use cvmtune_model::{Name, Parameters};
 use cvmtune_probe::{Interval, Uncertainty};
 
+pub use crate::numbers::{milliseconds, nanoseconds, number, tick};
+use crate::timelines::{LEGEND, Timeline, Timelines};
 use crate::{Block, Check, Field, Table};
+
+const MOST_BARS: usize = 60;
+const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 pub fn render(document: &[Block]) -> String {
     let mut ordered: Vec<_> = document.iter().collect();
@@ -27,7 +32,7 @@ pub fn render(document: &[Block]) -> String {
                 .iter()
                 .fold(printable(title), |all, it| all + "\n" + &field(it)),
             Block::Preformatted(text) => lines(text.lines(), "\n"),
-            Block::Timelines(timelines) => timelines.bars(),
+            Block::Timelines(timelines) => timeline_bars(timelines),
             Block::Summary(inner) => render(inner),
             _ => continue,
         };
@@ -72,6 +77,27 @@ fn field(field: &Field) -> String {
     )
 }
 
+fn timeline_bars(all: &Timelines) -> String {
+    let seconds_per_bar = all.seconds.div_ceil(MOST_BARS).max(1);
+    let bar = |seconds: &[u64]| {
+        let share = *seconds.iter().max()? as f64 / all.peak_bytes as f64;
+        BARS.get((share * 8.0).ceil() as usize)
+    };
+    let rows = all.plots.iter().flat_map(|(title, timelines)| {
+        let bars = |line: &Timeline| {
+            line.bytes_each_second
+                .chunks(seconds_per_bar)
+                .filter_map(bar)
+                .collect()
+        };
+        timelines
+            .iter()
+            .map(move |line| [title.clone(), bars(line)])
+    });
+    let (peak, rows) = (bytes(all.peak_bytes), table(&[], rows));
+    format!("{LEGEND}; {seconds_per_bar} s a bar, up to {peak}:\n{rows}\n{MAPPED_ONCE}")
+}
+
 fn columns(table: &Table) -> String {
     let mut text = comfy_table::Table::new();
     text.load_style(presets::NOTHING);
@@ -97,40 +123,6 @@ pub fn table(
     rows: impl IntoIterator<Item: IntoIterator<Item: ToString>>,
 ) -> String {
     columns(&Table::new(header, rows))
-}
-
-/// Writes three significant digits, which is as many as any of our measurements has.
-pub fn number(value: f64) -> String {
-    let magnitude = value.abs();
-    if magnitude == 0.0 || magnitude >= 100.0 {
-        format!("{value:.0}")
-    } else if magnitude < 1e-3 {
-        format!("{value:.2e}")
-    } else {
-        let decimals = (2.0 - magnitude.log10().floor()) as usize;
-        format!("{value:.decimals$}")
-    }
-}
-
-/// Writes a round number for an axis, without trailing zeros.
-pub fn tick(value: f64) -> String {
-    ((value * 1e6).round() / 1e6 + 0.0).to_string()
-}
-
-pub fn nanoseconds(ns: f64) -> String {
-    match ns.abs() {
-        ..1e3 => format!("{} ns", number(ns)),
-        ..1e6 => format!("{} µs", number(ns / 1e3)),
-        _ => milliseconds(ns / 1e6),
-    }
-}
-
-pub fn milliseconds(ms: f64) -> String {
-    if ms.abs() < 1000.0 {
-        format!("{} ms", number(ms))
-    } else {
-        format!("{} s", number(ms / 1000.0))
-    }
 }
 
 /// Writes a time, with `≥` before it if a timeout cut it off.

@@ -10,6 +10,7 @@ mod layout;
 mod lock;
 mod mirror;
 mod reader;
+mod write_error;
 mod writer;
 
 pub use heartbeat::{Heartbeat, LIVE_WITHIN};
@@ -17,4 +18,5 @@ pub use held::{Held, State};
 pub use layout::{Contents, DecodeError, Resource, Snapshot};
 pub use mirror::Mirror;
 pub use reader::{ReadError, read};
-pub use writer::{WriteError, Writer};
+pub use write_error::WriteError;
+pub use writer::Writer;

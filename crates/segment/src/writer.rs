@@ -6,54 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use cvmtune_model::OutOfRange;
-
 use crate::layout::{LENGTH, MAGIC};
 use crate::lock::Lock;
 use crate::reader::{describe, open};
-use crate::{Contents, Heartbeat, Snapshot};
+use crate::{Contents, Heartbeat, Snapshot, WriteError};
 
 const FILE_MODE: u32 = 0o644;
 const DIRECTORY_MODE: u32 = 0o755;
-
-#[derive(Debug, thiserror::Error)]
-pub enum WriteError {
-    #[error(
-        "another cvmtune daemon{} holds {}; stop it, or give this one another --segment",
-        .pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default(),
-        .lock.display()
-    )]
-    Locked { lock: PathBuf, pid: Option<u32> },
-    #[error(
-        "{} is {kind} that cvmtune did not make, so it is left alone; \
-         give --segment the path of a new file, or remove this one",
-        .path.display()
-    )]
-    Foreign { path: PathBuf, kind: &'static str },
-    #[error("{0:?} does not name a file; give --segment a path such as /run/cvmtune/parameters")]
-    NoFileName(PathBuf),
-    #[error("not published: {0}")]
-    Value(OutOfRange),
-    #[error(
-        "cannot {action} {}: {cause}; give --segment a path in a directory that this user owns",
-        .path.display()
-    )]
-    Io {
-        action: &'static str,
-        path: PathBuf,
-        cause: io::Error,
-    },
-}
-
-impl WriteError {
-    pub(crate) fn io(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Self + Copy {
-        move |cause| Self::Io {
-            action,
-            path: path.to_owned(),
-            cause,
-        }
-    }
-}
 
 /// The only writer of one segment. Dropping it leaves the segment for readers to hold.
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use cvmtune_client::settings::advised::Advised;
 use serde::Serialize;
 
-use super::{Facts, Trial};
+use super::{Gain, Trial};
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Change {
@@ -53,28 +53,6 @@ pub enum Effect {
     Boot,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Gain {
-    /// How many times as fast the work that `text` names gets, where there is a figure.
-    pub speedup: Option<f64>,
-    pub basis: Basis,
-    pub text: String,
-}
-
-/// Where a gain's figure comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Basis {
-    /// `--verify` measured it on this machine.
-    Verified,
-    /// It is worked out from this machine's probes or this server's statistics.
-    Estimated,
-    /// It was measured on another machine.
-    Elsewhere,
-    /// There is no figure.
-    None,
-}
-
 impl Change {
     pub(super) fn new(
         steps: impl IntoIterator<Item = Step>,
@@ -103,19 +81,6 @@ impl Change {
 
     pub fn can_be_applied(&self) -> bool {
         self.refusal.is_none() && self.steps.iter().any(Step::is_automatic)
-    }
-
-    /// Whether every step that `--apply` can take has been taken, by anyone.
-    pub(super) fn is_made(&self, facts: &Facts) -> bool {
-        let is_taken = |step: &Step| match step {
-            Step::WriteFile { path, text } => {
-                facts.drop_ins.get(path).is_some_and(|it| it.1 == *text)
-            }
-            Step::AlterSystem { setting, .. } => (facts.server.iter())
-                .any(|server| server.pending_restart.contains(setting.as_str())),
-            Step::Run { .. } | Step::ByHand { .. } => true,
-        };
-        self.steps.iter().any(Step::is_automatic) && self.steps.iter().all(is_taken)
     }
 }
 
@@ -158,19 +123,5 @@ impl Effect {
             Self::RestartOfPatroni => "needs a restart of Patroni itself",
             Self::Boot => "needs a boot",
         }
-    }
-}
-
-impl Gain {
-    pub(super) fn new(basis: Basis, speedup: Option<f64>, text: impl Into<String>) -> Self {
-        Self {
-            speedup,
-            basis,
-            text: text.into(),
-        }
-    }
-
-    pub(super) fn without_figure(text: impl Into<String>) -> Self {
-        Self::new(Basis::None, None, text)
     }
 }

@@ -7,6 +7,7 @@
 
 mod change;
 mod facts;
+mod gain;
 mod initramfs;
 mod item;
 mod patroni;
@@ -19,8 +20,9 @@ mod trial;
 
 use serde::Serialize;
 
-pub use change::{Basis, Change, Effect, Gain, Step};
+pub use change::{Change, Effect, Step};
 pub use facts::Facts;
+pub use gain::{Basis, Gain};
 pub use item::Item;
 pub use reverted::steps_after_removing;
 pub use rules::{ALLOCATOR_VARIABLES, DROP_IN_FOLDERS, drop_in_item};
@@ -111,7 +113,7 @@ fn judge(item: Item, facts: &Facts) -> Advice {
             Verdict::Unclear => change.gain.text += &format!(" {}", verified.gain().text),
         }
     }
-    if state == State::Open && change.as_ref().is_some_and(|it| it.is_made(facts)) {
+    if state == State::Open && change.as_ref().is_some_and(|it| is_made(it, facts)) {
         state = State::Applied;
     }
     Advice {
@@ -122,4 +124,16 @@ fn judge(item: Item, facts: &Facts) -> Advice {
         change,
         verified: verified.cloned(),
     }
+}
+
+/// Whether every step that `--apply` can take has been taken, by anyone.
+fn is_made(change: &Change, facts: &Facts) -> bool {
+    let is_taken = |step: &Step| match step {
+        Step::WriteFile { path, text } => facts.drop_ins.get(path).is_some_and(|it| it.1 == *text),
+        Step::AlterSystem { setting, .. } => {
+            (facts.server.iter()).any(|server| server.pending_restart.contains(setting.as_str()))
+        }
+        Step::Run { .. } | Step::ByHand { .. } => true,
+    };
+    change.steps.iter().any(Step::is_automatic) && change.steps.iter().all(is_taken)
 }

@@ -2,12 +2,12 @@
 //!
 //! No statement has a name, because a named one would stay on a pooled backend.
 
-use std::fmt;
 use std::rc::Rc;
 
 use bytes::BytesMut;
 use postgres_types::{FromSql, IsNull, ToSql, Type};
 
+use super::Error;
 use super::libpq::{Connection, Response};
 
 /// A parameter is sent as the first of these types that its Rust type can be written as.
@@ -22,40 +22,6 @@ const PARAMETER_TYPES: [Type; 7] = [
 ];
 
 type Parameters<'a> = &'a [&'a dyn ToSql];
-
-#[derive(Debug)]
-pub struct Error {
-    /// The SQLSTATE, if the server refused a statement.
-    pub code: Option<String>,
-    pub message: String,
-    /// The server's detail and hint.
-    pub(super) details: Vec<String>,
-}
-
-impl Error {
-    /// Joins the lines of a message, of which libpq writes several.
-    pub fn new(message: impl AsRef<str>) -> Self {
-        Self {
-            code: None,
-            message: Vec::from_iter(message.as_ref().trim().lines().map(str::trim)).join("; "),
-            details: Vec::new(),
-        }
-    }
-
-    /// Whether the SQLSTATE is this code, or is in this class.
-    pub fn is(&self, prefix: &str) -> bool {
-        (self.code.as_ref()).is_some_and(|code| code.starts_with(prefix))
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)?;
-        (self.details.iter()).try_for_each(|detail| write!(f, "; {detail}"))
-    }
-}
-
-impl std::error::Error for Error {}
 
 pub struct Client(pub(super) Connection);
 

@@ -4,6 +4,7 @@
 //! work either stays inside [`Client::begin_read`], or begins with [`Server::claim_backend`].
 
 mod client;
+mod error;
 mod libpq;
 mod pooler;
 mod target;
@@ -16,7 +17,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use client::{Client, Error, Row, Statement};
+pub use client::{Client, Row, Statement};
+pub use error::Error;
 pub use libpq::Canceller;
 pub use postgres_types::Type;
 use target::Target;

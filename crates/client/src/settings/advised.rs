@@ -7,47 +7,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use cvmtune_files::stored;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::backup::{self, Backup};
-use super::{server, statement};
+pub use super::advised_setting::Advised;
+use super::backup::{self, Backup, Original};
+use super::server;
 use crate::connection::Client;
 
 const BY_HAND: &str = "set it there by hand";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Advised {
-    HugePages,
-    SharedBuffers,
-    WorkMem,
-    IoMethod,
-}
-
-impl Advised {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::HugePages => "huge_pages",
-            Self::SharedBuffers => "shared_buffers",
-            Self::WorkMem => "work_mem",
-            Self::IoMethod => "io_method",
-        }
-    }
-
-    /// The statement that sets it, or resets it if there is no value.
-    pub fn statement(self, value: Option<&str>) -> String {
-        statement(self.as_str(), value)
-    }
-}
-
-/// What the backup keeps of one such setting.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Original {
-    /// The value that ALTER SYSTEM held before cvmtune, if it held one.
-    before: Option<String>,
-    /// Every value that cvmtune has written since. After a kill the server may hold any of them.
-    written: Vec<String>,
-}
 
 /// What reverting a setting does, or would do.
 #[derive(Debug, Clone, PartialEq)]

@@ -9,7 +9,7 @@ use cvmtune_model::Setting;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::advised::{Advised, Original};
+use super::advised_setting::Advised;
 use super::{Change, server};
 use crate::connection::Client;
 use cvmtune_files::stored;
@@ -29,6 +29,15 @@ struct Record {
     left_alone: BTreeSet<Setting>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     advised: BTreeMap<Advised, Original>,
+}
+
+/// What the backup keeps of a setting that was advised.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Original {
+    /// The value that ALTER SYSTEM held before cvmtune, if it held one.
+    pub before: Option<String>,
+    /// Every value that cvmtune has written since. After a kill the server may hold any of them.
+    pub written: Vec<String>,
 }
 
 pub struct Backup {

@@ -1,6 +1,7 @@
 //! Puts measured units into a server's own settings, and takes them out again.
 
 pub mod advised;
+mod advised_setting;
 mod backup;
 pub mod feed;
 mod overrides;

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use cvmtune_client::connection::{Client, Server};
+use cvmtune_client::connection::Server;
 use cvmtune_model::experiment::schedule;
 
 use super::scratch::Running;
@@ -15,24 +15,11 @@ use super::{Arm, while_awake};
 /// The two servers, in the order in which they are warmed.
 type Sides<'a> = [(Running<'a>, &'a Arm); 2];
 
-/// A row of `accounts` takes this much, with its index entry.
-pub const ACCOUNT_BYTES: u64 = 157;
 const CLIENTS: usize = 8;
 const LOOKUP_TURN: Duration = Duration::from_millis(60);
 const LOOKUP_TURNS: usize = 12;
 const JOIN: &str = "SELECT a.kind, count(*), sum(b.amount) FROM events a JOIN events b ON b.id = a.cause GROUP BY 1";
 const JOIN_TURNS: usize = 4;
-
-pub fn fill(client: &mut Client, accounts: u64) -> Result<()> {
-    client.batch_execute(&format!(
-        "CREATE TABLE accounts AS
-             SELECT id, id % 100 AS branch, id % 1000 AS balance, ''::char(84) AS note FROM generate_series(1, {accounts}::int) id;
-         ALTER TABLE accounts ADD PRIMARY KEY (id);
-         CREATE TABLE events AS
-             SELECT id, (id * 7919::int8 % 250000)::int + 1 AS cause, id % 50 AS kind, id % 997 AS amount FROM generate_series(1, 250000) id"
-    ))?;
-    Ok(client.batch_execute("VACUUM (FREEZE, ANALYZE) accounts, events")?)
-}
 
 fn connect_and_warm(sides: &Sides, sql: &str) -> Result<[Server; 2]> {
     let connect = |side: usize| {

@@ -7,14 +7,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use cvmtune_client::connection::{self, Server};
+use cvmtune_client::connection::{self, Client, Server};
 use cvmtune_report::text::bytes;
 use cvmtune_telemetry::platform;
 use rustix::process::geteuid;
 use tempfile::TempDir;
 
-use super::{Arm, Lab, loads};
+use super::{Arm, Lab};
 
+/// A row of `accounts` takes this much, with its index entry.
+const ACCOUNT_BYTES: u64 = 157;
 /// PostgreSQL refuses to run as root. Its own user could reach the real cluster's files.
 const NOBODY: u32 = 65_534;
 const PATH: &str = "/usr/bin:/bin";
@@ -83,7 +85,7 @@ impl Scratch {
         let mut scratch = Self {
             bindir: lab.bindir.clone(),
             buffers_bytes,
-            accounts: buffers_bytes / 5 * 3 / loads::ACCOUNT_BYTES,
+            accounts: buffers_bytes / 5 * 3 / ACCOUNT_BYTES,
             huge_pages: None,
             janitors: start_janitors(&lab.bindir, folder.path()).context("cannot run /bin/sh")?,
             folder,
@@ -101,7 +103,7 @@ impl Scratch {
 
         let running = scratch.start(&Arm::default())?;
         let mut server = running.connect()?;
-        loads::fill(&mut server.client, scratch.accounts)?;
+        fill(&mut server.client, scratch.accounts)?;
         let sql = "SELECT current_setting('shared_memory_size_in_huge_pages')::int8";
         let huge_pages: i64 = server.client.query_one(sql, &[])?.try_get(0)?;
         drop(server);
@@ -166,6 +168,17 @@ impl Scratch {
         }
         Ok(())
     }
+}
+
+fn fill(client: &mut Client, accounts: u64) -> Result<()> {
+    client.batch_execute(&format!(
+        "CREATE TABLE accounts AS
+             SELECT id, id % 100 AS branch, id % 1000 AS balance, ''::char(84) AS note FROM generate_series(1, {accounts}::int) id;
+         ALTER TABLE accounts ADD PRIMARY KEY (id);
+         CREATE TABLE events AS
+             SELECT id, (id * 7919::int8 % 250000)::int + 1 AS cause, id % 50 AS kind, id % 997 AS amount FROM generate_series(1, 250000) id"
+    ))?;
+    Ok(client.batch_execute("VACUUM (FREEZE, ANALYZE) accounts, events")?)
 }
 
 impl Drop for Scratch {

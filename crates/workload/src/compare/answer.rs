@@ -3,7 +3,7 @@
 use cvmtune_advisor::advice::Item;
 use serde::Serialize;
 
-use super::result::Row;
+use super::row::Row;
 use cvmtune_report::unit::Unit;
 
 /// A cost that grew by less may be noise, and explains little.

@@ -6,7 +6,8 @@ use cvmtune_advisor::advice::Item;
 use cvmtune_probe::{Interval, Overhead};
 
 use super::answer::{Answer, LEAST_GROWTH};
-use super::result::{Comparison, Row, Section, Side};
+use super::result::{Comparison, Section};
+use super::row::{Row, Side};
 use crate::profile::report::machine;
 use cvmtune_calibrate::{Level, OLD_PROFILE, Profile};
 use cvmtune_report::text;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::answer::Answer;
-use super::result::{Comparison, Row, Section, Side, TimeRatios};
+use super::result::{Comparison, Section, TimeRatios};
+use super::row::{Row, Side};
 use crate::evaluate::{Arm, Evaluation, Measured};
 use crate::profile::Stretch;
 use cvmtune_report::text::count;

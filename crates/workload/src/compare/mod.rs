@@ -6,13 +6,15 @@ mod evaluations;
 mod profiles;
 pub mod report;
 mod result;
+mod row;
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-pub use self::result::{Comparison, Row, Section, Side};
+pub use self::result::{Comparison, Section};
+pub use self::row::{Row, Side};
 use super::evaluate::Evaluation;
 use super::profile::WorkloadProfile;
 use cvmtune_calibrate::Profile;

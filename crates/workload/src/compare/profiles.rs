@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use cvmtune_advisor::advice::Item;
 
 use super::answer::Answer;
-use super::result::{Comparison, Row, Section, Side, TimeRatios};
+use super::result::{Comparison, Section, TimeRatios};
+use super::row::{Row, Side};
 use crate::profile::report;
 use crate::profile::{Measure, Span, Stretch, WorkloadProfile};
 use cvmtune_report::unit::Unit;

@@ -1,7 +1,8 @@
 //! Builds the document that reports a comparison.
 
 use super::answer::Grown;
-use super::result::{Comparison, Row, Section, Side};
+use super::result::{Comparison, Section};
+use super::row::{Row, Side};
 use cvmtune_report::Block;
 use cvmtune_report::text::{count, number};
 use cvmtune_report::timelines::{Timeline, Timelines};
@@ -17,9 +18,9 @@ pub fn document(comparison: &Comparison) -> Vec<Block> {
         .sections
         .iter()
         .filter_map(|section| plot(section, comparison.sides));
-    blocks.push(Block::PageOnly(
-        Timelines::block(plots).into_iter().collect(),
-    ));
+    blocks.push(Block::PageOnly(Vec::from_iter(
+        Timelines::of(plots).map(Block::Timelines),
+    )));
     blocks
 }
 

@@ -33,7 +33,7 @@ pub fn document(profile: &WorkloadProfile) -> Vec<Block> {
         };
         Some((stretch.name().into(), vec![timeline]))
     };
-    blocks.extend(Timelines::block(stretches.iter().filter_map(plot)));
+    blocks.extend(Timelines::of(stretches.iter().filter_map(plot)).map(Block::Timelines));
     blocks
 }
 

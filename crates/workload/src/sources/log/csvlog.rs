@@ -5,35 +5,19 @@ use std::io::BufReader;
 
 use anyhow::Result;
 
-use super::headers::begins_like;
+use super::beginnings::{SESSION, begins_a_record};
 use super::records::Records;
 use super::traffic::Traffic;
 use super::{Entry, Input, NOT_UTF_8, translated};
 
 const USER: usize = 1;
 const DATABASE: usize = 2;
-const SESSION: usize = 5;
 const SEVERITY: usize = 11;
 const MESSAGE: usize = 13;
 const DETAIL: usize = 14;
 const CONTEXT: usize = 18;
 const APPLICATION: usize = 22;
 const QUERY_ID: usize = 25;
-
-/// A record begins with a time and its zone, and has a session's id in its sixth column.
-pub fn begins_a_record(line: &[u8]) -> bool {
-    let is_session = |column: &[u8]| {
-        column.contains(&b'.')
-            && column
-                .iter()
-                .all(|it| it.is_ascii_hexdigit() || *it == b'.')
-    };
-    begins_like(line, b"0000-00-00 00:00:00.000 ")
-        && line
-            .split(|&byte| byte == b',')
-            .nth(SESSION)
-            .is_some_and(is_session)
-}
 
 pub fn read(mut input: Input, traffic: &mut Traffic) -> Result<()> {
     // The rest of a record that was cut would turn every quote after it inside out.

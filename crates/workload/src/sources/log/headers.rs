@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use anyhow::{Result, ensure};
 
 use super::Input;
+use super::beginnings::begins_like;
 use super::labels::find_label;
 use super::prefix::Prefix;
 
@@ -140,12 +141,6 @@ pub fn why_unread(start: &str) -> Option<&'static str> {
 /// Cuts text at its first space.
 fn word(text: &[u8]) -> (&[u8], &[u8]) {
     memchr::memchr(b' ', text).map_or((text, &[]), |at| (&text[..at], &text[at + 1..]))
-}
-
-/// Each 0 in `form` stands for a digit.
-pub fn begins_like(text: &[u8], form: &[u8]) -> bool {
-    let is_like = |(form, byte): (&u8, &u8)| form == byte || *form == b'0' && byte.is_ascii_digit();
-    text.len() >= form.len() && form.iter().zip(text).all(is_like)
 }
 
 fn after_time(text: &[u8]) -> Option<(&[u8], &[u8])> {

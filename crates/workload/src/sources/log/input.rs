@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use flate2::read::MultiGzDecoder;
 
-use super::{ENTRY_LIMIT_BYTES, csvlog, damage, labels};
+use super::{ENTRY_LIMIT_BYTES, beginnings, damage, labels};
 
 const UNKNOWN_FORMAT: &str = "its format is unknown; cvmtune reads SQL, and PostgreSQL's logs in English and UTF-8 as stderr, csvlog or jsonlog, \
     as syslog, journalctl or docker give stderr, or as CloudNativePG's, Cloud SQL's or Azure's JSON";
@@ -117,7 +117,7 @@ impl Input {
             return Some(Format::JsonLines);
         }
         self.lines_of_head().find_map(|line| match line {
-            _ if csvlog::begins_a_record(line) => Some(Format::Csvlog),
+            _ if beginnings::begins_a_record(line) => Some(Format::Csvlog),
             [b'{', b'"', ..] => Some(Format::JsonLines),
             _ => labels::find_label(line).map(|_| Format::Stderr),
         })

@@ -3,6 +3,7 @@
 //! Each format's reader makes [`Entry`]s, and one [`Traffic`] turns those into queries. So the same
 //! traffic gives the same queries in every format.
 
+mod beginnings;
 mod collected;
 mod csvlog;
 mod damage;
@@ -74,7 +75,13 @@ pub fn read(
 ) -> Result<()> {
     let mut traffic = Traffic::new(file, filter, collector);
     match format {
-        Format::Stderr => stderr::read(input, filter, &mut traffic),
+        Format::Stderr => {
+            let setting = filter.stated_line_prefix();
+            headers::Header::of(&input, setting).and_then(|header| match header {
+                Some(header) => collected::read(input, header, setting, &mut traffic),
+                None => stderr::read(input, setting, &mut traffic),
+            })
+        }
         Format::Csvlog => csvlog::read(input, &mut traffic),
         Format::JsonLines => json::read_lines(input, filter, &mut traffic),
         Format::JsonArray => json::read_array(input, filter, &mut traffic),
@@ -95,6 +102,6 @@ pub fn shows_an_entry(before: &[u8], rest: &[u8]) -> bool {
         // The two blanks after a label may have become one.
         [b':', next, ..] => next.is_ascii_whitespace() && labels::ends_in_a_label(before),
         [b'{', later @ ..] => later.trim_ascii_start().starts_with(b"\""),
-        _ => csvlog::begins_a_record(&rest[..rest.len().min(labels::PREFIX_LIMIT_BYTES)]),
+        _ => beginnings::begins_a_record(&rest[..rest.len().min(labels::PREFIX_LIMIT_BYTES)]),
     }
 }

@@ -4,12 +4,11 @@ use anyhow::{Result, bail};
 use cvmtune_report::text::printable;
 
 use super::damage::{self, Damage};
-use super::headers::{self, Header};
+use super::headers;
 use super::labels::{Label, find_label};
 use super::prefix::Prefix;
 use super::traffic::Traffic;
-use super::{ENTRY_LIMIT_BYTES, Entry, Input, NOT_UTF_8, collected};
-use crate::sources::LogFilter;
+use super::{ENTRY_LIMIT_BYTES, Entry, Input, NOT_UTF_8};
 
 /// The wrong prefix is reported after this many lines, and not at the end of a long log.
 const MOST_MISMATCHES: u64 = 1000;
@@ -18,11 +17,7 @@ const LONG_LINE_BYTES: usize = 850;
 /// An application's name has 63 bytes, and so room for fewer labels than this.
 const MOST_LABELS: usize = 12;
 
-pub fn read(input: Input, filter: &LogFilter, traffic: &mut Traffic) -> Result<()> {
-    let setting = filter.stated_line_prefix();
-    if let Some(header) = Header::of(&input, setting)? {
-        return collected::read(input, header, setting, traffic);
-    }
+pub fn read(input: Input, setting: &str, traffic: &mut Traffic) -> Result<()> {
     let mut lines = Lines::new(setting);
     if input.each_line(|number, line| lines.push(number, line, traffic))? {
         lines.damage(damage::ENDS_MID_LINE);
