@@ -57,6 +57,6 @@ fn the_helper_has_no_code_for_networks_databases_or_reports() {
 fn in_the_extension() {
     assert_one_way(
         "crates/extension/src",
-        "lib sql worker hook replay sampler explain guard planner paths feed settings shared server scoped",
+        "lib sql backend worker explain hazards guard store planner paths feed settings shared server scoped",
     );
 }

@@ -10,7 +10,7 @@ use cvmtune::selftest::Bundle;
 use cvmtune_calibrate::{Profile, Tuned};
 use cvmtune_client::units::Measurement;
 use cvmtune_model::cost::Formula;
-use cvmtune_model::guard::Archive;
+use cvmtune_model::statement::Archive;
 use cvmtune_telemetry::platform::Hardware;
 use cvmtune_testkit::{STEPS_OF_A_WRITE, is_installed, killed_at};
 use cvmtune_workload::evaluate::Evaluation;
@@ -103,7 +103,7 @@ fn a_stored_winner_is_planned_again_if_it_has_prices_under_any_formula() {
         Vec::from_iter(
             bands
                 .iter()
-                .filter_map(|band| Some(band.winner_to_migrate()?.config.penalties?.formula)),
+                .filter_map(|band| Some(band.winner_to_migrate()?.config.prices?.formula)),
         )
     };
     assert!(matches!(

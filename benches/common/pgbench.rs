@@ -15,12 +15,11 @@ pub fn initialize(server: &Cluster, scale: u32) -> Result<()> {
 }
 
 pub fn selects_per_second(server: &Cluster, options: &[&str]) -> Result<f64> {
-    let printed = output(
-        server
-            .pgbench()
-            .args(["--select-only", "--no-vacuum"])
-            .args(options),
-    )?;
+    per_second(server.pgbench().arg("--select-only").args(options))
+}
+
+pub fn per_second(pgbench: &mut Command) -> Result<f64> {
+    let printed = output(pgbench.arg("--no-vacuum"))?;
     let rate = printed
         .split_once("tps = ")
         .and_then(|(_, rest)| rest.split(' ').next());

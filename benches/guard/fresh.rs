@@ -68,8 +68,8 @@ impl Runner {
     pub fn verdict(&mut self, statement: &Statement) -> Result<String> {
         let queryid: i64 = self.explained(Arm::Stock, "VERBOSE", statement, "Query Identifier:")?;
         let row = self.sessions[Arm::Stock as usize].query_opt(
-            "SELECT concat_ws(': ', q.verdict, CASE q.verdict WHEN 'adopted' THEN coalesce(settings, candidate) ELSE q.reason END)
-             FROM cvmtune.queries q LEFT JOIN cvmtune.statements USING (queryid) WHERE queryid = $1",
+            "SELECT concat_ws(': ', verdict, CASE verdict WHEN 'adopted' THEN settings ELSE reason END)
+             FROM cvmtune.statements WHERE $1 = ANY (queryids)",
             &[&queryid],
         )?;
         Ok(row.map_or("not sampled".into(), |row| row.get(0)))

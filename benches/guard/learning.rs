@@ -38,7 +38,7 @@ pub fn learn(stage: &Stage, runner: &mut Runner) -> Result<Learning> {
     while last != "0" {
         std::thread::sleep(POLL_INTERVAL);
         let left = (stage.cluster)
-            .psql("SELECT count(*) FROM cvmtune.queries WHERE verdict IN ('waiting', 'trying')");
+            .psql("SELECT count(*) FROM cvmtune.statements WHERE verdict IN ('waiting', 'trying')");
         if left != last {
             eprintln!("{left} statements are left after {:.0?}", started.elapsed());
         }

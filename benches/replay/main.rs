@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod crowds;
 mod one_core;
 mod overhead;
 mod slow_plans;
@@ -24,6 +25,7 @@ fn main() -> Result<()> {
     let mut figures = slow_plans::figures(&server)?;
     figures.extend(overhead::of_cheap_statements(&server)?);
     figures.push(overhead::of_a_search(&server)?);
+    figures.extend(crowds::figures()?);
     common::table::print(&figures);
     server.assert_no_crash();
     Ok(())

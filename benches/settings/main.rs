@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use common::analytics;
 use common::table::{self, Figure, Target};
 use cvmtune_client::connection::connect;
-use cvmtune_client::units::{Measurement, Scope, measure_or_import};
+use cvmtune_client::units::{Measurement, Extras, measure_or_import};
 use cvmtune_model::Setting;
 use cvmtune_testkit::Cluster;
 use cvmtune_workload::tpch;
@@ -21,7 +21,7 @@ fn measure(cluster: &Cluster, previous: Option<&Measurement>) -> Result<Measurem
     measure_or_import(
         &mut connect(&cluster.dsn().into())?,
         None,
-        Scope {
+        Extras {
             scratch_dir: Some(cluster.directory()),
             fits_prices: false,
             is_unattended: false,

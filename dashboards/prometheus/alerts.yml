@@ -120,7 +120,7 @@ groups:
         annotations:
           summary: "In the last hour, trials on {{ $labels.instance }}{{ with $labels.pg_cluster }} ({{ . }}){{ end }} took over a minute more than the guard saved."
           runbook: |-
-            `SELECT * FROM cvmtune.queries ORDER BY lost_ms DESC` shows where.
+            `SELECT * FROM cvmtune.statements ORDER BY replay_ms DESC` shows where.
             Trials run in the background, and cost most while a new workload is searched.
             If it lasts, pin those statements to stock, or lower cvmtune.replay_cpu_share.
             cvmtune.max_trials = 0 and a reload stop all trials, and keep the verdicts.

@@ -332,7 +332,7 @@ GUARD: list[Graph | Stat] = [
     ),
     Graph(
         "Statements by verdict",
-        "Statements that the guard knows. cvmtune.queries lists them.",
+        "Statements that the guard knows. cvmtune.statements lists them.",
         "suffix: statements",
         reasons.NO_GUARD,
         {"{{verdict}} {{pg_cluster}}": "cvmtune_guard_statements{@}"},

@@ -10,7 +10,7 @@ use super::cluster::Choice;
 use super::output::Output;
 use crate::daemon::places::Flags;
 use crate::doctor;
-use cvmtune_advisor::findings::{self, Finding, State};
+use cvmtune_advisor::findings::{self, Finding, Severity};
 use cvmtune_client::connection::Dsn;
 use cvmtune_report::Block;
 use cvmtune_telemetry::platform;
@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let report = Report {
         ok: findings
             .iter()
-            .all(|finding| finding.state != State::Failed),
+            .all(|finding| finding.state != Severity::Failed),
         findings,
         saved: args.save.as_ref().map(|dir| dir.display().to_string()),
     };
@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn document(report: &Report) -> Vec<Block> {
     let verdict = match findings::worst(&report.findings) {
-        Some((State::Failed, sentence)) => format!("{sentence} Start with the first."),
+        Some((Severity::Failed, sentence)) => format!("{sentence} Start with the first."),
         Some((_, sentence)) => sentence,
         None => "Every link works.".into(),
     };

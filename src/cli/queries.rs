@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use cvmtune_client::connection::{self, Dsn};
-use cvmtune_client::statements::{self, Answer, Statement};
+use cvmtune_client::statements::{self, Answer, Event, Statement};
 use cvmtune_report::{Block, text};
 use serde::Serialize;
 
@@ -23,7 +23,7 @@ const SHOWN_QUERY_CHARS: usize = 48;
   cvmtune queries --dsn 'dbname=app' -3141592653589793238
   cvmtune queries --dsn 'dbname=app' -3141592653589793238 --accept")]
 pub struct Args {
-    /// Show this statement in full
+    /// Show this statement in full, with its history
     #[arg(allow_negative_numbers = true)]
     queryid: Option<i64>,
     /// Let this statement use its recommended plans
@@ -52,6 +52,8 @@ struct Report {
     /// The bands that `--accept` or `--undo` changed.
     changed_bands: Option<i64>,
     statements: Vec<Statement>,
+    /// It is empty unless a query id is given.
+    history: Vec<Event>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -69,20 +71,29 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         );
         changed_bands = Some(changed);
     }
-    let mut statements = statements::read(&mut server.client)?;
-    statements.retain(|it| {
-        args.queryid.is_none_or(|queryid| queryid == it.queryid)
-            && args.role.as_ref().is_none_or(|role| *role == it.role)
-    });
+    let client = &mut server.client;
+    let mut statements = match args.queryid {
+        Some(queryid) => statements::named(client, queryid)?,
+        None => statements::read(client)?,
+    };
+    let is_shown = |role: &String| args.role.as_ref().is_none_or(|wanted| wanted == role);
+    statements.retain(|it| is_shown(&it.role));
+    let mut history = Vec::new();
+    if let Some(queryid) = args.queryid {
+        let queryids = statements.iter().map(|it| it.queryid).chain([queryid]);
+        history = statements::history(client, &Vec::from_iter(queryids))?;
+        history.retain(|it| is_shown(&it.role));
+    }
     if let (Some(queryid), None) = (args.queryid, changed_bands) {
         ensure!(
-            !statements.is_empty(),
+            !statements.is_empty() || !history.is_empty(),
             "this role sees no statement {queryid} in this database; `cvmtune queries` lists them"
         );
     }
     let report = Report {
         changed_bands,
         statements,
+        history,
     };
     args.output
         .show(&report, |report| match (answer, args.queryid) {
@@ -93,7 +104,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             (Some((Answer::Undo, _)), _) => vec![Block::Paragraph(
                 "Undone. The stock plan runs, and the winner stays a recommendation.".into(),
             )],
-            (None, Some(_)) => report.statements.iter().flat_map(in_full).collect(),
+            (None, Some(_)) => (report.statements.iter().flat_map(in_full)).chain(events(&report.history)).collect(),
             (None, None) => list(&report.statements),
         })?;
     Ok(ExitCode::SUCCESS)
@@ -134,6 +145,22 @@ fn list(statements: &[Statement]) -> Vec<Block> {
     ]
 }
 
+fn events(history: &[Event]) -> Option<Block> {
+    let has_several_roles = history.iter().any(|it| it.role != history[0].role);
+    let line = |it: &Event| {
+        let took = |plan, ms: Option<f64>| Some(format!(" The {plan} plan took {}.", text::milliseconds(ms?)));
+        let whose = if has_several_roles { format!(" for {}", it.role) } else { String::new() };
+        let parts = [
+            Some(format!("{:.0} {}{whose}, as {}.", it.happened_at, it.event, it.cause)),
+            took("new", it.winner_ms),
+            took("stock", it.stock_ms),
+            (it.settings.as_ref()).map(|settings| format!(" The new plan has {settings}.")),
+        ];
+        parts.into_iter().flatten().collect()
+    };
+    (!history.is_empty()).then(|| Block::List(history.iter().map(line).collect()))
+}
+
 fn in_full(statement: &Statement) -> Vec<Block> {
     let Statement {
         queryid,
@@ -143,9 +170,10 @@ fn in_full(statement: &Statement) -> Vec<Block> {
         calls,
         ..
     } = statement;
+    let pinned = if statement.pinned { " and pinned" } else { "" };
     let mut facts = vec![
         ["role", role].map(String::from),
-        ["verdict".into(), format!("{verdict}, as {reason}")],
+        ["verdict".into(), format!("{verdict}{pinned}, as {reason}")],
         ["calls".into(), calls.to_string()],
     ];
     let times = [

@@ -19,7 +19,7 @@ use cvmtune_workload::tune::{self, Findings, Options, apply};
 /// Search for better cost parameters for your queries, and then for a faster plan for each
 ///
 /// Runs one query at a time, in read-only transactions. Parameters that win are stored for the
-/// daemon to publish; plans reach the guard only with --apply. After Ctrl-C nothing is changed.
+/// daemon to publish; plans reach the guard only with --apply. After Ctrl-C nothing is stored or applied.
 /// Without the extension it tries PostgreSQL's own settings, and prints those that win.
 ///
 /// A statement from a log or a sample runs only on a login that has no more rights than its own role.
@@ -38,7 +38,7 @@ pub struct Args {
     /// The time limit for the whole run
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = workload::parse_time)]
     budget: Duration,
-    /// Adopt the faster plans, for sessions under cvmtune.mode = guarded or recommend
+    /// Have the server's worker search, and adopt its safe winners for sessions under cvmtune.mode = guarded or recommend
     #[arg(long, conflicts_with = "forget")]
     apply: bool,
     /// Leave the parameters as they are, and only look for plans
@@ -104,6 +104,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         start,
         budget: args.budget,
         searches: !args.no_search,
+        applies: args.apply,
     };
     let progress = workload::progress_bar()?;
     if let Some(warning) = applied

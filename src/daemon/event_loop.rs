@@ -19,7 +19,7 @@ use super::config::Config;
 use super::helper::Launcher;
 use super::jobs::{Jobs, deliver};
 use super::places::{DEFAULT_ADDRESS, Flags};
-use super::state::{Cluster, State};
+use super::state::{Cluster, DaemonState};
 use super::{settings_job, status_poll, sweeper, verdict_copy};
 use crate::publish::{Snapshot, http};
 use cvmtune_telemetry::sample::{KernelOptions, KernelReadings};
@@ -64,7 +64,7 @@ pub fn run(flags: &Flags, listen: Option<SocketAddr>, helper_socket: Option<&Pat
             state_dir.display()
         );
 
-        let state = State::new(config, detection, &segment, writer, state_dir);
+        let state = DaemonState::new(config, detection, &segment, writer, state_dir);
         let snapshots = watch::Sender::new(state.snapshot());
         tokio::spawn(http::serve(listener, snapshots.subscribe()));
         let (sender, readings) = mpsc::channel(4);
@@ -75,7 +75,7 @@ pub fn run(flags: &Flags, listen: Option<SocketAddr>, helper_socket: Option<&Pat
 }
 
 async fn serve(
-    mut state: State,
+    mut state: DaemonState,
     snapshots: watch::Sender<Snapshot>,
     flags: &Flags,
     address: SocketAddr,
@@ -144,14 +144,14 @@ async fn serve(
 }
 
 /// Scrapes are answered while the disk syncs, so they first get what is being stored.
-async fn store(state: &mut State, snapshots: &watch::Sender<Snapshot>) {
+async fn store(state: &mut DaemonState, snapshots: &watch::Sender<Snapshot>) {
     if state.has_unsaved_profile {
         snapshots.send_replace(state.snapshot());
         state.store_profile().await;
     }
 }
 
-fn reload(state: &mut State, flags: &Flags) {
+fn reload(state: &mut DaemonState, flags: &Flags) {
     let loaded = Config::load(flags.config.as_deref());
     if let Ok(new) = &loaded {
         info!("reloaded the config");

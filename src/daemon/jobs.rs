@@ -4,7 +4,7 @@ use anyhow::Result;
 use cvmtune_files::config::ClusterName;
 use tokio::task::JoinSet;
 
-use super::state::{Cluster, State};
+use super::state::{Cluster, DaemonState};
 
 type Finished<T> = (ClusterName, Result<T>);
 
@@ -30,7 +30,7 @@ impl<T: Send + 'static> Jobs<T> {
     /// Starts the due jobs of at most `most` clusters.
     pub fn start<R, F>(
         &mut self,
-        state: &mut State,
+        state: &mut DaemonState,
         most: usize,
         due: impl Fn(&mut Cluster) -> Option<R>,
         run: fn(R) -> F,
@@ -55,7 +55,7 @@ impl<T: Send + 'static> Jobs<T> {
 
 /// A reload may have removed the cluster meanwhile.
 pub fn deliver<T>(
-    state: &mut State,
+    state: &mut DaemonState,
     (name, result): Finished<T>,
     take: fn(&mut Cluster, Result<T>),
 ) {

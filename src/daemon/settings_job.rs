@@ -52,7 +52,7 @@ pub fn serve() -> Result<()> {
             let found = units::measure_or_import(
                 &mut server,
                 settings_job.primary_dsn.as_ref(),
-                units::Scope {
+                units::Extras {
                     scratch_dir: settings_job.scratch_dir.as_deref(),
                     fits_prices: settings_job.fits_prices,
                     is_unattended: true,

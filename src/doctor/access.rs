@@ -102,7 +102,7 @@ fn beyond_the_modes(confinement: Option<Confinement>, segment: &Path, is_denied:
 #[cfg(test)]
 mod tests {
     use super::*;
-    use cvmtune_advisor::findings::State;
+    use cvmtune_advisor::findings::Severity;
 
     #[test]
     fn a_denied_read_is_put_down_to_selinux_only_where_it_confines() {
@@ -113,7 +113,7 @@ mod tests {
         };
         let fix = |confinement, segment: &str| {
             let finding = beyond_the_modes(confinement, segment.as_ref(), true);
-            assert_eq!(finding.state, State::Failed);
+            assert_eq!(finding.state, Severity::Failed);
             finding.fix.unwrap().to_string()
         };
         assert!(fix(synthetic(), "/run/cvmtune/parameters").contains("cvmtune.cil"));
@@ -122,7 +122,7 @@ mod tests {
         assert!(fix(None, "/run/cvmtune/parameters").contains("getfacl"));
         assert_eq!(
             beyond_the_modes(synthetic(), "/run/p".as_ref(), false).state,
-            State::Ok
+            Severity::Ok
         );
     }
 }

@@ -1,14 +1,14 @@
 //! Builds the metrics of the extension and its guard.
 
 use super::exposition::Exposition;
-use cvmtune_client::extension::{Extension, Guard, MODES, State};
+use cvmtune_client::extension::{Extension, Guard, MODES, ExtensionState};
 
 pub fn render(out: &mut Exposition, extension: &Extension) {
     let mut family = out.family(
         "extension_state",
         "1 for the extension's state, and 0 for the others.",
     );
-    for state in State::ALL {
+    for state in ExtensionState::ALL {
         family.series(
             &[("state", state.as_str())],
             f64::from(state == extension.state),

@@ -5,7 +5,7 @@ use cvmtune_probe::{Interval, Overhead, Uncertainty};
 use jiff::Timestamp;
 
 use super::exposition::{Exposition, Family};
-use super::totals::{Scope, Totals};
+use super::totals::{CounterTotals, Totals};
 use super::{ClusterSnapshot, Snapshot};
 use cvmtune_advisor::health::Healths;
 use cvmtune_telemetry::sample::{DeviceBounces, Event, SystemReadings};
@@ -271,7 +271,7 @@ fn advice(out: &mut Exposition, snapshot: &Snapshot, cluster: &ClusterSnapshot) 
     }
 }
 
-fn counters(out: &mut Exposition, scope: Option<Scope>) {
+fn counters(out: &mut Exposition, scope: Option<CounterTotals>) {
     let Some(scope) = scope else { return };
     for (event, name, help, divisor) in [
         (Event::Cycles, "cycles_total", "CPU cycles.", 1.0),

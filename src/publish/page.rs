@@ -9,7 +9,7 @@ use super::history::{History, SPAN, Trend};
 use super::{ClusterSnapshot, Snapshot};
 use cvmtune_advisor::Status;
 use cvmtune_advisor::advice::report;
-use cvmtune_advisor::findings::{self, Finding, State};
+use cvmtune_advisor::findings::{self, Finding, Severity};
 use cvmtune_advisor::health::Link;
 use cvmtune_client::extension;
 use cvmtune_client::units::Measurement;
@@ -85,7 +85,7 @@ pub fn render(
     html::render(&title, &document)
 }
 
-fn verdict(status: &Status, fault: Option<&str>, findings: &[Finding]) -> (State, String) {
+fn verdict(status: &Status, fault: Option<&str>, findings: &[Finding]) -> (Severity, String) {
     let (platform, extension) = (&status.platform, &status.extension);
     let machine = if platform.technology.is_confidential() {
         let technology = platform.technology.as_str().to_uppercase();
@@ -95,12 +95,12 @@ fn verdict(status: &Status, fault: Option<&str>, findings: &[Finding]) -> (State
     };
     if let Some(fault) = fault {
         return (
-            State::Failed,
+            Severity::Failed,
             format!("{machine}. Nothing is published: {fault}."),
         );
     }
     let reader = match extension {
-        Some(seen) if seen.state == extension::State::Live && seen.enabled == Some(true) => {
+        Some(seen) if seen.state == extension::ExtensionState::Live && seen.enabled == Some(true) => {
             let modes: Vec<_> = seen.modes.iter().map(String::as_str).collect();
             format!(", and PostgreSQL reads them (mode {})", modes.join(", "))
         }
@@ -109,7 +109,7 @@ fn verdict(status: &Status, fault: Option<&str>, findings: &[Finding]) -> (State
     let live = format!("{machine}. Parameters are live{reader}.");
     match findings::worst(findings) {
         Some((state, sentence)) => (state, format!("{live} {sentence}")),
-        None => (State::Ok, live),
+        None => (Severity::Ok, live),
     }
 }
 
@@ -157,9 +157,9 @@ fn search(status: &Status, name: &ClusterName) -> Vec<Block> {
         [guard.saved_seconds, guard.lost_seconds].map(|seconds| text::milliseconds(seconds * 1e3));
     let rows = [
         ("run a faster plan", guard.adopted),
-        ("keep the stock plan", guard.stock),
+        ("keep the stock plan", guard.stock + guard.skipped.unwrap_or_default()),
         ("are being searched", guard.learning + guard.trying),
-        ("wait to be accepted or replayed", guard.waiting),
+        ("wait to be accepted or replayed", guard.waiting + guard.recommended.unwrap_or_default()),
     ];
     vec![
         Block::Paragraph(format!(

@@ -21,13 +21,13 @@ pub struct Totals {
 }
 
 /// The counters of the machine or of PostgreSQL.
-pub(super) struct Scope<'a> {
+pub(super) struct CounterTotals<'a> {
     pub name: &'static str,
     totals: &'a BTreeMap<Event, f64>,
     latest: &'a Counts,
 }
 
-impl Scope<'_> {
+impl CounterTotals<'_> {
     fn latest(&self, event: Event) -> Option<f64> {
         self.latest.get(&event)?.as_ref().ok().copied()
     }
@@ -99,16 +99,16 @@ impl Totals {
         })
     }
 
-    pub(super) fn of_machine(&self) -> Option<Scope<'_>> {
-        Some(Scope {
+    pub(super) fn of_machine(&self) -> Option<CounterTotals<'_>> {
+        Some(CounterTotals {
             name: "machine",
             totals: &self.machine,
             latest: &self.latest.as_ref()?.machine,
         })
     }
 
-    pub(super) fn of_cluster(&self, name: &ClusterName) -> Option<Scope<'_>> {
-        Some(Scope {
+    pub(super) fn of_cluster(&self, name: &ClusterName) -> Option<CounterTotals<'_>> {
+        Some(CounterTotals {
             name: "postgres",
             totals: self.clusters.get(name)?,
             latest: self.latest.as_ref()?.of_cluster(name),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cvmtune_advisor::advice::{Facts, Item, State, advise};
+use cvmtune_advisor::advice::{Facts, Item, AdviceState, advise};
 use cvmtune_client::connection;
 use cvmtune_client::facts::ServerFacts;
 use cvmtune_probe::Overheads;
@@ -120,7 +120,7 @@ fn after_a_revert_every_file_is_as_before() {
     assert_eq!(
         advise(&facts(root))
             .iter()
-            .filter(|it| it.state == State::Applied)
+            .filter(|it| it.state == AdviceState::Applied)
             .count(),
         3
     );

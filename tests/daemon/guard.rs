@@ -1,7 +1,7 @@
 //! The extension and its guard, as the metrics, `status` and `doctor` show them.
 
 use cvmtune_client::connection::connect;
-use cvmtune_client::extension::{Extension, State};
+use cvmtune_client::extension::{Extension, ExtensionState};
 use cvmtune_testkit::{Cluster, ClusterBuilder, PATIENCE, extension_is_built, skip, wait_for};
 
 use crate::harness::{Daemon, finding, open_to_the_daemon, recorded_profile};
@@ -58,11 +58,10 @@ fn the_series_follow_the_guard_and_go_with_the_server() {
     let Some(mut cluster) = preloaded() else {
         return;
     };
-    cluster.psql("ALTER ROLE watcher SET cvmtune.verdicts = session");
     cluster.psql("CREATE TABLE secret_ledger AS SELECT generate_series(1, 1000) n; GRANT SELECT ON secret_ledger TO app");
     let mut daemon = watching(&cluster, "");
     wait_for("the parameters", PATIENCE, || {
-        (read(&cluster).state == State::Live).then_some(())
+        (read(&cluster).state == ExtensionState::Live).then_some(())
     });
     daemon.wait_for_metric("cvmtune_server_setting{setting=\"random_page_cost\"}", 4.0);
     let mut app =
@@ -71,7 +70,7 @@ fn the_series_follow_the_guard_and_go_with_the_server() {
         app.batch_execute("SELECT sum(n), pg_sleep(0.05) FROM secret_ledger")
             .unwrap();
     }
-    let row = cluster.psql("SELECT verdict, queryid FROM cvmtune.queries");
+    let row = cluster.psql("SELECT verdict, queryid FROM cvmtune.statements");
     let (verdict, queryid) = row.split_once('|').unwrap();
 
     // With no reload, so this is the daemon's own period.
@@ -169,7 +168,7 @@ fn doctor_finds_query_ids_off_and_the_feed_beside_the_guard() {
 
 #[test]
 fn each_step_of_the_set_up_has_its_state() {
-    assert_eq!(read(&Cluster::builder().start()).state, State::NotInstalled);
+    assert_eq!(read(&Cluster::builder().start()).state, ExtensionState::NotInstalled);
     let Some(cluster) = with_extension(Cluster::builder().setting("cvmtune.mode", "guarded"))
     else {
         return;
@@ -184,18 +183,18 @@ fn each_step_of_the_set_up_has_its_state() {
             .to_owned()
     };
     cluster.psql("CREATE EXTENSION cvmtune");
-    assert_eq!(read(&cluster).state, State::NotPreloaded);
+    assert_eq!(read(&cluster).state, ExtensionState::NotPreloaded);
     assert!(obstacle().contains("not preloaded"));
 
     cluster.psql("ALTER ROLE postgres SET session_preload_libraries = cvmtune");
     assert_eq!(
         (read(&cluster).state, read(&cluster).guard),
-        (State::None, None)
+        (ExtensionState::None, None)
     );
     assert!(obstacle().contains("by each session"));
 
     cluster.psql("DROP EXTENSION cvmtune");
-    assert_eq!(read(&cluster).state, State::NotCreated);
+    assert_eq!(read(&cluster).state, ExtensionState::NotCreated);
 }
 
 #[test]

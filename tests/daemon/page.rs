@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use cvmtune::publish::{Snapshot, page};
 use cvmtune_advisor::health::Health;
-use cvmtune_client::extension::State;
+use cvmtune_client::extension::ExtensionState;
 use cvmtune_telemetry::platform::Technology;
 use cvmtune_telemetry::sample::Unavailable;
 use cvmtune_testkit::browse;
@@ -100,7 +100,7 @@ fn the_verdict_names_what_is_broken() {
     );
     assert_eq!(
         said(
-            |snapshot| default_cluster(snapshot).extension.as_mut().unwrap().state = State::Holding
+            |snapshot| default_cluster(snapshot).extension.as_mut().unwrap().state = ExtensionState::Holding
         ),
         "failed\">SEV-SNP guest (confirmed). Parameters are live. Failed: extension."
     );

@@ -43,14 +43,19 @@ fn daemon_of(member: &Member, more_config: &str) -> Daemon {
 
 /// Hands the guard a plan without the index, which stock would never choose.
 fn adopt(member: &Member, sql: &str) {
-    let mut session = member.connect();
-    for step in [
-        "SET cvmtune.mode = always; SET cvmtune.above_cost = 0; SET cvmtune.disable = 'indexscan, bitmapscan'",
-        sql,
-        "SELECT cvmtune.adopt(cvmtune.last_plan(), 1000000, 100000, 'app')",
-    ] {
-        session.batch_execute(step).unwrap();
-    }
+    let (sender, notices) = std::sync::mpsc::channel();
+    let mut config: postgres::Config = member.dsn("postgres").parse().unwrap();
+    config.notice_callback(move |notice| _ = sender.send(format!("{}\n", notice.message())));
+    let mut session = config.connect(postgres::NoTls).unwrap();
+    session
+        .batch_execute(&format!(
+            "SET cvmtune.mode = always; SET cvmtune.above_cost = 0; SET cvmtune.disable = 'indexscan, bitmapscan';
+             SET client_min_messages = debug1; {sql}"
+        ))
+        .unwrap();
+    let messages = String::from_iter(notices.try_iter());
+    let import = cvmtune_testkit::import_of_the_last_plan(&messages, "app", [1_000_000, 100_000]);
+    session.batch_execute(&import.unwrap()).unwrap();
 }
 
 fn runs_the_adopted_plan(member: &Member, sql: &str) -> bool {
@@ -122,7 +127,7 @@ fn after_a_switchover_the_new_primary_is_live_and_has_the_plans_and_pins() {
     adopt(a, PINNED);
     run(
         a,
-        "SELECT cvmtune.pin(queryid) FROM cvmtune.queries WHERE verdict = 'adopted'",
+        "SELECT cvmtune.pin(queryid) FROM cvmtune.statements WHERE verdict = 'adopted'",
     );
     adopt(a, ADOPTED);
     let has_both = "SELECT (adopted, pinned) = (2, 1) FROM cvmtune.guard";
@@ -142,7 +147,7 @@ fn after_a_switchover_the_new_primary_is_live_and_has_the_plans_and_pins() {
     of_a.wait_for_metric(VERDICTS, 1.0);
     run(
         b,
-        "SELECT cvmtune.reset(queryid) FROM cvmtune.queries WHERE pinned",
+        "SELECT cvmtune.reset(queryid) FROM cvmtune.statements WHERE pinned",
     );
     a.wait_until("SELECT (adopted, pinned) = (1, 0) FROM cvmtune.guard");
     assert!(runs_the_adopted_plan(a, ADOPTED) && !runs_the_adopted_plan(a, PINNED));

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use cvmtune::publish::{ClusterSnapshot, Snapshot, http, metrics};
 use cvmtune_advisor::health::Health;
 use cvmtune_calibrate::{Excess, Profile};
-use cvmtune_client::extension::{Extension, Guard, State};
+use cvmtune_client::extension::{Extension, Guard, ExtensionState};
 use cvmtune_files::config::ClusterName;
 use cvmtune_telemetry::sample::{
     Bounces, Counts, DeviceBounces, Event, KernelReadings, Pool, SystemReadings,
@@ -90,11 +90,13 @@ pub fn full_snapshot() -> Snapshot {
         .insert("postgres_cgroup".into(), Health::of(&Ok(())));
     cluster.tasks.insert("segment".into(), Health::of(&Ok(())));
     cluster.extension = Some(Extension {
-        state: State::Live,
+        state: ExtensionState::Live,
         enabled: Some(true),
         modes: ["guarded".into()].into(),
         lacks_query_ids: false,
         guard: Some(Guard {
+            recommended: Some(2),
+            skipped: Some(1),
             trials: 7,
             saved_seconds: 2.5,
             lost_seconds: 0.25,

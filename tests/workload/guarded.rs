@@ -1,9 +1,10 @@
 //! The arms that need the extension.
 
+use cvmtune_testkit::{PATIENCE, wait_for};
 use cvmtune_workload::evaluate::{Arm, Evaluation};
 use cvmtune_workload::runner::Agreement;
 
-use crate::support::{Place, slow_under_stock};
+use crate::support::{Place, slow_under_stock, ties_under_a_limit};
 
 #[test]
 fn the_guard_learns_in_private_for_a_role_without_privileges() {
@@ -29,7 +30,7 @@ fn the_guard_learns_in_private_for_a_role_without_privileges() {
         "Always on",
         "After learning",
         "Hindsight",
-        "adopted units",
+        "adopted measured units",
         "Learning took",
     ] {
         assert!(printed.contains(words), "{words}: {printed}");
@@ -57,7 +58,7 @@ fn the_guard_learns_in_private_for_a_role_without_privileges() {
     assert_eq!(
         place
             .cluster
-            .psql("SELECT count(*) FROM cvmtune.queries WHERE verdict <> 'observed'"),
+            .psql("SELECT count(*) FROM cvmtune.statements WHERE verdict <> 'observed'"),
         "0"
     );
 }
@@ -118,4 +119,39 @@ fn a_statement_inside_a_function_is_searched_too_and_a_fast_one_is_left_alone() 
         .cluster
         .psql("ALTER ROLE postgres SET cvmtune.sample_min_time = '1min'");
     assert_eq!(verdict(), None);
+}
+
+#[test]
+fn the_guard_delivers_what_evaluate_has_promised() {
+    let Some(place) = Place::with_extension(true) else {
+        return;
+    };
+    for (name, value) in [("trial_delay", "0"), ("replay_cpu_share", "1")] {
+        place.cluster.set(&format!("cvmtune.{name}"), value);
+    }
+    place.cluster.reload();
+    place.publish(1e-9, true);
+    let with_a_list = |length: usize| {
+        let list = Vec::from_iter((0..length).map(|at| format!("-{at}"))).join(", ");
+        slow_under_stock("kind", 5).replace(';', &format!(" AND id + 0 NOT IN ({list});"))
+    };
+    let queries = [with_a_list(2), with_a_list(3), ties_under_a_limit(), "SELECT count(*) FROM few WHERE nap(id);".into()];
+    place.write("q.sql", &queries.concat());
+    let evaluation: Evaluation = place.json("evaluate q.sql --arms guarded --runs 3");
+    let promised = Vec::from_iter((evaluation.queries.iter()).map(|it| it.learning.clone().unwrap().verdict.unwrap()));
+    assert_eq!(promised, ["adopted", "adopted", "recommended", "stock"]);
+    for (query, verdict) in evaluation.queries.iter().zip(&promised) {
+        let is_counted_as_a_gain = query.arms[&Arm::Guarded].plan != query.arms[&Arm::Stock].plan;
+        assert_eq!(is_counted_as_a_gain, verdict == "adopted");
+    }
+
+    let mut app = place.cluster.connect();
+    app.batch_execute("SET cvmtune.mode = guarded").unwrap();
+    let verdicts = "SELECT string_agg(verdict, ' ' ORDER BY verdict) FROM cvmtune.statements WHERE query ~ 'nap'";
+    wait_for("the same verdicts", PATIENCE, || {
+        app.batch_execute(&queries.concat()).unwrap();
+        (place.cluster.psql(verdicts) == "adopted recommended stock").then_some(())
+    });
+    let unseen_length = app.query(&format!("EXPLAIN {}", with_a_list(4)), &[]).unwrap();
+    assert!(unseen_length[0].get::<_, &str>(0).starts_with("Index Scan"));
 }

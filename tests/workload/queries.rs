@@ -74,6 +74,10 @@ fn a_recommendation_is_listed_shown_accepted_and_undone() {
         place.run(&format!("queries {queryid} {flag}")).unwrap();
         assert_eq!(first()["verdict"], verdict);
     }
+    let full = place.run(&format!("queries {queryid}")).unwrap();
+    for event in ["Z recommended, as", "Z accepted, as", "Z undone, as"] {
+        assert!(full.contains(event), "{full}");
+    }
     assert!(
         place
             .run("queries -5")

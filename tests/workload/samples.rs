@@ -92,7 +92,7 @@ fn samples_are_replayed_with_their_types_role_and_settings() {
     assert!(for_the_wrong_role.contains("as in --role app"));
     place
         .cluster
-        .psql("GRANT EXECUTE ON FUNCTION cvmtune.adopt TO dba");
+        .psql("GRANT EXECUTE ON FUNCTION cvmtune.search, cvmtune.apply TO dba");
     let tuning: Tuning = place.json_as(
         "app_replay",
         &format!("tune {samples} --no-search --apply --role app"),

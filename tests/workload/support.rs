@@ -31,6 +31,11 @@ pub fn slow_under_stock(column: &str, below: u32) -> String {
     )
 }
 
+/// As [`slow_under_stock`], but a `LIMIT` picks from rows that tie.
+pub fn ties_under_a_limit() -> String {
+    slow_under_stock("id", 9).replace(';', " ORDER BY kind LIMIT 2;")
+}
+
 pub struct Place {
     pub cluster: Cluster,
 }

@@ -3,7 +3,7 @@
 use cvmtune::daemon::store::load_tuned;
 use cvmtune_workload::tune::{Outcome, Tuning};
 
-use crate::support::{Place, slow_under_stock};
+use crate::support::{Place, slow_under_stock, ties_under_a_limit};
 
 /// Too small to move the scan, until the search has raised it.
 const WEAK_ETA_DM: f64 = 5e-5;
@@ -74,7 +74,7 @@ fn a_winner_reaches_the_guard_of_the_named_role_only_with_apply() {
     };
     assert_eq!(
         statement.winner.as_deref(),
-        Some("no nestloop"),
+        Some("enable_nestloop = off, jit = off"),
         "{statement:?}"
     );
     assert_eq!(
@@ -102,7 +102,7 @@ fn a_winner_reaches_the_guard_of_the_named_role_only_with_apply() {
     assert_eq!(
         place
             .cluster
-            .psql("SELECT candidate FROM cvmtune.queries WHERE verdict = 'adopted'"),
+            .psql("SELECT candidate FROM cvmtune.statements WHERE verdict = 'adopted'"),
         "tuned"
     );
 
@@ -157,21 +157,23 @@ fn a_role_s_own_policy_and_settings_decide_its_plan_however_cheap_that_looks() {
 }
 
 #[test]
-fn a_gain_inside_a_function_does_not_count_for_its_caller() {
+fn the_worker_finds_more_memory_and_only_recommends_what_is_not_safe() {
     let Some(place) = Place::with_extension(true) else {
         return;
     };
     place.publish(1e-9, true);
-    // The function returns the top of its own statement's plan, so any other plan changes the rows.
-    place.cluster.psql(&format!(
-        "CREATE FUNCTION inside() RETURNS text LANGUAGE plpgsql AS $$ DECLARE line text; BEGIN
-             EXECUTE 'EXPLAIN (COSTS OFF) {}' INTO line; RETURN line; END $$",
-        slow_under_stock("kind", 5)
-    ));
-    place.write("q.sql", &slow_under_stock("inside()", 5));
-    let tuning: Tuning = place.json("tune q.sql --no-search --allow-volatile inside");
-    let statement = &tuning.statements[0];
-    assert!(statement.winner.is_some(), "{statement:?}");
+    place.cluster.psql(
+        "CREATE TABLE many AS SELECT generate_series(1, 40000) AS id; ANALYZE many;
+         ALTER ROLE postgres SET work_mem = '64kB'; ALTER ROLE postgres SET cvmtune.max_work_mem = '16MB'",
+    );
+    let hashed_if_it_fits = "SELECT count(*) FROM many WHERE id < 100 AND id NOT IN (SELECT -id FROM many);\n";
+    place.write("q.sql", &(hashed_if_it_fits.to_owned() + &ties_under_a_limit()));
+    let tuning: Tuning = place.json("tune q.sql --no-search --apply");
+    let applied = tuning.applied.unwrap();
+    assert_eq!(applied.adopted, ["q.sql:1"], "{:?}", tuning.statements);
+    assert!(applied.refused[0].error.contains("add a unique column"), "{applied:?}");
+    let in_force = "SELECT settings FROM cvmtune.statements WHERE verdict = 'adopted'";
+    assert!(place.cluster.psql(in_force).contains("work_mem = 16384kB"));
 }
 
 #[test]
@@ -190,7 +192,7 @@ fn a_logged_statement_is_adopted_under_the_applications_query_id() {
     assert_eq!(
         place
             .cluster
-            .psql("SELECT queryid FROM cvmtune.queries WHERE verdict = 'adopted' ORDER BY 1"),
+            .psql("SELECT queryid FROM cvmtune.statements WHERE verdict = 'adopted' ORDER BY 1"),
         format!(
             "{}\n{}",
             i64::MIN + 1,
@@ -198,22 +200,13 @@ fn a_logged_statement_is_adopted_under_the_applications_query_id() {
         )
     );
 
-    // The second administrator cannot see the verdicts, and so learns of an undo only by trying.
-    place.cluster.psql(
-        "CREATE ROLE dba LOGIN; GRANT EXECUTE ON FUNCTION cvmtune.adopt, cvmtune.undo TO dba",
-    );
-    let (logged, own) = (i64::MIN + 1, tuning.statements[0].query_id.unwrap());
-    for (admin, undone, other) in [
-        ("postgres", logged, own),
-        ("postgres", own, logged),
-        ("dba", own, logged),
-    ] {
+    for undone in [i64::MIN + 1, tuning.statements[0].query_id.unwrap()] {
         place.cluster.psql(&format!(
-            "SELECT cvmtune.accept({other}), cvmtune.accept({undone}), cvmtune.undo({undone})"
+            "SELECT cvmtune.accept(queryid, 'postgres') FROM cvmtune.bands; SELECT cvmtune.undo({undone}, 'postgres')"
         ));
         let tuning: Tuning = place.replay_json(&format!(
             "tune log.json --no-search --apply {}",
-            place.admin(admin)
+            place.admin("postgres")
         ));
         let applied = tuning.applied.unwrap();
         assert!(
@@ -221,7 +214,7 @@ fn a_logged_statement_is_adopted_under_the_applications_query_id() {
             "{applied:?}"
         );
         let adopted = "SELECT count(*) FROM cvmtune.bands WHERE verdict = 'adopted'";
-        assert_eq!(place.cluster.psql(adopted), "0");
+        assert_eq!(place.cluster.psql(adopted), "1");
     }
 }
 
@@ -242,7 +235,7 @@ fn a_plan_that_is_slower_for_other_constants_does_not_win() {
     let tuning: Tuning = place.json("tune q.sql --no-search");
     let statement = &tuning.statements[0];
     assert_eq!(statement.winner, None, "{statement:?}");
-    assert_eq!(statement.reason, "units is slower for q.sql:2");
+    assert_eq!(statement.reason, "measured units, jit = off is slower for q.sql:2");
 }
 
 #[test]

@@ -15,7 +15,7 @@ pub const UNREADABLE_FIX: &str =
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum ExtensionState {
     Live,
     Holding,
     None,
@@ -25,7 +25,7 @@ pub enum State {
     NotInstalled,
 }
 
-impl State {
+impl ExtensionState {
     pub const ALL: [Self; 6] = [
         Self::Live,
         Self::Holding,
@@ -49,7 +49,7 @@ impl State {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Extension {
-    pub state: State,
+    pub state: ExtensionState,
     /// The value of `cvmtune.enabled`, if the extension is loaded.
     pub enabled: Option<bool>,
     /// The [`MODES`] that this connection, a role or a database starts in.
@@ -74,18 +74,24 @@ pub struct Guard {
     pub evictions: u64,
     pub saved_seconds: f64,
     pub lost_seconds: f64,
+    /// The view lacks these two until `ALTER EXTENSION cvmtune UPDATE`.
+    pub recommended: Option<u64>,
+    pub skipped: Option<u64>,
 }
 
 impl Guard {
-    pub fn statements(&self) -> [(&'static str, u64); 6] {
-        [
-            ("adopted", self.adopted),
-            ("stock", self.stock),
-            ("trying", self.trying),
-            ("learning", self.learning),
-            ("waiting", self.waiting),
-            ("observed", self.observed),
-        ]
+    pub fn statements(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let counts = [
+            ("adopted", Some(self.adopted)),
+            ("recommended", self.recommended),
+            ("stock", Some(self.stock)),
+            ("skipped", self.skipped),
+            ("trying", Some(self.trying)),
+            ("learning", Some(self.learning)),
+            ("waiting", Some(self.waiting)),
+            ("observed", Some(self.observed)),
+        ];
+        (counts.into_iter()).filter_map(|(verdict, count)| Some((verdict, count?)))
     }
 }
 
@@ -103,9 +109,9 @@ impl Extension {
         let (enabled, is_created): (Option<bool>, bool) = (row.try_get(0)?, row.try_get(1)?);
         let (state, guard) = match (enabled, is_created) {
             (Some(_), true) => read_views(client)?,
-            (Some(_), false) => (State::NotCreated, None),
-            (None, _) if is_installed(client)? => (State::NotPreloaded, None),
-            (None, _) => (State::NotInstalled, None),
+            (Some(_), false) => (ExtensionState::NotCreated, None),
+            (None, _) if is_installed(client)? => (ExtensionState::NotPreloaded, None),
+            (None, _) => (ExtensionState::NotInstalled, None),
         };
         Ok(Self {
             state,
@@ -154,12 +160,12 @@ fn read_defaults(client: &mut Transaction) -> Result<(BTreeSet<String>, bool)> {
     Ok((modes, lacks_where_guarded.unwrap_or(lacks_here)))
 }
 
-fn read_views(client: &mut Transaction) -> Result<(State, Option<Guard>)> {
-    // These settings show the server's totals to any role, and keep our queries out of the guard.
-    client.set_local(&["cvmtune.mode = off", "cvmtune.verdicts = shared"])?;
+fn read_views(client: &mut Transaction) -> Result<(ExtensionState, Option<Guard>)> {
+    // This keeps our queries out of the guard.
+    client.set_local(&["cvmtune.mode = off"])?;
     let row = client.query_one("SELECT state FROM cvmtune.status", &[])?;
     let name: &str = row.try_get(0)?;
-    let state = (State::ALL.into_iter().find(|state| state.as_str() == name))
+    let state = (ExtensionState::ALL.into_iter().find(|state| state.as_str() == name))
         .context("the extension is in a state that this release does not know")?;
     let parse = |row: Row| anyhow::Ok(serde_json::from_str(row.try_get(0)?)?);
     let row = client.query_opt(

@@ -1,6 +1,7 @@
-//! Reads `cvmtune.statements`, and accepts or undoes what it recommends.
+//! Reads `cvmtune.statements` and its history, and accepts or undoes what it recommends.
 
 use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::connection::{Client, Error, Row, Transaction};
@@ -28,6 +29,22 @@ pub struct Statement {
     pub stock_plan: Option<String>,
     pub winning_plan: Option<String>,
     pub finding: Option<String>,
+    pub queryids: Vec<i64>,
+    pub pinned: bool,
+    pub searching: bool,
+}
+
+/// A row of `cvmtune.history`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub role: String,
+    pub happened_at: jiff::Timestamp,
+    pub event: String,
+    pub cause: String,
+    pub stock_cost: f64,
+    pub settings: Option<String>,
+    pub stock_ms: Option<f64>,
+    pub winner_ms: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,18 +55,32 @@ pub enum Answer {
 
 /// The connected database's statements that this role may see, with the slowest in total first.
 pub fn read(client: &mut Client) -> Result<Vec<Statement>> {
-    let rows = begin(client)?.query(
-        "SELECT row_to_json(statement)::text FROM (
-             SELECT *, pg_get_userbyid(userid) AS role FROM cvmtune.statements
-             WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
-         ) statement ORDER BY total_ms DESC",
-        &[],
-    )?;
+    rows(client, "statements", "true", "total_ms DESC")
+}
+
+/// Those of them that have run under this query id.
+pub fn named(client: &mut Client, queryid: i64) -> Result<Vec<Statement>> {
+    rows(client, "statements", &format!("'{queryid}' = ANY (queryids)"), "total_ms DESC")
+}
+
+/// The oldest event comes first.
+pub fn history(client: &mut Client, queryids: &[i64]) -> Result<Vec<Event>> {
+    let list = Vec::from_iter(queryids.iter().map(i64::to_string)).join(",");
+    rows(client, "history", &format!("queryid = ANY ('{{{list}}}')"), "happened_at")
+}
+
+fn rows<T: DeserializeOwned>(client: &mut Client, view: &str, condition: &str, order: &str) -> Result<Vec<T>> {
+    let sql = format!(
+        "SELECT row_to_json(one)::text FROM (
+             SELECT *, pg_get_userbyid(userid) AS role FROM cvmtune.{view}
+             WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND {condition}
+         ) one ORDER BY {order}"
+    );
     let parse = |row: &Row| {
         serde_json::from_str(&String::from_utf8_lossy(row.bytes(0).unwrap_or_default()))
-            .context("cvmtune.statements has an unknown form")
+            .with_context(|| format!("cvmtune.{view} has an unknown form"))
     };
-    rows.iter().map(parse).collect()
+    begin(client)?.query(&sql, &[])?.iter().map(parse).collect()
 }
 
 /// Returns the number of bands that it changed. Without a `role`, every role's are meant.
@@ -83,12 +114,12 @@ pub(crate) fn with_fix_if_denied(fix: &str) -> impl FnOnce(Error) -> anyhow::Err
 }
 
 /// Begins a transaction on this release's SQL objects, or says what the server lacks.
-pub(crate) fn begin(client: &mut Client) -> Result<Transaction<'_>> {
+pub fn begin(client: &mut Client) -> Result<Transaction<'_>> {
     let mut transaction = client.begin_read()?;
     let facts = transaction.query_one(
-        "SELECT EXISTS (SELECT FROM pg_settings WHERE name = 'cvmtune.max_statements'),
+        "SELECT EXISTS (SELECT FROM pg_settings WHERE name = 'cvmtune.replay_memory_limit'),
                 EXISTS (SELECT FROM pg_extension WHERE extname = 'cvmtune'),
-                to_regclass('cvmtune.statements') IS NOT NULL",
+                to_regclass('cvmtune.history') IS NOT NULL",
         &[],
     )?;
     for (at, fault) in (0..).zip([
@@ -98,7 +129,6 @@ pub(crate) fn begin(client: &mut Client) -> Result<Transaction<'_>> {
     ]) {
         ensure!(facts.try_get::<bool>(at)?, fault);
     }
-    transaction.set_local(&["cvmtune.verdicts = shared"])?;
     transaction.accept_any_bytes(true)?;
     Ok(transaction)
 }

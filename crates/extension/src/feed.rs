@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use cvmtune_model::cost::Prices;
-use cvmtune_model::guard::Basis;
+use cvmtune_model::statement::LiveCosts;
 use cvmtune_model::{Parameters, Units};
-use cvmtune_segment::{Heartbeat, Held, Mirror, Resource, State};
+use cvmtune_segment::{Heartbeat, Held, Mirror, Resource, SegmentState};
 
 use crate::{settings, shared};
 
@@ -28,7 +28,7 @@ thread_local! {
 }
 
 pub struct Status {
-    pub state: State,
+    pub state: SegmentState,
     pub reason: Option<String>,
     pub age: Option<Duration>,
 }
@@ -38,9 +38,9 @@ pub fn parameters() -> Option<(Parameters, Units)> {
 }
 
 /// Returns the prices to plan with. It takes no lock and raises no error. Call it once a plan.
-pub fn basis() -> Option<Basis> {
+pub fn live_costs() -> Option<LiveCosts> {
     let (published, table) = with_held(|held| (published(held), held.table()));
-    settings::with_overrides(published).map(|(parameters, units)| Basis {
+    settings::with_overrides(published).map(|(parameters, units)| LiveCosts {
         prices: Prices::new(&parameters, published.and(table)),
         units,
     })
@@ -55,7 +55,7 @@ fn published(held: &Held) -> Option<(Parameters, Units)> {
 pub fn pressure() -> Option<Resource> {
     with_held(
         |held| match held.state(&Heartbeat::now(), settings::max_age()) {
-            State::Live(_) => held.pressure(),
+            SegmentState::Live(_) => held.pressure(),
             _ => None,
         },
     )

@@ -14,7 +14,7 @@ pub struct Scoped<T: 'static> {
 }
 
 /// Puts the earlier value back when dropped.
-pub struct Scope<T: 'static> {
+pub struct Restorer<T: 'static> {
     scoped: &'static Scoped<T>,
     earlier: Option<Rc<T>>,
 }
@@ -35,8 +35,8 @@ impl<T> Scoped<T> {
         self.slot.with_borrow(Clone::clone)
     }
 
-    pub fn set(&'static self, value: Option<Rc<T>>) -> Scope<T> {
-        Scope {
+    pub fn set(&'static self, value: Option<Rc<T>>) -> Restorer<T> {
+        Restorer {
             scoped: self,
             earlier: self.replace(value),
         }
@@ -48,7 +48,7 @@ impl<T> Scoped<T> {
     }
 }
 
-impl<T> Drop for Scope<T> {
+impl<T> Drop for Restorer<T> {
     fn drop(&mut self) {
         self.scoped.replace(self.earlier.take());
     }

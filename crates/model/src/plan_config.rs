@@ -4,11 +4,6 @@ use crate::cost::Prices;
 use crate::{Disabled, Feature, RowCounts, Units};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
 pub enum JoinMethod {
     Nestloop,
     Hashjoin,
@@ -32,10 +27,9 @@ impl JoinMethod {
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct PlanConfig {
-    pub penalties: Option<Prices>,
+    #[cfg_attr(feature = "serde", serde(rename = "penalties"))]
+    pub prices: Option<Prices>,
     pub units: Units,
-    /// Unlike a method that a setting switches off, this one adds no `disable_cost` to the plan.
-    pub avoided_join: Option<JoinMethod>,
     #[cfg_attr(
         feature = "serde",
         serde(default, skip_serializing_if = "Disabled::is_empty")
@@ -69,9 +63,9 @@ pub struct PlannerSettings {
 }
 
 impl PlanConfig {
-    pub fn calibrated(penalties: Option<Prices>, units: Units) -> Self {
+    pub fn calibrated(prices: Option<Prices>, units: Units) -> Self {
         Self {
-            penalties,
+            prices,
             units,
             ..Self::default()
         }
@@ -91,12 +85,24 @@ impl PlanConfig {
         }
     }
 
+    /// Reads a stored config. The join method that an earlier release avoided is disabled.
+    #[cfg(feature = "serde")]
+    pub(crate) fn read_stored<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        #[derive(serde::Deserialize)]
+        struct Stored {
+            #[serde(flatten)]
+            config: PlanConfig,
+            avoided_join: Option<Feature>,
+        }
+        let stored: Stored = serde::Deserialize::deserialize(from)?;
+        Ok(stored.config.without(stored.avoided_join))
+    }
+
     pub fn summary(&self) -> PlanSummary {
         PlanSummary {
             has_units: self.units != Units::default(),
-            has_prices: self.penalties.is_some(),
+            has_prices: self.prices.is_some(),
             has_row_counts: !self.row_counts.is_empty(),
-            avoided_join: self.avoided_join,
             work_mem_kib: self.work_mem_kib,
             disabled: self.disabled,
         }
@@ -119,7 +125,6 @@ pub struct PlanSummary {
     has_units: bool,
     has_prices: bool,
     has_row_counts: bool,
-    avoided_join: Option<JoinMethod>,
     work_mem_kib: Option<u32>,
     disabled: Disabled,
 }
@@ -131,7 +136,6 @@ impl PlanSummary {
             self.has_units.then(|| "measured units".into()),
             self.has_prices.then(|| "measured prices".into()),
             self.has_row_counts.then(|| "real row counts".into()),
-            (self.avoided_join).map(|method| format!("cvmtune.avoid_join = {}", method.as_str())),
             (self.work_mem_kib).map(|kib| format!("work_mem = {kib}kB")),
         ];
         let disabled = self.disabled.iter().map(|it| it.setting().to_owned());

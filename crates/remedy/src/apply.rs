@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use cvmtune_advisor::advice::{Advice, Change, Item, State, Step, steps_after_removing};
+use cvmtune_advisor::advice::{Advice, Change, Item, AdviceState, Step, steps_after_removing};
 use cvmtune_client::connection::Server;
 use cvmtune_client::settings::advised::{self, Reverted};
 use cvmtune_telemetry::platform::InitramfsTools;
@@ -44,8 +44,8 @@ pub enum Undone {
 
 fn change_to_apply(advice: &Advice) -> Result<&Change> {
     let change = match (advice.state, &advice.change) {
-        (State::Open | State::Applied, Some(change)) => change,
-        (State::NoGain, _) => {
+        (AdviceState::Open | AdviceState::Applied, Some(change)) => change,
+        (AdviceState::NoGain, _) => {
             bail!("it gained nothing when it was tried here; `--verify` tries it again")
         }
         _ if advice.needs.is_some() => bail!(

@@ -8,13 +8,13 @@ use cvmtune_model::{Parameters, Units};
 use crate::{Heartbeat, LIVE_WITHIN, Resource, Snapshot};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum State {
+pub enum SegmentState {
     Live(Parameters),
     Holding(Parameters),
     None,
 }
 
-impl State {
+impl SegmentState {
     pub const fn as_str(&self) -> &'static str {
         match self {
             Self::Live(_) => "live",
@@ -45,17 +45,17 @@ impl Held {
         Some(self.snapshot.as_ref()?.heartbeat.age_at(now))
     }
 
-    pub fn state(&self, now: &Heartbeat, max_age: Duration) -> State {
+    pub fn state(&self, now: &Heartbeat, max_age: Duration) -> SegmentState {
         let Some(snapshot) = &self.snapshot else {
-            return State::None;
+            return SegmentState::None;
         };
         let age = snapshot.heartbeat.age_at(now);
         if self.fault.is_none() && age < LIVE_WITHIN {
-            State::Live(snapshot.contents.parameters)
+            SegmentState::Live(snapshot.contents.parameters)
         } else if age < max_age {
-            State::Holding(snapshot.contents.parameters)
+            SegmentState::Holding(snapshot.contents.parameters)
         } else {
-            State::None
+            SegmentState::None
         }
     }
 
@@ -77,15 +77,15 @@ impl Held {
     }
 
     /// Why `state` is not live.
-    pub fn reason(&self, state: &State) -> Option<String> {
+    pub fn reason(&self, state: &SegmentState) -> Option<String> {
         let cause = match (&self.fault, &self.snapshot) {
             (Some(fault), _) => fault,
             (None, Some(_)) => "the daemon's heartbeat has stopped; start the daemon",
             (None, None) => "the segment has not been read yet",
         };
         match state {
-            State::Live(_) => None,
-            State::None if self.snapshot.is_some() => Some(format!(
+            SegmentState::Live(_) => None,
+            SegmentState::None if self.snapshot.is_some() => Some(format!(
                 "the last parameters are older than cvmtune.max_age, and {cause}"
             )),
             _ => Some(cause.to_owned()),

@@ -14,7 +14,7 @@ mod write_error;
 mod writer;
 
 pub use heartbeat::{Heartbeat, LIVE_WITHIN};
-pub use held::{Held, State};
+pub use held::{Held, SegmentState};
 pub use layout::{Contents, DecodeError, Resource, Snapshot};
 pub use mirror::Mirror;
 pub use reader::{ReadError, read};

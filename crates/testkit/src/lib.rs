@@ -8,6 +8,7 @@
 mod browser;
 mod cluster;
 mod fake_root;
+mod handover;
 mod installation;
 mod kill;
 mod patroni;
@@ -21,6 +22,7 @@ mod wait;
 pub use browser::browse;
 pub use cluster::{Cluster, ClusterBuilder};
 pub use fake_root::fake_root;
+pub use handover::import_of_the_last_plan;
 pub use installation::extension_is_built;
 pub use kill::{STEPS_OF_A_WRITE, kill_at, killed_at};
 pub use patroni::{Member, Patroni};

@@ -2,11 +2,11 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use cvmtune_model::guard::{Basis, PlanFingerprint};
-use cvmtune_model::replay::{Outcome, Planned, Ran, Replayer, Search};
-use cvmtune_model::{Feature, PlanConfig, Units};
+use cvmtune_model::search::{Planned, Ran, Replayer, Search};
+use cvmtune_model::statement::{LiveCosts, Outcome, PlanFingerprint, Reason};
+use cvmtune_model::{Feature, PlanConfig};
 
-use crate::runner::{Agreement, Planner, Run};
+use crate::runner::{Agreement, Planner, Run, Runner};
 use crate::sources::Query;
 use crate::stopwatch::{Halt, Stopwatch};
 
@@ -18,38 +18,23 @@ pub struct Replays<'a, 'b> {
     pub has_stock_timed_out: bool,
     /// Whether each config counts as a plan of its own, as EXPLAIN omits the plans of functions.
     pub hides_plans: bool,
-    pub trials: Vec<Trial>,
-    basis: Option<Basis>,
+    pub trials: Vec<Replay>,
+    live_costs: Option<LiveCosts>,
     hasher: RandomState,
 }
 
-pub struct Trial {
+pub struct Replay {
     /// The config is absent for stock.
     pub config: Option<PlanConfig>,
     pub run: Result<Run, String>,
 }
 
-/// Names a candidate. None of them has JIT, so that is named only where nothing else changes.
-pub fn name(config: &PlanConfig) -> String {
-    let measured = [
-        (config.units != Units::default()).then(|| "units".to_owned()),
-        config.penalties.map(|_| "penalties".into()),
-    ];
-    let disabled = config.disabled.iter().filter(|&it| it != Feature::Jit);
-    let disabled = disabled.map(|feature| format!("no {}", feature.as_str()));
-    let parts = Vec::from_iter(measured.into_iter().flatten().chain(disabled));
-    match parts.is_empty() {
-        true => "no jit".into(),
-        false => parts.join("+"),
-    }
-}
-
 impl<'a, 'b> Replays<'a, 'b> {
-    /// Without a basis, only candidates that are PostgreSQL's own settings are tried.
+    /// Without live costs, only candidates that are PostgreSQL's own settings are tried.
     pub fn new(
         stopwatch: &'a mut Stopwatch<'b>,
         query: &'a Query,
-        basis: Option<&Basis>,
+        live_costs: Option<&LiveCosts>,
         report: &'a dyn Fn(&str),
     ) -> Self {
         Self {
@@ -59,29 +44,29 @@ impl<'a, 'b> Replays<'a, 'b> {
             has_stock_timed_out: false,
             hides_plans: false,
             trials: Vec::new(),
-            basis: basis.copied(),
+            live_costs: live_costs.copied(),
             hasher: RandomState::new(),
         }
     }
 
     fn planner(&self, config: Option<&PlanConfig>) -> Planner {
         config.map_or(Planner::stock(), |&config| {
-            Planner::of_candidate(config, self.basis.as_ref())
+            Planner::of_candidate(config, self.live_costs.as_ref())
         })
     }
 
     pub fn search(&mut self) -> Result<Outcome, Halt> {
-        let basis = self.basis;
+        let live_costs = self.live_costs;
         let mut search = Search {
             replayer: self,
             samples: &[0],
         };
-        search.find(&[0], &[], basis.as_ref())
+        search.find(&[0], &[], live_costs.as_ref())
     }
 
     /// Returns `None` for a candidate that fails. A failure of stock ends the search.
     fn trial(&mut self, config: Option<&PlanConfig>, limit_ms: f64) -> Result<Option<&Run>, Halt> {
-        (self.report)(&config.map_or("stock".into(), name));
+        (self.report)(&config.map_or("stock".into(), PlanConfig::describe));
         let run = match self
             .stopwatch
             .run(self.query, &self.planner(config), limit_ms)
@@ -90,7 +75,7 @@ impl<'a, 'b> Replays<'a, 'b> {
             run => Ok(run?),
         };
         let config = config.copied();
-        self.trials.push(Trial { config, run });
+        self.trials.push(Replay { config, run });
         Ok(self.trials.last().and_then(|trial| trial.run.as_ref().ok()))
     }
 }
@@ -107,7 +92,7 @@ impl Replayer for Replays<'_, '_> {
             Err(Halt::Failed(_)) if config.is_some() => return Ok(None),
             plan => plan?,
         };
-        let hidden = config.filter(|_| self.hides_plans).map(name);
+        let hidden = config.filter(|_| self.hides_plans).map(PlanConfig::describe);
         // The text shows JIT, and a run's time includes its planning.
         Ok(Some(Planned {
             plan: PlanFingerprint {
@@ -133,17 +118,31 @@ impl Replayer for Replays<'_, '_> {
 
     /// Every run has had its rows digested. Stock runs once more, in case the data has changed.
     fn compare_rows(&mut self, at: usize, config: &PlanConfig) -> Result<Agreement, Halt> {
-        let rows_of = |trials: &[Trial], wanted: Option<PlanConfig>| {
+        let rows_of = |trials: &[Replay], wanted: Option<PlanConfig>| {
             let own = trials.iter().filter(|trial| trial.config == wanted);
             Vec::from_iter(own.filter_map(|trial| trial.run.as_ref().ok()?.rows.clone()))
         };
-        let agreement = |trials: &[Trial]| {
+        let agreement = |trials: &[Replay]| {
             Agreement::of(&rows_of(trials, None), &rows_of(trials, Some(*config)))
         };
         if agreement(&self.trials) == Agreement::Differ {
             self.trial(None, self.limit_ms(at))?;
         }
         Ok(agreement(&self.trials))
+    }
+
+    /// Only the extension can tell, and only of the statement's own plan.
+    fn hazard(&mut self, _: usize, config: &PlanConfig) -> Result<Option<Reason>, Halt> {
+        let (query, planner) = (self.query, self.planner(Some(config)));
+        let ask = |runner: &mut Runner| runner.hazard(query, &planner);
+        match self.live_costs.map(|_| self.stopwatch.in_time(ask)) {
+            None | Some(Err(Halt::Failed(_))) => Ok(None),
+            Some(hazard) => hazard,
+        }
+    }
+
+    fn granted_work_mem_kib(&self) -> Option<u32> {
+        self.live_costs.and(self.stopwatch.runner.server.granted_work_mem_kib)
     }
 
     fn limit_ms(&self, _: usize) -> f64 {

@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
-
 use crate::runner::{Failure, Plan, Planner, Run, Runner};
 use crate::sources::{Query, Skipped};
 use cvmtune_model::PlanConfig;
@@ -76,7 +74,7 @@ impl<'a> Stopwatch<'a> {
         ))
     }
 
-    fn time_left(&self) -> Result<Duration, Halt> {
+    pub fn time_left(&self) -> Result<Duration, Halt> {
         let left = |deadline: Instant| deadline.checked_duration_since(Instant::now());
         (self.deadline.map_or(Some(Duration::MAX), left)).ok_or(Halt::OutOfTime)
     }
@@ -90,7 +88,7 @@ impl<'a> Stopwatch<'a> {
     }
 
     /// Planning can wait for a lock, or fold a slow function.
-    fn in_time<T>(
+    pub fn in_time<T>(
         &mut self,
         work: impl FnOnce(&mut Runner) -> Result<T, Failure>,
     ) -> Result<T, Halt> {
@@ -102,25 +100,6 @@ impl<'a> Stopwatch<'a> {
             self.time_left()?;
         }
         Ok(outcome?)
-    }
-
-    /// Also the extension's record of the plan, which a cheap query lacks.
-    pub fn plan_with_record(
-        &mut self,
-        query: &Query,
-        planner: &Planner,
-    ) -> Result<(Plan, Option<Value>), Halt> {
-        self.take_record()?;
-        Ok((self.plan(query, planner)?, self.take_record()?))
-    }
-
-    fn take_record(&mut self) -> Result<Option<Value>, Halt> {
-        let json: Option<String> = (self.runner).ask(|client| {
-            client
-                .query_one("SELECT cvmtune.last_plan()::text", &[])?
-                .try_get(0)
-        })?;
-        Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
     }
 
     pub fn run(&mut self, query: &Query, planner: &Planner, limit_ms: f64) -> Result<Run, Halt> {

@@ -88,7 +88,7 @@ impl How {
         let measured = units::measure_or_import(
             server,
             primary,
-            units::Scope {
+            units::Extras {
                 scratch_dir: scratch_dir.map(PathBuf::as_path),
                 fits_prices,
                 is_unattended: false,

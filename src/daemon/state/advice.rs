@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::State;
+use super::DaemonState;
 use crate::publish::AdviceFacts;
 use cvmtune_advisor::health::Health;
 use cvmtune_remedy::{drop_ins, verify};
 use cvmtune_telemetry::platform::KernelSettings;
 
-impl State {
+impl DaemonState {
     pub fn read_facts_for_advice(&mut self) {
         let root = Path::new("/");
         let (kernel, verified) = (

@@ -27,7 +27,7 @@ use cvmtune_report::text;
 use cvmtune_telemetry::platform::{self, Detection, Hardware};
 use cvmtune_telemetry::sample::{Disks, KernelReadings, Pressure, SystemReadings, Unavailable};
 
-pub struct State {
+pub struct DaemonState {
     pub config: Config,
     pub clusters: BTreeMap<ClusterName, Cluster>,
     platform: Detection,
@@ -52,7 +52,7 @@ pub struct State {
     tasks: Healths,
 }
 
-impl State {
+impl DaemonState {
     pub fn new(
         config: Config,
         detection: Detection,

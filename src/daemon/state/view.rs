@@ -1,10 +1,10 @@
 //! Copies what the daemon knows into the snapshot that it serves. Nothing is read back from it.
 
-use super::State;
+use super::DaemonState;
 use crate::publish::Snapshot;
 use cvmtune_calibrate::Excess;
 
-impl State {
+impl DaemonState {
     pub fn snapshot(&self) -> Snapshot {
         let profiles = self.baseline.as_ref().zip(self.profile.as_ref());
         let clusters = self.clusters.iter();

@@ -14,7 +14,7 @@ fn a_role_sees_its_own_rows_and_changes_nothing() {
         .run(&usual());
     session.run("SET ROLE ann").run(&usual());
     let roles =
-        "SELECT string_agg(userid::regrole::text, ' ' ORDER BY userid) FROM cvmtune.queries";
+        "SELECT string_agg(userid::regrole::text, ' ' ORDER BY userid) FROM cvmtune.statements";
     assert_eq!(session.text(roles), "ann");
     for sql in [
         "SELECT cvmtune.pin(1)",
@@ -22,7 +22,8 @@ fn a_role_sees_its_own_rows_and_changes_nothing() {
         "SELECT cvmtune.reset()",
         "SELECT cvmtune.export_verdicts()",
         "SELECT cvmtune.import_verdicts('{}')",
-        "SELECT cvmtune.adopt('{}', 2, 1)",
+        "SELECT cvmtune.search(1)",
+        "SELECT cvmtune.apply(1)",
         "SET cvmtune.trial_delay = 0",
         "SET cvmtune.max_work_mem = '1GB'",
         "SET cvmtune.trial_max_time = '1h'",

@@ -2,7 +2,7 @@
 
 use super::stage::{CANDIDATE, STOCK, Stage, keeps_plans, query, usual};
 
-const DROP: &str = "SELECT cvmtune.pin(queryid, 'stock') FROM cvmtune.queries";
+const DROP: &str = "SELECT cvmtune.pin(queryid, 'stock') FROM cvmtune.statements";
 
 /// The usual query, with a plan that is cached in each of the ways that there are.
 fn cached_ways() -> [(String, &'static str); 4] {

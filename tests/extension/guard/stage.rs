@@ -1,5 +1,5 @@
 //! A statement that says which plan ran, and does what the test's script gives that plan to do.
-//! No search could adopt such a plan, so it is handed over as `cvmtune tune` does.
+//! No search could adopt such a plan, so it is imported as a verdict.
 
 use cvmtune_model::Setting;
 use cvmtune_testkit::{Cluster, ClusterBuilder, Publisher};
@@ -107,10 +107,9 @@ impl Stage {
     }
 
     #[track_caller]
-    pub fn adopt_at(&self, session: &mut Session, sql: &str, [stock_ms, winner_ms]: [u32; 2]) {
-        session.run("SET cvmtune.mode = always").run(sql);
-        let adopt = format!("SELECT cvmtune.adopt(cvmtune.last_plan(), {stock_ms}, {winner_ms})");
-        assert_eq!(session.text(&adopt), "t");
+    pub fn adopt_at(&self, session: &mut Session, sql: &str, times: [u32; 2]) {
+        let import = session.run("SET cvmtune.mode = always").import_of(&self.cluster, sql, times);
+        assert_eq!(session.text(&import.unwrap()), "1");
         session.run("SET cvmtune.mode = guarded");
     }
 

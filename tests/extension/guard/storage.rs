@@ -189,11 +189,7 @@ fn the_dba_s_word_is_saved_when_it_returns_or_fails_and_tune_does_not_overrule_a
             "{function}"
         );
     }
-    dba.run("SET cvmtune.mode = always").run(&usual());
-    assert_eq!(
-        dba.text("SELECT cvmtune.adopt(cvmtune.last_plan(), 1e6, 1e5)"),
-        "f"
-    );
+    assert_eq!(dba.text("SELECT cvmtune.apply(queryid) FROM cvmtune.bands"), "0");
     assert_eq!(client.text(&usual()), STOCK);
 }
 

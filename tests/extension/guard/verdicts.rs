@@ -14,7 +14,7 @@ fn an_adopted_plan_is_logged_and_runs_with_its_own_units() {
         return;
     };
     let log = stage.cluster.log();
-    assert!(log.contains("verdict adopted, as cvmtune tune found it faster"));
+    assert!(log.contains("): adopted, as cvmtune tune found it faster"));
     assert!(!log.contains("array_agg"), "the log has the query's text");
 
     let mut other = stage.session();
@@ -148,7 +148,7 @@ fn observe_lists_the_statements_whose_plan_would_change() {
     };
     let mut session = Session(stage.cluster.connect());
     session.run("CREATE EXTENSION pg_stat_statements");
-    let joined = "SELECT verdict FROM cvmtune.queries JOIN pg_stat_statements USING (dbid, userid, queryid) WHERE query LIKE 'SELECT act(%'";
+    let joined = "SELECT verdict FROM cvmtune.statements JOIN pg_stat_statements USING (dbid, userid, queryid) WHERE query LIKE 'SELECT act(%'";
     let verdict = || (stage.cluster).psql(&format!("SET cvmtune.mode = off; {joined}"));
     wait_for("an observation", PATIENCE, || {
         assert_eq!(session.text(&usual()), STOCK);
@@ -160,30 +160,25 @@ fn observe_lists_the_statements_whose_plan_would_change() {
 }
 
 #[test]
-fn a_plan_that_was_timed_elsewhere_can_be_handed_over() {
+fn a_plan_without_a_method_can_be_a_winner() {
     let Some(stage) = Stage::start() else { return };
-    let join = "SELECT count(*) FROM a JOIN b ON b.id = a.v";
-    for setting in ["avoid_join = hashjoin", "disable = ' HashJoin, jit'"] {
-        let mut tuner = Session(stage.cluster.connect());
-        tuner.run("SELECT cvmtune.reset(); SET cvmtune.mode = off");
-        assert!(tuner.shape(join).contains("Hash Join"));
-        tuner.run(&format!("SET cvmtune.mode = always; SET cvmtune.penalty_scale = 0; SET cvmtune.units = off; SET cvmtune.{setting}"));
-        let tuned = tuner.shape(join);
-        assert!(!tuned.contains("Hash Join"), "{tuned}");
-        assert_eq!(tuner.text("SELECT cvmtune.adopt(cvmtune.last_plan(), 9000, 5000), cvmtune.last_plan(), current_setting('enable_hashjoin')"), "t||on");
-        assert_eq!(tuner.counter("passes"), 0.0);
+    let (mut session, join) = (stage.session(), "SELECT count(*) FROM a JOIN b ON b.id = a.v");
+    assert!(session.shape(join).contains("Hash Join"));
+    session.run("SET cvmtune.penalty_scale = 0; SET cvmtune.units = off; SET cvmtune.disable = ' HashJoin, jit'");
+    stage.adopt(session.run("SELECT cvmtune.reset()"), join);
+    assert_eq!(session.text("SHOW enable_hashjoin"), "on");
+    assert_eq!(session.counter("passes"), 0.0);
 
-        let mut session = stage.session();
-        assert_eq!(session.shape(join), tuned);
-        session.assert_stock_rows(join);
-        assert_eq!(stage.latest("verdict, candidate, runs"), "adopted|tuned|1");
-    }
+    let mut session = stage.session();
+    assert!(!session.shape(join).contains("Hash Join"));
+    session.assert_stock_rows(join);
+    assert_eq!(stage.latest("verdict, candidate, runs"), "adopted|tuned|1");
     let refusal = stage.session().error("SET cvmtune.disable = 'loops'");
     assert!(refusal.hint().unwrap().contains("nestloop"));
 }
 
 #[test]
-fn without_preloading_only_a_sessions_own_table_works() {
+fn without_preloading_the_stock_plans_run_and_a_warning_says_why() {
     let Some(stage) = Stage::start_with(Cluster::builder()) else {
         return;
     };
@@ -194,8 +189,4 @@ fn without_preloading_only_a_sessions_own_table_works() {
     assert_eq!(stage.cluster.log().matches(warning).count(), 1);
     let refusal = session.error("SELECT cvmtune.reset()");
     assert!(refusal.message().contains("shared_preload_libraries"));
-
-    stage.adopt(session.run("SET cvmtune.verdicts = session"), &usual());
-    assert_eq!(session.text(&usual()), CANDIDATE);
-    assert_eq!(session.text("SELECT runs FROM cvmtune.queries"), "1");
 }

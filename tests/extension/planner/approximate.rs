@@ -160,11 +160,10 @@ fn an_adopted_plan_does_not_take_the_place_of_such_a_scan() {
     let query = |limit| {
         format!("SELECT id FROM near WHERE tenant < 10 ORDER BY v <-> '(500,500)' LIMIT {limit}")
     };
-    session.run("CREATE INDEX near_v ON near USING gist (v); SET cvmtune.verdicts = session");
+    session.run("CREATE INDEX near_v ON near USING gist (v)");
     let winner = session.assert_new_plan_and_stock_rows(&query(1500));
-    session.run(&query(1500));
-    let plan = session.text("SELECT cvmtune.last_plan()");
-    session.run(&format!("SELECT cvmtune.adopt('{plan}', 1e6, 1e5)"));
+    let import = session.import_of(&cluster, &query(1500), [1_000_000, 100_000]);
+    session.run(&import.unwrap());
     let stock = session.stock(|session| session.shape(&query(5)));
     assert!(stock.contains("near_v"), "{stock}");
 

@@ -6,7 +6,7 @@
 use cvmtune_client::connection::connect;
 use cvmtune_model::Setting;
 use cvmtune_segment::Writer;
-use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
+use cvmtune_testkit::{import_of_the_last_plan, Cluster, PATIENCE, wait_for};
 use cvmtune_workload::tpch;
 
 use super::random;
@@ -14,8 +14,6 @@ use super::session::{self, Session};
 use crate::support;
 
 const SCRIPTS: [&str; 2] = ["traps", "scenarios"];
-/// Any plan that `always` has just changed becomes the winner that `guarded` plans.
-const ADOPT: &str = "SELECT cvmtune.adopt(plan, 1e6, 1e5) FROM cvmtune.last_plan() plan WHERE plan->'shape' <> plan->'stock_shape'";
 
 struct Comparison {
     session: Session,
@@ -36,7 +34,7 @@ impl Comparison {
         support::wait_for_state(&mut session.0, "live");
         session.run(
             "CREATE TABLE bystander (id int PRIMARY KEY); SET lock_timeout = '5s';
-             SET cvmtune.verdicts = session; SET cvmtune.eta_dm = 1e-3; SET cvmtune.eta_rmp = 0.05",
+             SET log_min_messages = debug1; SET cvmtune.eta_dm = 1e-3; SET cvmtune.eta_rmp = 0.05",
         );
         let mut blocker = Session(cluster.connect());
         blocker.run("SET cvmtune.mode = off");
@@ -81,8 +79,11 @@ impl Comparison {
         let stock = self.locks("off", sql);
         self.block_all_but(&stock);
         for mode in ["observe", "always", "guarded"] {
+            let known = self.cluster.log().len();
             assert_eq!(self.locks(mode, sql), stock, "under {mode}: {sql}");
-            self.session.run(ADOPT);
+            // Any plan that `always` has just changed becomes the winner that `guarded` plans.
+            let import = import_of_the_last_plan(&self.cluster.log()[known..], "postgres", [1_000_000, 100_000]);
+            self.session.run(&import.unwrap_or_default());
         }
         self.blocker.run("ROLLBACK");
     }

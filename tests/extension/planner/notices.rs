@@ -16,7 +16,7 @@ fn a_client_gets_the_notices_of_one_planning() {
     );
     let (mut session, notices) = Session::with_notices(&cluster);
     session.run(session::ZERO).run(session::ALWAYS);
-    session.run("SET cvmtune.avoid_join = hashjoin; SET cvmtune.debug_observe_all = on");
+    session.run("SET cvmtune.disable = hashjoin; SET cvmtune.debug_observe_all = on");
     for (mode, fails, counter) in [
         ("always", false, "calibrated"),
         ("always", true, "fallbacks"),

@@ -17,7 +17,7 @@ fn a_client_runs_the_stock_plan_until_another_has_won() {
     stage.sample("visit", || _ = client.run("EXECUTE slow"));
     let released = |columns: &str| {
         stage.cluster.psql(&format!(
-            "SELECT {columns} FROM cvmtune.queries q, cvmtune.guard g WHERE verdict <> 'observed'"
+            "SELECT {columns} FROM cvmtune.statements q, cvmtune.guard g WHERE verdict <> 'observed'"
         ))
     };
     assert_eq!(
@@ -32,7 +32,7 @@ fn a_client_runs_the_stock_plan_until_another_has_won() {
     // A run that had to wait for a core suspends the winner until a replay has checked it.
     stage.expect("visit", "adopted");
     assert_eq!(
-        released("candidate, runs > 2, adopted, g.trials > 3, lost_seconds > 0"),
+        released("candidate, calls > 2, adopted, g.trials > 3, lost_seconds > 0"),
         "searched|t|1|t|t"
     );
     assert_eq!(

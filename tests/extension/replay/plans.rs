@@ -65,12 +65,12 @@ fn a_winner_runs_only_while_it_is_accepted_and_outlives_a_restart() {
 
     stage.cluster.restart();
     assert_eq!(
-        stage.cluster.psql("SELECT verdict FROM cvmtune.queries"),
+        stage.cluster.psql("SELECT verdict FROM cvmtune.statements"),
         "recommended"
     );
     stage
         .cluster
-        .psql("SELECT cvmtune.accept(queryid) FROM cvmtune.queries");
+        .psql("SELECT cvmtune.accept(queryid) FROM cvmtune.statements");
     stage.cluster.restart();
     assert!(!loops(&mut stage.session(), &pairs("visit", "7")));
 }

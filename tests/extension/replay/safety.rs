@@ -44,7 +44,7 @@ fn a_function_s_statement_is_replayed_with_its_values_role_and_tenant() {
     assert_eq!(
         stage
             .cluster
-            .psql("SELECT saved_ms <> 0 FROM cvmtune.queries WHERE verdict = 'adopted'"),
+            .psql("SELECT saved_ms <> 0 FROM cvmtune.bands WHERE verdict = 'adopted'"),
         "t"
     );
 

@@ -30,7 +30,7 @@ pub use trial::{Load, Outcome, Trial, Verdict, Verified};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum AdviceState {
     /// The change is advised.
     Open,
     /// The change is made, and waits for a restart or a boot.
@@ -56,7 +56,7 @@ pub enum Need {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Advice {
     pub item: Item,
-    pub state: State,
+    pub state: AdviceState,
     /// What was found here, in whole sentences.
     pub measured: String,
     pub needs: Option<Need>,
@@ -67,11 +67,11 @@ pub struct Advice {
 impl Advice {
     /// Whether a change is advised and is not in effect yet. It is absent if that is unknown.
     pub fn is_open(&self) -> Option<bool> {
-        (self.state != State::Unknown).then_some(matches!(self.state, State::Open | State::Applied))
+        (self.state != AdviceState::Unknown).then_some(matches!(self.state, AdviceState::Open | AdviceState::Applied))
     }
 
     /// Sorts what is open first. What can do harm, and then a full pool, come before any gain.
-    fn rank(&self) -> (State, bool, bool, i64, Item) {
+    fn rank(&self) -> (AdviceState, bool, bool, i64, Item) {
         let is_harmless = !self.change.as_ref().is_some_and(|it| it.is_withdrawal);
         let speedup = self.change.as_ref().and_then(|change| change.gain.speedup);
         let loss = (-1e6 * speedup.unwrap_or(1.0)) as i64;
@@ -109,12 +109,12 @@ fn judge(item: Item, facts: &Facts) -> Advice {
     if let Some((change, verified)) = change.as_mut().zip(verified) {
         match verified.verdict() {
             Verdict::Gain => change.gain = verified.gain(),
-            Verdict::NoGain => (state, change.gain) = (State::NoGain, verified.gain()),
+            Verdict::NoGain => (state, change.gain) = (AdviceState::NoGain, verified.gain()),
             Verdict::Unclear => change.gain.text += &format!(" {}", verified.gain().text),
         }
     }
-    if state == State::Open && change.as_ref().is_some_and(|it| is_made(it, facts)) {
-        state = State::Applied;
+    if state == AdviceState::Open && change.as_ref().is_some_and(|it| is_made(it, facts)) {
+        state = AdviceState::Applied;
     }
     Advice {
         item,

@@ -2,7 +2,7 @@
 
 use cvmtune_report::{Block, Field};
 
-use super::{Advice, Change, Item, Need, State, Step, Verdict};
+use super::{Advice, Change, Item, Need, AdviceState, Step, Verdict};
 
 /// `connection` names the way to give one, such as a flag or a config key.
 pub fn document(all: &[Advice], connection: &str) -> Vec<Block> {
@@ -15,12 +15,12 @@ pub fn document(all: &[Advice], connection: &str) -> Vec<Block> {
         blocks.push(Block::Paragraph("No change is advised.".into()));
     }
     let in_state = |state| all.iter().filter(move |advice| advice.state == state);
-    for advice in in_state(State::NoGain) {
+    for advice in in_state(AdviceState::NoGain) {
         let title = format!("{} is no longer advised", advice.item);
         let gain = advice.change.iter().map(|it| prose("Gain", &it.gain.text));
         blocks.push(Block::Card(title, gain.collect()));
     }
-    for advice in in_state(State::Blocked) {
+    for advice in in_state(AdviceState::Blocked) {
         let title = format!("{} has no safe change", advice.item);
         blocks.push(Block::Card(
             title,
@@ -29,10 +29,10 @@ pub fn document(all: &[Advice], connection: &str) -> Vec<Block> {
     }
     let needing = |need| all.iter().filter(move |advice| advice.needs == Some(need));
     let lists = [
-        ("Already right".into(), names(in_state(State::Right))),
+        ("Already right".into(), names(in_state(AdviceState::Right))),
         (
             "Does not apply here".into(),
-            names(in_state(State::NotApplicable)),
+            names(in_state(AdviceState::NotApplicable)),
         ),
         (
             "`sudo cvmtune advise` would add to".into(),
@@ -44,7 +44,7 @@ pub fn document(all: &[Advice], connection: &str) -> Vec<Block> {
         ),
     ];
     let line = |(title, names): (String, Option<String>)| Some(format!("{title}: {}.", names?));
-    let unexplained = in_state(State::Unknown).filter(|advice| advice.needs.is_none());
+    let unexplained = in_state(AdviceState::Unknown).filter(|advice| advice.needs.is_none());
     let unexplained = unexplained.map(|it| format!("{} is not judged. {}", it.item, it.measured));
     blocks.push(Block::List(
         lists
@@ -59,7 +59,7 @@ pub fn document(all: &[Advice], connection: &str) -> Vec<Block> {
 /// The commands that take the advice further.
 pub fn next_steps(all: &[Advice]) -> Vec<String> {
     let open = |is_so: &dyn Fn(&Advice, &Change) -> bool| {
-        let open = all.iter().filter(|advice| advice.state == State::Open);
+        let open = all.iter().filter(|advice| advice.state == AdviceState::Open);
         names(open.filter(|advice| advice.change.as_ref().is_some_and(|it| is_so(advice, it))))
     };
     let is_proved = |it: &Advice| it.verified.iter().any(|it| it.verdict() == Verdict::Gain);
@@ -79,7 +79,7 @@ fn names<'a>(advice: impl Iterator<Item = &'a Advice>) -> Option<String> {
 
 fn card(rank: usize, advice: &Advice) -> Option<Block> {
     let (item, change) = (advice.item, advice.change.as_ref()?);
-    let applied = if advice.state == State::Applied {
+    let applied = if advice.state == AdviceState::Applied {
         "is applied, and "
     } else {
         ""

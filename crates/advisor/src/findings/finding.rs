@@ -7,7 +7,7 @@ use crate::health::Link;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum Severity {
     Ok,
     /// This machine lacks the source, and nothing can be done.
     Absent,
@@ -17,7 +17,7 @@ pub enum State {
     Failed,
 }
 
-impl State {
+impl Severity {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Ok => "ok",
@@ -31,7 +31,7 @@ impl State {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Finding {
     pub name: Link,
-    pub state: State,
+    pub state: Severity,
     /// What was found, or the cause.
     pub detail: String,
     pub fix: Option<Fix>,
@@ -41,7 +41,7 @@ impl Finding {
     pub fn ok(name: impl Into<Link>, detail: impl Into<String>) -> Self {
         Self {
             name: name.into(),
-            state: State::Ok,
+            state: Severity::Ok,
             detail: detail.into(),
             fix: None,
         }
@@ -49,7 +49,7 @@ impl Finding {
 
     pub fn warning(name: impl Into<Link>, cause: impl Into<String>, fix: impl Into<Fix>) -> Self {
         Self {
-            state: State::Warning,
+            state: Severity::Warning,
             fix: Some(fix.into()),
             ..Self::ok(name, cause)
         }
@@ -57,16 +57,16 @@ impl Finding {
 
     pub fn failed(name: impl Into<Link>, cause: impl Into<String>, fix: impl Into<Fix>) -> Self {
         Self {
-            state: State::Failed,
+            state: Severity::Failed,
             ..Self::warning(name, cause, fix)
         }
     }
 
     pub fn unavailable(name: impl Into<Link>, why: &Unavailable) -> Self {
         let state = if why.fix.is_some() {
-            State::Warning
+            Severity::Warning
         } else {
-            State::Absent
+            Severity::Absent
         };
         Self {
             state,

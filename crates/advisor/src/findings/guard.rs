@@ -1,7 +1,7 @@
 //! Finds whether guarded mode can work, and what the guard has done.
 
 use super::{Finding, INSTALL_FIX, PRELOAD_FIX};
-use cvmtune_client::extension::{Extension, Guard, State};
+use cvmtune_client::extension::{Extension, Guard, ExtensionState};
 use cvmtune_report::text;
 
 /// A search costs time before its plan saves any.
@@ -26,6 +26,7 @@ pub fn examine(extension: &Extension, is_feeding: bool) -> Vec<Finding> {
         switched_off,
         of_guard(extension),
         of_trials(extension),
+        of_room(extension),
         feed,
     ]
     .into_iter()
@@ -38,10 +39,10 @@ pub fn summary(extension: &Extension) -> String {
     let note = match (obstacle(extension), extension.enabled, extension.state) {
         (Some((cause, _)), ..) => Some(format!("cannot work, as {cause}")),
         (_, Some(false), _) => Some("cvmtune.enabled is off".into()),
-        (.., State::NotCreated) => {
+        (.., ExtensionState::NotCreated) => {
             Some("unknown until CREATE EXTENSION cvmtune in this connection's database".into())
         }
-        (.., State::None) => Some("the extension has no parameters".into()),
+        (.., ExtensionState::None) => Some("the extension has no parameters".into()),
         _ => (extension.guarding_mode().is_none())
             .then(|| "neither the server nor any role or database uses this mode".into()),
     };
@@ -85,15 +86,27 @@ fn of_trials(extension: &Extension) -> Option<Finding> {
     })
 }
 
+fn of_room(extension: &Extension) -> Option<Finding> {
+    let guard = (extension.guard.as_ref()).filter(|_| extension.guarding_mode().is_some())?;
+    (guard.evictions > 0).then(|| {
+        let dropped = text::count(guard.evictions as usize, "time", "times");
+        Finding::warning(
+            "room",
+            format!("the guard has dropped a statement, verdict, sample or text for lack of room {dropped} since PostgreSQL started"),
+            "if the count keeps growing, raise cvmtune.max_statements and cvmtune.max_verdicts, and restart",
+        )
+    })
+}
+
 /// Returns what keeps the guard from working, and the fix.
 fn obstacle(extension: &Extension) -> Option<(&'static str, &'static str)> {
     match extension.state {
-        State::NotInstalled => Some((
+        ExtensionState::NotInstalled => Some((
             "the extension is not installed",
             INSTALL_FIX,
         )),
-        State::NotPreloaded => Some(("the extension is not preloaded", PRELOAD_FIX)),
-        State::Live | State::Holding | State::None if extension.guard.is_none() => {
+        ExtensionState::NotPreloaded => Some(("the extension is not preloaded", PRELOAD_FIX)),
+        ExtensionState::Live | ExtensionState::Holding | ExtensionState::None if extension.guard.is_none() => {
             Some(("the extension is loaded by each session, not by the server", PRELOAD_FIX))
         }
         _ => extension.lacks_query_ids.then_some((
@@ -104,7 +117,7 @@ fn obstacle(extension: &Extension) -> Option<(&'static str, &'static str)> {
 }
 
 fn totals(guard: &Guard) -> String {
-    let counts: Vec<_> = (guard.statements().into_iter())
+    let counts: Vec<_> = (guard.statements())
         .filter(|&(_, count)| count > 0)
         .map(|(verdict, count)| format!("{count} {verdict}"))
         .collect();
@@ -125,7 +138,7 @@ mod tests {
     #[test]
     fn the_summary_puts_what_stops_the_guard_before_its_totals() {
         let mut synthetic = Extension {
-            state: State::Live,
+            state: ExtensionState::Live,
             enabled: Some(true),
             modes: ["guarded".into()].into(),
             lacks_query_ids: false,
@@ -144,6 +157,9 @@ mod tests {
         let mut losing = synthetic.clone();
         losing.guard.as_mut().unwrap().lost_seconds = 73.0;
         assert!(of_trials(&losing).is_some());
+        assert!(of_room(&losing).is_none());
+        losing.guard.as_mut().unwrap().evictions = 3;
+        assert!(of_room(&losing).is_some());
         synthetic.enabled = Some(false);
         assert_eq!(
             summary(&synthetic),

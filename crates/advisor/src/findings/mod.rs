@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use self::finding::{Finding, State};
+pub use self::finding::{Finding, Severity};
 use crate::Status;
 use crate::health::Link;
 use cvmtune_client::extension;
@@ -71,12 +71,12 @@ pub fn of_named_clusters(status: &Status) -> impl Iterator<Item = Finding> {
 
 /// Returns `None` while the connection fails, which has a finding of its own.
 fn of_extension(status: &Status) -> Option<Finding> {
-    use extension::State as Seen;
+    use extension::ExtensionState as Seen;
     const NAME: Link = Link::EXTENSION;
     const ASK: &str = "`cvmtune doctor --dsn …` says why";
     let Some(extension) = &status.extension else {
         return (!status.tasks.contains_key(&Link::POSTGRES)).then(|| Finding {
-            state: State::Absent,
+            state: Severity::Absent,
             ..Finding::ok(
                 NAME,
                 "not seen from here without postgres.dsn; `sudo cvmtune doctor` checks it",
@@ -100,13 +100,13 @@ fn of_extension(status: &Status) -> Option<Finding> {
 }
 
 /// Returns the worst state that needs attention, and a sentence that names the links in it.
-pub fn worst(findings: &[Finding]) -> Option<(State, String)> {
+pub fn worst(findings: &[Finding]) -> Option<(Severity, String)> {
     let named = |state, label| {
         let found = findings.iter().filter(|finding| finding.state == state);
         let names: Vec<_> = found.map(|finding| finding.name.as_str()).collect();
         (!names.is_empty()).then(|| (state, format!("{label}: {}.", names.join(", "))))
     };
-    named(State::Failed, "Failed").or_else(|| named(State::Warning, "Worth a look"))
+    named(Severity::Failed, "Failed").or_else(|| named(Severity::Warning, "Worth a look"))
 }
 
 pub fn table(findings: &[Finding]) -> Block {

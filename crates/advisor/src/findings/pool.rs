@@ -69,7 +69,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::findings::State;
+    use crate::findings::Severity;
 
     fn synthetic(size_mib: u64, peak_mib: u64, memory_mib: u64) -> Pool {
         Pool {
@@ -89,9 +89,9 @@ mod tests {
 
     #[test]
     fn a_nearly_full_pool_gets_a_boot_value_in_slots() {
-        assert_eq!(of_pool(synthetic(64, 51, 8000)).state, State::Ok);
+        assert_eq!(of_pool(synthetic(64, 51, 8000)).state, Severity::Ok);
         let finding = of_pool(synthetic(64, 52, 8000));
-        assert_eq!(finding.state, State::Warning);
+        assert_eq!(finding.state, Severity::Warning);
         let fix = finding.fix.unwrap();
         assert!(fix.starts_with("boot with swiotlb=131072 (256.0 MiB)"));
     }
@@ -117,9 +117,9 @@ mod tests {
             let pool = synthetic(68, peak_mib, 8000);
             of_pool(Pool { can_grow, ..pool }).state
         };
-        assert_eq!(state(65, Some(true)), State::Ok);
-        assert_eq!(state(69, Some(true)), State::Warning);
-        assert_eq!(state(65, None), State::Warning);
+        assert_eq!(state(65, Some(true)), Severity::Ok);
+        assert_eq!(state(69, Some(true)), Severity::Warning);
+        assert_eq!(state(65, None), Severity::Warning);
     }
 
     proptest! {

@@ -90,13 +90,13 @@ mod tests {
     use cvmtune_model::cost::Access;
 
     use super::*;
-    use crate::findings::State;
+    use crate::findings::Severity;
 
     #[test]
     fn prices_of_an_earlier_release_or_much_older_than_the_units_get_a_warning() {
         let stored = include_str!("../../../../tests/fixtures/formats/units-v1-prices.json");
         let released: Measurement = serde_json::from_str(stored).unwrap();
-        assert_eq!(of_measurement(&released)[1].state, State::Warning);
+        assert_eq!(of_measurement(&released)[1].state, Severity::Warning);
         let state_after = |days: i64| {
             let mut found = released.clone();
             let prices = &mut found.prices.as_mut().unwrap().fit.access_ns;
@@ -104,6 +104,6 @@ mod tests {
             found.measured_at += SignedDuration::from_hours(days * 24);
             of_measurement(&found)[1].state
         };
-        assert_eq!([89, 91].map(state_after), [State::Ok, State::Warning]);
+        assert_eq!([89, 91].map(state_after), [Severity::Ok, Severity::Warning]);
     }
 }

@@ -1,7 +1,7 @@
 //! Makes the findings on the sources and on the daemon's tasks.
 
 use super::pool::of_pool;
-use super::{Finding, State};
+use super::{Finding, Severity};
 use crate::Status;
 use crate::health::{Health, Link};
 use cvmtune_telemetry::platform::Detection;
@@ -11,7 +11,7 @@ pub fn of_daemon(status: &Status) -> Vec<Finding> {
     let sources = status.sources.iter().map(|(name, health)| {
         let mut finding = of_source(name.clone(), health, status.pool);
         if *name == Link::PROBES && status.parameters.is_none() {
-            finding.state = State::Failed;
+            finding.state = Severity::Failed;
         }
         finding
     });
@@ -37,7 +37,7 @@ pub fn explain_no_bounces(findings: &mut [Finding], platform: &Detection, is_for
     if !is_forced
         && !platform.technology.is_confidential()
         && let Some(finding) = (findings.iter_mut())
-            .find(|finding| finding.name == Link::SWIOTLB_BOUNCES && finding.state == State::Ok)
+            .find(|finding| finding.name == Link::SWIOTLB_BOUNCES && finding.state == Severity::Ok)
     {
         finding.detail =
             "traced, but a plain VM uses no bounce buffers unless it boots with swiotlb=force"

@@ -55,9 +55,9 @@ impl Client {
     }
 
     /// Has the server parse one statement and infer its parameters' types.
-    pub fn prepare(&mut self, sql: &str) -> Result<Statement<'_>, Error> {
+    pub fn prepare(&mut self, sql: &str) -> Result<PreparedStatement<'_>, Error> {
         let described = self.0.prepare(sql)?;
-        Ok(Statement {
+        Ok(PreparedStatement {
             columns: described.columns() as usize,
             parameter_types: described.parameter_types(),
             client: self,
@@ -83,19 +83,19 @@ fn encode(value: &dyn ToSql) -> Result<(u32, Option<Vec<u8>>), Error> {
 }
 
 /// The unnamed statement. It borrows the client, because any other statement would replace it.
-pub struct Statement<'a> {
+pub struct PreparedStatement<'a> {
     client: &'a mut Client,
     pub columns: usize,
     pub parameter_types: Vec<u32>,
 }
 
-impl Statement<'_> {
+impl PreparedStatement<'_> {
     /// Passes each row to `each` as it arrives, so that a result of any size takes little memory.
     ///
     /// A row yields each column's type and value. Values come as text, which every type can write:
     /// some have no binary output, and libpq takes one format for all the columns.
     pub fn stream(
-        self,
+        &mut self,
         values: &[Option<String>],
         mut each: impl FnMut(&mut dyn Iterator<Item = (u32, Option<&[u8]>)>),
     ) -> Result<(), Error> {

@@ -39,7 +39,7 @@ const FIT_ROUNDS: RangeInclusive<usize> = 3..=11;
 
 /// What a measurement takes in besides the cached units.
 #[derive(Clone, Copy, Default)]
-pub struct Scope<'a> {
+pub struct Extras<'a> {
     /// A folder for the storage probe.
     pub scratch_dir: Option<&'a Path>,
     pub fits_prices: bool,
@@ -51,7 +51,7 @@ pub struct Scope<'a> {
 pub fn measure_or_import(
     server: &mut Server,
     primary: Option<&Dsn>,
-    scope: Scope,
+    scope: Extras,
     previous: Option<&Measurement>,
 ) -> Result<Measurement> {
     let is_standby: bool = server
@@ -66,7 +66,7 @@ pub fn measure_or_import(
             let measured = connection::connect(primary).and_then(|mut primary| {
                 measure(
                     &mut primary,
-                    Scope {
+                    Extras {
                         scratch_dir: None,
                         ..scope
                     },
@@ -86,7 +86,7 @@ pub fn measure_or_import(
 /// `previous` lets the share of reads that reach storage be taken over the time since.
 fn measure(
     server: &mut Server,
-    scope: Scope,
+    scope: Extras,
     previous: Option<&Measurement>,
 ) -> Result<Measurement> {
     let scratch_dir = scope.scratch_dir;

@@ -4,8 +4,9 @@
 
 use std::ffi::CStr;
 
-use cvmtune_model::guard::StatementId;
-use cvmtune_model::replay::{Call, Obstacle, Replayable, SAMPLE_BYTES, Value, constants};
+use cvmtune_model::statement::StatementId;
+use cvmtune_model::search::constants;
+use cvmtune_model::statement::{Call, Obstacle, Replayable, SAMPLE_BYTES, Value};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid, ParamExternData, ParamListInfo, QueryDesc};
 
@@ -13,7 +14,7 @@ use super::texts::{self, Key, Text};
 use crate::server::errors::{self, Attempt, Raised};
 use crate::server::executor::writes;
 use crate::server::{self, session};
-use crate::{guard, settings};
+use crate::{settings, store};
 
 pub enum Captured {
     /// With the text that others may see.
@@ -60,7 +61,7 @@ pub unsafe fn capture(
             is_uncached: server::MAJOR < 18
                 && (*query.dest).mydest == pg_sys::CommandDest::DestSQLFunction,
             row_limit: count,
-            timeout_ms: server::statement_timeout().map(guard::ms),
+            timeout_ms: server::statement_timeout().map(store::ms),
         };
         let encoded = errors::attempt(|| {
             pg_sys::CurrentMemoryContext = (*query.estate).es_query_cxt;

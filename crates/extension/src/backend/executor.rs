@@ -8,11 +8,12 @@
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use pgrx::pg_sys::{self, JumbleState, ParseState, Query, QueryDesc, ScanDirection};
+use pgrx::pg_sys::{self, QueryDesc, ScanDirection};
 
 use crate::guard::PlanTag;
 use crate::server::{self, errors, session, stack};
-use crate::{replay, sampler, settings};
+use super::timing;
+use crate::{settings, worker};
 
 type StartHook = unsafe extern "C-unwind" fn(*mut QueryDesc, c_int);
 #[cfg(not(feature = "pg18"))]
@@ -32,37 +33,15 @@ unsafe extern "C-unwind" {
 }
 
 static PREVIOUS_START: OnceLock<StartHook> = OnceLock::new();
-static PREVIOUS_ANALYZED: OnceLock<pg_sys::post_parse_analyze_hook_type> = OnceLock::new();
 static PREVIOUS_RUN: OnceLock<RunHook> = OnceLock::new();
 
 pub fn install() {
     // SAFETY: plain globals, and a server process has one thread.
     unsafe {
-        pg_sys::EnableQueryId();
         PREVIOUS_START.get_or_init(|| pg_sys::ExecutorStart_hook.unwrap_or(standard_ExecutorStart));
-        PREVIOUS_ANALYZED.get_or_init(|| pg_sys::post_parse_analyze_hook);
         PREVIOUS_RUN.get_or_init(|| pg_sys::ExecutorRun_hook.unwrap_or(standard_ExecutorRun));
-        pg_sys::post_parse_analyze_hook = Some(analyzed_hook);
         pg_sys::ExecutorStart_hook = Some(start_hook);
         pg_sys::ExecutorRun_hook = Some(run_hook);
-    }
-}
-
-unsafe extern "C-unwind" fn analyzed_hook(
-    state: *mut ParseState,
-    query: *mut Query,
-    jumble: *mut JumbleState,
-) {
-    // SAFETY: these are the server's arguments, and this frame has no destructor to jump over.
-    unsafe {
-        if let Some(&Some(previous)) = PREVIOUS_ANALYZED.get() {
-            previous(state, query, jumble);
-        }
-        if settings::consent().is_some()
-            && let Some(statement) = sampler::known_select(query)
-        {
-            errors::hook(|| sampler::note_text(statement, query, (*state).p_sourcetext));
-        }
     }
 }
 
@@ -71,7 +50,7 @@ unsafe extern "C-unwind" fn start_hook(query: *mut QueryDesc, flags: c_int) {
     // SAFETY: as above.
     unsafe {
         if pg_sys::ParallelWorkerNumber >= 0 {
-            replay::fence_in_if_helping();
+            worker::restrict_if_helping();
         }
         match more_memory_kib(query) {
             None => previous(query, flags),
@@ -92,7 +71,7 @@ unsafe extern "C-unwind" fn run_hook(
             && pg_sys::ParallelWorkerNumber < 0
             && direction == ScanDirection::ForwardScanDirection
             && !server::is_serializable()
-            && sampler::is_timed(&*query)
+            && timing::is_timed(&*query)
             && !stack::is_deep();
         let run: RunHook = match (is_timed, more_memory_kib(query)) {
             (true, _) => run_wrapped::<true>,
@@ -133,7 +112,7 @@ unsafe extern "C-unwind" fn run_wrapped<const IS_TIMED: bool>(
             kib => with_memory(kib, call),
         };
         match IS_TIMED {
-            true => errors::hook(|| sampler::time(query, count, call)),
+            true => errors::hook(|| timing::time(query, count, call)),
             false => call(),
         }
     }

@@ -1,11 +1,20 @@
-//! The hooks that decide the plan that a statement gets, and that sample it.
+//! What a client's backend does, in its order: `parser` identifies the statement, `planner` and `rule`
+//! choose its plan, `executor` and `timing` run it and count the run, and `capture` takes a sample.
+//!
+//! A statement that has never been slow costs two looks at the clock, and takes no lock.
 
+mod capture;
 mod cheap;
-mod entry;
 mod executor;
+mod parser;
+mod planner;
+mod receiver;
 mod rule;
+mod texts;
+mod timing;
 
 pub fn install() {
-    entry::install();
+    parser::install();
+    planner::install();
     executor::install();
 }

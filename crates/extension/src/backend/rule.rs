@@ -3,17 +3,17 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::Units;
-use cvmtune_model::guard::StatementId;
+use cvmtune_model::statement::{Archive, Candidate, Kind, PlanFingerprint, Record, StatementId};
+use cvmtune_model::{PlanConfig, Units};
 
 use super::cheap::Key;
 use crate::paths::Pricing;
-use crate::planner::{Calibrated, LastPlan, Plan, Request, calibrate};
+use crate::planner::{Calibrated, Plan, Request, calibrate};
 use crate::server::errors::Raised;
 use crate::server::{self, Costs};
 use crate::settings::{self, Mode};
 use crate::shared::tally::{self, Counter};
-use crate::{feed, guard};
+use crate::{feed, guard, store};
 
 /// A statement is not observed if its stock planning took longer than this, or than its timeout
 /// divided by `TIMEOUT_SHARES`.
@@ -43,7 +43,7 @@ impl Triage {
             };
         }
         if settings::consent().is_some() {
-            let guarded = (request.statement_id()).filter(|&it| guard::planning::is_needed(it));
+            let guarded = (request.statement_id()).filter(|&it| guard::planning::is_needed(request, it));
             return Self {
                 key: None,
                 guarded,
@@ -58,7 +58,6 @@ impl Triage {
             key,
             guarded: None,
             is_surely_stock: is_cheap
-                || settings::is_top_level_only() && !request.is_top_level()
                 || mode == Mode::Observe
                     && !settings::observes_all()
                     && !tally::is_observation_due(),
@@ -78,7 +77,7 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     }
     let (mode, above_cost) = (settings::mode(), settings::above_cost());
     let note = |stock: &Plan| triage.note(stock);
-    let Some(basis) = (!triage.is_surely_stock).then(feed::basis).flatten() else {
+    let Some(live_costs) = (!triage.is_surely_stock).then(feed::live_costs).flatten() else {
         return request.plan_in_place().inspect(note);
     };
 
@@ -89,11 +88,10 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
         return Ok(stock);
     }
     let stock = stock.compact();
-    let mut config = settings::config(&basis);
+    let mut config = settings::config(&live_costs);
     let costs = Costs::measured(config.units, stock.tables());
     config.units = costs.map_or(Units::default(), |_| config.units);
     let pricing = Rc::new(Pricing::of(&config, costs.unwrap_or_default()));
-    let stock_took = started.elapsed();
     let outcome = calibrate(request, &stock, &pricing);
     if mode == Mode::Observe {
         tally::put_off_observing(started.elapsed());
@@ -110,12 +108,12 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
         calibrated.fingerprint(),
     );
     let is_different = own.shape != stocks.shape;
-    if mode == Mode::Always && stock.tables().next().is_some() {
-        // A generic plan is made only once.
-        let extra = (!request.is_generic()).then(|| started.elapsed().saturating_sub(stock_took));
-        LastPlan::note(statement, stocks, own, config, extra.map_or(0.0, guard::ms));
-    } else if let (Mode::Observe, true, Some(statement)) = (mode, is_different, statement) {
-        guard::planning::note_would_change(statement, stocks);
+    if let Some(statement) = statement {
+        if mode == Mode::Observe && is_different {
+            store::write(|table| table.observe(statement, request.queryid(), stocks));
+        } else if is_different && server::is_debugging() {
+            report_as_a_verdict(statement, [stocks, own], config);
+        }
     }
     let (plan, plannings, differences) = match mode {
         Mode::Always => (
@@ -128,6 +126,20 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
     tally::add(plannings, 1);
     tally::add(differences, is_different.into());
     Ok(plan)
+}
+
+/// With `cvmtune.import_verdicts`, a test can then adopt a plan that no search would.
+fn report_as_a_verdict(statement: StatementId, [stock, plan]: [PlanFingerprint; 2], config: PlanConfig) {
+    let candidate = Candidate {
+        kind: Kind::Tuned,
+        config,
+        plan,
+        extra_planning_ms: 0.0,
+        stock_expressions: None,
+    };
+    let record = Record::untimed(statement, stock, candidate, store::now_us());
+    let archive = Archive::new(server::MAJOR, server::system_identifier(), Vec::from_iter(record));
+    pgrx::debug1!("cvmtune: as a verdict: {}", serde_json::json!(archive));
 }
 
 /// Whether to observe the statement. It gains nothing from that, so it must not lose much.

@@ -12,15 +12,14 @@ use std::hash::Hasher;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::guard::StatementId;
-use cvmtune_model::replay::{Obstacle, SAMPLE_BYTES};
+use cvmtune_model::statement::StatementId;
+use cvmtune_model::statement::{Obstacle, SAMPLE_BYTES};
 use pgrx::pg_sys::{self, CmdType, Oid, Query};
 
-use super::store;
 use crate::planner::{MemoryContext, identity};
 use crate::server::errors::{self, Attempt, Raised};
 use crate::server::{self, session};
-use crate::settings;
+use crate::{settings, store};
 
 const MOST_TEXTS: usize = 64;
 /// One statement with ever new constants must not push the others out.
@@ -66,7 +65,7 @@ pub unsafe fn known_select(query: *mut Query) -> Option<StatementId> {
     // SAFETY: the caller's promise.
     let statement =
         unsafe { ((*query).commandType == CmdType::CMD_SELECT).then(|| identity::of_query(query)) };
-    statement?.filter(|&it| store::is_known(it))
+    statement?.filter(|&it| store::is_timed(it))
 }
 
 /// # Safety
@@ -77,8 +76,8 @@ pub unsafe fn note_text(
     source: *const c_char,
 ) -> Result<(), Raised> {
     let least_ms = settings::replay::sample_min_ms();
-    let is_sampled = store::with(|table| Some(table.get(statement)?.is_sampled(least_ms)));
-    if is_sampled != Some(Some(true)) || source.is_null() || server::is_in_parallel_mode() {
+    let is_sampled = store::read(|table| table.is_sampled(statement, least_ms));
+    if is_sampled != Some(true) || source.is_null() || server::is_in_parallel_mode() {
         return Ok(());
     }
     // SAFETY: the caller's promise.

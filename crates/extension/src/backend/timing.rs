@@ -1,24 +1,21 @@
-//! Times a client's run, and tells the tables of verdicts and of samples about it.
+//! Times a client's run, and counts it in the table. A run that is far too slow suspends its winner there.
 
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::guard::{End, Run, StatementId};
-use cvmtune_model::replay::{Execution, Measured, Note, Unseen};
+use cvmtune_model::statement::{CountedRun, End, Measured, Note, Run, StatementId};
 use pgrx::pg_sys::{CommandDest, QueryDesc};
 use rustix::time::ClockId;
 
 use super::capture::{Captured, capture, shown};
 use super::receiver::{Timed, now};
-use super::store;
 use crate::guard::{self, PlanTag};
 use crate::planner::{Plan, identity};
-use crate::server;
 use crate::server::errors::{self, Cause, Raised};
 use crate::server::executor::{self, MOST_FIRST_ROWS};
-use crate::settings::{self, Scope};
+use crate::{server, settings, store};
 
 /// Whether this is the first fetch from a statement that reads a table for a client or a function.
 /// Every statement calls this unguarded, so it must neither panic nor raise an error.
@@ -53,16 +50,16 @@ pub unsafe fn time(
         let Some(statement) = identity::of_plan((*query).plannedstmt) else {
             return errors::catching(run);
         };
-        if store::is_known(statement) || PlanTag::of((*query).plannedstmt).is_some() {
+        if store::is_timed(statement) || PlanTag::of((*query).plannedstmt).is_some() {
             return time_known(statement, query, count, run);
         }
         let started = Instant::now();
         let ran = errors::catching(run);
-        let ms = guard::ms(started.elapsed());
+        let ms = store::ms(started.elapsed());
         if ms >= settings::replay::sample_min_ms()
             && let Some(end) = end_of(&*query, count, &ran)
         {
-            note(statement, &*query, ms, end, 0.0);
+            note(statement, &*query, ms, end);
         }
         ran
     }
@@ -89,9 +86,8 @@ unsafe fn time_known(
             guard::planning::replan_if_outdated(statement, &tag);
         }
         // Nothing can be read from a cancelled statement, so one that times out is sampled first.
-        let is_early =
-            store::with(|table| Some(table.get(statement)?.is_sampled_before_the_run(least_ms)));
-        let early = (is_early == Some(Some(true))).then(take).transpose()?;
+        let is_early = store::read(|table| table.is_sampled_before_the_run(statement, least_ms));
+        let early = (is_early == Some(true)).then(take).transpose()?;
 
         let (receiver, lock_waits) = ((*query).dest, server::lock_waits());
         let mut timed = Timed::around(receiver);
@@ -108,29 +104,29 @@ unsafe fn time_known(
             executor::jit_ms(&*query) * cpu.div_duration_f64(started.elapsed()).min(1.0)
         });
         let stalled = timed.map_or(Duration::ZERO, |timed| timed.stalled());
-        let ms = guard::ms(started.elapsed().saturating_sub(stalled));
+        let ms = store::ms(started.elapsed().saturating_sub(stalled));
         let has_waited = server::lock_waits() != lock_waits;
-        let Some(mut execution) = end_of(&*query, count, &ran)
+        let Some(counted) = end_of(&*query, count, &ran)
             .filter(|_| !has_waited)
-            .and_then(|end| note(statement, &*query, ms, end, jit_ms))
+            .and_then(|end| note(statement, &*query, ms, end))
         else {
             return ran;
         };
-        execution.measured.unseen = executor::unseen(&*query);
+        let measured = Measured { jit_ms, unseen: executor::unseen(&*query) };
         let captured = match early {
             None if ran.is_ok() => take()?,
             early => early.unwrap_or(Captured::Nothing),
         };
         match captured {
             Captured::Nothing => None,
-            Captured::Sample(call, bytes, text) => store::with(|table| {
-                table.keep(statement, &execution, call, &bytes)?;
+            Captured::Sample(call, bytes, text) => store::write(|table| {
+                table.keep(statement, &counted, (call, measured), &bytes)?;
                 table.set_note(statement, Note::Query, &text)
             }),
             Captured::Obstacle(obstacle) => {
                 let text = shown(own_source(&*query));
-                store::with(|table| {
-                    table.obstruct(statement, obstacle, execution.now_us);
+                store::write(|table| {
+                    table.obstruct(statement, obstacle);
                     table.set_note(statement, Note::Query, &text)
                 })
             }
@@ -157,44 +153,24 @@ unsafe fn note(
     query: &QueryDesc,
     ms: f64,
     end: End,
-    jit_ms: f64,
-) -> Option<Execution> {
+) -> Option<CountedRun> {
     // SAFETY: the plan of a running statement.
     let tag = unsafe { PlanTag::of(query.plannedstmt) }
         // SAFETY: as above.
         .unwrap_or_else(|| PlanTag::plain(unsafe { Plan::new(query.plannedstmt) }.fingerprint()));
     let run = Run {
+        // SAFETY: as above.
+        queryid: server::signed(unsafe { (*query.plannedstmt).queryId }),
         stock: tag.stock,
         shape: tag.shape,
         ms,
         end,
-    };
-    let (scope, consent, now_us) = (settings::scope(), settings::consent()?, guard::now_us());
-    let has_a_table = scope == Scope::Shared || guard::store::is_known(scope, statement);
-    if !has_a_table || !settings::is_guarded_at(tag.stock.cost) {
-        return None;
-    }
-    let standing = guard::store::with(scope, |table| {
-        table.note_run(statement, &run, consent, now_us)
-    })?;
-    let execution = Execution {
-        stock: tag.stock,
-        ms,
-        was_cancelled: end == End::Cancelled,
-        measured: Measured {
-            jit_ms,
-            unseen: Unseen::default(),
-        },
-        standing,
+        consent: settings::consent().filter(|_| settings::is_guarded_at(tag.stock.cost))?,
         least_ms: settings::replay::sample_min_ms(),
-        now_us,
     };
-    // The worker could not reach a session's own verdicts.
-    if scope != Scope::Shared || end == End::Failed && !standing.has_failed {
-        return None;
-    }
-    let is_wanted = store::with(|table| table.note_run(statement, &execution))?;
-    (is_wanted && end != End::Failed).then_some(execution)
+    (store::read(|table| table.count_run(statement, &run))?)
+        .or_else(|| store::write(|table| table.note_run(statement, &run))?)
+        .filter(|counted| counted.wants_a_sample)
 }
 
 /// The statement's part of the source text, which may hold others besides it.

@@ -13,7 +13,7 @@ use cvmtune_model::PlanConfig;
 pub use nodes::Node;
 pub use statement::narrow;
 
-use crate::feed;
+use crate::{feed, hazards};
 use crate::guard::{self, PlanTag};
 use crate::paths::Pricing;
 use crate::paths::cost_trace::Entry;
@@ -45,9 +45,9 @@ struct Planning {
 /// The nodes of the stock plan and of the calibrated one.
 pub fn explain(query: &[u8]) -> Result<[Vec<Node>; 2], String> {
     let command = statement::explain_command(query)?;
-    let config = match feed::basis() {
+    let config = match feed::live_costs() {
         _ if !settings::is_enabled() => Err("cvmtune.enabled is off"),
-        Some(basis) => Ok(settings::config(&basis)),
+        Some(live_costs) => Ok(settings::config(&live_costs)),
         None => Err("there are no parameters; see cvmtune.status"),
     };
     let nodes_of = |is_calibrated| {
@@ -129,7 +129,8 @@ impl Explanation {
             let dry_run = Rc::new(Pricing::dry_run(&config));
             return priced(dry_run.during(|| request.plan_in_place())?, &dry_run, None);
         }
-        let stock = request.plan_a_copy()?.compact();
+        let (stock, levels) = hazards::while_planning(false, || request.plan_a_copy());
+        let stock = stock?.compact();
         let note = if stock.cost() < settings::above_cost() {
             Some("not in use: the stock cost is below cvmtune.above_cost")
         } else {
@@ -145,15 +146,18 @@ impl Explanation {
             }
         };
         let costs = Costs::measured(config.units, stock.tables());
-        let notes: Vec<_> = note.into_iter().chain(costs.err()).collect();
-        let note = (!notes.is_empty()).then(|| notes.join("; "));
+        let mut notes = Vec::from_iter(note.into_iter().chain(costs.err()).map(String::from));
         let pricing = Rc::new(Pricing::of(&config, costs.unwrap_or_default()).with_cost_trace());
         match planner::calibrate(request, &stock, &pricing)? {
-            Calibrated::Plan(plan) => priced(
-                plan.comparable_with(&stock, request),
-                &pricing,
-                note.as_deref(),
-            ),
+            Calibrated::Plan(plan) => {
+                // `cvmtune evaluate` learns from this which winners the guard would only recommend.
+                if note.is_none() && plan.fingerprint().shape != stock.fingerprint().shape {
+                    let hazard = hazards::of(&levels, [&stock, &plan], false);
+                    notes.extend(hazard.map(|it| format!("as a winner it would need accepting: {}", it.as_str())));
+                }
+                let note = (!notes.is_empty()).then(|| notes.join("; "));
+                priced(plan.comparable_with(&stock, request), &pricing, note.as_deref())
+            }
             Calibrated::Refused(why) => unpriced(stock, &why),
         }
     }

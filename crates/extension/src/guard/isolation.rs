@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pgrx::pg_sys::{self, GucEnumAssignHook, config_enum};
 
-use super::invalidation;
+use crate::store::invalidation;
 use crate::planner::Plan;
 use crate::server::session;
 

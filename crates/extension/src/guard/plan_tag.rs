@@ -2,10 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use cvmtune_model::guard::{PlanFingerprint, StatementId};
+use cvmtune_model::statement::{PlanFingerprint, StatementId};
 use pgrx::pg_sys::PlannedStmt;
 
-use super::invalidation;
+use crate::store::invalidation;
 use crate::planner::Plan;
 
 const NO_CACHE: i32 = i32::from_be_bytes(*b"cvmt");

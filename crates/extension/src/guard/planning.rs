@@ -1,15 +1,16 @@
 //! Plans a statement that may have a winner.
 //!
-//! The stock plan is always made first, and alone picks the band. A bold winner looks alike for all
-//! values, so it could not tell the values that it has won for.
+//! The stock plan is always made first, and alone picks the band. A winner that disables a method
+//! looks alike for all values, so it could not tell the values that it has won for.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cvmtune_model::Feature;
-use cvmtune_model::guard::{Candidate, PlanFingerprint, StatementId};
+use cvmtune_model::statement::{Candidate, PlanFingerprint, StatementId, Table};
 use pgrx::warning;
 
-use super::{PlanTag, invalidation, isolation, now_us, store};
+use super::{PlanTag, isolation};
+use crate::store::{self, invalidation};
 use crate::planner::{self, Plan, Request};
 use crate::server::errors::Raised;
 use crate::shared::tally::{self, Counter};
@@ -21,12 +22,12 @@ const COST_OF_AN_UNWANTED_PLAN: f64 = 1e30;
 static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 
 /// Whether [`plan`] has anything to do. It takes no lock, and neither panics nor raises.
-pub fn is_needed(statement: StatementId) -> bool {
-    store::is_known(settings::scope(), statement) || may_inherit(statement) || is_warning_due()
+pub fn is_needed(request: &Request, statement: StatementId) -> bool {
+    store::has_bands(statement) || may_inherit(request, statement) || is_warning_due()
 }
 
 pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
-    if has_a_winner(statement) || may_inherit(statement) {
+    if has_a_winner(statement) || may_inherit(request, statement) {
         tally::add(Counter::Copied, 1);
         return choose(request, statement, request.plan_a_copy()?);
     }
@@ -42,10 +43,8 @@ pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
 
 pub fn has_a_winner(statement: StatementId) -> bool {
     let is_adopted = |consent| {
-        store::is_known(settings::scope(), statement)
-            && store::with(settings::scope(), |table| {
-                table.is_adopted(statement, consent)
-            }) == Some(true)
+        let has_one = |table: &Table| table.has(statement, |band| band.winner(consent).is_some());
+        store::has_bands(statement) && store::read(has_one) == Some(true)
     };
     settings::consent().is_some_and(is_adopted) && !server::is_in_parallel_mode()
 }
@@ -53,10 +52,9 @@ pub fn has_a_winner(statement: StatementId) -> bool {
 /// Returns the winner of the stock plan's band, with a tag, or else the stock plan.
 pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Result<Plan, Raised> {
     let mut tag = PlanTag::plain(stock.fingerprint());
-    if may_inherit(statement) {
-        store::with(settings::scope(), |table| {
-            table.inherit(statement, &tag.stock, now_us())
-        });
+    let has_none = |table: &Table| table.inheritance(statement, request.queryid(), &tag.stock).is_empty();
+    if may_inherit(request, statement) && store::read(has_none) == Some(false) {
+        store::write(|table| table.inherit(statement, request.queryid(), &tag.stock));
     }
     let Some(winner) = winner(statement, &tag.stock) else {
         return Ok(stock);
@@ -95,26 +93,15 @@ pub fn replan_if_outdated(statement: StatementId, tag: &PlanTag) {
     }
 }
 
-/// Records that calibration would change this statement's plan, for the `observe` mode.
-pub fn note_would_change(statement: StatementId, stock: PlanFingerprint) {
-    let now_us = now_us();
-    store::with(settings::scope(), |table| {
-        table.update_or_add(statement, stock, now_us, |band| band.last_used_us = now_us)
-    });
-}
-
 fn winner(statement: StatementId, stock: &PlanFingerprint) -> Option<Candidate> {
     let consent = settings::consent().filter(|_| settings::is_guarded_at(stock.cost))?;
-    store::with(settings::scope(), |table| {
-        table.band(statement, stock)?.winner(consent).copied()
-    })?
+    store::read(|table| table.winner(statement, stock, consent).copied())?
 }
 
-fn may_inherit(statement: StatementId) -> bool {
-    let is_known = |stored| store::is_known(settings::scope(), stored);
-    statement.without_relations().is_some_and(is_known) && !server::is_in_parallel_mode()
+fn may_inherit(request: &Request, statement: StatementId) -> bool {
+    statement.stored_ids(request.queryid()).any(store::has_bands) && !server::is_in_parallel_mode()
 }
 
 fn is_warning_due() -> bool {
-    !store::is_available(settings::scope()) && !HAS_WARNED.load(Relaxed)
+    store::marks().is_none() && !HAS_WARNED.load(Relaxed)
 }

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use cvmtune_model::{Disabled, Feature, JoinMethod};
+use cvmtune_model::{Disabled, Feature};
 use pgrx::pg_sys;
 
 #[derive(Clone, Copy)]
@@ -112,23 +112,6 @@ impl Switches {
                 memoize: pg_sys::enable_memoize,
                 join_hook: pg_sys::set_join_pathlist_hook,
             }
-        }
-    }
-
-    pub fn allows(mut self, method: JoinMethod) -> bool {
-        *self.switch(method)
-    }
-
-    pub fn with(mut self, method: JoinMethod, is_allowed: bool) -> Self {
-        *self.switch(method) = is_allowed;
-        self
-    }
-
-    fn switch(&mut self, method: JoinMethod) -> &mut bool {
-        match method {
-            JoinMethod::Nestloop => &mut self.nestloop,
-            JoinMethod::Hashjoin => &mut self.hashjoin,
-            JoinMethod::Mergejoin => &mut self.mergejoin,
         }
     }
 

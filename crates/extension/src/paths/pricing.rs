@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use cvmtune_model::cost::{Formula, Prices};
-use cvmtune_model::{Disabled, JoinMethod, PlanConfig, Units};
+use cvmtune_model::{Disabled, PlanConfig, Units};
 use pgrx::pg_sys::Oid;
 
 use super::charge::{Charger, Charges};
@@ -36,8 +36,6 @@ pub struct Pricing {
     /// Whether paths are charged. If not, no path is made twice.
     pub(super) has_penalties: bool,
     pub(super) corrections: Option<Corrections>,
-    /// The join method to avoid, and the switches as the user has set them.
-    avoided_join: Option<(JoinMethod, Switches)>,
     /// What the plan does without, and those features as the user has set them.
     disabled: Option<(Disabled, Features)>,
     /// Whether to only record what the stock paths would be charged, and leave their costs.
@@ -55,14 +53,13 @@ pub struct Pricing {
 impl Pricing {
     /// `measured` holds the costs that the config's units give, or `None` to keep the server's.
     pub fn of(config: &PlanConfig, measured: Option<Costs>) -> Self {
-        let prices = config.penalties.unwrap_or(FREE);
+        let prices = config.prices.unwrap_or(FREE);
         let prices = measured.map_or(prices.without_units(), |_| prices);
         Self {
             prices,
             lookups: Lookups::new(prices.charges_reads()),
-            has_penalties: config.penalties.is_some(),
+            has_penalties: config.prices.is_some(),
             corrections: Corrections::new(config.row_counts),
-            avoided_join: config.avoided_join.map(|method| (method, Switches::now())),
             disabled: (!config.disabled.is_empty()).then(|| (config.disabled, Features::now())),
             is_dry_run: false,
             cost_trace: None,
@@ -84,20 +81,16 @@ impl Pricing {
     pub fn dry_run(config: &PlanConfig) -> Self {
         let has_units = config.units != Units::default();
         let stock = Self::of(
-            &PlanConfig::calibrated(config.penalties, Units::default()),
+            &PlanConfig::calibrated(config.prices, Units::default()),
             None,
         );
-        let prices = (config.penalties.filter(|_| has_units)).unwrap_or(stock.prices);
+        let prices = (config.prices.filter(|_| has_units)).unwrap_or(stock.prices);
         Self {
             is_dry_run: true,
             prices,
             lookups: Lookups::new(prices.charges_reads()),
             ..stock.with_cost_trace()
         }
-    }
-
-    pub fn avoids_a_join(&self) -> bool {
-        self.avoided_join.is_some()
     }
 
     pub fn disabled(&self) -> Disabled {
@@ -112,9 +105,6 @@ impl Pricing {
         let _replaced = self.costs.map(|[measured, _]| measured.apply());
         let _raised = overrides::raise_setup_cost(self.setup_cost());
         let _disabled = self.disabled.map(|(it, _)| Features::disable(it));
-        let _avoided = self
-            .avoided_join
-            .map(|(method, _)| Switches::now().with(method, false).apply());
         plan()
     }
 
@@ -199,13 +189,7 @@ pub fn is_pricing() -> bool {
 /// the middle of a pass, and that planning must not be affected.
 pub fn suspend_pricing() -> Option<impl Sized> {
     let pricing = CURRENT.get()?;
-    let outside_a_pass = pricing.users_switches.get();
-    let users = pricing.avoided_join.map(|(method, users)| {
-        outside_a_pass
-            .unwrap_or_else(Switches::now)
-            .with(method, users.allows(method))
-    });
-    let switched = users.or(outside_a_pass).map(Switches::apply);
+    let switched = pricing.users_switches.get().map(Switches::apply);
     let restored = (pricing.disabled).map(|(disabled, users)| users.apply_to(disabled));
     let replaced = pricing
         .costs

@@ -4,12 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_void;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use cvmtune_model::guard::StatementId;
+use cvmtune_model::statement::StatementId;
 use pgrx::pg_sys::{self, Node, NodeTag, Oid, PlannedStmt, Query, RTEKind, RangeTblEntry};
 
-use super::Plan;
+use super::{Plan, lists};
 use crate::server::{self, catalog, errors, list, nodes};
 
 /// From 18 on, a query id has a table's alias in place of its object id.
@@ -27,8 +27,7 @@ pub type Objects = BTreeSet<(u32, u32)>;
 pub unsafe fn of_query(query: *mut Query) -> Option<StatementId> {
     // SAFETY: the caller's promise.
     unsafe {
-        #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
-        let queryid = (*query).queryId as i64;
+        let queryid = lists::merged_id(server::signed((*query).queryId));
         let relations = || match LACKS_RELATIONS {
             true => errors::hook(|| Ok(hash_of_relations(query))),
             false => 0,
@@ -66,8 +65,7 @@ pub unsafe fn attach(statement: StatementId, plan: *mut PlannedStmt) {
 pub unsafe fn of_plan(plan: *const PlannedStmt) -> Option<StatementId> {
     // SAFETY: the caller's promise.
     unsafe {
-        #[allow(clippy::unnecessary_cast, reason = "it is unsigned before 18")]
-        let queryid = (*plan).queryId as i64;
+        let queryid = lists::merged_id(server::signed((*plan).queryId));
         let [low, high] = match LACKS_RELATIONS {
             true => Plan::carried(plan, NO_CACHE)?,
             false => [0; 2],
@@ -168,6 +166,6 @@ pub unsafe fn parameters(query: *mut Query) -> BTreeMap<i32, Oid> {
 }
 
 /// This hash never leaves the server's memory.
-pub fn hash_of(objects: &Objects) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(objects)
+pub fn hash_of(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }

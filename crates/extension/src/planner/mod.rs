@@ -3,13 +3,12 @@
 mod calibrated;
 pub mod expressions;
 pub mod identity;
-mod last;
+pub mod lists;
 mod plan;
 mod request;
 mod shape;
 pub mod tree;
 
 pub use calibrated::{Calibrated, calibrate, plan_with};
-pub use last::LastPlan;
 pub use plan::{MemoryContext, Plan};
 pub use request::{Planner, Request};

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use cvmtune_model::guard::PlanFingerprint;
+use cvmtune_model::statement::PlanFingerprint;
 use pgrx::pg_sys::{self, NodeTag, PlanInvalItem, PlannedStmt};
 
 use super::{Request, expressions, shape, tree};

@@ -5,7 +5,7 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::ManuallyDrop;
 
-use cvmtune_model::guard::StatementId;
+use cvmtune_model::statement::StatementId;
 use pgrx::pg_sys::{self, ParamListInfo, Query};
 
 use super::identity;
@@ -91,6 +91,12 @@ impl Request {
         self.statement
     }
 
+    /// PostgreSQL's own query id, which differs with the length of an `IN` list.
+    pub fn queryid(&self) -> i64 {
+        // SAFETY: the hook's argument.
+        unsafe { server::signed((*self.query).queryId) }
+    }
+
     fn plan(&self, query: *mut Query) -> Result<*mut pg_sys::PlannedStmt, Raised> {
         let Self {
             planner,
@@ -112,17 +118,6 @@ impl Request {
     pub fn source(&self) -> Option<&CStr> {
         // SAFETY: null, or a string that outlives the call.
         (!self.text.is_null()).then(|| unsafe { CStr::from_ptr(self.text) })
-    }
-
-    /// Whether its source is what the client has just sent, and not a function's body.
-    pub fn is_top_level(&self) -> bool {
-        // SAFETY: a plain global, which is null or a string.
-        let sent = unsafe {
-            pg_sys::debug_query_string
-                .as_ref()
-                .map(|it| CStr::from_ptr(it))
-        };
-        sent.is_some() && sent == self.source()
     }
 
     /// This statement's part of the source text, or all of it if the server gives no location.

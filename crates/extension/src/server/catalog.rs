@@ -5,7 +5,7 @@
 use std::ffi::CStr;
 
 use cvmtune_model::cost::OuterKeys;
-use cvmtune_model::replay::hazard::Function;
+use cvmtune_model::search::hazard::Function;
 use pgrx::pg_sys::{self, Datum, HeapTuple, Oid, SysCacheIdentifier};
 
 use super::list;

@@ -1,6 +1,6 @@
 //! What the sampler and the replays both know about the executor.
 
-use cvmtune_model::replay::Unseen;
+use cvmtune_model::statement::Unseen;
 use pgrx::pg_sys::{self, PlannedStmt};
 
 /// `SELECT INTO` and some drivers ask for one row, or for two to be sure that there is one.

@@ -18,7 +18,7 @@ pub mod stack;
 use std::ffi::CStr;
 use std::time::Duration;
 
-use cvmtune_model::guard::StatementId;
+use cvmtune_model::statement::StatementId;
 use pgrx::pg_sys;
 
 pub use activity::lock_waits;
@@ -95,6 +95,24 @@ pub fn system_identifier() -> String {
 pub fn role() -> u32 {
     // SAFETY: it only reads a global.
     unsafe { GetUserId() }.into()
+}
+
+/// A query id as SQL shows it. The server's structs have it unsigned before 18.
+pub fn signed(queryid: impl Into<i128>) -> i64 {
+    queryid.into() as i64
+}
+
+pub fn makes_query_ids() -> bool {
+    use pg_sys::ComputeQueryIdType::{COMPUTE_QUERY_ID_OFF, COMPUTE_QUERY_ID_ON};
+    // SAFETY: plain globals.
+    let (setting, is_wanted) = unsafe { (pg_sys::compute_query_id as u32, pg_sys::query_id_enabled) };
+    setting == COMPUTE_QUERY_ID_ON || setting != COMPUTE_QUERY_ID_OFF && is_wanted
+}
+
+/// Whether the client or the log takes messages of the level `DEBUG1`.
+pub fn is_debugging() -> bool {
+    // SAFETY: it only reads two settings.
+    unsafe { pg_sys::message_level_is_interesting(pg_sys::DEBUG1 as i32) }
 }
 
 /// Identifies the query in the current database and role.

@@ -6,13 +6,13 @@ use std::ffi::{CStr, CString};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use cvmtune_model::replay::SessionSetting;
+use cvmtune_model::statement::SessionSetting;
 use pgrx::pg_sys::{self, GucAction, GucContext, GucSource, config_generic};
 
 use crate::scoped::{Scoped, Slot};
 
 /// These say who runs a statement and in what transaction, which a replay decides for itself.
-const NOT_CARRIED: [&[u8]; 9] = [
+const NOT_CARRIED: [&[u8]; 8] = [
     b"role",
     b"session_authorization",
     b"transaction_",
@@ -21,7 +21,6 @@ const NOT_CARRIED: [&[u8]; 9] = [
     b"client_encoding",
     b"application_name",
     b"cvmtune.mode",
-    b"cvmtune.verdicts",
 ];
 
 thread_local! {

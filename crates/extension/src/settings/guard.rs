@@ -2,19 +2,10 @@
 
 use std::time::Duration;
 
-use cvmtune_model::guard::WAYS;
-use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
-use super::{replan, unchecked};
+use super::unchecked;
 use crate::server;
-
-#[derive(Clone, Copy, PartialEq, PostgresGucEnum)]
-pub enum Scope {
-    #[name = c"shared"]
-    Shared,
-    #[name = c"session"]
-    Session,
-}
 
 pub struct TrialLimits {
     pub is_stopped: bool,
@@ -23,27 +14,21 @@ pub struct TrialLimits {
     pub reopen_after: Duration,
 }
 
-pub(super) static SCOPE: GucSetting<Scope> = GucSetting::<Scope>::new(Scope::Shared);
-static MAX_VERDICTS: GucSetting<i32> = GucSetting::<i32>::new(4096);
+static MAX_VERDICTS: GucSetting<i32> = GucSetting::<i32>::new(8192);
 static MAX_TRIALS: GucSetting<i32> = GucSetting::<i32>::new(2);
 static TRIAL_MAX_TIME_MS: GucSetting<i32> = GucSetting::<i32>::new(30_000);
 static TRIAL_DELAY_SECONDS: GucSetting<i32> = GucSetting::<i32>::new(10 * 60);
 static REOPEN_AFTER_SECONDS: GucSetting<i32> = GucSetting::<i32>::new(24 * 60 * 60);
 
 pub(super) fn define() {
-    replan::define_scope([
-        c"cvmtune.verdicts",
-        c"Where the guard keeps its verdicts.",
-        c"session gives this backend a table of its own, which only cvmtune.adopt and cvmtune.import_verdicts fill.",
-    ]);
     // The server refuses a postmaster setting from a library that is not preloaded.
     if server::is_preloading() {
         GucRegistry::define_int_guc(
             c"cvmtune.max_verdicts",
             c"How many verdicts the guard can keep.",
-            c"Each takes about 3kB of shared memory.",
+            c"Each takes about 1kB of shared memory.",
             &MAX_VERDICTS,
-            WAYS as i32,
+            32,
             65_536,
             GucContext::Postmaster,
             GucFlags::default(),
@@ -91,10 +76,6 @@ pub(super) fn define() {
             unit,
         );
     }
-}
-
-pub fn scope() -> Scope {
-    unchecked::read(&SCOPE)
 }
 
 pub fn max_verdicts() -> usize {

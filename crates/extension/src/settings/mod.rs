@@ -10,12 +10,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cvmtune_model::guard::{Basis, Consent};
+use cvmtune_model::statement::{LiveCosts, Consent};
 use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source, Units};
-use cvmtune_model::{Disabled, JoinMethod, PlanConfig};
+use cvmtune_model::{Disabled, PlanConfig};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
 
-pub use self::guard::{Scope, max_verdicts, scope, trial_limits};
+pub use self::guard::{max_verdicts, trial_limits};
 use crate::server::{self, session};
 
 #[derive(Clone, Copy, PartialEq, PostgresGucEnum)]
@@ -32,18 +32,6 @@ pub enum Mode {
     Recommend,
 }
 
-#[derive(Clone, Copy, PartialEq, PostgresGucEnum)]
-enum AvoidedJoin {
-    #[name = c"none"]
-    None,
-    #[name = c"nestloop"]
-    Nestloop,
-    #[name = c"hashjoin"]
-    Hashjoin,
-    #[name = c"mergejoin"]
-    Mergejoin,
-}
-
 const ABOVE_COST: usize = 0;
 const ETA_DM: usize = 1;
 const ETA_RMP: usize = 2;
@@ -56,10 +44,8 @@ static MAX_AGE_SECONDS: GucSetting<i32> = GucSetting::<i32>::new(24 * 60 * 60);
 static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 static UNITS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static OBSERVE_ALL: GucSetting<bool> = GucSetting::<bool>::new(false);
-static TOP_LEVEL_ONLY: GucSetting<bool> = GucSetting::<bool>::new(false);
 static MODE: GucSetting<Mode> = GucSetting::<Mode>::new(Mode::Observe);
 static CACHE_BUDGET_KIB: GucSetting<i32> = GucSetting::<i32>::new(-1);
-static AVOIDED_JOIN: GucSetting<AvoidedJoin> = GucSetting::<AvoidedJoin>::new(AvoidedJoin::None);
 static DISABLED: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c"none"));
 static ABOVE_COST_SETTING: session::Watched = session::Watched::new();
 static NUMBERS: [GucSetting<f64>; 5] = [
@@ -129,20 +115,10 @@ pub fn define() {
         ],
         0.0..=1000.0,
     );
-    replan::define_avoided_join([
-        c"cvmtune.avoid_join",
-        c"A join method that the calibrated plan avoids. The modes guarded and recommend ignore it.",
-        c"The stock plan stays if the method cannot be avoided.",
-    ]);
     replan::define_disabled([
         c"cvmtune.disable",
         c"Planner features that the calibrated plan avoids. The modes guarded and recommend ignore it.",
         c"A list such as 'nestloop, jit', with which cvmtune tune plans as the guard would.",
-    ]);
-    replan::define_top_level_only([
-        c"cvmtune.top_level_only",
-        c"Calibrates only the statement that the client has just sent. The modes guarded and recommend ignore it.",
-        c"cvmtune tune sets it, so that a gain inside a function does not count for the calling statement.",
     ]);
     guard::define();
     replay::define();
@@ -205,10 +181,6 @@ pub fn observes_all() -> bool {
     unchecked::read(&OBSERVE_ALL)
 }
 
-pub fn is_top_level_only() -> bool {
-    unchecked::read(&TOP_LEVEL_ONLY)
-}
-
 pub fn mode() -> Mode {
     if is_enabled() && above_cost().is_finite() {
         unchecked::read(&MODE)
@@ -264,18 +236,12 @@ pub fn with_overrides(published: Option<(Parameters, Units)>) -> Option<(Paramet
 }
 
 /// The configuration of the calibrated plan, under `observe` and `always`.
-pub fn config(basis: &Basis) -> PlanConfig {
+pub fn config(live_costs: &LiveCosts) -> PlanConfig {
     let scale = NUMBERS[PENALTY_SCALE].get();
-    let penalties = (scale > 0.0).then(|| basis.prices.scaled(scale));
+    let prices = (scale > 0.0).then(|| live_costs.prices.scaled(scale));
     PlanConfig {
-        penalties,
-        units: penalties.map_or(basis.units, |prices| prices.units_beside(basis.units)),
-        avoided_join: match AVOIDED_JOIN.get() {
-            AvoidedJoin::None => None,
-            AvoidedJoin::Nestloop => Some(JoinMethod::Nestloop),
-            AvoidedJoin::Hashjoin => Some(JoinMethod::Hashjoin),
-            AvoidedJoin::Mergejoin => Some(JoinMethod::Mergejoin),
-        },
+        prices,
+        units: prices.map_or(live_costs.units, |prices| prices.units_beside(live_costs.units)),
         disabled: (DISABLED.get())
             .and_then(|list| Disabled::parse(list.to_str().ok()?))
             .unwrap_or_default(),

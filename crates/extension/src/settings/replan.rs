@@ -10,10 +10,9 @@ use cvmtune_model::Disabled;
 use pgrx::guc::GucEnum;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_guard, pg_sys};
 
-use super::guard::SCOPE;
 use super::replay::MAX_WORK_MEM_KIB;
 use super::{
-    AVOIDED_JOIN, CACHE_BUDGET_KIB, DISABLED, ENABLED, MODE, Mode, NUMBERS, TOP_LEVEL_ONLY, UNITS,
+    CACHE_BUDGET_KIB, DISABLED, ENABLED, MODE, Mode, NUMBERS, UNITS,
 };
 
 /// A setting's name, summary and details.
@@ -25,15 +24,6 @@ pub fn define_enabled(texts: Texts) {
 
 pub fn define_units(texts: Texts) {
     define_bool(texts, &UNITS, GucContext::Userset, assign_units);
-}
-
-pub fn define_top_level_only(texts: Texts) {
-    define_bool(
-        texts,
-        &TOP_LEVEL_ONLY,
-        GucContext::Userset,
-        assign_top_level_only,
-    );
 }
 
 fn define_bool(
@@ -58,34 +48,18 @@ fn define_bool(
     }
 }
 
-pub fn define_mode(texts: Texts) {
-    define_enum(texts, &MODE, assign_mode);
-}
-
-pub fn define_scope(texts: Texts) {
-    define_enum(texts, &SCOPE, assign_scope);
-}
-
-pub fn define_avoided_join(texts: Texts) {
-    define_enum(texts, &AVOIDED_JOIN, assign_avoided_join);
-}
-
-fn define_enum<T: GucEnum>(
-    [name, summary, details]: Texts,
-    setting: &'static GucSetting<T>,
-    assign: unsafe extern "C-unwind" fn(c_int, *mut c_void),
-) {
+pub fn define_mode([name, summary, details]: Texts) {
     // SAFETY: as above.
     unsafe {
         GucRegistry::define_enum_guc_with_hooks(
             name,
             summary,
             details,
-            setting,
+            &MODE,
             GucContext::Userset,
             GucFlags::default(),
             None,
-            Some(assign),
+            Some(assign_mode),
             None,
         )
     }
@@ -180,16 +154,6 @@ unsafe extern "C-unwind" fn assign_mode(new: c_int, _extra: *mut c_void) {
 }
 
 #[pg_guard]
-unsafe extern "C-unwind" fn assign_scope(new: c_int, _extra: *mut c_void) {
-    replan_if(new != SCOPE.get().to_ordinal() && changes_plans());
-}
-
-#[pg_guard]
-unsafe extern "C-unwind" fn assign_avoided_join(new: c_int, _extra: *mut c_void) {
-    replan_if(new != AVOIDED_JOIN.get().to_ordinal() && changes_plans());
-}
-
-#[pg_guard]
 unsafe extern "C-unwind" fn assign_cache_budget(new: c_int, _extra: *mut c_void) {
     replan_if(new != CACHE_BUDGET_KIB.get() && changes_plans());
 }
@@ -197,11 +161,6 @@ unsafe extern "C-unwind" fn assign_cache_budget(new: c_int, _extra: *mut c_void)
 #[pg_guard]
 unsafe extern "C-unwind" fn assign_max_work_mem(new: c_int, _extra: *mut c_void) {
     replan_if(new != MAX_WORK_MEM_KIB.get() && changes_plans());
-}
-
-#[pg_guard]
-unsafe extern "C-unwind" fn assign_top_level_only(new: bool, _extra: *mut c_void) {
-    replan_if(new != TOP_LEVEL_ONLY.get() && MODE.get() == Mode::Always);
 }
 
 #[pg_guard]

@@ -1,12 +1,11 @@
 //! The settings of the trials in the background.
 
-use cvmtune_model::guard::WAYS;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
 use super::{replan, unchecked};
 use crate::server;
 
-static MAX_STATEMENTS: GucSetting<i32> = GucSetting::<i32>::new(96);
+static MAX_STATEMENTS: GucSetting<i32> = GucSetting::<i32>::new(5000);
 static SAMPLE_MIN_TIME_MS: GucSetting<i32> = GucSetting::<i32>::new(5);
 static CPU_SHARE: GucSetting<f64> = GucSetting::<f64>::new(0.1);
 static NICE: GucSetting<i32> = GucSetting::<i32>::new(10);
@@ -19,11 +18,11 @@ pub(super) fn define() {
     if server::is_preloading() {
         GucRegistry::define_int_guc(
             c"cvmtune.max_statements",
-            c"How many statements can have samples at one time.",
-            c"Each takes up to 128kB of shared memory.",
+            c"How many statements the guard can track.",
+            c"Each takes about 3kB of shared memory.",
             &MAX_STATEMENTS,
-            WAYS as i32,
-            4096,
+            32,
+            50_000,
             GucContext::Postmaster,
             GucFlags::default(),
         );

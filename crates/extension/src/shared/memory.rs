@@ -4,17 +4,18 @@
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, LWLock};
+use cvmtune_model::statement::Memory;
+use pgrx::pg_sys::{self, LWLock, LWLockMode};
 
-/// Holds a lock exclusively until it is dropped.
+/// Holds a lock until it is dropped.
 pub struct Locked(*mut LWLock);
 
 impl Locked {
     /// # Safety
     /// `lock` is in shared memory. Nothing may raise an error under it, which would release it.
-    pub unsafe fn new(lock: *mut LWLock) -> Self {
+    pub unsafe fn new(lock: *mut LWLock, mode: LWLockMode::Type) -> Self {
         // SAFETY: the caller's promise.
-        unsafe { pg_sys::LWLockAcquire(lock, pg_sys::LWLockMode::LW_EXCLUSIVE) };
+        unsafe { pg_sys::LWLockAcquire(lock, mode) };
         Self(lock)
     }
 }
@@ -26,15 +27,16 @@ impl Drop for Locked {
     }
 }
 
-/// Makes an array that is not written to, so its pages take no memory until they are used.
-pub fn allocated<T>(name: &CStr, count: usize) -> *mut T {
-    // SAFETY: the server returns aligned memory of this size, or raises an error.
-    unsafe { pg_sys::ShmemInitStruct(name.as_ptr(), count * size_of::<T>(), &mut false).cast() }
-}
+/// Only the postmaster may use it, from `shmem_startup_hook`.
+pub struct SharedMemory;
 
-pub fn filled<T>(name: &CStr, count: usize, value: impl Fn() -> T) -> *mut T {
-    let first = allocated::<T>(name, count);
-    // SAFETY: the array has this many elements.
-    (0..count).for_each(|at| unsafe { first.add(at).write(value()) });
-    first
+impl Memory for SharedMemory {
+    fn array<T>(&mut self, name: &CStr, count: usize, value: impl Fn() -> T) -> &'static mut [T] {
+        // SAFETY: the server returns aligned memory of this size that stays mapped, or raises an error.
+        unsafe {
+            let first = pg_sys::ShmemInitStruct(name.as_ptr(), count * size_of::<T>(), &mut false).cast::<T>();
+            (0..count).for_each(|at| first.add(at).write(value()));
+            std::slice::from_raw_parts_mut(first, count)
+        }
+    }
 }

@@ -15,7 +15,7 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{pg_guard, pg_sys};
 
 use self::epoch::Epoch;
-pub use self::memory::{Locked, allocated, filled};
+pub use self::memory::{Locked, SharedMemory};
 use self::pace::Pace;
 use self::tally::Tally;
 

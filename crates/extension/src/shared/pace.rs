@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use cvmtune_model::replay::Unseen;
+use cvmtune_model::statement::Unseen;
 use cvmtune_segment::Heartbeat;
 
 #[derive(Default)]
@@ -12,6 +12,8 @@ pub struct Pace {
     resume_boot_ns: AtomicU64,
     /// The worker that is replaying, or 0.
     pub worker_pid: AtomicI32,
+    /// Whether the DBA has requested a search since it was started.
+    pub has_a_request: AtomicBool,
     /// Whether it or one of its parallel workers has reached a volatile function.
     pub has_met_volatile: AtomicBool,
     /// Whether one of them has reached something that is newer than the sample.

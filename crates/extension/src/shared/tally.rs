@@ -18,10 +18,11 @@ pub enum Counter {
     Changed,
     Passes,
     Fallbacks,
+    ExclusiveLocks,
 }
 
 /// The counters' names, in the order of [`Counter`].
-const NAMES: [&str; 7] = [
+const NAMES: [&str; 8] = [
     "copied",
     "observed",
     "would_change",
@@ -29,6 +30,7 @@ const NAMES: [&str; 7] = [
     "changed",
     "passes",
     "fallbacks",
+    "exclusive_locks",
 ];
 
 pub struct Tally {

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 
-use cvmtune_model::guard::StatementId;
-use cvmtune_model::replay::Replayable;
+use cvmtune_model::statement::Replayable;
 use pgrx::prelude::*;
 
-use crate::{replay, sampler, server};
+use crate::{server, worker};
 
 /// A sample's settings may hold secrets, so the SQL script keeps this from ordinary roles.
 /// Only this database's samples are given, as the others' may be in another encoding.
@@ -26,20 +25,17 @@ fn cvmtune_samples() -> TableIterator<
         name!(value, Option<Vec<u8>>),
     ),
 > {
-    let (here, sees_all) = (server::statement_id(0, 0), server::may_read_all_stats());
-    let is_visible =
-        |id: &StatementId| id.dbid == here.dbid && (sees_all || id.userid == here.userid);
-    let ids =
-        sampler::store::with(|table| Vec::from_iter(table.slots.iter().flatten().map(|it| it.id)));
+    let dbid = server::statement_id(0, 0).dbid;
+    let sampled = super::visible(|table, id| {
+        (id.dbid == dbid).then(|| Some((id, table.summary(id)?.queryid(), table.samples(id))))?
+    });
     let mut rows = Vec::new();
     // From 18 on several statements can have one query id, so their samples' numbers follow on.
     let mut numbered = HashMap::new();
-    // The lock is taken for one statement at a time, so that no client waits long for it.
-    for id in ids.into_iter().flatten().filter(is_visible) {
-        let earlier: &mut i32 = numbered.entry((id.userid, id.queryid)).or_default();
-        for (_, facts, bytes) in sampler::store::with(|table| table.samples(id)).unwrap_or_default()
-        {
-            let sample = Replayable::decode(&bytes).filter(replay::names_the_same_objects);
+    for (id, queryid, samples) in sampled {
+        let earlier: &mut i32 = numbered.entry((id.userid, queryid)).or_default();
+        for (facts, bytes) in samples {
+            let sample = Replayable::decode(&bytes).filter(worker::names_the_same_objects);
             let Some(Replayable {
                 text,
                 values,
@@ -54,7 +50,7 @@ fn cvmtune_samples() -> TableIterator<
                 let value = value.map(CString::into_bytes);
                 rows.push((
                     id.userid.into(),
-                    id.queryid,
+                    queryid,
                     *earlier,
                     facts.ms,
                     kind,

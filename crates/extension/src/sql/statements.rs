@@ -1,11 +1,11 @@
-//! `cvmtune.statements`.
+//! `cvmtune.statements`, and its totals in `cvmtune.guard`.
 
-use cvmtune_model::guard::{Band, Verdict};
-use cvmtune_model::replay::{Note, Statement};
+use std::sync::atomic::Ordering::Relaxed;
+
+use cvmtune_model::statement::{Band, Note, Summary, Table, Verdict};
 use pgrx::prelude::*;
 
-use crate::settings::Scope;
-use crate::{guard, replay, sampler, server};
+use crate::{server, shared, store, worker};
 
 /// The byte strings are `text` in SQL, which has the same layout and may be in any encoding.
 #[pg_extern]
@@ -32,47 +32,30 @@ fn cvmtune_statements() -> TableIterator<
         name!(stock_plan, Option<Vec<u8>>),
         name!(winning_plan, Option<Vec<u8>>),
         name!(finding, Option<Vec<u8>>),
+        name!(queryids, Vec<i64>),
+        name!(pinned, bool),
+        name!(candidate, Option<&'static str>),
+        name!(bands, i64),
+        name!(trials, i64),
+        name!(searching, bool),
+        name!(decided_at_us, Option<i64>),
+        name!(last_used_us, Option<i64>),
     ),
 > {
-    let only_role = (!server::may_read_all_stats()).then(server::role);
-    let is_visible = |it: &&Statement| only_role.is_none_or(|role| role == it.id.userid);
-    let notes = [
-        Note::Query,
-        Note::StockPlan,
-        Note::WinningPlan,
-        Note::Finding,
-    ];
-    let found = sampler::store::with(|table| {
-        let with_notes = |it: &Statement| {
-            (
-                *it,
-                notes.map(|note| table.note(it.id, note).map(Vec::from)),
-            )
-        };
-        Vec::from_iter(
-            table
-                .slots
-                .iter()
-                .flatten()
-                .filter(is_visible)
-                .map(with_notes),
-        )
-    });
-    let hold = replay::hold();
-    let row = |(statement, notes): (Statement, [Option<Vec<u8>>; 4])| {
+    let holds = [false, true].map(worker::hold);
+    let row = |(statement, notes): (Summary, [Option<Vec<u8>>; Note::ALL.len()])| {
+        let (verdict, reason) = statement.verdict(holds[usize::from(statement.is_requested)].as_deref())?;
         let [query, stock_plan, winning_plan, finding] =
             notes.map(|note| Some(server::in_this_encoding(note?.trim_ascii())));
-        let (band, winners) = leading_band(&statement);
-        let has_other_plans =
-            band.is_some_and(|band| band.proved().is_some() && !is_noted(&statement, &band));
-        let winner = band.as_ref().and_then(Band::proved);
-        let (verdict, reason) = verdict(&statement, band.as_ref(), hold.as_deref());
-        (
+        let band = statement.leading_band();
+        let winner = band.and_then(Band::proved);
+        let has_other_plans = winner.is_some() && !band.is_some_and(|it| statement.has_the_plans_of(it));
+        Some((
             statement.id.dbid.into(),
             statement.id.userid.into(),
-            statement.id.queryid,
+            statement.queryid(),
             query,
-            verdict,
+            verdict.as_str(),
             reason,
             (statement.before.calls + statement.after.calls) as i64,
             statement.before.ms + statement.after.ms,
@@ -83,67 +66,67 @@ fn cvmtune_statements() -> TableIterator<
             band.and_then(|band| band.stock_ms),
             winner.map(|winner| winner.ms),
             winner.map(|winner| winner.candidate.config.describe()),
-            winners as i64,
+            statement.bands.iter().filter_map(Band::proved).count() as i64,
             stock_plan.filter(|_| !has_other_plans),
             winning_plan.filter(|_| winner.is_some() && !has_other_plans),
             finding.filter(|_| winner.is_none()),
-        )
+            statement.queryids.clone(),
+            statement.is_pinned(),
+            band.and_then(Band::candidate).map(|(kind, _)| kind.as_str()),
+            statement.bands.len() as i64,
+            statement.trials as i64,
+            statement.is_requested && statement.has_samples,
+            band.and_then(|band| band.decided_at_us),
+            statement.last_used_us(),
+        ))
     };
-    TableIterator::new(Vec::from_iter(found.into_iter().flatten().map(row)))
+    let found = super::visible(|table, id| Some((table.summary(id)?, Note::ALL.map(|it| table.note(id, it)))));
+    TableIterator::new(Vec::from_iter(found.filter_map(row)))
 }
 
-fn is_noted(statement: &Statement, band: &Band) -> bool {
-    (statement.noted_band).is_some_and(|stock| stock.is_like(&band.stock))
-}
-
-/// Returns the band that the DBA most needs to know of, and the number of bands with a winner.
-fn leading_band(statement: &Statement) -> (Option<Band>, usize) {
-    let rank = |band: &&Band| {
-        let is_recommended = band.verdict() == Verdict::Recommended;
-        let stock_us = band.stock_ms.map(|ms| (ms * 1e3) as u64);
+#[pg_extern]
+#[allow(clippy::type_complexity)]
+fn cvmtune_guard() -> TableIterator<
+    'static,
+    (
+        name!(observed, i64),
+        name!(learning, i64),
+        name!(waiting, i64),
+        name!(trying, i64),
+        name!(stock, i64),
+        name!(adopted, i64),
+        name!(pinned, i64),
+        name!(trials_running, i64),
+        name!(trials, i64),
+        name!(evictions, i64),
+        name!(saved_seconds, f64),
+        name!(lost_seconds, f64),
+        name!(recommended, i64),
+        name!(skipped, i64),
+    ),
+> {
+    let hold = worker::hold(false);
+    let of = |it: Summary| Some((it.verdict(hold.as_deref())?.0, it.is_pinned()));
+    let statements = Vec::from_iter(store::read_each(Table::summary).filter_map(of));
+    let count = |wanted| statements.iter().filter(|(verdict, _)| *verdict == wanted).count() as i64;
+    let is_replaying = shared::get().is_some_and(|shared| shared.pace.worker_pid.load(Relaxed) != 0);
+    let totals = store::read(|Table { common, .. }| (common.trials, common.evictions, common.saved_ms(), common.lost_ms));
+    TableIterator::new(totals.map(|(trials, evictions, saved_ms, lost_ms)| {
         (
-            is_recommended,
-            band.proved().is_some(),
-            is_noted(statement, band),
-            stock_us,
+            count(Verdict::Observed),
+            count(Verdict::Learning),
+            count(Verdict::Waiting),
+            count(Verdict::Trying),
+            count(Verdict::Stock),
+            count(Verdict::Adopted),
+            statements.iter().filter(|(_, is_pinned)| *is_pinned).count() as i64,
+            is_replaying.into(),
+            trials as i64,
+            evictions as i64,
+            saved_ms / 1e3,
+            lost_ms / 1e3,
+            count(Verdict::Recommended),
+            count(Verdict::Skipped),
         )
-    };
-    let found = guard::store::with(Scope::Shared, |table| {
-        let settled = || table.bands(statement.id).filter(|band| band.is_settled());
-        (
-            settled().max_by_key(rank).copied(),
-            settled().filter_map(Band::proved).count(),
-        )
-    });
-    found.unwrap_or_default()
-}
-
-fn verdict(
-    statement: &Statement,
-    band: Option<&Band>,
-    hold: Option<&str>,
-) -> (&'static str, String) {
-    match (band, statement.obstacle) {
-        (band, Some((obstacle, _))) if band.and_then(Band::proved).is_none() => {
-            ("skipped", obstacle.describe())
-        }
-        (Some(band), _) => (band.verdict().as_str(), band.reason().into()),
-        (None, _) => {
-            let (verdict, reason) = progress(statement, hold);
-            (verdict.as_str(), reason)
-        }
-    }
-}
-
-/// How far a statement that has no verdict has come.
-pub(super) fn progress(statement: &Statement, hold: Option<&str>) -> (Verdict, String) {
-    match (statement.obstacle, hold) {
-        (Some((obstacle, _)), _) => (Verdict::Stock, obstacle.describe()),
-        _ if !statement.has_samples() => (Verdict::Learning, "it has no sample yet".into()),
-        (_, Some(hold)) => (Verdict::Waiting, hold.into()),
-        (_, None) => (
-            Verdict::Trying,
-            "its samples are being replayed, or are next in turn".into(),
-        ),
-    }
+    }))
 }

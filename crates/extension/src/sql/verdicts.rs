@@ -1,14 +1,14 @@
 //! The functions that change verdicts. The SQL script keeps them from ordinary roles.
 
-use cvmtune_model::guard::{Archive, Band, StatementId, Table, steps_to_follow};
+use std::sync::atomic::Ordering::Relaxed;
+
+use cvmtune_model::statement::{Archive, Band, StatementId, Table, steps_to_follow};
 use pgrx::JsonB;
 use pgrx::prelude::*;
 
 use super::refuse;
-use crate::guard::{file, now_us, store};
-use crate::planner::LastPlan;
-use crate::settings::{self, Scope};
-use crate::{sampler, server};
+use crate::store::{self, file};
+use crate::{server, shared};
 
 #[pg_extern]
 fn cvmtune_pin(queryid: Option<i64>, plan: Option<&[u8]>, role: Option<pg_sys::Oid>) -> i64 {
@@ -17,84 +17,68 @@ fn cvmtune_pin(queryid: Option<i64>, plan: Option<&[u8]>, role: Option<pg_sys::O
         Some(b"stock") => true,
         _ => refuse("the plan to pin must be 'current' or 'stock'"),
     };
-    let (is_chosen, now_us) = (chosen(Some(required(queryid)), role), now_us());
-    let sampled = sampler::store::with(|table| {
-        let chosen = table.slots.iter().flatten().filter(|it| is_chosen(&it.id));
-        Vec::from_iter(chosen.map(|statement| (statement.id, statement.latest.0)))
-    });
-    let sampled = (sampled.filter(|_| settings::scope() == Scope::Shared)).unwrap_or_default();
-    change_and_save(|table| {
-        // A statement that is still being searched has no band to hold the pin.
-        for (statement, stock) in sampled {
-            if table.bands(statement).next().is_none() {
-                table.update_or_add(statement, stock, now_us, |_| ());
-            }
-        }
-        table.update_all(
-            |band| is_chosen(&band.statement),
-            |band| band.pin(to_stock, now_us),
-        )
-    })
+    let chosen = named(queryid, role);
+    change_and_save(|table| table.pin_all(|id| chosen.contains(id), to_stock))
 }
 
 #[pg_extern]
 fn cvmtune_unpin(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
-    let is_chosen = chosen(Some(required(queryid)), role);
-    let count = change(|table| table.unpin_all(|band| is_chosen(&band.statement)));
-    if count > 0 {
-        forget_samples(is_chosen);
-    }
-    save();
-    count
+    let chosen = named(queryid, role);
+    change_and_save(|table| table.unpin_all(|id| chosen.contains(id)))
 }
 
 #[pg_extern]
 fn cvmtune_accept(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
-    let is_chosen = chosen(Some(required(queryid)), role);
-    let awaits = |band: &Band| band.awaits_acceptance() && is_chosen(&band.statement);
+    let chosen = named(queryid, role);
+    let awaits = |band: &Band| band.awaits_acceptance() && chosen.contains(&band.statement);
     change_and_save(|table| table.update_all(awaits, Band::accept))
 }
 
 #[pg_extern]
 fn cvmtune_undo(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
-    let is_chosen = chosen(Some(required(queryid)), role);
-    let is_accepted = |band: &Band| band.can_be_undone() && is_chosen(&band.statement);
+    let chosen = named(queryid, role);
+    let is_accepted = |band: &Band| band.can_be_undone() && chosen.contains(&band.statement);
     change_and_save(|table| table.update_all(is_accepted, Band::undo))
 }
 
 #[pg_extern]
 fn cvmtune_reset(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
-    let is_chosen = chosen(queryid, role);
-    forget_samples(&is_chosen);
-    change_and_save(|table| table.remove_all(|band| is_chosen(&band.statement)))
+    let chosen = queryid.map(|_| named(queryid, role));
+    let is_chosen = |id: &StatementId| is_of(role, id) && chosen.as_ref().is_none_or(|it| it.contains(id));
+    change_and_save(|table| table.remove_all(is_chosen))
 }
 
-/// The statements are then sampled and searched anew.
-fn forget_samples(is_chosen: impl Fn(&StatementId) -> bool) {
-    if settings::scope() == Scope::Shared {
-        sampler::store::with(|statements| statements.forget_all(is_chosen));
+#[pg_extern]
+fn cvmtune_search(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
+    let chosen = named(queryid, role);
+    let count = change(|table| chosen.iter().filter_map(|&id| table.request_search(id)).count());
+    if let Some(shared) = shared::get().filter(|_| count > 0) {
+        shared.pace.has_a_request.store(true, Relaxed);
     }
+    count
+}
+
+#[pg_extern]
+fn cvmtune_apply(queryid: Option<i64>, role: Option<pg_sys::Oid>, to_role: Option<pg_sys::Oid>, to_queryid: Option<i64>) -> i64 {
+    let chosen = named(queryid, role).into_iter();
+    change_and_save(|table| chosen.map(|id| table.apply(id, to_role.map_or(id.userid, u32::from), to_queryid)).sum())
 }
 
 #[pg_extern]
 fn cvmtune_export() -> Option<JsonB> {
-    serde_json::to_value(file::archive(settings::scope()).unwrap_or_else(|| not_preloaded()))
-        .ok()
-        .map(JsonB)
+    store::marks().unwrap_or_else(|| not_preloaded());
+    serde_json::to_value(file::archive()).ok().map(JsonB)
 }
 
 #[pg_extern]
 fn cvmtune_import(json: JsonB) -> i64 {
     let bands = Archive::parse(json.0.to_string().as_bytes())
         .and_then(|archive| archive.bands(server::MAJOR));
-    let (mut bands, now_us) = (
-        bands.unwrap_or_else(|why| refuse(format!("no verdict was imported, as {why}"))),
-        now_us(),
-    );
-    bands.retain(|band| change(|table| table.is_undone(band.statement).into()) == 0);
+    let mut bands = bands.unwrap_or_else(|why| refuse(format!("no verdict was imported, as {why}")));
+    bands.retain(|band| !read(|table| table.has(band.statement, Band::is_undone)));
     // Insert the bands one at a time, so that no query waits long for the lock.
     let count = (bands.into_iter())
-        .map(|band| change(|table| table.insert(band, now_us).into()))
+        .map(|band| change(|table| table.insert(band).into()))
         .sum();
     save();
     count
@@ -111,23 +95,12 @@ fn cvmtune_follow(json: JsonB) -> i64 {
         fail("they are another cluster's".into());
     }
     let primarys = archive.bands(server::MAJOR).unwrap_or_else(|why| fail(why));
-    let own = store::with(settings::scope(), |table| {
-        Vec::from_iter(
-            table
-                .slots
-                .iter()
-                .flatten()
-                .copied()
-                .filter(Band::is_settled),
-        )
-    });
-    let (steps, now_us) = (
-        steps_to_follow(&own.unwrap_or_else(|| not_preloaded()), &primarys),
-        now_us(),
-    );
+    store::marks().unwrap_or_else(|| not_preloaded());
+    let own = store::read_each(|table, id| Some(table.summary(id)?.bands)).flatten();
+    let steps = steps_to_follow(&Vec::from_iter(own.filter(Band::is_settled)), &primarys);
     // The steps are taken one at a time, so that no query waits long for the lock.
     let count = (steps.into_iter())
-        .map(|step| change(|table| table.take_step(step, now_us).into()))
+        .map(|step| change(|table| table.take_step(step).into()))
         .sum();
     save();
     count
@@ -135,56 +108,39 @@ fn cvmtune_follow(json: JsonB) -> i64 {
 
 #[pg_extern]
 fn cvmtune_verdict_changes() -> i64 {
-    change(|table| table.common.changes as usize)
+    read(|table| table.common.changes as i64)
+}
+
+/// The script of 0.1.0, which every installation starts from, names this function and the next.
+#[pg_extern]
+fn cvmtune_last_plan() {
+    refuse("this function is gone; run ALTER EXTENSION cvmtune UPDATE, and use cvmtune tune --apply")
 }
 
 #[pg_extern]
-fn cvmtune_last_plan() -> Option<JsonB> {
-    serde_json::to_value(LastPlan::take()?).ok().map(JsonB)
+fn cvmtune_adopt() {
+    cvmtune_last_plan();
 }
 
-#[pg_extern]
-fn cvmtune_adopt(json: JsonB, stock_ms: f64, candidate_ms: f64, role: pg_sys::Oid) -> bool {
-    let plan: LastPlan = serde_json::from_value(json.0).unwrap_or_else(|error| {
-        refuse(format!(
-            "the plan is not what cvmtune.last_plan() gives ({error})"
-        ))
-    });
-    if plan.queryid == 0 {
-        refuse("the plan has no query id; set compute_query_id to auto or on");
-    }
-    if !(0.0 < candidate_ms && candidate_ms < stock_ms) {
-        refuse("candidate_ms must be above 0 and below stock_ms");
-    }
-    let (statement, now_us) = (
-        StatementId {
-            userid: role.into(),
-            ..server::statement_id(plan.queryid, plan.relations)
-        },
-        now_us(),
-    );
-    let record = plan
-        .as_winner(statement, [stock_ms, candidate_ms], now_us)
-        .unwrap_or_else(|| refuse("the plan is the stock plan"));
-    let band = record.to_band().unwrap_or_else(|why| refuse(why));
-    change_and_save(|table| (!table.is_undone(statement) && table.insert(band, now_us)).into()) > 0
+/// The statements of the current database that have run under the query id.
+fn named(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> Vec<StatementId> {
+    let queryid = queryid.unwrap_or_else(|| refuse("the query id is null; take it from cvmtune.statements"));
+    let dbid = server::statement_id(0, 0).dbid;
+    let mut named = read(|table| table.named(dbid, queryid));
+    named.retain(|id| is_of(role, id));
+    named
 }
 
-fn required(queryid: Option<i64>) -> i64 {
-    queryid.unwrap_or_else(|| refuse("the query id is null; take it from cvmtune.queries"))
+fn is_of(role: Option<pg_sys::Oid>, statement: &StatementId) -> bool {
+    role.is_none_or(|role| u32::from(role) == statement.userid)
 }
 
-/// Returns a filter for statements. A query id matches only in the current database.
-fn chosen(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> impl Fn(&StatementId) -> bool {
-    let here = queryid.map(|queryid| server::statement_id(queryid, 0));
-    move |statement| {
-        here.is_none_or(|here| (here.dbid, here.queryid) == (statement.dbid, statement.queryid))
-            && role.is_none_or(|role| u32::from(role) == statement.userid)
-    }
+fn read<T>(work: impl FnOnce(&Table) -> T) -> T {
+    store::read(work).unwrap_or_else(|| not_preloaded())
 }
 
 fn change(work: impl FnOnce(&mut Table) -> usize) -> i64 {
-    store::with(settings::scope(), work).unwrap_or_else(|| not_preloaded()) as i64
+    store::write(work).unwrap_or_else(|| not_preloaded()) as i64
 }
 
 fn change_and_save(work: impl FnOnce(&mut Table) -> usize) -> i64 {
@@ -195,8 +151,7 @@ fn change_and_save(work: impl FnOnce(&mut Table) -> usize) -> i64 {
 
 /// The change is not taken back if this fails, as a full disk must not keep a bad plan running.
 fn save() {
-    if settings::scope() == Scope::Shared
-        && file::has_unsaved_changes()
+    if file::has_unsaved_changes()
         && let Err(error) = file::save()
     {
         ereport!(
@@ -204,7 +159,7 @@ fn save() {
             PgSqlErrorCode::ERRCODE_IO_ERROR,
             format!(
                 "the change is in force, but a restart would lose it, as {} cannot be written: {error}; it is saved within seconds once that is mended",
-                file::PATH
+                file::VERDICTS
             )
         );
     }

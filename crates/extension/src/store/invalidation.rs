@@ -2,10 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use cvmtune_model::guard::{Change, StatementId};
+use cvmtune_model::statement::{Change, StatementId};
 use pgrx::{log, pg_sys};
-
-use crate::settings::Scope;
 
 /// The plan cache drops the plans that depend on a function when that function's hash is
 /// invalidated. A winner claims to depend on a function with its statement's hash.
@@ -26,18 +24,15 @@ pub fn replan_here(statement: StatementId) {
     unsafe { pg_sys::CallSyscacheCallbacks(CACHE, hash(statement)) }
 }
 
-pub fn broadcast(changes: &[Change], scope: Scope) {
+pub fn broadcast(changes: &[Change]) {
     for change in changes {
-        let statement = change.band.statement;
+        let statement = change.statement;
         if change.drops_a_plan {
             replan_here(statement);
         }
         if change.adds_a_plan {
             // SAFETY: it only marks plans, and raises no error.
             unsafe { pg_sys::ResetPlanCache() }
-        }
-        if scope == Scope::Session {
-            continue;
         }
         let cc = pg_sys::SharedInvalCatcacheMsg {
             id: CACHE as i8,
@@ -71,35 +66,12 @@ pub fn broadcast(changes: &[Change], scope: Scope) {
     }
 }
 
-fn describe(
-    Change {
-        band, is_removed, ..
-    }: &Change,
-) -> String {
-    let StatementId {
-        dbid,
-        userid,
-        queryid,
-        ..
-    } = band.statement;
-    let subject = format!(
-        "query {queryid} (database {dbid}, role {userid}, stock cost {:.0})",
-        band.stock.cost
-    );
-    if *is_removed {
-        return format!("{subject}: its verdict is removed");
-    }
-    let pinned = if band.is_pinned { " and pinned" } else { "" };
-    let times = match (band.candidate(), band.stock_ms) {
-        (Some((kind, Some(ms))), Some(stock_ms)) => format!(
-            "; {} took {ms:.1} ms, and stock {stock_ms:.1} ms",
-            kind.as_str()
-        ),
-        _ => String::new(),
-    };
+fn describe(change: &Change) -> String {
+    let StatementId { dbid, userid, .. } = change.statement;
     format!(
-        "{subject}: verdict {}{pinned}, as {}{times}",
-        band.verdict().as_str(),
-        band.reason()
+        "query {} (database {dbid}, role {userid}, stock cost {:.0}): {}",
+        change.queryid,
+        change.event.stock_cost,
+        change.event.describe()
     )
 }

@@ -1,126 +1,116 @@
-//! Stores the table of verdicts, in shared memory under one lock or in this backend's memory.
+//! Keeps the table of statements in shared memory, under one lock.
+//!
+//! It is locked as `pg_stat_statements` is. A lookup takes the lock shared, and so does counting a
+//! run, as the counters are atomic. Only a new entry, sample or verdict takes it exclusively. The
+//! marks are read without it, so a statement that has no entry takes no lock at all. A reader of many
+//! entries takes the lock anew for each, or a waiting writer would hold every client up.
 
 #![allow(unsafe_code)]
 
+mod clock;
+pub mod file;
+pub mod invalidation;
+
 use std::ffi::CStr;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use cvmtune_model::guard::{self, Band, Change, Common, StatementId, Table, WAYS};
-use pgrx::pg_sys::{self, LWLock};
+use cvmtune_model::statement::{Marks, Sizes, StatementId, Table};
+use pgrx::pg_sys::{self, LWLock, LWLockMode};
 
-use super::invalidation;
-use crate::settings::{self, Scope};
-use crate::shared::{Locked, filled};
+pub use self::clock::{ms, note_recovery, now_us};
+use crate::settings;
+use crate::shared::tally::{self, Counter};
+use crate::shared::{Locked, SharedMemory};
 
-const NAME: &CStr = c"cvmtune verdicts";
-const SESSION_SLOTS: usize = 4096;
+const LOCK_NAME: &CStr = c"cvmtune statements";
 
+/// Each process has a copy of its own, which it inherits from the postmaster. It is never freed.
 struct Store {
-    marks: &'static [AtomicU32],
-    /// There is one slot for each mark.
-    slots: *mut Option<Band>,
-    common: *mut Common,
-    /// The lock is null for a session's private table.
+    marks: Marks,
+    table: *mut Table,
     lock: *mut LWLock,
 }
 
-/// The store of each [`Scope`]. A store is never freed.
-static STORES: [AtomicPtr<Store>; 2] = [const { AtomicPtr::new(null_mut()) }; 2];
+static STORE: AtomicPtr<Store> = AtomicPtr::new(null_mut());
 
-fn shared_slots() -> usize {
-    settings::max_verdicts().next_multiple_of(WAYS)
+fn sizes() -> Sizes {
+    Sizes {
+        statements: settings::replay::max_statements(),
+        verdicts: settings::max_verdicts(),
+    }
 }
 
 /// Requests the table's shared memory and lock. Call it only from `shmem_request_hook`.
 pub fn reserve() {
-    let slot_bytes = size_of::<AtomicU32>() + size_of::<Option<Band>>();
-    let alignment_bytes = 3 * pg_sys::PG_CACHE_LINE_SIZE as usize;
     // SAFETY: the caller's promise.
     unsafe {
-        pg_sys::RequestAddinShmemSpace(
-            shared_slots() * slot_bytes + size_of::<Common>() + alignment_bytes,
-        );
-        pg_sys::RequestNamedLWLockTranche(NAME.as_ptr(), 1);
+        pg_sys::RequestAddinShmemSpace(sizes().bytes());
+        pg_sys::RequestNamedLWLockTranche(LOCK_NAME.as_ptr(), 1);
     }
 }
 
-/// Creates the shared table. Call it only from `shmem_startup_hook`, which the postmaster runs.
+/// Creates the table. Call it only from `shmem_startup_hook`, which the postmaster runs.
 pub fn attach() {
-    let count = shared_slots();
-    let marks = filled(c"cvmtune marks", count, || AtomicU32::new(0));
-    // SAFETY: the marks were just written, and stay mapped. The tranche was requested.
-    let store = unsafe {
-        Store {
-            marks: std::slice::from_raw_parts(marks, count),
-            slots: filled(NAME, count, || None),
-            common: filled(c"cvmtune trials", 1, Common::default),
-            lock: &raw mut (*pg_sys::GetNamedLWLockTranche(NAME.as_ptr())).lock,
-        }
+    let mut table = Table::new(&mut SharedMemory, sizes());
+    table.now_us = now_us();
+    file::restore(&mut table);
+    let store = Store {
+        marks: table.marks(),
+        table: Box::leak(Box::new(table)),
+        // SAFETY: the tranche was requested.
+        lock: unsafe { &raw mut (*pg_sys::GetNamedLWLockTranche(LOCK_NAME.as_ptr())).lock },
     };
-    // SAFETY: no other process is attached yet.
-    super::file::restore(&mut unsafe { store.table() });
-    STORES[Scope::Shared as usize].store(Box::leak(Box::new(store)), Relaxed);
+    STORE.store(Box::leak(Box::new(store)), Relaxed);
 }
 
-/// Whether the statement may have a band. It takes no lock, and neither panics nor raises.
-pub fn is_known(scope: Scope, statement: StatementId) -> bool {
-    existing(scope).is_some_and(|store| guard::is_known(store.marks, statement))
+fn existing() -> Option<&'static Store> {
+    // SAFETY: the pointer is null, or comes from a leaked box.
+    unsafe { STORE.load(Relaxed).as_ref() }
 }
 
-pub fn is_available(scope: Scope) -> bool {
-    scope == Scope::Session || existing(scope).is_some()
+/// Returns `None` without preloading. It takes no lock, and neither panics nor raises.
+pub fn marks() -> Option<Marks> {
+    existing().map(|store| store.marks)
 }
 
-/// Runs `work`, which must not call the server, on the table. Returns `None` if there is none.
-pub fn with<T>(scope: Scope, work: impl FnOnce(&mut Table) -> T) -> Option<T> {
-    if scope == Scope::Session && existing(scope).is_none() {
-        STORES[scope as usize].store(Box::leak(Box::new(Store::private())), Relaxed);
-    }
-    let (result, changes) = existing(scope)?.locked(work);
-    invalidation::broadcast(&changes, scope);
+pub fn is_timed(statement: StatementId) -> bool {
+    marks().is_some_and(|marks| marks.is_timed(statement))
+}
+
+pub fn has_bands(statement: StatementId) -> bool {
+    marks().is_some_and(|marks| marks.has_bands(statement))
+}
+
+/// Runs `work`, which must not call the server, under the shared lock. Returns `None` without preloading.
+pub fn read<T>(work: impl FnOnce(&Table) -> T) -> Option<T> {
+    locked(LWLockMode::LW_SHARED, |table| work(table))
+}
+
+/// As [`read`], under the exclusive lock.
+pub fn write<T>(work: impl FnOnce(&mut Table) -> T) -> Option<T> {
+    let (result, changes) = locked(LWLockMode::LW_EXCLUSIVE, |table| {
+        (work(table), std::mem::take(&mut table.changes))
+    })?;
+    tally::add(Counter::ExclusiveLocks, 1);
+    invalidation::broadcast(&changes);
     Some(result)
 }
 
-fn existing(scope: Scope) -> Option<&'static Store> {
-    // SAFETY: the pointer is null, or comes from a leaked box.
-    unsafe { STORES[scope as usize].load(Relaxed).as_ref() }
+/// Reads each statement in turn.
+pub fn read_each<T>(read_one: impl Fn(&Table, StatementId) -> Option<T>) -> impl Iterator<Item = T> {
+    let buckets = marks().into_iter().flat_map(Marks::buckets);
+    let ids = buckets.filter_map(|slots| read(|table| Vec::from_iter(table.ids_in(slots))));
+    ids.flatten().filter_map(move |id| read(|table| read_one(table, id))?)
 }
 
-impl Store {
-    fn private() -> Self {
-        Self {
-            marks: Vec::from_iter((0..SESSION_SLOTS).map(|_| AtomicU32::new(0))).leak(),
-            slots: vec![None; SESSION_SLOTS].leak().as_mut_ptr(),
-            common: Box::leak(Box::default()),
-            lock: null_mut(),
-        }
-    }
-
-    fn locked<T>(&self, work: impl FnOnce(&mut Table) -> T) -> (T, Vec<Change>) {
-        // SAFETY: the lock keeps other processes out, and `work` cannot come back here.
-        unsafe {
-            let _locked = (!self.lock.is_null()).then(|| Locked::new(self.lock));
-            let mut table = self.table();
-            (work(&mut table), table.changes)
-        }
-    }
-
-    /// # Safety
-    /// No one else may use the table meanwhile.
-    unsafe fn table(&self) -> Table<'_> {
-        // SAFETY: the caller's promise, and both were initialised.
-        let (slots, common) = unsafe {
-            (
-                std::slice::from_raw_parts_mut(self.slots, self.marks.len()),
-                &mut *self.common,
-            )
-        };
-        Table {
-            marks: self.marks,
-            slots,
-            common,
-            changes: Vec::new(),
-        }
+fn locked<T>(mode: LWLockMode::Type, work: impl FnOnce(&mut Table) -> T) -> Option<T> {
+    let (store, now_us) = (existing()?, now_us());
+    // SAFETY: the handle is this process's own, and `work` cannot come back here. Under the shared
+    // lock the table is only lent immutably.
+    unsafe {
+        let _locked = Locked::new(store.lock, mode);
+        (*store.table).now_us = now_us;
+        Some(work(&mut *store.table))
     }
 }

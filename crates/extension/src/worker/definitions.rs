@@ -8,7 +8,7 @@
 
 use std::ptr::null_mut;
 
-use cvmtune_model::replay::Unseen;
+use cvmtune_model::statement::Unseen;
 use pgrx::pg_sys::{self, Datum, HeapTuple, Oid, SysCacheIdentifier};
 
 use crate::server::catalog;

@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use cvmtune_model::digest::Digest;
-use cvmtune_model::replay::constants;
+use cvmtune_model::search::constants;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{
     self, DestReceiver, ExplainFormat, Oid, QueryDesc, ScanDirection, TupleDesc, TupleTableSlot,

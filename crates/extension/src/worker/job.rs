@@ -3,17 +3,15 @@
 // The only `unsafe` here is the entry point's `no_mangle`.
 #![allow(unsafe_code)]
 
-use cvmtune_model::guard::{Band, PlanFingerprint, Reason, StatementId, Verdict, Winner};
-use cvmtune_model::replay::{Note, Search};
+use cvmtune_model::search::{Outcome, Search};
+use cvmtune_model::statement::{Band, Note, PlanFingerprint, Reason, StatementId, Table, Verdict, Winner};
 use pgrx::bgworkers::BackgroundWorker;
 use pgrx::{pg_guard, pg_sys};
 
 use super::launcher::Order;
 use super::replayer::Samples;
 use super::transaction::{self, Stop};
-use crate::guard::{self, now_us};
-use crate::sampler::store;
-use crate::settings::Scope;
+use crate::store::{self, now_us};
 
 #[pg_guard]
 #[unsafe(no_mangle)]
@@ -22,9 +20,9 @@ pub extern "C-unwind" fn cvmtune_replay_main(_argument: pg_sys::Datum) {
         return;
     };
     transaction::connect(statement, user);
-    let mut taken = store::with(|table| table.take_for_replay(statement)).unwrap_or_default();
+    let mut taken = store::write(|table| table.take_for_replay(statement)).unwrap_or_default();
     // Another user's sample must not run on this connection.
-    taken.retain(|(_, sample, _)| sample.call.session_user == user);
+    taken.retain(|(sample, _)| sample.call.session_user == user);
     let mut check_ms = 0.0;
     let judged = Samples::prepare(statement, &taken).and_then(|mut samples| {
         for (stock, members) in samples.bands() {
@@ -38,27 +36,21 @@ pub extern "C-unwind" fn cvmtune_replay_main(_argument: pg_sys::Datum) {
         }
         Ok(())
     });
-    let has_a_winner = verdicts(|table| table.bands(statement).any(|it| it.proved().is_some()));
-    store::with(|table| {
-        match judged {
-            Ok(()) => table.finish_replay(statement, &taken, check_ms, now_us()),
-            Err(Stop::Obstacle(obstacle)) => table.obstruct(statement, obstacle, now_us()),
-            // The launcher starts it again.
-            Err(Stop::Later) => {}
-        }
-        table
-            .get_mut(statement)
-            .map(|it| it.has_a_winner = has_a_winner)
-    });
+    match judged {
+        Ok(()) => store::write(|table| table.finish_replay(statement, &taken, check_ms)),
+        Err(Stop::Obstacle(obstacle)) => store::write(|table| table.obstruct(statement, obstacle)),
+        // The launcher starts it again.
+        Err(Stop::Later) => None,
+    };
 }
 
 /// Returns whether the band had a verdict already.
 fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Result<bool, Stop> {
     let statement = samples.statement;
     migrate(samples, stock, members)?;
-    let (held, may_change) = verdicts(|table| {
+    let (held, may_change) = read(|table| {
         (
-            table.band(statement, &stock).copied(),
+            table.band(statement, &stock),
             table.may_gain_a_verdict(statement, &stock),
         )
     });
@@ -80,16 +72,16 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
             replayer: samples,
             samples: members,
         };
-        let fault = search.check(winner, &leads)?;
+        let check = search.check(winner, &leads)?;
         let stock_expressions = samples.stock_expressions(leads[0]);
         // The DBA may have put another plan in its place meanwhile.
         update(statement, stock, |band| {
             if band.proved().map(|it| it.candidate.config) == Some(winner.config) {
-                band.note_check(fault, slowest_ms, now_us());
+                band.note_check(check, slowest_ms, now_us());
                 band.note_expressions(stock_expressions);
             }
         });
-        if fault.is_none_or(Reason::needs_acceptance) {
+        if check.objection.is_none_or(Reason::needs_acceptance) {
             if !has_note(statement, Note::WinningPlan) {
                 samples.note_plans(leads[0], &winner.config)?;
             }
@@ -98,26 +90,21 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
         (leads, searched) = (members.into(), Vec::new());
     }
 
-    let basis = samples.basis(leads[0]);
     leads.retain(|&at| samples.is_a_client_s(at));
-    let outcome = Search {
-        replayer: samples,
-        samples: members,
-    }
-    .find(&leads, &searched, basis.as_ref())?;
+    let outcome = search(samples, members, [&leads, &searched], held.is_none())?;
     match outcome.winner {
         Some(winner) => samples.note_plans(outcome.sample, &winner.candidate.config)?,
         None if !has_note(statement, Note::StockPlan) => samples.note_finding(outcome.sample)?,
         None => {}
     }
-    let calls = store::with(|table| Some(table.get(statement)?.before.calls));
-    verdicts(|table| {
-        let is_the_first = !table.bands(statement).any(Band::is_settled);
+    store::write(|table| {
+        let is_the_first = !table.has(statement, Band::is_settled);
+        let calls = (table.summary(statement).filter(|_| is_the_first)).map_or(0, |it| it.before.calls);
         let consent = table.consent_to_adopt(statement, samples.consent(outcome.sample));
-        table.update_or_add(statement, stock, now_us(), |band| {
+        table.update_or_add(statement, stock, |band| {
             if !band.is_settled() {
                 // Until now the views have shown the statement's own count.
-                band.runs = calls.flatten().filter(|_| is_the_first).unwrap_or(0);
+                band.runs = calls;
                 band.stock = stock;
             }
             band.note_search(&outcome, consent, now_us());
@@ -126,10 +113,27 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
     Ok(held.is_some())
 }
 
+/// What has won in another tenant's schema is tried first, and spares the search if it wins here too.
+fn search(samples: &mut Samples, members: &[usize], [leads, searched]: [&[usize]; 2], is_the_first: bool) -> Result<Outcome, Stop> {
+    let (statement, lead) = (samples.statement, leads.first().copied());
+    let live_costs = samples.live_costs(lead.unwrap_or_default());
+    let twins = read(|table| table.winner_of_a_twin(statement).filter(|_| is_the_first && !table.is_requested(statement)));
+    let mut search = Search {
+        replayer: samples,
+        samples: members,
+    };
+    if let Some((lead, config)) = lead.zip(twins)
+        && let Some(outcome) = search.try_first(lead, config)?
+    {
+        return Ok(outcome);
+    }
+    search.find(leads, searched, live_costs.as_ref())
+}
+
 /// Plans a winner that an earlier release has stored, under today's formulas.
 fn migrate(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Result<(), Stop> {
     let statement = samples.statement;
-    let stored = verdicts(|table| table.band(statement, &stock)?.winner_to_migrate().copied());
+    let stored = read(|table| table.band(statement, &stock)?.winner_to_migrate().copied());
     let mut search = Search {
         replayer: samples,
         samples: members,
@@ -144,14 +148,14 @@ fn migrate(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> 
     Ok(())
 }
 
-fn verdicts<T: Default>(work: impl FnOnce(&mut cvmtune_model::guard::Table) -> T) -> T {
-    guard::store::with(Scope::Shared, work).unwrap_or_default()
+fn read<T: Default>(work: impl FnOnce(&Table) -> T) -> T {
+    store::read(work).unwrap_or_default()
 }
 
 fn update(statement: StatementId, stock: PlanFingerprint, change: impl FnOnce(&mut Band)) {
-    verdicts(|table| table.update(statement, &stock, change));
+    store::write(|table| table.update(statement, &stock, change));
 }
 
 fn has_note(statement: StatementId, note: Note) -> bool {
-    store::with(|table| table.note(statement, note).is_some()) == Some(true)
+    read(|table| table.note(statement, note).is_some())
 }

@@ -3,14 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::guard::{Basis, StatementId};
+use cvmtune_model::statement::{LiveCosts, StatementId};
 use pgrx::bgworkers::{
     BackgroundWorkerBuilder, BackgroundWorkerStatus, BgWorkerStartTime, DynamicBackgroundWorker,
 };
 
 use crate::planner::MemoryContext;
-use crate::sampler::store;
-use crate::{feed, guard, settings, shared};
+use crate::{feed, settings, shared, store};
 
 const AGING_INTERVAL: Duration = Duration::from_secs(60);
 /// At this rate a statement's weight halves in about an hour.
@@ -21,7 +20,7 @@ pub struct Launcher {
     /// The worker, and the memory that holds its handle.
     worker: Option<(DynamicBackgroundWorker, MemoryContext)>,
     /// The parameters that the samples were last judged under.
-    basis: Option<Basis>,
+    live_costs: Option<LiveCosts>,
     aged_at: Option<Instant>,
 }
 
@@ -33,41 +32,55 @@ pub(super) fn is_stopped() -> bool {
     !settings::is_enabled() || settings::trial_limits().is_stopped
 }
 
-/// Returns why no replay may run now, if there is a reason.
-pub fn hold() -> Option<String> {
+/// Returns why no replay may run now, if there is a reason. One that the DBA has requested does
+/// not wait for the caches to warm.
+pub fn hold(is_requested: bool) -> Option<String> {
     let is_just_started = shared::get()?.epoch.age() < settings::trial_limits().delay;
     match feed::pressure() {
         _ if !settings::is_enabled() => Some("cvmtune.enabled is off".into()),
         _ if is_stopped() => Some("cvmtune.max_trials is 0".into()),
-        _ if is_just_started => {
+        _ if is_just_started && !is_requested => {
             Some("no trials within cvmtune.trial_delay of a start or promotion".into())
         }
         pressure => pressure.map(|it| format!("the daemon reports pressure on {}", it.as_str())),
     }
 }
 
+pub(super) fn is_requested(statement: StatementId) -> bool {
+    store::read(|table| table.is_requested(statement)) == Some(true)
+}
+
 impl Launcher {
+    /// Whether a worker has been started, and has not been seen to end.
+    pub fn is_busy(&self) -> bool {
+        self.worker.is_some()
+    }
+
+    pub fn is_running(&self) -> bool {
+        (self.worker.as_ref()).is_some_and(|(worker, ..)| matches!(worker.pid(), Ok(_) | Err(BackgroundWorkerStatus::NotYetStarted)))
+    }
+
     pub fn start_if_due(&mut self) -> Option<()> {
         let pace = &shared::get()?.pace;
         self.age();
-        let is_running = |(worker, _): &(DynamicBackgroundWorker, _)| {
-            matches!(
-                worker.pid(),
-                Ok(_) | Err(BackgroundWorkerStatus::NotYetStarted)
-            )
-        };
-        if self.worker.as_ref().is_some_and(is_running) {
+        if self.is_running() {
             return None;
         }
         self.worker = None;
         pace.worker_pid.store(0, Relaxed);
+        pace.has_a_request.store(false, Relaxed);
         pace.has_met_volatile.store(false, Relaxed);
         pace.has_met_redefinition.store(false, Relaxed);
         self.follow_the_parameters();
-        if hold().is_some() || !pace.rest_left().is_zero() {
+        let statement = store::read(|table| table.due())??;
+        let is_requested = is_requested(statement);
+        if hold(is_requested).is_some() || !is_requested && !pace.rest_left().is_zero() {
             return None;
         }
-        let (statement, user) = store::with(|table| table.start_replay(guard::now_us()))??;
+        let user = store::write(|table| table.start_replay(statement))??;
+        if is_requested {
+            pace.rest_for(Duration::ZERO);
+        }
         // If max_worker_processes leaves no slot, the statement is tried again later.
         let memory = MemoryContext::new();
         let inside = memory.enter();
@@ -81,7 +94,7 @@ impl Launcher {
         drop(inside);
         match worker {
             Ok(worker) => self.worker = Some((worker, memory)),
-            Err(_) => store::with(|table| table.put_off_replay(statement))?,
+            Err(_) => store::write(|table| table.put_off_replay(statement))??,
         }
         Some(())
     }
@@ -93,18 +106,18 @@ impl Launcher {
         {
             self.aged_at = Some(Instant::now());
             let rest_us = settings::trial_limits().reopen_after.as_micros() as i64;
-            store::with(|table| table.age(AGING_FACTOR, guard::now_us() - rest_us));
+            store::write(|table| table.age(AGING_FACTOR, table.now_us - rest_us));
         }
     }
 
     fn follow_the_parameters(&mut self) {
-        if let Some(now) = feed::basis()
+        if let Some(now) = feed::live_costs()
             && self
-                .basis
+                .live_costs
                 .is_none_or(|earlier| now.has_moved_from(&earlier))
         {
-            self.basis = Some(now);
-            store::with(|table| table.reopen_all());
+            self.live_costs = Some(now);
+            store::write(|table| table.reopen_all());
         }
     }
 }

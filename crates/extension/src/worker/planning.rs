@@ -9,17 +9,17 @@ use std::rc::Rc;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::guard::{Basis, StatementId};
-use cvmtune_model::replay::{Obstacle, Planned, Replayable};
+use cvmtune_model::search::Planned;
+use cvmtune_model::statement::{LiveCosts, Obstacle, Replayable, StatementId};
 use cvmtune_model::{Feature, PlanConfig, Units};
 use pgrx::pg_sys::{self, CmdType, Oid, ParamListInfo, PlannedStmt, Query, RawStmt};
 
-use super::{fence, orders};
+use super::restrictions;
 use crate::planner::{self, Plan, Request, identity};
 use crate::scoped::{Scoped, Slot};
 use crate::server::errors::{self, Attempt, Raised};
 use crate::server::{Costs, list, session};
-use crate::{feed, guard};
+use crate::{feed, hazards, store};
 
 static SOURCE: OnceLock<CString> = OnceLock::new();
 
@@ -33,14 +33,14 @@ struct Planning {
     /// What our own hook made, before any later one has edited it.
     made: Cell<Option<Planned>>,
     is_parallel: Cell<bool>,
-    basis: Cell<Option<Basis>>,
+    live_costs: Cell<Option<LiveCosts>>,
     /// The planner finds more of it where it inlines a function.
     has_row_security: Cell<bool>,
 }
 
 /// How the client's plan was made, which its sample does not say.
 #[derive(Clone, Copy)]
-pub struct Manner {
+pub struct PlanningOptions {
     pub is_generic: bool,
     pub allows_workers: bool,
     /// Whether the plan cache could make custom plans in place of a generic one.
@@ -60,7 +60,14 @@ pub struct Ready {
     /// The planning that a client would do for each run.
     pub planning: Duration,
     /// The parameters that this session may plan with.
-    pub basis: Option<Basis>,
+    pub live_costs: Option<LiveCosts>,
+}
+
+impl Ready {
+    pub fn as_plan(&self) -> Plan {
+        // SAFETY: what the planner returned.
+        unsafe { Plan::new(self.plan) }
+    }
 }
 
 pub fn name_the_source(statement: StatementId) {
@@ -96,7 +103,7 @@ impl Planning {
                 has_jit: plan.has_jit(),
                 stock_expressions,
                 extra_planning_ms: if request.has_values() || !request.has_parameters() {
-                    guard::ms(extra)
+                    store::ms(extra)
                 } else {
                     0.0
                 },
@@ -106,13 +113,13 @@ impl Planning {
             .update(|known| known || stock.depends_on_role());
         let Some(config) = &self.config else {
             note(&stock, Duration::ZERO);
-            let usable = |mut basis: Basis| {
-                if Costs::measured(basis.units, stock.tables()).is_err() {
-                    basis.units = Units::default();
+            let usable = |mut live_costs: LiveCosts| {
+                if Costs::measured(live_costs.units, stock.tables()).is_err() {
+                    live_costs.units = Units::default();
                 }
-                basis
+                live_costs
             };
-            self.basis.set(feed::basis().map(usable));
+            self.live_costs.set(feed::live_costs().map(usable));
             return Ok(stock);
         };
         let (started, stock) = (Instant::now(), stock.compact());
@@ -124,23 +131,23 @@ impl Planning {
 }
 
 /// Returns `None` if the config cannot be used. Call it only in a step.
-pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) -> Option<Ready> {
+pub fn plan(sample: &Replayable, planned_as: PlanningOptions, config: Option<&PlanConfig>) -> Option<Ready> {
     let is_custom = config.is_some_and(|it| it.disabled.contains(Feature::GenericPlan));
     // SAFETY: a plain global.
     let is_forced = unsafe { pg_sys::plan_cache_mode }
         == pg_sys::PlanCacheMode::PLAN_CACHE_MODE_FORCE_GENERIC_PLAN as i32;
-    if is_custom && (!manner.is_generic || !manner.has_a_choice || is_forced) {
+    if is_custom && (!planned_as.is_generic || !planned_as.has_a_choice || is_forced) {
         return None;
     }
     let planning = Rc::new(Planning {
         config: config.copied().filter(|_| !is_custom),
         made: Cell::new(None),
         is_parallel: Cell::new(false),
-        basis: Cell::new(None),
+        live_costs: Cell::new(None),
         has_row_security: Cell::new(false),
     });
-    let is_generic = manner.is_generic && !is_custom;
-    let options = if manner.allows_workers {
+    let is_generic = planned_as.is_generic && !is_custom;
+    let options = if planned_as.allows_workers {
         pg_sys::CURSOR_OPT_PARALLEL_OK
     } else {
         0
@@ -154,7 +161,7 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
         .has_row_security
         .set(unsafe { (*query).hasRowSecurity });
     // SAFETY: as above.
-    let is_ordered = unsafe { orders::is_ordered(query) };
+    let is_ordered = unsafe { hazards::is_ordered(query) };
     let _under_way = UNDER_WAY.set(Some(planning.clone()));
     let started = Instant::now();
     let known = if is_generic { null_mut() } else { values };
@@ -173,7 +180,7 @@ pub fn plan(sample: &Replayable, manner: Manner, config: Option<&PlanConfig>) ->
         } else {
             started.elapsed()
         },
-        basis: planning.basis.get(),
+        live_costs: planning.live_costs.get(),
     })
 }
 
@@ -229,12 +236,12 @@ fn analyzed(sample: &Replayable) -> Option<*mut Query> {
 }
 
 fn rewritten(sample: &Replayable) -> *mut Query {
-    let query = analyzed(sample).unwrap_or_else(|| fence::stop_at(Obstacle::Unprintable));
+    let query = analyzed(sample).unwrap_or_else(|| restrictions::stop_at(Obstacle::Unprintable));
     // SAFETY: an analyzed query, which is rewritten to a list of queries.
     unsafe {
         let objects = identity::objects(query);
         if identity::hash_of(&objects) != sample.objects {
-            fence::stop_at(Obstacle::Redefined);
+            restrictions::stop_at(Obstacle::Redefined);
         }
         // A domain's constraints run as a value is read.
         let types = sample
@@ -242,17 +249,17 @@ fn rewritten(sample: &Replayable) -> *mut Query {
             .iter()
             .map(|it| (pg_sys::TypeRelationId.into(), it.type_oid));
         for (catalog, object) in objects.into_iter().chain(types) {
-            fence::stop_if_redefined(catalog.into(), object.into());
+            restrictions::stop_if_redefined(catalog.into(), object.into());
         }
         let rewritten = pg_sys::pg_rewrite_query(query);
         let query = match Vec::from_iter(list::items::<Query>(rewritten))[..] {
             [query] if (*query).commandType == CmdType::CMD_SELECT && !(*query).hasModifyingCTE => {
                 query
             }
-            _ => fence::stop_at(Obstacle::Writes),
+            _ => restrictions::stop_at(Obstacle::Writes),
         };
         if pg_sys::contain_volatile_functions(query.cast()) {
-            fence::stop_at(Obstacle::Volatile);
+            restrictions::stop_at(Obstacle::Volatile);
         }
         ((*query).stmt_location, (*query).stmt_len) = (-1, 0);
         query

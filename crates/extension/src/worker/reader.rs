@@ -7,13 +7,17 @@
 // The only `unsafe` here is the entry point's `no_mangle`.
 #![allow(unsafe_code)]
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, SignalWakeFlags};
 use pgrx::{log, pg_guard, pg_sys};
 
 use crate::feed::{self, POLL_INTERVAL};
-use crate::{guard, replay, server, settings, shared};
+use super::launcher::Launcher;
+use crate::{server, settings, shared, store};
+
+/// A replay that has ended is followed by the next one within this time.
+const BUSY_INTERVAL: Duration = Duration::from_millis(20);
 
 pub fn register() {
     // The worker needs no database, so it starts with the postmaster, also on a standby.
@@ -32,8 +36,8 @@ pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
         return;
     };
     let mut logged_state = "";
-    let mut verdicts = guard::file::Saver::default();
-    let mut replays = replay::Launcher::default();
+    let mut verdicts = store::file::Saver::default();
+    let mut replays = Launcher::default();
     loop {
         if BackgroundWorker::sighup_received() {
             server::reload_settings();
@@ -52,13 +56,21 @@ pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
             logged_state = state;
         }
 
-        guard::note_recovery();
+        store::note_recovery();
         verdicts.save_if_due();
         replays.start_if_due();
 
         // The latch rounds down to milliseconds.
         let pause = mirror.due_in(POLL_INTERVAL) + Duration::from_millis(1);
-        if !BackgroundWorker::wait_latch(Some(pause)) {
+        let began = Instant::now();
+        let mut goes_on = true;
+        while goes_on && replays.is_busy() && began.elapsed() + BUSY_INTERVAL < pause {
+            goes_on = BackgroundWorker::wait_latch(Some(BUSY_INTERVAL));
+            if goes_on && !replays.is_running() {
+                replays.start_if_due();
+            }
+        }
+        if !(goes_on && BackgroundWorker::wait_latch(Some(pause.saturating_sub(began.elapsed())))) {
             verdicts.save();
             return server::exit_for_restart();
         }

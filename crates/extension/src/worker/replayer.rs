@@ -4,18 +4,15 @@ use std::time::{Duration, Instant};
 
 use cvmtune_model::PlanConfig;
 use cvmtune_model::digest::Agreement;
-use cvmtune_model::guard::{Basis, Consent, PlanFingerprint, Reason, StatementId};
-use cvmtune_model::replay::finding::{self, Counts};
-use cvmtune_model::replay::{
-    Counted, Note, Obstacle, Planned, Ran, Replayable, Replayer, Sample, counts, hazard,
-};
+use cvmtune_model::search::finding::{self, Counts};
+use cvmtune_model::search::{Counted, Planned, Ran, Replayer, counts};
+use cvmtune_model::statement::{LiveCosts, Consent, Note, Obstacle, PlanFingerprint, Reason, Replayable, Sample, StatementId};
 
-use super::planning::{self, Manner};
+use super::planning::{self, PlanningOptions};
 use super::transaction::{self, Identity, Stepped, Stop};
-use super::{evaluations, lookout, orders, priority};
-use crate::sampler::store;
+use super::{priority, watchdog};
 use crate::server::executor::MOST_FIRST_ROWS;
-use crate::{explain, guard, server, settings};
+use crate::{explain, hazards, server, settings, store};
 
 /// A limit that no result reaches. Unlike 0, it leaves the workers out as any limit does.
 const ALL_ROWS: u64 = u64::MAX;
@@ -33,11 +30,11 @@ pub struct Samples {
 struct Prepared {
     sample: Sample,
     replayable: Replayable,
-    manner: Manner,
+    planned_as: PlanningOptions,
     /// The stock plan as it is now.
     stock: PlanFingerprint,
     stock_expressions: Option<u32>,
-    basis: Option<Basis>,
+    live_costs: Option<LiveCosts>,
     /// The stock plan's top node from `EXPLAIN ANALYZE`, if the search has counted its rows.
     analyzed_stock: Option<serde_json::Value>,
 }
@@ -55,7 +52,7 @@ impl Samples {
     /// Plans each sample.
     pub fn prepare(
         statement: StatementId,
-        taken: &[(usize, Sample, Vec<u8>)],
+        taken: &[(Sample, Vec<u8>)],
     ) -> Result<Self, Stop> {
         let mut samples = Self {
             statement,
@@ -64,7 +61,7 @@ impl Samples {
             trials: 0,
             granted_work_mem_kib: None,
         };
-        for (_, sample, bytes) in taken {
+        for (sample, bytes) in taken {
             let replayable =
                 Replayable::decode(bytes).ok_or(Stop::Obstacle(Obstacle::Unprintable))?;
             // A client that has asked for the first row may go on to ask for all the others.
@@ -79,15 +76,15 @@ impl Samples {
         Ok(samples)
     }
 
-    /// Finds the manner of planning that comes nearest to the plan that the client had.
+    /// Finds the way of planning that comes nearest to the plan that the client had.
     fn add(&mut self, sample: Sample, replayable: Replayable) -> Result<(), Stop> {
         let identity = Identity {
             statement: self.statement,
             sample: &sample,
             replayable: &replayable,
         };
-        let manners = [(false, true), (true, true), (false, false), (true, false)].map(
-            |(is_generic, allows_workers)| Manner {
+        let ways = [(false, true), (true, true), (false, false), (true, false)].map(
+            |(is_generic, allows_workers)| PlanningOptions {
                 is_generic,
                 allows_workers,
                 has_a_choice: !sample.call.is_uncached,
@@ -99,30 +96,30 @@ impl Samples {
                 stock.cost_factor(&sample.stock),
             )
         };
-        let mut nearest: Option<(Manner, Planned, Option<Basis>)> = None;
+        let mut nearest: Option<(PlanningOptions, Planned, Option<LiveCosts>)> = None;
         let mut is_nearest_parallel = false;
-        for manner in manners {
+        for planned_as in ways {
             let is_exact = nearest.is_some_and(|(_, stock, _)| stock.plan == sample.stock);
-            if is_exact || manner.is_generic && replayable.values.is_empty() {
+            if is_exact || planned_as.is_generic && replayable.values.is_empty() {
                 continue;
             }
             let plan = || {
-                let ready = planning::plan(&replayable, manner, None)?;
+                let ready = planning::plan(&replayable, planned_as, None)?;
                 Some((
                     ready.planned,
                     ready.is_parallel,
-                    ready.basis,
+                    ready.live_costs,
                     settings::replay::max_work_mem_kib(),
                 ))
             };
             let (stepped, spent_ms) = transaction::step(identity, most_time(), plan)?;
             self.spent_ms += spent_ms;
-            let Some(Some((stock, is_parallel, basis, granted_kib))) = of_stock(stepped)? else {
+            let Some(Some((stock, is_parallel, live_costs, granted_kib))) = of_stock(stepped)? else {
                 continue;
             };
             self.granted_work_mem_kib = self.granted_work_mem_kib.max(granted_kib);
             if nearest.is_none_or(|(_, best, _)| distance(&stock.plan) < distance(&best.plan)) {
-                nearest = Some((manner, stock, basis));
+                nearest = Some((planned_as, stock, live_costs));
                 is_nearest_parallel = is_parallel;
             }
         }
@@ -130,13 +127,13 @@ impl Samples {
             priority::note_parallel_plan();
         }
         self.all
-            .extend(nearest.map(|(manner, stock, basis)| Prepared {
+            .extend(nearest.map(|(planned_as, stock, live_costs)| Prepared {
                 sample,
                 replayable,
-                manner,
+                planned_as,
                 stock: stock.plan,
                 stock_expressions: stock.stock_expressions,
-                basis,
+                live_costs,
                 analyzed_stock: None,
             }));
         Ok(())
@@ -171,8 +168,8 @@ impl Samples {
         self.all[at].stock_expressions
     }
 
-    pub fn basis(&self, at: usize) -> Option<Basis> {
-        self.all[at].basis
+    pub fn live_costs(&self, at: usize) -> Option<LiveCosts> {
+        self.all[at].live_costs
     }
 
     pub fn consent(&self, at: usize) -> Consent {
@@ -191,11 +188,7 @@ impl Samples {
         self.note_plan(at, Note::StockPlan, None)?;
         self.note_plan(at, Note::WinningPlan, Some(winner))?;
         let stock = self.all[at].stock;
-        store::with(|table| {
-            table
-                .get_mut(self.statement)
-                .map(|it| it.noted_band = Some(stock))
-        });
+        store::write(|table| table.set_noted_band(self.statement, stock));
         Ok(())
     }
 
@@ -234,7 +227,7 @@ impl Samples {
         note: Note,
         config: Option<&PlanConfig>,
     ) -> Result<(), Stop> {
-        let explained = self.step(at, guard::ms(most_time()), |it| {
+        let explained = self.step(at, store::ms(most_time()), |it| {
             Some(it.plan(config)?.explain())
         })?;
         if let Stepped::Done(Some(text)) = explained {
@@ -246,12 +239,12 @@ impl Samples {
     fn note_trial(&mut self, config: Option<&PlanConfig>) {
         if config.is_some() {
             self.trials += 1;
-            transaction::charge(self.statement, 1, 0.0);
+            store::write(|table| table.charge(self.statement, 1, 0.0));
         }
     }
 
     fn note(&self, note: Note, text: &[u8]) {
-        store::with(|table| table.set_note(self.statement, note, text));
+        store::write(|table| table.set_note(self.statement, note, text));
     }
 
     /// Whether the client's own run has shown that the stock plan would not finish.
@@ -280,7 +273,7 @@ impl Samples {
 
 impl Prepared {
     fn plan(&self, config: Option<&PlanConfig>) -> Option<planning::Ready> {
-        let ready = planning::plan(&self.replayable, self.manner, config)?;
+        let ready = planning::plan(&self.replayable, self.planned_as, config)?;
         if ready.is_parallel {
             priority::note_parallel_plan();
         }
@@ -309,7 +302,7 @@ impl Replayer for Samples {
     type Stop = Stop;
 
     fn plan(&mut self, at: usize, config: Option<&PlanConfig>) -> Result<Option<Planned>, Stop> {
-        let planned = self.step(at, guard::ms(most_time()), |it| {
+        let planned = self.step(at, store::ms(most_time()), |it| {
             Some(it.plan(config)?.planned)
         })?;
         Ok(match planned {
@@ -319,10 +312,10 @@ impl Replayer for Samples {
     }
 
     fn run(&mut self, at: usize, config: Option<&PlanConfig>, limit_ms: f64) -> Result<Ran, Stop> {
-        let timed = self.step(at, guard::ms(most_time()), |it| {
+        let timed = self.step(at, store::ms(most_time()), |it| {
             let ready = it.plan(config)?;
-            lookout::set_limit(duration(limit_ms).saturating_sub(ready.planning));
-            let ms = guard::ms(ready.time(it.sample.call.row_limit));
+            watchdog::set_limit(duration(limit_ms).saturating_sub(ready.planning));
+            let ms = store::ms(ready.time(it.sample.call.row_limit));
             let has_jit = ready.planned.has_jit;
             Some(if has_jit {
                 it.sample.with_jit_ms(ms)
@@ -346,13 +339,13 @@ impl Replayer for Samples {
         limit_ms: f64,
     ) -> Result<Option<Counted>, Stop> {
         let row_limit = self.all[at].sample.call.row_limit;
-        let analyzed = self.step(at, guard::ms(most_time()), |it| {
+        let analyzed = self.step(at, store::ms(most_time()), |it| {
             // EXPLAIN would show one tenant's counts to the others.
             let ready = it.plan(config).filter(|ready| !ready.has_row_security)?;
-            lookout::set_limit(duration(limit_ms).saturating_sub(ready.planning));
+            watchdog::set_limit(duration(limit_ms).saturating_sub(ready.planning));
             let started = Instant::now();
             let json = ready.explain_analyze(row_limit);
-            Some((guard::ms(ready.planning + started.elapsed()), json))
+            Some((store::ms(ready.planning + started.elapsed()), json))
         })?;
         if !matches!(analyzed, Stepped::Done(None)) {
             self.note_trial(config);
@@ -374,7 +367,7 @@ impl Replayer for Samples {
             // A lower value would round floats.
             server::session::impose_locally(c"extra_float_digits", c"3");
             let digest = |config| {
-                lookout::set_limit(duration(limit_ms));
+                watchdog::set_limit(duration(limit_ms));
                 Some(it.plan(config)?.digest(it.sample.call.row_limit))
             };
             Some(Agreement::of(&[digest(None)?], &[digest(Some(config))?]))
@@ -387,18 +380,16 @@ impl Replayer for Samples {
     }
 
     fn hazard(&mut self, at: usize, config: &PlanConfig) -> Result<Option<Reason>, Stop> {
-        let found = self.step(at, guard::ms(most_time()), |it| {
+        let found = self.step(at, store::ms(most_time()), |it| {
             let takes_the_first = it.sample.call.row_limit == 1;
-            let (stock, levels) = orders::while_planning(takes_the_first, || it.plan(None));
+            let (stock, levels) = hazards::while_planning(takes_the_first, || it.plan(None));
             let (stock, winner) = (stock?, it.plan(Some(config))?);
             if stock.planned.plan.shape == winner.planned.plan.shape
                 && config.work_mem_kib.is_none()
             {
                 return Some(None);
             }
-            let [stock, winner] =
-                [stock, winner].map(|ready| evaluations::of(&ready, takes_the_first));
-            Some(hazard::of(&levels, &stock, &winner))
+            Some(hazards::of(&levels, [&stock.as_plan(), &winner.as_plan()], takes_the_first))
         })?;
         Ok(match found {
             Stepped::Done(Some(hazard)) => hazard,
@@ -407,7 +398,7 @@ impl Replayer for Samples {
     }
 
     fn limit_ms(&self, at: usize) -> f64 {
-        self.all[at].sample.limit_ms(guard::ms(most_time()))
+        self.all[at].sample.limit_ms(store::ms(most_time()))
     }
 
     fn granted_work_mem_kib(&self) -> Option<u32> {

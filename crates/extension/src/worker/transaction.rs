@@ -6,20 +6,18 @@ use std::ffi::{CStr, CString, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::guard::StatementId;
-use cvmtune_model::replay::{Obstacle, Replayable, Sample};
+use cvmtune_model::statement::StatementId;
+use cvmtune_model::statement::{Obstacle, Replayable, Sample};
 #[cfg(not(feature = "pg18"))]
 use pgrx::pg_sys::pqsignal;
 #[cfg(feature = "pg18")]
 use pgrx::pg_sys::pqsignal_be as pqsignal;
 use pgrx::pg_sys::{self, BackendState, Oid};
 
-use super::lookout::{self, Alarm};
-use super::{executor, fence, launcher, memory, planning, priority};
-use crate::sampler::store;
+use super::watchdog::{self, Alarm};
+use super::{executor, launcher, memory, planning, priority, restrictions};
 use crate::server::{self, errors, session};
-use crate::settings::{self, Scope};
-use crate::{guard, shared};
+use crate::{settings, shared, store};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// After giving way, the worker leaves the other process this long to finish.
@@ -75,8 +73,8 @@ pub struct Identity<'a> {
 
 /// Connects as `user`, who must still be allowed to. If not, the process ends here.
 pub fn connect(statement: StatementId, user: u32) {
-    fence::begin_step(Default::default());
-    fence::fence_in();
+    restrictions::begin_step(Default::default());
+    restrictions::restrict();
     planning::name_the_source(statement);
     // SAFETY: the steps by which any worker starts. The handlers are a backend's own.
     unsafe {
@@ -107,11 +105,11 @@ pub fn step<T>(
     let (pace, mut spent_ms) = (&shared::get().ok_or(Stop::Later)?.pace, 0.0);
     let cores = std::thread::available_parallelism().map_or(u32::MAX, |it| it.get() as u32);
     for _ in 0..MOST_TRIES {
-        rest()?;
+        rest(identity.statement)?;
         priority::lower_process();
         while !priority::set_autogroup() {
             pace.rest_for(priority::AUTOGROUP_INTERVAL);
-            rest()?;
+            rest(identity.statement)?;
         }
         pace.memory_limit_bytes
             .store(memory::limit_bytes(), Relaxed);
@@ -119,15 +117,16 @@ pub fn step<T>(
         let (outcome, alarm) = attempt(identity, limit, &work);
         let (took, processes) = (started.elapsed(), executor::take_processes());
         let busy = took * processes.min(cores);
-        spent_ms += guard::ms(busy);
-        charge(identity.statement, 0, guard::ms(busy));
-        let owed = busy
-            .div_f64(settings::replay::cpu_share())
-            .saturating_sub(took);
+        spent_ms += store::ms(busy);
+        store::write(|table| table.charge(identity.statement, 0, store::ms(busy)));
+        let owed = match launcher::is_requested(identity.statement) {
+            true => Duration::ZERO,
+            false => busy.div_f64(settings::replay::cpu_share()).saturating_sub(took),
+        };
         pace.rest_for(owed);
 
         let stepped = match (
-            fence::obstacle(),
+            restrictions::obstacle(),
             outcome.as_ref().map_err(String::as_bytes),
             alarm,
         ) {
@@ -152,20 +151,6 @@ pub fn step<T>(
     Err(Stop::Later)
 }
 
-/// Adds to what the replays have cost the statement, and the server.
-pub fn charge(statement: StatementId, trials: u64, ms: f64) {
-    store::with(|table| {
-        if let Some(statement) = table.get_mut(statement) {
-            statement.trials += trials;
-            statement.replay_ms += ms;
-        }
-    });
-    guard::store::with(Scope::Shared, |table| {
-        table.common.trials += trials;
-        table.common.lost_ms += ms;
-    });
-}
-
 fn attempt<T>(
     identity: Identity,
     limit: Duration,
@@ -179,15 +164,15 @@ fn attempt<T>(
         pg_sys::pgstat_report_activity(BackendState::STATE_RUNNING, activity.as_ptr());
         let outcome = errors::surviving(|| {
             pg_sys::StartTransactionCommand();
-            fence::begin_step(identity.sample.measured.unseen);
+            restrictions::begin_step(identity.sample.measured.unseen);
             shared::get().inspect(|it| memory::restrict(it.pace.memory_limit_bytes.load(Relaxed)));
-            lookout::start(limit);
-            lookout::lock_the_database();
+            watchdog::start(limit);
+            watchdog::lock_the_database();
             take_on(identity);
             work()
         });
         pg_sys::InterruptHoldoffCount += 1;
-        let alarm = lookout::stop();
+        let alarm = watchdog::stop();
         memory::lift();
         pg_sys::AbortOutOfAnyTransaction();
         pg_sys::LockReleaseAll(pg_sys::USER_LOCKMETHOD as pg_sys::LOCKMETHODID, true);
@@ -214,7 +199,7 @@ fn take_on(
         #[cfg(not(feature = "pg15"))]
         let may_set_role = pg_sys::member_can_set_role(user, role);
         if !(may_set_role || call.is_in_a_definer) {
-            fence::stop_at(Obstacle::RoleRevoked);
+            restrictions::stop_at(Obstacle::RoleRevoked);
         }
         pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
         replayable
@@ -237,7 +222,7 @@ fn take_on(
 }
 
 /// Waits until a replay may run again, unless the worker should end.
-fn rest() -> Result<(), Stop> {
+fn rest(statement: StatementId) -> Result<(), Stop> {
     let pace = &shared::get().ok_or(Stop::Later)?.pace;
     loop {
         // SAFETY: the steps of any worker's wait. A cancel means nothing between two runs.
@@ -247,10 +232,16 @@ fn rest() -> Result<(), Stop> {
             if (&raw mut pg_sys::ConfigReloadPending).replace(0) != 0 {
                 server::reload_settings();
             }
-            if launcher::is_stopped() || lookout::is_database_wanted() {
+            if launcher::is_stopped() || watchdog::is_database_wanted() {
                 return Err(Stop::Later);
             }
-            let left = launcher::hold().map_or(pace.rest_left(), |_| POLL_INTERVAL);
+            let is_requested = launcher::is_requested(statement);
+            // The DBA waits for another statement, and this one's search starts again after that.
+            if !is_requested && pace.has_a_request.swap(false, Relaxed) {
+                store::write(|table| table.put_off_replay(statement));
+                return Err(Stop::Later);
+            }
+            let left = launcher::hold(is_requested).map_or(pace.rest_left(), |_| POLL_INTERVAL);
             if left.is_zero() {
                 return Ok(());
             }

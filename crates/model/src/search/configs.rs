@@ -1,7 +1,7 @@
 //! The candidates: the configs that a search tries, in order.
 
 use crate::cost::Prices;
-use crate::statement::Basis;
+use crate::statement::LiveCosts;
 use crate::{Feature, PlanConfig};
 
 /// What is switched off, in the order of how often that has helped.
@@ -24,9 +24,9 @@ pub fn is_custom(config: &PlanConfig) -> bool {
 
 /// The simplest config comes first, as the first one that gives a plan is the one that is kept.
 /// None has JIT, whose compilation cannot be cut off.
-pub fn costing_configs(basis: Option<&Basis>) -> Vec<PlanConfig> {
-    let measured = basis.into_iter().flat_map(|basis| {
-        [None, Some(steady(basis))].map(|prices| PlanConfig::calibrated(prices, basis.units))
+pub fn costing_configs(live_costs: Option<&LiveCosts>) -> Vec<PlanConfig> {
+    let measured = live_costs.into_iter().flat_map(|live_costs| {
+        [None, Some(steady(live_costs))].map(|prices| PlanConfig::calibrated(prices, live_costs.units))
     });
     let planned_once = [PlanConfig::default()].into_iter().chain(measured);
     let custom = PlanConfig::default().without([Feature::GenericPlan]);
@@ -35,21 +35,21 @@ pub fn costing_configs(basis: Option<&Basis>) -> Vec<PlanConfig> {
 }
 
 /// These have the prices, so that the rest of the plan is chosen as well as it can be.
-pub fn disabling_configs(basis: Option<&Basis>) -> impl Iterator<Item = PlanConfig> + use<> {
-    let measured = basis.map(|basis| PlanConfig::calibrated(Some(steady(basis)), basis.units));
+pub fn disabling_configs(live_costs: Option<&LiveCosts>) -> impl Iterator<Item = PlanConfig> + use<> {
+    let measured = live_costs.map(|live_costs| PlanConfig::calibrated(Some(steady(live_costs)), live_costs.units));
     let base = measured.unwrap_or_default().without([Feature::Jit]);
     DISABLED.into_iter()
         .map(move |features| base.without(features.iter().copied()))
 }
 
 /// A replay warms the cache, and a client must get the same plan from the winner when it is cold.
-fn steady(basis: &Basis) -> Prices {
-    basis.prices.without_residency()
+fn steady(live_costs: &LiveCosts) -> Prices {
+    live_costs.prices.without_residency()
 }
 
 pub fn without_prices(config: PlanConfig) -> PlanConfig {
     PlanConfig {
-        penalties: None,
+        prices: None,
         ..config
     }
 }

@@ -21,7 +21,7 @@ use self::configs::{disabling_configs, is_custom, costing_configs};
 use self::screening::{Leader, Screening, Identity, identity};
 use crate::digest::Agreement;
 use crate::experiment::{Arm, Experiment, FAR_SLOWER_RATIO, Judgement, Rounds, Times, schedule};
-use crate::statement::{Basis, Candidate, Check, Kind, Outcome, PlanFingerprint, Reason, RunTimes, Winner};
+use crate::statement::{LiveCosts, Candidate, Check, Kind, Outcome, PlanFingerprint, Reason, RunTimes, Winner};
 use crate::{Count, Feature, PlanConfig};
 
 /// A shorter limit is finer than a run can be cut off.
@@ -119,9 +119,9 @@ impl<R: Replayer> Search<'_, R> {
         &mut self,
         leads: &[usize],
         searched: &[usize],
-        basis: Option<&Basis>,
+        live_costs: Option<&LiveCosts>,
     ) -> Result<Outcome, R::Stop> {
-        let configs = Vec::from_iter(costing_configs(basis).into_iter().chain(disabling_configs(basis)));
+        let configs = Vec::from_iter(costing_configs(live_costs).into_iter().chain(disabling_configs(live_costs)));
         let mut tried = HashSet::new();
         let roomy = self.with_more_memory(PlanConfig::default().without([Feature::Jit]));
         for &sample in searched {
@@ -139,8 +139,8 @@ impl<R: Replayer> Search<'_, R> {
             let mut screening = self.start_screening(sample, tried)?;
             self.screen(&mut screening, &configs)?;
             if let Some(stock) = screening.stock {
-                self.correct_estimates(&mut screening, stock, basis)?;
-                self.distrust_the_prices(&mut screening, stock.0, basis)?;
+                self.correct_estimates(&mut screening, stock, live_costs)?;
+                self.distrust_the_prices(&mut screening, stock.0, live_costs)?;
                 let found = self.confirm(&screening, stock)?;
                 if found.winner.is_some() {
                     return Ok(found);

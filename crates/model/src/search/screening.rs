@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::configs::{disabling_configs, is_custom, costing_configs, without_prices};
 use super::{Counted, LEAST_LIMIT_MS, Planned, Ran, Replayer, Search};
-use crate::statement::Basis;
+use crate::statement::LiveCosts;
 use crate::{Feature, PlanConfig, RowCounts};
 
 /// The candidates first get this share of stock's time, so that a far faster one is found cheaply.
@@ -110,7 +110,7 @@ impl<R: Replayer> Search<'_, R> {
         &mut self,
         screening: &mut Screening,
         (stock_ms, has_finished): (f64, bool),
-        basis: Option<&Basis>,
+        live_costs: Option<&LiveCosts>,
     ) -> Result<(), R::Stop> {
         let (sample, best) = (screening.sample, screening.leaders.last().map(|best| best.config));
         if best.map_or(!has_finished, |best| is_custom(&best)) {
@@ -129,11 +129,11 @@ impl<R: Replayer> Search<'_, R> {
             if !std::mem::take(&mut is_news) {
                 break;
             }
-            let configs = costing_configs(basis)
+            let configs = costing_configs(live_costs)
                 .into_iter()
                 .rev()
                 .filter(|it| !is_custom(it));
-            for config in Vec::from_iter(configs.map(|mild| PlanConfig { row_counts, ..mild })) {
+            for config in Vec::from_iter(configs.map(|it| PlanConfig { row_counts, ..it })) {
                 if let Some((config, planned)) = self.entrant(screening, config)?
                     && let Some(Counted { ms, counts }) =
                         (self.replayer).count_rows(sample, Some(&config), limit_ms(screening))?
@@ -157,11 +157,11 @@ impl<R: Replayer> Search<'_, R> {
         &mut self,
         screening: &mut Screening,
         stock_ms: f64,
-        basis: Option<&Basis>,
+        live_costs: Option<&LiveCosts>,
     ) -> Result<(), R::Stop> {
         // A short run does not rule a plan out for the next sample.
         let mut tried = screening.tried.clone();
-        for priced in disabling_configs(basis).filter(|it| it.penalties.is_some()) {
+        for priced in disabling_configs(live_costs).filter(|it| it.prices.is_some()) {
             let unpriced = self.untried_plan(screening.sample, &mut tried, without_prices(priced))?;
             if let Some((config, planned)) = unpriced {
                 let limit_ms = UNPRICED_SHARE * screening.best_ms_or(stock_ms);
@@ -184,7 +184,7 @@ impl<R: Replayer> Search<'_, R> {
         let helpful = screening.leaders.iter().rev().skip(1).map(|it| it.config);
         for other in Vec::from_iter(helpful) {
             self.vary_the_best(screening, |best| PlanConfig {
-                penalties: best.penalties.or(other.penalties),
+                prices: best.prices.or(other.prices),
                 ..best.without(other.disabled.iter())
             })?;
         }

@@ -1,12 +1,11 @@
-//! The search and the sampling, on synthetic statements.
+//! The search, on synthetic statements.
 
 use std::convert::Infallible;
-use std::sync::atomic::AtomicU32;
 
 use super::*;
 use crate::cost::{Formula, Prices};
 use crate::digest::Agreement;
-use crate::statement::{Basis, PlanFingerprint, Reason, Standing, StatementId, WAYS};
+use crate::statement::{LiveCosts, PlanFingerprint, Reason};
 use crate::{Feature, PlanConfig};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,7 +65,7 @@ impl Synthetic {
     }
 
     fn factor_of_prices(&self, sample: usize, config: Option<&PlanConfig>) -> Option<f64> {
-        config?.penalties?;
+        config?.prices?;
         self.in_effect(config).next()?;
         match self.priced {
             Priced::Times(factor) => Some(factor),
@@ -100,7 +99,7 @@ impl Replayer for Synthetic {
         self.plannings += 1;
         let is_custom = config.is_some_and(|it| it.disabled.contains(Feature::GenericPlan));
         let is_unusable =
-            self.priced == Priced::Unusable && config.is_some_and(|it| it.penalties.is_some());
+            self.priced == Priced::Unusable && config.is_some_and(|it| it.prices.is_some());
         let shape = self
             .in_effect(config)
             .map(|(feature, _)| 2 << *feature as u32)
@@ -172,8 +171,8 @@ fn settings(outcome: &Outcome) -> Option<String> {
         .map(|winner| winner.candidate.config.describe())
 }
 
-fn basis() -> Basis {
-    Basis {
+fn live_costs() -> LiveCosts {
+    LiveCosts {
         prices: Prices {
             cache_budget_bytes: 3e6,
             eta_dm: 2e-5,
@@ -248,7 +247,7 @@ fn a_bold_winner_has_the_prices_only_where_they_help() {
     ] {
         let mut statement = Synthetic::new(&[100.0], &[(Feature::Nestloop, &[loops_factor])]);
         statement.priced = priced;
-        let outcome = statement.search(|search| search.find(&[0], &[], Some(&basis())));
+        let outcome = statement.search(|search| search.find(&[0], &[], Some(&live_costs())));
         assert_eq!(
             settings(&outcome).unwrap(),
             format!("{prefix}enable_nestloop = off, jit = off")
@@ -260,7 +259,7 @@ fn a_bold_winner_has_the_prices_only_where_they_help() {
 fn a_plan_that_had_only_half_the_time_gets_all_of_it_on_the_next_sample() {
     let mut statement = Synthetic::new(&[100.0, 100.0], &[(Feature::Nestloop, &[0.7, 0.7])]);
     statement.priced = Priced::TimesAtFirst(3.0);
-    let outcome = statement.search(|search| search.find(&[0, 1], &[], Some(&basis())));
+    let outcome = statement.search(|search| search.find(&[0, 1], &[], Some(&live_costs())));
     assert_eq!(
         (outcome.sample, settings(&outcome).as_deref()),
         (1, Some("enable_nestloop = off, jit = off"))
@@ -286,6 +285,16 @@ fn a_winner_gets_the_granted_memory_only_where_that_helps() {
 }
 
 #[test]
+fn what_won_elsewhere_wins_only_where_it_is_faster_and_gives_the_same_rows() {
+    let twins = PlanConfig::default().without([Feature::Nestloop]);
+    for (factor, other_rows, wins) in [(0.1, None, true), (3.0, None, false), (0.1, Some(Feature::Nestloop), false)] {
+        let mut statement = Synthetic::new(&[100.0], &[(Feature::Nestloop, &[factor])]);
+        statement.gives_other_rows = other_rows;
+        assert_eq!(statement.search(|it| it.try_first(0, twins)).is_some(), wins);
+    }
+}
+
+#[test]
 fn a_statement_with_one_plan_is_never_run() {
     let mut statement = Synthetic::new(&[100.0], &[]);
     assert_eq!(
@@ -296,12 +305,12 @@ fn a_statement_with_one_plan_is_never_run() {
 
 #[test]
 fn a_candidate_whose_plan_was_tried_is_planned_once() {
-    let [plain, priced] = [None, Some(basis())].map(|basis| {
+    let [plain, priced] = [None, Some(live_costs())].map(|live_costs| {
         let mut statement = Synthetic::new(&[100.0], &[]);
-        statement.search(|search| search.find(&[0], &[], basis.as_ref()));
+        statement.search(|search| search.find(&[0], &[], live_costs.as_ref()));
         statement.plannings
     });
-    // The basis adds two candidates: the units, and the units with the prices.
+    // The live costs add two candidates: the units, and the units with the prices.
     assert_eq!(priced, plain + 2);
 }
 
@@ -348,7 +357,7 @@ fn the_rows_of_every_sample_count_in_a_search_and_in_a_check() {
         assert_eq!(outcome.reason, expected);
         assert_eq!(outcome.winner.is_some(), expected != Reason::OtherRows);
         assert_eq!(
-            statement.search(|it| it.check(&winner, &[0, 1])),
+            statement.search(|it| it.check(&winner, &[0, 1])).objection,
             Some(expected)
         );
     }
@@ -374,7 +383,7 @@ fn a_busier_server_withdraws_nothing_and_shifted_values_do() {
     let mut statement = Synthetic::new(&[100.0], &[(Feature::Indexscan, &[0.8])]);
     let winner = statement.find().winner.unwrap().candidate;
     (statement.stock_ms, statement.noise) = (vec![900.0], 1.8);
-    let check = |statement: &mut Synthetic| statement.search(|search| search.check(&winner, &[0]));
+    let check = |statement: &mut Synthetic| statement.search(|search| search.check(&winner, &[0])).objection;
     let withdrawn = (0..200).filter(|_| check(&mut statement).is_some()).count();
     assert!(withdrawn <= 2, "{withdrawn}");
 
@@ -386,243 +395,5 @@ fn a_busier_server_withdraws_nothing_and_shifted_values_do() {
     // No session here can use this config, which says nothing about the sessions that can.
     let mut unusable = winner;
     unusable.config = unusable.config.without([Feature::GenericPlan]);
-    assert_eq!(statement.search(|it| it.check(&unusable, &[0])), None);
-}
-
-#[test]
-fn a_sample_comes_back_whole_or_is_refused() {
-    let value = |number, text: Option<&std::ffi::CStr>| Value {
-        number,
-        type_oid: 25,
-        text: text.map(Into::into),
-    };
-    let mut sample = Replayable {
-        text: c"SELECT $1, $4, $5".into(),
-        objects: 1 << 40 | 7,
-        values: vec![value(1, Some(c"")), value(4, None), value(5, Some(c"\xe9"))],
-        settings: vec![SessionSetting {
-            name: c"app.tenant".into(),
-            value: c"7".into(),
-            context: 6,
-        }],
-    };
-    let bytes = sample.encode().unwrap();
-    assert_eq!(Replayable::decode(&bytes).as_ref(), Some(&sample));
-    assert_eq!(Replayable::decode(&bytes[..bytes.len() - 1]), None);
-    sample.text = std::ffi::CString::new(vec![b' '; SAMPLE_BYTES]).unwrap();
-    assert_eq!(sample.encode(), None);
-}
-
-fn with_table(work: impl FnOnce(&mut Statements)) {
-    work(&mut Statements {
-        marks: &Vec::from_iter((0..WAYS).map(|_| AtomicU32::new(0))),
-        slots: &mut [None; WAYS],
-        bytes: &mut vec![0; WAYS * STATEMENT_BYTES],
-    });
-}
-
-fn id(queryid: i64) -> StatementId {
-    StatementId {
-        dbid: 5,
-        userid: 10,
-        queryid,
-        relations: 0,
-    }
-}
-
-fn execution(ms: f64, second: i64) -> Execution {
-    Execution {
-        stock: PlanFingerprint {
-            shape: 1,
-            cost: 1.0,
-        },
-        ms,
-        was_cancelled: false,
-        measured: Measured::default(),
-        standing: Standing {
-            wants_a_search: true,
-            ..Standing::default()
-        },
-        least_ms: 5.0,
-        now_us: second * 1_000_000,
-    }
-}
-
-/// Notes a run at that second, and samples it if the table asks.
-fn run(table: &mut Statements, queryid: i64, ms: f64, second: i64) {
-    let run = execution(ms, second);
-    if table.note_run(id(queryid), &run) {
-        table.keep(
-            id(queryid),
-            &run,
-            Call::default(),
-            format!("{ms}\0").as_bytes(),
-        );
-    }
-}
-
-#[test]
-fn the_fastest_the_slowest_and_the_latest_runs_are_kept() {
-    with_table(|table| {
-        for (second, ms) in (0..)
-            .step_by(11)
-            .zip([50.0, 50.0, 60.0, 2.0, 55.0, 900.0, 51.0, 52.0])
-        {
-            run(table, 1, ms, second);
-        }
-        let mut kept = Vec::from_iter(table.samples(id(1)).iter().map(|(_, it, _)| it.ms));
-        kept.sort_by(f64::total_cmp);
-        assert_eq!(kept, [2.0, 52.0, 900.0]);
-    });
-}
-
-#[test]
-fn one_hiccup_of_a_fast_statement_is_not_sampled_and_is_soon_forgotten() {
-    with_table(|table| {
-        run(table, 1, 30.0, 0);
-        let runs = (1..100).position(|second| {
-            assert!(table.samples(id(1)).is_empty());
-            run(table, 1, 0.05, second);
-            table.get(id(1)).is_none()
-        });
-        assert_eq!(runs, Some(23));
-    });
-}
-
-#[test]
-fn a_frequent_statement_keeps_its_slot_among_many_that_run_once() {
-    with_table(|table| {
-        for other in 100..2000 {
-            run(table, other, 50.0, other);
-            if other % 4 == 0 {
-                run(table, 1, 20.0, other);
-            }
-        }
-        assert!(table.get(id(1)).unwrap().before.calls > 400);
-    });
-}
-
-#[test]
-fn a_settled_statement_is_checked_for_a_fiftieth_of_its_time() {
-    with_table(|table| {
-        run(table, 1, 100.0, 1);
-        assert!(table.start_replay(1_000_000).is_some());
-        let taken = table.take_for_replay(id(1));
-        table.finish_replay(id(1), &taken, 400.0, 1_000_000);
-        let runs = (2..1000).position(|second| {
-            run(table, 1, 100.0 + second as f64 / 1e6, second);
-            table.start_replay(second * 1_000_000).is_some()
-        });
-        assert_eq!(runs, Some(199));
-    });
-}
-
-#[test]
-fn a_replay_that_never_finishes_is_tried_ever_less_often_and_then_listed() {
-    with_table(|table| {
-        run(table, 1, 100.0, 1);
-        let starts = (1..10_000).filter(|second| table.start_replay(second * 1_000_000).is_some());
-        assert_eq!(Vec::from_iter(starts), [1, 5, 13, 29, 61, 125, 253, 509]);
-        assert!(matches!(
-            table.get(id(1)).unwrap().obstacle,
-            Some((Obstacle::NeverFinished, _))
-        ));
-    });
-}
-
-#[test]
-fn the_rare_value_on_which_a_winner_timed_out_is_sampled_when_it_comes_again() {
-    with_table(|table| {
-        run(table, 1, 100.0, 1);
-        let mut timed_out = execution(5000.0, 2);
-        (timed_out.was_cancelled, timed_out.standing.is_suspended) = (true, true);
-        table.note_run(id(1), &timed_out);
-        (3..5000).for_each(|second| run(table, 1, 100.0, second));
-        let is_early =
-            |table: &Statements| table.get(id(1)).unwrap().is_sampled_before_the_run(5.0);
-        assert!(is_early(table));
-        table.keep(id(1), &timed_out, Call::default(), b"rare\0");
-        assert!(!is_early(table));
-    });
-}
-
-#[test]
-fn a_winner_s_error_has_the_search_repeated_after_a_rest() {
-    with_table(|table| {
-        run(table, 1, 100.0, 1);
-        let taken = table.take_for_replay(id(1));
-        table.finish_replay(id(1), &taken, 0.0, 1_000_000);
-        let mut failed = execution(100.0, 50);
-        failed.standing.has_failed = true;
-        table.note_run(id(1), &failed);
-        let is_due_after = [40, 60].map(|second| {
-            table.age(1.0, second * 1_000_000);
-            table.start_replay(100_000_000).is_some()
-        });
-        assert_eq!(is_due_after, [false, true]);
-    });
-}
-
-fn sample_of(run: &Execution, timeout_ms: Option<f64>) -> Sample {
-    let mut kept = None;
-    with_table(|table| {
-        let call = Call {
-            timeout_ms,
-            ..Call::default()
-        };
-        table.note_run(id(1), run);
-        table.keep(id(1), run, call, b"\0");
-        kept = Some(table.samples(id(1))[0].1);
-    });
-    kept.unwrap()
-}
-
-#[test]
-fn a_replay_runs_no_longer_than_a_cancelled_client_did_and_outlasts_one_that_finished() {
-    for (ms, was_cancelled, timeout_ms, expected) in [
-        (150.0, true, None, 150.0),
-        (150.0, true, Some(60_000.0), 150.0),
-        (1990.0, true, Some(2000.0), 2000.0),
-        (500.0, false, Some(1000.0), 15_000.0),
-        (500.0, false, None, 30_000.0),
-        (90_000.0, true, None, 30_000.0),
-    ] {
-        let run = Execution {
-            was_cancelled,
-            ..execution(ms, 1)
-        };
-        assert_eq!(sample_of(&run, timeout_ms).limit_ms(30_000.0), expected);
-    }
-}
-
-#[test]
-fn switching_jit_off_wins_only_where_compiling_takes_more_than_it_can_save() {
-    let estimates = [0.0, 100.0, 900.0].map(|jit_ms| {
-        let mut run = execution(5000.0, 1);
-        run.measured.jit_ms = jit_ms;
-        sample_of(&run, None).with_jit_ms(1000.0)
-    });
-    assert_eq!(estimates, [1000.0, 900.0, 1700.0]);
-}
-
-#[test]
-fn a_redefinition_drops_the_samples_and_the_next_one_is_replayed() {
-    with_table(|table| {
-        run(table, 1, 100.0, 1);
-        table.start_replay(1_000_000);
-        table.obstruct(id(1), Obstacle::Redefined, 1_000_000);
-        assert!(table.samples(id(1)).is_empty());
-        assert!((2..2000).all(|second| table.start_replay(second * 1_000_000).is_none()));
-        run(table, 1, 100.0, 2000);
-        assert!(table.start_replay(2_000_000_000).is_some());
-    });
-}
-
-#[test]
-fn one_open_transaction_does_not_hide_those_that_ended_after_it_began() {
-    let few = Unseen::new(20, vec![10, u32::MAX - 5]);
-    let seen = [u32::MAX - 6, u32::MAX - 5, 10, 15, 20, 29, 30].map(|xid| !few.includes(xid, 30));
-    assert_eq!(seen, [true, false, false, true, false, false, true]);
-    let many = Unseen::new(200, Vec::from_iter((100..120).rev()));
-    assert!((100..120).all(|xid| many.includes(xid, 200)) && !many.includes(99, 200));
+    assert_eq!(statement.search(|it| it.check(&unusable, &[0])).objection, None);
 }

@@ -27,6 +27,8 @@ const LEAST_CHECK_MS: f64 = 20.0;
 const RETRY_PAUSE_US: i64 = 2 * SECOND_US;
 const MOST_STARTS: u8 = 8;
 const EARLY_SAMPLES: u64 = 100;
+/// These are enough for a prepared statement to reach its generic plan.
+const REQUESTED_SAMPLES: u64 = 8;
 
 /// Why a statement is not replayed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,6 +86,8 @@ pub(super) struct Activity {
     pub failed_at_us: Option<i64>,
     /// Whether a replay is due whatever it costs.
     pub is_urgent: bool,
+    /// Whether the DBA waits for the next replay, which then waits for nothing but pressure.
+    pub is_requested: bool,
     /// The replays that were started since the last that finished.
     pub starts: u8,
     sampled_at_us: i64,
@@ -161,6 +165,7 @@ impl Activity {
             obstacle: None,
             failed_at_us: None,
             is_urgent: false,
+            is_requested: false,
             starts: 0,
             sampled_at_us: 0,
             replayed_at_us: 0,
@@ -171,7 +176,7 @@ impl Activity {
     pub fn is_sampled(&self, has_a_winner: bool, least_ms: f64) -> bool {
         let before = self.before.get();
         let is_slow = before.ms >= LEAST_TOTAL_MS && before.mean_ms() >= Some(least_ms);
-        self.obstacle.is_none() && (is_slow || has_a_winner)
+        self.obstacle.is_none() && (is_slow || has_a_winner || self.is_requested)
     }
 
     pub fn wants_early_samples(&self) -> bool {
@@ -203,7 +208,17 @@ impl Activity {
         });
     }
 
+    pub fn request(&mut self) {
+        (self.is_requested, self.obstacle, self.starts) = (true, None, 0);
+        self.early_samples_left = Counter::new(REQUESTED_SAMPLES.max(self.early_samples_left.get()));
+    }
+
+    pub fn put_off_sampling(&mut self, now_us: i64) {
+        self.sampled_at_us = now_us;
+    }
+
     pub fn note_sample(&mut self, counted: &CountedRun, now_us: i64) {
+        self.is_urgent |= self.is_requested && self.wants_early_samples();
         (self.stock, self.sampled_at_us) = (counted.run.stock, now_us);
         if counted.run.end == End::Cancelled {
             self.early_samples_left = Counter::default();
@@ -231,6 +246,7 @@ impl Activity {
         let is_band_full = own.clone().count() >= SAMPLES_OF_A_BAND;
         let has_room = all.clone().count() < SAMPLES;
         let pause_us = match has_room && !is_band_full {
+            _ if self.is_requested && self.wants_early_samples() => 0,
             _ if is_faster || is_slower || fastest.is_none() && counted.wants_a_search => 0,
             true => LEAST_SAMPLING_PAUSE_US,
             false => USUAL_SAMPLING_PAUSE_US,
@@ -273,6 +289,8 @@ impl Activity {
     pub fn finish_replay(&mut self, check_ms: f64, now_us: i64) {
         self.owed_ms = Sum::new(check_ms.max(LEAST_CHECK_MS) / CHECK_SHARE);
         (self.starts, self.replayed_at_us) = (0, now_us);
+        // A request that came during the replay has another one follow.
+        self.is_requested &= self.is_urgent;
     }
 
     pub fn obstruct(&mut self, obstacle: Obstacle, now_us: i64) {
@@ -281,7 +299,7 @@ impl Activity {
             return;
         }
         self.obstacle = Some((obstacle, now_us));
-        (self.starts, self.is_urgent) = (0, false);
+        (self.starts, self.is_urgent, self.is_requested) = (0, false, false);
         self.early_samples_left = Counter::default();
     }
 }

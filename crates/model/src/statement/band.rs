@@ -40,7 +40,7 @@ pub enum Consent {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum State {
+pub(super) enum BandState {
     Observed,
     Stock,
     Recommended(Winner),
@@ -65,7 +65,7 @@ pub struct Band {
     pub lost_ms: f64,
     pub decided_at_us: Option<i64>,
     pub last_used_us: i64,
-    pub(super) state: State,
+    pub(super) state: BandState,
     pub(super) reason: Reason,
     pub(super) answer: Option<Answer>,
     /// The slowest run that a replay has cleared the winner of.
@@ -109,7 +109,7 @@ impl Band {
             lost_ms: 0.0,
             decided_at_us: None,
             last_used_us: now_us,
-            state: State::Observed,
+            state: BandState::Observed,
             reason: Reason::WouldChange,
             answer: None,
             cleared_ms: 0.0,
@@ -125,15 +125,15 @@ impl Band {
     pub fn note_search(&mut self, outcome: &Outcome, consent: Consent, now_us: i64) {
         let is_kept = match self.state {
             // The DBA has put this plan here during the search.
-            State::Adopted(_) => true,
+            BandState::Adopted(_) => true,
             // A withdrawal's reason says more than that no other plan won.
-            State::Stock => outcome.winner.is_none(),
+            BandState::Stock => outcome.winner.is_none(),
             _ => false,
         };
         if is_kept || self.is_pinned && !self.has_lost_its_plan() {
             return;
         }
-        self.state = (outcome.winner).map_or(State::Stock, State::Recommended);
+        self.state = (outcome.winner).map_or(BandState::Stock, BandState::Recommended);
         (self.reason, self.stock_ms) = (outcome.reason, outcome.stock_ms);
         (self.decided_at_us, self.cleared_ms) = (Some(now_us), 0.0);
         self.formulas = FORMULAS_VERSION;
@@ -155,20 +155,20 @@ impl Band {
             Some(Reason::RowsUncompared) => Some(self.reason).filter(|it| it.needs_acceptance()),
             caution => caution,
         };
-        // `cvmtune tune --apply` has accepted its plan without knowing of any caution.
+        // `cvmtune tune --apply` has accepted its plan only as a safe one.
         let is_accepted = self.answer == Some(Answer::Accepted) && self.reason != Reason::Tuned;
         self.reason = caution.unwrap_or(self.reason);
         if caution.is_some() && !is_accepted {
-            self.state = State::Recommended(winner);
+            self.state = BandState::Recommended(winner);
             self.answer.take_if(|answer| *answer == Answer::Accepted);
-        } else if let State::Suspended(_) = self.state {
-            (self.state, self.cleared_ms) = (State::Adopted(winner), slowest_ms);
+        } else if let BandState::Suspended(_) = self.state {
+            (self.state, self.cleared_ms) = (BandState::Adopted(winner), slowest_ms);
         }
     }
 
     /// Ties a winner that was stored or handed over to the expressions of its first check.
     pub fn note_expressions(&mut self, stock_expressions: Option<u32>) {
-        if let State::Recommended(winner) | State::Adopted(winner) = &mut self.state {
+        if let BandState::Recommended(winner) | BandState::Adopted(winner) = &mut self.state {
             let own = &mut winner.candidate.stock_expressions;
             *own = own.or(stock_expressions);
         }
@@ -177,7 +177,7 @@ impl Band {
     /// The winner, if it was found with prices under other formulas than today's.
     pub fn winner_to_migrate(&self) -> Option<&Candidate> {
         let candidate = &self.proved()?.candidate;
-        (self.formulas != FORMULAS_VERSION && candidate.config.penalties.is_some())
+        (self.formulas != FORMULAS_VERSION && candidate.config.prices.is_some())
             .then_some(candidate)
     }
 
@@ -193,41 +193,41 @@ impl Band {
 
     /// Such a band is searched again even if it is pinned.
     pub fn has_lost_its_plan(&self) -> bool {
-        (self.state, self.reason) == (State::Stock, Reason::FormulasChanged)
+        (self.state, self.reason) == (BandState::Stock, Reason::FormulasChanged)
     }
 
     pub fn verdict(&self) -> Verdict {
         match self.state {
-            State::Observed => Verdict::Observed,
-            State::Stock => Verdict::Stock,
-            State::Recommended(_) => Verdict::Recommended,
-            State::Adopted(_) => Verdict::Adopted,
-            State::Suspended(_) => Verdict::Waiting,
+            BandState::Observed => Verdict::Observed,
+            BandState::Stock => Verdict::Stock,
+            BandState::Recommended(_) => Verdict::Recommended,
+            BandState::Adopted(_) => Verdict::Adopted,
+            BandState::Suspended(_) => Verdict::Waiting,
         }
     }
 
     pub fn reason(&self) -> &'static str {
         match self.state {
-            State::Suspended(_) => Reason::Suspended.as_str(),
+            BandState::Suspended(_) => Reason::Suspended.as_str(),
             _ => self.reason.as_str(),
         }
     }
 
     pub fn is_suspended(&self) -> bool {
-        matches!(self.state, State::Suspended(_))
+        matches!(self.state, BandState::Suspended(_))
     }
 
     pub fn is_settled(&self) -> bool {
-        self.state != State::Observed
+        self.state != BandState::Observed
     }
 
     /// The plan that won, whether or not it runs.
     pub fn proved(&self) -> Option<&Winner> {
         match &self.state {
-            State::Recommended(winner) | State::Adopted(winner) | State::Suspended(winner) => {
+            BandState::Recommended(winner) | BandState::Adopted(winner) | BandState::Suspended(winner) => {
                 Some(winner)
             }
-            State::Observed | State::Stock => None,
+            BandState::Observed | BandState::Stock => None,
         }
     }
 
@@ -235,7 +235,7 @@ impl Band {
     pub fn winner(&self, consent: Consent) -> Option<&Candidate> {
         let is_allowed = consent == Consent::Guard || self.answer == Some(Answer::Accepted);
         match &self.state {
-            State::Adopted(winner) if is_allowed => Some(&winner.candidate),
+            BandState::Adopted(winner) if is_allowed => Some(&winner.candidate),
             _ => None,
         }
     }
@@ -253,9 +253,33 @@ impl Band {
     /// Without a winner, this only takes an undo back.
     pub fn accept(&mut self) {
         self.answer = self.proved().map(|_| Answer::Accepted);
-        if let State::Recommended(winner) = self.state {
-            self.state = State::Adopted(winner);
+        if let BandState::Recommended(winner) = self.state {
+            self.state = BandState::Adopted(winner);
         }
+    }
+
+    /// The band with its winner in force, if that is safe. A check that finds it not safe ends that.
+    pub(super) fn tuned(&self) -> Option<Self> {
+        let (BandState::Recommended(mut winner) | BandState::Adopted(mut winner)) = self.state else {
+            return None;
+        };
+        winner.candidate.kind = Kind::Tuned;
+        (!self.reason.needs_acceptance()).then_some(Self {
+            state: BandState::Adopted(winner),
+            reason: Reason::Tuned,
+            answer: Some(Answer::Accepted),
+            ..*self
+        })
+    }
+
+    /// The application may bind other types, so its own first sample gives the expressions.
+    pub(super) fn copied_to(mut self, statement: StatementId) -> Self {
+        if let BandState::Adopted(winner) = &mut self.state {
+            winner.candidate.stock_expressions = None;
+        }
+        self.followed = None;
+        (self.statement, self.runs, self.saved_ms) = (statement, 0, 0.0);
+        self
     }
 
     pub fn is_undone(&self) -> bool {
@@ -263,28 +287,28 @@ impl Band {
     }
 
     pub fn can_be_undone(&self) -> bool {
-        matches!(self.state, State::Adopted(_) | State::Suspended(_))
+        matches!(self.state, BandState::Adopted(_) | BandState::Suspended(_))
     }
 
     /// Goes back to the stock plan, and keeps the winner as a recommendation.
     pub fn undo(&mut self) {
-        if let State::Adopted(winner) | State::Suspended(winner) = self.state {
-            (self.state, self.answer) = (State::Recommended(winner), Some(Answer::Declined));
+        if let BandState::Adopted(winner) | BandState::Suspended(winner) = self.state {
+            (self.state, self.answer) = (BandState::Recommended(winner), Some(Answer::Declined));
         }
     }
 
     /// Freezes the verdict. A band that runs no winner is pinned to the stock plan.
     pub fn pin(&mut self, to_stock: bool, now_us: i64) {
         match self.state {
-            State::Stock if !self.has_lost_its_plan() => {}
-            State::Adopted(_) if !to_stock => self.accept(),
+            BandState::Stock if !self.has_lost_its_plan() => {}
+            BandState::Adopted(_) if !to_stock => self.accept(),
             _ => self.settle_on_stock(Reason::Pinned, now_us),
         }
         self.is_pinned = true;
     }
 
     pub(super) fn may_be_adopted(&self, consent: Consent) -> bool {
-        matches!((self.state, self.answer), (State::Recommended(_), None))
+        matches!((self.state, self.answer), (BandState::Recommended(_), None))
             && consent == Consent::Guard
             && !self.reason.needs_acceptance()
             && !self.is_pinned
@@ -292,12 +316,12 @@ impl Band {
 
     pub(super) fn adopt_if_allowed(&mut self, consent: Consent) {
         if let Some(&winner) = self.proved().filter(|_| self.may_be_adopted(consent)) {
-            self.state = State::Adopted(winner);
+            self.state = BandState::Adopted(winner);
         }
     }
 
     pub(super) fn settle_on_stock(&mut self, reason: Reason, now_us: i64) {
         self.loser = self.candidate();
-        (self.state, self.reason, self.decided_at_us) = (State::Stock, reason, Some(now_us));
+        (self.state, self.reason, self.decided_at_us) = (BandState::Stock, reason, Some(now_us));
     }
 }

@@ -7,10 +7,10 @@ use crate::{Name, PlanConfig, Units};
 /// Stock costs within this factor of a band's first are in the band.
 const BAND_RADIUS: f64 = std::f64::consts::SQRT_2;
 
-/// The parameters in force at some moment.
+/// The prices and the cost units in force at some moment.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct Basis {
+pub struct LiveCosts {
     pub prices: Prices,
     pub units: Units,
 }
@@ -44,7 +44,7 @@ pub enum Kind {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Candidate {
     pub kind: Kind,
-    #[cfg_attr(feature = "serde", serde(rename = "recipe"))]
+    #[cfg_attr(feature = "serde", serde(rename = "recipe", deserialize_with = "PlanConfig::read_stored"))]
     pub config: PlanConfig,
     pub plan: PlanFingerprint,
     /// The time that it adds to a client's planning. This is added to the time of each run.
@@ -97,7 +97,7 @@ impl Kind {
     }
 }
 
-impl Basis {
+impl LiveCosts {
     /// Whether any value has doubled or halved. Units that have newly been measured count too.
     pub fn has_moved_from(&self, earlier: &Self) -> bool {
         let mut prices = named(&self.prices).into_iter().zip(named(&earlier.prices));

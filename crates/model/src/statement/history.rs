@@ -1,6 +1,6 @@
 //! What has happened to a statement's verdicts, and why.
 
-use super::band::State;
+use super::band::BandState;
 use super::{Answer, Band, Reason};
 use crate::PlanSummary;
 
@@ -77,15 +77,15 @@ impl EventKind {
     fn of_the_guard(before: Option<&Band>, after: &Band) -> Option<Self> {
         let was = |is: fn(&Band) -> bool| before.is_some_and(is);
         Some(match after.state {
-            State::Observed => return None,
-            State::Stock if was(|it| it.proved().is_some()) => Self::Withdrawn,
-            State::Stock if after.is_pinned => Self::Pinned,
-            State::Stock => Self::Searched,
-            State::Recommended(_) if was(Band::can_be_undone) => Self::Withdrawn,
-            State::Recommended(_) => Self::Recommended,
-            State::Adopted(_) if was(Band::is_suspended) => Self::Restored,
-            State::Adopted(_) => Self::Adopted,
-            State::Suspended(_) => Self::Suspended,
+            BandState::Observed => return None,
+            BandState::Stock if was(|it| it.proved().is_some()) => Self::Withdrawn,
+            BandState::Stock if after.is_pinned => Self::Pinned,
+            BandState::Stock => Self::Searched,
+            BandState::Recommended(_) if was(Band::can_be_undone) => Self::Withdrawn,
+            BandState::Recommended(_) => Self::Recommended,
+            BandState::Adopted(_) if was(Band::is_suspended) => Self::Restored,
+            BandState::Adopted(_) => Self::Adopted,
+            BandState::Suspended(_) => Self::Suspended,
         })
     }
 }

@@ -5,6 +5,7 @@
 pub struct StatementId {
     pub dbid: u32,
     pub userid: u32,
+    /// For a statement with `IN` lists, it is the query id that it has with one value in each.
     pub queryid: i64,
     /// A hash of the tables and views that the statement names. It is 0 before PostgreSQL 18,
     /// where the query id includes them.

@@ -38,19 +38,25 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Whether a winner with this reason runs only after the DBA has accepted it.
-    pub const fn needs_acceptance(self) -> bool {
-        matches!(
-            self,
-            Self::StockTimedOut
-                | Self::RowsUncompared
-                | Self::OtherOrder
-                | Self::TiesUnderLimit
-                | Self::TiesUnderDistinctOn
-                | Self::TiesInWindow
-                | Self::TiesInAggregate
-                | Self::MayFail
-        )
+    /// A winner with one of these runs only after the DBA has accepted it.
+    const CAUTIONS: [Self; 8] = [
+        Self::StockTimedOut,
+        Self::RowsUncompared,
+        Self::OtherOrder,
+        Self::TiesUnderLimit,
+        Self::TiesUnderDistinctOn,
+        Self::TiesInWindow,
+        Self::TiesInAggregate,
+        Self::MayFail,
+    ];
+
+    pub fn needs_acceptance(self) -> bool {
+        Self::CAUTIONS.contains(&self)
+    }
+
+    /// The reason for acceptance that a text from the extension quotes.
+    pub fn caution_in(text: &str) -> Option<Self> {
+        (Self::CAUTIONS.into_iter()).find(|it| text.contains(it.as_str()))
     }
 
     pub const fn as_str(self) -> &'static str {

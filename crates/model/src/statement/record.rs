@@ -1,8 +1,8 @@
 //! A settled band, as it is stored and exported. `docs/guard.md` gives the format.
 
-use super::band::State;
+use super::band::BandState;
 use super::candidate::named;
-use super::{Answer, Band, Decision, Kind, PlanFingerprint, Reason, StatementId, Winner};
+use super::{Answer, Band, Candidate, Decision, Kind, PlanFingerprint, Reason, StatementId, Winner};
 use crate::cost::Formula;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -59,19 +59,12 @@ pub(super) const MOST_COUNT: u64 = 1 << 56;
 const WORK_MEM_KIB: std::ops::Range<u32> = 64..1 << 31;
 
 impl Record {
-    /// Makes the record of a winner that `cvmtune tune` timed.
-    pub fn tuned(
-        statement: StatementId,
-        stock: PlanFingerprint,
-        stock_ms: f64,
-        winner: Winner,
-        now_us: i64,
-    ) -> Option<Self> {
+    /// Makes the record of a plan that has not been timed. It cannot be loaded until it has its times.
+    pub fn untimed(statement: StatementId, stock: PlanFingerprint, candidate: Candidate, now_us: i64) -> Option<Self> {
         let band = Band {
-            state: State::Adopted(winner),
+            state: BandState::Adopted(Winner { candidate, ms: 0.0 }),
             reason: Reason::Tuned,
             answer: Some(Answer::Accepted),
-            stock_ms: Some(stock_ms),
             decided_at_us: Some(now_us),
             ..Band::observed(statement, stock, now_us)
         };
@@ -81,13 +74,13 @@ impl Record {
     pub fn to_band(&self) -> Result<Band, String> {
         self.check()?;
         let state = match self.winner {
-            None => State::Stock,
+            None => BandState::Stock,
             Some(_) if self.stock_ms.is_none() => {
                 return Err("a winner has no stock_ms to be checked against".into());
             }
-            Some(winner) if self.recommended => State::Recommended(winner),
-            Some(winner) if self.suspended => State::Suspended(winner),
-            Some(winner) => State::Adopted(winner),
+            Some(winner) if self.recommended => BandState::Recommended(winner),
+            Some(winner) if self.suspended => BandState::Suspended(winner),
+            Some(winner) => BandState::Adopted(winner),
         };
         Ok(Band {
             state,
@@ -109,7 +102,7 @@ impl Record {
 
     fn check(&self) -> Result<(), String> {
         let winner = self.winner.map(|winner| winner.candidate);
-        if let Some(prices) = winner.and_then(|winner| winner.config.penalties) {
+        if let Some(prices) = winner.and_then(|winner| winner.config.prices) {
             for (name, value) in named(&prices) {
                 name.check(value).map_err(|error| error.to_string())?;
             }
@@ -158,8 +151,8 @@ impl Band {
             stock: self.stock,
             stock_ms: self.stock_ms,
             winner: self.proved().copied(),
-            recommended: matches!(self.state, State::Recommended(_)),
-            suspended: matches!(self.state, State::Suspended(_)),
+            recommended: matches!(self.state, BandState::Recommended(_)),
+            suspended: matches!(self.state, BandState::Suspended(_)),
             answer: self.answer,
             followed: self.followed,
             loser: self.loser,

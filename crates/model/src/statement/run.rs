@@ -1,6 +1,6 @@
 //! What a client's run does to its band.
 
-use super::band::State;
+use super::band::BandState;
 use super::{Band, Consent, PlanFingerprint, Reason, RunTimes, Winner};
 use crate::experiment::FAR_SLOWER_RATIO;
 
@@ -16,6 +16,8 @@ pub enum End {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Run {
+    /// PostgreSQL's own query id for this run.
+    pub queryid: i64,
     /// The stock plan for this run's constants.
     pub stock: PlanFingerprint,
     /// The shape of the plan that ran, or `None` for the stock plan.
@@ -43,7 +45,7 @@ impl Band {
     /// run's time with its planning.
     fn timed(&self, run: &Run) -> Option<(&Winner, f64, f64)> {
         match &self.state {
-            State::Adopted(winner) if run.shape == Some(winner.candidate.plan.shape) => {
+            BandState::Adopted(winner) if run.shape == Some(winner.candidate.plan.shape) => {
                 let ms = run.ms + winner.candidate.extra_planning_ms;
                 Some((winner, self.stock_ms?, ms))
             }
@@ -77,7 +79,7 @@ impl Band {
             // A replay cannot be relied on to meet the rows that raised the error.
             return self.settle_on_stock(Reason::Failed, now_us);
         }
-        self.state = State::Suspended(winner);
+        self.state = BandState::Suspended(winner);
         self.deciding_times = Some(RunTimes {
             stock_ms: Some(stock_ms),
             winner_ms: Some(ms),

@@ -5,6 +5,8 @@ use super::{Band, Obstacle, PlanFingerprint, StatementId, Totals, Verdict};
 #[derive(Debug, Clone)]
 pub struct Summary {
     pub id: StatementId,
+    /// The query ids that it has run under. There is at least one.
+    pub queryids: Vec<i64>,
     pub bands: Vec<Band>,
     /// The runs while the statement had no adopted plan. `after` has the others.
     pub before: Totals,
@@ -15,11 +17,18 @@ pub struct Summary {
     pub latest: Option<(PlanFingerprint, i64)>,
     pub obstacle: Option<Obstacle>,
     pub has_samples: bool,
+    /// Whether the DBA has asked for a search that has not yet ended.
+    pub is_requested: bool,
     /// The stock plan of the band whose two plans are in the notes.
     pub noted_band: Option<PlanFingerprint>,
 }
 
 impl Summary {
+    /// The query id that the views show.
+    pub fn queryid(&self) -> i64 {
+        self.queryids.first().copied().unwrap_or(self.id.queryid)
+    }
+
     /// What the runs since the adoption would have taken at the earlier mean, less what they took.
     pub fn saved_ms(&self) -> Option<f64> {
         Some((self.before.mean_ms()? - self.after.mean_ms()?) * self.after.calls as f64)

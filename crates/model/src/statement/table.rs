@@ -5,9 +5,11 @@ mod bands;
 mod following;
 mod migration;
 mod notes;
+mod queryids;
 mod room;
 mod runs;
 mod samples;
+mod tuning;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -45,6 +47,9 @@ pub struct Marks(&'static [AtomicU32]);
 
 struct Entry {
     id: StatementId,
+    /// The other query ids that it has run under.
+    queryids: List,
+    has_run_as_itself: bool,
     /// It is absent while the statement's runs are not counted.
     activity: Option<Activity>,
     bands: List,
@@ -80,6 +85,8 @@ pub struct Common {
 #[derive(Debug, Clone, Copy)]
 pub struct Change {
     pub statement: StatementId,
+    /// The query id that the views show.
+    pub queryid: i64,
     pub event: Event,
     /// Whether a plan that sessions may have cached must stop running.
     pub drops_a_plan: bool,
@@ -94,6 +101,7 @@ pub struct Table {
     bands: Pool<HeldBand>,
     samples: Pool<HeldSample>,
     events: Pool<Event>,
+    queryids: Pool<i64>,
     blocks: Pool<Block>,
     pub common: &'static mut Common,
     /// The caller sets this as it takes the lock.
@@ -116,6 +124,10 @@ impl Sizes {
         2 * self.verdicts
     }
 
+    fn queryids(self) -> usize {
+        (4 * self.statements).max(self.blocks() / 8)
+    }
+
     fn blocks(self) -> usize {
         (self.statements * BYTES_OF_A_STATEMENT).max(LEAST_BYTES) / BLOCK_BYTES
     }
@@ -126,6 +138,7 @@ impl Sizes {
             + self.verdicts * size_of::<Node<HeldBand>>()
             + self.samples() * size_of::<Node<HeldSample>>()
             + self.events() * size_of::<Node<Event>>()
+            + self.queryids() * size_of::<Node<i64>>()
             + self.blocks() * size_of::<Node<Block>>()
             + 4096
     }
@@ -182,6 +195,7 @@ impl Table {
             [c"cvmtune samples", c"cvmtune vacant samples"],
             [c"cvmtune history", c"cvmtune vacant history"],
             [c"cvmtune texts", c"cvmtune vacant texts"],
+            [c"cvmtune query ids", c"cvmtune vacant query ids"],
         ];
         Self {
             marks: Marks(memory.array(c"cvmtune marks", sizes.slots(), AtomicU32::default)),
@@ -190,6 +204,7 @@ impl Table {
             samples: Pool::new(memory, names[1], sizes.samples()),
             events: Pool::new(memory, names[2], sizes.events()),
             blocks: Pool::new(memory, names[3], sizes.blocks()),
+            queryids: Pool::new(memory, names[4], sizes.queryids()),
             common: &mut memory.array(c"cvmtune totals", 1, Common::default)[0],
             now_us: 0,
             changes: Vec::new(),
@@ -209,6 +224,7 @@ impl Table {
         let activity = entry.activity.as_ref();
         Some(Summary {
             id,
+            queryids: self.queryids_of(entry),
             bands: self.bands.values(entry.bands).map(HeldBand::current).collect(),
             before: activity.map(|it| it.before.get()).unwrap_or_default(),
             after: activity.map(|it| it.after.get()).unwrap_or_default(),
@@ -217,6 +233,7 @@ impl Table {
             latest: activity.map(|it| (it.stock, it.last_run_us.load(Relaxed))),
             obstacle: activity.and_then(|it| Some(it.obstacle?.0)),
             has_samples: !entry.samples.is_empty(),
+            is_requested: activity.is_some_and(|it| it.is_requested),
             noted_band: entry.noted_band,
         })
     }
@@ -272,6 +289,8 @@ impl Table {
         self.marks.0[slot].store(mark(id), Relaxed);
         self.entries[slot] = Some(Entry {
             id,
+            queryids: List::default(),
+            has_run_as_itself: false,
             activity: None,
             bands: List::default(),
             samples: List::default(),
@@ -312,6 +331,8 @@ impl Table {
         }
         self.drop_notes(slot);
         self.marks.0[slot].store(0, Relaxed);
-        self.entries[slot] = None;
+        if let Some(mut entry) = self.entries[slot].take() {
+            self.queryids.clear(&mut entry.queryids);
+        }
     }
 }

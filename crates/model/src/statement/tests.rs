@@ -3,14 +3,17 @@
 #[cfg(feature = "serde")]
 mod archive;
 mod following;
-
-use std::sync::atomic::AtomicU32;
+mod history;
+mod samples;
 
 use super::*;
 use crate::cost::{Formula, Prices};
-use crate::search::Outcome;
 use crate::{PlanConfig, Setting};
 
+const SIZES: Sizes = Sizes {
+    statements: 32,
+    verdicts: 64,
+};
 const DAY_US: i64 = 86_400_000_000;
 const WINNER: Option<u32> = Some(1);
 
@@ -18,14 +21,13 @@ const WINNER: Option<u32> = Some(1);
 struct Server {
     statement: StatementId,
     stock: PlanFingerprint,
-    now_us: i64,
-    marks: Vec<AtomicU32>,
-    slots: Vec<Option<Band>>,
-    common: Common,
+    table: Table,
 }
 
 impl Server {
     fn new() -> Self {
+        let mut table = Table::new(&mut Heap, SIZES);
+        table.now_us = DAY_US;
         Self {
             statement: StatementId {
                 dbid: 5,
@@ -37,10 +39,7 @@ impl Server {
                 shape: 0,
                 cost: 1e5,
             },
-            now_us: DAY_US,
-            marks: (0..2 * WAYS).map(|_| AtomicU32::new(0)).collect(),
-            slots: vec![None; 2 * WAYS],
-            common: Common::default(),
+            table,
         }
     }
 
@@ -50,25 +49,47 @@ impl Server {
         server
     }
 
-    fn table(&mut self) -> Table<'_> {
-        Table {
-            marks: &self.marks,
-            slots: &mut self.slots,
-            common: &mut self.common,
-            changes: Vec::new(),
-        }
+    fn band(&self) -> Band {
+        self.table.band(self.statement, &self.stock).unwrap()
     }
 
-    fn band(&mut self) -> Band {
-        let (statement, stock) = (self.statement, self.stock);
-        *self.table().band(statement, &stock).unwrap()
+    fn summary(&self) -> Summary {
+        self.table.summary(self.statement).unwrap()
+    }
+
+    fn ids(&self) -> impl Iterator<Item = StatementId> {
+        (self.table.marks().buckets()).flat_map(|slots| self.table.ids_in(slots))
+    }
+
+    fn bands(&self) -> Vec<Band> {
+        self.ids().flat_map(|id| self.table.summary(id).unwrap().bands).collect()
     }
 
     fn change(&mut self, change: impl FnOnce(&mut Band)) -> Vec<Change> {
-        let (statement, stock, now_us) = (self.statement, self.stock, self.now_us);
-        let mut table = self.table();
-        table.update_or_add(statement, stock, now_us, change);
-        table.changes
+        self.table.changes.clear();
+        self.table.update_or_add(self.statement, self.stock, change);
+        self.table.changes.clone()
+    }
+
+    fn check(&mut self, objection: Option<Reason>, slowest_ms: f64) {
+        let times = RunTimes { stock_ms: Some(70.0), winner_ms: Some(80.0) };
+        self.change(|band| band.note_check(Check { objection, times }, slowest_ms, DAY_US));
+    }
+
+    fn stock_run(&self, ms: f64) -> Run {
+        Run {
+            queryid: self.statement.queryid,
+            stock: self.stock,
+            shape: None,
+            ms,
+            end: End::Finished,
+            consent: Consent::Guard,
+            least_ms: 5.0,
+        }
+    }
+
+    fn count(&mut self, run: Run) -> Option<CountedRun> {
+        (self.table.count_run(self.statement, &run)).or_else(|| self.table.note_run(self.statement, &run))
     }
 
     fn search(&mut self, consent: Consent) -> Vec<Change> {
@@ -104,18 +125,11 @@ impl Server {
 
     /// Returns the shape that ran, unless it was stock's. A winner takes `winner_ms`.
     fn run_ending(&mut self, consent: Consent, winner_ms: f64, end: End) -> Option<u32> {
-        self.now_us += 100_000;
-        let (statement, stock, now_us) = (self.statement, self.stock, self.now_us);
-        let mut table = self.table();
-        let band = table.band(statement, &stock);
-        let shape = band.and_then(|band| Some(band.winner(consent)?.plan.shape));
-        let run = Run {
-            stock,
-            shape,
-            ms: shape.map_or(100.0, |_| winner_ms),
-            end,
-        };
-        table.note_run(statement, &run, consent, now_us);
+        self.table.now_us += 100_000;
+        let winner = self.table.winner(self.statement, &self.stock, consent);
+        let shape = winner.map(|it| it.plan.shape);
+        let ms = shape.map_or(100.0, |_| winner_ms);
+        self.count(Run { shape, end, consent, ..self.stock_run(ms) });
         shape
     }
 
@@ -124,9 +138,11 @@ impl Server {
     }
 
     fn restart(&mut self) {
-        let band = self.band().record().unwrap().to_band().unwrap();
-        *self = Self::new();
-        assert!(self.table().insert(band, DAY_US));
+        let bands = self.bands().into_iter().filter_map(|it| it.record()?.to_band().ok());
+        let notes = self.ids().filter_map(|id| self.table.stored_notes(id));
+        let mut table = Self::new().table;
+        assert!(table.restore(bands.collect(), notes.collect()) > 0);
+        self.table = table;
     }
 }
 
@@ -136,7 +152,7 @@ fn the_guard_accepts_only_for_its_own_sessions() {
     assert!(server.search(Consent::Guard)[0].adds_a_plan);
     assert_eq!(server.run(Consent::Guard), WINNER);
     assert_eq!(server.run(Consent::Dba), None);
-    assert_eq!(server.common.saved_ms, 90.0);
+    assert_eq!(server.table.common.saved_ms(), 90.0);
     assert!(server.change(Band::accept)[0].adds_a_plan);
     server.restart();
     assert_eq!(server.run(Consent::Dba), WINNER);
@@ -154,7 +170,7 @@ fn the_guard_does_not_overrule_an_undo_even_with_a_new_winner() {
     let mut server = Server::searched(Consent::Guard);
     assert!(server.change(Band::undo)[0].drops_a_plan);
     server.restart();
-    server.change(|band| band.note_check(Some(Reason::PlansChanged), 0.0, DAY_US));
+    server.check(Some(Reason::PlansChanged), 0.0);
     server.search(Consent::Guard);
     assert_eq!([(); 2].map(|()| server.run(Consent::Guard)), [None; 2]);
     assert_eq!(server.band().verdict(), Verdict::Recommended);
@@ -180,7 +196,7 @@ fn one_gross_run_stops_a_winner_until_a_replay_clears_it() {
     );
     server.restart();
     assert_eq!([10.0; 2].map(|ms| run(&mut server, ms)), [None; 2]);
-    server.change(|band| band.note_check(None, 150.0, DAY_US));
+    server.check(None, 150.0);
     assert_eq!(
         [290.0, 310.0, 10.0].map(|ms| run(&mut server, ms)),
         [WINNER, WINNER, None]
@@ -208,8 +224,8 @@ fn a_pin_freezes_a_statement_until_it_is_lifted() {
         server.search(Consent::Guard);
         assert_eq!(server.run(Consent::Guard), None);
     }
-    assert_eq!(server.table().unpin_all(|_| true), 1);
-    assert!(server.slots.iter().all(Option::is_none));
+    assert_eq!(server.table.unpin_all(|_| true), 1);
+    assert_eq!(server.bands(), []);
 }
 
 #[test]
@@ -217,9 +233,9 @@ fn a_flood_of_observations_leaves_the_verdicts() {
     let mut server = Server::searched(Consent::Guard);
     for queryid in 2..5000 {
         server.statement.queryid = queryid;
-        server.change(|_| ());
+        server.table.observe(server.statement, queryid, server.stock);
     }
-    assert_eq!(server.slots.iter().flatten().count(), 2 * WAYS);
+    assert_eq!(server.bands().len(), SIZES.verdicts);
     server.statement.queryid = 1;
     assert_eq!(server.run(Consent::Guard), WINNER);
 }
@@ -235,7 +251,7 @@ fn a_statement_with_too_many_bands_keeps_its_first_verdicts() {
         server.stock.shape = shape;
         server.search(Consent::Guard);
     }
-    let mut kept = Vec::from_iter(server.slots.iter().flatten().map(|band| band.stock.shape));
+    let mut kept = Vec::from_iter(server.bands().iter().map(|band| band.stock.shape));
     kept.sort_unstable();
     assert_eq!(kept, Vec::from_iter(100..116));
 }
@@ -249,7 +265,7 @@ fn a_record_gives_back_the_verdict_and_a_bad_one_is_refused() {
         |_, record| record.stock.cost = f64::NAN,
         |_, record| record.last_used_us = i64::MAX,
         |winner, _| winner.candidate.config.work_mem_kib = Some(1),
-        |winner, _| winner.candidate.config.penalties.as_mut().unwrap().eta_dm = -1.0,
+        |winner, _| winner.candidate.config.prices.as_mut().unwrap().eta_dm = -1.0,
     ];
     for damage in damages {
         let (mut winner, mut damaged) = (record.winner.unwrap(), record);
@@ -263,7 +279,7 @@ fn a_record_gives_back_the_verdict_and_a_bad_one_is_refused() {
 fn a_winner_that_is_not_safe_waits_for_the_dba_also_when_a_check_finds_that_out() {
     let mut server = Server::searched(Consent::Guard);
     let check = |server: &mut Server, objection| {
-        server.change(|band| band.note_check(Some(objection), 0.0, DAY_US));
+        server.check(Some(objection), 0.0);
         [(); 2].map(|()| server.run(Consent::Guard))
     };
     assert_eq!(check(&mut server, Reason::RowsUncompared), [WINNER; 2]);
@@ -281,7 +297,7 @@ fn a_flood_of_verdicts_leaves_an_undo() {
     let mut server = Server::searched(Consent::Guard);
     server.change(Band::undo);
     for queryid in 2..500 {
-        (server.statement.queryid, server.now_us) = (queryid, server.now_us + 1);
+        (server.statement.queryid, server.table.now_us) = (queryid, DAY_US + queryid);
         server.search(Consent::Guard);
     }
     server.statement.queryid = 1;
@@ -300,28 +316,45 @@ fn a_verdict_without_tables_goes_to_one_statement_unless_it_is_the_dba_s() {
         server.change(change);
         let (stored, stock) = (server.statement, server.stock);
         let tenants = [1, 2].map(|relations| {
-            let (tenant, mut table) = (
-                StatementId {
-                    relations,
-                    ..stored
-                },
-                server.table(),
-            );
-            table.inherit(tenant, &stock, DAY_US);
-            table.band(tenant, &stock).map(Band::verdict)
+            let tenant = StatementId { relations, ..stored };
+            server.table.inherit(tenant, stored.queryid, &stock);
+            server.table.band(tenant, &stock).map(|it| it.verdict())
         });
         assert_eq!(tenants, expected);
     }
 }
 
 #[test]
-fn a_tuned_plan_that_proves_not_safe_needs_accepting() {
+fn the_stored_verdicts_of_a_list_s_lengths_go_to_its_statement_and_a_stop_prevails() {
+    for order in [[2, 3], [3, 2]] {
+        let mut server = Server::new();
+        for queryid in [2, 3] {
+            server.statement.queryid = queryid;
+            server.search(Consent::Guard);
+        }
+        server.change(Band::undo);
+        server.statement.queryid = 1;
+        order.into_iter().for_each(|queryid| server.table.inherit(server.statement, queryid, &server.stock));
+        assert!(server.band().is_undone());
+        assert_eq!(server.summary().queryids, order);
+    }
+}
+
+#[test]
+fn a_winner_s_runs_need_no_exclusive_lock() {
+    let mut server = Server::searched(Consent::Guard);
+    server.run(Consent::Guard);
+    let run = Run { shape: WINNER, ..server.stock_run(10.0) };
+    assert!((0..100).all(|_| server.table.count_run(server.statement, &run).is_some()));
+    assert_eq!((server.band().runs, server.summary().after.calls), (101, 101));
+}
+
+#[test]
+fn tune_applies_a_winner_for_as_long_as_it_is_safe() {
     let mut server = Server::searched(Consent::Dba);
-    server.change(|band| {
-        band.accept();
-        band.reason = Reason::Tuned;
-        band.note_check(Some(Reason::MayFail), 0.0, DAY_US);
-    });
-    assert_eq!([(); 2].map(|()| server.run(Consent::Guard)), [None; 2]);
+    let apply = |it: &mut Server| it.table.apply(it.statement, it.statement.userid, None);
+    assert_eq!((apply(&mut server), server.run(Consent::Dba)), (1, WINNER));
+    server.check(Some(Reason::MayFail), 0.0);
+    assert_eq!((apply(&mut server), server.run(Consent::Guard)), (0, None));
     assert!(server.band().awaits_acceptance());
 }

@@ -20,7 +20,7 @@ pub enum Task {
 }
 
 #[derive(Clone, Copy)]
-pub enum Scope<'a> {
+pub enum PerfTarget<'a> {
     /// The calling thread in user mode, which needs no privilege up to `perf_event_paranoid=2`.
     OwnUserCode,
     #[cfg(test)]
@@ -34,7 +34,7 @@ pub enum Scope<'a> {
     Cgroup(&'a File, &'a [usize]),
 }
 
-impl<'a> Scope<'a> {
+impl<'a> PerfTarget<'a> {
     /// Returns a builder for each descriptor of the scope. Only a running task's starts enabled.
     pub fn builders(self, event: impl Event) -> Vec<Builder<'a>> {
         let mut builder = Builder::new(event);

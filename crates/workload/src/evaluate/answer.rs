@@ -16,11 +16,11 @@ pub struct Answer {
     /// The share of the logged time, or of that in pg_stat_statements, that those statements took.
     pub coverage: Option<f64>,
     /// The statements that save or lose most, and then those that take most time.
-    pub statements: Vec<Statement>,
+    pub statements: Vec<StatementSaving>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Statement {
+pub struct StatementSaving {
     /// These two are of the set of constants that saves most.
     pub name: String,
     pub sql: String,

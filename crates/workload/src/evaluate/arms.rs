@@ -57,7 +57,7 @@ impl Arm {
             (server.prices().filter(|_| obstacle.is_none()))
                 .ok_or_else(|| obstacle.clone().unwrap_or_default())
         };
-        let with_units = |penalties| PlanConfig::calibrated(penalties, server.units);
+        let with_units = |prices| PlanConfig::calibrated(prices, server.units);
         Ok(Planner::Fixed(match self {
             Self::Stock | Self::StockAgain => PlanConfig::default(),
             Self::Pgtune => pgtune(memory_bytes),

@@ -1,34 +1,32 @@
 //! Finds the plan that the guard would settle on for one query.
 
-use cvmtune_model::guard::{Basis, Reason, Verdict};
+use cvmtune_model::PlanConfig;
+use cvmtune_model::statement::{LiveCosts, Reason, Verdict};
 
 use super::Learning;
-use crate::replays::{self, Replays};
+use crate::replays::Replays;
 use crate::runner::{Failure, Planner, Run, Runner};
 use crate::sources::Query;
-use crate::stopwatch::{Halt, Stopwatch};
+use crate::stopwatch::Stopwatch;
 
 /// `stock` is a run of the stock plan.
 pub fn learn(
     runner: &mut Runner,
     query: &Query,
-    basis: Option<&Basis>,
+    live_costs: Option<&LiveCosts>,
     stock: &Run,
     report: &dyn Fn(&str),
 ) -> Result<(Planner, Learning), Failure> {
     let is_sampled = stock.ms >= runner.server.sample_min_ms;
     let hides_plans = is_sampled && runner.hides_plans(query)?;
     let stopwatch = &mut Stopwatch::new(runner, None);
-    let unchanged = Planner::Candidate(Default::default());
-    let is_planned = |stopwatch: &mut Stopwatch| {
-        Ok::<_, Halt>(stopwatch.plan_with_record(query, &unchanged)?.1.is_some())
-    };
-    if !(is_sampled && (hides_plans || basis.is_none() || is_planned(stopwatch)?)) {
+    let plan = stopwatch.plan(query, &Planner::stock())?;
+    if !(is_sampled && (hides_plans || live_costs.is_none() || stopwatch.runner.server.is_guarded(&plan))) {
         return Ok((Planner::stock(), Learning::default()));
     }
 
     let report = |candidate: &str| report(&format!("the guard tries {candidate}"));
-    let mut replays = Replays::new(stopwatch, query, basis, &report);
+    let mut replays = Replays::new(stopwatch, query, live_costs, &report);
     replays.has_stock_timed_out = stock.rows.is_none();
     let mut outcome = replays.search()?;
     if hides_plans && outcome.reason == Reason::SamePlan {
@@ -43,15 +41,17 @@ pub fn learn(
         Some(_) if outcome.reason.needs_acceptance() => Verdict::Recommended,
         Some(_) => Verdict::Adopted,
     };
-    let planner = winner.map_or(Planner::stock(), |config| {
-        Planner::of_candidate(config, basis)
+    // The guard leaves a recommendation to the DBA, so it is no part of the promised saving.
+    let in_force = winner.filter(|_| verdict == Verdict::Adopted || live_costs.is_none());
+    let planner = in_force.map_or(Planner::stock(), |config| {
+        Planner::of_candidate(config, live_costs)
     });
     let learning = Learning {
         settings: planner.settings_by_hand(),
         executions: replays.trials.len(),
         ms,
         verdict: Some(verdict.as_str().into()),
-        candidate: winner.as_ref().map(replays::name),
+        candidate: winner.as_ref().map(PlanConfig::describe),
         reason: Some(outcome.reason.as_str().into()),
         lost_ms: ms,
     };

@@ -9,7 +9,7 @@ use crate::runner::{Agreement, Digest, Failure, Plan, Planner, Runner};
 use crate::sources::Query;
 use cvmtune_model::PlanConfig;
 use cvmtune_model::experiment::schedule;
-use cvmtune_model::guard::Basis;
+use cvmtune_model::statement::LiveCosts;
 use cvmtune_model::statistics::median;
 
 /// An arm runs for itself if its planning time differs by more than this share of the query's time.
@@ -63,16 +63,16 @@ pub fn measure(
         let under_arm = |failure: Failure| failure.under(arm.label());
         if arm.searches() {
             // The guarded arm comes with the prices and units that its search starts from.
-            let basis = match planner {
+            let live_costs = match planner {
                 Planner::Candidate(PlanConfig {
-                    penalties: Some(prices),
+                    prices: Some(prices),
                     units,
                     ..
-                }) => Some(Basis { prices, units }),
+                }) => Some(LiveCosts { prices, units }),
                 _ => None,
             };
             let found =
-                learn(runner, query, basis.as_ref(), &warming, report).map_err(under_arm)?;
+                learn(runner, query, live_costs.as_ref(), &warming, report).map_err(under_arm)?;
             // Where both arms search, the guard's finding is the one that is reported.
             (planner, learning) = (found.0, learning.or(Some(found.1)));
         }

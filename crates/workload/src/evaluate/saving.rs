@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::answer::{Answer, Statement};
+use super::answer::{Answer, StatementSaving};
 use super::{Arm, Evaluation, Measured, Times};
 use crate::sources::{Calls, Weights};
 use cvmtune_model::experiment::Rounds;
@@ -155,7 +155,7 @@ impl Answer {
             .filter(|_| withheld.is_none());
         let mut statements =
             Vec::from_iter(groups.iter().filter_map(|group| statement(group, chosen)));
-        let rank = |it: &Statement| {
+        let rank = |it: &StatementSaving| {
             let change_ms = if it.candidate.is_some() {
                 (it.stock_ms - it.ms).abs()
             } else {
@@ -179,7 +179,7 @@ impl Answer {
     }
 }
 
-fn statement(group: &Group, arm: Arm) -> Option<Statement> {
+fn statement(group: &Group, arm: Arm) -> Option<StatementSaving> {
     let is_changed = |set: &Measured| set.arms.get(&arm).is_some_and(|times| times.plan != 0);
     let rank = |set: &Measured| {
         (
@@ -191,7 +191,7 @@ fn statement(group: &Group, arm: Arm) -> Option<Statement> {
     };
     let lead = group.sets.iter().max_by_key(|set| rank(set))?;
     let learning = lead.learning.as_ref().filter(|_| arm.searches());
-    Some(Statement {
+    Some(StatementSaving {
         name: lead.query.name.clone(),
         sql: lead.query.sql.clone(),
         calls: group.calls,

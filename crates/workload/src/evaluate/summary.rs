@@ -1,6 +1,6 @@
 //! Words an evaluation's answer: one line, and below it the few statements that matter.
 
-use super::answer::{Answer, Statement};
+use super::answer::{Answer, StatementSaving};
 use super::{Arm, Evaluation, Measured};
 use crate::sources::{Refused, Weights};
 use cvmtune_report::text::{count, milliseconds, percent, printable};
@@ -133,7 +133,7 @@ pub(crate) fn set_field(settings: &[String]) -> Option<Field> {
     })
 }
 
-fn card(statement: &Statement) -> Block {
+fn card(statement: &StatementSaving) -> Block {
     let (name, stock) = (&statement.name, milliseconds(statement.stock_ms));
     let calls = count(statement.calls as usize, "call", "calls");
     let title = match &statement.candidate {

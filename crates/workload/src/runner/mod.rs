@@ -22,6 +22,7 @@ pub use self::server::Server;
 use super::sources::{self, Query, Skipped, Workload};
 use cvmtune_client::connection::{self, Canceller, Client, Dsn, Error};
 pub use cvmtune_model::digest::{Agreement, Digest};
+use cvmtune_model::statement::Reason;
 
 const QUERY_CANCELED: &str = "57014";
 /// A shorter `--timeout` does not apply to our own catalog queries.
@@ -53,8 +54,6 @@ pub struct Runner {
     pub server: Server,
     pub is_near: bool,
     pub options: Options,
-    /// Whether a candidate leaves the statements inside functions their stock plans.
-    pub is_top_level_only: bool,
     rights: Rights,
     connection: connection::Server,
     _canceller: Arc<Canceller>,
@@ -108,7 +107,6 @@ impl Runner {
             server,
             is_near: connection.is_near,
             options,
-            is_top_level_only: false,
             rights: Rights::default(),
             connection,
             _canceller: canceller,
@@ -220,7 +218,7 @@ impl Runner {
         self.check_interrupt()?;
         let lines = self.in_transaction(query, planner, self.options.timeout, |transaction| {
             let mut lines = Vec::new();
-            let statement = transaction.prepare(&format!("EXPLAIN ({option}) {}", query.sql))?;
+            let mut statement = transaction.prepare(&format!("EXPLAIN ({option}) {}", query.sql))?;
             statement.stream(&query.values, |row| {
                 lines.extend(
                     row.filter_map(|(_, line)| Some(String::from_utf8_lossy(line?).into())),
@@ -243,7 +241,7 @@ impl Runner {
         let begun = Instant::now();
         let run = self.in_transaction(query, planner, limit, |transaction| {
             // The statement is prepared anew each time, so that no plan is cached.
-            let statement = transaction.prepare(&query.marked_sql())?;
+            let mut statement = transaction.prepare(&query.marked_sql())?;
             let mut digest = Digest::new(query.is_ordered());
             let started = Instant::now();
             statement.stream(&query.values, |row| digest.add(row))?;
@@ -259,6 +257,40 @@ impl Runner {
             }),
             run => run.map_err(|error| self.failure(&error)),
         }
+    }
+
+    /// Runs one prepared statement several times, so that the plan cache can choose as it does for
+    /// the application. A run that is cut off ends that.
+    pub fn run_prepared(&mut self, query: &Query, planner: &Planner, times: usize) -> Result<(), Failure> {
+        self.check_interrupt()?;
+        let (limit, begun) = (self.options.timeout, Instant::now());
+        let ran = self.in_transaction(query, planner, limit, |transaction| {
+            let mut statement = transaction.prepare(&query.marked_sql())?;
+            (0..times).take_while(|_| begun.elapsed() < limit).try_for_each(|_| statement.stream(&query.values, |_| ()))
+        });
+        match ran {
+            Err(error) if error.is(QUERY_CANCELED) && begun.elapsed() >= limit => Ok(()),
+            ran => ran.map_err(|error| self.failure(&error)),
+        }
+    }
+
+    /// The role that the query runs as.
+    pub fn role_of(&mut self, query: &Query) -> Result<String, Failure> {
+        let role = self.in_transaction(query, &Planner::stock(), self.options.catalog_timeout(), |transaction| {
+            transaction.query_one("SELECT current_user::pg_catalog.text", &[])?.try_get(0)
+        });
+        role.map_err(|error| self.failure(&error))
+    }
+
+    /// What the guard's rule has against a candidate's plan.
+    pub fn hazard(&mut self, query: &Query, planner: &Planner) -> Result<Option<Reason>, Failure> {
+        self.check_interrupt()?;
+        let sql = query.with_values_inlined().sql;
+        let notes = self.in_transaction(query, planner, self.options.timeout, |transaction| {
+            let ask = "SELECT pg_catalog.concat(note) FROM cvmtune.explain($1) WHERE node OPERATOR(pg_catalog.=) 1";
+            (transaction.query(ask, &[&sql])?.iter()).map(|row| row.try_get::<String>(0)).collect::<Result<String, _>>()
+        });
+        Ok(Reason::caution_in(&notes.map_err(|error| self.failure(&error))?))
     }
 
     /// The user's text goes only through the extended protocol, which takes one statement at most.
@@ -288,12 +320,8 @@ impl Runner {
         }
         role::set_where_allowed(&mut transaction, &query.private_settings)?;
         let mut ours = planner.settings();
-        if matches!(planner, Planner::Candidate(_)) {
-            ours.push(format!(
-                "cvmtune.top_level_only = {}",
-                self.is_top_level_only
-            ));
-            ours.extend((!self.server.is_above_cost_set).then(|| "cvmtune.above_cost = 0".into()));
+        if matches!(planner, Planner::Candidate(_) | Planner::Sampled) && !self.server.is_above_cost_set {
+            ours.push("cvmtune.above_cost = 0".into());
         }
         ours.push(statement_timeout(limit));
         // Rows are compared as text, in which a lower value would round floats.
@@ -357,7 +385,7 @@ fn set_up(
         .filter(|_| server.no_calibration.is_none())
     {
         client.batch_execute(&format!(
-            "SET cvmtune.above_cost = {above_cost:e}; SET cvmtune.avoid_join = 'none'"
+            "SET cvmtune.above_cost = {above_cost:e}"
         ))?;
     }
     if server.no_search.is_none() {

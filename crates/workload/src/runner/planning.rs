@@ -1,6 +1,6 @@
 //! Has the server plan a query in a given way, and reads the plan that it made.
 
-use cvmtune_model::guard::Basis;
+use cvmtune_model::statement::LiveCosts;
 use cvmtune_model::{Disabled, Feature, JoinMethod, PlanConfig, Units};
 
 /// A planner chooses a run's plan.
@@ -12,6 +12,8 @@ pub enum Planner {
     Candidate(PlanConfig),
     /// A candidate on a server without the extension, where each part of it is one of PostgreSQL's settings.
     Settings(Disabled),
+    /// The server's guard times and samples the run.
+    Sampled,
 }
 
 impl Planner {
@@ -19,9 +21,14 @@ impl Planner {
         Self::Fixed(PlanConfig::default())
     }
 
-    /// How to plan one of the search's candidates. A search has a basis only where the extension works.
-    pub fn of_candidate(config: PlanConfig, basis: Option<&Basis>) -> Self {
-        basis.map_or(Self::Settings(config.disabled), |_| Self::Candidate(config))
+    /// How to plan one of the search's candidates. A search has live costs only where the extension works.
+    pub fn of_candidate(config: PlanConfig, live_costs: Option<&LiveCosts>) -> Self {
+        live_costs.map_or(Self::Settings(config.disabled), |_| Self::Candidate(config))
+    }
+
+    /// The plan may then look like stock's, and still be another.
+    pub fn raises_work_mem(&self) -> bool {
+        matches!(self, Self::Candidate(config) if config.work_mem_kib.is_some())
     }
 
     /// The settings that a user can give to have this plan, where it takes no extension.
@@ -39,6 +46,7 @@ impl Planner {
     pub fn settings(&self) -> Vec<String> {
         let config = match self {
             Self::Fixed(config) | Self::Candidate(config) => config,
+            Self::Sampled => return vec!["cvmtune.mode = recommend".into()],
             Self::Settings(disabled) => {
                 return disabled.iter().map(|it| it.setting().into()).collect();
             }
@@ -51,20 +59,16 @@ impl Planner {
             let has_units = config.units != Units::default();
             set("cvmtune.mode", Some("always".into()));
             set("cvmtune.units", Some(has_units.to_string()));
-            if let Some(prices) = config.penalties {
+            if let Some(prices) = config.prices {
                 let budget_kib = prices.cache_budget_bytes / 1024.0;
                 set("cvmtune.cache_budget", Some(format!("{budget_kib:.0}")));
                 set("cvmtune.eta_dm", Some(format!("{:e}", prices.eta_dm)));
                 set("cvmtune.eta_rmp", Some(format!("{:e}", prices.eta_rmp)));
                 set("cvmtune.alpha_rmp", Some(format!("{:e}", prices.alpha_rmp)));
             }
-            let scale = u8::from(config.penalties.is_some());
+            let scale = u8::from(config.prices.is_some());
             set("cvmtune.penalty_scale", Some(scale.to_string()));
-            let avoided = config.avoided_join.map(JoinMethod::as_str);
-            set(
-                "cvmtune.avoid_join",
-                avoided.map(|join| format!("'{join}'")),
-            );
+            set("work_mem", config.work_mem_kib.map(|kib| format!("'{kib}kB'")));
             let disabled = Vec::from_iter(config.disabled.iter().map(Feature::as_str));
             set(
                 "cvmtune.disable",
@@ -110,6 +114,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The guard times no other statement.
+    pub fn reads_a_table(&self) -> bool {
+        let scans = ["Seq Scan", "Index Scan", "Index Only Scan", "Heap Scan", "Tid Scan", "Range Scan", "Sample Scan", "Foreign Scan", "Custom Scan"];
+        scans.iter().any(|scan| self.text.contains(scan))
+    }
+
     /// Reads a plan from the lines of `EXPLAIN (SUMMARY)`.
     pub(super) fn parse(lines: &[String]) -> Self {
         let mut plan = Self {

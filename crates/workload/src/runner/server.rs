@@ -8,6 +8,8 @@ use cvmtune_model::cost::{Formula, Prices};
 use cvmtune_model::{Name, Parameter, Setting, Units};
 use serde::{Deserialize, Serialize};
 
+use super::Plan;
+
 const OLDER_EXTENSION: &str =
     "the server runs an older extension; install this release's, and restart it";
 
@@ -28,6 +30,9 @@ pub struct Server {
     /// The guard leaves a faster statement alone.
     #[serde(skip)]
     pub sample_min_ms: f64,
+    /// The `work_mem` that the guard may give a winner, if that is more than the session has.
+    #[serde(skip)]
+    pub granted_work_mem_kib: Option<u32>,
     pub parameters: BTreeMap<String, Parameter>,
     pub cost_units: BTreeMap<String, f64>,
     /// The cost units as they were measured, in tuples' time.
@@ -101,7 +106,8 @@ impl Server {
             .collect();
         let row = client.query_one(
             "SELECT current_setting('cvmtune.enabled')::bool, current_setting('cvmtune.above_cost')::float8,
-                    EXISTS (SELECT FROM pg_settings WHERE name = 'cvmtune.verdicts'),
+                    (SELECT setting::int FROM pg_settings WHERE name = 'cvmtune.max_work_mem'
+                     AND pg_size_bytes(current_setting('cvmtune.max_work_mem', true)) > pg_size_bytes(current_setting('work_mem'))),
                     (SELECT min(name) FROM pg_settings WHERE name = ANY ($1)
                      AND source IN ('global', 'database', 'user', 'database user', 'client')),
                     (SELECT source <> 'default' FROM pg_settings WHERE name = 'cvmtune.above_cost'),
@@ -109,6 +115,7 @@ impl Server {
             &[&costs],
         )?;
         self.is_above_cost_set = above_cost.is_some() || row.try_get(4)?;
+        self.granted_work_mem_kib = row.try_get::<Option<i32>>(2)?.map(i32::unsigned_abs);
         // This setting came in the same release as `cvmtune.disable`, which the search needs.
         match row.try_get(5)? {
             Some(ms) => self.sample_min_ms = ms,
@@ -122,7 +129,6 @@ impl Server {
             (row.try_get::<Option<&str>>(3)?).map(|name| format!("{name} is set for this role, database or connection, which keeps the measured units out; reset it"))
         };
         let obstacles = [
-            (!row.try_get::<bool>(2)?, OLDER_EXTENSION),
             (
                 !row.try_get::<bool>(0)?,
                 "cvmtune.enabled is off; switch it on, and reload",
@@ -144,6 +150,11 @@ impl Server {
     /// Whether measuring cost units is all that it would take to plan with them.
     pub fn lacks_only_units(&self) -> bool {
         self.no_calibration.is_none() && self.cost_units.is_empty()
+    }
+
+    /// Whether the guard would look at a statement with this stock plan.
+    pub fn is_guarded(&self, stock: &Plan) -> bool {
+        stock.reads_a_table() && !(self.is_above_cost_set && stock.cost < self.above_cost)
     }
 
     /// The measured units, or none where something keeps them out of a plan.

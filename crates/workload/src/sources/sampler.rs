@@ -79,7 +79,7 @@ struct Constants {
 }
 
 #[derive(Default)]
-struct Statement {
+struct SampledStatement {
     counts: Counts,
     sets: HashMap<u64, Constants>,
     /// The lowest rank that has been turned away, once there are more sets than are kept.
@@ -88,7 +88,7 @@ struct Statement {
 
 #[derive(Default)]
 pub struct Sampler {
-    statements: HashMap<u64, Statement>,
+    statements: HashMap<u64, SampledStatement>,
     /// These count the time of statements that are not run too.
     all: Counts,
     queries: usize,
@@ -174,7 +174,7 @@ impl Sampler {
 
     /// The `latest` statement stays, as its time is yet to come.
     fn drop_the_lesser_half(&mut self, latest: u64) {
-        let rank = |(&id, it): (&u64, &Statement)| {
+        let rank = |(&id, it): (&u64, &SampledStatement)| {
             (
                 id == latest,
                 it.counts.total_ms().unwrap_or(0.0).to_bits(),
@@ -210,7 +210,7 @@ impl Sampler {
         let (mut queries, mut unsampled) = (BTreeMap::new(), BTreeMap::new());
         for (
             id,
-            Statement {
+            SampledStatement {
                 counts,
                 sets,
                 threshold,

@@ -35,14 +35,14 @@ const MAX_SAVEPOINTS: usize = 100;
 const MAX_WORDS: usize = 16;
 
 /// Each savepoint has a copy of this, so the names and texts are shared.
-type Scope = BTreeMap<Rc<str>, Rc<str>>;
+type SettingValues = BTreeMap<Rc<str>, Rc<str>>;
 
 #[derive(Clone, Default)]
 pub struct Settings {
     /// An application's row security depends on its role, so a log's changes of role are followed.
     follows_role: bool,
-    session: Scope,
-    local: Scope,
+    session: SettingValues,
+    local: SettingValues,
     /// The first point is the transaction's start, and the others are its savepoints.
     points: Vec<RollbackPoint>,
 }
@@ -51,8 +51,8 @@ pub struct Settings {
 #[derive(Clone)]
 struct RollbackPoint {
     savepoint: Option<String>,
-    session: Scope,
-    local: Scope,
+    session: SettingValues,
+    local: SettingValues,
 }
 
 /// Only the settings in force count.
@@ -78,7 +78,7 @@ impl Settings {
     pub fn size_bytes(&self) -> usize {
         /// A map's node has room for eleven entries.
         const NODE_BYTES: usize = 550;
-        let of_map = |map: &Scope| {
+        let of_map = |map: &SettingValues| {
             map.len().div_ceil(6) * NODE_BYTES
                 + map
                     .iter()

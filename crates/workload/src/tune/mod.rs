@@ -7,17 +7,17 @@ pub mod report;
 mod result;
 mod search;
 mod statement;
+mod worker;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use cvmtune_model::PlanConfig;
 use cvmtune_model::cost::Prices;
-use cvmtune_model::guard::Basis;
+use cvmtune_model::statement::LiveCosts;
 use indicatif::ProgressBar;
 
-use self::apply::Handover;
-pub use self::result::{Applied, Confirmation, Outcome, Search, Statement, Tried, Tuning};
+pub use self::worker::Handover;
+pub use self::result::{Applied, Confirmation, Outcome, Search, TunedStatement, Tried, Tuning};
 use super::runner::{Failed, Planner, Runner};
 use super::sources::{Query, Skipped, Workload};
 use crate::stopwatch::{Case, Halt, Stopwatch};
@@ -31,6 +31,8 @@ pub struct Options {
     pub start: Option<Prices>,
     pub budget: Duration,
     pub searches: bool,
+    /// Whether the server's worker judges the plans, so that the guard can be given the winners.
+    pub applies: bool,
 }
 
 pub struct Findings {
@@ -60,6 +62,7 @@ pub fn tune(
             ..Search::default()
         },
         statements: Vec::new(),
+        by_the_worker: options.applies,
         applied: None,
         cheap: Vec::new(),
         failed: Vec::new(),
@@ -109,15 +112,14 @@ fn work(
     let tuning = &mut findings.tuning;
     progress.set_message("planning");
     let mut statements: BTreeMap<i64, Vec<Case>> = BTreeMap::new();
+    // As in the guard, an `IN` list's length does not make another statement.
+    let mut query_ids = HashMap::new();
     for query in queries {
         let name = query.name.clone();
-        let surveyed = if options.start.is_some() {
-            survey(stopwatch, query)
-        } else {
-            survey_by_time(stopwatch, query)
-        };
-        match surveyed {
+        match survey(stopwatch, query, options.start.is_some()) {
             Ok(Survey::Case(query_id, case)) => {
+                let text = (query.fingerprint(), &query.settings);
+                let query_id = *query_ids.entry(text).or_insert(query_id);
                 statements.entry(query_id).or_default().push(*case);
                 continue;
             }
@@ -159,12 +161,10 @@ fn work(
     }
 
     let units = stopwatch.runner.server.usable_units();
-    let basis = findings
+    let live_costs = findings
         .prices
         .or(options.start)
-        .map(|prices| Basis { prices, units });
-    // Only a statement's own plan is handed over, so only that may be what wins.
-    stopwatch.runner.is_top_level_only = true;
+        .map(|prices| LiveCosts { prices, units });
     // The most expensive statements come first, in case the budget ends.
     let cost = |cases: &[Case]| -> f64 {
         let logged_ms = cases
@@ -187,10 +187,16 @@ fn work(
             let name = lead.query.name.clone();
             let report =
                 |stage: &str| progress.set_message(format!("{}: {stage}", printable(&name)));
-            match statement::tune(stopwatch, query_id, cases, basis.as_ref(), &report) {
-                Ok((statement, handovers)) => {
-                    tuning.statements.push(statement);
-                    findings.handovers.extend(handovers);
+            let tuned = match options.applies {
+                true => worker::tune(stopwatch, cases, &mut findings.handovers, &report),
+                false => statement::tune(stopwatch, query_id, cases, live_costs.as_ref(), &report).map(Some),
+            };
+            match tuned {
+                Ok(statement) => {
+                    match statement {
+                        Some(statement) => tuning.statements.push(statement),
+                        None => (tuning.cheap).extend(cases.iter().map(|it| it.query.name.clone())),
+                    }
                     done.extend(
                         std::mem::take(&mut cases)
                             .iter()
@@ -218,57 +224,30 @@ enum Survey {
     Skipped(Skipped),
 }
 
-/// Without the extension, a statement is known by its text, and is worth tuning if it takes time.
-fn survey_by_time(stopwatch: &mut Stopwatch, query: &Query) -> Result<Survey, Halt> {
-    let id = query.fingerprint() as i64;
+/// Without the extension, a statement is known by its text.
+fn survey(stopwatch: &mut Stopwatch, query: &Query, has_the_extension: bool) -> Result<Survey, Halt> {
     let query = match stopwatch.runnable(query)? {
         Ok(query) => query,
         Err(skipped) => return Ok(Survey::Skipped(skipped)),
     };
     let stock = stopwatch.plan(&query, &Planner::stock())?;
+    let server = &stopwatch.runner.server;
+    if has_the_extension && !server.is_guarded(&stock) {
+        return Ok(Survey::Cheap);
+    }
+    // The slowest plans have costs that are far too low, so a cheap query is timed.
+    let (is_costly, least_ms) = (has_the_extension && stock.cost >= server.above_cost, server.sample_min_ms);
+    let query_id = match has_the_extension {
+        true => worker::query_id(stopwatch, &query)?,
+        false => query.fingerprint() as i64,
+    };
     let case = Case {
         stock_cost: stock.cost.unwrap_or_default(),
         query,
         stock,
     };
-    let is_cheap = stopwatch.time_stock(&case)?.ms < stopwatch.runner.server.sample_min_ms;
-    Ok(if is_cheap {
-        Survey::Cheap
-    } else {
-        Survey::Case(id, case.into())
+    Ok(match is_costly || stopwatch.time_stock(&case)?.ms >= least_ms {
+        true => Survey::Case(query_id, case.into()),
+        false => Survey::Cheap,
     })
-}
-
-fn survey(stopwatch: &mut Stopwatch, query: &Query) -> Result<Survey, Halt> {
-    let query = match stopwatch.runnable(query)? {
-        Ok(query) => query,
-        Err(skipped) => return Ok(Survey::Skipped(skipped)),
-    };
-    let unchanged = Planner::Candidate(PlanConfig::default());
-    let (_, record) = stopwatch.plan_with_record(&query, &unchanged)?;
-    let Some((query_id, stock_cost)) = record.and_then(|record| {
-        record["queryid"]
-            .as_i64()
-            .zip(record["stock_cost"].as_f64())
-    }) else {
-        return Ok(Survey::Cheap);
-    };
-    if query_id == 0 {
-        return Err(Halt::Stopped(
-            "the server makes no query ids; set compute_query_id to auto or on".into(),
-        ));
-    }
-    let stock = stopwatch.plan(&query, &Planner::stock())?;
-    let case = Case {
-        query,
-        stock,
-        stock_cost,
-    };
-    // The slowest plans have costs that are far too low, so a cheap query is timed.
-    let server = &stopwatch.runner.server;
-    let (above_cost, least_ms) = (server.above_cost, server.sample_min_ms);
-    if Some(stock_cost) < above_cost && stopwatch.time_stock(&case)?.ms < least_ms {
-        return Ok(Survey::Cheap);
-    }
-    Ok(Survey::Case(query_id, case.into()))
 }

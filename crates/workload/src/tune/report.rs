@@ -1,6 +1,6 @@
 //! Builds the document that reports what tuning found.
 
-use super::{Outcome, Search, Statement, Tuning};
+use super::{Outcome, Search, TunedStatement, Tuning};
 use crate::evaluate::report::{left_alone, left_out};
 use crate::evaluate::summary::set_field;
 use cvmtune_report::Block;
@@ -19,12 +19,12 @@ pub fn document(tuning: &Tuning) -> Vec<Block> {
             "stock",
             "winner",
             "saving",
-            "variant",
+            "settings",
             "why",
         ];
-        blocks.push(Block::table(&header, tuning.statements.iter().map(row)));
+        blocks.push(Block::table(&header, tuning.statements.iter().map(|it| row(it, tuning.by_the_worker))));
     }
-    let by_hand = |it: &Statement| {
+    let by_hand = |it: &TunedStatement| {
         Some(Block::Card(
             format!("{} needs no extension", it.name),
             vec![set_field(&it.settings)?],
@@ -58,7 +58,7 @@ fn search(search: &Search) -> Vec<Block> {
 }
 
 /// A winner's times are its medians, summed over the sets of constants that it wins on.
-fn row(statement: &Statement) -> Vec<String> {
+fn row(statement: &TunedStatement, is_by_the_worker: bool) -> Vec<String> {
     let sets = || statement.constants.iter();
     let wins = || sets().filter(|set| set.outcome == Outcome::Faster);
     let stock_ms: f64 = wins().filter_map(|set| set.stock_ms).sum();
@@ -77,7 +77,9 @@ fn row(statement: &Statement) -> Vec<String> {
             "stock".into(),
         ],
     };
-    let mut row = vec![statement.name.clone(), statement.tried.len().to_string()];
+    // The server's worker does not list its candidates.
+    let tried = if is_by_the_worker { "-".into() } else { statement.tried.len().to_string() };
+    let mut row = vec![statement.name.clone(), tried];
     row.extend(times.into_iter().chain([statement.reason.clone()]));
     row
 }
@@ -107,7 +109,7 @@ fn remarks(tuning: &Tuning) -> Vec<String> {
     }
     match &tuning.applied {
         Some(applied) => {
-            remarks.push(format!("The guard adopted plans for {}, for the role {}. It goes on checking them: see cvmtune.queries.", queries(&applied.adopted), applied.role));
+            remarks.push(format!("The guard adopted plans for {}, for the role {}. It goes on checking them: see cvmtune queries.", queries(&applied.adopted), applied.role));
             for it in &applied.refused {
                 remarks.push(format!("Not adopted for {}: {}.", it.name, it.error));
             }

@@ -17,7 +17,10 @@ pub struct Tuning {
     /// Why the command ended early and left the queries in `not_run`.
     pub stopped: Option<String>,
     pub search: Search,
-    pub statements: Vec<Statement>,
+    pub statements: Vec<TunedStatement>,
+    /// Whether the server's worker has judged the plans, as under `--apply`.
+    #[serde(default)]
+    pub by_the_worker: bool,
     pub applied: Option<Applied>,
     /// The queries that read no table, or are too fast or too cheap for the guard.
     pub cheap: Vec<String>,
@@ -46,7 +49,7 @@ pub struct Search {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Statement {
+pub struct TunedStatement {
     pub name: String,
     /// The id is absent without the extension.
     pub query_id: Option<i64>,

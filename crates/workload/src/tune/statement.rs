@@ -1,35 +1,34 @@
-//! Finds the best plan for one statement.
+//! Finds the best plan for one statement, from the client's side and without changing anything.
 
 use cvmtune_model::experiment::Judgement;
-use cvmtune_model::guard::Basis;
+use cvmtune_model::statement::LiveCosts;
 use cvmtune_model::statistics::median;
 
-use super::apply::Handover;
 use super::experiment::{self, Setup};
-use super::{Confirmation, Outcome, Statement, Tried};
-use crate::replays::{self, Replays, Trial};
+use super::{Confirmation, Outcome, TunedStatement, Tried};
+use crate::replays::{Replay, Replays};
 use crate::runner::{Agreement, Planner};
 use crate::stopwatch::{Case, Halt, Stopwatch};
 
-/// Returns any winner with what the guard needs to adopt it. `cases` has the most expensive first.
+/// `cases` has the most expensive first.
 pub fn tune(
     stopwatch: &mut Stopwatch,
     query_id: i64,
     cases: &[Case],
-    basis: Option<&Basis>,
+    live_costs: Option<&LiveCosts>,
     report: &dyn Fn(&str),
-) -> Result<(Statement, Vec<Handover>), Halt> {
+) -> Result<TunedStatement, Halt> {
     let lead = cases
         .first()
         .ok_or(Halt::Failed("it has no query".into()))?;
     report("stock");
     let stock = stopwatch.time_stock(lead)?;
-    let mut replays = Replays::new(stopwatch, &lead.query, basis, report);
+    let mut replays = Replays::new(stopwatch, &lead.query, live_costs, report);
     replays.has_stock_timed_out = stock.is_cut_off;
     let outcome = replays.search()?;
-    let mut statement = Statement {
+    let mut statement = TunedStatement {
         name: lead.query.name.clone(),
-        query_id: basis.map(|_| query_id),
+        query_id: live_costs.map(|_| query_id),
         settings: Vec::new(),
         stock_ms: stock.ms,
         stock_timed_out: stock.is_cut_off,
@@ -39,12 +38,12 @@ pub fn tune(
         constants: Vec::new(),
     };
     let Some(config) = outcome.winner.map(|winner| winner.candidate.config) else {
-        return Ok((statement, Vec::new()));
+        return Ok(statement);
     };
-    let (name, planner) = (replays::name(&config), Planner::of_candidate(config, basis));
+    let (name, planner) = (config.describe(), Planner::of_candidate(config, live_costs));
     report(&format!("confirming {name}"));
     match confirm(stopwatch, cases, &planner, &mut statement.constants) {
-        Ok(handovers) => {
+        Ok(()) => {
             statement.winner = Some(name);
             statement.settings = planner.settings_by_hand();
             let wins = statement
@@ -56,18 +55,21 @@ pub fn tune(
                 1 => "faster beyond noise".into(),
                 sets => format!("faster for {wins} of {sets} sets of constants"),
             };
-            Ok((statement, handovers))
+            if outcome.reason.needs_acceptance() {
+                statement.reason = outcome.reason.as_str().into();
+            }
+            Ok(statement)
         }
         Err(Halt::Failed(reason)) => {
             statement.reason = format!("{name} {reason}");
-            Ok((statement, Vec::new()))
+            Ok(statement)
         }
         Err(halt) => Err(halt),
     }
 }
 
 /// Sums up each candidate's runs. One that never finished has the time of its longest.
-fn tried(trials: &[Trial]) -> Vec<Tried> {
+fn tried(trials: &[Replay]) -> Vec<Tried> {
     let mut configs = Vec::new();
     for config in trials.iter().filter_map(|trial| trial.config) {
         if !configs.contains(&config) {
@@ -81,7 +83,7 @@ fn tried(trials: &[Trial]) -> Vec<Tried> {
         let longest_ms = runs().flatten().map(|run| run.ms).reduce(f64::max);
         let error = runs().find_map(|run| run.as_ref().err().cloned());
         Tried {
-            variant: replays::name(&config),
+            variant: config.describe(),
             ms: finished_ms.or(longest_ms).filter(|_| error.is_none()),
             cut_off: finished_ms.is_none() && error.is_none(),
             error,
@@ -96,11 +98,10 @@ fn confirm(
     cases: &[Case],
     planner: &Planner,
     confirmations: &mut Vec<Confirmation>,
-) -> Result<Vec<Handover>, Halt> {
-    let mut handovers = Vec::new();
+) -> Result<(), Halt> {
     for case in cases {
         let name = &case.query.name;
-        let (confirmation, handover) = match confirm_one(stopwatch, case, planner) {
+        let confirmation = match confirm_one(stopwatch, case, planner) {
             Err(Halt::Failed(error)) => {
                 return Err(Halt::Failed(format!(
                     "cannot be confirmed for {name}: {error}"
@@ -117,12 +118,11 @@ fn confirm(
         if let Some(flaw) = flaw {
             return Err(Halt::Failed(format!("{flaw} for {name}")));
         }
-        handovers.extend(handover);
     }
     if !confirmations.iter().any(|it| it.outcome == Outcome::Faster) {
         return Err(Halt::Failed("is not clearly faster".into()));
     }
-    Ok(handovers)
+    Ok(())
 }
 
 /// These runs are fresh, so the times that are reported did not choose the plan.
@@ -130,12 +130,8 @@ fn confirm_one(
     stopwatch: &mut Stopwatch,
     case: &Case,
     planner: &Planner,
-) -> Result<(Confirmation, Option<Handover>), Halt> {
-    let is_by_hand = matches!(planner, Planner::Settings(_));
-    let (plan, record) = match is_by_hand {
-        true => (stopwatch.plan(&case.query, planner)?, None),
-        false => stopwatch.plan_with_record(&case.query, planner)?,
-    };
+) -> Result<Confirmation, Halt> {
+    let plan = stopwatch.plan(&case.query, planner)?;
     let mut confirmation = Confirmation {
         name: case.query.name.clone(),
         outcome: Outcome::SamePlan,
@@ -145,8 +141,8 @@ fn confirm_one(
         rows: Agreement::Unchecked,
         plan: plan.text,
     };
-    if confirmation.plan == case.stock.text || record.is_none() && !is_by_hand {
-        return Ok((confirmation, None));
+    if confirmation.plan == case.stock.text && !planner.raises_work_mem() {
+        return Ok(confirmation);
     }
     let setup = Setup {
         queries: &[(&case.query, f64::INFINITY)],
@@ -169,23 +165,5 @@ fn confirm_one(
     confirmation.candidate_ms = Some(candidate.median_ms());
     confirmation.stock_timed_out = stock.is_cut_off();
     confirmation.rows = Agreement::of(&stock.rows, &candidate.rows);
-    // The guard times execution alone.
-    let stock_ms = stock.median_ms() - case.stock.planning_ms;
-    let candidate_ms = candidate.median_ms() - plan.planning_ms;
-    let (stock_ms, candidate_ms) = if 0.0 < candidate_ms && candidate_ms < stock_ms {
-        (stock_ms, candidate_ms)
-    } else {
-        (stock.median_ms(), candidate.median_ms())
-    };
-    let handover = record
-        .filter(|_| confirmation.outcome == Outcome::Faster)
-        .map(|record| Handover {
-            name: case.query.name.clone(),
-            record,
-            rows: confirmation.rows,
-            logged_query_id: case.query.logged_query_id,
-            stock_ms,
-            candidate_ms,
-        });
-    Ok((confirmation, handover))
+    Ok(confirmation)
 }

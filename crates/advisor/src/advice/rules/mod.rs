@@ -12,7 +12,7 @@ pub use allocator::VARIABLES as ALLOCATOR_VARIABLES;
 
 use cvmtune_client::facts::ServerFacts;
 
-use super::{Change, Facts, Item, Need, State, Step};
+use super::{Change, Facts, Item, Need, AdviceState, Step};
 
 /// The folders that hold cvmtune's drop-in files. Those for a unit are one folder further down.
 pub const DROP_IN_FOLDERS: [&str; 5] = [
@@ -41,7 +41,7 @@ fn drop_in(folder: &str, item: Item, text: impl Into<String>) -> Step {
 }
 
 pub struct Judged {
-    pub state: State,
+    pub state: AdviceState,
     pub measured: String,
     pub needs: Option<Need>,
     pub change: Option<Change>,
@@ -67,7 +67,7 @@ pub fn judge(item: Item, facts: &Facts) -> Judged {
     rule(facts).unwrap_or_else(|judged| *judged)
 }
 
-fn verdict(state: State, measured: impl Into<String>) -> Judged {
+fn verdict(state: AdviceState, measured: impl Into<String>) -> Judged {
     Judged {
         state,
         measured: measured.into(),
@@ -79,24 +79,24 @@ fn verdict(state: State, measured: impl Into<String>) -> Judged {
 fn open(measured: impl Into<String>, change: Change) -> Judged {
     Judged {
         change: Some(change),
-        ..verdict(State::Open, measured)
+        ..verdict(AdviceState::Open, measured)
     }
 }
 
 fn right(measured: impl Into<String>) -> Judged {
-    verdict(State::Right, measured)
+    verdict(AdviceState::Right, measured)
 }
 
 fn blocked(measured: impl Into<String>) -> Judged {
-    verdict(State::Blocked, measured)
+    verdict(AdviceState::Blocked, measured)
 }
 
 fn not_applicable(measured: impl Into<String>) -> Judged {
-    verdict(State::NotApplicable, measured)
+    verdict(AdviceState::NotApplicable, measured)
 }
 
 fn unknown(measured: impl Into<String>) -> Judged {
-    verdict(State::Unknown, measured)
+    verdict(AdviceState::Unknown, measured)
 }
 
 fn needs(need: Need, measured: impl Into<String>) -> Judged {

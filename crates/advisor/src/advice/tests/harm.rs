@@ -27,7 +27,7 @@ fn the_workqueues_are_bypassed_only_on_a_kernel_that_is_known_to_be_fixed() {
         [6, 8, 0],
         [7, 0, 0],
     ] {
-        assert_eq!(state(linux(fixed)), State::Open, "{fixed:?}");
+        assert_eq!(state(linux(fixed)), AdviceState::Open, "{fixed:?}");
     }
     for flawed in [
         [5, 9, 0],
@@ -39,7 +39,7 @@ fn the_workqueues_are_bypassed_only_on_a_kernel_that_is_known_to_be_fixed() {
         [6, 6, 17],
         [6, 7, 5],
     ] {
-        assert_eq!(state(linux(flawed)), State::Blocked, "{flawed:?}");
+        assert_eq!(state(linux(flawed)), AdviceState::Blocked, "{flawed:?}");
     }
     for unknown in [
         None,
@@ -48,10 +48,10 @@ fn the_workqueues_are_bypassed_only_on_a_kernel_that_is_known_to_be_fixed() {
         vendors(5, 15),
         vendors(6, 1),
     ] {
-        assert_eq!(state(unknown.clone()), State::Blocked, "{unknown:?}");
+        assert_eq!(state(unknown.clone()), AdviceState::Blocked, "{unknown:?}");
     }
-    assert_eq!(state(vendors(6, 12)), State::Open);
-    assert_eq!(state(linux([5, 4, 280])), State::NotApplicable);
+    assert_eq!(state(vendors(6, 12)), AdviceState::Open);
+    assert_eq!(state(linux([5, 4, 280])), AdviceState::NotApplicable);
 }
 
 #[test]
@@ -76,10 +76,10 @@ fn a_flag_that_can_corrupt_data_here_is_reported_before_all_else() {
         "{shown}"
     );
     let state = |release, flags| judge(Item::DmCrypt, &encrypted(release, flags)).state;
-    assert_eq!(state(linux([6, 1, 79]), &flags), State::Right);
+    assert_eq!(state(linux([6, 1, 79]), &flags), AdviceState::Right);
     assert_eq!(
         state(linux([6, 1, 76]), &[NoWriteWorkqueue]),
-        State::Blocked
+        AdviceState::Blocked
     );
 }
 
@@ -120,7 +120,7 @@ fn halt_polling_is_neither_advised_nor_called_right_where_it_is_defeated() {
             facts.kernel.cpuidle_driver = driver;
             let advice = judge(Item::HaltPolling, &facts);
             assert!(
-                advice.state == State::NotApplicable && advice.measured.contains(why),
+                advice.state == AdviceState::NotApplicable && advice.measured.contains(why),
                 "{advice:?}"
             );
         }
@@ -140,10 +140,10 @@ fn tdx_gets_halt_polling_only_on_a_kernel_that_halts_safely() {
         judge(Item::HaltPolling, &facts).state
     };
     for release in [linux([6, 1, 197]), linux([6, 2, 16]), vendors(5, 14), None] {
-        assert_eq!(state(gke_tdx(), release.clone()), State::Blocked);
-        assert_eq!(state(gcp_snp(), release), State::Open);
+        assert_eq!(state(gke_tdx(), release.clone()), AdviceState::Blocked);
+        assert_eq!(state(gcp_snp(), release), AdviceState::Open);
     }
-    assert_eq!(state(gke_tdx(), linux([6, 3, 0])), State::Open);
+    assert_eq!(state(gke_tdx(), linux([6, 3, 0])), AdviceState::Open);
 }
 
 #[test]
@@ -166,7 +166,7 @@ fn halt_polling_is_taken_back_on_tdx_with_an_old_kernel() {
         assert!(!can_apply(Item::HaltPolling, facts));
     }
     facts.kernel.release = vendors(5, 14);
-    assert_eq!(judge(Item::HaltPolling, &facts).state, State::Unknown);
+    assert_eq!(judge(Item::HaltPolling, &facts).state, AdviceState::Unknown);
 }
 
 #[test]

@@ -158,7 +158,7 @@ fn gke_tdx() -> Facts {
 fn open_items(facts: &Facts) -> String {
     let open = advise(facts)
         .into_iter()
-        .filter(|it| it.state == State::Open);
+        .filter(|it| it.state == AdviceState::Open);
     Vec::from_iter(open.map(|it| it.item.as_str())).join(" ")
 }
 
@@ -315,10 +315,10 @@ fn huge_pages_go_from_open_to_applied_to_right() {
             .insert(path.into(), (Item::HugePages, text.into()));
         judge(Item::HugePages, &facts).state
     };
-    assert_eq!(state_with("vm.nr_hugepages = 80"), State::Open);
-    assert_eq!(state_with("vm.nr_hugepages = 4339"), State::Applied);
+    assert_eq!(state_with("vm.nr_hugepages = 80"), AdviceState::Open);
+    assert_eq!(state_with("vm.nr_hugepages = 4339"), AdviceState::Applied);
     facts.process.as_mut().unwrap().is_on_huge_pages = true;
-    assert_eq!(judge(Item::HugePages, &facts).state, State::Right);
+    assert_eq!(judge(Item::HugePages, &facts).state, AdviceState::Right);
 }
 
 #[test]
@@ -377,23 +377,23 @@ fn memory_settings_fit_the_cgroup_and_are_not_raised_twice() {
 
 #[test]
 fn halt_polling_is_advised_only_where_it_can_work_and_gain() {
-    let cases: [(Edit, State); 7] = [
+    let cases: [(Edit, AdviceState); 7] = [
         (
             |it| it.kernel.cpuidle_driver = Some("haltpoll".into()),
-            State::Right,
+            AdviceState::Right,
         ),
         (
             |it| it.kernel.cpuidle_driver = Some("acpi_idle".into()),
-            State::NotApplicable,
+            AdviceState::NotApplicable,
         ),
-        (|it| it.kernel.hypervisor = None, State::NotApplicable),
-        (|it| it.kernel.idle_share = Some(0.02), State::NotApplicable),
+        (|it| it.kernel.hypervisor = None, AdviceState::NotApplicable),
+        (|it| it.kernel.idle_share = Some(0.02), AdviceState::NotApplicable),
         (
             |it| it.kernel.command_line = vec!["idle=poll".into()],
-            State::Right,
+            AdviceState::Right,
         ),
-        (|it| it.overheads.wakeup_ns = Some(6e3), State::Right),
-        (|it| it.overheads.wakeup_ns = None, State::Unknown),
+        (|it| it.overheads.wakeup_ns = Some(6e3), AdviceState::Right),
+        (|it| it.overheads.wakeup_ns = None, AdviceState::Unknown),
     ];
     for (number, (change, state)) in cases.into_iter().enumerate() {
         assert_eq!(
@@ -499,17 +499,17 @@ fn a_trial_replaces_the_expected_gain_and_one_without_gain_ends_the_advice() {
     let no_gain = after(same(), [0.99, 1.01]);
     assert_eq!(
         (no_gain.state, no_gain.is_open()),
-        (State::NoGain, Some(false))
+        (AdviceState::NoGain, Some(false))
     );
     let noisy = after(same(), [0.5, 1.5]);
     assert_eq!(
         (noisy.state, noisy.change.unwrap().gain.basis),
-        (State::Open, Basis::Elsewhere)
+        (AdviceState::Open, Basis::Elsewhere)
     );
     // The server has had other buffers since.
     assert_eq!(
         after(Trial::of_huge_pages(128 * MIB), [1.0, 1.0]).state,
-        State::Open
+        AdviceState::Open
     );
 }
 

@@ -82,8 +82,9 @@ impl Table {
     }
 
     /// Records that calibration would change this stock plan.
-    pub fn observe(&mut self, id: StatementId, stock: PlanFingerprint) {
+    pub fn observe(&mut self, id: StatementId, queryid: i64, stock: PlanFingerprint) {
         self.add_if_new(id, stock, Newcomer::Observation);
+        self.note_queryid(id, queryid);
         let now_us = self.now_us;
         self.update(id, &stock, |band| band.last_used_us = now_us);
     }
@@ -227,11 +228,13 @@ impl Table {
     }
 
     fn note_change(&mut self, slot: usize, event: Option<Event>, drops_a_plan: bool, adds_a_plan: bool) {
-        if let (Some(event), Some(statement)) = (event, self.at(slot).map(|it| it.id)) {
+        let named = self.at(slot).map(|it| (it.id, self.queryids_of(it)[0]));
+        if let (Some(event), Some((statement, queryid))) = (event, named) {
             self.remember(slot, event);
             self.common.changes += 1;
             self.changes.push(Change {
                 statement,
+                queryid,
                 event,
                 drops_a_plan,
                 adds_a_plan,

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use super::Table;
-use crate::statement::band::State;
+use crate::statement::band::BandState;
 use crate::statement::{Answer, Band, StatementId};
 
 /// All that tells one decision about a band from another. A new winner has a new time.
@@ -50,8 +50,8 @@ impl Band {
     fn decision(&self) -> Decision {
         Decision {
             decided_at_us: self.decided_at_us,
-            recommended: matches!(self.state, State::Recommended(_)),
-            suspended: matches!(self.state, State::Suspended(_)),
+            recommended: matches!(self.state, BandState::Recommended(_)),
+            suspended: matches!(self.state, BandState::Suspended(_)),
             pinned: self.is_pinned,
             answer: self.answer,
         }

@@ -1,40 +1,58 @@
-//! Moves verdicts that were stored by query id alone to the statements that they are about.
+//! Moves verdicts that were stored under a query id alone to the statements that they are about.
 //!
-//! On PostgreSQL 18, release 0.2.0 did not store which tables a statement reads. Only a client's
-//! run can tell, so such a band waits until a statement with its stock plan is planned.
+//! Release 0.2.0 kept each length of an `IN` list apart, and on PostgreSQL 18 it did not store which
+//! tables a statement reads. Only a client's run can tell those, so such a band waits until a
+//! statement with its stock plan is planned.
 
 use super::{Step, Table};
 use crate::statement::{Band, PlanFingerprint, StatementId};
 
 impl StatementId {
-    /// The id under which a verdict without tables is held, if that is another id.
-    pub fn without_relations(self) -> Option<Self> {
-        (self.relations != 0).then_some(Self {
+    /// The other ids under which the verdicts for a run with this query id may be stored.
+    pub fn stored_ids(self, queryid: i64) -> impl Iterator<Item = Self> {
+        let by_queryid = Self { queryid, ..self };
+        let without_relations = (self.relations != 0).then_some(Self {
             relations: 0,
-            ..self
-        })
+            ..by_queryid
+        });
+        (queryid != self.queryid).then_some(by_queryid).into_iter().chain(without_relations)
     }
 }
 
 impl Table {
     /// The stored bands that this statement has yet to get.
-    pub fn inheritance(&self, id: StatementId, stock: &PlanFingerprint) -> Vec<Band> {
-        let stored = id.without_relations().and_then(|stored| self.entry(stored));
-        let bands = stored.into_iter().flat_map(|it| self.bands.values(it.bands));
-        (bands.filter(|it| it.band.is_pinned || it.band.stock.is_like(stock)))
-            .filter(|it| self.find_band(id, &it.band.stock).is_none())
+    pub fn inheritance(&self, id: StatementId, queryid: i64, stock: &PlanFingerprint) -> Vec<Band> {
+        let stored = id.stored_ids(queryid).filter_map(|stored| self.entry(stored));
+        (stored.flat_map(|it| self.bands.values(it.bands)))
+            .filter(|it| it.band.is_pinned || it.band.is_undone() || it.band.stock.is_like(stock))
+            .filter(|it| !self.band(id, &it.band.stock).is_some_and(|own| own.outranks(&it.band)))
+            .filter(|it| it.band.is_settled() && (it.band.is_pinned || !self.has(id, |own| own.is_pinned)))
             .map(|it| it.current())
             .collect()
     }
 
-    /// What the DBA has decided was meant for the whole query id, so each statement gets a copy.
-    pub fn inherit(&mut self, id: StatementId, stock: &PlanFingerprint) {
-        for mut band in self.inheritance(id, stock) {
-            if !band.is_pinned && band.answer.is_none() {
-                self.take_step(Step::Remove(band));
-            }
+    pub fn inherit(&mut self, id: StatementId, queryid: i64, stock: &PlanFingerprint) {
+        for stored in self.inheritance(id, queryid, stock) {
+            let mut band = stored;
             band.statement = id;
-            self.insert(band);
+            // What the DBA has decided was meant for the whole query id, so each schema gets a copy.
+            let is_shared = stored.statement.relations != id.relations && (band.is_pinned || band.answer.is_some());
+            if self.insert(band) && !is_shared {
+                self.take_step(Step::Remove(stored));
+                if let Some(slot) = self.find(stored.statement).filter(|_| !self.has(stored.statement, |_| true)) {
+                    self.remove(slot);
+                }
+            }
         }
+        self.note_queryid(id, queryid);
+    }
+}
+
+impl Band {
+    /// A stored pin or undo of one length must not be lost to the verdict of another.
+    fn outranks(&self, stored: &Self) -> bool {
+        let is_a_stop = stored.is_pinned || stored.is_undone();
+        let is_a_copy = stored.statement.relations != self.statement.relations;
+        self.is_settled() && (!is_a_stop || is_a_copy || self.is_pinned || self.is_undone())
     }
 }

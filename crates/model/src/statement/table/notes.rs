@@ -30,6 +30,7 @@ impl Note {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct StoredNotes {
     statement: StatementId,
+    queryids: Vec<i64>,
     /// A text may be in any encoding, so it has a character for each byte.
     notes: [Option<String>; Note::ALL.len()],
     noted_band: Option<PlanFingerprint>,
@@ -96,6 +97,7 @@ impl Table {
         let text = |note| Some(self.note(id, note)?.into_iter().map(char::from).collect());
         Some(StoredNotes {
             statement: id,
+            queryids: summary.queryids,
             notes: Note::ALL.map(text),
             noted_band: summary.noted_band,
             latest: summary.latest,
@@ -129,6 +131,7 @@ impl Table {
             (activity.replay_ms, activity.trials) = (stored.replay_ms, stored.trials);
             activity
         });
+        (stored.queryids.into_iter()).for_each(|it| _ = self.note_queryid(stored.statement, it));
         (stored.history.into_iter()).for_each(|event| self.remember(slot, event));
         for (note, text) in Note::ALL.into_iter().zip(stored.notes) {
             let bytes = text.map(|text| Vec::from_iter(text.chars().map(|it| it as u8)));

@@ -29,7 +29,7 @@ impl Table {
                 || held.band.may_be_adopted(run.consent)
                     && held.band.may_be_adopted(self.consent_to_adopt(id, run.consent))
         });
-        let is_plain = run.end == End::Finished && !changes_its_band && !self.ends_the_counting(entry, run);
+        let is_plain = run.end == End::Finished && !changes_its_band && !self.is_new_queryid(entry, run.queryid) && !self.ends_the_counting(entry, run);
         is_plain.then(|| self.count(entry, run))
     }
 
@@ -48,6 +48,7 @@ impl Table {
         let activity = &mut self.entries[slot].as_mut()?.activity;
         activity.get_or_insert_with(|| Activity::new(run.stock, weight_ms, now_us));
         self.tidy(slot);
+        self.note_queryid(id, run.queryid);
         let entry = self.at(slot)?;
         let (is_fast, mut counted) = (self.ends_the_counting(entry, run), self.count(entry, run));
 

@@ -56,19 +56,24 @@ impl Table {
 
     /// Drops the statement's samples, and takes no more until [`Self::age`] lifts the obstacle.
     pub fn obstruct(&mut self, id: StatementId, obstacle: Obstacle) -> Option<()> {
-        let now_us = self.now_us;
-        self.drop_samples(self.find(id)?);
+        let (slot, now_us) = (self.find(id)?, self.now_us);
+        let entry = self.at(slot)?;
+        // One long list says nothing about the statement's other lengths.
+        if obstacle == Obstacle::TooLarge && !entry.queryids.is_empty() && !entry.samples.is_empty() {
+            return self.activity_mut(id).map(|it| it.put_off_sampling(now_us));
+        }
+        self.drop_samples(slot);
         self.activity_mut(id).map(|it| it.obstruct(obstacle, now_us))
     }
 
-    /// The heaviest statement that is due for a replay.
+    /// The heaviest statement that is due for a replay, unless one has been requested.
     pub fn due(&self) -> Option<StatementId> {
         let is_due = |entry: &&Entry| {
             !entry.samples.is_empty()
                 && (entry.activity.as_ref()).is_some_and(|it| it.is_due(self.has_new_samples(entry), self.now_us))
         };
         let due = self.all().map(|(_, entry)| entry).filter(is_due);
-        Some(due.max_by(|one, other| one.weight_ms().total_cmp(&other.weight_ms()))?.id)
+        Some(due.max_by_key(|it| (self.is_requested(it.id), it.weight_ms() as u64))?.id)
     }
 
     /// Returns the user to connect as, unless too many replays have not finished.
@@ -125,11 +130,12 @@ impl Table {
     /// Multiplies the weights by `factor`, and forgives the obstacles and errors from before `since_us`.
     pub fn age(&mut self, factor: f64, since_us: i64) {
         for slot in self.chosen(|entry| entry.activity.is_some()) {
-            let Some(Entry { activity: Some(activity), .. }) = &mut self.entries[slot] else {
+            let Some(Entry { activity: Some(activity), queryids, .. }) = &mut self.entries[slot] else {
                 continue;
             };
             activity.weight_ms.update(|ms| ms * factor);
-            activity.obstacle.take_if(|(_, met_us)| *met_us < since_us);
+            let had_a_long_list = |obstacle| obstacle == Obstacle::TooLarge && !queryids.is_empty();
+            (activity.obstacle).take_if(|(it, met_us)| *met_us < since_us || had_a_long_list(*it));
             if (activity.failed_at_us.take_if(|at_us| *at_us < since_us)).is_some() {
                 self.reopen(slot);
             }
@@ -163,7 +169,7 @@ impl Table {
         self.samples.values(entry.samples).any(|it| !it.sample.is_judged)
     }
 
-    fn reopen(&mut self, slot: usize) {
+    pub(super) fn reopen(&mut self, slot: usize) {
         if let Some(Entry { activity: Some(activity), samples, .. }) = &mut self.entries[slot] {
             activity.is_urgent |= !samples.is_empty();
             self.samples.for_each(*samples, |it| it.sample.is_judged = false);

@@ -18,7 +18,7 @@ fn leaves(value: &Value, pointer: String) -> Vec<String> {
 }
 
 fn archive(server: &Server) -> Value {
-    let records = server.slots.iter().flatten().filter_map(Band::record);
+    let records = server.bands().into_iter().filter_map(|it| it.record());
     serde_json::to_value(Archive::new(15, "1".into(), records.collect())).unwrap()
 }
 
@@ -47,6 +47,8 @@ fn no_extreme_value_panics_or_spoils_the_next_file() {
         u64::MAX
     ]);
     let extremes = extremes.as_array().unwrap();
+    // A table is never freed, so one serves all.
+    let mut server = Server::new();
     let (mut dice, mut opened) = (fastrand::Rng::with_seed(1), 0);
     for whole in [archive(&Server::searched(Consent::Guard)), archive(&stock)] {
         let pointers = leaves(&whole, String::new());
@@ -59,16 +61,24 @@ fn no_extreme_value_panics_or_spoils_the_next_file() {
             }
             let Ok(bands) = open(&damaged) else { continue };
             opened += 1;
-            let mut server = Server::new();
+            server.table.remove_all(|_| true);
             bands
                 .into_iter()
-                .for_each(|band| assert!(server.table().insert(band, DAY_US)));
+                .for_each(|band| assert!(server.table.insert(band)));
             for _ in 0..20 {
                 server.run(Consent::Guard);
             }
             assert_eq!(open(&archive(&server)).err(), None, "{damaged}");
-            assert!(server.table().common.saved_ms.is_finite(), "{damaged}");
+            assert!(server.table.common.saved_ms().is_finite(), "{damaged}");
         }
     }
     assert!(opened > 1000, "{opened}");
+}
+
+#[test]
+fn a_join_method_that_an_earlier_release_avoided_is_disabled() {
+    let mut stored = archive(&Server::searched(Consent::Guard));
+    stored["verdicts"][0]["winner"]["candidate"]["recipe"]["avoided_join"] = "hashjoin".into();
+    let config = open(&stored).unwrap()[0].proved().unwrap().candidate.config;
+    assert_eq!(config.describe(), "measured units, measured prices, enable_hashjoin = off");
 }

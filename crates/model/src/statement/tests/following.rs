@@ -4,14 +4,14 @@ use super::*;
 
 fn settled(server: &Server) -> Vec<Band> {
     // Through the stored form, as over a restart.
-    let records = server.slots.iter().flatten().filter_map(Band::record);
+    let records = server.bands().into_iter().filter_map(|it| it.record());
     records.map(|record| record.to_band().unwrap()).collect()
 }
 
 /// Returns how many verdicts changed.
 fn follow(standby: &mut Server, primary: &Server) -> usize {
     let steps = steps_to_follow(&settled(standby), &settled(primary));
-    let take = |step: &Step| standby.table().take_step(*step, DAY_US);
+    let take = |step: &Step| standby.table.take_step(*step);
     steps.into_iter().filter(take).count()
 }
 
@@ -39,7 +39,7 @@ fn each_decision_arrives_once_and_the_savings_stay_behind() {
         assert_eq!((own.runs, own.saved_ms), (0, 0.0));
     }
     assert!(primary.band().saved_ms > 0.0);
-    primary.table().remove_all(|_| true);
+    primary.table.remove_all(|_| true);
     assert_eq!(
         (follow(&mut standby, &primary), settled(&standby).len()),
         (1, 0)
@@ -53,7 +53,7 @@ fn a_base_backups_verdicts_are_taken_for_the_primarys() {
         server.change(|band| band.pin(false, DAY_US));
     }
     assert_eq!(follow(&mut standby, &primary), 0);
-    primary.table().unpin_all(|_| true);
+    primary.table.unpin_all(|_| true);
     follow(&mut standby, &primary);
     assert!(!standby.band().is_pinned);
 }
@@ -74,7 +74,7 @@ fn what_the_standby_decided_stays() {
     primary.run_ending(Consent::Guard, 500.0, End::Finished);
     assert_eq!(primary.band().verdict(), Verdict::Waiting);
     follow(&mut standby, &primary);
-    primary.change(|band| band.note_check(None, 500.0, DAY_US));
+    primary.check(None, 500.0);
     follow(&mut standby, &primary);
     assert_eq!(standby.run(Consent::Guard), None);
 
@@ -84,7 +84,7 @@ fn what_the_standby_decided_stays() {
     for other in [&primary, &Server::new()] {
         assert_eq!(follow(&mut standby, other), 0);
     }
-    standby.table().unpin_all(|_| true);
+    standby.table.unpin_all(|_| true);
     follow(&mut standby, &primary);
     assert_eq!(standby.run(Consent::Guard), WINNER);
 }

@@ -6,7 +6,7 @@ use perf_event::Counter;
 
 use super::encoding;
 use super::scale::{Tally, scaled_total};
-use crate::sample::perf::Scope;
+use crate::sample::perf::PerfTarget;
 use crate::sample::{Event, Reading, Unavailable};
 
 pub struct EventCounter {
@@ -16,7 +16,7 @@ pub struct EventCounter {
 }
 
 impl EventCounter {
-    pub fn open(event: Event, scope: Scope) -> io::Result<Self> {
+    pub fn open(event: Event, scope: PerfTarget) -> io::Result<Self> {
         let descriptors = encoding::builders(event, scope)
             .iter_mut()
             .map(|builder| Ok((builder.enabled(true).build()?, Tally::default())))
@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn each_read_covers_its_own_interval() {
-        let mut counter = match EventCounter::open(Event::CpuClockNs, Scope::OwnUserCode) {
+        let mut counter = match EventCounter::open(Event::CpuClockNs, PerfTarget::OwnUserCode) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 return cvmtune_testkit::skip(
                     "each_read_covers_its_own_interval",

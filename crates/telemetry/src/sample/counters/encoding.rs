@@ -7,7 +7,7 @@ use perf_event::events::{Cache, CacheId, CacheOp, CacheResult, Hardware, Raw, So
 use raw_cpuid::CpuId;
 
 use crate::sample::Event;
-use crate::sample::perf::Scope;
+use crate::sample::perf::PerfTarget;
 
 /// The raw event for demand fills from DRAM. Zen's generic `cache-misses` counts L2 misses.
 const ZEN_DRAM_FILLS: u64 = 0x4843;
@@ -28,7 +28,7 @@ static HAS_ZEN_DRAM_FILLS: LazyLock<bool> = LazyLock::new(|| {
     })
 });
 
-pub fn builders(event: Event, scope: Scope<'_>) -> Vec<Builder<'_>> {
+pub fn builders(event: Event, scope: PerfTarget<'_>) -> Vec<Builder<'_>> {
     let misses = |which| Cache {
         which,
         operation: CacheOp::READ,

@@ -9,7 +9,7 @@ use super::all_unavailable;
 use super::cgroup::Membership;
 use super::cpu_time::CpuTime;
 use super::group::Group;
-use crate::sample::perf::Scope;
+use crate::sample::perf::PerfTarget;
 use crate::sample::retry::Retried;
 use crate::sample::{Counts, Event, Postmaster, Reading, Unavailable, find_postmaster};
 
@@ -165,7 +165,7 @@ impl Cgroup {
             (self.events, self.group) = (events, None);
         }
         if !self.events.is_empty() {
-            let open = || Group::open(root, &self.events, Scope::Cgroup(&self.directory, cpus));
+            let open = || Group::open(root, &self.events, PerfTarget::Cgroup(&self.directory, cpus));
             (self.group.get_or_insert_with(|| Retried::new(open(), now))).retry(now, open);
         }
     }

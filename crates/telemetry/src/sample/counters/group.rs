@@ -8,7 +8,7 @@ use perf_event::{Builder, Counter, ReadFormat};
 
 use super::burst::extrapolate;
 use super::encoding;
-use crate::sample::perf::Scope;
+use crate::sample::perf::PerfTarget;
 use crate::sample::refusal::Circumstances;
 use crate::sample::{Counts, Event, Reading, Unavailable};
 
@@ -42,12 +42,12 @@ struct Totals {
 
 impl Group {
     /// Opens the events, stopped. A refusal that has a fix fails the whole group, to be tried again.
-    pub fn open(root: &Path, events: &[Event], scope: Scope) -> Reading<Self> {
+    pub fn open(root: &Path, events: &[Event], scope: PerfTarget) -> Reading<Self> {
         let mut group = Self {
             events: Vec::new(),
             refused: Counts::new(),
             cpus: Vec::new(),
-            is_cgroup: matches!(scope, Scope::Cgroup(..)),
+            is_cgroup: matches!(scope, PerfTarget::Cgroup(..)),
         };
         let mut first_refusal = None;
         for &event in events {

@@ -7,7 +7,7 @@ use super::capacity::{BY_PRIORITY, Capacity};
 use super::claim::Claim;
 use super::group::Group;
 use super::self_test;
-use crate::sample::perf::Scope;
+use crate::sample::perf::PerfTarget;
 use crate::sample::{Counts, Reading};
 
 pub struct Hardware {
@@ -32,7 +32,7 @@ impl Hardware {
             }
         }
         // Open before claiming: stopped events use no counter, and a refusal is the deeper cause.
-        let mut group = Group::open(root, &admitted, Scope::Machine(cpus))?;
+        let mut group = Group::open(root, &admitted, PerfTarget::Machine(cpus))?;
         let claim = Claim::for_sampler(root)?;
         self_test::run()?;
         group.start()?;

@@ -36,7 +36,7 @@ use self::group::Group;
 use self::hardware::Hardware;
 pub use self::processes::{Counted, ProcessCounters, Tallies};
 pub use self::self_test::count_known_loop;
-use super::perf::Scope;
+use super::perf::PerfTarget;
 use super::refusal::Circumstances;
 use super::retry::Retried;
 use super::{Counts, Event, Reading, Unavailable};
@@ -179,6 +179,6 @@ pub fn all_unavailable(reason: &Unavailable) -> Counts {
 
 fn open_clock(root: &Path, cpus: &Reading<Vec<usize>>) -> Reading<EventCounter> {
     let cpus = cpus.as_ref().map_err(Clone::clone)?;
-    EventCounter::open(Event::CpuClockNs, Scope::Machine(cpus))
+    EventCounter::open(Event::CpuClockNs, PerfTarget::Machine(cpus))
         .map_err(|error| Circumstances::read(root).explain(&error, false))
 }

@@ -13,7 +13,7 @@ use super::claim::Claim;
 use super::counter::{scaled, tally};
 use super::scale::Tally;
 use super::{encoding, self_test};
-use crate::sample::perf::{self, Scope, Task};
+use crate::sample::perf::{self, PerfTarget, Task};
 use crate::sample::refusal::Circumstances;
 use crate::sample::{Event, Reading, Unavailable};
 
@@ -133,7 +133,7 @@ impl Counted {
     }
 
     fn open(self, task: Task, includes_kernel: bool) -> io::Result<Vec<Counter>> {
-        let scope = Scope::Task {
+        let scope = PerfTarget::Task {
             task,
             includes_kernel,
         };

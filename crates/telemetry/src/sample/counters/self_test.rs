@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::path::Path;
 
 use super::counter::EventCounter;
-use crate::sample::perf::Scope;
+use crate::sample::perf::PerfTarget;
 use crate::sample::refusal::Circumstances;
 use crate::sample::{Event, Reading, Unavailable};
 
@@ -28,7 +28,7 @@ pub fn run() -> Reading<()> {
 
 /// Counts an event over a loop whose steps are all alike, and take a few instructions each.
 pub fn count_known_loop(event: Event, iterations: u32) -> Reading<f64> {
-    let mut counter = EventCounter::open(event, Scope::OwnUserCode).map_err(|error| {
+    let mut counter = EventCounter::open(event, PerfTarget::OwnUserCode).map_err(|error| {
         Circumstances::read(Path::new("/")).explain(&error, event.is_hardware())
     })?;
     for step in 0..iterations {
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_software_clock_sees_the_known_loop() {
-        if let Err(error) = EventCounter::open(Event::CpuClockNs, Scope::OwnUserCode) {
+        if let Err(error) = EventCounter::open(Event::CpuClockNs, PerfTarget::OwnUserCode) {
             assert_eq!(error.kind(), std::io::ErrorKind::PermissionDenied);
             return cvmtune_testkit::skip(
                 "a_software_clock_sees_the_known_loop",

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 pub use self::format::Format;
 use self::pool::PoolGauge;
 pub use self::tracer::Tracer;
-use super::perf::Scope;
+use super::perf::PerfTarget;
 use super::retry::Retried;
 use super::{Bounces, Pool, Reading};
 
@@ -101,7 +101,7 @@ impl Swiotlb {
 fn open_tracer(root: &Path, cpus: &Reading<Vec<usize>>, ring_bytes: u64) -> Reading<Tracer> {
     let format = tracefs::bounce_format(root)?;
     let cpus = cpus.as_ref().map_err(Clone::clone)?;
-    Tracer::open(root, format, Scope::Machine(cpus), ring_bytes)
+    Tracer::open(root, format, PerfTarget::Machine(cpus), ring_bytes)
 }
 
 /// How often to look at the pool within an interval. Traffic is unknown without the tracepoint.

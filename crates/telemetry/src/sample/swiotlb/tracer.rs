@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::devices::Names;
 use super::format::Format;
 use super::ring::Ring;
-use crate::sample::perf::{Scope, online_cpus};
+use crate::sample::perf::{PerfTarget, online_cpus};
 use crate::sample::refusal::Circumstances;
 use crate::sample::{Bounces, Reading, Unavailable};
 
@@ -29,7 +29,7 @@ impl Tracer {
         Self::open(
             root,
             format,
-            Scope::Machine(&online_cpus(root)?),
+            PerfTarget::Machine(&online_cpus(root)?),
             ring_bytes,
         )
     }
@@ -37,7 +37,7 @@ impl Tracer {
     pub(super) fn open(
         root: &Path,
         format: Format,
-        scope: Scope,
+        scope: PerfTarget,
         ring_bytes: u64,
     ) -> Reading<Self> {
         let circumstances = Circumstances::read(root);

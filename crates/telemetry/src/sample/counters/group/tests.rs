@@ -34,7 +34,7 @@ fn a_cgroup_is_counted_only_in_its_bursts() {
         File::open(&spinner.cgroup).unwrap(),
         online_cpus(root).unwrap(),
     );
-    let mut group = Group::open(root, &[CLOCK, CLOCK], Scope::Cgroup(&directory, &cpus)).unwrap();
+    let mut group = Group::open(root, &[CLOCK, CLOCK], PerfTarget::Cgroup(&directory, &cpus)).unwrap();
     assert!(group.read(PAUSE).unwrap()[&CLOCK].is_err());
     wait_for("both events to count", PATIENCE, || {
         group.start().unwrap();
@@ -61,7 +61,7 @@ fn the_machines_pause_is_filled_in() {
     let root = Path::new("/");
     let cpus = online_cpus(root).unwrap();
     // Without a PMU the first event is refused, and the clock must lead in its place.
-    let mut group = match Group::open(root, &[Event::Cycles, CLOCK], Scope::Machine(&cpus)) {
+    let mut group = match Group::open(root, &[Event::Cycles, CLOCK], PerfTarget::Machine(&cpus)) {
         Ok(group) => group,
         Err(why) => {
             assert!(why.fix.is_some(), "{why:?}");

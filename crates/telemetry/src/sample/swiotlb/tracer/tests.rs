@@ -10,7 +10,7 @@ use crate::sample::DeviceBounces;
 /// The size of the Ethernet, IP and UDP headers together.
 const HEADER_BYTES: u64 = 42;
 
-fn open(test_name: &str, scope: Scope, ring_bytes: u64) -> Option<Tracer> {
+fn open(test_name: &str, scope: PerfTarget, ring_bytes: u64) -> Option<Tracer> {
     // The mount lives and dies with this command's own namespace.
     let script = "mount -t tracefs tracefs \"$0\" && cat \"$0\"/events/net/net_dev_queue/format";
     let mount_point = tempfile::tempdir().unwrap();
@@ -58,7 +58,7 @@ fn assert_near(found: u64, expected: u64) {
 #[test]
 fn a_ring_with_room_loses_nothing_as_it_wraps() {
     let name = "a_ring_with_room_loses_nothing_as_it_wraps";
-    let Some(mut tracer) = open(name, Scope::OwnThread, 65_536) else {
+    let Some(mut tracer) = open(name, PerfTarget::OwnThread, 65_536) else {
         return;
     };
     let mut sent_bytes = 0;
@@ -79,7 +79,7 @@ fn a_ring_with_room_loses_nothing_as_it_wraps() {
 #[test]
 fn a_full_ring_still_gives_the_bytes_whatever_it_kept() {
     let name = "a_full_ring_still_gives_the_bytes_whatever_it_kept";
-    let Some(mut tracer) = open(name, Scope::OwnThread, 1) else {
+    let Some(mut tracer) = open(name, PerfTarget::OwnThread, 1) else {
         return;
     };
     let mut random = fastrand::Rng::with_seed(1);
@@ -101,7 +101,7 @@ fn a_full_ring_still_gives_the_bytes_whatever_it_kept() {
 fn the_watermark_wakes_a_reader_of_all_cpus() {
     let name = "the_watermark_wakes_a_reader_of_all_cpus";
     let cpus = online_cpus(Path::new("/")).unwrap();
-    let Some(mut tracer) = open(name, Scope::Machine(&cpus), 8192) else {
+    let Some(mut tracer) = open(name, PerfTarget::Machine(&cpus), 8192) else {
         return;
     };
     assert!(!tracer.lost_a_cpu());

@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use cvmtune_model::replay::hazard::{Choice, Construct, Level, Term};
+use cvmtune_model::search::hazard::{Choice, Construct, Level, Term};
 use pgrx::pg_guard;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{

@@ -4,17 +4,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::CStr;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use cvmtune_model::replay::hazard::{Evaluation, Operation, Reach};
+use cvmtune_model::search::hazard::{Evaluation, Operation, Reach};
 use pgrx::pg_sys::{
     self, AggStrategy, CoercionForm, JoinType, Node, NodeTag, Oid, ParamKind, Plan, PlannedStmt,
     Var,
 };
 
-use super::planning::Ready;
 use crate::planner::expressions::{Parts, parts, varies};
-use crate::planner::tree;
+use crate::planner::identity::hash_of as hash;
+use crate::planner::{self, tree};
 use crate::server::{catalog, list, nodes};
 
 /// The object ids of the languages `internal` and `c`.
@@ -23,7 +22,7 @@ const COMPILED_LANGUAGES: [u32; 2] = [12, 13];
 type Tables = BTreeSet<u64>;
 
 struct Reader {
-    statement: *mut PlannedStmt,
+    statement: *const PlannedStmt,
     /// The column that each parameter of a nested loop stands for.
     loop_columns: HashMap<i32, *mut Var>,
     /// For each subplan so far, whether it has an expression that can fail.
@@ -31,27 +30,24 @@ struct Reader {
     found: Vec<Evaluation>,
 }
 
-pub fn of(ready: &Ready, takes_the_first: bool) -> Vec<Evaluation> {
+pub fn of(plan: &planner::Plan, takes_the_first: bool) -> Vec<Evaluation> {
+    let statement = plan.as_raw();
     let mut reader = Reader {
-        statement: ready.plan,
+        statement,
         loop_columns: HashMap::new(),
         failing_subplans: Vec::new(),
         found: Vec::new(),
     };
     // SAFETY: a live plan. A subplan comes after those that it calls.
     unsafe {
-        for subplan in list::items((*ready.plan).subplans) {
+        for subplan in list::items((*statement).subplans) {
             let before = reader.found.len();
             reader.read(subplan, &Tables::new(), true);
             reader.failing_subplans.push(reader.found.len() > before);
         }
-        reader.read((*ready.plan).planTree, &Tables::new(), takes_the_first);
+        reader.read((*statement).planTree, &Tables::new(), takes_the_first);
     }
     reader.found
-}
-
-fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 impl Reader {

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 
-use cvmtune_model::replay::hazard::{self, Term};
+use cvmtune_model::search::hazard::{self, Term};
 use pgrx::pg_sys::{
     self, JoinType, List, Node, NodeTag, PlannerInfo, RTEKind, RangeTblEntry, SortGroupClause,
     TargetEntry, Var, WindowClause,

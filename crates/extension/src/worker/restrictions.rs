@@ -11,7 +11,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cvmtune_model::replay::{Obstacle, Unseen};
+use cvmtune_model::statement::{Obstacle, Unseen};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{
     self, ErrorData, NodeTag, ObjectAccessType, Oid, ParamListInfo, PlannedStmt, PlannerInfo,
@@ -43,8 +43,8 @@ thread_local! {
     static UNCHANGED: RefCell<Objects> = RefCell::default();
 }
 
-/// Fences this process in for the rest of its life.
-pub(super) fn fence_in() {
+/// Restricts this process for the rest of its life.
+pub(super) fn restrict() {
     // SAFETY: plain globals, and a server process has one thread.
     PREVIOUS.get_or_init(|| unsafe {
         Previous {
@@ -58,17 +58,17 @@ pub(super) fn fence_in() {
     });
 }
 
-/// Fences in a parallel worker whose leader is a replay. It neither panics nor raises an error.
+/// Restricts a parallel worker whose leader is a replay. It neither panics nor raises an error.
 #[cold]
 #[inline(never)]
-pub fn fence_in_if_helping() {
+pub fn restrict_if_helping() {
     // SAFETY: a parallel worker's leader outlives it.
     let leader_pid = unsafe { (*pg_sys::MyProc).lockGroupLeader.as_ref() }.map(|leader| leader.pid);
     if let Some(pace) = shared::get().map(|it| &it.pace)
         && leader_pid == Some(pace.worker_pid.load(Relaxed))
         && PREVIOUS.get().is_none()
     {
-        fence_in();
+        restrict();
         priority::lower_process();
         memory::restrict(pace.memory_limit_bytes.load(Relaxed));
     }

@@ -11,7 +11,7 @@ use super::rule::{self, Triage};
 use crate::planner::{Plan, Planner, Request, identity};
 use crate::server::{errors, session, stack};
 use crate::settings::{self, Mode};
-use crate::{explain, paths, replay};
+use crate::{explain, paths, worker};
 
 // This is declared here because pgrx's declaration would catch its errors.
 unsafe extern "C-unwind" {
@@ -41,7 +41,7 @@ unsafe extern "C-unwind" fn plan(
 ) -> *mut PlannedStmt {
     let planner = PREVIOUS.get().copied().unwrap_or(standard_planner);
     let is_needed =
-        settings::mode() != Mode::Off || explain::is_under_way() || replay::is_planning();
+        settings::mode() != Mode::Off || explain::is_under_way() || worker::is_planning();
     // SAFETY: these are the server's arguments. Both are tail calls.
     unsafe {
         match is_needed && !stack::is_deep() || paths::is_pricing() || session::is_work_mem_raised()
@@ -68,7 +68,7 @@ unsafe fn take_part(
         let plan = if triage.is_surely_stock
             && !paths::is_pricing()
             && !explain::is_under_way()
-            && !replay::is_planning()
+            && !worker::is_planning()
             && !session::is_work_mem_raised()
         {
             let stock = Plan::new(planner(query, text, options, values));
@@ -96,7 +96,7 @@ unsafe fn slow_path(request: &Request, triage: Triage) -> *mut PlannedStmt {
     unsafe {
         errors::hook(|| {
             let _suspended = paths::suspend_pricing();
-            let plan = (replay::intercept(request).or_else(|| explain::intercept(request)))
+            let plan = (worker::intercept(request).or_else(|| explain::intercept(request)))
                 .unwrap_or_else(|| session::with_own_work_mem(|| rule::choose(request, triage)))?;
             Ok(plan.into_raw())
         })
