@@ -10,7 +10,7 @@ use cvmtune::selftest::Bundle;
 use cvmtune_calibrate::{Profile, Tuned};
 use cvmtune_client::units::Measurement;
 use cvmtune_model::cost::Formula;
-use cvmtune_model::statement::Archive;
+use cvmtune_model::statement::{Archive, NotesFile};
 use cvmtune_telemetry::platform::Hardware;
 use cvmtune_testkit::{STEPS_OF_A_WRITE, is_installed, killed_at};
 use cvmtune_workload::evaluate::Evaluation;
@@ -83,6 +83,7 @@ fn each_sample_opens_whole() {
             archive
         });
     }
+    assert_opens_whole("statements-v1.json", |text| NotesFile::parse(text.as_bytes()).unwrap());
     assert_opens_whole("tuned-v1.json", |text| {
         let mut file: Value = serde_json::from_str(text).unwrap();
         let theirs: Hardware = serde_json::from_value(file["hardware"].take()).unwrap();
