@@ -19,7 +19,10 @@ libfuzzer_sys::fuzz_target!(|json: &[u8]| {
     let records = TABLE.with_borrow_mut(|table| {
         table.remove_all(|_| true);
         table.restore(bands.unwrap_or_default(), notes.unwrap_or_default());
-        let ids = table.marks().buckets().flat_map(|slots| table.ids_in(slots));
+        let ids = table
+            .marks()
+            .buckets()
+            .flat_map(|slots| table.ids_in(slots));
         let bands = ids.flat_map(|id| table.summary(id).unwrap().bands);
         bands.filter_map(|band| band.record()).collect()
     });

@@ -83,7 +83,9 @@ fn each_sample_opens_whole() {
             archive
         });
     }
-    assert_opens_whole("statements-v1.json", |text| NotesFile::parse(text.as_bytes()).unwrap());
+    assert_opens_whole("statements-v1.json", |text| {
+        NotesFile::parse(text.as_bytes()).unwrap()
+    });
     assert_opens_whole("tuned-v1.json", |text| {
         let mut file: Value = serde_json::from_str(text).unwrap();
         let theirs: Hardware = serde_json::from_value(file["hardware"].take()).unwrap();

@@ -22,15 +22,24 @@ fn next_tickets(schema: &str) -> String {
 }
 
 fn start(setting: (&str, &str)) -> Cluster {
-    let builder = Cluster::builder().with_extension().setting("autovacuum", "off");
-    let server = builder.setting("max_connections", "100").setting(setting.0, setting.1).start();
+    let builder = Cluster::builder()
+        .with_extension()
+        .setting("autovacuum", "off");
+    let server = builder
+        .setting("max_connections", "100")
+        .setting(setting.0, setting.1)
+        .start();
     server.psql(TICKETS);
     server
 }
 
 pub fn figures() -> Result<Vec<Figure>> {
     let server = start(("shared_preload_libraries", "cvmtune"));
-    for (name, value) in [("mode", "guarded"), ("trial_delay", "0"), ("replay_cpu_share", "1")] {
+    for (name, value) in [
+        ("mode", "guarded"),
+        ("trial_delay", "0"),
+        ("replay_cpu_share", "1"),
+    ] {
         server.set(&format!("cvmtune.{name}"), value);
     }
     server.reload();
@@ -51,13 +60,18 @@ fn adopted_among(server: &Cluster, statements: &[String]) -> Result<f64> {
         (statements.iter()).try_for_each(|sql| client.batch_execute(sql))?;
         server.psql(open) != "0" && started.elapsed() < MOST_WAIT
     } {}
-    println!("{} statements were settled after {:.0?}", statements.len(), started.elapsed());
+    println!(
+        "{} statements were settled after {:.0?}",
+        statements.len(),
+        started.elapsed()
+    );
     Ok(server.psql("SELECT adopted FROM cvmtune.guard").parse()?)
 }
 
 fn of_tenants(server: &Cluster) -> Result<Figure> {
     let schemas = (0..TENANTS).map(|tenant| format!("tenant{tenant}"));
-    let create = |schema| format!("CREATE SCHEMA {schema} CREATE VIEW ticket AS TABLE public.ticket;");
+    let create =
+        |schema| format!("CREATE SCHEMA {schema} CREATE VIEW ticket AS TABLE public.ticket;");
     server.psql(&String::from_iter(schemas.clone().map(create)));
     Ok(Figure {
         name: "Tenants with a winner, with a schema each".into(),
@@ -70,22 +84,41 @@ fn of_tenants(server: &Cluster) -> Result<Figure> {
 
 fn of_clients(server: &Cluster) -> Result<Vec<Figure>> {
     let sql = next_tickets("public");
-    ensure!(adopted_among(server, std::slice::from_ref(&sql))? == 1.0, "no winner");
+    ensure!(
+        adopted_among(server, std::slice::from_ref(&sql))? == 1.0,
+        "no winner"
+    );
     // Without the pin, one run that waits for a core would suspend the winner.
-    let settings = server.psql("SELECT settings FROM cvmtune.statements WHERE cvmtune.pin(queryid) > 0");
+    let settings =
+        server.psql("SELECT settings FROM cvmtune.statements WHERE cvmtune.pin(queryid) > 0");
     let by_hand = start(("shared_preload_libraries", ""));
     for (name, value) in settings.split(", ").filter_map(|it| it.split_once(" = ")) {
         by_hand.set(name, value);
     }
     by_hand.reload();
     let explain = format!("EXPLAIN (COSTS OFF) {sql}");
-    ensure!(server.psql(&explain) == by_hand.psql(&explain), "{settings} give another plan by hand");
+    ensure!(
+        server.psql(&explain) == by_hand.psql(&explain),
+        "{settings} give another plan by hand"
+    );
     let script = server.directory().join("winner.sql");
     std::fs::write(&script, sql)?;
     let figure = |(protocol, goal)| {
         let [[ours, peer]] = in_turns(11, |side| {
-            let options = ["--client=64", "--jobs=2", "--time=2", "--protocol", protocol, "--file"];
-            Ok([pgbench::per_second([server, &by_hand][side].pgbench().args(options).arg(&script))?])
+            let options = [
+                "--client=64",
+                "--jobs=2",
+                "--time=2",
+                "--protocol",
+                protocol,
+                "--file",
+            ];
+            Ok([pgbench::per_second(
+                [server, &by_hand][side]
+                    .pgbench()
+                    .args(options)
+                    .arg(&script),
+            )?])
         })?;
         Ok(Figure {
             name: format!("A winner at 64 clients, {protocol}"),
@@ -95,7 +128,10 @@ fn of_clients(server: &Cluster) -> Result<Vec<Figure>> {
             target: Target::RatioAtLeast(goal),
         })
     };
-    [("prepared", 0.97), ("simple", 0.8)].into_iter().map(figure).collect()
+    [("prepared", 0.97), ("simple", 0.8)]
+        .into_iter()
+        .map(figure)
+        .collect()
 }
 
 /// Only a call that needs the lock exclusively can wait for a reader, so that is what is timed.
@@ -105,21 +141,45 @@ fn of_a_full_table(server: &Cluster) -> Result<Figure> {
     let mut client = server.connect();
     client.batch_execute("SELECT cvmtune.reset(); SET cvmtune.sample_min_time = 1")?;
     let statement = |number: usize| {
-        let terms = (0..13).map(|bit| if number >> bit & 1 == 0 { " + due" } else { " - due" });
-        format!("SELECT pg_sleep(0.001), id{} FROM ticket LIMIT 1", String::from_iter(terms))
+        let terms = (0..13).map(|bit| {
+            if number >> bit & 1 == 0 {
+                " + due"
+            } else {
+                " - due"
+            }
+        });
+        format!(
+            "SELECT pg_sleep(0.001), id{} FROM ticket LIMIT 1",
+            String::from_iter(terms)
+        )
     };
-    for step in ["SELECT cvmtune.search(queryid) FROM cvmtune.statements", "SET cvmtune.mode = off"] {
+    for step in [
+        "SELECT cvmtune.search(queryid) FROM cvmtune.statements",
+        "SET cvmtune.mode = off",
+    ] {
         (0..STATEMENTS).try_for_each(|number| client.batch_execute(&statement(number)))?;
         client.batch_execute(step)?;
     }
-    println!("Statements with a text, and evictions: {}", server.psql("SELECT (SELECT count(query) FROM cvmtune.statements), evictions FROM cvmtune.guard"));
+    println!(
+        "Statements with a text, and evictions: {}",
+        server.psql(
+            "SELECT (SELECT count(query) FROM cvmtune.statements), evictions FROM cvmtune.guard"
+        )
+    );
     let [[ours, peer]] = in_turns(3, |side| {
         let (is_done, mut reader) = (AtomicBool::new(side == 1), server.connect());
         std::thread::scope(|scope| {
-            scope.spawn(|| while !is_done.load(Relaxed) && reader.batch_execute("SELECT count(*) FROM cvmtune.statements").is_ok() {});
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    reader.batch_execute("SELECT count(*) FROM cvmtune.statements")?;
+                }
+                anyhow::Ok(())
+            });
             let time = |_| {
                 let started = Instant::now();
-                client.batch_execute("SELECT cvmtune.search(0)").map(|()| started.elapsed())
+                client
+                    .batch_execute("SELECT cvmtune.search(0)")
+                    .map(|()| started.elapsed())
             };
             let times = (0..5000).map(time).collect::<Result<Vec<_>, _>>();
             is_done.store(true, Relaxed);

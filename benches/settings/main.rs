@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use common::analytics;
 use common::table::{self, Figure, Target};
 use cvmtune_client::connection::connect;
-use cvmtune_client::units::{Measurement, Extras, measure_or_import};
+use cvmtune_client::units::{Extras, Measurement, measure_or_import};
 use cvmtune_model::Setting;
 use cvmtune_testkit::Cluster;
 use cvmtune_workload::tpch;

@@ -148,10 +148,22 @@ fn list(statements: &[Statement]) -> Vec<Block> {
 fn events(history: &[Event]) -> Option<Block> {
     let has_several_roles = history.iter().any(|it| it.role != history[0].role);
     let line = |it: &Event| {
-        let took = |plan, ms: Option<f64>| Some(format!(" The {plan} plan took {}.", text::milliseconds(ms?)));
-        let whose = if has_several_roles { format!(" for {}", it.role) } else { String::new() };
+        let took = |plan, ms: Option<f64>| {
+            Some(format!(
+                " The {plan} plan took {}.",
+                text::milliseconds(ms?)
+            ))
+        };
+        let whose = if has_several_roles {
+            format!(" for {}", it.role)
+        } else {
+            String::new()
+        };
         let parts = [
-            Some(format!("{:.0} {}{whose}, as {}.", it.happened_at, it.event, it.cause)),
+            Some(format!(
+                "{:.0} {}{whose}, as {}.",
+                it.happened_at, it.event, it.cause
+            )),
             took("new", it.winner_ms),
             took("stock", it.stock_ms),
             (it.settings.as_ref()).map(|settings| format!(" The new plan has {settings}.")),

@@ -1,7 +1,7 @@
 //! Builds the metrics of the extension and its guard.
 
 use super::exposition::Exposition;
-use cvmtune_client::extension::{Extension, Guard, MODES, ExtensionState};
+use cvmtune_client::extension::{Extension, ExtensionState, Guard, MODES};
 
 pub fn render(out: &mut Exposition, extension: &Extension) {
     let mut family = out.family(

@@ -100,7 +100,9 @@ fn verdict(status: &Status, fault: Option<&str>, findings: &[Finding]) -> (Sever
         );
     }
     let reader = match extension {
-        Some(seen) if seen.state == extension::ExtensionState::Live && seen.enabled == Some(true) => {
+        Some(seen)
+            if seen.state == extension::ExtensionState::Live && seen.enabled == Some(true) =>
+        {
             let modes: Vec<_> = seen.modes.iter().map(String::as_str).collect();
             format!(", and PostgreSQL reads them (mode {})", modes.join(", "))
         }
@@ -157,9 +159,15 @@ fn search(status: &Status, name: &ClusterName) -> Vec<Block> {
         [guard.saved_seconds, guard.lost_seconds].map(|seconds| text::milliseconds(seconds * 1e3));
     let rows = [
         ("run a faster plan", guard.adopted),
-        ("keep the stock plan", guard.stock + guard.skipped.unwrap_or_default()),
+        (
+            "keep the stock plan",
+            guard.stock + guard.skipped.unwrap_or_default(),
+        ),
         ("are being searched", guard.learning + guard.trying),
-        ("wait to be accepted or replayed", guard.waiting + guard.recommended.unwrap_or_default()),
+        (
+            "wait to be accepted or replayed",
+            guard.waiting + guard.recommended.unwrap_or_default(),
+        ),
     ];
     vec![
         Block::Paragraph(format!(

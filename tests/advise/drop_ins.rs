@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cvmtune_advisor::advice::{Facts, Item, AdviceState, advise};
+use cvmtune_advisor::advice::{AdviceState, Facts, Item, advise};
 use cvmtune_client::connection;
 use cvmtune_client::facts::ServerFacts;
 use cvmtune_probe::Overheads;

@@ -168,7 +168,10 @@ fn doctor_finds_query_ids_off_and_the_feed_beside_the_guard() {
 
 #[test]
 fn each_step_of_the_set_up_has_its_state() {
-    assert_eq!(read(&Cluster::builder().start()).state, ExtensionState::NotInstalled);
+    assert_eq!(
+        read(&Cluster::builder().start()).state,
+        ExtensionState::NotInstalled
+    );
     let Some(cluster) = with_extension(Cluster::builder().setting("cvmtune.mode", "guarded"))
     else {
         return;

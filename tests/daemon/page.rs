@@ -100,7 +100,8 @@ fn the_verdict_names_what_is_broken() {
     );
     assert_eq!(
         said(
-            |snapshot| default_cluster(snapshot).extension.as_mut().unwrap().state = ExtensionState::Holding
+            |snapshot| default_cluster(snapshot).extension.as_mut().unwrap().state =
+                ExtensionState::Holding
         ),
         "failed\">SEV-SNP guest (confirmed). Parameters are live. Failed: extension."
     );

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use cvmtune::publish::{ClusterSnapshot, Snapshot, http, metrics};
 use cvmtune_advisor::health::Health;
 use cvmtune_calibrate::{Excess, Profile};
-use cvmtune_client::extension::{Extension, Guard, ExtensionState};
+use cvmtune_client::extension::{Extension, ExtensionState, Guard};
 use cvmtune_files::config::ClusterName;
 use cvmtune_telemetry::sample::{
     Bounces, Counts, DeviceBounces, Event, KernelReadings, Pool, SystemReadings,

@@ -47,7 +47,12 @@ fn the_objects_of_each_release_update_to_today_s_and_keep_what_was_built_on_them
              CREATE VIEW mine AS SELECT verdict, adopted FROM cvmtune.{view}, cvmtune.guard WHERE verdict = 'adopted'"
         ));
         assert_eq!(cluster.psql("TABLE mine"), "adopted|1");
-        assert!(client.error("SELECT cvmtune.last_plan()").message().contains("ALTER EXTENSION"));
+        assert!(
+            client
+                .error("SELECT cvmtune.last_plan()")
+                .message()
+                .contains("ALTER EXTENSION")
+        );
 
         cluster.psql("ALTER EXTENSION cvmtune UPDATE");
         assert_eq!(version(cluster), env!("CARGO_PKG_VERSION"));

@@ -135,10 +135,17 @@ fn the_guard_delivers_what_evaluate_has_promised() {
         let list = Vec::from_iter((0..length).map(|at| format!("-{at}"))).join(", ");
         slow_under_stock("kind", 5).replace(';', &format!(" AND id + 0 NOT IN ({list});"))
     };
-    let queries = [with_a_list(2), with_a_list(3), ties_under_a_limit(), "SELECT count(*) FROM few WHERE nap(id);".into()];
+    let queries = [
+        with_a_list(2),
+        with_a_list(3),
+        ties_under_a_limit(),
+        "SELECT count(*) FROM few WHERE nap(id);".into(),
+    ];
     place.write("q.sql", &queries.concat());
     let evaluation: Evaluation = place.json("evaluate q.sql --arms guarded --runs 3");
-    let promised = Vec::from_iter((evaluation.queries.iter()).map(|it| it.learning.clone().unwrap().verdict.unwrap()));
+    let promised = Vec::from_iter(
+        (evaluation.queries.iter()).map(|it| it.learning.clone().unwrap().verdict.unwrap()),
+    );
     assert_eq!(promised, ["adopted", "adopted", "recommended", "stock"]);
     for (query, verdict) in evaluation.queries.iter().zip(&promised) {
         let is_counted_as_a_gain = query.arms[&Arm::Guarded].plan != query.arms[&Arm::Stock].plan;
@@ -152,6 +159,8 @@ fn the_guard_delivers_what_evaluate_has_promised() {
         app.batch_execute(&queries.concat()).unwrap();
         (place.cluster.psql(verdicts) == "adopted recommended stock").then_some(())
     });
-    let unseen_length = app.query(&format!("EXPLAIN {}", with_a_list(4)), &[]).unwrap();
+    let unseen_length = app
+        .query(&format!("EXPLAIN {}", with_a_list(4)), &[])
+        .unwrap();
     assert!(unseen_length[0].get::<_, &str>(0).starts_with("Index Scan"));
 }

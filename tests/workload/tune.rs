@@ -166,12 +166,19 @@ fn the_worker_finds_more_memory_and_only_recommends_what_is_not_safe() {
         "CREATE TABLE many AS SELECT generate_series(1, 40000) AS id; ANALYZE many;
          ALTER ROLE postgres SET work_mem = '64kB'; ALTER ROLE postgres SET cvmtune.max_work_mem = '16MB'",
     );
-    let hashed_if_it_fits = "SELECT count(*) FROM many WHERE id < 100 AND id NOT IN (SELECT -id FROM many);\n";
-    place.write("q.sql", &(hashed_if_it_fits.to_owned() + &ties_under_a_limit()));
+    let hashed_if_it_fits =
+        "SELECT count(*) FROM many WHERE id < 100 AND id NOT IN (SELECT -id FROM many);\n";
+    place.write(
+        "q.sql",
+        &(hashed_if_it_fits.to_owned() + &ties_under_a_limit()),
+    );
     let tuning: Tuning = place.json("tune q.sql --no-search --apply");
     let applied = tuning.applied.unwrap();
     assert_eq!(applied.adopted, ["q.sql:1"], "{:?}", tuning.statements);
-    assert!(applied.refused[0].error.contains("add a unique column"), "{applied:?}");
+    assert!(
+        applied.refused[0].error.contains("add a unique column"),
+        "{applied:?}"
+    );
     let in_force = "SELECT settings FROM cvmtune.statements WHERE verdict = 'adopted'";
     assert!(place.cluster.psql(in_force).contains("work_mem = 16384kB"));
 }
@@ -235,7 +242,10 @@ fn a_plan_that_is_slower_for_other_constants_does_not_win() {
     let tuning: Tuning = place.json("tune q.sql --no-search");
     let statement = &tuning.statements[0];
     assert_eq!(statement.winner, None, "{statement:?}");
-    assert_eq!(statement.reason, "measured units, jit = off is slower for q.sql:2");
+    assert_eq!(
+        statement.reason,
+        "measured units, jit = off is slower for q.sql:2"
+    );
 }
 
 #[test]

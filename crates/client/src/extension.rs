@@ -165,8 +165,10 @@ fn read_views(client: &mut Transaction) -> Result<(ExtensionState, Option<Guard>
     client.set_local(&["cvmtune.mode = off"])?;
     let row = client.query_one("SELECT state FROM cvmtune.status", &[])?;
     let name: &str = row.try_get(0)?;
-    let state = (ExtensionState::ALL.into_iter().find(|state| state.as_str() == name))
-        .context("the extension is in a state that this release does not know")?;
+    let state = (ExtensionState::ALL
+        .into_iter()
+        .find(|state| state.as_str() == name))
+    .context("the extension is in a state that this release does not know")?;
     let parse = |row: Row| anyhow::Ok(serde_json::from_str(row.try_get(0)?)?);
     let row = client.query_opt(
         "SELECT row_to_json(totals)::text FROM cvmtune.guard totals",

@@ -60,16 +60,31 @@ pub fn read(client: &mut Client) -> Result<Vec<Statement>> {
 
 /// Those of them that have run under this query id.
 pub fn named(client: &mut Client, queryid: i64) -> Result<Vec<Statement>> {
-    rows(client, "statements", &format!("'{queryid}' = ANY (queryids)"), "total_ms DESC")
+    rows(
+        client,
+        "statements",
+        &format!("'{queryid}' = ANY (queryids)"),
+        "total_ms DESC",
+    )
 }
 
 /// The oldest event comes first.
 pub fn history(client: &mut Client, queryids: &[i64]) -> Result<Vec<Event>> {
     let list = Vec::from_iter(queryids.iter().map(i64::to_string)).join(",");
-    rows(client, "history", &format!("queryid = ANY ('{{{list}}}')"), "happened_at")
+    rows(
+        client,
+        "history",
+        &format!("queryid = ANY ('{{{list}}}')"),
+        "happened_at",
+    )
 }
 
-fn rows<T: DeserializeOwned>(client: &mut Client, view: &str, condition: &str, order: &str) -> Result<Vec<T>> {
+fn rows<T: DeserializeOwned>(
+    client: &mut Client,
+    view: &str,
+    condition: &str,
+    order: &str,
+) -> Result<Vec<T>> {
     let sql = format!(
         "SELECT row_to_json(one)::text FROM (
              SELECT *, pg_get_userbyid(userid) AS role FROM cvmtune.{view}

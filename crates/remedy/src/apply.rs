@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use cvmtune_advisor::advice::{Advice, Change, Item, AdviceState, Step, steps_after_removing};
+use cvmtune_advisor::advice::{Advice, AdviceState, Change, Item, Step, steps_after_removing};
 use cvmtune_client::connection::Server;
 use cvmtune_client::settings::advised::{self, Reverted};
 use cvmtune_telemetry::platform::InitramfsTools;

@@ -92,7 +92,9 @@ impl Replayer for Replays<'_, '_> {
             Err(Halt::Failed(_)) if config.is_some() => return Ok(None),
             plan => plan?,
         };
-        let hidden = config.filter(|_| self.hides_plans).map(PlanConfig::describe);
+        let hidden = config
+            .filter(|_| self.hides_plans)
+            .map(PlanConfig::describe);
         // The text shows JIT, and a run's time includes its planning.
         Ok(Some(Planned {
             plan: PlanFingerprint {
@@ -142,7 +144,8 @@ impl Replayer for Replays<'_, '_> {
     }
 
     fn granted_work_mem_kib(&self) -> Option<u32> {
-        self.live_costs.and(self.stopwatch.runner.server.granted_work_mem_kib)
+        self.live_costs
+            .and(self.stopwatch.runner.server.granted_work_mem_kib)
     }
 
     fn limit_ms(&self, _: usize) -> f64 {

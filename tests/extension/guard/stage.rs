@@ -108,7 +108,9 @@ impl Stage {
 
     #[track_caller]
     pub fn adopt_at(&self, session: &mut Session, sql: &str, times: [u32; 2]) {
-        let import = session.run("SET cvmtune.mode = always").import_of(&self.cluster, sql, times);
+        let import = session
+            .run("SET cvmtune.mode = always")
+            .import_of(&self.cluster, sql, times);
         assert_eq!(session.text(&import.unwrap()), "1");
         session.run("SET cvmtune.mode = guarded");
     }

@@ -189,7 +189,10 @@ fn the_dba_s_word_is_saved_when_it_returns_or_fails_and_tune_does_not_overrule_a
             "{function}"
         );
     }
-    assert_eq!(dba.text("SELECT cvmtune.apply(queryid) FROM cvmtune.bands"), "0");
+    assert_eq!(
+        dba.text("SELECT cvmtune.apply(queryid) FROM cvmtune.bands"),
+        "0"
+    );
     assert_eq!(client.text(&usual()), STOCK);
 }
 

@@ -162,7 +162,10 @@ fn observe_lists_the_statements_whose_plan_would_change() {
 #[test]
 fn a_plan_without_a_method_can_be_a_winner() {
     let Some(stage) = Stage::start() else { return };
-    let (mut session, join) = (stage.session(), "SELECT count(*) FROM a JOIN b ON b.id = a.v");
+    let (mut session, join) = (
+        stage.session(),
+        "SELECT count(*) FROM a JOIN b ON b.id = a.v",
+    );
     assert!(session.shape(join).contains("Hash Join"));
     session.run("SET cvmtune.penalty_scale = 0; SET cvmtune.units = off; SET cvmtune.disable = ' HashJoin, jit'");
     stage.adopt(session.run("SELECT cvmtune.reset()"), join);

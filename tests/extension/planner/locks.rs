@@ -6,7 +6,7 @@
 use cvmtune_client::connection::connect;
 use cvmtune_model::Setting;
 use cvmtune_segment::Writer;
-use cvmtune_testkit::{import_of_the_last_plan, Cluster, PATIENCE, wait_for};
+use cvmtune_testkit::{Cluster, PATIENCE, import_of_the_last_plan, wait_for};
 use cvmtune_workload::tpch;
 
 use super::random;
@@ -82,7 +82,11 @@ impl Comparison {
             let known = self.cluster.log().len();
             assert_eq!(self.locks(mode, sql), stock, "under {mode}: {sql}");
             // Any plan that `always` has just changed becomes the winner that `guarded` plans.
-            let import = import_of_the_last_plan(&self.cluster.log()[known..], "postgres", [1_000_000, 100_000]);
+            let import = import_of_the_last_plan(
+                &self.cluster.log()[known..],
+                "postgres",
+                [1_000_000, 100_000],
+            );
             self.session.run(&import.unwrap_or_default());
         }
         self.blocker.run("ROLLBACK");

@@ -64,7 +64,9 @@ impl Session {
     /// Runs `sql` as the session is, and returns the SQL that adopts the last plan which that changed.
     pub fn import_of(&mut self, cluster: &Cluster, sql: &str, times: [u32; 2]) -> Option<String> {
         let known = cluster.log().len();
-        self.run("SET log_min_messages = debug1").run(sql).run("RESET log_min_messages");
+        self.run("SET log_min_messages = debug1")
+            .run(sql)
+            .run("RESET log_min_messages");
         cvmtune_testkit::import_of_the_last_plan(&cluster.log()[known..], "postgres", times)
     }
 

@@ -12,12 +12,17 @@ fn list(length: usize, value: impl Fn(usize) -> String) -> String {
 
 /// The list keeps all rows, and leaves the estimates as they are.
 fn pairs_without(length: usize) -> String {
-    format!("{} AND v.id NOT IN ({})", pairs("visit", "7"), list(length, |at| format!("-{at}")))
+    format!(
+        "{} AND v.id NOT IN ({})",
+        pairs("visit", "7"),
+        list(length, |at| format!("-{at}"))
+    )
 }
 
 #[test]
 fn every_length_has_one_row_with_literals_or_parameters() {
-    let builder = eager(preloaded()).setting("shared_preload_libraries", "cvmtune, pg_stat_statements");
+    let builder =
+        eager(preloaded()).setting("shared_preload_libraries", "cvmtune, pg_stat_statements");
     let Some(stage) = Stage::start_with(builder.setting("cvmtune.max_trials", "0")) else {
         return;
     };
@@ -28,15 +33,32 @@ fn every_length_has_one_row_with_literals_or_parameters() {
     );
     let mut client = stage.guarded();
     let slow = "(SELECT pg_sleep(0.002) IS NULL)";
-    let cases = [("small", ""), ("big", ""), ("exact", ""), ("words", "'"), ("bounded", "'")];
+    let cases = [
+        ("small", ""),
+        ("big", ""),
+        ("exact", ""),
+        ("words", "'"),
+        ("bounded", "'"),
+    ];
     for length in [3, 1, 2, 40, 7] {
         for (column, quote) in cases {
             let values = list(length, |at| format!("{quote}{at}{quote}"));
-            client.run(&format!("SELECT {slow} FROM shown WHERE {column} IN ({values})"));
-            client.run(&format!("UPDATE typed SET small = 1 WHERE {column} IN ({values}) AND NOT {slow}"));
+            client.run(&format!(
+                "SELECT {slow} FROM shown WHERE {column} IN ({values})"
+            ));
+            client.run(&format!(
+                "UPDATE typed SET small = 1 WHERE {column} IN ({values}) AND NOT {slow}"
+            ));
         }
-        let sql = format!("SELECT {slow} FROM typed WHERE small IN ({}) AND small <= ${}", list(length, |at| format!("${at}")), length + 1);
-        client.0.query(&sql, &vec![&1_i32 as &(dyn ToSql + Sync); length + 1]).unwrap();
+        let sql = format!(
+            "SELECT {slow} FROM typed WHERE small IN ({}) AND small <= ${}",
+            list(length, |at| format!("${at}")),
+            length + 1
+        );
+        client
+            .0
+            .query(&sql, &vec![&1_i32 as &(dyn ToSql + Sync); length + 1])
+            .unwrap();
     }
     let rows = "SELECT count(*), min(calls), bool_and(queryids <@ ARRAY(SELECT queryid FROM pg_stat_statements)) FROM cvmtune.statements";
     assert_eq!(stage.cluster.psql(rows), "11|5|t");
@@ -49,7 +71,9 @@ fn one_winner_serves_all_lengths_and_any_of_their_ids_names_it() {
     };
     let mut client = stage.guarded();
     let mut lengths = 2..;
-    stage.sample("visit", || _ = client.run(&pairs_without(lengths.next().unwrap())));
+    stage.sample("visit", || {
+        _ = client.run(&pairs_without(lengths.next().unwrap()))
+    });
     stage.expect("visit", "adopted");
     assert!(!loops(&mut client, &pairs_without(60)));
     assert_eq!(client.text(&pairs_without(60)), "999");
@@ -76,9 +100,13 @@ fn a_verdict_that_was_stored_for_one_length_goes_to_the_statement() {
         "visit",
     );
     stage.set("cvmtune.max_trials", "0");
-    client.run(&format!("SELECT cvmtune.reset(); SELECT cvmtune.import_verdicts('{as_0_2_0_stored_it}')"));
+    client.run(&format!(
+        "SELECT cvmtune.reset(); SELECT cvmtune.import_verdicts('{as_0_2_0_stored_it}')"
+    ));
     assert!(!loops(&mut client, &pairs_without(3)) && !loops(&mut client, &pairs_without(9)));
-    wait_for("one row", PATIENCE, || (client.text("SELECT count(*) FROM cvmtune.bands") == "1").then_some(()));
+    wait_for("one row", PATIENCE, || {
+        (client.text("SELECT count(*) FROM cvmtune.bands") == "1").then_some(())
+    });
 }
 
 #[test]
@@ -90,7 +118,10 @@ fn a_list_in_an_expression_as_deep_as_postgres_allows_does_no_harm() {
         let mut client = stage.session();
         client.run(&format!("SET cvmtune.mode = {mode}"));
         Vec::from_iter(1..30_000).partition_point(|&depth| {
-            let sql = format!("SELECT id{} FROM visit WHERE false AND id IN (1, 2)", " + 1".repeat(depth));
+            let sql = format!(
+                "SELECT id{} FROM visit WHERE false AND id IN (1, 2)",
+                " + 1".repeat(depth)
+            );
             client.0.batch_execute(&sql).is_ok()
         })
     });

@@ -67,7 +67,10 @@ pub struct Advice {
 impl Advice {
     /// Whether a change is advised and is not in effect yet. It is absent if that is unknown.
     pub fn is_open(&self) -> Option<bool> {
-        (self.state != AdviceState::Unknown).then_some(matches!(self.state, AdviceState::Open | AdviceState::Applied))
+        (self.state != AdviceState::Unknown).then_some(matches!(
+            self.state,
+            AdviceState::Open | AdviceState::Applied
+        ))
     }
 
     /// Sorts what is open first. What can do harm, and then a full pool, come before any gain.

@@ -2,7 +2,7 @@
 
 use cvmtune_report::{Block, Field};
 
-use super::{Advice, Change, Item, Need, AdviceState, Step, Verdict};
+use super::{Advice, AdviceState, Change, Item, Need, Step, Verdict};
 
 /// `connection` names the way to give one, such as a flag or a config key.
 pub fn document(all: &[Advice], connection: &str) -> Vec<Block> {
@@ -59,7 +59,9 @@ pub fn document(all: &[Advice], connection: &str) -> Vec<Block> {
 /// The commands that take the advice further.
 pub fn next_steps(all: &[Advice]) -> Vec<String> {
     let open = |is_so: &dyn Fn(&Advice, &Change) -> bool| {
-        let open = all.iter().filter(|advice| advice.state == AdviceState::Open);
+        let open = all
+            .iter()
+            .filter(|advice| advice.state == AdviceState::Open);
         names(open.filter(|advice| advice.change.as_ref().is_some_and(|it| is_so(advice, it))))
     };
     let is_proved = |it: &Advice| it.verified.iter().any(|it| it.verdict() == Verdict::Gain);

@@ -1,7 +1,7 @@
 //! Finds whether guarded mode can work, and what the guard has done.
 
 use super::{Finding, INSTALL_FIX, PRELOAD_FIX};
-use cvmtune_client::extension::{Extension, Guard, ExtensionState};
+use cvmtune_client::extension::{Extension, ExtensionState, Guard};
 use cvmtune_report::text;
 
 /// A search costs time before its plan saves any.

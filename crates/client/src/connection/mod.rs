@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use client::{Client, Row, PreparedStatement};
+pub use client::{Client, PreparedStatement, Row};
 pub use error::Error;
 pub use libpq::Canceller;
 pub use postgres_types::Type;

@@ -4,8 +4,8 @@
 
 use std::ffi::CStr;
 
-use cvmtune_model::statement::StatementId;
 use cvmtune_model::search::constants;
+use cvmtune_model::statement::StatementId;
 use cvmtune_model::statement::{Call, Obstacle, Replayable, SAMPLE_BYTES, Value};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid, ParamExternData, ParamListInfo, QueryDesc};

@@ -10,9 +10,9 @@ use std::sync::OnceLock;
 
 use pgrx::pg_sys::{self, QueryDesc, ScanDirection};
 
+use super::timing;
 use crate::guard::PlanTag;
 use crate::server::{self, errors, session, stack};
-use super::timing;
 use crate::{settings, worker};
 
 type StartHook = unsafe extern "C-unwind" fn(*mut QueryDesc, c_int);

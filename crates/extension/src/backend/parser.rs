@@ -22,7 +22,11 @@ pub fn install() {
     }
 }
 
-unsafe extern "C-unwind" fn analyzed(state: *mut ParseState, query: *mut Query, jumble: *mut JumbleState) {
+unsafe extern "C-unwind" fn analyzed(
+    state: *mut ParseState,
+    query: *mut Query,
+    jumble: *mut JumbleState,
+) {
     // SAFETY: these are the server's arguments, and this frame has no destructor to jump over.
     unsafe {
         if let Some(&Some(previous)) = PREVIOUS.get() {

@@ -43,7 +43,8 @@ impl Triage {
             };
         }
         if settings::consent().is_some() {
-            let guarded = (request.statement_id()).filter(|&it| guard::planning::is_needed(request, it));
+            let guarded =
+                (request.statement_id()).filter(|&it| guard::planning::is_needed(request, it));
             return Self {
                 key: None,
                 guarded,
@@ -129,7 +130,11 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
 }
 
 /// With `cvmtune.import_verdicts`, a test can then adopt a plan that no search would.
-fn report_as_a_verdict(statement: StatementId, [stock, plan]: [PlanFingerprint; 2], config: PlanConfig) {
+fn report_as_a_verdict(
+    statement: StatementId,
+    [stock, plan]: [PlanFingerprint; 2],
+    config: PlanConfig,
+) {
     let candidate = Candidate {
         kind: Kind::Tuned,
         config,
@@ -138,7 +143,11 @@ fn report_as_a_verdict(statement: StatementId, [stock, plan]: [PlanFingerprint; 
         stock_expressions: None,
     };
     let record = Record::untimed(statement, stock, candidate, store::now_us());
-    let archive = Archive::new(server::MAJOR, server::system_identifier(), Vec::from_iter(record));
+    let archive = Archive::new(
+        server::MAJOR,
+        server::system_identifier(),
+        Vec::from_iter(record),
+    );
     pgrx::debug1!("cvmtune: as a verdict: {}", serde_json::json!(archive));
 }
 

@@ -150,7 +150,7 @@ unsafe fn print(query: *mut Query) -> Printed {
         }
         Ok(Rc::new(Text {
             sql: sql.into(),
-            objects: identity::hash_of(&identity::objects(query)),
+            objects: identity::hash_of(identity::objects(query)),
             parameters: identity::parameters(query),
         }))
     }

@@ -112,7 +112,10 @@ unsafe fn time_known(
         else {
             return ran;
         };
-        let measured = Measured { jit_ms, unseen: executor::unseen(&*query) };
+        let measured = Measured {
+            jit_ms,
+            unseen: executor::unseen(&*query),
+        };
         let captured = match early {
             None if ran.is_ok() => take()?,
             early => early.unwrap_or(Captured::Nothing),
@@ -148,12 +151,7 @@ unsafe fn end_of(query: &QueryDesc, count: u64, ran: &Result<(), Raised>) -> Opt
 }
 
 /// Returns the run if a sample of it is wanted. It reads no catalog, as an error may be in flight.
-unsafe fn note(
-    statement: StatementId,
-    query: &QueryDesc,
-    ms: f64,
-    end: End,
-) -> Option<CountedRun> {
+unsafe fn note(statement: StatementId, query: &QueryDesc, ms: f64, end: End) -> Option<CountedRun> {
     // SAFETY: the plan of a running statement.
     let tag = unsafe { PlanTag::of(query.plannedstmt) }
         // SAFETY: as above.

@@ -13,7 +13,6 @@ use cvmtune_model::PlanConfig;
 pub use nodes::Node;
 pub use statement::narrow;
 
-use crate::{feed, hazards};
 use crate::guard::{self, PlanTag};
 use crate::paths::Pricing;
 use crate::paths::cost_trace::Entry;
@@ -22,6 +21,7 @@ use crate::scoped::{Scoped, Slot};
 use crate::server::errors::Raised;
 use crate::server::{self, Costs};
 use crate::settings::{self, Mode};
+use crate::{feed, hazards};
 
 thread_local! {
     static SLOT: Slot<Explanation> = const { Slot::new(None) };
@@ -153,10 +153,18 @@ impl Explanation {
                 // `cvmtune evaluate` learns from this which winners the guard would only recommend.
                 if note.is_none() && plan.fingerprint().shape != stock.fingerprint().shape {
                     let hazard = hazards::of(&levels, [&stock, &plan], false);
-                    notes.extend(hazard.map(|it| format!("as a winner it would need accepting: {}", it.as_str())));
+                    notes.extend(
+                        hazard.map(|it| {
+                            format!("as a winner it would need accepting: {}", it.as_str())
+                        }),
+                    );
                 }
                 let note = (!notes.is_empty()).then(|| notes.join("; "));
-                priced(plan.comparable_with(&stock, request), &pricing, note.as_deref())
+                priced(
+                    plan.comparable_with(&stock, request),
+                    &pricing,
+                    note.as_deref(),
+                )
             }
             Calibrated::Refused(why) => unpriced(stock, &why),
         }

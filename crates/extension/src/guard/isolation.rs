@@ -12,9 +12,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pgrx::pg_sys::{self, GucEnumAssignHook, config_enum};
 
-use crate::store::invalidation;
 use crate::planner::Plan;
 use crate::server::session;
+use crate::store::invalidation;
 
 const SETTINGS: [&CStr; 2] = [c"transaction_isolation", c"default_transaction_isolation"];
 /// No statement has this hash, as theirs are odd.

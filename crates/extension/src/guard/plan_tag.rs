@@ -5,8 +5,8 @@
 use cvmtune_model::statement::{PlanFingerprint, StatementId};
 use pgrx::pg_sys::PlannedStmt;
 
-use crate::store::invalidation;
 use crate::planner::Plan;
+use crate::store::invalidation;
 
 const NO_CACHE: i32 = i32::from_be_bytes(*b"cvmt");
 

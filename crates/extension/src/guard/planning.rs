@@ -10,10 +10,10 @@ use cvmtune_model::statement::{Candidate, PlanFingerprint, StatementId, Table};
 use pgrx::warning;
 
 use super::{PlanTag, isolation};
-use crate::store::{self, invalidation};
 use crate::planner::{self, Plan, Request};
 use crate::server::errors::Raised;
 use crate::shared::tally::{self, Counter};
+use crate::store::{self, invalidation};
 use crate::{server, settings};
 
 /// The plan cache makes custom plans where the generic one costs more than they do.
@@ -52,7 +52,11 @@ pub fn has_a_winner(statement: StatementId) -> bool {
 /// Returns the winner of the stock plan's band, with a tag, or else the stock plan.
 pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Result<Plan, Raised> {
     let mut tag = PlanTag::plain(stock.fingerprint());
-    let has_none = |table: &Table| table.inheritance(statement, request.queryid(), &tag.stock).is_empty();
+    let has_none = |table: &Table| {
+        table
+            .inheritance(statement, request.queryid(), &tag.stock)
+            .is_empty()
+    };
     if may_inherit(request, statement) && store::read(has_none) == Some(false) {
         store::write(|table| table.inherit(statement, request.queryid(), &tag.stock));
     }
@@ -99,7 +103,10 @@ fn winner(statement: StatementId, stock: &PlanFingerprint) -> Option<Candidate> 
 }
 
 fn may_inherit(request: &Request, statement: StatementId) -> bool {
-    statement.stored_ids(request.queryid()).any(store::has_bands) && !server::is_in_parallel_mode()
+    statement
+        .stored_ids(request.queryid())
+        .any(store::has_bands)
+        && !server::is_in_parallel_mode()
 }
 
 fn is_warning_due() -> bool {

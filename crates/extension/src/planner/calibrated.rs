@@ -86,10 +86,13 @@ pub fn calibrate(
         ));
     }
     let disabled_nodes = |plan: &Plan| (plan.cost() / DISABLE_COST).floor();
-    if !cfg!(feature = "pg18") && disabled_nodes(&plan) > disabled_nodes(stock) && paths::is_any_method_disabled() {
-            return Ok(Calibrated::Refused(
-                "the penalties are large enough to override an enable_* setting".into(),
-            ));
+    if !cfg!(feature = "pg18")
+        && disabled_nodes(&plan) > disabled_nodes(stock)
+        && paths::is_any_method_disabled()
+    {
+        return Ok(Calibrated::Refused(
+            "the penalties are large enough to override an enable_* setting".into(),
+        ));
     }
     plan.take_jit_from(stock);
     if pricing.disabled().contains(Feature::Jit) {

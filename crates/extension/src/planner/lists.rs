@@ -10,7 +10,10 @@
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
-use pgrx::pg_sys::{self, CmdType, CoercionForm, Node, NodeTag, Oid, OpExpr, Param, ParamKind, Query, ScalarArrayOpExpr};
+use pgrx::pg_sys::{
+    self, CmdType, CoercionForm, Node, NodeTag, Oid, OpExpr, Param, ParamKind, Query,
+    ScalarArrayOpExpr,
+};
 use rustc_hash::FxHashMap;
 
 use super::MemoryContext;
@@ -29,7 +32,11 @@ thread_local!(static MERGED: RefCell<FxHashMap<i64, i64>> = RefCell::default());
 #[inline]
 pub fn merged_id(queryid: i64) -> i64 {
     let find = || MERGED.with(|ids| ids.try_borrow().ok()?.get(&queryid).copied());
-    HAS_MERGED.load(Relaxed).then(find).flatten().unwrap_or(queryid)
+    HAS_MERGED
+        .load(Relaxed)
+        .then(find)
+        .flatten()
+        .unwrap_or(queryid)
 }
 
 /// Whether [`note`] has anything to do. As for [`merged_id`].
@@ -53,7 +60,9 @@ pub unsafe fn note(query: *mut Query) {
         let memory = MemoryContext::new();
         let inside = memory.enter();
         let copy = pg_sys::copyObjectImpl(query.cast()).cast::<Query>();
-        lists(copy).into_iter().for_each(|(list, first)| shorten(list, first));
+        lists(copy)
+            .into_iter()
+            .for_each(|(list, first)| shorten(list, first));
         renumber_parameters(copy);
         pg_sys::JumbleQuery(
             copy,
@@ -81,10 +90,14 @@ unsafe fn lists(query: *mut Query) -> Vec<(*mut ScalarArrayOpExpr, *mut Node)> {
     unsafe {
         let first_value = |it: &ScalarArrayOpExpr| {
             let array = pg_sys::strip_implicit_coercions(list::items(it.args).nth(1)?);
-            let array = array.cast::<pg_sys::ArrayExpr>().as_ref().filter(|_| (*array).type_ == NodeTag::T_ArrayExpr)?;
+            let array = array
+                .cast::<pg_sys::ArrayExpr>()
+                .as_ref()
+                .filter(|_| (*array).type_ == NodeTag::T_ArrayExpr)?;
             let mut values = list::items::<Node>(array.elements);
             let is_in = catalog::operator_name(it.opno) == if it.useOr { "=" } else { "<>" };
-            (is_in && !array.multidims && values.clone().all(|it| is_a_value(it))).then(|| values.next())?
+            (is_in && !array.multidims && values.clone().all(|it| is_a_value(it)))
+                .then(|| values.next())?
         };
         nodes::walk(query, |node, tag| {
             if tag == NodeTag::T_ScalarArrayOpExpr {
@@ -103,14 +116,22 @@ unsafe fn is_a_value(mut node: *mut Node) -> bool {
         loop {
             node = match (*node).type_ {
                 NodeTag::T_Const => return true,
-                NodeTag::T_Param => return (*node.cast::<Param>()).paramkind == ParamKind::PARAM_EXTERN,
+                NodeTag::T_Param => {
+                    return (*node.cast::<Param>()).paramkind == ParamKind::PARAM_EXTERN;
+                }
                 NodeTag::T_RelabelType => (*node.cast::<pg_sys::RelabelType>()).arg.cast(),
                 NodeTag::T_CoerceViaIO => (*node.cast::<pg_sys::CoerceViaIO>()).arg.cast(),
                 NodeTag::T_CoerceToDomain => (*node.cast::<pg_sys::CoerceToDomain>()).arg.cast(),
                 NodeTag::T_FuncExpr => {
                     let call = &*node.cast::<pg_sys::FuncExpr>();
-                    let casts = [CoercionForm::COERCE_IMPLICIT_CAST, CoercionForm::COERCE_EXPLICIT_CAST];
-                    match list::items(call.args).next().filter(|_| casts.contains(&call.funcformat)) {
+                    let casts = [
+                        CoercionForm::COERCE_IMPLICIT_CAST,
+                        CoercionForm::COERCE_EXPLICIT_CAST,
+                    ];
+                    match list::items(call.args)
+                        .next()
+                        .filter(|_| casts.contains(&call.funcformat))
+                    {
                         Some(argument) => argument,
                         None => return false,
                     }
@@ -133,14 +154,20 @@ unsafe fn shorten(node: *mut ScalarArrayOpExpr, first: *mut Node) {
         let bare = [left, first].map(|it| pg_sys::strip_implicit_coercions(it));
         let name = pg_sys::makeString(pg_sys::get_opname(opno));
         let name = pg_sys::lappend(std::ptr::null_mut(), name.cast());
-        let exact = pg_sys::OpernameGetOprid(name, pg_sys::exprType(bare[0]), pg_sys::exprType(bare[1]));
+        let exact =
+            pg_sys::OpernameGetOprid(name, pg_sys::exprType(bare[0]), pg_sys::exprType(bare[1]));
         let (opno, sides) = match exact {
             Oid::INVALID => (opno, [left, as_operand(opno, first)]),
             exact => (exact, bare),
         };
-        let mut comparison = OpExpr { opno, ..OpExpr::default() };
+        let mut comparison = OpExpr {
+            opno,
+            ..OpExpr::default()
+        };
         comparison.xpr.type_ = NodeTag::T_OpExpr;
-        comparison.args = (sides.into_iter()).fold(std::ptr::null_mut(), |list, it| pg_sys::lappend(list, it.cast()));
+        comparison.args = (sides.into_iter()).fold(std::ptr::null_mut(), |list, it| {
+            pg_sys::lappend(list, it.cast())
+        });
         node.cast::<OpExpr>().write(comparison);
     }
 }
@@ -158,7 +185,14 @@ unsafe fn as_operand(operator: Oid, value: *mut Node) -> *mut Node {
             (*value.cast::<pg_sys::Const>()).consttype = wanted;
             return value;
         }
-        pg_sys::makeRelabelType(value.cast(), wanted, -1, Oid::INVALID, CoercionForm::COERCE_IMPLICIT_CAST).cast()
+        pg_sys::makeRelabelType(
+            value.cast(),
+            wanted,
+            -1,
+            Oid::INVALID,
+            CoercionForm::COERCE_IMPLICIT_CAST,
+        )
+        .cast()
     }
 }
 

@@ -105,7 +105,8 @@ pub fn signed(queryid: impl Into<i128>) -> i64 {
 pub fn makes_query_ids() -> bool {
     use pg_sys::ComputeQueryIdType::{COMPUTE_QUERY_ID_OFF, COMPUTE_QUERY_ID_ON};
     // SAFETY: plain globals.
-    let (setting, is_wanted) = unsafe { (pg_sys::compute_query_id as u32, pg_sys::query_id_enabled) };
+    let (setting, is_wanted) =
+        unsafe { (pg_sys::compute_query_id as u32, pg_sys::query_id_enabled) };
     setting == COMPUTE_QUERY_ID_ON || setting != COMPUTE_QUERY_ID_OFF && is_wanted
 }
 

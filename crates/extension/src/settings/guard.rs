@@ -14,7 +14,7 @@ pub struct TrialLimits {
     pub reopen_after: Duration,
 }
 
-static MAX_VERDICTS: GucSetting<i32> = GucSetting::<i32>::new(8192);
+static MAX_VERDICTS: GucSetting<i32> = GucSetting::<i32>::new(6144);
 static MAX_TRIALS: GucSetting<i32> = GucSetting::<i32>::new(2);
 static TRIAL_MAX_TIME_MS: GucSetting<i32> = GucSetting::<i32>::new(30_000);
 static TRIAL_DELAY_SECONDS: GucSetting<i32> = GucSetting::<i32>::new(10 * 60);

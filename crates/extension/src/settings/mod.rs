@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cvmtune_model::statement::{LiveCosts, Consent};
+use cvmtune_model::statement::{Consent, LiveCosts};
 use cvmtune_model::{DEFAULT_COST_UNIT_NS, Name, Parameter, Parameters, Source, Units};
 use cvmtune_model::{Disabled, PlanConfig};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
@@ -241,7 +241,9 @@ pub fn config(live_costs: &LiveCosts) -> PlanConfig {
     let prices = (scale > 0.0).then(|| live_costs.prices.scaled(scale));
     PlanConfig {
         prices,
-        units: prices.map_or(live_costs.units, |prices| prices.units_beside(live_costs.units)),
+        units: prices.map_or(live_costs.units, |prices| {
+            prices.units_beside(live_costs.units)
+        }),
         disabled: (DISABLED.get())
             .and_then(|list| Disabled::parse(list.to_str().ok()?))
             .unwrap_or_default(),

@@ -11,9 +11,7 @@ use pgrx::guc::GucEnum;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_guard, pg_sys};
 
 use super::replay::MAX_WORK_MEM_KIB;
-use super::{
-    CACHE_BUDGET_KIB, DISABLED, ENABLED, MODE, Mode, NUMBERS, UNITS,
-};
+use super::{CACHE_BUDGET_KIB, DISABLED, ENABLED, MODE, Mode, NUMBERS, UNITS};
 
 /// A setting's name, summary and details.
 type Texts = [&'static CStr; 3];

@@ -34,7 +34,8 @@ impl Memory for SharedMemory {
     fn array<T>(&mut self, name: &CStr, count: usize, value: impl Fn() -> T) -> &'static mut [T] {
         // SAFETY: the server returns aligned memory of this size that stays mapped, or raises an error.
         unsafe {
-            let first = pg_sys::ShmemInitStruct(name.as_ptr(), count * size_of::<T>(), &mut false).cast::<T>();
+            let first = pg_sys::ShmemInitStruct(name.as_ptr(), count * size_of::<T>(), &mut false)
+                .cast::<T>();
             (0..count).for_each(|at| first.add(at).write(value()));
             std::slice::from_raw_parts_mut(first, count)
         }

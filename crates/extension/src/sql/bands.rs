@@ -31,9 +31,17 @@ fn cvmtune_bands() -> TableIterator<
     let hold = worker::hold(false);
     let rows = move |statement: Summary| {
         // A statement that takes time and has no verdict is shown as one band, that of its latest run.
-        let bands = match statement.open_band().zip(statement.verdict(hold.as_deref())) {
+        let bands = match statement
+            .open_band()
+            .zip(statement.verdict(hold.as_deref()))
+        {
             Some(open) => vec![open],
-            None => Vec::from_iter(statement.bands.iter().map(|&it| (it, (it.verdict(), it.reason().into())))),
+            None => Vec::from_iter(
+                statement
+                    .bands
+                    .iter()
+                    .map(|&it| (it, (it.verdict(), it.reason().into()))),
+            ),
         };
         bands.into_iter().map(move |(band, (verdict, reason))| {
             let (kind, candidate_ms) = band.candidate().unzip();
@@ -57,5 +65,7 @@ fn cvmtune_bands() -> TableIterator<
             )
         })
     };
-    TableIterator::new(Vec::from_iter(super::visible(Table::summary).flat_map(rows)))
+    TableIterator::new(Vec::from_iter(
+        super::visible(Table::summary).flat_map(rows),
+    ))
 }

@@ -19,7 +19,8 @@ fn cvmtune_history() -> TableIterator<
         name!(winner_ms, Option<f64>),
     ),
 > {
-    let histories = super::visible(|table, id| Some((id, table.summary(id)?.queryid(), table.history(id))));
+    let histories =
+        super::visible(|table, id| Some((id, table.summary(id)?.queryid(), table.history(id))));
     let rows = histories.flat_map(|(id, queryid, events)| {
         events.into_iter().map(move |event| {
             (

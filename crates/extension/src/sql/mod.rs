@@ -17,7 +17,11 @@ use crate::{server, store};
 /// Reads the statements that this role may see.
 fn visible<T>(read: impl Fn(&Table, StatementId) -> Option<T>) -> impl Iterator<Item = T> {
     let only_role = (!server::may_read_all_stats()).then(server::role);
-    store::read_each(move |table, id| only_role.is_none_or(|role| role == id.userid).then(|| read(table, id))?)
+    store::read_each(move |table, id| {
+        only_role
+            .is_none_or(|role| role == id.userid)
+            .then(|| read(table, id))?
+    })
 }
 
 fn refuse(message: impl Into<String>) -> ! {

@@ -44,12 +44,14 @@ fn cvmtune_statements() -> TableIterator<
 > {
     let holds = [false, true].map(worker::hold);
     let row = |(statement, notes): (Summary, [Option<Vec<u8>>; Note::ALL.len()])| {
-        let (verdict, reason) = statement.verdict(holds[usize::from(statement.is_requested)].as_deref())?;
+        let (verdict, reason) =
+            statement.verdict(holds[usize::from(statement.is_requested)].as_deref())?;
         let [query, stock_plan, winning_plan, finding] =
             notes.map(|note| Some(server::in_this_encoding(note?.trim_ascii())));
         let band = statement.leading_band();
         let winner = band.and_then(Band::proved);
-        let has_other_plans = winner.is_some() && !band.is_some_and(|it| statement.has_the_plans_of(it));
+        let has_other_plans =
+            winner.is_some() && !band.is_some_and(|it| statement.has_the_plans_of(it));
         Some((
             statement.id.dbid.into(),
             statement.id.userid.into(),
@@ -72,7 +74,8 @@ fn cvmtune_statements() -> TableIterator<
             finding.filter(|_| winner.is_none()),
             statement.queryids.clone(),
             statement.is_pinned(),
-            band.and_then(Band::candidate).map(|(kind, _)| kind.as_str()),
+            band.and_then(Band::candidate)
+                .map(|(kind, _)| kind.as_str()),
             statement.bands.len() as i64,
             statement.trials as i64,
             statement.is_requested && statement.has_samples,
@@ -80,7 +83,9 @@ fn cvmtune_statements() -> TableIterator<
             statement.last_used_us(),
         ))
     };
-    let found = super::visible(|table, id| Some((table.summary(id)?, Note::ALL.map(|it| table.note(id, it)))));
+    let found = super::visible(|table, id| {
+        Some((table.summary(id)?, Note::ALL.map(|it| table.note(id, it))))
+    });
     TableIterator::new(Vec::from_iter(found.filter_map(row)))
 }
 
@@ -108,9 +113,22 @@ fn cvmtune_guard() -> TableIterator<
     let hold = worker::hold(false);
     let of = |it: Summary| Some((it.verdict(hold.as_deref())?.0, it.is_pinned()));
     let statements = Vec::from_iter(store::read_each(Table::summary).filter_map(of));
-    let count = |wanted| statements.iter().filter(|(verdict, _)| *verdict == wanted).count() as i64;
-    let is_replaying = shared::get().is_some_and(|shared| shared.pace.worker_pid.load(Relaxed) != 0);
-    let totals = store::read(|Table { common, .. }| (common.trials, common.evictions, common.saved_ms(), common.lost_ms));
+    let count = |wanted| {
+        statements
+            .iter()
+            .filter(|(verdict, _)| *verdict == wanted)
+            .count() as i64
+    };
+    let is_replaying =
+        shared::get().is_some_and(|shared| shared.pace.worker_pid.load(Relaxed) != 0);
+    let totals = store::read(|Table { common, .. }| {
+        (
+            common.trials,
+            common.evictions,
+            common.saved_ms(),
+            common.lost_ms,
+        )
+    });
     TableIterator::new(totals.map(|(trials, evictions, saved_ms, lost_ms)| {
         (
             count(Verdict::Observed),
@@ -119,7 +137,10 @@ fn cvmtune_guard() -> TableIterator<
             count(Verdict::Trying),
             count(Verdict::Stock),
             count(Verdict::Adopted),
-            statements.iter().filter(|(_, is_pinned)| *is_pinned).count() as i64,
+            statements
+                .iter()
+                .filter(|(_, is_pinned)| *is_pinned)
+                .count() as i64,
             is_replaying.into(),
             trials as i64,
             evictions as i64,

@@ -44,14 +44,20 @@ fn cvmtune_undo(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
 #[pg_extern]
 fn cvmtune_reset(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
     let chosen = queryid.map(|_| named(queryid, role));
-    let is_chosen = |id: &StatementId| is_of(role, id) && chosen.as_ref().is_none_or(|it| it.contains(id));
+    let is_chosen =
+        |id: &StatementId| is_of(role, id) && chosen.as_ref().is_none_or(|it| it.contains(id));
     change_and_save(|table| table.remove_all(is_chosen))
 }
 
 #[pg_extern]
 fn cvmtune_search(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
     let chosen = named(queryid, role);
-    let count = change(|table| chosen.iter().filter_map(|&id| table.request_search(id)).count());
+    let count = change(|table| {
+        chosen
+            .iter()
+            .filter_map(|&id| table.request_search(id))
+            .count()
+    });
     if let Some(shared) = shared::get().filter(|_| count > 0) {
         shared.pace.has_a_request.store(true, Relaxed);
     }
@@ -59,9 +65,18 @@ fn cvmtune_search(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> i64 {
 }
 
 #[pg_extern]
-fn cvmtune_apply(queryid: Option<i64>, role: Option<pg_sys::Oid>, to_role: Option<pg_sys::Oid>, to_queryid: Option<i64>) -> i64 {
+fn cvmtune_apply(
+    queryid: Option<i64>,
+    role: Option<pg_sys::Oid>,
+    to_role: Option<pg_sys::Oid>,
+    to_queryid: Option<i64>,
+) -> i64 {
     let chosen = named(queryid, role).into_iter();
-    change_and_save(|table| chosen.map(|id| table.apply(id, to_role.map_or(id.userid, u32::from), to_queryid)).sum())
+    change_and_save(|table| {
+        chosen
+            .map(|id| table.apply(id, to_role.map_or(id.userid, u32::from), to_queryid))
+            .sum()
+    })
 }
 
 #[pg_extern]
@@ -74,7 +89,8 @@ fn cvmtune_export() -> Option<JsonB> {
 fn cvmtune_import(json: JsonB) -> i64 {
     let bands = Archive::parse(json.0.to_string().as_bytes())
         .and_then(|archive| archive.bands(server::MAJOR));
-    let mut bands = bands.unwrap_or_else(|why| refuse(format!("no verdict was imported, as {why}")));
+    let mut bands =
+        bands.unwrap_or_else(|why| refuse(format!("no verdict was imported, as {why}")));
     bands.retain(|band| !read(|table| table.has(band.statement, Band::is_undone)));
     // Insert the bands one at a time, so that no query waits long for the lock.
     let count = (bands.into_iter())
@@ -114,7 +130,9 @@ fn cvmtune_verdict_changes() -> i64 {
 /// The script of 0.1.0, which every installation starts from, names this function and the next.
 #[pg_extern]
 fn cvmtune_last_plan() {
-    refuse("this function is gone; run ALTER EXTENSION cvmtune UPDATE, and use cvmtune tune --apply")
+    refuse(
+        "this function is gone; run ALTER EXTENSION cvmtune UPDATE, and use cvmtune tune --apply",
+    )
 }
 
 #[pg_extern]
@@ -124,7 +142,8 @@ fn cvmtune_adopt() {
 
 /// The statements of the current database that have run under the query id.
 fn named(queryid: Option<i64>, role: Option<pg_sys::Oid>) -> Vec<StatementId> {
-    let queryid = queryid.unwrap_or_else(|| refuse("the query id is null; take it from cvmtune.statements"));
+    let queryid =
+        queryid.unwrap_or_else(|| refuse("the query id is null; take it from cvmtune.statements"));
     let dbid = server::statement_id(0, 0).dbid;
     let mut named = read(|table| table.named(dbid, queryid));
     named.retain(|id| is_of(role, id));

@@ -51,16 +51,28 @@ pub(super) fn restore(table: &mut Table) {
 }
 
 /// A file that cannot be used is set aside, so that the next save does not destroy it.
-fn read<T>(path: &str, contents: &str, parse: impl FnOnce(&[u8]) -> Result<T, String>) -> Option<T> {
+fn read<T>(
+    path: &str,
+    contents: &str,
+    parse: impl FnOnce(&[u8]) -> Result<T, String>,
+) -> Option<T> {
     let parsed = fs::metadata(path).and_then(|file| {
         if !file.is_file() || file.len() > Archive::LIMIT_BYTES as u64 {
-            return Err(io::Error::other("it is not a regular file of at most 256 MiB"));
+            return Err(io::Error::other(
+                "it is not a regular file of at most 256 MiB",
+            ));
         }
         parse(&fs::read(path)?).map_err(io::Error::other)
     });
-    if let Some(error) = parsed.as_ref().err().filter(|it| it.kind() != io::ErrorKind::NotFound) {
+    if let Some(error) = parsed
+        .as_ref()
+        .err()
+        .filter(|it| it.kind() != io::ErrorKind::NotFound)
+    {
         let refused = Path::new(path).with_extension("refused");
-        let kept = fs::rename(path, &refused).map_or(String::new(), |()| format!("; it is kept as {}", refused.display()));
+        let kept = fs::rename(path, &refused).map_or(String::new(), |()| {
+            format!("; it is kept as {}", refused.display())
+        });
         log!(
             "cvmtune: starting without {contents}, as {path} cannot be used: {}{kept}",
             error.to_string().escape_default()
@@ -86,7 +98,8 @@ struct Attempts {
 
 impl Attempts {
     fn has_rested(&self, rest: impl FnOnce(Duration) -> Duration) -> bool {
-        self.last.is_none_or(|(at, took)| at.elapsed() >= rest(took))
+        self.last
+            .is_none_or(|(at, took)| at.elapsed() >= rest(took))
     }
 
     fn make(&mut self, path: &str, save: impl FnOnce() -> io::Result<()>) {
@@ -141,7 +154,10 @@ pub fn save() -> io::Result<()> {
 }
 
 fn save_notes(noted: &mut (u64, u32)) -> io::Result<()> {
-    let (changes, statements) = (changes(), Vec::from_iter(super::read_each(Table::stored_notes)));
+    let (changes, statements) = (
+        changes(),
+        Vec::from_iter(super::read_each(Table::stored_notes)),
+    );
     let is_needless = statements.is_empty() && !fs::exists(NOTES)?;
     let json = serde_json::to_vec(&NotesFile::new(server::system_identifier(), statements))?;
     let checksum = crc32fast::hash(&json);

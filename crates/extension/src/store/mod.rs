@@ -98,10 +98,13 @@ pub fn write<T>(work: impl FnOnce(&mut Table) -> T) -> Option<T> {
 }
 
 /// Reads each statement in turn.
-pub fn read_each<T>(read_one: impl Fn(&Table, StatementId) -> Option<T>) -> impl Iterator<Item = T> {
+pub fn read_each<T>(
+    read_one: impl Fn(&Table, StatementId) -> Option<T>,
+) -> impl Iterator<Item = T> {
     let buckets = marks().into_iter().flat_map(Marks::buckets);
     let ids = buckets.filter_map(|slots| read(|table| Vec::from_iter(table.ids_in(slots))));
-    ids.flatten().filter_map(move |id| read(|table| read_one(table, id))?)
+    ids.flatten()
+        .filter_map(move |id| read(|table| read_one(table, id))?)
 }
 
 fn locked<T>(mode: LWLockMode::Type, work: impl FnOnce(&mut Table) -> T) -> Option<T> {

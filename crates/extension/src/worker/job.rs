@@ -3,8 +3,10 @@
 // The only `unsafe` here is the entry point's `no_mangle`.
 #![allow(unsafe_code)]
 
-use cvmtune_model::search::{Outcome, Search};
-use cvmtune_model::statement::{Band, Note, PlanFingerprint, Reason, StatementId, Table, Verdict, Winner};
+use cvmtune_model::search::Search;
+use cvmtune_model::statement::{
+    Band, Note, Outcome, PlanFingerprint, Reason, StatementId, Table, Verdict, Winner,
+};
 use pgrx::bgworkers::BackgroundWorker;
 use pgrx::{pg_guard, pg_sys};
 
@@ -99,7 +101,8 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
     }
     store::write(|table| {
         let is_the_first = !table.has(statement, Band::is_settled);
-        let calls = (table.summary(statement).filter(|_| is_the_first)).map_or(0, |it| it.before.calls);
+        let calls =
+            (table.summary(statement).filter(|_| is_the_first)).map_or(0, |it| it.before.calls);
         let consent = table.consent_to_adopt(statement, samples.consent(outcome.sample));
         table.update_or_add(statement, stock, |band| {
             if !band.is_settled() {
@@ -114,10 +117,19 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
 }
 
 /// What has won in another tenant's schema is tried first, and spares the search if it wins here too.
-fn search(samples: &mut Samples, members: &[usize], [leads, searched]: [&[usize]; 2], is_the_first: bool) -> Result<Outcome, Stop> {
+fn search(
+    samples: &mut Samples,
+    members: &[usize],
+    [leads, searched]: [&[usize]; 2],
+    is_the_first: bool,
+) -> Result<Outcome, Stop> {
     let (statement, lead) = (samples.statement, leads.first().copied());
     let live_costs = samples.live_costs(lead.unwrap_or_default());
-    let twins = read(|table| table.winner_of_a_twin(statement).filter(|_| is_the_first && !table.is_requested(statement)));
+    let twins = read(|table| {
+        table
+            .winner_of_a_twin(statement)
+            .filter(|_| is_the_first && !table.is_requested(statement))
+    });
     let mut search = Search {
         replayer: samples,
         samples: members,

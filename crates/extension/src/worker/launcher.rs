@@ -57,7 +57,12 @@ impl Launcher {
     }
 
     pub fn is_running(&self) -> bool {
-        (self.worker.as_ref()).is_some_and(|(worker, ..)| matches!(worker.pid(), Ok(_) | Err(BackgroundWorkerStatus::NotYetStarted)))
+        (self.worker.as_ref()).is_some_and(|(worker, ..)| {
+            matches!(
+                worker.pid(),
+                Ok(_) | Err(BackgroundWorkerStatus::NotYetStarted)
+            )
+        })
     }
 
     pub fn start_if_due(&mut self) -> Option<()> {

@@ -131,7 +131,11 @@ impl Planning {
 }
 
 /// Returns `None` if the config cannot be used. Call it only in a step.
-pub fn plan(sample: &Replayable, planned_as: PlanningOptions, config: Option<&PlanConfig>) -> Option<Ready> {
+pub fn plan(
+    sample: &Replayable,
+    planned_as: PlanningOptions,
+    config: Option<&PlanConfig>,
+) -> Option<Ready> {
     let is_custom = config.is_some_and(|it| it.disabled.contains(Feature::GenericPlan));
     // SAFETY: a plain global.
     let is_forced = unsafe { pg_sys::plan_cache_mode }

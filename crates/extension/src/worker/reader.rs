@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, SignalWakeFlags};
 use pgrx::{log, pg_guard, pg_sys};
 
-use crate::feed::{self, POLL_INTERVAL};
 use super::launcher::Launcher;
+use crate::feed::{self, POLL_INTERVAL};
 use crate::{server, settings, shared, store};
 
 /// A replay that has ended is followed by the next one within this time.

@@ -6,7 +6,9 @@ use cvmtune_model::PlanConfig;
 use cvmtune_model::digest::Agreement;
 use cvmtune_model::search::finding::{self, Counts};
 use cvmtune_model::search::{Counted, Planned, Ran, Replayer, counts};
-use cvmtune_model::statement::{LiveCosts, Consent, Note, Obstacle, PlanFingerprint, Reason, Replayable, Sample, StatementId};
+use cvmtune_model::statement::{
+    Consent, LiveCosts, Note, Obstacle, PlanFingerprint, Reason, Replayable, Sample, StatementId,
+};
 
 use super::planning::{self, PlanningOptions};
 use super::transaction::{self, Identity, Stepped, Stop};
@@ -50,10 +52,7 @@ fn most_time() -> Duration {
 
 impl Samples {
     /// Plans each sample.
-    pub fn prepare(
-        statement: StatementId,
-        taken: &[(Sample, Vec<u8>)],
-    ) -> Result<Self, Stop> {
+    pub fn prepare(statement: StatementId, taken: &[(Sample, Vec<u8>)]) -> Result<Self, Stop> {
         let mut samples = Self {
             statement,
             all: Vec::new(),
@@ -114,7 +113,8 @@ impl Samples {
             };
             let (stepped, spent_ms) = transaction::step(identity, most_time(), plan)?;
             self.spent_ms += spent_ms;
-            let Some(Some((stock, is_parallel, live_costs, granted_kib))) = of_stock(stepped)? else {
+            let Some(Some((stock, is_parallel, live_costs, granted_kib))) = of_stock(stepped)?
+            else {
                 continue;
             };
             self.granted_work_mem_kib = self.granted_work_mem_kib.max(granted_kib);
@@ -389,7 +389,11 @@ impl Replayer for Samples {
             {
                 return Some(None);
             }
-            Some(hazards::of(&levels, [&stock.as_plan(), &winner.as_plan()], takes_the_first))
+            Some(hazards::of(
+                &levels,
+                [&stock.as_plan(), &winner.as_plan()],
+                takes_the_first,
+            ))
         })?;
         Ok(match found {
             Stepped::Done(Some(hazard)) => hazard,

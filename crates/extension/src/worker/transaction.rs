@@ -121,7 +121,9 @@ pub fn step<T>(
         store::write(|table| table.charge(identity.statement, 0, store::ms(busy)));
         let owed = match launcher::is_requested(identity.statement) {
             true => Duration::ZERO,
-            false => busy.div_f64(settings::replay::cpu_share()).saturating_sub(took),
+            false => busy
+                .div_f64(settings::replay::cpu_share())
+                .saturating_sub(took),
         };
         pace.rest_for(owed);
 

@@ -26,7 +26,8 @@ pub fn is_custom(config: &PlanConfig) -> bool {
 /// None has JIT, whose compilation cannot be cut off.
 pub fn costing_configs(live_costs: Option<&LiveCosts>) -> Vec<PlanConfig> {
     let measured = live_costs.into_iter().flat_map(|live_costs| {
-        [None, Some(steady(live_costs))].map(|prices| PlanConfig::calibrated(prices, live_costs.units))
+        [None, Some(steady(live_costs))]
+            .map(|prices| PlanConfig::calibrated(prices, live_costs.units))
     });
     let planned_once = [PlanConfig::default()].into_iter().chain(measured);
     let custom = PlanConfig::default().without([Feature::GenericPlan]);
@@ -35,10 +36,14 @@ pub fn costing_configs(live_costs: Option<&LiveCosts>) -> Vec<PlanConfig> {
 }
 
 /// These have the prices, so that the rest of the plan is chosen as well as it can be.
-pub fn disabling_configs(live_costs: Option<&LiveCosts>) -> impl Iterator<Item = PlanConfig> + use<> {
-    let measured = live_costs.map(|live_costs| PlanConfig::calibrated(Some(steady(live_costs)), live_costs.units));
+pub fn disabling_configs(
+    live_costs: Option<&LiveCosts>,
+) -> impl Iterator<Item = PlanConfig> + use<> {
+    let measured = live_costs
+        .map(|live_costs| PlanConfig::calibrated(Some(steady(live_costs)), live_costs.units));
     let base = measured.unwrap_or_default().without([Feature::Jit]);
-    DISABLED.into_iter()
+    DISABLED
+        .into_iter()
         .map(move |features| base.without(features.iter().copied()))
 }
 

@@ -17,11 +17,13 @@ mod tests;
 
 use std::collections::HashSet;
 
-use self::configs::{disabling_configs, is_custom, costing_configs};
-use self::screening::{Leader, Screening, Identity, identity};
+use self::configs::{costing_configs, disabling_configs, is_custom};
+use self::screening::{Identity, Leader, Screening, identity};
 use crate::digest::Agreement;
 use crate::experiment::{Arm, Experiment, FAR_SLOWER_RATIO, Judgement, Rounds, Times, schedule};
-use crate::statement::{LiveCosts, Candidate, Check, Kind, Outcome, PlanFingerprint, Reason, RunTimes, Winner};
+use crate::statement::{
+    Candidate, Check, Kind, LiveCosts, Outcome, PlanFingerprint, Reason, RunTimes, Winner,
+};
 use crate::{Count, Feature, PlanConfig};
 
 /// A shorter limit is finer than a run can be cut off.
@@ -121,7 +123,11 @@ impl<R: Replayer> Search<'_, R> {
         searched: &[usize],
         live_costs: Option<&LiveCosts>,
     ) -> Result<Outcome, R::Stop> {
-        let configs = Vec::from_iter(costing_configs(live_costs).into_iter().chain(disabling_configs(live_costs)));
+        let configs = Vec::from_iter(
+            costing_configs(live_costs)
+                .into_iter()
+                .chain(disabling_configs(live_costs)),
+        );
         let mut tried = HashSet::new();
         let roomy = self.with_more_memory(PlanConfig::default().without([Feature::Jit]));
         for &sample in searched {
@@ -157,14 +163,22 @@ impl<R: Replayer> Search<'_, R> {
     }
 
     /// Tries only settings that have won elsewhere. They must pass all that any winner must.
-    pub fn try_first(&mut self, sample: usize, config: PlanConfig) -> Result<Option<Outcome>, R::Stop> {
+    pub fn try_first(
+        &mut self,
+        sample: usize,
+        config: PlanConfig,
+    ) -> Result<Option<Outcome>, R::Stop> {
         let mut screening = self.start_screening(sample, HashSet::new())?;
         self.screen(&mut screening, &[config])?;
         let found = (screening.stock.map(|stock| self.confirm(&screening, stock))).transpose()?;
         Ok(found.filter(|found| found.winner.is_some()))
     }
 
-    fn start_screening(&mut self, sample: usize, mut tried: HashSet<Identity>) -> Result<Screening, R::Stop> {
+    fn start_screening(
+        &mut self,
+        sample: usize,
+        mut tried: HashSet<Identity>,
+    ) -> Result<Screening, R::Stop> {
         let stock = self.replayer.plan(sample, None)?;
         tried.extend(stock.map(|stock| identity(&PlanConfig::default(), &stock)));
         Ok(Screening {
@@ -240,7 +254,8 @@ impl<R: Replayer> Search<'_, R> {
             reason: Reason::NoFaster,
         };
         for leader in screening.leaders.iter().rev().take(MOST_CONFIRMED) {
-            let Some((ms, whole_stock_ms)) = self.beats_stock(screening.sample, leader, stock_ms)?
+            let Some((ms, whole_stock_ms)) =
+                self.beats_stock(screening.sample, leader, stock_ms)?
             else {
                 // The others were slower still.
                 break;
@@ -383,7 +398,12 @@ impl<R: Replayer> Search<'_, R> {
 
     /// Runs a config beside stock until it is clearly ahead or behind. Returns `None` if it fails.
     /// It leaves the last round's times in `last`.
-    fn rounds_on(&mut self, sample: usize, config: &PlanConfig, last: &mut RunTimes) -> Result<Option<Rounds>, R::Stop> {
+    fn rounds_on(
+        &mut self,
+        sample: usize,
+        config: &PlanConfig,
+        last: &mut RunTimes,
+    ) -> Result<Option<Rounds>, R::Stop> {
         *last = RunTimes::default();
         let (mut rounds, mut limit_ms) = (Rounds::default(), self.replayer.limit_ms(sample));
         while rounds.count() < USUAL_ROUNDS_ON_A_SAMPLE

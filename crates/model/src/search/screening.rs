@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::configs::{disabling_configs, is_custom, costing_configs, without_prices};
+use super::configs::{costing_configs, disabling_configs, is_custom, without_prices};
 use super::{Counted, LEAST_LIMIT_MS, Planned, Ran, Replayer, Search};
 use crate::statement::LiveCosts;
 use crate::{Feature, PlanConfig, RowCounts};
@@ -112,7 +112,10 @@ impl<R: Replayer> Search<'_, R> {
         (stock_ms, has_finished): (f64, bool),
         live_costs: Option<&LiveCosts>,
     ) -> Result<(), R::Stop> {
-        let (sample, best) = (screening.sample, screening.leaders.last().map(|best| best.config));
+        let (sample, best) = (
+            screening.sample,
+            screening.leaders.last().map(|best| best.config),
+        );
         if best.map_or(!has_finished, |best| is_custom(&best)) {
             return Ok(());
         }
@@ -162,7 +165,8 @@ impl<R: Replayer> Search<'_, R> {
         // A short run does not rule a plan out for the next sample.
         let mut tried = screening.tried.clone();
         for priced in disabling_configs(live_costs).filter(|it| it.prices.is_some()) {
-            let unpriced = self.untried_plan(screening.sample, &mut tried, without_prices(priced))?;
+            let unpriced =
+                self.untried_plan(screening.sample, &mut tried, without_prices(priced))?;
             if let Some((config, planned)) = unpriced {
                 let limit_ms = UNPRICED_SHARE * screening.best_ms_or(stock_ms);
                 self.enter_within(screening, config, planned, limit_ms)?;
@@ -256,7 +260,9 @@ impl<R: Replayer> Search<'_, R> {
         planned: Planned,
         limit_ms: f64,
     ) -> Result<(), R::Stop> {
-        if let Ran::Took(ms) = self.replayer.run(screening.sample, Some(&config), limit_ms)?
+        if let Ran::Took(ms) = self
+            .replayer
+            .run(screening.sample, Some(&config), limit_ms)?
             && ms < limit_ms
         {
             screening.leaders.push(Leader {

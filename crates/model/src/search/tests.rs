@@ -287,10 +287,17 @@ fn a_winner_gets_the_granted_memory_only_where_that_helps() {
 #[test]
 fn what_won_elsewhere_wins_only_where_it_is_faster_and_gives_the_same_rows() {
     let twins = PlanConfig::default().without([Feature::Nestloop]);
-    for (factor, other_rows, wins) in [(0.1, None, true), (3.0, None, false), (0.1, Some(Feature::Nestloop), false)] {
+    for (factor, other_rows, wins) in [
+        (0.1, None, true),
+        (3.0, None, false),
+        (0.1, Some(Feature::Nestloop), false),
+    ] {
         let mut statement = Synthetic::new(&[100.0], &[(Feature::Nestloop, &[factor])]);
         statement.gives_other_rows = other_rows;
-        assert_eq!(statement.search(|it| it.try_first(0, twins)).is_some(), wins);
+        assert_eq!(
+            statement.search(|it| it.try_first(0, twins)).is_some(),
+            wins
+        );
     }
 }
 
@@ -383,7 +390,11 @@ fn a_busier_server_withdraws_nothing_and_shifted_values_do() {
     let mut statement = Synthetic::new(&[100.0], &[(Feature::Indexscan, &[0.8])]);
     let winner = statement.find().winner.unwrap().candidate;
     (statement.stock_ms, statement.noise) = (vec![900.0], 1.8);
-    let check = |statement: &mut Synthetic| statement.search(|search| search.check(&winner, &[0])).objection;
+    let check = |statement: &mut Synthetic| {
+        statement
+            .search(|search| search.check(&winner, &[0]))
+            .objection
+    };
     let withdrawn = (0..200).filter(|_| check(&mut statement).is_some()).count();
     assert!(withdrawn <= 2, "{withdrawn}");
 
@@ -395,5 +406,8 @@ fn a_busier_server_withdraws_nothing_and_shifted_values_do() {
     // No session here can use this config, which says nothing about the sessions that can.
     let mut unusable = winner;
     unusable.config = unusable.config.without([Feature::GenericPlan]);
-    assert_eq!(statement.search(|it| it.check(&unusable, &[0])).objection, None);
+    assert_eq!(
+        statement.search(|it| it.check(&unusable, &[0])).objection,
+        None
+    );
 }

@@ -190,7 +190,11 @@ impl Activity {
     }
 
     pub fn count(&self, ms: f64, is_adopted: bool, now_us: i64) {
-        let totals = if is_adopted { &self.after } else { &self.before };
+        let totals = if is_adopted {
+            &self.after
+        } else {
+            &self.before
+        };
         totals.calls.increment();
         totals.ms.add(ms);
         self.weight_ms.add(ms);
@@ -210,7 +214,8 @@ impl Activity {
 
     pub fn request(&mut self) {
         (self.is_requested, self.obstacle, self.starts) = (true, None, 0);
-        self.early_samples_left = Counter::new(REQUESTED_SAMPLES.max(self.early_samples_left.get()));
+        self.early_samples_left =
+            Counter::new(REQUESTED_SAMPLES.max(self.early_samples_left.get()));
     }
 
     pub fn put_off_sampling(&mut self, now_us: i64) {
@@ -233,12 +238,11 @@ impl Activity {
         now_us: i64,
     ) -> Option<Place> {
         let CountedRun {
-            run,
-            has_suspended,
-            ..
+            run, has_suspended, ..
         } = *counted;
         let own = all.clone().filter(|(_, it)| it.stock.is_like(&run.stock));
-        let by_time = |one: &(Link, &Sample), other: &(Link, &Sample)| one.1.ms.total_cmp(&other.1.ms);
+        let by_time =
+            |one: &(Link, &Sample), other: &(Link, &Sample)| one.1.ms.total_cmp(&other.1.ms);
         let (fastest, slowest) = (own.clone().min_by(by_time), own.clone().max_by(by_time));
         let is_faster = fastest.is_some_and(|(_, it)| run.ms * NEW_EXTREME_RATIO < it.ms);
         let is_slower =
@@ -258,7 +262,8 @@ impl Activity {
             // A full band gives up its middle sample, so that both extremes stay.
             (true, _) => {
                 let extremes = [fastest, slowest].map(|it| it.map(|(link, _)| link));
-                own.clone().find(|&(link, _)| !extremes.contains(&Some(link)))
+                own.clone()
+                    .find(|&(link, _)| !extremes.contains(&Some(link)))
             }
             (false, true) => return Some(Place::Added),
             (false, false) => (all.filter(|(_, it)| !it.stock.is_like(&run.stock)))

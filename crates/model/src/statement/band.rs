@@ -1,8 +1,8 @@
 //! A band is the runs of one statement that have the same stock plan at about the same cost. This
 //! is its verdict, and what replays and the DBA do to that.
 
-use super::{Candidate, Decision, Kind, PlanFingerprint, Reason, RunTimes, StatementId, Winner};
 use super::candidate::{Check, Outcome};
+use super::{Candidate, Decision, Kind, PlanFingerprint, Reason, RunTimes, StatementId, Winner};
 use crate::cost::FORMULAS_VERSION;
 
 /// No band is `Learning`, `Trying` or `Skipped`. Those describe a statement that has no verdict yet.
@@ -224,9 +224,9 @@ impl Band {
     /// The plan that won, whether or not it runs.
     pub fn proved(&self) -> Option<&Winner> {
         match &self.state {
-            BandState::Recommended(winner) | BandState::Adopted(winner) | BandState::Suspended(winner) => {
-                Some(winner)
-            }
+            BandState::Recommended(winner)
+            | BandState::Adopted(winner)
+            | BandState::Suspended(winner) => Some(winner),
             BandState::Observed | BandState::Stock => None,
         }
     }
@@ -260,7 +260,8 @@ impl Band {
 
     /// The band with its winner in force, if that is safe. A check that finds it not safe ends that.
     pub(super) fn tuned(&self) -> Option<Self> {
-        let (BandState::Recommended(mut winner) | BandState::Adopted(mut winner)) = self.state else {
+        let (BandState::Recommended(mut winner) | BandState::Adopted(mut winner)) = self.state
+        else {
             return None;
         };
         winner.candidate.kind = Kind::Tuned;

@@ -44,7 +44,10 @@ pub enum Kind {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Candidate {
     pub kind: Kind,
-    #[cfg_attr(feature = "serde", serde(rename = "recipe", deserialize_with = "PlanConfig::read_stored"))]
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "recipe", deserialize_with = "PlanConfig::read_stored")
+    )]
     pub config: PlanConfig,
     pub plan: PlanFingerprint,
     /// The time that it adds to a client's planning. This is added to the time of each run.

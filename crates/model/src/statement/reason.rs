@@ -14,14 +14,23 @@ pub enum Reason {
     SamePlan,
     #[cfg_attr(
         feature = "serde",
-        serde(alias = "slower", alias = "slowed", alias = "cancelled", alias = "incomparable", alias = "writes"),
+        serde(
+            alias = "slower",
+            alias = "slowed",
+            alias = "cancelled",
+            alias = "incomparable",
+            alias = "writes"
+        ),
         serde(alias = "new", alias = "differs", alias = "unpinned"),
         serde(alias = "times_changed", alias = "parameters_moved")
     )]
     NoFaster,
     Failed,
     Pinned,
-    #[cfg_attr(feature = "serde", serde(rename = "faster_in_replay", alias = "faster"))]
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "faster_in_replay", alias = "faster")
+    )]
     Faster,
     StockTimedOut,
     OtherRows,

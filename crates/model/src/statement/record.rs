@@ -2,7 +2,9 @@
 
 use super::band::BandState;
 use super::candidate::named;
-use super::{Answer, Band, Candidate, Decision, Kind, PlanFingerprint, Reason, StatementId, Winner};
+use super::{
+    Answer, Band, Candidate, Decision, Kind, PlanFingerprint, Reason, StatementId, Winner,
+};
 use crate::cost::Formula;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -60,7 +62,12 @@ const WORK_MEM_KIB: std::ops::Range<u32> = 64..1 << 31;
 
 impl Record {
     /// Makes the record of a plan that has not been timed. It cannot be loaded until it has its times.
-    pub fn untimed(statement: StatementId, stock: PlanFingerprint, candidate: Candidate, now_us: i64) -> Option<Self> {
+    pub fn untimed(
+        statement: StatementId,
+        stock: PlanFingerprint,
+        candidate: Candidate,
+        now_us: i64,
+    ) -> Option<Self> {
         let band = Band {
             state: BandState::Adopted(Winner { candidate, ms: 0.0 }),
             reason: Reason::Tuned,

@@ -113,7 +113,9 @@ pub struct Table {
 impl Sizes {
     /// With half of the slots spare, hardly any bucket fills before the table does.
     fn slots(self) -> usize {
-        (2 * self.statements).max(self.verdicts).next_multiple_of(WAYS)
+        (2 * self.statements)
+            .max(self.verdicts)
+            .next_multiple_of(WAYS)
     }
 
     fn samples(self) -> usize {
@@ -225,7 +227,11 @@ impl Table {
         Some(Summary {
             id,
             queryids: self.queryids_of(entry),
-            bands: self.bands.values(entry.bands).map(HeldBand::current).collect(),
+            bands: self
+                .bands
+                .values(entry.bands)
+                .map(HeldBand::current)
+                .collect(),
             before: activity.map(|it| it.before.get()).unwrap_or_default(),
             after: activity.map(|it| it.after.get()).unwrap_or_default(),
             replay_ms: activity.map_or(0.0, |it| it.replay_ms),
@@ -254,7 +260,8 @@ impl Table {
 
     fn occupied(&self, slots: Range<usize>) -> impl Iterator<Item = (usize, &Entry)> {
         // The marks are far denser than the entries.
-        let is_marked = |&slot: &usize| (self.marks.0.get(slot)).is_some_and(|it| it.load(Relaxed) != 0);
+        let is_marked =
+            |&slot: &usize| (self.marks.0.get(slot)).is_some_and(|it| it.load(Relaxed) != 0);
         (slots.filter(is_marked)).filter_map(|slot| Some((slot, self.at(slot)?)))
     }
 
@@ -325,7 +332,8 @@ impl Table {
     fn tidy(&mut self, slot: usize) {
         let Some(entry) = self.at(slot) else { return };
         let flag = |flag, is_set| if is_set { flag } else { 0 };
-        let flags = flag(IS_TIMED, entry.activity.is_some()) | flag(HAS_BANDS, !entry.bands.is_empty());
+        let flags =
+            flag(IS_TIMED, entry.activity.is_some()) | flag(HAS_BANDS, !entry.bands.is_empty());
         if flags != 0 || !entry.history.is_empty() {
             return self.marks.0[slot].store(mark(entry.id) | flags, Relaxed);
         }

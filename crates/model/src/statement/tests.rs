@@ -62,7 +62,9 @@ impl Server {
     }
 
     fn bands(&self) -> Vec<Band> {
-        self.ids().flat_map(|id| self.table.summary(id).unwrap().bands).collect()
+        self.ids()
+            .flat_map(|id| self.table.summary(id).unwrap().bands)
+            .collect()
     }
 
     fn change(&mut self, change: impl FnOnce(&mut Band)) -> Vec<Change> {
@@ -72,7 +74,10 @@ impl Server {
     }
 
     fn check(&mut self, objection: Option<Reason>, slowest_ms: f64) {
-        let times = RunTimes { stock_ms: Some(70.0), winner_ms: Some(80.0) };
+        let times = RunTimes {
+            stock_ms: Some(70.0),
+            winner_ms: Some(80.0),
+        };
         self.change(|band| band.note_check(Check { objection, times }, slowest_ms, DAY_US));
     }
 
@@ -89,7 +94,8 @@ impl Server {
     }
 
     fn count(&mut self, run: Run) -> Option<CountedRun> {
-        (self.table.count_run(self.statement, &run)).or_else(|| self.table.note_run(self.statement, &run))
+        (self.table.count_run(self.statement, &run))
+            .or_else(|| self.table.note_run(self.statement, &run))
     }
 
     fn search(&mut self, consent: Consent) -> Vec<Change> {
@@ -129,7 +135,12 @@ impl Server {
         let winner = self.table.winner(self.statement, &self.stock, consent);
         let shape = winner.map(|it| it.plan.shape);
         let ms = shape.map_or(100.0, |_| winner_ms);
-        self.count(Run { shape, end, consent, ..self.stock_run(ms) });
+        self.count(Run {
+            shape,
+            end,
+            consent,
+            ..self.stock_run(ms)
+        });
         shape
     }
 
@@ -138,7 +149,10 @@ impl Server {
     }
 
     fn restart(&mut self) {
-        let bands = self.bands().into_iter().filter_map(|it| it.record()?.to_band().ok());
+        let bands = self
+            .bands()
+            .into_iter()
+            .filter_map(|it| it.record()?.to_band().ok());
         let notes = self.ids().filter_map(|id| self.table.stored_notes(id));
         let mut table = Self::new().table;
         assert!(table.restore(bands.collect(), notes.collect()) > 0);
@@ -233,7 +247,9 @@ fn a_flood_of_observations_leaves_the_verdicts() {
     let mut server = Server::searched(Consent::Guard);
     for queryid in 2..5000 {
         server.statement.queryid = queryid;
-        server.table.observe(server.statement, queryid, server.stock);
+        server
+            .table
+            .observe(server.statement, queryid, server.stock);
     }
     assert_eq!(server.bands().len(), SIZES.verdicts);
     server.statement.queryid = 1;
@@ -316,7 +332,10 @@ fn a_verdict_without_tables_goes_to_one_statement_unless_it_is_the_dba_s() {
         server.change(change);
         let (stored, stock) = (server.statement, server.stock);
         let tenants = [1, 2].map(|relations| {
-            let tenant = StatementId { relations, ..stored };
+            let tenant = StatementId {
+                relations,
+                ..stored
+            };
             server.table.inherit(tenant, stored.queryid, &stock);
             server.table.band(tenant, &stock).map(|it| it.verdict())
         });
@@ -334,7 +353,11 @@ fn the_stored_verdicts_of_a_list_s_lengths_go_to_its_statement_and_a_stop_prevai
         }
         server.change(Band::undo);
         server.statement.queryid = 1;
-        order.into_iter().for_each(|queryid| server.table.inherit(server.statement, queryid, &server.stock));
+        order.into_iter().for_each(|queryid| {
+            server
+                .table
+                .inherit(server.statement, queryid, &server.stock)
+        });
         assert!(server.band().is_undone());
         assert_eq!(server.summary().queryids, order);
     }
@@ -344,9 +367,15 @@ fn the_stored_verdicts_of_a_list_s_lengths_go_to_its_statement_and_a_stop_prevai
 fn a_winner_s_runs_need_no_exclusive_lock() {
     let mut server = Server::searched(Consent::Guard);
     server.run(Consent::Guard);
-    let run = Run { shape: WINNER, ..server.stock_run(10.0) };
+    let run = Run {
+        shape: WINNER,
+        ..server.stock_run(10.0)
+    };
     assert!((0..100).all(|_| server.table.count_run(server.statement, &run).is_some()));
-    assert_eq!((server.band().runs, server.summary().after.calls), (101, 101));
+    assert_eq!(
+        (server.band().runs, server.summary().after.calls),
+        (101, 101)
+    );
 }
 
 #[test]

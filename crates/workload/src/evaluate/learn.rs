@@ -21,7 +21,9 @@ pub fn learn(
     let hides_plans = is_sampled && runner.hides_plans(query)?;
     let stopwatch = &mut Stopwatch::new(runner, None);
     let plan = stopwatch.plan(query, &Planner::stock())?;
-    if !(is_sampled && (hides_plans || live_costs.is_none() || stopwatch.runner.server.is_guarded(&plan))) {
+    if !(is_sampled
+        && (hides_plans || live_costs.is_none() || stopwatch.runner.server.is_guarded(&plan)))
+    {
         return Ok((Planner::stock(), Learning::default()));
     }
 

@@ -218,7 +218,8 @@ impl Runner {
         self.check_interrupt()?;
         let lines = self.in_transaction(query, planner, self.options.timeout, |transaction| {
             let mut lines = Vec::new();
-            let mut statement = transaction.prepare(&format!("EXPLAIN ({option}) {}", query.sql))?;
+            let mut statement =
+                transaction.prepare(&format!("EXPLAIN ({option}) {}", query.sql))?;
             statement.stream(&query.values, |row| {
                 lines.extend(
                     row.filter_map(|(_, line)| Some(String::from_utf8_lossy(line?).into())),
@@ -261,12 +262,19 @@ impl Runner {
 
     /// Runs one prepared statement several times, so that the plan cache can choose as it does for
     /// the application. A run that is cut off ends that.
-    pub fn run_prepared(&mut self, query: &Query, planner: &Planner, times: usize) -> Result<(), Failure> {
+    pub fn run_prepared(
+        &mut self,
+        query: &Query,
+        planner: &Planner,
+        times: usize,
+    ) -> Result<(), Failure> {
         self.check_interrupt()?;
         let (limit, begun) = (self.options.timeout, Instant::now());
         let ran = self.in_transaction(query, planner, limit, |transaction| {
             let mut statement = transaction.prepare(&query.marked_sql())?;
-            (0..times).take_while(|_| begun.elapsed() < limit).try_for_each(|_| statement.stream(&query.values, |_| ()))
+            (0..times)
+                .take_while(|_| begun.elapsed() < limit)
+                .try_for_each(|_| statement.stream(&query.values, |_| ()))
         });
         match ran {
             Err(error) if error.is(QUERY_CANCELED) && begun.elapsed() >= limit => Ok(()),
@@ -276,9 +284,16 @@ impl Runner {
 
     /// The role that the query runs as.
     pub fn role_of(&mut self, query: &Query) -> Result<String, Failure> {
-        let role = self.in_transaction(query, &Planner::stock(), self.options.catalog_timeout(), |transaction| {
-            transaction.query_one("SELECT current_user::pg_catalog.text", &[])?.try_get(0)
-        });
+        let role = self.in_transaction(
+            query,
+            &Planner::stock(),
+            self.options.catalog_timeout(),
+            |transaction| {
+                transaction
+                    .query_one("SELECT current_user::pg_catalog.text", &[])?
+                    .try_get(0)
+            },
+        );
         role.map_err(|error| self.failure(&error))
     }
 
@@ -290,7 +305,9 @@ impl Runner {
             let ask = "SELECT pg_catalog.concat(note) FROM cvmtune.explain($1) WHERE node OPERATOR(pg_catalog.=) 1";
             (transaction.query(ask, &[&sql])?.iter()).map(|row| row.try_get::<String>(0)).collect::<Result<String, _>>()
         });
-        Ok(Reason::caution_in(&notes.map_err(|error| self.failure(&error))?))
+        Ok(Reason::caution_in(
+            &notes.map_err(|error| self.failure(&error))?,
+        ))
     }
 
     /// The user's text goes only through the extended protocol, which takes one statement at most.
@@ -320,7 +337,9 @@ impl Runner {
         }
         role::set_where_allowed(&mut transaction, &query.private_settings)?;
         let mut ours = planner.settings();
-        if matches!(planner, Planner::Candidate(_) | Planner::Sampled) && !self.server.is_above_cost_set {
+        if matches!(planner, Planner::Candidate(_) | Planner::Sampled)
+            && !self.server.is_above_cost_set
+        {
             ours.push("cvmtune.above_cost = 0".into());
         }
         ours.push(statement_timeout(limit));
@@ -384,9 +403,7 @@ fn set_up(
         .above_cost
         .filter(|_| server.no_calibration.is_none())
     {
-        client.batch_execute(&format!(
-            "SET cvmtune.above_cost = {above_cost:e}"
-        ))?;
+        client.batch_execute(&format!("SET cvmtune.above_cost = {above_cost:e}"))?;
     }
     if server.no_search.is_none() {
         client.batch_execute("SET cvmtune.disable = 'none'")?;

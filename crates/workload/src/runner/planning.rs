@@ -68,7 +68,10 @@ impl Planner {
             }
             let scale = u8::from(config.prices.is_some());
             set("cvmtune.penalty_scale", Some(scale.to_string()));
-            set("work_mem", config.work_mem_kib.map(|kib| format!("'{kib}kB'")));
+            set(
+                "work_mem",
+                config.work_mem_kib.map(|kib| format!("'{kib}kB'")),
+            );
             let disabled = Vec::from_iter(config.disabled.iter().map(Feature::as_str));
             set(
                 "cvmtune.disable",
@@ -116,7 +119,17 @@ pub struct Plan {
 impl Plan {
     /// The guard times no other statement.
     pub fn reads_a_table(&self) -> bool {
-        let scans = ["Seq Scan", "Index Scan", "Index Only Scan", "Heap Scan", "Tid Scan", "Range Scan", "Sample Scan", "Foreign Scan", "Custom Scan"];
+        let scans = [
+            "Seq Scan",
+            "Index Scan",
+            "Index Only Scan",
+            "Heap Scan",
+            "Tid Scan",
+            "Range Scan",
+            "Sample Scan",
+            "Foreign Scan",
+            "Custom Scan",
+        ];
         scans.iter().any(|scan| self.text.contains(scan))
     }
 

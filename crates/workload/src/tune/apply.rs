@@ -8,7 +8,8 @@ use cvmtune_client::connection::{self, Client, Dsn};
 use cvmtune_client::statements;
 
 /// A sample stays on the server that took it.
-const SERVER: &str = "SELECT current_user::text, extract(epoch FROM pg_postmaster_start_time())::text";
+const SERVER: &str =
+    "SELECT current_user::text, extract(epoch FROM pg_postmaster_start_time())::text";
 const RIGHTS: &str = "
     SELECT has_function_privilege('cvmtune.search(int8, regrole)', 'EXECUTE')
            AND has_function_privilege('cvmtune.apply(int8, regrole, regrole, int8)', 'EXECUTE'),
@@ -33,7 +34,8 @@ pub fn check(runner: &mut Runner, role: Option<&str>) -> Result<Applied> {
         let row = client.query_one(SERVER, &[])?;
         Ok((row.try_get::<String>(0)?, row.try_get::<String>(1)?))
     };
-    let (own, started) = (runner.ask(server)).map_err(|failure| failure.into_error("the server"))?;
+    let (own, started) =
+        (runner.ask(server)).map_err(|failure| failure.into_error("the server"))?;
     let role = role.unwrap_or(&own);
     let client = &mut connection::connect_alone(runner.options.dsn_of_admin())?.client;
     let (admin, admins_started) = server(client)?;
@@ -46,17 +48,29 @@ pub fn check(runner: &mut Runner, role: Option<&str>) -> Result<Applied> {
     let user: &str = row.try_get(2)?;
     let sees_the_verdicts = row.try_get(1)? || admin == own && role == own;
     let grants = [
-        (row.try_get(0)?, "EXECUTE ON FUNCTION cvmtune.search, cvmtune.apply"),
+        (
+            row.try_get(0)?,
+            "EXECUTE ON FUNCTION cvmtune.search, cvmtune.apply",
+        ),
         (sees_the_verdicts, "pg_read_all_stats"),
     ];
-    let missing = Vec::from_iter((grants.into_iter().filter(|(has_it, _)| !has_it)).map(|(_, it)| format!("GRANT {it} TO {user}")));
+    let missing = Vec::from_iter(
+        (grants.into_iter().filter(|(has_it, _)| !has_it))
+            .map(|(_, it)| format!("GRANT {it} TO {user}")),
+    );
     // A grant to the queries' own role would let the application choose plans.
     let fix = match runner.options.admin_dsn.is_some() {
         true => format!("to allow it: {}", missing.join("; ")),
         false => "give --admin-dsn a role that has pg_read_all_stats, and EXECUTE on cvmtune.search and cvmtune.apply. That connection runs no query".into(),
     };
-    ensure!(missing.is_empty(), "--apply has the guard search and adopt plans, which {user} may not do; {fix}");
-    ensure!(row.try_get::<bool>(3)?, "--apply needs the server's worker, which cvmtune.max_trials = 0 stops; set that to 1, and reload");
+    ensure!(
+        missing.is_empty(),
+        "--apply has the guard search and adopt plans, which {user} may not do; {fix}"
+    );
+    ensure!(
+        row.try_get::<bool>(3)?,
+        "--apply needs the server's worker, which cvmtune.max_trials = 0 stops; set that to 1, and reload"
+    );
 
     let row = (client.query_opt(ROLE, &[&role, &"cvmtune.mode"])?)
         .context("--role names no role; write it as pg_roles does, without quotes")?;
@@ -81,18 +95,34 @@ pub fn check(runner: &mut Runner, role: Option<&str>) -> Result<Applied> {
 pub fn apply(dsn: &Dsn, handovers: &[Handover], applied: &mut Applied) -> Result<()> {
     let client = &mut connection::connect_alone(dsn)?.client;
     for handover in handovers {
-        let Handover { name, role, query_id, .. } = handover;
+        let Handover {
+            name,
+            role,
+            query_id,
+            ..
+        } = handover;
         let sql = "SELECT cvmtune.apply($1::int8, quote_ident($2::text)::regrole, quote_ident($3::text)::regrole, $4::int8) > 0";
         let logged_id = handover.logged_query_id.unwrap_or(*query_id);
-        if client.query_one(sql, &[query_id, role, &applied.role, &logged_id])?.try_get(0)? {
+        if client
+            .query_one(sql, &[query_id, role, &applied.role, &logged_id])?
+            .try_get(0)?
+        {
             applied.adopted.push(name.clone());
             continue;
         }
         let error = match handover.caution {
-            Some(caution) => format!("{}. To run it all the same: cvmtune queries {query_id} --accept", caution.as_str()),
-            None => format!("it is pinned, it has been undone, or the guard has no room; see cvmtune queries {logged_id}"),
+            Some(caution) => format!(
+                "{}. To run it all the same: cvmtune queries {query_id} --accept",
+                caution.as_str()
+            ),
+            None => format!(
+                "it is pinned, it has been undone, or the guard has no room; see cvmtune queries {logged_id}"
+            ),
         };
-        applied.refused.push(Failed { name: name.clone(), error });
+        applied.refused.push(Failed {
+            name: name.clone(),
+            error,
+        });
     }
     if let Some(warning) = out_of_reach(client, handovers, &applied.role)? {
         let earlier = applied.warning.take().into_iter();
@@ -107,9 +137,7 @@ fn out_of_reach(client: &mut Client, handovers: &[Handover], role: &str) -> Resu
     let above_cost = row
         .try_get::<Option<&str>>(3)?
         .and_then(|cost| cost.parse::<f64>().ok());
-    let costs = handovers
-        .iter()
-        .map(|handover| handover.stock_cost);
+    let costs = handovers.iter().map(|handover| handover.stock_cost);
     let (quoted, database): (&str, &str) = (row.try_get(1)?, row.try_get(2)?);
     let missed = (above_cost.zip(costs.reduce(f64::min)))
         .filter(|(above_cost, cheapest)| !(0.0..=*cheapest).contains(above_cost));

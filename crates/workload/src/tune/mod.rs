@@ -16,8 +16,8 @@ use cvmtune_model::cost::Prices;
 use cvmtune_model::statement::LiveCosts;
 use indicatif::ProgressBar;
 
+pub use self::result::{Applied, Confirmation, Outcome, Search, Tried, TunedStatement, Tuning};
 pub use self::worker::Handover;
-pub use self::result::{Applied, Confirmation, Outcome, Search, TunedStatement, Tried, Tuning};
 use super::runner::{Failed, Planner, Runner};
 use super::sources::{Query, Skipped, Workload};
 use crate::stopwatch::{Case, Halt, Stopwatch};
@@ -189,7 +189,8 @@ fn work(
                 |stage: &str| progress.set_message(format!("{}: {stage}", printable(&name)));
             let tuned = match options.applies {
                 true => worker::tune(stopwatch, cases, &mut findings.handovers, &report),
-                false => statement::tune(stopwatch, query_id, cases, live_costs.as_ref(), &report).map(Some),
+                false => statement::tune(stopwatch, query_id, cases, live_costs.as_ref(), &report)
+                    .map(Some),
             };
             match tuned {
                 Ok(statement) => {
@@ -225,7 +226,11 @@ enum Survey {
 }
 
 /// Without the extension, a statement is known by its text.
-fn survey(stopwatch: &mut Stopwatch, query: &Query, has_the_extension: bool) -> Result<Survey, Halt> {
+fn survey(
+    stopwatch: &mut Stopwatch,
+    query: &Query,
+    has_the_extension: bool,
+) -> Result<Survey, Halt> {
     let query = match stopwatch.runnable(query)? {
         Ok(query) => query,
         Err(skipped) => return Ok(Survey::Skipped(skipped)),
@@ -236,7 +241,10 @@ fn survey(stopwatch: &mut Stopwatch, query: &Query, has_the_extension: bool) -> 
         return Ok(Survey::Cheap);
     }
     // The slowest plans have costs that are far too low, so a cheap query is timed.
-    let (is_costly, least_ms) = (has_the_extension && stock.cost >= server.above_cost, server.sample_min_ms);
+    let (is_costly, least_ms) = (
+        has_the_extension && stock.cost >= server.above_cost,
+        server.sample_min_ms,
+    );
     let query_id = match has_the_extension {
         true => worker::query_id(stopwatch, &query)?,
         false => query.fingerprint() as i64,
@@ -246,8 +254,10 @@ fn survey(stopwatch: &mut Stopwatch, query: &Query, has_the_extension: bool) -> 
         query,
         stock,
     };
-    Ok(match is_costly || stopwatch.time_stock(&case)?.ms >= least_ms {
-        true => Survey::Case(query_id, case.into()),
-        false => Survey::Cheap,
-    })
+    Ok(
+        match is_costly || stopwatch.time_stock(&case)?.ms >= least_ms {
+            true => Survey::Case(query_id, case.into()),
+            false => Survey::Cheap,
+        },
+    )
 }

@@ -22,7 +22,13 @@ pub fn document(tuning: &Tuning) -> Vec<Block> {
             "settings",
             "why",
         ];
-        blocks.push(Block::table(&header, tuning.statements.iter().map(|it| row(it, tuning.by_the_worker))));
+        blocks.push(Block::table(
+            &header,
+            tuning
+                .statements
+                .iter()
+                .map(|it| row(it, tuning.by_the_worker)),
+        ));
     }
     let by_hand = |it: &TunedStatement| {
         Some(Block::Card(
@@ -78,7 +84,11 @@ fn row(statement: &TunedStatement, is_by_the_worker: bool) -> Vec<String> {
         ],
     };
     // The server's worker does not list its candidates.
-    let tried = if is_by_the_worker { "-".into() } else { statement.tried.len().to_string() };
+    let tried = if is_by_the_worker {
+        "-".into()
+    } else {
+        statement.tried.len().to_string()
+    };
     let mut row = vec![statement.name.clone(), tried];
     row.extend(times.into_iter().chain([statement.reason.clone()]));
     row

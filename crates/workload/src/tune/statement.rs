@@ -5,7 +5,7 @@ use cvmtune_model::statement::LiveCosts;
 use cvmtune_model::statistics::median;
 
 use super::experiment::{self, Setup};
-use super::{Confirmation, Outcome, TunedStatement, Tried};
+use super::{Confirmation, Outcome, Tried, TunedStatement};
 use crate::replays::{Replay, Replays};
 use crate::runner::{Agreement, Planner};
 use crate::stopwatch::{Case, Halt, Stopwatch};

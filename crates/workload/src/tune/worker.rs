@@ -33,12 +33,21 @@ pub struct Handover {
 
 pub fn query_id(stopwatch: &mut Stopwatch, query: &Query) -> Result<i64, Halt> {
     let id = stopwatch.in_time(|runner| runner.query_id(query))?;
-    id.ok_or_else(|| Halt::Stopped("the server makes no query ids; set compute_query_id to auto or on".into()))
+    id.ok_or_else(|| {
+        Halt::Stopped("the server makes no query ids; set compute_query_id to auto or on".into())
+    })
 }
 
 /// Returns `None` for a statement that is too fast for the guard. `cases` has the most expensive first.
-pub fn tune(stopwatch: &mut Stopwatch, cases: &[Case], handovers: &mut Vec<Handover>, report: &dyn Fn(&str)) -> Result<Option<TunedStatement>, Halt> {
-    let admin = &mut connection::connect_alone(stopwatch.runner.options.dsn_of_admin()).map_err(stopped)?.client;
+pub fn tune(
+    stopwatch: &mut Stopwatch,
+    cases: &[Case],
+    handovers: &mut Vec<Handover>,
+    report: &dyn Fn(&str),
+) -> Result<Option<TunedStatement>, Halt> {
+    let admin = &mut connection::connect_alone(stopwatch.runner.options.dsn_of_admin())
+        .map_err(stopped)?
+        .client;
     report("sampling");
     let mut sampled = Vec::new();
     for (at, case) in cases.iter().enumerate() {
@@ -51,14 +60,21 @@ pub fn tune(stopwatch: &mut Stopwatch, cases: &[Case], handovers: &mut Vec<Hando
     names.sort();
     names.dedup();
     // The worker may have begun before the last sample came.
-    names.iter().try_for_each(|named| request(admin, named).map(drop))?;
+    names
+        .iter()
+        .try_for_each(|named| request(admin, named).map(drop))?;
 
     let mut statement: Option<TunedStatement> = None;
     for named in names {
         let Some(row) = verdict(stopwatch, admin, named, report)? else {
             continue;
         };
-        let own = || sampled.iter().filter(|(_, it)| it == named).map(|(case, _)| case);
+        let own = || {
+            sampled
+                .iter()
+                .filter(|(_, it)| it == named)
+                .map(|(case, _)| case)
+        };
         handovers.extend(own().filter(|_| row.winners > 0).map(|case| Handover {
             name: case.query.name.clone(),
             role: named.0.clone(),
@@ -75,11 +91,18 @@ pub fn tune(stopwatch: &mut Stopwatch, cases: &[Case], handovers: &mut Vec<Hando
 }
 
 /// Returns the role and the query id that the guard knows the query by.
-fn sample(stopwatch: &mut Stopwatch, admin: &mut Client, query: &Query) -> Result<(String, i64), Halt> {
+fn sample(
+    stopwatch: &mut Stopwatch,
+    admin: &mut Client,
+    query: &Query,
+) -> Result<(String, i64), Halt> {
     if let (Origin::Sampled(role), Some(id)) = (&query.origin, query.logged_query_id) {
         return Ok((role.clone(), id));
     }
-    let named = (stopwatch.in_time(|runner| runner.role_of(query))?, query_id(stopwatch, query)?);
+    let named = (
+        stopwatch.in_time(|runner| runner.role_of(query))?,
+        query_id(stopwatch, query)?,
+    );
     let mut run = |times| {
         stopwatch.in_time(|runner| runner.run_prepared(query, &Planner::Sampled, times))?;
         stopwatch.time_left().map(drop)
@@ -92,24 +115,38 @@ fn sample(stopwatch: &mut Stopwatch, admin: &mut Client, query: &Query) -> Resul
         }
     }
     let is_prepared = query.logged.is_some_and(|it| it.is_prepared) && !query.values.is_empty();
-    run(if is_prepared { RUNS_OF_A_PREPARED_STATEMENT } else { 1 })?;
+    run(if is_prepared {
+        RUNS_OF_A_PREPARED_STATEMENT
+    } else {
+        1
+    })?;
     Ok(named)
 }
 
 /// Returns whether the guard knows the statement.
 fn request(admin: &mut Client, (role, id): &(String, i64)) -> Result<bool, Halt> {
     let sql = "SELECT cvmtune.search($1::int8, quote_ident($2::text)::regrole) > 0";
-    (admin.query_one(sql, &[id, role]).and_then(|row| row.try_get(0))).map_err(stopped)
+    (admin
+        .query_one(sql, &[id, role])
+        .and_then(|row| row.try_get(0)))
+    .map_err(stopped)
 }
 
 /// Waits until the worker has judged the statement.
-fn verdict(stopwatch: &mut Stopwatch, admin: &mut Client, (role, id): &(String, i64), report: &dyn Fn(&str)) -> Result<Option<statements::Statement>, Halt> {
+fn verdict(
+    stopwatch: &mut Stopwatch,
+    admin: &mut Client,
+    (role, id): &(String, i64),
+    report: &dyn Fn(&str),
+) -> Result<Option<statements::Statement>, Halt> {
     let mut pause = FIRST_PAUSE;
     loop {
         let mut rows = statements::named(admin, *id).map_err(stopped)?;
         rows.retain(|it| it.role == *role && it.verdict != "observed");
         match rows.iter().find(|it| it.searching) {
-            Some(open) if open.verdict == "waiting" => report(&format!("waiting, as {}", open.reason)),
+            Some(open) if open.verdict == "waiting" => {
+                report(&format!("waiting, as {}", open.reason))
+            }
             Some(_) => report("the server's worker is searching"),
             None => return Ok(rows.into_iter().max_by_key(|it| it.winners > 0)),
         }

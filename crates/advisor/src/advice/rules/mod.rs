@@ -12,7 +12,7 @@ pub use allocator::VARIABLES as ALLOCATOR_VARIABLES;
 
 use cvmtune_client::facts::ServerFacts;
 
-use super::{Change, Facts, Item, Need, AdviceState, Step};
+use super::{AdviceState, Change, Facts, Item, Need, Step};
 
 /// The folders that hold cvmtune's drop-in files. Those for a unit are one folder further down.
 pub const DROP_IN_FOLDERS: [&str; 5] = [

@@ -387,7 +387,10 @@ fn halt_polling_is_advised_only_where_it_can_work_and_gain() {
             AdviceState::NotApplicable,
         ),
         (|it| it.kernel.hypervisor = None, AdviceState::NotApplicable),
-        (|it| it.kernel.idle_share = Some(0.02), AdviceState::NotApplicable),
+        (
+            |it| it.kernel.idle_share = Some(0.02),
+            AdviceState::NotApplicable,
+        ),
         (
             |it| it.kernel.command_line = vec!["idle=poll".into()],
             AdviceState::Right,

@@ -43,13 +43,19 @@ impl Table {
     }
 
     /// The plan that a session runs in place of this stock plan.
-    pub fn winner(&self, id: StatementId, stock: &PlanFingerprint, consent: Consent) -> Option<&Candidate> {
+    pub fn winner(
+        &self,
+        id: StatementId,
+        stock: &PlanFingerprint,
+        consent: Consent,
+    ) -> Option<&Candidate> {
         self.nearest(self.entry(id)?, stock)?.1.band.winner(consent)
     }
 
     /// Whether any of the statement's bands is as asked.
     pub fn has(&self, id: StatementId, is_wanted: impl Fn(&Band) -> bool) -> bool {
-        self.entry(id).is_some_and(|entry| self.holds(entry, is_wanted))
+        self.entry(id)
+            .is_some_and(|entry| self.holds(entry, is_wanted))
     }
 
     /// An undo holds for the whole statement, whose runs move to new bands as its tables grow.
@@ -69,14 +75,24 @@ impl Table {
     }
 
     /// Changes the band that this stock plan falls in, if there is one.
-    pub fn update(&mut self, id: StatementId, stock: &PlanFingerprint, change: impl FnOnce(&mut Band)) {
+    pub fn update(
+        &mut self,
+        id: StatementId,
+        stock: &PlanFingerprint,
+        change: impl FnOnce(&mut Band),
+    ) {
         if let Some((slot, link)) = self.find_band(id, stock) {
             self.update_at(slot, link, change);
         }
     }
 
     /// Changes the band of this stock plan, after making one if there is room and no pin.
-    pub fn update_or_add(&mut self, id: StatementId, stock: PlanFingerprint, change: impl FnOnce(&mut Band)) {
+    pub fn update_or_add(
+        &mut self,
+        id: StatementId,
+        stock: PlanFingerprint,
+        change: impl FnOnce(&mut Band),
+    ) {
         self.add_if_new(id, stock, Newcomer::Verdict);
         self.update(id, &stock, change);
     }
@@ -90,7 +106,11 @@ impl Table {
     }
 
     /// Changes the chosen bands, and counts them.
-    pub fn update_all(&mut self, is_chosen: impl Fn(&Band) -> bool, change: impl Fn(&mut Band)) -> usize {
+    pub fn update_all(
+        &mut self,
+        is_chosen: impl Fn(&Band) -> bool,
+        change: impl Fn(&mut Band),
+    ) -> usize {
         let chosen = self.chosen_bands(is_chosen);
         (chosen.iter()).for_each(|&(slot, link)| self.update_at(slot, link, &change));
         chosen.len()
@@ -99,13 +119,18 @@ impl Table {
     /// Pins the chosen statements, and counts their bands.
     pub fn pin_all(&mut self, is_chosen: impl Fn(&StatementId) -> bool, to_stock: bool) -> usize {
         // A statement that is still being searched has no band to hold the pin.
-        let unsettled = self.all().filter(|(_, it)| it.bands.is_empty() && is_chosen(&it.id));
+        let unsettled = self
+            .all()
+            .filter(|(_, it)| it.bands.is_empty() && is_chosen(&it.id));
         let stocks = unsettled.filter_map(|(_, it)| Some((it.id, it.activity.as_ref()?.stock)));
         for (id, stock) in Vec::from_iter(stocks) {
             self.add_if_new(id, stock, Newcomer::Verdict);
         }
         let now_us = self.now_us;
-        self.update_all(|band| is_chosen(&band.statement), |band| band.pin(to_stock, now_us))
+        self.update_all(
+            |band| is_chosen(&band.statement),
+            |band| band.pin(to_stock, now_us),
+        )
     }
 
     /// Lifts the chosen pins, and counts them. A verdict that only a pin made goes with it, and the
@@ -128,14 +153,25 @@ impl Table {
         if !band.is_pinned && self.has(id, |held| held.is_pinned) {
             return false;
         }
-        let place = (self.find_band(id, &band.stock))
-            .or_else(|| self.add_band(Band::observed(id, band.stock, self.now_us), Newcomer::Verdict));
-        let Some((slot, held)) = place.and_then(|(slot, link)| Some((slot, self.bands.get_mut(link)?))) else {
+        let place = (self.find_band(id, &band.stock)).or_else(|| {
+            self.add_band(
+                Band::observed(id, band.stock, self.now_us),
+                Newcomer::Verdict,
+            )
+        });
+        let Some((slot, held)) =
+            place.and_then(|(slot, link)| Some((slot, self.bands.get_mut(link)?)))
+        else {
             return false;
         };
         let before = std::mem::replace(held, HeldBand::new(band)).band;
         let [drops, adds] = [before, band].map(|it| it.winner(Consent::Guard).is_some());
-        self.note_change(slot, Event::between(None, &band, None, self.now_us), drops, adds);
+        self.note_change(
+            slot,
+            Event::between(None, &band, None, self.now_us),
+            drops,
+            adds,
+        );
         true
     }
 
@@ -148,21 +184,31 @@ impl Table {
     }
 
     /// Finds the band of this stock plan. If two bands overlap there, it takes the nearer.
-    pub(super) fn nearest(&self, entry: &Entry, stock: &PlanFingerprint) -> Option<(Link, &HeldBand)> {
+    pub(super) fn nearest(
+        &self,
+        entry: &Entry,
+        stock: &PlanFingerprint,
+    ) -> Option<(Link, &HeldBand)> {
         let distance = |held: &HeldBand| held.band.stock.cost_factor(stock);
         (self.bands.iter(entry.bands))
             .filter(|(_, held)| held.band.stock.is_like(stock))
             .min_by(|one, other| distance(one.1).total_cmp(&distance(other.1)))
     }
 
-    pub(super) fn find_band(&self, id: StatementId, stock: &PlanFingerprint) -> Option<(usize, Link)> {
+    pub(super) fn find_band(
+        &self,
+        id: StatementId,
+        stock: &PlanFingerprint,
+    ) -> Option<(usize, Link)> {
         let slot = self.find(id)?;
         Some((slot, self.nearest(self.at(slot)?, stock)?.0))
     }
 
     pub(super) fn remove_band(&mut self, slot: usize, link: Link) {
         let entry = self.entries[slot].as_mut();
-        if let Some(HeldBand { band, .. }) = entry.and_then(|it| self.bands.remove(&mut it.bands, link)) {
+        if let Some(HeldBand { band, .. }) =
+            entry.and_then(|it| self.bands.remove(&mut it.bands, link))
+        {
             let drops = band.winner(Consent::Guard).is_some();
             self.note_change(slot, Event::of_removal(&band, self.now_us), drops, false);
         }
@@ -186,7 +232,8 @@ impl Table {
     }
 
     fn chosen_bands(&self, is_chosen: impl Fn(&Band) -> bool) -> Vec<(usize, Link)> {
-        let all = (self.all()).flat_map(|(slot, it)| self.bands.iter(it.bands).map(move |it| (slot, it)));
+        let all =
+            (self.all()).flat_map(|(slot, it)| self.bands.iter(it.bands).map(move |it| (slot, it)));
         (all.filter(|(_, (_, held))| is_chosen(&held.band)))
             .map(|(slot, (link, _))| (slot, link))
             .collect()
@@ -200,8 +247,10 @@ impl Table {
 
     fn add_band(&mut self, band: Band, newcomer: Newcomer) -> Option<(usize, Link)> {
         let (slot, _) = self.slot_for(band.statement, newcomer)?;
-        let link = (self.make_room_for_a_band(slot, newcomer))
-            .and_then(|()| self.bands.push(&mut self.entries[slot].as_mut()?.bands, HeldBand::new(band)));
+        let link = (self.make_room_for_a_band(slot, newcomer)).and_then(|()| {
+            self.bands
+                .push(&mut self.entries[slot].as_mut()?.bands, HeldBand::new(band))
+        });
         self.tidy(slot);
         Some((slot, link?))
     }
@@ -216,7 +265,14 @@ impl Table {
         let times = after.deciding_times.take();
         *held = HeldBand::new(after);
 
-        let status = |band: &Band| (band.verdict(), band.is_pinned, band.answer, band.decided_at_us);
+        let status = |band: &Band| {
+            (
+                band.verdict(),
+                band.is_pinned,
+                band.answer,
+                band.decided_at_us,
+            )
+        };
         let [was, is] = [&before, &after].map(|band| {
             let allowed = [Consent::Guard, Consent::Dba].map(|consent| band.winner(consent));
             allowed.into_iter().flatten().count()
@@ -227,7 +283,13 @@ impl Table {
         }
     }
 
-    fn note_change(&mut self, slot: usize, event: Option<Event>, drops_a_plan: bool, adds_a_plan: bool) {
+    fn note_change(
+        &mut self,
+        slot: usize,
+        event: Option<Event>,
+        drops_a_plan: bool,
+        adds_a_plan: bool,
+    ) {
         let named = self.at(slot).map(|it| (it.id, self.queryids_of(it)[0]));
         if let (Some(event), Some((statement, queryid))) = (event, named) {
             self.remember(slot, event);

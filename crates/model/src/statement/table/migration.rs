@@ -15,18 +15,29 @@ impl StatementId {
             relations: 0,
             ..by_queryid
         });
-        (queryid != self.queryid).then_some(by_queryid).into_iter().chain(without_relations)
+        (queryid != self.queryid)
+            .then_some(by_queryid)
+            .into_iter()
+            .chain(without_relations)
     }
 }
 
 impl Table {
     /// The stored bands that this statement has yet to get.
     pub fn inheritance(&self, id: StatementId, queryid: i64, stock: &PlanFingerprint) -> Vec<Band> {
-        let stored = id.stored_ids(queryid).filter_map(|stored| self.entry(stored));
+        let stored = id
+            .stored_ids(queryid)
+            .filter_map(|stored| self.entry(stored));
         (stored.flat_map(|it| self.bands.values(it.bands)))
             .filter(|it| it.band.is_pinned || it.band.is_undone() || it.band.stock.is_like(stock))
-            .filter(|it| !self.band(id, &it.band.stock).is_some_and(|own| own.outranks(&it.band)))
-            .filter(|it| it.band.is_settled() && (it.band.is_pinned || !self.has(id, |own| own.is_pinned)))
+            .filter(|it| {
+                !self
+                    .band(id, &it.band.stock)
+                    .is_some_and(|own| own.outranks(&it.band))
+            })
+            .filter(|it| {
+                it.band.is_settled() && (it.band.is_pinned || !self.has(id, |own| own.is_pinned))
+            })
             .map(|it| it.current())
             .collect()
     }
@@ -36,10 +47,14 @@ impl Table {
             let mut band = stored;
             band.statement = id;
             // What the DBA has decided was meant for the whole query id, so each schema gets a copy.
-            let is_shared = stored.statement.relations != id.relations && (band.is_pinned || band.answer.is_some());
+            let is_shared = stored.statement.relations != id.relations
+                && (band.is_pinned || band.answer.is_some());
             if self.insert(band) && !is_shared {
                 self.take_step(Step::Remove(stored));
-                if let Some(slot) = self.find(stored.statement).filter(|_| !self.has(stored.statement, |_| true)) {
+                if let Some(slot) = self
+                    .find(stored.statement)
+                    .filter(|_| !self.has(stored.statement, |_| true))
+                {
                     self.remove(slot);
                 }
             }

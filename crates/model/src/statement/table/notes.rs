@@ -22,7 +22,12 @@ pub enum Note {
 }
 
 impl Note {
-    pub const ALL: [Self; 4] = [Self::Query, Self::StockPlan, Self::WinningPlan, Self::Finding];
+    pub const ALL: [Self; 4] = [
+        Self::Query,
+        Self::StockPlan,
+        Self::WinningPlan,
+        Self::Finding,
+    ];
 }
 
 /// What outlives a restart of a statement that has had a verdict, besides its bands.
@@ -44,10 +49,13 @@ pub struct StoredNotes {
 
 impl StoredNotes {
     pub fn is_valid(&self) -> bool {
-        let mut instants = (self.history.iter().map(|it| it.at_us)).chain(self.latest.map(|it| it.1));
+        let mut instants =
+            (self.history.iter().map(|it| it.at_us)).chain(self.latest.map(|it| it.1));
         let totals_ms = [self.before.ms, self.after.ms, self.replay_ms];
         instants.all(|at_us| INSTANTS_US.contains(&at_us))
-            && totals_ms.iter().all(|ms| (0.0..=MOST_TOTAL_MS).contains(ms))
+            && totals_ms
+                .iter()
+                .all(|ms| (0.0..=MOST_TOTAL_MS).contains(ms))
             && self.before.calls.max(self.after.calls).max(self.trials) <= MOST_COUNT
     }
 }
@@ -73,7 +81,9 @@ impl Table {
     /// Says which band's plans the notes have.
     pub fn set_noted_band(&mut self, id: StatementId, stock: PlanFingerprint) -> Option<()> {
         let slot = self.find(id)?;
-        self.entries[slot].as_mut().map(|it| it.noted_band = Some(stock))
+        self.entries[slot]
+            .as_mut()
+            .map(|it| it.noted_band = Some(stock))
     }
 
     /// The settings that have won last for the same statement in another schema of its database.
@@ -82,7 +92,8 @@ impl Table {
         let twins = (self.all().map(|(_, entry)| entry))
             .filter(|it| it.template == template && it.id.dbid == id.dbid && it.id != id);
         let bands = twins.flat_map(|it| self.bands.values(it.bands).map(|it| &it.band));
-        let latest = (bands.filter(|it| it.proved().is_some())).max_by_key(|it| it.decided_at_us)?;
+        let latest =
+            (bands.filter(|it| it.proved().is_some())).max_by_key(|it| it.decided_at_us)?;
         Some(PlanConfig {
             // They are another tenant's.
             row_counts: Default::default(),
@@ -127,7 +138,8 @@ impl Table {
         entry.noted_band = stored.noted_band;
         entry.activity = stored.latest.filter(|_| is_settled).map(|(stock, at_us)| {
             let mut activity = Activity::new(stock, 0.0, at_us);
-            [activity.before, activity.after] = [stored.before, stored.after].map(RunningTotals::new);
+            [activity.before, activity.after] =
+                [stored.before, stored.after].map(RunningTotals::new);
             (activity.replay_ms, activity.trials) = (stored.replay_ms, stored.trials);
             activity
         });

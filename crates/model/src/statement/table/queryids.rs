@@ -10,9 +10,15 @@ impl Table {
     /// The statements of a database that have run under this query id.
     pub fn named(&self, dbid: u32, queryid: i64) -> Vec<StatementId> {
         let has_it = |it: &&Entry| {
-            it.id.dbid == dbid && (it.id.queryid == queryid || self.queryids.values(it.queryids).any(|&it| it == queryid))
+            it.id.dbid == dbid
+                && (it.id.queryid == queryid
+                    || self.queryids.values(it.queryids).any(|&it| it == queryid))
         };
-        self.all().map(|(_, entry)| entry).filter(has_it).map(|it| it.id).collect()
+        self.all()
+            .map(|(_, entry)| entry)
+            .filter(has_it)
+            .map(|it| it.id)
+            .collect()
     }
 
     pub fn note_queryid(&mut self, id: StatementId, queryid: i64) -> Option<()> {
@@ -32,7 +38,9 @@ impl Table {
         match queryid == entry.id.queryid {
             true => !entry.has_run_as_itself,
             false => {
-                !known.clone().any(|&it| it == queryid) && self.queryids.vacant() > 0 && known.nth(MOST_QUERYIDS - 1).is_none()
+                !known.clone().any(|&it| it == queryid)
+                    && self.queryids.vacant() > 0
+                    && known.nth(MOST_QUERYIDS - 1).is_none()
             }
         }
     }

@@ -74,7 +74,9 @@ impl Table {
         };
         let bands = slots.into_iter().flat_map(|slot| {
             let list = self.at(slot).map(|it| it.bands).unwrap_or_default();
-            self.bands.iter(list).map(move |(link, it)| (slot, link, it))
+            self.bands
+                .iter(list)
+                .map(move |(link, it)| (slot, link, it))
         });
         let worth = |held: &HeldBand| {
             let is_in_use = held.band.is_settled() && self.is_in_use(held);
@@ -95,7 +97,8 @@ impl Table {
         if self.events.vacant() == 0 {
             self.common.evictions += 1;
             let slots = self.nearby(|_, entry| !entry.history.is_empty());
-            let length = |&slot: &usize| self.at(slot).map(|it| self.events.iter(it.history).count());
+            let length =
+                |&slot: &usize| self.at(slot).map(|it| self.events.iter(it.history).count());
             if let Some(longest) = slots.into_iter().max_by_key(length) {
                 self.drop_oldest_event(longest);
             }
@@ -109,10 +112,13 @@ impl Table {
         let entry = self.at(own)?;
         let (id, own_worth) = (entry.id, self.worth(entry));
         let is_lighter = |table: &Self, it: &Entry| it.id != id && table.worth(it) < own_worth;
-        let has_room = |table: &Self| table.samples.vacant() > 0 && table.blocks.has_room_for(bytes);
+        let has_room =
+            |table: &Self| table.samples.vacant() > 0 && table.blocks.has_room_for(bytes);
         while !has_room(self) {
             let has_samples = |it: &Entry| it.id != id && !it.samples.is_empty();
-            if let Some(slot) = self.lightest(|table, it| has_samples(it) && !table.awaits_a_replay(it)) {
+            if let Some(slot) =
+                self.lightest(|table, it| has_samples(it) && !table.awaits_a_replay(it))
+            {
                 self.drop_samples(slot);
                 continue;
             }
@@ -122,7 +128,9 @@ impl Table {
                 None => {
                     let has_notes = |it: &Entry| it.notes.iter().any(|note| !note.is_empty());
                     let lacks_blocks = self.samples.vacant() > 0;
-                    let slot = self.lightest(|table, it| lacks_blocks && has_notes(it) && is_lighter(table, it))?;
+                    let slot = self.lightest(|table, it| {
+                        lacks_blocks && has_notes(it) && is_lighter(table, it)
+                    })?;
                     self.drop_notes(slot);
                 }
             }

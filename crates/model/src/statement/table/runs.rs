@@ -11,7 +11,8 @@ impl Table {
     /// Whether the statement's runs are worth sampling.
     pub fn is_sampled(&self, id: StatementId, least_ms: f64) -> bool {
         self.entry(id).is_some_and(|entry| {
-            (entry.activity.as_ref()).is_some_and(|it| it.is_sampled(self.has_a_winner(entry), least_ms))
+            (entry.activity.as_ref())
+                .is_some_and(|it| it.is_sampled(self.has_a_winner(entry), least_ms))
         })
     }
 
@@ -27,9 +28,14 @@ impl Table {
         let changes_its_band = self.nearest(entry, &run.stock).is_some_and(|(_, held)| {
             held.band.is_stopped_by(run)
                 || held.band.may_be_adopted(run.consent)
-                    && held.band.may_be_adopted(self.consent_to_adopt(id, run.consent))
+                    && held
+                        .band
+                        .may_be_adopted(self.consent_to_adopt(id, run.consent))
         });
-        let is_plain = run.end == End::Finished && !changes_its_band && !self.is_new_queryid(entry, run.queryid) && !self.ends_the_counting(entry, run);
+        let is_plain = run.end == End::Finished
+            && !changes_its_band
+            && !self.is_new_queryid(entry, run.queryid)
+            && !self.ends_the_counting(entry, run);
         is_plain.then(|| self.count(entry, run))
     }
 
@@ -39,7 +45,9 @@ impl Table {
     /// often gains a lasting slot, however many others come and go.
     pub fn note_run(&mut self, id: StatementId, run: &Run) -> Option<CountedRun> {
         let now_us = self.now_us;
-        let is_stopped = self.band(id, &run.stock).is_some_and(|it| it.is_stopped_by(run));
+        let is_stopped = self
+            .band(id, &run.stock)
+            .is_some_and(|it| it.is_stopped_by(run));
         // Only a winner's error says anything about a plan.
         if run.end == End::Failed && !is_stopped {
             return None;
@@ -80,7 +88,8 @@ impl Table {
     }
 
     fn count(&self, entry: &Entry, run: &Run) -> CountedRun {
-        let held = (self.nearest(entry, &run.stock).map(|(_, it)| it)).filter(|it| it.band.is_settled());
+        let held =
+            (self.nearest(entry, &run.stock).map(|(_, it)| it)).filter(|it| it.band.is_settled());
         if let Some(held) = held {
             held.runs.increment();
             held.last_used_us.store(self.now_us, Relaxed);
@@ -89,7 +98,8 @@ impl Table {
                 self.common.net_saved_ms.add(saved_ms);
             }
         }
-        let winner = held.and_then(|it| it.band.winner(run.consent).filter(|_| run.shape.is_some()));
+        let winner =
+            held.and_then(|it| it.band.winner(run.consent).filter(|_| run.shape.is_some()));
         let is_adopted = self.holds(entry, |band| band.winner(run.consent).is_some());
         if let Some(activity) = &entry.activity {
             let planning_ms = winner.map_or(0.0, |winner| winner.extra_planning_ms);
@@ -106,7 +116,8 @@ impl Table {
     }
 
     fn wants_a_sample(&self, entry: &Entry, counted: &CountedRun) -> bool {
-        let is_sampled = |it: &Activity| it.is_sampled(self.has_a_winner(entry), counted.run.least_ms);
+        let is_sampled =
+            |it: &Activity| it.is_sampled(self.has_a_winner(entry), counted.run.least_ms);
         counted.run.end != End::Failed
             && entry.activity.as_ref().is_some_and(is_sampled)
             && self.place_for(entry, counted).is_some()

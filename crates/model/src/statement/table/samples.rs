@@ -4,7 +4,9 @@ use super::{Entry, Table};
 use crate::statement::activity::Place;
 use crate::statement::candidate::differ_twofold;
 use crate::statement::pool::{Link, List};
-use crate::statement::{Call, CountedRun, End, Measured, Obstacle, SAMPLE_BYTES, Sample, StatementId};
+use crate::statement::{
+    Call, CountedRun, End, Measured, Obstacle, SAMPLE_BYTES, Sample, StatementId,
+};
 
 pub(super) struct HeldSample {
     sample: Sample,
@@ -13,16 +15,27 @@ pub(super) struct HeldSample {
 
 impl Table {
     /// Keeps a sample of a run that has been counted.
-    pub fn keep(&mut self, id: StatementId, counted: &CountedRun, (call, measured): (Call, Measured), bytes: &[u8]) -> Option<()> {
+    pub fn keep(
+        &mut self,
+        id: StatementId,
+        counted: &CountedRun,
+        (call, measured): (Call, Measured),
+        bytes: &[u8],
+    ) -> Option<()> {
         let (run, now_us) = (counted.run, self.now_us);
         let slot = self.find(id).filter(|_| bytes.len() <= SAMPLE_BYTES)?;
-        let entry = (self.at(slot)).filter(|it| it.activity.as_ref().is_some_and(|it| it.obstacle.is_none()))?;
-        let own = (self.samples.iter(entry.samples)).filter(|(_, it)| it.sample.stock.is_like(&run.stock));
+        let entry = (self.at(slot))
+            .filter(|it| it.activity.as_ref().is_some_and(|it| it.obstacle.is_none()))?;
+        let own = (self.samples.iter(entry.samples))
+            .filter(|(_, it)| it.sample.stock.is_like(&run.stock));
         let is_new_band = own.clone().next().is_none();
-        let twin = { own }.find(|(_, it)| it.sample.call == call && self.blocks.read(it.bytes) == bytes);
+        let twin =
+            { own }.find(|(_, it)| it.sample.call == call && self.blocks.read(it.bytes) == bytes);
         // The same values need a new replay only if their time has changed, as after new data.
         let is_judged = twin.is_some_and(|(_, held)| {
-            held.sample.is_judged && !counted.has_suspended && !differ_twofold(held.sample.ms, run.ms)
+            held.sample.is_judged
+                && !counted.has_suspended
+                && !differ_twofold(held.sample.ms, run.ms)
         });
         let place = twin.map(|(link, _)| Place::InsteadOf(link));
         if let Place::InsteadOf(link) = place.or_else(|| self.place_for(entry, counted))? {
@@ -43,7 +56,8 @@ impl Table {
             },
             bytes: self.blocks.write(bytes)?,
         };
-        self.samples.push(&mut self.entries[slot].as_mut()?.samples, held);
+        self.samples
+            .push(&mut self.entries[slot].as_mut()?.samples, held);
         self.activity_mut(id)?.is_urgent |= is_new_band && counted.wants_a_search;
         Some(())
     }
@@ -51,7 +65,11 @@ impl Table {
     /// Each sample's facts and bytes.
     pub fn samples(&self, id: StatementId) -> Vec<(Sample, Vec<u8>)> {
         let list = self.entry(id).map(|it| it.samples).unwrap_or_default();
-        (self.samples.values(list).map(|it| (it.sample, self.blocks.read(it.bytes)))).collect()
+        (self
+            .samples
+            .values(list)
+            .map(|it| (it.sample, self.blocks.read(it.bytes))))
+        .collect()
     }
 
     /// Drops the statement's samples, and takes no more until [`Self::age`] lifts the obstacle.
@@ -59,21 +77,27 @@ impl Table {
         let (slot, now_us) = (self.find(id)?, self.now_us);
         let entry = self.at(slot)?;
         // One long list says nothing about the statement's other lengths.
-        if obstacle == Obstacle::TooLarge && !entry.queryids.is_empty() && !entry.samples.is_empty() {
+        if obstacle == Obstacle::TooLarge && !entry.queryids.is_empty() && !entry.samples.is_empty()
+        {
             return self.activity_mut(id).map(|it| it.put_off_sampling(now_us));
         }
         self.drop_samples(slot);
-        self.activity_mut(id).map(|it| it.obstruct(obstacle, now_us))
+        self.activity_mut(id)
+            .map(|it| it.obstruct(obstacle, now_us))
     }
 
     /// The heaviest statement that is due for a replay, unless one has been requested.
     pub fn due(&self) -> Option<StatementId> {
         let is_due = |entry: &&Entry| {
             !entry.samples.is_empty()
-                && (entry.activity.as_ref()).is_some_and(|it| it.is_due(self.has_new_samples(entry), self.now_us))
+                && (entry.activity.as_ref())
+                    .is_some_and(|it| it.is_due(self.has_new_samples(entry), self.now_us))
         };
         let due = self.all().map(|(_, entry)| entry).filter(is_due);
-        Some(due.max_by_key(|it| (self.is_requested(it.id), it.weight_ms() as u64))?.id)
+        Some(
+            due.max_by_key(|it| (self.is_requested(it.id), it.weight_ms() as u64))?
+                .id,
+        )
     }
 
     /// Returns the user to connect as, unless too many replays have not finished.
@@ -82,7 +106,10 @@ impl Table {
         if !self.activity_mut(id)?.start_replay(now_us) {
             self.obstruct(id, Obstacle::NeverFinished);
         }
-        let samples = self.samples.values(self.entry(id)?.samples).map(|it| &it.sample);
+        let samples = self
+            .samples
+            .values(self.entry(id)?.samples)
+            .map(|it| &it.sample);
         let slowest_new = samples.max_by_key(|it| (!it.is_judged, it.ms as u64))?;
         Some(slowest_new.call.session_user)
     }
@@ -111,7 +138,12 @@ impl Table {
     }
 
     /// `judged` are the samples that the replay took. `check_ms` is what it spent on settled bands.
-    pub fn finish_replay(&mut self, id: StatementId, judged: &[(Sample, Vec<u8>)], check_ms: f64) -> Option<()> {
+    pub fn finish_replay(
+        &mut self,
+        id: StatementId,
+        judged: &[(Sample, Vec<u8>)],
+        check_ms: f64,
+    ) -> Option<()> {
         let (list, now_us) = (self.entry(id)?.samples, self.now_us);
         self.samples.for_each(list, |HeldSample { sample, bytes }| {
             let bytes = self.blocks.read(*bytes);
@@ -119,7 +151,8 @@ impl Table {
                 *its == bytes && taken.call == sample.call && taken.stock.is_like(&sample.stock)
             });
         });
-        self.activity_mut(id).map(|it| it.finish_replay(check_ms, now_us))
+        self.activity_mut(id)
+            .map(|it| it.finish_replay(check_ms, now_us))
     }
 
     /// Has every sample replayed again, as when the machine's parameters have moved.
@@ -130,7 +163,12 @@ impl Table {
     /// Multiplies the weights by `factor`, and forgives the obstacles and errors from before `since_us`.
     pub fn age(&mut self, factor: f64, since_us: i64) {
         for slot in self.chosen(|entry| entry.activity.is_some()) {
-            let Some(Entry { activity: Some(activity), queryids, .. }) = &mut self.entries[slot] else {
+            let Some(Entry {
+                activity: Some(activity),
+                queryids,
+                ..
+            }) = &mut self.entries[slot]
+            else {
                 continue;
             };
             activity.weight_ms.update(|ms| ms * factor);
@@ -144,7 +182,10 @@ impl Table {
 
     pub(super) fn place_for(&self, entry: &Entry, counted: &CountedRun) -> Option<Place> {
         let all = (self.samples.iter(entry.samples)).map(|(link, it)| (link, &it.sample));
-        entry.activity.as_ref()?.place_for(counted, all, self.now_us)
+        entry
+            .activity
+            .as_ref()?
+            .place_for(counted, all, self.now_us)
     }
 
     /// Whether it has samples for a first search, or for clearing a suspended winner.
@@ -153,26 +194,38 @@ impl Table {
     }
 
     pub(super) fn drop_samples(&mut self, slot: usize) {
-        let Some(entry) = &mut self.entries[slot] else { return };
+        let Some(entry) = &mut self.entries[slot] else {
+            return;
+        };
         while let Some(mut held) = self.samples.pop(&mut entry.samples) {
             self.blocks.clear(&mut held.bytes);
         }
     }
 
     fn drop_sample(&mut self, slot: usize, link: Link) -> Option<()> {
-        let mut held = self.samples.remove(&mut self.entries[slot].as_mut()?.samples, link)?;
+        let mut held = self
+            .samples
+            .remove(&mut self.entries[slot].as_mut()?.samples, link)?;
         self.blocks.clear(&mut held.bytes);
         Some(())
     }
 
     fn has_new_samples(&self, entry: &Entry) -> bool {
-        self.samples.values(entry.samples).any(|it| !it.sample.is_judged)
+        self.samples
+            .values(entry.samples)
+            .any(|it| !it.sample.is_judged)
     }
 
     pub(super) fn reopen(&mut self, slot: usize) {
-        if let Some(Entry { activity: Some(activity), samples, .. }) = &mut self.entries[slot] {
+        if let Some(Entry {
+            activity: Some(activity),
+            samples,
+            ..
+        }) = &mut self.entries[slot]
+        {
             activity.is_urgent |= !samples.is_empty();
-            self.samples.for_each(*samples, |it| it.sample.is_judged = false);
+            self.samples
+                .for_each(*samples, |it| it.sample.is_judged = false);
         }
     }
 }

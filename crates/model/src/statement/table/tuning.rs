@@ -18,16 +18,31 @@ impl Table {
 
     /// Puts the safe winners of `searched` in force for a role, also under the query id that the
     /// application gives it. Returns their number, which is 0 if any of those is pinned or undone.
-    pub fn apply(&mut self, searched: StatementId, userid: u32, logged_queryid: Option<i64>) -> usize {
+    pub fn apply(
+        &mut self,
+        searched: StatementId,
+        userid: u32,
+        logged_queryid: Option<i64>,
+    ) -> usize {
         let own = StatementId { userid, ..searched };
         let logged = logged_queryid.map(|queryid| {
             let mut known = self.named(own.dbid, queryid).into_iter();
-            let is_like_own = |it: &StatementId| StatementId { queryid: own.queryid, ..*it } == own;
-            known.find(is_like_own).unwrap_or(StatementId { queryid, ..own })
+            let is_like_own = |it: &StatementId| {
+                StatementId {
+                    queryid: own.queryid,
+                    ..*it
+                } == own
+            };
+            known
+                .find(is_like_own)
+                .unwrap_or(StatementId { queryid, ..own })
         });
         let heirs = Vec::from_iter([own].into_iter().chain(logged.filter(|&it| it != own)));
         let is_held = |&id: &StatementId| self.has(id, |band| band.is_pinned || band.is_undone());
-        let Some(summary) = self.summary(searched).filter(|_| !heirs.iter().any(is_held)) else {
+        let Some(summary) = self
+            .summary(searched)
+            .filter(|_| !heirs.iter().any(is_held))
+        else {
             return 0;
         };
         let winners = Vec::from_iter(summary.bands.iter().filter_map(Band::tuned));
@@ -41,10 +56,14 @@ impl Table {
             if let Some(stock) = summary.noted_band.filter(|_| heir != searched) {
                 self.set_noted_band(heir, stock);
                 for note in [Note::Query, Note::StockPlan, Note::WinningPlan] {
-                    self.note(searched, note).and_then(|text| self.set_note(heir, note, &text));
+                    self.note(searched, note)
+                        .and_then(|text| self.set_note(heir, note, &text));
                 }
             }
         }
-        (winners.iter().filter(|it| self.winner(own, &it.stock, Consent::Dba).is_some())).count()
+        (winners
+            .iter()
+            .filter(|it| self.winner(own, &it.stock, Consent::Dba).is_some()))
+        .count()
     }
 }

@@ -80,5 +80,8 @@ fn a_join_method_that_an_earlier_release_avoided_is_disabled() {
     let mut stored = archive(&Server::searched(Consent::Guard));
     stored["verdicts"][0]["winner"]["candidate"]["recipe"]["avoided_join"] = "hashjoin".into();
     let config = open(&stored).unwrap()[0].proved().unwrap().candidate.config;
-    assert_eq!(config.describe(), "measured units, measured prices, enable_hashjoin = off");
+    assert_eq!(
+        config.describe(),
+        "measured units, measured prices, enable_hashjoin = off"
+    );
 }

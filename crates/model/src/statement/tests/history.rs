@@ -5,7 +5,9 @@ use super::*;
 #[test]
 fn each_event_has_the_times_that_decided_it_also_after_a_restart() {
     let mut server = Server::searched(Consent::Guard);
-    server.table.set_note(server.statement, Note::Query, b"SELECT '\xe9'");
+    server
+        .table
+        .set_note(server.statement, Note::Query, b"SELECT '\xe9'");
     server.run_ending(Consent::Guard, 500.0, End::Finished);
     server.check(None, 500.0);
     server.change(Band::undo);
@@ -15,7 +17,10 @@ fn each_event_has_the_times_that_decided_it_also_after_a_restart() {
     server.restart();
     let events = server.table.history(server.statement).into_iter();
     assert_eq!(
-        Vec::from_iter(events.map(|it| (it.kind.as_str(), it.times.stock_ms.zip(it.times.winner_ms).unwrap()))),
+        Vec::from_iter(events.map(|it| (
+            it.kind.as_str(),
+            it.times.stock_ms.zip(it.times.winner_ms).unwrap()
+        ))),
         [
             ("adopted", (100.0, 10.0)),
             ("suspended", (100.0, 500.0)),
@@ -26,7 +31,10 @@ fn each_event_has_the_times_that_decided_it_also_after_a_restart() {
         ]
     );
     assert_eq!(server.summary().after, before);
-    assert_eq!(server.table.note(server.statement, Note::Query).unwrap(), b"SELECT '\xe9'");
+    assert_eq!(
+        server.table.note(server.statement, Note::Query).unwrap(),
+        b"SELECT '\xe9'"
+    );
 }
 
 #[test]
@@ -43,11 +51,17 @@ fn a_long_history_keeps_its_latest_events() {
 #[test]
 fn a_twin_in_another_schema_lends_its_settings() {
     let mut server = Server::searched(Consent::Guard);
-    let texts = ["FROM t1.ticket WHERE", "FROM t2.ticket WHERE", "FROM t2.other WHERE"];
+    let texts = [
+        "FROM t1.ticket WHERE",
+        "FROM t2.ticket WHERE",
+        "FROM t2.other WHERE",
+    ];
     let lent = Vec::from_iter((1..).zip(texts).map(|(queryid, text)| {
         server.statement.queryid = queryid;
         server.run(Consent::Guard);
-        server.table.set_note(server.statement, Note::Query, text.as_bytes());
+        server
+            .table
+            .set_note(server.statement, Note::Query, text.as_bytes());
         server.table.winner_of_a_twin(server.statement).is_some()
     }));
     assert_eq!(lent, [false, true, false]);

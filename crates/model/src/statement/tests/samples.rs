@@ -32,14 +32,25 @@ impl Server {
     /// Runs the statement at that second, and samples it if the table asks.
     fn sample(&mut self, queryid: i64, ms: f64, second: i64) {
         (self.statement.queryid, self.table.now_us) = (queryid, second * SECOND_US);
-        if let Some(counted) = self.count(self.stock_run(ms)).filter(|it| it.wants_a_sample) {
-            self.table.keep(self.statement, &counted, Default::default(), format!("{ms}\0").as_bytes());
+        if let Some(counted) = self
+            .count(self.stock_run(ms))
+            .filter(|it| it.wants_a_sample)
+        {
+            self.table.keep(
+                self.statement,
+                &counted,
+                Default::default(),
+                format!("{ms}\0").as_bytes(),
+            );
         }
     }
 
     fn starts_a_replay(&mut self, second: i64) -> bool {
         self.table.now_us = second * SECOND_US;
-        self.table.due().and_then(|id| self.table.start_replay(id)).is_some()
+        self.table
+            .due()
+            .and_then(|id| self.table.start_replay(id))
+            .is_some()
     }
 
     fn finish_a_replay(&mut self, check_ms: f64) {
@@ -48,7 +59,12 @@ impl Server {
     }
 
     fn kept_ms(&self) -> Vec<f64> {
-        let mut kept = Vec::from_iter(self.table.samples(self.statement).iter().map(|(it, _)| it.ms));
+        let mut kept = Vec::from_iter(
+            self.table
+                .samples(self.statement)
+                .iter()
+                .map(|(it, _)| it.ms),
+        );
         kept.sort_by(f64::total_cmp);
         kept
     }
@@ -57,7 +73,10 @@ impl Server {
 #[test]
 fn the_fastest_the_slowest_and_the_latest_runs_are_kept() {
     let mut server = Server::new();
-    for (second, ms) in (0..).step_by(11).zip([50.0, 50.0, 60.0, 2.0, 55.0, 900.0, 51.0, 52.0]) {
+    for (second, ms) in (0..)
+        .step_by(11)
+        .zip([50.0, 50.0, 60.0, 2.0, 55.0, 900.0, 51.0, 52.0])
+    {
         server.sample(1, ms, second);
     }
     assert_eq!(server.kept_ms(), [2.0, 52.0, 900.0]);
@@ -68,7 +87,7 @@ fn one_hiccup_of_a_fast_statement_is_not_sampled_and_is_soon_forgotten() {
     let mut server = Server::new();
     server.sample(1, 30.0, 0);
     let runs = (1..100).position(|second| {
-        assert_eq!(server.kept_ms(), []);
+        assert!(server.kept_ms().is_empty());
         server.sample(1, 0.05, second);
         server.table.summary(server.statement).is_none()
     });
@@ -89,15 +108,26 @@ fn a_frequent_statement_keeps_its_slot_among_many_that_run_once() {
 
 #[test]
 fn the_default_table_holds_five_thousand_statements_with_their_samples_in_24_mb() {
-    let sizes = Sizes { statements: 5000, verdicts: 8192 };
-    assert!(sizes.bytes() < 24 << 20, "{}", sizes.bytes());
-    let mut server = Server { table: Table::new(&mut Heap, sizes), ..Server::new() };
+    let sizes = Sizes {
+        statements: 5000,
+        verdicts: 6144,
+    };
+    assert!(sizes.bytes() < 23_900_000, "{}", sizes.bytes());
+    let mut server = Server {
+        table: Table::new(&mut Heap, sizes),
+        ..Server::new()
+    };
     for queryid in 0..5000 {
         server.sample(queryid, 100.0, 1);
-        server.table.set_note(server.statement, Note::Query, &[b'x'; 600]);
+        server
+            .table
+            .set_note(server.statement, Note::Query, &[b'x'; 600]);
         server.search(Consent::Guard);
     }
-    assert_eq!((server.bands().len(), server.table.common.evictions), (5000, 0));
+    assert_eq!(
+        (server.bands().len(), server.table.common.evictions),
+        (5000, 0)
+    );
 }
 
 #[test]
@@ -108,7 +138,15 @@ fn samples_that_have_been_replayed_make_room_and_are_no_loss() {
         for cost in [1e2, 1e3, 1e4, 1e5, 1e6, 1e7] {
             server.stock.cost = cost;
             let counted = server.count(server.stock_run(100.0)).unwrap();
-            server.table.keep(server.statement, &counted, Default::default(), &[0; SAMPLE_BYTES]).unwrap();
+            server
+                .table
+                .keep(
+                    server.statement,
+                    &counted,
+                    Default::default(),
+                    &[0; SAMPLE_BYTES],
+                )
+                .unwrap();
         }
         server.finish_a_replay(0.0);
     }
@@ -140,12 +178,18 @@ fn a_replay_that_never_finishes_is_tried_ever_less_often_and_then_listed() {
 #[test]
 fn the_rare_value_on_which_a_winner_timed_out_is_sampled_when_it_comes_again() {
     let mut server = Server::searched(Consent::Guard);
-    let timed_out = Run { shape: WINNER, end: End::Cancelled, ..server.stock_run(5000.0) };
+    let timed_out = Run {
+        shape: WINNER,
+        end: End::Cancelled,
+        ..server.stock_run(5000.0)
+    };
     let counted = server.count(timed_out).unwrap();
     (3..5000).for_each(|second| server.sample(1, 100.0, second));
     let is_early = |it: &Server| it.table.is_sampled_before_the_run(it.statement, 5.0);
     assert!(is_early(&server));
-    server.table.keep(server.statement, &counted, Default::default(), b"rare\0");
+    server
+        .table
+        .keep(server.statement, &counted, Default::default(), b"rare\0");
     assert!(!is_early(&server));
 }
 
@@ -201,7 +245,7 @@ fn a_redefinition_drops_the_samples_and_the_next_one_is_replayed() {
     server.sample(1, 100.0, 1);
     server.starts_a_replay(1);
     server.table.obstruct(server.statement, Obstacle::Redefined);
-    assert_eq!(server.kept_ms(), []);
+    assert!(server.kept_ms().is_empty());
     assert!((2..2000).all(|second| !server.starts_a_replay(second)));
     server.sample(1, 100.0, 2000);
     assert!(server.starts_a_replay(2000));
@@ -210,12 +254,18 @@ fn a_redefinition_drops_the_samples_and_the_next_one_is_replayed() {
 #[test]
 fn a_list_that_is_too_long_costs_the_other_lengths_nothing() {
     let mut server = Server::new();
-    server.count(Run { queryid: 7, ..server.stock_run(100.0) });
+    server.count(Run {
+        queryid: 7,
+        ..server.stock_run(100.0)
+    });
     server.table.obstruct(server.statement, Obstacle::TooLarge);
     server.table.age(1.0, 0);
     server.sample(1, 100.0, 1);
     server.table.obstruct(server.statement, Obstacle::TooLarge);
-    assert_eq!((server.kept_ms(), server.summary().obstacle), (vec![100.0], None));
+    assert_eq!(
+        (server.kept_ms(), server.summary().obstacle),
+        (vec![100.0], None)
+    );
 }
 
 #[test]

@@ -165,7 +165,13 @@ impl Cgroup {
             (self.events, self.group) = (events, None);
         }
         if !self.events.is_empty() {
-            let open = || Group::open(root, &self.events, PerfTarget::Cgroup(&self.directory, cpus));
+            let open = || {
+                Group::open(
+                    root,
+                    &self.events,
+                    PerfTarget::Cgroup(&self.directory, cpus),
+                )
+            };
             (self.group.get_or_insert_with(|| Retried::new(open(), now))).retry(now, open);
         }
     }

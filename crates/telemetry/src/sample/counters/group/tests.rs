@@ -34,7 +34,8 @@ fn a_cgroup_is_counted_only_in_its_bursts() {
         File::open(&spinner.cgroup).unwrap(),
         online_cpus(root).unwrap(),
     );
-    let mut group = Group::open(root, &[CLOCK, CLOCK], PerfTarget::Cgroup(&directory, &cpus)).unwrap();
+    let mut group =
+        Group::open(root, &[CLOCK, CLOCK], PerfTarget::Cgroup(&directory, &cpus)).unwrap();
     assert!(group.read(PAUSE).unwrap()[&CLOCK].is_err());
     wait_for("both events to count", PATIENCE, || {
         group.start().unwrap();
