@@ -41,13 +41,28 @@ fn holds_all_of(found: &Value, stored: &Value) -> bool {
     }
 }
 
+/// A verdict loses the state of the trials that clients ran in 0.1.0, which nothing has read since.
+fn migrated(mut file: Value) -> Value {
+    let verdicts = file.get_mut("verdicts").and_then(Value::as_array_mut);
+    for verdict in verdicts.into_iter().flatten() {
+        let fields = verdict.as_object_mut().unwrap();
+        for name in ["basis", "reading", "reopening_owed", "resting_since_us"] {
+            fields.remove(name);
+        }
+        if verdict["reason"] == "faster" {
+            verdict["reason"] = "faster_in_replay".into();
+        }
+    }
+    file
+}
+
 #[track_caller]
 fn assert_opens_whole<T: Serialize>(name: &str, open: impl FnOnce(&str) -> T) {
     let text = sample(name);
     // Going through text keeps an f32 as it is written to a file.
     let found: Value = serde_json::from_str(&serde_json::to_string(&open(&text)).unwrap()).unwrap();
     assert!(
-        holds_all_of(&found, &serde_json::from_str(&text).unwrap()),
+        holds_all_of(&found, &migrated(serde_json::from_str(&text).unwrap())),
         "{name}: {found:#}"
     );
 }

@@ -107,6 +107,10 @@ pub fn full_snapshot() -> Snapshot {
     snapshot.for_advice.kernel_settings = Some(Default::default());
     cluster.units =
         serde_json::from_str(include_str!("../fixtures/formats/units-v1-prices.json")).unwrap();
+    let fit = &mut cluster.units.as_mut().unwrap().prices.as_mut().unwrap().fit;
+    for access in cvmtune_model::cost::Access::ALL {
+        fit.access_ns.entry(access).or_default();
+    }
     cluster
         .setting_changes
         .insert(cvmtune_model::Setting::SeqPageCost, 1);

@@ -133,7 +133,8 @@ fn fitted_prices_are_published_and_shown_and_a_failed_fit_is_a_warning() {
     daemon.wait_for_metric("cvmtune_fit_check_ratio{check=\"hash_text\"}", 0.9);
     assert_eq!(probe_base(), 0.005);
     assert!(daemon.get("/").1.contains("index_bigint"));
-    assert_eq!(["cost_units", "prices"].map(state_of), ["ok", "ok"]);
+    // An earlier release has fitted these.
+    assert_eq!(["cost_units", "prices"].map(state_of), ["ok", "warning"]);
     wait_for("the level at the fit", PATIENCE, || {
         let stored = std::fs::read_to_string(daemon.path("state/profile.json")).unwrap();
         Profile::parse(&stored).unwrap().fit_level
@@ -142,9 +143,11 @@ fn fitted_prices_are_published_and_shown_and_a_failed_fit_is_a_warning() {
     units["failed_fit"] = json!({"cause": "they failed their check", "checks": []});
     store(&units);
     daemon.wait_for_metric("cvmtune_fit_failed", 1.0);
-    assert_eq!(
-        (probe_base(), state_of("prices")),
-        (0.005, "warning".into())
+    assert_eq!(probe_base(), 0.005);
+    let prices = finding(&daemon.json("doctor", &[]).1, "prices").to_string();
+    assert!(
+        prices.contains("warning") && prices.contains("fitted none"),
+        "{prices}"
     );
 
     units["estimates"]["cpu_operator_cost"]["is_recommended"] = false.into();

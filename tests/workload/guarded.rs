@@ -140,13 +140,17 @@ fn the_guard_delivers_what_evaluate_has_promised() {
         with_a_list(3),
         ties_under_a_limit(),
         "SELECT count(*) FROM few WHERE nap(id);".into(),
+        slow_under_stock("random() < 2", 5),
     ];
     place.write("q.sql", &queries.concat());
     let evaluation: Evaluation = place.json("evaluate q.sql --arms guarded --runs 3");
     let promised = Vec::from_iter(
         (evaluation.queries.iter()).map(|it| it.learning.clone().unwrap().verdict.unwrap()),
     );
-    assert_eq!(promised, ["adopted", "adopted", "recommended", "stock"]);
+    assert_eq!(
+        promised,
+        ["adopted", "adopted", "recommended", "stock", "skipped"]
+    );
     for (query, verdict) in evaluation.queries.iter().zip(&promised) {
         let is_counted_as_a_gain = query.arms[&Arm::Guarded].plan != query.arms[&Arm::Stock].plan;
         assert_eq!(is_counted_as_a_gain, verdict == "adopted");
@@ -157,7 +161,7 @@ fn the_guard_delivers_what_evaluate_has_promised() {
     let verdicts = "SELECT string_agg(verdict, ' ' ORDER BY verdict) FROM cvmtune.statements WHERE query ~ 'nap'";
     wait_for("the same verdicts", PATIENCE, || {
         app.batch_execute(&queries.concat()).unwrap();
-        (place.cluster.psql(verdicts) == "adopted recommended stock").then_some(())
+        (place.cluster.psql(verdicts) == "adopted recommended skipped stock").then_some(())
     });
     let unseen_length = app
         .query(&format!("EXPLAIN {}", with_a_list(4)), &[])

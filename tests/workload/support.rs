@@ -15,8 +15,9 @@ use serde::de::DeserializeOwned;
 /// loses to one that calls it for a few, however busy the machine is. `replayer` runs the
 /// superuser's logged statements.
 const DATA: &str = "
+    CREATE FUNCTION doze(float8) RETURNS void STABLE LANGUAGE internal AS 'pg_sleep';
     CREATE FUNCTION nap(int) RETURNS bool STABLE COST 0.001 LANGUAGE plpgsql
-        AS 'BEGIN PERFORM pg_sleep(0.001); RETURN true; END';
+        AS 'BEGIN PERFORM public.doze(0.001); RETURN true; END';
     CREATE TABLE few (id int, kind int, pad text);
     INSERT INTO few SELECT id, id % 2, repeat('x', 1500) FROM generate_series(1, 100) AS id;
     CREATE INDEX ON few (id);

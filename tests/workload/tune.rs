@@ -74,7 +74,7 @@ fn a_winner_reaches_the_guard_of_the_named_role_only_with_apply() {
     };
     assert_eq!(
         statement.winner.as_deref(),
-        Some("enable_nestloop = off, jit = off"),
+        Some("measured prices, jit = off"),
         "{statement:?}"
     );
     assert_eq!(

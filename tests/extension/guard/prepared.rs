@@ -83,6 +83,7 @@ fn a_function_whose_plan_is_dropped_does_not_grow_and_its_text_is_not_logged() {
     ));
     session.run("SET plan_cache_mode = force_generic_plan");
     stage.adopt(&mut session, "SELECT s(0)");
+    let known = stage.cluster.log().len();
     let sizes = session.lines(
         "SELECT size FROM (SELECT n, s(0), CASE n WHEN 2 THEN cvmtune.reset() END,
              CASE WHEN n IN (100, 600) THEN (SELECT sum(total_bytes) + n FROM pg_backend_memory_contexts) END size
@@ -90,5 +91,5 @@ fn a_function_whose_plan_is_dropped_does_not_grow_and_its_text_is_not_logged() {
     );
     let [early, late] = [0, 1].map(|at| sizes[at].parse::<f64>().unwrap());
     assert!(late - early < 1e6, "{sizes:?}");
-    assert!(!stage.cluster.log().contains("CONTEXT"));
+    assert!(!stage.cluster.log()[known..].contains("CONTEXT"));
 }

@@ -148,7 +148,7 @@ fn observe_lists_the_statements_whose_plan_would_change() {
     };
     let mut session = Session(stage.cluster.connect());
     session.run("CREATE EXTENSION pg_stat_statements");
-    let joined = "SELECT verdict FROM cvmtune.statements JOIN pg_stat_statements USING (dbid, userid, queryid) WHERE query LIKE 'SELECT act(%'";
+    let joined = "SELECT verdict FROM cvmtune.statements JOIN pg_stat_statements s USING (dbid, userid, queryid) WHERE s.query LIKE 'SELECT act(%'";
     let verdict = || (stage.cluster).psql(&format!("SET cvmtune.mode = off; {joined}"));
     wait_for("an observation", PATIENCE, || {
         assert_eq!(session.text(&usual()), STOCK);

@@ -1,7 +1,7 @@
 //! Finds the plan that the guard would settle on for one query.
 
 use cvmtune_model::PlanConfig;
-use cvmtune_model::statement::{LiveCosts, Reason, Verdict};
+use cvmtune_model::statement::{LiveCosts, Obstacle, Reason, Verdict};
 
 use super::Learning;
 use crate::replays::Replays;
@@ -25,6 +25,15 @@ pub fn learn(
         && (hides_plans || live_costs.is_none() || stopwatch.runner.server.is_guarded(&plan)))
     {
         return Ok((Planner::stock(), Learning::default()));
+    }
+
+    if stopwatch.runner.volatile_queries.contains(&query.name) {
+        let learning = Learning {
+            verdict: Some(Verdict::Skipped.as_str().into()),
+            reason: Some(Obstacle::Volatile.describe()),
+            ..Learning::default()
+        };
+        return Ok((Planner::stock(), learning));
     }
 
     let report = |candidate: &str| report(&format!("the guard tries {candidate}"));

@@ -10,6 +10,7 @@ mod server;
 mod types;
 mod volatile;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,7 @@ pub use self::interrupt::Interrupt;
 pub use self::planning::{Plan, Planner};
 use self::rights::Rights;
 pub use self::server::Server;
+use self::volatile::Volatility;
 use super::sources::{self, Query, Skipped, Workload};
 use cvmtune_client::connection::{self, Canceller, Client, Dsn, Error};
 pub use cvmtune_model::digest::{Agreement, Digest};
@@ -54,6 +56,8 @@ pub struct Runner {
     pub server: Server,
     pub is_near: bool,
     pub options: Options,
+    /// The names of the queries that may run although they can reach a volatile function.
+    pub volatile_queries: HashSet<String>,
     rights: Rights,
     connection: connection::Server,
     _canceller: Arc<Canceller>,
@@ -107,6 +111,7 @@ impl Runner {
             server,
             is_near: connection.is_near,
             options,
+            volatile_queries: HashSet::new(),
             rights: Rights::default(),
             connection,
             _canceller: canceller,
@@ -151,13 +156,13 @@ impl Runner {
             let sql = "SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]";
             transaction.query_one(sql, &[])?.try_get(0)
         });
-        let refusal = search_path.and_then(|search_path| {
+        let volatility = search_path.and_then(|search_path| {
             let mut catalog = self.connection.client.begin_read()?;
             catalog.set_local(&[statement_timeout(timeout)])?;
             let allowed = &self.options.allowed_volatile;
             let changes_role = (self.rights.role_for(query)).is_some_and(|it| it.is_taken_on())
                 || query.settings.iter().any(|it| sources::is_role(it));
-            volatile::refusal(
+            volatile::of(
                 &mut catalog,
                 &query.sql,
                 search_path,
@@ -165,9 +170,13 @@ impl Runner {
                 allowed,
             )
         });
-        Ok(match refusal.map_err(|error| self.failure(&error))? {
-            None => Ok(self.with_types(query)),
-            Some(reason) => Err(Skipped {
+        Ok(match volatility.map_err(|error| self.failure(&error))? {
+            Volatility::None => Ok(self.with_types(query)),
+            Volatility::Tolerated => {
+                self.volatile_queries.insert(query.name.clone());
+                Ok(self.with_types(query))
+            }
+            Volatility::Refused(reason) => Err(Skipped {
                 name: query.name.clone(),
                 reason,
                 occurrences: query.occurrences,

@@ -35,18 +35,25 @@ struct Definition {
     through: Option<String>,
 }
 
-/// Returns the reason and the fix if the query must not be replayed. For a query that runs as
-/// another role than the connected one, every policy is searched.
-pub fn refusal(
+pub enum Volatility {
+    None,
+    /// It reaches only functions that are harmless or allowed. The guard replays none of those either.
+    Tolerated,
+    /// With the reason and the fix.
+    Refused(String),
+}
+
+/// For a query that runs as another role than the connected one, every policy is searched.
+pub fn of(
     catalog: &mut Client,
     sql: &str,
     search_path: Vec<String>,
     is_connected_role: bool,
     allowed: &[String],
-) -> Result<Option<String>, Error> {
+) -> Result<Volatility, Error> {
     let names = Names::of(sql);
     if names.has_unicode_escapes {
-        return Ok(Some(
+        return Ok(Volatility::Refused(
             "it has a U&\"…\" name, which is not checked for volatile functions; write the name plainly".into(),
         ));
     }
@@ -56,30 +63,33 @@ pub fn refusal(
         search_path: Some(search_path),
         through: None,
     };
-    let found = search(catalog, query, is_connected_role, allowed)?;
+    let (found, reaches_any) = search(catalog, query, is_connected_role, allowed)?;
     let calls: Vec<_> = (found.iter())
         .map(|(function, through)| match through {
             Some(through) => format!("{function}() through {through}"),
             None => format!("{function}()"),
         })
         .collect();
-    Ok((!found.is_empty()).then(|| {
-        format!(
+    Ok(match (found.is_empty(), reaches_any) {
+        (true, false) => Volatility::None,
+        (true, true) => Volatility::Tolerated,
+        (false, _) => Volatility::Refused(format!(
             "it can call {}. A volatile function may act even in a read-only transaction; if that is harmless here, pass --allow-volatile {}",
             calls.join(", and "),
             Vec::from_iter(found.into_keys()).join(",")
-        )
-    }))
+        )),
+    })
 }
 
-/// Returns each volatile function that is not harmless, with the way that the query reaches it.
+/// Returns each volatile function that is not harmless, with the way that the query reaches it,
+/// and whether there is any at all.
 fn search(
     catalog: &mut Client,
     query: Definition,
     is_connected_role: bool,
     allowed: &[String],
-) -> Result<BTreeMap<String, Option<String>>, Error> {
-    let (mut found, mut seen) = (BTreeMap::new(), HashSet::new());
+) -> Result<(BTreeMap<String, Option<String>>, bool), Error> {
+    let (mut found, mut seen, mut reaches_any) = (BTreeMap::new(), HashSet::new(), false);
     let mut unread = VecDeque::from([query]);
     while let Some(definition) = unread.pop_front() {
         let identifiers = serde_json::to_string(&definition.names.identifiers).unwrap_or_default();
@@ -117,9 +127,9 @@ fn search(
                 continue;
             }
             let through = definition.through.clone().or(object.named("means")?);
-            if object.named("is_volatile")?
-                && !is_harmless(schema, name, object.named("library")?, allowed)
-            {
+            let is_volatile: bool = object.named("is_volatile")?;
+            reaches_any |= is_volatile;
+            if is_volatile && !is_harmless(schema, name, object.named("library")?, allowed) {
                 found
                     .entry(format!("{schema}.{name}"))
                     .or_insert(through.clone());
@@ -136,7 +146,7 @@ fn search(
             }
         }
     }
-    Ok(found)
+    Ok((found, reaches_any))
 }
 
 fn ids_in(trees: &str) -> impl Iterator<Item = u32> {
