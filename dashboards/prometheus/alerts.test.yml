@@ -149,11 +149,22 @@ tests:
           - { labels: '{instance="disabled", severity="warning"}', value: 1 }
           - { labels: '{instance="off", severity="warning"}', value: 1 }
 
-  - name: trials that pay, and a restart of PostgreSQL, raise nothing
+  - name: trials that pay, a rollout and a restart of PostgreSQL raise nothing
     interval: 1m
     input_series:
       - { series: 'cvmtune_guard_lost_seconds_total{instance="losing"}', values: 0+3x70 }
       - { series: 'cvmtune_guard_saved_seconds_total{instance="losing"}', values: 0+1x70 }
+      - { series: 'cvmtune_extension_mode{instance="losing", mode="guarded"}', values: 1x70 }
+      - { series: 'cvmtune_extension_mode{instance="paying", mode="guarded"}', values: 1x70 }
+      - { series: 'cvmtune_extension_mode{instance="restarted", mode="guarded"}', values: 1x70 }
+      - { series: 'cvmtune_extension_mode{instance="searching", mode="guarded"}', values: 1x70 }
+      - { series: 'cvmtune_extension_mode{instance="recommending", mode="recommend"}', values: 1x70 }
+      - { series: 'cvmtune_guard_lost_seconds_total{instance="searching"}', values: 0+6x70 }
+      - { series: 'cvmtune_guard_saved_seconds_total{instance="searching"}', values: 0x70 }
+      - { series: 'cvmtune_guard_lost_seconds_total{instance="recommending"}', values: 0+6x70 }
+      - { series: 'cvmtune_guard_saved_seconds_total{instance="recommending"}', values: 0x70 }
+      - { series: 'cvmtune_guard_statements{instance="searching", verdict="trying"}', values: 3x40 0x30 }
+      - { series: 'cvmtune_guard_statements{instance="losing", verdict="trying"}', values: 0x70 }
       - { series: 'cvmtune_guard_lost_seconds_total{instance="paying"}', values: 0+3x70 }
       - { series: 'cvmtune_guard_saved_seconds_total{instance="paying"}', values: 0+9x70 }
       - { series: 'cvmtune_guard_lost_seconds_total{instance="restarted"}', values: 500x30 0x40 }

@@ -114,6 +114,8 @@ groups:
       - alert: CvmtuneTrialsLosingTime
         expr: |-
           increase(cvmtune_guard_lost_seconds_total[1h]) - increase(cvmtune_guard_saved_seconds_total[1h]) > 60
+          and ignoring (mode) cvmtune_extension_mode{mode="guarded"} == 1
+          unless ignoring (verdict) max_over_time(cvmtune_guard_statements{verdict=~"trying|recommended"}[1h]) > 0
         for: 5m
         labels:
           severity: warning
@@ -121,8 +123,8 @@ groups:
           summary: "In the last hour, trials on {{ $labels.instance }}{{ with $labels.pg_cluster }} ({{ . }}){{ end }} took over a minute more than the guard saved."
           runbook: |-
             `SELECT * FROM cvmtune.statements ORDER BY replay_ms DESC` shows where.
-            Trials run in the background, and cost most while a new workload is searched.
-            If it lasts, pin those statements to stock, or lower cvmtune.replay_cpu_share.
+            Nothing is being searched or waits for you, so checks of settled statements take this time.
+            Pin those statements to stock, or lower cvmtune.replay_cpu_share.
             cvmtune.max_trials = 0 and a reload stop all trials, and keep the verdicts.
 
       - alert: CvmtuneFeedFailing

@@ -74,9 +74,10 @@ pub struct Guard {
     pub evictions: u64,
     pub saved_seconds: f64,
     pub lost_seconds: f64,
-    /// The view lacks these two until `ALTER EXTENSION cvmtune UPDATE`.
+    /// The view lacks these until `ALTER EXTENSION cvmtune UPDATE`.
     pub recommended: Option<u64>,
     pub skipped: Option<u64>,
+    pub lost_winners: Option<u64>,
 }
 
 impl Guard {

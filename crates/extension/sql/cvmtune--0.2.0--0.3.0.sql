@@ -28,7 +28,7 @@ ALTER FUNCTION cvmtune._guard RENAME TO _former_guard;
 CREATE FUNCTION cvmtune._guard()
 RETURNS TABLE (observed int8, learning int8, waiting int8, trying int8, stock int8, adopted int8, pinned int8,
                trials_running int8, trials int8, evictions int8, saved_seconds float8, lost_seconds float8,
-               recommended int8, skipped int8)
+               recommended int8, skipped int8, lost_winners int8)
 LANGUAGE c VOLATILE PARALLEL RESTRICTED ROWS 1
 AS 'MODULE_PATHNAME', 'cvmtune_guard_wrapper';
 CREATE OR REPLACE VIEW cvmtune.guard AS SELECT * FROM cvmtune._guard();

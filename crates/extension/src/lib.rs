@@ -32,6 +32,7 @@ pub extern "C-unwind" fn _PG_init() {
         shared::request(store::reserve, store::attach);
         worker::register();
     }
+    store::invalidation::install();
     guard::isolation::install();
     paths::install();
     backend::install();

@@ -17,6 +17,7 @@ pub mod search;
 pub mod statement;
 pub mod statistics;
 mod units;
+pub mod work;
 
 pub use disabled::{Disabled, Feature};
 pub use parameters::{DEFAULT_COST_UNIT_NS, Name, OutOfRange, Parameter, Parameters, Source};

@@ -4,6 +4,9 @@
 const MOST_COUNTS: usize = 24;
 /// An estimate within this factor of the count is no reason to plan again.
 const WRONG_RATIO: f64 = 2.0;
+/// A count is outdated once the data differs from it by this factor, and by more than a few rows.
+const OUTDATED_RATIO: f64 = 4.0;
+const FEW_ROWS: f64 = 10.0;
 
 /// Names a scan or a join by its tables, in whatever order they are joined.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -68,6 +71,15 @@ impl RowCounts {
             }
         }
         is_news
+    }
+
+    /// Whether the data still gives about these counts.
+    pub fn still_hold(&self, counts: &[Count]) -> bool {
+        counts.iter().all(|count| {
+            let found = count.rows.max(1.0);
+            (self.of(count.tables))
+                .is_none_or(|held| held.max(found) <= OUTDATED_RATIO * held.min(found) + FEW_ROWS)
+        })
     }
 
     fn all(&self) -> &[(Tables, u32)] {

@@ -97,10 +97,7 @@ impl Replayer for Replays<'_, '_> {
             .map(PlanConfig::describe);
         // The text shows JIT, and a run's time includes its planning.
         Ok(Some(Planned {
-            plan: PlanFingerprint {
-                shape: self.hasher.hash_one((plan.text, hidden)) as u32,
-                cost: 0.0,
-            },
+            plan: PlanFingerprint::new(self.hasher.hash_one((plan.text, hidden)) as u32, 0.0),
             has_jit: false,
             extra_planning_ms: 0.0,
             stock_expressions: None,

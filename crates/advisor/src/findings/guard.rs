@@ -27,6 +27,7 @@ pub fn examine(extension: &Extension, is_feeding: bool) -> Vec<Finding> {
         of_guard(extension),
         of_trials(extension),
         of_room(extension),
+        of_lost_winners(extension),
         feed,
     ]
     .into_iter()
@@ -74,16 +75,31 @@ fn of_guard(extension: &Extension) -> Option<Finding> {
     }
 }
 
+/// Nothing is saved while the search goes on, or while its plans wait for the DBA.
 fn of_trials(extension: &Extension) -> Option<Finding> {
-    let guard = (extension.guard.as_ref()).filter(|_| extension.guarding_mode().is_some())?;
+    let is_settled = |it: &&Guard| it.trying + it.recommended.unwrap_or(0) == 0;
+    let guard = (extension.guard.as_ref().filter(is_settled))
+        .filter(|_| extension.modes.contains("guarded"))?;
     let [saved, lost] = [guard.saved_seconds, guard.lost_seconds].map(text::number);
     (guard.lost_seconds > guard.saved_seconds + TOLERATED_LOSS_SECONDS).then(|| {
         Finding::warning(
             "trials",
             format!("trials have taken {lost} s since PostgreSQL started, and adopted plans have saved {saved} s"),
-            "cvmtune queries shows where; accept its recommendations, or if this lasts, lower cvmtune.replay_cpu_share or set cvmtune.max_trials = 0",
+            "cvmtune queries shows where; if this lasts, lower cvmtune.replay_cpu_share or set cvmtune.max_trials = 0",
         )
     })
+}
+
+fn of_lost_winners(extension: &Extension) -> Option<Finding> {
+    let lost = extension.guard?.lost_winners.filter(|&count| count > 0)?;
+    Some(Finding::warning(
+        "winners",
+        format!(
+            "the winner of {} can no longer be planned, so the stock plan runs",
+            text::count(lost as usize, "statement", "statements")
+        ),
+        "cvmtune.history shows which, and since when; restore the index that it used, or run SELECT cvmtune.reset(QUERYID) for a new search",
+    ))
 }
 
 fn of_room(extension: &Extension) -> Option<Finding> {
@@ -157,6 +173,10 @@ mod tests {
         let mut losing = synthetic.clone();
         losing.guard.as_mut().unwrap().lost_seconds = 73.0;
         assert!(of_trials(&losing).is_some());
+        losing.modes = ["recommend".into()].into();
+        assert!(of_trials(&losing).is_none() && of_lost_winners(&losing).is_none());
+        losing.guard.as_mut().unwrap().lost_winners = Some(1);
+        assert!(of_lost_winners(&losing).is_some());
         assert!(of_room(&losing).is_none());
         losing.guard.as_mut().unwrap().evictions = 3;
         assert!(of_room(&losing).is_some());

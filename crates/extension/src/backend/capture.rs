@@ -6,7 +6,9 @@ use std::ffi::CStr;
 
 use cvmtune_model::search::constants;
 use cvmtune_model::statement::StatementId;
-use cvmtune_model::statement::{Call, Obstacle, Replayable, SAMPLE_BYTES, Value};
+use cvmtune_model::statement::{
+    Call, CountedRun, Measured, Note, Obstacle, Replayable, SAMPLE_BYTES, Value,
+};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid, ParamExternData, ParamListInfo, QueryDesc};
 
@@ -24,8 +26,34 @@ pub enum Captured {
     Obstacle(Obstacle),
 }
 
+impl Captured {
+    /// `source` gives the statement's text, for an obstacle.
+    pub fn keep(
+        self,
+        statement: StatementId,
+        counted: &CountedRun,
+        measured: Measured,
+        source: impl FnOnce() -> Vec<u8>,
+    ) {
+        match self {
+            Self::Nothing => None,
+            Self::Sample(call, bytes, text) => store::write(|table| {
+                table.keep(statement, counted, (call, measured), &bytes)?;
+                table.set_note(statement, Note::Query, &text)
+            }),
+            Self::Obstacle(obstacle) => {
+                let text = shown(&source());
+                store::write(|table| {
+                    table.obstruct(statement, obstacle);
+                    table.set_note(statement, Note::Query, &text)
+                })
+            }
+        };
+    }
+}
+
 /// The statement's text without its constants.
-pub fn shown(sql: &[u8]) -> Vec<u8> {
+fn shown(sql: &[u8]) -> Vec<u8> {
     // A note keeps less than this, and a text may have megabytes.
     constants::hide_in_statement(
         sql.get(..SAMPLE_BYTES).unwrap_or(sql),

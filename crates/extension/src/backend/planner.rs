@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use super::rule::{self, Triage};
 use crate::planner::{Plan, Planner, Request, identity};
-use crate::server::{errors, session, stack};
+use crate::server::{errors, plan_cache, session, stack};
 use crate::settings::{self, Mode};
 use crate::{explain, paths, worker};
 
@@ -62,6 +62,7 @@ unsafe fn take_part(
 ) -> *mut PlannedStmt {
     // SAFETY: these are the server's arguments, and this frame has no destructor to jump over.
     unsafe {
+        plan_cache::find();
         let request = Request::new(planner, query, text, options, values);
         let triage = Triage::of(&request);
         // This is the fast path for cheap statements. An error here leaves nothing to undo.

@@ -3,21 +3,18 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::time::Duration;
 
 use pgrx::pg_sys::{CommandDest, DestReceiver, TupleDesc, TupleTableSlot};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 
-const CLOCKS: [ClockId; 2] = [ClockId::Monotonic, ClockId::ThreadCPUTime];
+use crate::server::stopwatch::now_ms;
 
 #[repr(C)]
 pub struct Timed {
     base: DestReceiver,
     inner: *mut DestReceiver,
     /// The time spent sending, by the coarse clock, which is cheap enough to read for each row.
-    sending: Duration,
-    /// The monotonic time and this process's CPU time at the start.
-    began: [Duration; 2],
+    pub sending_ms: f64,
 }
 
 impl Timed {
@@ -42,32 +39,20 @@ impl Timed {
         .then_some(Self {
             base,
             inner,
-            sending: Duration::ZERO,
-            began: CLOCKS.map(now),
+            sending_ms: 0.0,
         })
     }
-
-    /// The time spent waiting for the client: the time in sending, at most the time off the CPU.
-    pub fn stalled(&self) -> Duration {
-        let [wall, cpu] = [0, 1].map(|at| now(CLOCKS[at]).saturating_sub(self.began[at]));
-        self.sending.min(wall.saturating_sub(cpu))
-    }
-}
-
-pub fn now(clock: ClockId) -> Duration {
-    clock_gettime(clock).try_into().unwrap_or_default()
 }
 
 unsafe extern "C-unwind" fn receive(slot: *mut TupleTableSlot, base: *mut DestReceiver) -> bool {
-    let (timed, before) = (base.cast::<Timed>(), now(ClockId::MonotonicCoarse));
+    let (timed, before) = (base.cast::<Timed>(), now_ms(ClockId::MonotonicCoarse));
     // SAFETY: `base` is the first field of a `Timed`, and an error jumps over no destructor.
     unsafe {
         let inner = (*timed).inner;
         let goes_on = (*inner)
             .receiveSlot
             .is_some_and(|receive| receive(slot, inner));
-        let took = now(ClockId::MonotonicCoarse).saturating_sub(before);
-        (*timed).sending = (*timed).sending.saturating_add(took);
+        (*timed).sending_ms += now_ms(ClockId::MonotonicCoarse) - before;
         goes_on
     }
 }

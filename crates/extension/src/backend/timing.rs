@@ -3,21 +3,23 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
-use std::time::{Duration, Instant};
 
-use cvmtune_model::statement::{CountedRun, End, Measured, Note, Run, StatementId};
+use cvmtune_model::statement::{End, PlanFingerprint, Run, StatementId};
 use pgrx::pg_sys::{CommandDest, QueryDesc};
-use rustix::time::ClockId;
 
-use super::capture::{Captured, capture, shown};
-use super::receiver::{Timed, now};
+use super::capture::{Captured, capture};
+use super::fetches::Fetches;
+use super::receiver::Timed;
 use crate::guard::{self, PlanTag};
 use crate::planner::{Plan, identity};
 use crate::server::errors::{self, Cause, Raised};
-use crate::server::executor::{self, MOST_FIRST_ROWS};
+use crate::server::executor::{self, ALL_IN_BATCHES, MOST_FIRST_ROWS};
+use crate::server::stopwatch::{self, Stopwatch};
+use crate::store::invalidation;
+use crate::store::running::{self, Running};
 use crate::{server, settings, store};
 
-/// Whether this is the first fetch from a statement that reads a table for a client or a function.
+/// Whether this is a fetch from a statement that reads a table for a client or a function.
 /// Every statement calls this unguarded, so it must neither panic nor raise an error.
 ///
 /// # Safety
@@ -31,11 +33,7 @@ pub unsafe fn is_timed(query: &QueryDesc) -> bool {
         CommandDest::DestNone => query.instrument_options == 0,
         _ => true,
     };
-    is_for_rows
-        && plan.queryId != 0
-        && !plan.relationOids.is_null()
-        && !query.already_executed
-        && !query.sourceText.is_null()
+    is_for_rows && plan.queryId != 0 && !plan.relationOids.is_null() && !query.sourceText.is_null()
 }
 
 /// # Safety
@@ -47,128 +45,243 @@ pub unsafe fn time(
 ) -> Result<(), Raised> {
     // SAFETY: the caller's promise.
     unsafe {
+        let is_the_first = !(*query).already_executed;
+        if !is_the_first && let Some(fetches) = Fetches::of(&*query) {
+            return fetch(fetches, query, count, run);
+        }
         let Some(statement) = identity::of_plan((*query).plannedstmt) else {
             return errors::catching(run);
         };
         if store::is_timed(statement) || PlanTag::of((*query).plannedstmt).is_some() {
-            return time_known(statement, query, count, run);
+            return match begin_known(statement, &*query, count)? {
+                Some(fetches) => fetch(fetches, query, count, run),
+                None => errors::catching(run),
+            };
         }
-        let started = Instant::now();
+        let stopwatch = Stopwatch::rough();
         let ran = errors::catching(run);
-        let ms = store::ms(started.elapsed());
-        if ms >= settings::replay::sample_min_ms()
-            && let Some(end) = end_of(&*query, count, &ran)
-        {
-            note(statement, &*query, ms, end);
+        let has_more = ran.is_ok() && has_more(&*query, count, is_the_first);
+        if has_more || stopwatch.wall_ms() >= settings::replay::sample_min_ms() {
+            let end = end_of(&ran).filter(|_| !has_more);
+            note_unknown(
+                statement,
+                &*query,
+                (stopwatch, is_the_first),
+                (has_more, end),
+            );
         }
         ran
     }
 }
 
 /// # Safety
+/// As for [`time`]. An error may be in flight.
+#[cold]
+unsafe fn note_unknown(
+    statement: StatementId,
+    query: &QueryDesc,
+    (stopwatch, is_the_first): (Stopwatch, bool),
+    (has_more, end): (bool, Option<End>),
+) -> Option<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let plan = Plan::new(query.plannedstmt);
+        let work = stopwatch.work(plan.workers(), 0.0);
+        let run = new_run(query, plan.fingerprint_without_catalog())?;
+        let fetches = &mut *Fetches::begin(query, statement, run);
+        fetches.add(work, Default::default());
+        fetches.run.is_the_rest = !is_the_first;
+        if !has_more {
+            stopwatch::forget_baseline();
+            end.map(|end| fetches.count(end));
+            (fetches.is_done, fetches.is_replaced) = (true, true);
+        }
+    }
+    Some(())
+}
+
+/// # Safety
 /// As for [`time`].
 #[cold]
-unsafe fn time_known(
+unsafe fn begin_known(
     statement: StatementId,
+    query: &QueryDesc,
+    count: u64,
+) -> Result<Option<*mut Fetches>, Raised> {
+    // SAFETY: the caller's promise, and no error is in flight.
+    unsafe {
+        let (plan, tag) = (Plan::new(query.plannedstmt), PlanTag::of(query.plannedstmt));
+        let stock = tag.map_or_else(|| plan.fingerprint(), |tag| tag.stock);
+        let Some(mut run) = new_run(query, stock) else {
+            tag.inspect(|_| invalidation::replan_here(statement));
+            return Ok(None);
+        };
+        (run.shape, run.is_the_rest) = (tag.and_then(|tag| tag.shape), query.already_executed);
+        let (is_outdated, limit_ms, is_early) = store::read(|table| {
+            let winner = table.winner(statement, &stock, run.consent);
+            (
+                tag.is_some_and(|tag| guard::planning::is_outdated(&tag, winner)),
+                run.shape.and_then(|_| table.limit_ms(statement, &run)),
+                table.is_sampled_before_the_run(statement, run.least_ms),
+            )
+        })
+        .unwrap_or_default();
+        if is_outdated {
+            invalidation::replan_here(statement);
+        }
+        // Nothing can be read from a cancelled statement, so one that times out is sampled first.
+        let early = is_early
+            .then(|| take(statement, query, rows_wanted(count, !run.is_the_rest)))
+            .transpose()?;
+        let fetches = Fetches::begin(query, statement, run);
+        if early.is_some() {
+            (*fetches).measured.unseen = executor::unseen(query);
+        }
+        ((*fetches).early, (*fetches).limit_ms, (*fetches).workers) =
+            (early, limit_ms, plan.workers());
+        Ok(Some(fetches))
+    }
+}
+
+/// # Safety
+/// As for [`time`], and `fetches` are those of `query`.
+#[cold]
+unsafe fn fetch(
+    fetches: *mut Fetches,
     query: *mut QueryDesc,
     count: u64,
     run: impl FnOnce() + Copy,
 ) -> Result<(), Raised> {
-    let least_ms = settings::replay::sample_min_ms();
-    // SAFETY: the caller's promise. A sample is taken only while no error is in flight, and the
-    // stand-in receiver is taken off again before it dies.
+    // SAFETY: the caller's promise. No reference into `fetches` is held during the run, which a
+    // termination never returns from. The stand-in receiver is taken off again before it dies.
     unsafe {
-        let take = move || match server::is_in_parallel_mode() {
-            true => Ok(Captured::Nothing),
-            false => capture(statement, &*query, count),
-        };
-        if let Some(tag) = PlanTag::of((*query).plannedstmt) {
-            guard::planning::replan_if_outdated(statement, &tag);
+        if (*fetches).is_done {
+            return errors::catching(run);
         }
-        // Nothing can be read from a cancelled statement, so one that times out is sampled first.
-        let is_early = store::read(|table| table.is_sampled_before_the_run(statement, least_ms));
-        let early = (is_early == Some(true)).then(take).transpose()?;
-
+        let (is_the_first, workers) = (!(*query).already_executed, (*fetches).workers);
         let (receiver, lock_waits) = ((*query).dest, server::lock_waits());
         let mut timed = Timed::around(receiver);
         if let Some(timed) = &mut timed {
             (*query).dest = std::ptr::from_mut(timed).cast();
         }
-        let cpu_began = (!(*(*query).estate).es_jit.is_null()).then(|| now(ClockId::ThreadCPUTime));
-        let started = Instant::now();
+        // A loop may fetch one row at a time, which a system call would slow.
+        let stopwatch = match (is_the_first, workers) {
+            (false, _) => Stopwatch::rough(),
+            (true, 0) => Stopwatch::with_exact_cpu(),
+            (true, _) => Stopwatch::exact(),
+        };
+        (*fetches).fetching = Some(stopwatch);
+        let outer = (*fetches).limit_ms.map(|limit_ms| {
+            running::show(Some(Running {
+                statement: (*fetches).statement,
+                run: (*fetches).run,
+                limit_ms,
+                began: stopwatch.began,
+            }))
+        });
         let ran = errors::catching(run);
         (*query).dest = receiver;
-        // The server times JIT by the wall clock, which also counts the waits for a core.
-        let jit_ms = cpu_began.map_or(0.0, |began| {
-            let cpu = now(ClockId::ThreadCPUTime).saturating_sub(began);
-            executor::jit_ms(&*query) * cpu.div_duration_f64(started.elapsed()).min(1.0)
-        });
-        let stalled = timed.map_or(Duration::ZERO, |timed| timed.stalled());
-        let ms = store::ms(started.elapsed().saturating_sub(stalled));
-        let has_waited = server::lock_waits() != lock_waits;
-        let Some(counted) = end_of(&*query, count, &ran)
-            .filter(|_| !has_waited)
-            .and_then(|end| note(statement, &*query, ms, end))
-        else {
+        let work = stopwatch.work(workers, timed.map_or(0.0, |it| it.sending_ms));
+        outer.map(running::show);
+
+        let fetches = &mut *fetches;
+        fetches.fetching = None;
+        fetches.add(work, stopwatch.reads(work, workers));
+        if is_the_first {
+            // The server times JIT by the wall clock, which also counts the waits for a core.
+            let running = work.cpu_ms / work.wall_ms.max(f64::EPSILON);
+            fetches.measured.jit_ms = executor::jit_ms(&*query) * running;
+        }
+        let Some(end) = end_of(&ran).filter(|_| server::lock_waits() == lock_waits) else {
+            fetches.is_done = true;
             return ran;
         };
-        let measured = Measured {
-            jit_ms,
-            unseen: executor::unseen(&*query),
-        };
-        let captured = match early {
-            None if ran.is_ok() => take()?,
-            early => early.unwrap_or(Captured::Nothing),
-        };
-        match captured {
-            Captured::Nothing => None,
-            Captured::Sample(call, bytes, text) => store::write(|table| {
-                table.keep(statement, &counted, (call, measured), &bytes)?;
-                table.set_note(statement, Note::Query, &text)
-            }),
-            Captured::Obstacle(obstacle) => {
-                let text = shown(own_source(&*query));
-                store::write(|table| {
-                    table.obstruct(statement, obstacle);
-                    table.set_note(statement, Note::Query, &text)
-                })
+        let is_overdue = fetches
+            .limit_ms
+            .take_if(|ms| fetches.run.ms > *ms)
+            .is_some();
+        if end == End::Finished && has_more(&*query, count, is_the_first) {
+            if is_overdue {
+                store::write(|table| table.stop_for(fetches.statement, &fetches.run));
             }
-        };
+            return ran;
+        }
+        finish(fetches, &*query, rows_wanted(count, is_the_first), end)?;
+        fetches.is_replaced = is_the_first;
         ran
     }
 }
 
-/// Returns `None` for a run whose time says nothing about its plan.
-unsafe fn end_of(query: &QueryDesc, count: u64, ran: &Result<(), Raised>) -> Option<End> {
+/// # Safety
+/// As for [`fetch`]. An error is in flight unless the run has finished.
+unsafe fn finish(
+    fetches: &mut Fetches,
+    query: &QueryDesc,
+    rows: u64,
+    end: End,
+) -> Result<(), Raised> {
+    let Some(counted) = fetches.count(end) else {
+        return Ok(());
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        fetches.measured.unseen = executor::unseen(query);
+        let captured = match fetches.early.take() {
+            Some(early) => early,
+            _ if end == End::Finished => take(fetches.statement, query, rows)?,
+            _ => Captured::Nothing,
+        };
+        let source = || own_source(query).into();
+        captured.keep(fetches.statement, &counted, fetches.measured, source);
+    }
+    Ok(())
+}
+
+/// # Safety
+/// As for [`capture`].
+unsafe fn take(statement: StatementId, query: &QueryDesc, rows: u64) -> Result<Captured, Raised> {
+    match server::is_in_parallel_mode() {
+        true => Ok(Captured::Nothing),
+        // SAFETY: the caller's promise.
+        false => unsafe { capture(statement, query, rows) },
+    }
+}
+
+/// Whether the run goes on with another fetch. A first fetch of a row or two is a run of its own,
+/// as most callers want no more.
+unsafe fn has_more(query: &QueryDesc, count: u64, is_the_first: bool) -> bool {
     // SAFETY: the executor has been started.
-    let is_whole = || count <= MOST_FIRST_ROWS || unsafe { (*query.estate).es_processed } < count;
+    let is_full = count > 0 && unsafe { (*query.estate).es_processed } == count;
+    is_full && !(is_the_first && count <= MOST_FIRST_ROWS)
+}
+
+fn rows_wanted(count: u64, is_the_first: bool) -> u64 {
+    match is_the_first && count <= MOST_FIRST_ROWS {
+        true => count,
+        false => ALL_IN_BATCHES,
+    }
+}
+
+/// Returns `None` for a run whose time says nothing about its plan.
+fn end_of(ran: &Result<(), Raised>) -> Option<End> {
     match ran.as_ref().map_err(Raised::cause) {
-        Ok(()) => is_whole().then_some(End::Finished),
+        Ok(()) => Some(End::Finished),
         Err(Cause::Cancel) => Some(End::Cancelled),
         Err(Cause::Conflict) => None,
         Err(Cause::Other) => Some(End::Failed),
     }
 }
 
-/// Returns the run if a sample of it is wanted. It reads no catalog, as an error may be in flight.
-unsafe fn note(statement: StatementId, query: &QueryDesc, ms: f64, end: End) -> Option<CountedRun> {
+unsafe fn new_run(query: &QueryDesc, stock: PlanFingerprint) -> Option<Run> {
     // SAFETY: the plan of a running statement.
-    let tag = unsafe { PlanTag::of(query.plannedstmt) }
-        // SAFETY: as above.
-        .unwrap_or_else(|| PlanTag::plain(unsafe { Plan::new(query.plannedstmt) }.fingerprint()));
-    let run = Run {
-        // SAFETY: as above.
-        queryid: server::signed(unsafe { (*query.plannedstmt).queryId }),
-        stock: tag.stock,
-        shape: tag.shape,
-        ms,
-        end,
-        consent: settings::consent().filter(|_| settings::is_guarded_at(tag.stock.cost))?,
-        least_ms: settings::replay::sample_min_ms(),
-    };
-    (store::read(|table| table.count_run(statement, &run))?)
-        .or_else(|| store::write(|table| table.note_run(statement, &run))?)
-        .filter(|counted| counted.wants_a_sample)
+    let queryid = server::signed(unsafe { (*query.plannedstmt).queryId });
+    let consent = settings::consent().filter(|_| settings::is_guarded_at(stock.cost))?;
+    Some(Run::new(
+        queryid,
+        stock,
+        consent,
+        settings::replay::sample_min_ms(),
+    ))
 }
 
 /// The statement's part of the source text, which may hold others besides it.

@@ -31,6 +31,7 @@ impl PlanTag {
         let cost = self.stock.cost.to_bits();
         let words = [
             self.stock.shape,
+            self.stock.lasting_shape,
             (cost >> 32) as u32,
             cost as u32,
             self.shape.is_some().into(),
@@ -39,7 +40,7 @@ impl PlanTag {
         ];
         // A verdict holds for one role, so another role must plan again.
         plan.depend_on_role();
-        plan.depend_on(invalidation::CACHE, invalidation::hash(statement));
+        plan.depend_on(invalidation::CACHE, invalidation::hash(statement.queryid));
         plan.carry(NO_CACHE, words);
         plan
     }
@@ -55,11 +56,19 @@ impl PlanTag {
     /// `statement` is a live plan.
     pub unsafe fn of(statement: *const PlannedStmt) -> Option<Self> {
         // SAFETY: the caller's promise.
-        let [stock, high, low, has_a_shape, shape, work_mem_kib] =
-            unsafe { Plan::carried(statement, NO_CACHE) }?;
+        let [
+            stock,
+            lasting_shape,
+            high,
+            low,
+            has_a_shape,
+            shape,
+            work_mem_kib,
+        ] = unsafe { Plan::carried(statement, NO_CACHE) }?;
         Some(Self {
             stock: PlanFingerprint {
                 shape: stock,
+                lasting_shape,
                 cost: f64::from_bits(u64::from(high) << 32 | u64::from(low)),
             },
             shape: (has_a_shape == 1).then_some(shape),

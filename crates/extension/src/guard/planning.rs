@@ -3,23 +3,26 @@
 //! The stock plan is always made first, and alone picks the band. A winner that disables a method
 //! looks alike for all values, so it could not tell the values that it has won for.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cvmtune_model::Feature;
 use cvmtune_model::statement::{Candidate, PlanFingerprint, StatementId, Table};
 use pgrx::warning;
 
 use super::{PlanTag, isolation};
 use crate::planner::{self, Plan, Request};
 use crate::server::errors::Raised;
+use crate::server::plan_cache::COST_OF_AN_UNWANTED_PLAN;
 use crate::shared::tally::{self, Counter};
-use crate::store::{self, invalidation};
-use crate::{server, settings};
-
-/// The plan cache makes custom plans where the generic one costs more than they do.
-const COST_OF_AN_UNWANTED_PLAN: f64 = 1e30;
+use crate::{server, settings, store};
 
 static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// The generic plan of each statement that this backend has moved to custom plans.
+    static REPLACED: RefCell<HashMap<StatementId, PlanFingerprint>> = RefCell::default();
+}
 
 /// Whether [`plan`] has anything to do. It takes no lock, and neither panics nor raises.
 pub fn is_needed(request: &Request, statement: StatementId) -> bool {
@@ -61,16 +64,20 @@ pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Res
         store::write(|table| table.inherit(statement, request.queryid(), &tag.stock));
     }
     let Some(winner) = winner(statement, &tag.stock) else {
-        return Ok(stock);
+        return Ok(match tag_of_a_custom_plan(request, statement) {
+            Some(tag) => tag.attach_to(stock, statement),
+            None => stock,
+        });
     };
     if server::is_serializable() {
         // The tag has it planned again after a run at another level.
         return Ok(tag.attach_to(stock, statement));
     }
-    if winner.config.disabled.contains(Feature::GenericPlan) {
+    if winner.is_custom() {
         if !request.is_generic() {
             return Ok(stock);
         }
+        REPLACED.with_borrow_mut(|all| all.insert(statement, tag.stock));
         stock.set_root_cost(COST_OF_AN_UNWANTED_PLAN);
         return Ok(isolation::keep_out(tag.attach_to(stock, statement)));
     }
@@ -79,7 +86,15 @@ pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Res
     }
     let stock = stock.compact();
     match planner::plan_with(request, &winner.config, &stock)? {
-        Some(plan) if plan.fingerprint().shape == winner.plan.shape => {
+        Some(plan) if plan.fingerprint().is_the_plan_of(&winner.plan) => {
+            if winner.plan.lasting_shape == 0 {
+                let own = plan.fingerprint();
+                store::write(|table| {
+                    table.update(statement, &tag.stock, |band| {
+                        band.note_shapes(&tag.stock, &own)
+                    })
+                });
+            }
             (tag.shape, tag.work_mem_kib) = (Some(winner.plan.shape), winner.config.work_mem_kib);
             let plan = plan.comparable_with(&stock, request);
             Ok(isolation::keep_out(tag.attach_to(plan, statement)))
@@ -88,13 +103,20 @@ pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Res
     }
 }
 
+/// A custom plan that we have caused is the generic plan's winner, and is watched and counted as that.
+fn tag_of_a_custom_plan(request: &Request, statement: StatementId) -> Option<PlanTag> {
+    let generic = REPLACED.with_borrow(|all| all.get(&statement).copied())?;
+    let winner = winner(statement, &generic).filter(Candidate::is_custom)?;
+    (request.has_values() && !server::is_serializable()).then_some(PlanTag {
+        shape: Some(winner.plan.shape),
+        ..PlanTag::plain(generic)
+    })
+}
+
 /// A session can miss the invalidation of a winner that it was just planning, so each run asks.
-pub fn replan_if_outdated(statement: StatementId, tag: &PlanTag) {
-    let current = winner(statement, &tag.stock)
-        .filter(|it| !it.config.disabled.contains(Feature::GenericPlan));
-    if current.map(|winner| winner.plan.shape) != tag.shape {
-        invalidation::replan_here(statement);
-    }
+pub fn is_outdated(tag: &PlanTag, winner: Option<&Candidate>) -> bool {
+    let is_its_generic_plan = tag.shape.is_none() && winner.is_some_and(Candidate::is_custom);
+    winner.map(|it| it.plan.shape) != tag.shape && !is_its_generic_plan
 }
 
 fn winner(statement: StatementId, stock: &PlanFingerprint) -> Option<Candidate> {

@@ -146,6 +146,10 @@ impl Plan {
 
     /// The most parallel workers that any node of the plan asks for.
     pub fn workers(&self) -> u32 {
+        // SAFETY: a live plan.
+        if !unsafe { (*self.statement).parallelModeNeeded } {
+            return 0;
+        }
         // SAFETY: a live plan, and each node's tag names its struct.
         let wanted = |node: *mut pg_sys::Plan| unsafe {
             match (*node).type_ {
@@ -188,9 +192,37 @@ impl Plan {
     pub fn fingerprint(&self) -> PlanFingerprint {
         PlanFingerprint {
             // SAFETY: a live plan.
-            shape: unsafe { shape::of(self.statement) },
-            cost: self.cost(),
+            lasting_shape: unsafe { shape::lasting(self.statement) },
+            ..self.fingerprint_without_catalog()
         }
+    }
+
+    pub fn fingerprint_without_catalog(&self) -> PlanFingerprint {
+        // SAFETY: a live plan.
+        PlanFingerprint::new(unsafe { shape::of(self.statement) }, self.cost())
+    }
+
+    /// The tables that it scans in order, and the tables and indexes that it reads otherwise.
+    pub fn scanned(&self) -> [HashSet<pg_sys::Oid>; 2] {
+        let [mut in_order, mut others] = [HashSet::new(), HashSet::new()];
+        // SAFETY: a live plan. Each node's tag names its struct, and a scan has an entry in the range table.
+        unsafe {
+            let entries = Vec::from_iter(list::items::<pg_sys::RangeTblEntry>(
+                (*self.statement).rtable,
+            ));
+            for node in tree::nodes(self.statement) {
+                let table = || {
+                    let at = (*node.cast::<pg_sys::Scan>()).scanrelid.checked_sub(1)?;
+                    Some((**entries.get(at as usize)?).relid)
+                };
+                match tree::index_scan(node) {
+                    Some(scan) => others.extend(table().into_iter().chain([scan.index])),
+                    None if (*node).type_ == NodeTag::T_SeqScan => in_order.extend(table()),
+                    None => {}
+                }
+            }
+        }
+        [in_order, others]
     }
 
     pub fn hash_of_expressions(&self) -> u32 {

@@ -5,12 +5,32 @@
 use pgrx::pg_sys::{self, NodeTag, PlannedStmt};
 
 use super::tree;
+use crate::server::catalog;
 
 /// Returns a hash that is equal for two plans of one query that differ only in their costs.
 ///
 /// # Safety
 /// `statement` is a live plan.
 pub unsafe fn of(statement: *const PlannedStmt) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { with_indexes(statement, u32::from) }
+}
+
+/// The same, for a hash that outlasts `REINDEX CONCURRENTLY`. It reads the catalog, and is never 0.
+///
+/// # Safety
+/// As for [`of`].
+pub unsafe fn lasting(statement: *const PlannedStmt) -> u32 {
+    let by_definition = |index| {
+        let mut definition = crc32fast::Hasher::new();
+        catalog::definition(index, |bytes| definition.update(bytes));
+        definition.finalize()
+    };
+    // SAFETY: the caller's promise.
+    unsafe { with_indexes(statement, by_definition) }.max(1)
+}
+
+unsafe fn with_indexes(statement: *const PlannedStmt, name: impl Fn(pg_sys::Oid) -> u32) -> u32 {
     let mut shape = crc32fast::Hasher::new();
     // SAFETY: each node's tag names its struct.
     unsafe {
@@ -27,7 +47,7 @@ pub unsafe fn of(statement: *const PlannedStmt) -> u32 {
                     [(*plan.cast::<pg_sys::Join>()).jointype, 0]
                 }
                 NodeTag::T_Agg => [(*plan.cast::<pg_sys::Agg>()).aggstrategy, 0],
-                _ => tree::index_scan(plan).map_or([0; 2], |scan| [table(), scan.index.into()]),
+                _ => tree::index_scan(plan).map_or([0; 2], |scan| [table(), name(scan.index)]),
             };
             let words: [u32; 4] = [
                 (*plan).type_ as u32,

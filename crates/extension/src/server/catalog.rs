@@ -71,6 +71,42 @@ impl ApproximateScans {
     }
 }
 
+/// Shows `hash` what makes an index equal to another: its table, keys, order and predicate.
+pub fn definition(index: Oid, mut hash: impl FnMut(&[u8])) -> Option<()> {
+    let cache = SysCacheIdentifier::INDEXRELID;
+    // SAFETY: the cache's own struct and columns. Each of those is null or of variable length.
+    row(cache, [index.into()], |row| unsafe {
+        let form = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row);
+        hash(&u32::from(form.indrelid).to_le_bytes());
+        hash(&[form.indnkeyatts as u8, form.indisunique.into()]);
+        let bytes = |column: u32| {
+            let mut is_null = false;
+            let value = pg_sys::SysCacheGetAttr(cache as i32, row, column as i16, &mut is_null);
+            <&[u8] as pgrx::FromDatum>::from_datum(value, is_null).unwrap_or_default()
+        };
+        let vectors = [
+            pg_sys::Anum_pg_index_indkey,
+            pg_sys::Anum_pg_index_indcollation,
+            pg_sys::Anum_pg_index_indclass,
+            pg_sys::Anum_pg_index_indoption,
+        ];
+        vectors.into_iter().map(bytes).for_each(&mut hash);
+        for tree in [
+            pg_sys::Anum_pg_index_indexprs,
+            pg_sys::Anum_pg_index_indpred,
+        ] {
+            let mut words = bytes(tree).split(|&byte| byte == b' ');
+            while let Some(word) = words.next() {
+                // It says where the expression stood in the command's text.
+                match word {
+                    b":location" => _ = words.next(),
+                    _ => hash(word),
+                }
+            }
+        }
+    })
+}
+
 pub fn is_built_in(object: Oid) -> bool {
     u32::from(object) < pg_sys::FirstNormalObjectId
 }

@@ -6,6 +6,9 @@ use pgrx::pg_sys::{self, PlannedStmt};
 /// `SELECT INTO` and some drivers ask for one row, or for two to be sure that there is one.
 pub const MOST_FIRST_ROWS: u64 = 2;
 
+/// A limit that no result reaches. Unlike 0, it leaves the workers out as any limit does.
+pub const ALL_IN_BATCHES: u64 = u64::MAX - 1;
+
 /// Whether the statement writes or locks rows.
 pub fn writes(plan: &PlannedStmt) -> bool {
     plan.commandType != pg_sys::CmdType::CMD_SELECT

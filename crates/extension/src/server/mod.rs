@@ -11,9 +11,11 @@ pub mod leaves;
 pub mod list;
 pub mod nodes;
 mod notices;
+pub mod plan_cache;
 pub mod residency;
 pub mod session;
 pub mod stack;
+pub mod stopwatch;
 
 use std::ffi::CStr;
 use std::time::Duration;

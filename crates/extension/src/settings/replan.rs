@@ -197,5 +197,6 @@ fn replan_if(is_needed: bool) {
     if is_needed {
         // SAFETY: it only marks plans, raises no error, and is meant to run outside a transaction too.
         unsafe { pg_sys::ResetPlanCache() }
+        crate::server::plan_cache::reconsider_generic_plans();
     }
 }

@@ -7,6 +7,8 @@ use pgrx::prelude::*;
 
 use crate::{server, shared, store, worker};
 
+const WEEK_US: i64 = 7 * 86_400_000_000;
+
 /// The byte strings are `text` in SQL, which has the same layout and may be in any encoding.
 #[pg_extern]
 #[allow(clippy::type_complexity)]
@@ -108,15 +110,20 @@ fn cvmtune_guard() -> TableIterator<
         name!(lost_seconds, f64),
         name!(recommended, i64),
         name!(skipped, i64),
+        name!(lost_winners, i64),
     ),
 > {
     let hold = worker::hold(false);
-    let of = |it: Summary| Some((it.verdict(hold.as_deref())?.0, it.is_pinned()));
+    let since_us = store::now_us() - WEEK_US;
+    let of = |it: Summary| {
+        let verdict = it.verdict(hold.as_deref())?.0;
+        Some((verdict, it.is_pinned(), it.misses_a_winner(since_us)))
+    };
     let statements = Vec::from_iter(store::read_each(Table::summary).filter_map(of));
     let count = |wanted| {
         statements
             .iter()
-            .filter(|(verdict, _)| *verdict == wanted)
+            .filter(|(verdict, ..)| *verdict == wanted)
             .count() as i64
     };
     let is_replaying =
@@ -139,7 +146,7 @@ fn cvmtune_guard() -> TableIterator<
             count(Verdict::Adopted),
             statements
                 .iter()
-                .filter(|(_, is_pinned)| *is_pinned)
+                .filter(|(_, is_pinned, _)| *is_pinned)
                 .count() as i64,
             is_replaying.into(),
             trials as i64,
@@ -148,6 +155,7 @@ fn cvmtune_guard() -> TableIterator<
             lost_ms / 1e3,
             count(Verdict::Recommended),
             count(Verdict::Skipped),
+            statements.iter().filter(|(.., is_lost)| *is_lost).count() as i64,
         )
     }))
 }

@@ -5,54 +5,51 @@
 use cvmtune_model::statement::{Change, StatementId};
 use pgrx::{log, pg_sys};
 
-/// The plan cache drops the plans that depend on a function when that function's hash is
-/// invalidated. A winner claims to depend on a function with its statement's hash.
+use crate::planner::lists;
+use crate::server::plan_cache;
+
+/// A change to a verdict is sent as a change to a function that has its statement's hash.
 pub const CACHE: i32 = pg_sys::SysCacheIdentifier::PROCOID as i32;
 
-/// The plan cache drops every plan when this cache changes, and little else listens to it.
-const CACHE_OF_ALL_PLANS: i32 = pg_sys::SysCacheIdentifier::FOREIGNDATAWRAPPEROID as i32;
+pub fn install() {
+    // SAFETY: it only notes the callback, which the postmaster's children inherit.
+    unsafe { pg_sys::CacheRegisterSyscacheCallback(CACHE, Some(invalidated), 0.into()) }
+}
 
-/// Hashes a statement. The result is never 0, which would invalidate every function.
-pub fn hash(statement: StatementId) -> u32 {
-    let mixed = statement.queryid as u64 ^ statement.relations;
-    (mixed ^ mixed >> 32) as u32 | 1
+/// The result is never 0, which would invalidate every function.
+pub fn hash(queryid: i64) -> u32 {
+    (queryid ^ queryid >> 32) as u32 | 1
+}
+
+/// A cached stock plan has no mark of ours, as that would cost every planning something.
+extern "C-unwind" fn invalidated(_argument: pg_sys::Datum, _cache: i32, wanted: u32) {
+    plan_cache::invalidate(|id| id != 0 && [id, lists::merged_id(id)].map(hash).contains(&wanted));
+    plan_cache::reconsider_generic_plans();
 }
 
 /// Makes this session plan the statement again before its next run.
 pub fn replan_here(statement: StatementId) {
     // SAFETY: the callbacks only mark entries, and are meant to run at any lock acquisition.
-    unsafe { pg_sys::CallSyscacheCallbacks(CACHE, hash(statement)) }
+    unsafe { pg_sys::CallSyscacheCallbacks(CACHE, hash(statement.queryid)) }
 }
 
 pub fn broadcast(changes: &[Change]) {
     for change in changes {
         let statement = change.statement;
-        if change.drops_a_plan {
+        if change.changes_a_plan {
             replan_here(statement);
-        }
-        if change.adds_a_plan {
-            // SAFETY: it only marks plans, and raises no error.
-            unsafe { pg_sys::ResetPlanCache() }
         }
         let cc = pg_sys::SharedInvalCatcacheMsg {
             id: CACHE as i8,
             dbId: statement.dbid.into(),
-            hashValue: hash(statement),
+            hashValue: hash(statement.queryid),
         };
         // SAFETY: the message needs no transaction, and a spurious one is harmless. Interrupts are
         // held off, as a cancel during logging would lose the remaining invalidations.
         unsafe {
-            if change.drops_a_plan {
+            if change.changes_a_plan {
                 let mut message = pg_sys::SharedInvalidationMessage::default();
                 message.cc = cc;
-                pg_sys::SendSharedInvalidMessages(&message, 1);
-            }
-            if change.adds_a_plan {
-                let mut message = pg_sys::SharedInvalidationMessage::default();
-                message.cc = pg_sys::SharedInvalCatcacheMsg {
-                    id: CACHE_OF_ALL_PLANS as i8,
-                    ..cc
-                };
                 pg_sys::SendSharedInvalidMessages(&message, 1);
             }
             pg_sys::InterruptHoldoffCount += 1;

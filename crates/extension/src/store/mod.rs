@@ -10,6 +10,7 @@
 mod clock;
 pub mod file;
 pub mod invalidation;
+pub mod running;
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
@@ -45,7 +46,7 @@ fn sizes() -> Sizes {
 pub fn reserve() {
     // SAFETY: the caller's promise.
     unsafe {
-        pg_sys::RequestAddinShmemSpace(sizes().bytes());
+        pg_sys::RequestAddinShmemSpace(sizes().bytes() + running::bytes());
         pg_sys::RequestNamedLWLockTranche(LOCK_NAME.as_ptr(), 1);
     }
 }
@@ -55,6 +56,7 @@ pub fn attach() {
     let mut table = Table::new(&mut SharedMemory, sizes());
     table.now_us = now_us();
     file::restore(&mut table);
+    running::attach();
     let store = Store {
         marks: table.marks(),
         table: Box::leak(Box::new(table)),

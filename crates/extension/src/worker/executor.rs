@@ -2,11 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
 use std::convert::Infallible;
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
-use std::time::{Duration, Instant};
 
 use cvmtune_model::digest::Digest;
 use cvmtune_model::search::constants;
@@ -16,13 +14,9 @@ use pgrx::pg_sys::{
 };
 
 use super::planning::{Ready, source};
+use super::watchdog;
 use crate::planner::{MemoryContext, Plan, tree};
 use crate::server::{list, session};
-
-thread_local! {
-    /// The most processes that a run has had since this was last taken.
-    static PROCESSES: Cell<u32> = const { Cell::new(1) };
-}
 
 /// A receiver that digests the rows. The server sees only its first field.
 #[repr(C)]
@@ -33,17 +27,11 @@ struct Digesting {
     columns: Vec<(Oid, Oid)>,
 }
 
-pub fn take_processes() -> u32 {
-    PROCESSES.replace(1)
-}
-
 impl Ready {
     /// `row_limit` is 0 for all rows.
-    pub fn time(&self, row_limit: u64) -> Duration {
-        let started = Instant::now();
+    pub fn run(&self, row_limit: u64) {
         // SAFETY: the server's own receiver.
         unsafe { self.execute(pg_sys::None_Receiver, 0, Some(row_limit), |_| ()) };
-        self.planning + started.elapsed()
     }
 
     pub fn digest(&self, row_limit: u64) -> Digest {
@@ -79,7 +67,7 @@ impl Ready {
                 }
             }
         }
-        // SAFETY: as in `time`.
+        // SAFETY: as in `run`.
         let text =
             unsafe { self.execute(pg_sys::None_Receiver, 0, None, |query| print(query, false)) };
         constants::hide_in_plan(&text)
@@ -88,7 +76,7 @@ impl Ready {
     /// Runs the plan, and returns its nodes as JSON with the rows that each gave.
     pub fn explain_analyze(&self, row_limit: u64) -> Vec<u8> {
         let counting = pg_sys::InstrumentOption::INSTRUMENT_ROWS as c_int;
-        // SAFETY: as in `time`.
+        // SAFETY: as in `run`.
         unsafe {
             self.execute(pg_sys::None_Receiver, counting, Some(row_limit), |query| {
                 print(query, true)
@@ -126,7 +114,7 @@ impl Ready {
                 row_limit.map_or(pg_sys::EXEC_FLAG_EXPLAIN_ONLY as c_int, |_| 0),
             );
             if let Some(row_limit) = row_limit {
-                PROCESSES.set(PROCESSES.get().max(1 + Plan::new(plan).workers()));
+                watchdog::note_workers(Plan::new(plan).workers());
                 pg_sys::ExecutorRun(
                     query,
                     ScanDirection::ForwardScanDirection,

@@ -5,7 +5,7 @@
 
 use cvmtune_model::search::Search;
 use cvmtune_model::statement::{
-    Band, Note, Outcome, PlanFingerprint, Reason, StatementId, Table, Verdict, Winner,
+    Band, Note, Obstacle, Outcome, PlanFingerprint, Reason, StatementId, Table, Verdict, Winner,
 };
 use pgrx::bgworkers::BackgroundWorker;
 use pgrx::{pg_guard, pg_sys};
@@ -13,6 +13,7 @@ use pgrx::{pg_guard, pg_sys};
 use super::launcher::Order;
 use super::replayer::Samples;
 use super::transaction::{self, Stop};
+use crate::settings;
 use crate::store::{self, now_us};
 
 #[pg_guard]
@@ -21,12 +22,16 @@ pub extern "C-unwind" fn cvmtune_replay_main(_argument: pg_sys::Datum) {
     let Some(Order(statement, user)) = Order::from_text(BackgroundWorker::get_extra()) else {
         return;
     };
+    if !transaction::claim_the_turn() {
+        return;
+    }
     transaction::connect(statement, user);
     let mut taken = store::write(|table| table.take_for_replay(statement)).unwrap_or_default();
     // Another user's sample must not run on this connection.
     taken.retain(|(sample, _)| sample.call.session_user == user);
     let mut check_ms = 0.0;
     let judged = Samples::prepare(statement, &taken).and_then(|mut samples| {
+        note_lost_winners(&samples);
         for (stock, members) in samples.bands() {
             let was_settled = judge(&mut samples, stock, &members)?;
             let (trials, spent_ms) = samples.take_cost();
@@ -36,20 +41,23 @@ pub extern "C-unwind" fn cvmtune_replay_main(_argument: pg_sys::Datum) {
             });
             check_ms += if was_settled { spent_ms } else { 0.0 };
         }
-        Ok(())
+        match samples.lack_the_clients_plans() {
+            true => Err(Stop::Obstacle(Obstacle::OtherPlan)),
+            false => Ok(()),
+        }
     });
     match judged {
         Ok(()) => store::write(|table| table.finish_replay(statement, &taken, check_ms)),
         Err(Stop::Obstacle(obstacle)) => store::write(|table| table.obstruct(statement, obstacle)),
         // The launcher starts it again.
-        Err(Stop::Later) => None,
+        Err(Stop::Later) => store::write(|table| table.put_off_replay(statement)),
     };
 }
 
 /// Returns whether the band had a verdict already.
 fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Result<bool, Stop> {
     let statement = samples.statement;
-    migrate(samples, stock, members)?;
+    plan_again(samples, stock, members)?;
     let (held, may_change) = read(|table| {
         (
             table.band(statement, &stock),
@@ -62,28 +70,32 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
     let (mut leads, mut searched): (Vec<_>, Vec<_>) = members
         .iter()
         .partition(|&&at| is_all_due || samples.is_new(at));
-    if !(may_change || has_lost_its_plan) || leads.is_empty() {
+    if !(may_change || has_lost_its_plan) || leads.is_empty() || rests(statement, stock) {
         return Ok(true);
     }
     if let Some(Winner {
         candidate: winner, ..
     }) = held.as_ref().and_then(Band::proved)
     {
-        let slowest_ms = samples.live_ms(leads[0]);
         let mut search = Search {
             replayer: samples,
             samples: members,
         };
         let check = search.check(winner, &leads)?;
+        let slowest = samples.slowest(&leads);
         let stock_expressions = samples.stock_expressions(leads[0]);
         // The DBA may have put another plan in its place meanwhile.
         update(statement, stock, |band| {
             if band.proved().map(|it| it.candidate.config) == Some(winner.config) {
-                band.note_check(check, slowest_ms, now_us());
+                band.note_check(check, slowest, now_us());
                 band.note_expressions(stock_expressions);
             }
         });
-        if check.objection.is_none_or(Reason::needs_acceptance) {
+        let after = read(|table| table.band(statement, &stock));
+        if after.is_some_and(|band| band.is_refuted()) && check.objection != Some(Reason::Failed) {
+            return Ok(true);
+        }
+        if after.is_some_and(|band| band.proved().is_some()) {
             if !has_note(statement, Note::WinningPlan) {
                 samples.note_plans(leads[0], &winner.config)?;
             }
@@ -93,26 +105,17 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
     }
 
     leads.retain(|&at| samples.is_a_client_s(at));
+    if leads.is_empty() {
+        return Ok(held.is_some());
+    }
     let outcome = search(samples, members, [&leads, &searched], held.is_none())?;
     match outcome.winner {
         Some(winner) => samples.note_plans(outcome.sample, &winner.candidate.config)?,
         None if !has_note(statement, Note::StockPlan) => samples.note_finding(outcome.sample)?,
         None => {}
     }
-    store::write(|table| {
-        let is_the_first = !table.has(statement, Band::is_settled);
-        let calls =
-            (table.summary(statement).filter(|_| is_the_first)).map_or(0, |it| it.before.calls);
-        let consent = table.consent_to_adopt(statement, samples.consent(outcome.sample));
-        table.update_or_add(statement, stock, |band| {
-            if !band.is_settled() {
-                // Until now the views have shown the statement's own count.
-                band.runs = calls;
-                band.stock = stock;
-            }
-            band.note_search(&outcome, consent, now_us());
-        })
-    });
+    let consent = samples.consent(outcome.sample);
+    store::write(|table| table.note_search(statement, stock, &outcome, consent));
     Ok(held.is_some())
 }
 
@@ -142,19 +145,48 @@ fn search(
     search.find(leads, searched, live_costs.as_ref())
 }
 
-/// Plans a winner that an earlier release has stored, under today's formulas.
-fn migrate(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Result<(), Stop> {
+/// A search would only find again what the clients have refuted, so it waits for new data.
+fn rests(statement: StatementId, stock: PlanFingerprint) -> bool {
+    let since_us = now_us() - settings::trial_limits().reopen_after.as_micros() as i64;
+    let is_recent = |band: Band| band.is_refuted() && band.decided_at_us > Some(since_us);
+    read(|table| {
+        table.band(statement, &stock).is_some_and(is_recent) && !table.is_requested(statement)
+    })
+}
+
+/// A winner runs only in place of the stock plan that it has beaten.
+fn note_lost_winners(samples: &Samples) {
+    let bands = read(|table| table.summary(samples.statement)).map(|it| it.bands);
+    for band in bands
+        .into_iter()
+        .flatten()
+        .filter(|it| samples.have_left(&it.stock))
+    {
+        update(samples.statement, band.stock, |band| {
+            band.note_planning(false)
+        });
+    }
+}
+
+/// Plans a winner that no check will: a pinned one, or one that an earlier release has stored.
+fn plan_again(
+    samples: &mut Samples,
+    stock: PlanFingerprint,
+    members: &[usize],
+) -> Result<(), Stop> {
     let statement = samples.statement;
-    let stored = read(|table| table.band(statement, &stock)?.winner_to_migrate().copied());
+    let band = read(|table| table.band(statement, &stock))
+        .filter(|band| band.is_pinned || band.winner_to_migrate().is_some());
     let mut search = Search {
         replayer: samples,
         samples: members,
     };
-    if let Some(winner) = stored
-        && let Some(is_still_planned) = search.is_still_planned(&winner)?
+    if let Some(winner) = band.as_ref().and_then(Band::proved)
+        && let Some(is_planned) = search.is_still_planned(&winner.candidate)?
     {
         update(statement, stock, |band| {
-            band.note_migration(is_still_planned, now_us())
+            band.note_migration(is_planned, now_us());
+            band.note_planning(is_planned);
         });
     }
     Ok(())

@@ -68,11 +68,11 @@ impl Launcher {
     pub fn start_if_due(&mut self) -> Option<()> {
         let pace = &shared::get()?.pace;
         self.age();
-        if self.is_running() {
+        // An earlier launcher may have left a worker behind.
+        if self.is_running() || pace.worker_pid.load(Relaxed) != 0 {
             return None;
         }
         self.worker = None;
-        pace.worker_pid.store(0, Relaxed);
         pace.has_a_request.store(false, Relaxed);
         pace.has_met_volatile.store(false, Relaxed);
         pace.has_met_redefinition.store(false, Relaxed);

@@ -4,11 +4,13 @@
 //! Each statement gets a process of its own, connected to the sample's database as the sample's
 //! user. It holds no snapshot and no lock between two runs.
 
+mod coldness;
 mod definitions;
 mod executor;
 mod job;
 mod launcher;
 mod memory;
+mod overdue;
 mod planning;
 mod priority;
 mod reader;

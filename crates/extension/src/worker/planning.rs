@@ -7,7 +7,6 @@ use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 use std::rc::Rc;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
 
 use cvmtune_model::search::Planned;
 use cvmtune_model::statement::{LiveCosts, Obstacle, Replayable, StatementId};
@@ -18,8 +17,9 @@ use super::restrictions;
 use crate::planner::{self, Plan, Request, identity};
 use crate::scoped::{Scoped, Slot};
 use crate::server::errors::{self, Attempt, Raised};
+use crate::server::stopwatch::Stopwatch;
 use crate::server::{Costs, list, session};
-use crate::{feed, hazards, store};
+use crate::{feed, hazards};
 
 static SOURCE: OnceLock<CString> = OnceLock::new();
 
@@ -58,7 +58,7 @@ pub struct Ready {
     /// Whether the statement gives its rows an order.
     pub is_ordered: bool,
     /// The planning that a client would do for each run.
-    pub planning: Duration,
+    pub planning_ms: f64,
     /// The parameters that this session may plan with.
     pub live_costs: Option<LiveCosts>,
 }
@@ -96,14 +96,14 @@ impl Planning {
     fn plan(&self, request: &Request) -> Result<Plan, Raised> {
         let stock = request.plan_a_copy()?;
         let stock_expressions = Some(stock.hash_of_expressions());
-        let note = |plan: &Plan, extra: Duration| {
+        let note = |plan: &Plan, extra_ms: f64| {
             self.is_parallel.set(plan.workers() > 0);
             self.made.set(Some(Planned {
                 plan: plan.fingerprint(),
                 has_jit: plan.has_jit(),
                 stock_expressions,
                 extra_planning_ms: if request.has_values() || !request.has_parameters() {
-                    store::ms(extra)
+                    extra_ms
                 } else {
                     0.0
                 },
@@ -112,7 +112,7 @@ impl Planning {
         self.has_row_security
             .update(|known| known || stock.depends_on_role());
         let Some(config) = &self.config else {
-            note(&stock, Duration::ZERO);
+            note(&stock, 0.0);
             let usable = |mut live_costs: LiveCosts| {
                 if Costs::measured(live_costs.units, stock.tables()).is_err() {
                     live_costs.units = Units::default();
@@ -122,10 +122,10 @@ impl Planning {
             self.live_costs.set(feed::live_costs().map(usable));
             return Ok(stock);
         };
-        let (started, stock) = (Instant::now(), stock.compact());
+        let (started, stock) = (Stopwatch::exact(), stock.compact());
         let plan = planner::plan_with(request, config, &stock)?;
         Ok(plan
-            .inspect(|plan| note(plan, started.elapsed()))
+            .inspect(|plan| note(plan, started.cpu_ms()))
             .unwrap_or(stock))
     }
 }
@@ -167,7 +167,7 @@ pub fn plan(
     // SAFETY: as above.
     let is_ordered = unsafe { hazards::is_ordered(query) };
     let _under_way = UNDER_WAY.set(Some(planning.clone()));
-    let started = Instant::now();
+    let started = Stopwatch::exact();
     let known = if is_generic { null_mut() } else { values };
     // SAFETY: a rewritten query and its values, under a snapshot.
     let plan = unsafe { pg_sys::pg_plan_query(query, source().as_ptr(), options as i32, known) };
@@ -179,11 +179,7 @@ pub fn plan(
         is_parallel: planning.is_parallel.get(),
         has_row_security: planning.has_row_security.get(),
         is_ordered,
-        planning: if is_generic {
-            Duration::ZERO
-        } else {
-            started.elapsed()
-        },
+        planning_ms: if is_generic { 0.0 } else { started.cpu_ms() },
         live_costs: planning.live_costs.get(),
     })
 }

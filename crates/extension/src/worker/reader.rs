@@ -1,5 +1,5 @@
-//! The background worker, which reads the segment each second, saves the guard's verdicts and
-//! starts the replays.
+//! The background worker, which reads the segment each second, saves the guard's verdicts, starts
+//! the replays and watches the running winners.
 //!
 //! Backends then need not open the file, and the last parameters are kept even if no session asked
 //! for them while the daemon ran.
@@ -13,10 +13,11 @@ use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, SignalWakeFlags
 use pgrx::{log, pg_guard, pg_sys};
 
 use super::launcher::Launcher;
+use super::overdue::Watch;
 use crate::feed::{self, POLL_INTERVAL};
 use crate::{server, settings, shared, store};
 
-/// A replay that has ended is followed by the next one within this time.
+/// A replay that has ended is followed by the next one within this time, and a slow winner is noticed.
 const BUSY_INTERVAL: Duration = Duration::from_millis(20);
 
 pub fn register() {
@@ -38,10 +39,8 @@ pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
     let mut logged_state = "";
     let mut verdicts = store::file::Saver::default();
     let mut replays = Launcher::default();
+    let mut winners = Watch::default();
     loop {
-        if BackgroundWorker::sighup_received() {
-            server::reload_settings();
-        }
         let path = settings::segment();
         mirror.refresh(&path, POLL_INTERVAL);
 
@@ -63,16 +62,24 @@ pub extern "C-unwind" fn cvmtune_worker_main(_argument: pg_sys::Datum) {
         // The latch rounds down to milliseconds.
         let pause = mirror.due_in(POLL_INTERVAL) + Duration::from_millis(1);
         let began = Instant::now();
-        let mut goes_on = true;
-        while goes_on && replays.is_busy() && began.elapsed() + BUSY_INTERVAL < pause {
-            goes_on = BackgroundWorker::wait_latch(Some(BUSY_INTERVAL));
-            if goes_on && !replays.is_running() {
+        while let Some(left) = pause.checked_sub(began.elapsed()) {
+            let is_busy = winners.look() || replays.is_busy();
+            let wait = if is_busy {
+                left.min(BUSY_INTERVAL)
+            } else {
+                left
+            };
+            if !BackgroundWorker::wait_latch(Some(wait.max(Duration::from_millis(1)))) {
+                verdicts.save();
+                return server::exit_for_restart();
+            }
+            if BackgroundWorker::sighup_received() {
+                server::reload_settings();
+                break;
+            }
+            if replays.is_busy() && !replays.is_running() {
                 replays.start_if_due();
             }
-        }
-        if !(goes_on && BackgroundWorker::wait_latch(Some(pause.saturating_sub(began.elapsed())))) {
-            verdicts.save();
-            return server::exit_for_restart();
         }
     }
 }

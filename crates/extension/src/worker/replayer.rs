@@ -1,23 +1,26 @@
 //! One statement's samples, as the model's search sees them.
 
-use std::time::{Duration, Instant};
+use std::cell::Cell;
+use std::time::Duration;
 
 use cvmtune_model::PlanConfig;
 use cvmtune_model::digest::Agreement;
 use cvmtune_model::search::finding::{self, Counts};
 use cvmtune_model::search::{Counted, Planned, Ran, Replayer, counts};
 use cvmtune_model::statement::{
-    Consent, LiveCosts, Note, Obstacle, PlanFingerprint, Reason, Replayable, Sample, StatementId,
+    Consent, LiveCosts, Note, Obstacle, PlanFingerprint, Reason, Replayable, Sample, Slowest,
+    StatementId,
 };
 
+use super::coldness::Charges;
 use super::planning::{self, PlanningOptions};
-use super::transaction::{self, Identity, Stepped, Stop};
+use super::transaction::{self, Identity, Stepped, Stop, duration};
 use super::{priority, watchdog};
-use crate::server::executor::MOST_FIRST_ROWS;
+use crate::server::executor::{ALL_IN_BATCHES, MOST_FIRST_ROWS};
 use crate::{explain, hazards, server, settings, store};
 
-/// A limit that no result reaches. Unlike 0, it leaves the workers out as any limit does.
-const ALL_ROWS: u64 = u64::MAX;
+/// The limit of a sample that no client has run.
+const ALL_ROWS: u64 = ALL_IN_BATCHES + 1;
 
 pub struct Samples {
     pub statement: StatementId,
@@ -35,14 +38,15 @@ struct Prepared {
     planned_as: PlanningOptions,
     /// The stock plan as it is now.
     stock: PlanFingerprint,
+    /// Whether that is the plan that the client had.
+    has_the_client_s_plan: bool,
+    charges: Charges,
+    /// The time of the latest candidate that has run on it.
+    replayed_ms: Cell<Option<f64>>,
     stock_expressions: Option<u32>,
     live_costs: Option<LiveCosts>,
     /// The stock plan's top node from `EXPLAIN ANALYZE`, if the search has counted its rows.
     analyzed_stock: Option<serde_json::Value>,
-}
-
-fn duration(ms: f64) -> Duration {
-    Duration::try_from_secs_f64(ms / 1e3).unwrap_or_default()
 }
 
 /// The time in which a sample must be planned, and the longest that it may run.
@@ -89,54 +93,71 @@ impl Samples {
                 has_a_choice: !sample.call.is_uncached,
             },
         );
-        let distance = |stock: &PlanFingerprint| {
-            (
-                stock.shape != sample.stock.shape,
-                stock.cost_factor(&sample.stock),
-            )
+        let distance = |it: &Prepared| {
+            let has_another_shape = !it.stock.is_the_plan_of(&sample.stock);
+            (has_another_shape, it.stock.cost_factor(&sample.stock))
         };
-        let mut nearest: Option<(PlanningOptions, Planned, Option<LiveCosts>)> = None;
-        let mut is_nearest_parallel = false;
+        let reads = store::read(|table| table.stock_runs(self.statement, &sample.stock).1);
+        let mut nearest: Option<(Prepared, bool)> = None;
         for planned_as in ways {
-            let is_exact = nearest.is_some_and(|(_, stock, _)| stock.plan == sample.stock);
+            let is_exact = nearest
+                .as_ref()
+                .is_some_and(|(it, _)| it.stock == sample.stock);
             if is_exact || planned_as.is_generic && replayable.values.is_empty() {
                 continue;
             }
             let plan = || {
                 let ready = planning::plan(&replayable, planned_as, None)?;
+                // A later hook may edit the plan that ours has made, and a client runs that one.
+                let plans = [ready.planned.plan, ready.as_plan().fingerprint()];
+                let prepared = Prepared {
+                    sample,
+                    replayable: replayable.clone(),
+                    planned_as,
+                    stock: ready.planned.plan,
+                    has_the_client_s_plan: plans.iter().any(|it| it.is_like(&sample.stock)),
+                    charges: Charges::new(reads.unwrap_or_default(), &ready.as_plan()),
+                    replayed_ms: Cell::new(None),
+                    stock_expressions: ready.planned.stock_expressions,
+                    live_costs: ready.live_costs,
+                    analyzed_stock: None,
+                };
                 Some((
-                    ready.planned,
+                    prepared,
                     ready.is_parallel,
-                    ready.live_costs,
                     settings::replay::max_work_mem_kib(),
                 ))
             };
             let (stepped, spent_ms) = transaction::step(identity, most_time(), plan)?;
             self.spent_ms += spent_ms;
-            let Some(Some((stock, is_parallel, live_costs, granted_kib))) = of_stock(stepped)?
-            else {
+            let Some(Some((prepared, is_parallel, granted_kib))) = of_stock(stepped)? else {
                 continue;
             };
             self.granted_work_mem_kib = self.granted_work_mem_kib.max(granted_kib);
-            if nearest.is_none_or(|(_, best, _)| distance(&stock.plan) < distance(&best.plan)) {
-                nearest = Some((planned_as, stock, live_costs));
-                is_nearest_parallel = is_parallel;
+            if nearest
+                .as_ref()
+                .is_none_or(|(best, _)| distance(&prepared) < distance(best))
+            {
+                nearest = Some((prepared, is_parallel));
             }
         }
-        if is_nearest_parallel {
-            priority::note_parallel_plan();
+        if let Some((prepared, is_parallel)) = nearest {
+            if is_parallel {
+                priority::note_parallel_plan();
+            }
+            self.all.push(prepared);
         }
-        self.all
-            .extend(nearest.map(|(planned_as, stock, live_costs)| Prepared {
-                sample,
-                replayable,
-                planned_as,
-                stock: stock.plan,
-                stock_expressions: stock.stock_expressions,
-                live_costs,
-                analyzed_stock: None,
-            }));
         Ok(())
+    }
+
+    /// Whether clients have had this stock plan, and none of their samples gets it any more.
+    pub fn have_left(&self, stock: &PlanFingerprint) -> bool {
+        self.all.iter().any(|it| it.sample.stock.is_like(stock))
+            && !self.all.iter().any(|it| it.stock.is_like(stock))
+    }
+
+    pub fn lack_the_clients_plans(&self) -> bool {
+        !self.all.is_empty() && !self.all.iter().any(|it| it.has_the_client_s_plan)
     }
 
     /// Each band's stock plan and samples.
@@ -155,13 +176,18 @@ impl Samples {
         !self.all[at].sample.is_judged
     }
 
-    /// Whether a client made this very run. No other may make a winner, though it can veto one.
+    /// Whether a client made this very run, with this very plan. No other may make a winner, though it can veto one.
     pub fn is_a_client_s(&self, at: usize) -> bool {
-        self.all[at].sample.call.row_limit != ALL_ROWS
+        self.all[at].sample.call.row_limit != ALL_ROWS && self.all[at].has_the_client_s_plan
     }
 
-    pub fn live_ms(&self, at: usize) -> f64 {
-        self.all[at].sample.ms
+    /// Call it after a check of these samples.
+    pub fn slowest(&self, checked: &[usize]) -> Slowest {
+        let all = || checked.iter().map(|&at| &self.all[at]);
+        Slowest {
+            clients_ms: all().map(|it| it.sample.ms).fold(0.0, f64::max),
+            replayed_ms: all().filter_map(|it| it.replayed_ms.get()).reduce(f64::max),
+        }
     }
 
     pub fn stock_expressions(&self, at: usize) -> Option<u32> {
@@ -277,7 +303,25 @@ impl Prepared {
         if ready.is_parallel {
             priority::note_parallel_plan();
         }
+        self.charges.prepare_for(&ready.as_plan());
         Some(ready)
+    }
+
+    fn time<T>(
+        &self,
+        ready: &planning::Ready,
+        config: Option<&PlanConfig>,
+        limit_ms: f64,
+        run: impl FnOnce(u64) -> T,
+    ) -> (f64, T) {
+        watchdog::set_limit(duration(limit_ms - ready.planning_ms));
+        // A run that is cut off has taken at least this long.
+        let note = |ms| config.inspect(|_| self.replayed_ms.set(Some(ms)));
+        note(self.replayed_ms.get().unwrap_or(limit_ms));
+        let timed =
+            (self.charges).time(ready, config.is_none(), || run(self.sample.call.row_limit));
+        note(timed.0);
+        timed
     }
 }
 
@@ -314,8 +358,7 @@ impl Replayer for Samples {
     fn run(&mut self, at: usize, config: Option<&PlanConfig>, limit_ms: f64) -> Result<Ran, Stop> {
         let timed = self.step(at, store::ms(most_time()), |it| {
             let ready = it.plan(config)?;
-            watchdog::set_limit(duration(limit_ms).saturating_sub(ready.planning));
-            let ms = store::ms(ready.time(it.sample.call.row_limit));
+            let (ms, ()) = it.time(&ready, config, limit_ms, |rows| ready.run(rows));
             let has_jit = ready.planned.has_jit;
             Some(if has_jit {
                 it.sample.with_jit_ms(ms)
@@ -342,10 +385,7 @@ impl Replayer for Samples {
         let analyzed = self.step(at, store::ms(most_time()), |it| {
             // EXPLAIN would show one tenant's counts to the others.
             let ready = it.plan(config).filter(|ready| !ready.has_row_security)?;
-            watchdog::set_limit(duration(limit_ms).saturating_sub(ready.planning));
-            let started = Instant::now();
-            let json = ready.explain_analyze(row_limit);
-            Some((store::ms(ready.planning + started.elapsed()), json))
+            Some(it.time(&ready, config, limit_ms, |rows| ready.explain_analyze(rows)))
         })?;
         if !matches!(analyzed, Stepped::Done(None)) {
             self.note_trial(config);
@@ -354,7 +394,7 @@ impl Replayer for Samples {
             return Ok(None);
         };
         let plan = top_node(json);
-        let counts = counts::of(&plan, row_limit == 0);
+        let counts = counts::of(&plan, row_limit == 0 || row_limit >= ALL_IN_BATCHES);
         if config.is_none() {
             self.all[at].analyzed_stock = Some(plan);
         }
@@ -367,8 +407,12 @@ impl Replayer for Samples {
             // A lower value would round floats.
             server::session::impose_locally(c"extra_float_digits", c"3");
             let digest = |config| {
-                watchdog::set_limit(duration(limit_ms));
-                Some(it.plan(config)?.digest(it.sample.call.row_limit))
+                let ready = it.plan(config)?;
+                // A client's time includes the printing of its rows, as only this run's does.
+                Some(
+                    it.time(&ready, config, limit_ms, |rows| ready.digest(rows))
+                        .1,
+                )
             };
             Some(Agreement::of(&[digest(None)?], &[digest(Some(config))?]))
         })?;

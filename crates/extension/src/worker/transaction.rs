@@ -15,7 +15,7 @@ use pgrx::pg_sys::pqsignal_be as pqsignal;
 use pgrx::pg_sys::{self, BackendState, Oid};
 
 use super::watchdog::{self, Alarm};
-use super::{executor, launcher, memory, planning, priority, restrictions};
+use super::{launcher, memory, planning, priority, restrictions};
 use crate::server::{self, errors, session};
 use crate::{settings, shared, store};
 
@@ -71,6 +71,31 @@ pub struct Identity<'a> {
     pub replayable: &'a Replayable,
 }
 
+pub fn duration(ms: f64) -> Duration {
+    Duration::try_from_secs_f64(ms / 1e3).unwrap_or_default()
+}
+
+/// Returns false if another worker is replaying.
+pub fn claim_the_turn() -> bool {
+    extern "C-unwind" fn release(_code: c_int, _argument: pg_sys::Datum) {
+        shared::get().inspect(|shared| shared.pace.worker_pid.store(0, Relaxed));
+    }
+    // SAFETY: a plain global, and a callback that only stores a number.
+    unsafe {
+        let claim = |it: &shared::Shared| {
+            (it.pace
+                .worker_pid
+                .compare_exchange(0, pg_sys::MyProcPid, Relaxed, Relaxed))
+            .is_ok()
+        };
+        let is_ours = shared::get().is_some_and(claim);
+        if is_ours {
+            pg_sys::on_shmem_exit(Some(release), 0.into());
+        }
+        is_ours
+    }
+}
+
 /// Connects as `user`, who must still be allowed to. If not, the process ends here.
 pub fn connect(statement: StatementId, user: u32) {
     restrictions::begin_step(Default::default());
@@ -82,7 +107,6 @@ pub fn connect(statement: StatementId, user: u32) {
         pqsignal(pg_sys::SIGHUP as c_int, Some(SignalHandlerForConfigReload));
         pg_sys::BackgroundWorkerUnblockSignals();
         pg_sys::BackgroundWorkerInitializeConnectionByOid(statement.dbid.into(), user.into(), 0);
-        shared::get().inspect(|shared| shared.pace.worker_pid.store(pg_sys::MyProcPid, Relaxed));
         pg_sys::pgstat_report_appname(c"cvmtune".as_ptr());
         pg_sys::StartTransactionCommand();
         for (name, value) in OWN_SETTINGS {
@@ -103,7 +127,6 @@ pub fn step<T>(
     work: impl Fn() -> T,
 ) -> Result<(Stepped<T>, f64), Stop> {
     let (pace, mut spent_ms) = (&shared::get().ok_or(Stop::Later)?.pace, 0.0);
-    let cores = std::thread::available_parallelism().map_or(u32::MAX, |it| it.get() as u32);
     for _ in 0..MOST_TRIES {
         rest(identity.statement)?;
         priority::lower_process();
@@ -114,9 +137,9 @@ pub fn step<T>(
         pace.memory_limit_bytes
             .store(memory::limit_bytes(), Relaxed);
         let started = Instant::now();
+        watchdog::begin_step();
         let (outcome, alarm) = attempt(identity, limit, &work);
-        let (took, processes) = (started.elapsed(), executor::take_processes());
-        let busy = took * processes.min(cores);
+        let (took, busy) = (started.elapsed(), duration(watchdog::cost_ms()));
         spent_ms += store::ms(busy);
         store::write(|table| table.charge(identity.statement, 0, store::ms(busy)));
         let owed = match launcher::is_requested(identity.statement) {
@@ -134,6 +157,7 @@ pub fn step<T>(
         ) {
             (Some(obstacle), ..) => return Err(Stop::Obstacle(obstacle)),
             (_, Err(b"25006"), _) => return Err(Stop::Obstacle(Obstacle::Writes)),
+            (_, Err(_), Some(Alarm::Starved)) => break,
             (_, Err(_), Some(Alarm::TimeIsUp)) => Stepped::CutOff,
             (_, Err(_), Some(Alarm::OutOfMemory)) | (_, Err(b"53200"), _) => {
                 memory::give_back();

@@ -5,23 +5,26 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
 use pgrx::pg_sys::{self, LOCKTAG, LockAcquireResult, LockTagType, PGPROC};
 
 use super::memory;
-use crate::shared;
+use crate::server::stopwatch::{self, Stopwatch, Work};
+use crate::{settings, shared, store};
 
 const INTERVAL_MS: c_int = 5;
 /// Any id from `USER_TIMEOUT` on asks for a free one, and that constant differs between majors.
 const ANY_USER_TIMEOUT: c_int = 31;
-const NEVER: u64 = u64::MAX;
+/// A run that has worked for less of its time than this says nothing by reaching the wall clock's limit.
+const LEAST_WORKING_SHARE: f64 = 0.7;
 /// The class of wait events of a process that needs a pinned buffer to itself, as VACUUM does.
 const WAIT_BUFFER_PIN: u32 = 0x0400_0000;
-const WAIT_CLASS_MASK: u32 = 0xFF00_0000;
+pub const WAIT_CLASS_MASK: u32 = 0xFF00_0000;
 
 // pgrx does not bind `utils/timeout.h`, and its guards must not run in a signal handler.
 unsafe extern "C" {
@@ -36,19 +39,34 @@ pub enum Alarm {
     TimeIsUp = 1,
     SomeoneWaits,
     OutOfMemory,
+    /// Its time went to waiting for a core.
+    Starved,
 }
 
-/// The timer's id, and the moment that the deadline counts from.
-static TIMER: OnceLock<(c_int, Instant)> = OnceLock::new();
-static DEADLINE_NS: AtomicU64 = AtomicU64::new(NEVER);
+static TIMER: OnceLock<c_int> = OnceLock::new();
+/// The bits of two times since the step began: the most work, and the most by the wall clock.
+static DEADLINES_MS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+/// The most parallel workers that the step has had.
+static WORKERS: AtomicU32 = AtomicU32::new(0);
 static ALARM: AtomicU8 = AtomicU8::new(0);
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// It is set only while the timer is stopped.
+    static STEP: Cell<Option<Stopwatch>> = const { Cell::new(None) };
+}
+
+/// Starts the step's clocks.
+pub fn begin_step() {
+    stopwatch::cores();
+    WORKERS.store(0, SeqCst);
+    STEP.set(Some(Stopwatch::exact()));
+}
 
 pub fn start(limit: Duration) {
     // SAFETY: a worker's timers are set up before its main function runs.
     unsafe {
-        let (id, _) =
-            TIMER.get_or_init(|| (RegisterTimeout(ANY_USER_TIMEOUT, look), Instant::now()));
+        let id = TIMER.get_or_init(|| RegisterTimeout(ANY_USER_TIMEOUT, look));
         ALARM.store(0, SeqCst);
         set_limit(limit);
         IS_WATCHING.store(true, SeqCst);
@@ -56,12 +74,41 @@ pub fn start(limit: Duration) {
     }
 }
 
-/// The limit counts from now.
+/// Allows this much work from now. The run holds a snapshot, so the wall clock limits it too.
 pub fn set_limit(limit: Duration) {
-    let deadline = TIMER
-        .get()
-        .map(|(_, origin)| origin.elapsed().saturating_add(limit));
-    DEADLINE_NS.store(deadline.map_or(NEVER, |it| it.as_nanos() as u64), SeqCst);
+    if let Some(done) = work() {
+        let most_ms = store::ms(settings::trial_limits().max_time);
+        let deadlines_ms = [done.ms + store::ms(limit), done.wall_ms + most_ms];
+        (DEADLINES_MS.iter().zip(deadlines_ms))
+            .for_each(|(slot, ms)| slot.store(ms.to_bits(), SeqCst));
+    }
+}
+
+pub fn note_workers(workers: u32) {
+    WORKERS.fetch_max(workers, SeqCst);
+}
+
+/// The step's work so far.
+fn work() -> Option<Work> {
+    Some(STEP.get()?.work(WORKERS.load(SeqCst), 0.0))
+}
+
+/// What the step has taken from the server: its work, on each core that it has used.
+pub fn cost_ms() -> f64 {
+    let cores = f64::from(1 + WORKERS.load(SeqCst)).min(stopwatch::cores());
+    work().map_or(0.0, |work| work.ms * cores)
+}
+
+fn time_alarm() -> Option<Alarm> {
+    let [most_ms, most_wall_ms] = DEADLINES_MS
+        .each_ref()
+        .map(|it| f64::from_bits(it.load(SeqCst)));
+    match work()? {
+        done if done.ms >= most_ms => Some(Alarm::TimeIsUp),
+        done if done.wall_ms < most_wall_ms => None,
+        done if done.ms >= LEAST_WORKING_SHARE * most_ms => Some(Alarm::TimeIsUp),
+        _ => Some(Alarm::Starved),
+    }
 }
 
 /// Stops the timer, and takes back a cancel that has not yet had its effect.
@@ -69,13 +116,18 @@ pub fn stop() -> Option<Alarm> {
     IS_WATCHING.store(false, SeqCst);
     // SAFETY: a registered timer, and a flag that only signal handlers set.
     unsafe {
-        disable_timeout(TIMER.get()?.0, false);
+        disable_timeout(*TIMER.get()?, false);
         (&raw mut pg_sys::QueryCancelPending).write_volatile(0);
     }
     let alarm = ALARM.load(SeqCst);
-    [Alarm::TimeIsUp, Alarm::SomeoneWaits, Alarm::OutOfMemory]
-        .into_iter()
-        .find(|&it| it as u8 == alarm)
+    [
+        Alarm::TimeIsUp,
+        Alarm::SomeoneWaits,
+        Alarm::OutOfMemory,
+        Alarm::Starved,
+    ]
+    .into_iter()
+    .find(|&it| it as u8 == alarm)
 }
 
 /// Whether a command such as `DROP DATABASE` needs every connection to this database to end.
@@ -105,9 +157,9 @@ pub fn lock_the_database() {
 }
 
 extern "C" fn look() {
-    let Some((_, origin)) = TIMER.get().filter(|_| IS_WATCHING.load(SeqCst)) else {
+    if !IS_WATCHING.load(SeqCst) {
         return;
-    };
+    }
     // SAFETY: the array of processes stays mapped, and has this length. The two flags are the ones
     // that the server's own handler for a cancel sets.
     unsafe {
@@ -119,17 +171,21 @@ extern "C" fn look() {
             process == pg_sys::MyProc
                 || (&raw const (*process).lockGroupLeader).read_volatile() == pg_sys::MyProc
         };
-        let pids = processes
+        let ours = processes.clone().filter(is_ours);
+        let pids = ours
             .clone()
-            .filter(is_ours)
             .map(|it| (&raw const (*it).pid).read_volatile());
         let limit_bytes = shared::get().map_or(0, |it| it.pace.memory_limit_bytes.load(SeqCst));
-        let alarm = if is_reloading || processes.clone().any(|process| may_wait_for_us(process)) {
+        let alarm = if is_reloading
+            || processes
+                .clone()
+                .any(|process| may_wait_for(process, ours.clone()))
+        {
             Alarm::SomeoneWaits
         } else if memory::used_bytes(pids) > limit_bytes {
             Alarm::OutOfMemory
-        } else if origin.elapsed().as_nanos() as u64 >= DEADLINE_NS.load(SeqCst) {
-            Alarm::TimeIsUp
+        } else if let Some(alarm) = time_alarm() {
+            alarm
         } else {
             return;
         };
@@ -139,20 +195,45 @@ extern "C" fn look() {
     }
 }
 
+/// `process` is in the server's array.
+pub fn wait_name(process: *const PGPROC) -> Option<&'static CStr> {
+    // SAFETY: the array stays mapped, and the names are static strings.
+    unsafe {
+        let event = (&raw const (*process).wait_event_info).read_volatile();
+        let is_built_in =
+            [pg_sys::PG_WAIT_IPC, pg_sys::PG_WAIT_TIMEOUT].contains(&(event & WAIT_CLASS_MASK));
+        Some(CStr::from_ptr(
+            is_built_in.then(|| pgstat_get_wait_event(event).as_ref())??,
+        ))
+    }
+}
+
+/// The first part of each of its virtual transaction ids.
+unsafe fn number_of(process: *const PGPROC) -> u32 {
+    // SAFETY: as below.
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    let number = unsafe { (&raw const (*process).backendId).read_volatile() };
+    // SAFETY: as below.
+    #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+    let number = unsafe { (&raw const (*process).vxid.procNumber).read_volatile() };
+    number as u32
+}
+
 /// # Safety
 /// `process` is in the server's array. Its owner changes it meanwhile, so each field is read once.
-unsafe fn may_wait_for_us(process: *const PGPROC) -> bool {
+unsafe fn may_wait_for(
+    process: *const PGPROC,
+    mut ours: impl Iterator<Item = *mut PGPROC>,
+) -> bool {
     // SAFETY: the caller's promise. A lock's memory is reused only for another lock.
     unsafe {
         let event = (&raw const (*process).wait_event_info).read_volatile();
         match event & WAIT_CLASS_MASK {
             WAIT_BUFFER_PIN => return true,
-            // A standby's recovery waits for old snapshots. The names are static strings.
+            // A standby's recovery waits for old snapshots.
             pg_sys::PG_WAIT_IPC => {
-                let name = pgstat_get_wait_event(event)
-                    .as_ref()
-                    .map(|it| CStr::from_ptr(it));
-                return name.is_some_and(|it| it.to_bytes().starts_with(b"RecoveryConflict"));
+                return wait_name(process)
+                    .is_some_and(|it| it.to_bytes().starts_with(b"RecoveryConflict"));
             }
             pg_sys::PG_WAIT_LOCK => {}
             _ => return false,
@@ -171,8 +252,7 @@ unsafe fn may_wait_for_us(process: *const PGPROC) -> bool {
             }
             // CREATE INDEX CONCURRENTLY waits for older snapshots in this way.
             LockTagType::LOCKTAG_VIRTUALTRANSACTION => {
-                let waiter_s = (&raw const (*process).databaseId).read_volatile();
-                [0, database].contains(&waiter_s.into())
+                ours.any(|it| number_of(it) == tag.locktag_field1)
             }
             LockTagType::LOCKTAG_OBJECT => {
                 (tag.locktag_field2, tag.locktag_field3)

@@ -83,6 +83,13 @@ impl Prices {
             .is_some_and(|(costs, bounce)| costs.storage != [0.0; 2] || bounce > 0.0)
     }
 
+    /// The cost of reading a page from storage, in order and at random, if that has been measured.
+    pub fn page_reads(&self) -> Option<[f64; 2]> {
+        let (costs, bounce) = self.read_costs().filter(|it| it.0.storage != [0.0; 2])?;
+        let both = f64::from(costs.kernel_cache) + bounce * MEASURED_PAGE_BYTES;
+        Some(costs.storage.map(|cost| f64::from(cost) + both))
+    }
+
     /// The units to plan with beside these prices. The measured page costs hold the whole server's
     /// share of reads, which each relation's own share replaces.
     pub fn units_beside(&self, mut units: Units) -> Units {

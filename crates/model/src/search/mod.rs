@@ -226,8 +226,22 @@ impl<R: Replayer> Search<'_, R> {
         }
         Ok(match is_still_planned {
             Some(false) => Some(Reason::PlansChanged),
+            _ if self.has_outdated_counts(winner)? => Some(Reason::RowCountsChanged),
             _ => weightiest(cautions),
         })
+    }
+
+    /// Whether some sample could be counted, and none gives the winner's row counts any more.
+    fn has_outdated_counts(&mut self, winner: &Candidate) -> Result<bool, R::Stop> {
+        let (config, mut is_outdated) = (&winner.config, false);
+        for &sample in (self.samples.iter()).filter(|_| !config.row_counts.is_empty()) {
+            let limit_ms = self.replayer.limit_ms(sample);
+            match self.replayer.count_rows(sample, Some(config), limit_ms)? {
+                Some(it) if config.row_counts.still_hold(&it.counts) => return Ok(false),
+                counted => is_outdated |= counted.is_some(),
+            }
+        }
+        Ok(is_outdated)
     }
 
     /// Whether the winner's settings give its plan for any sample. Returns `None` if no sample's
@@ -390,7 +404,7 @@ impl<R: Replayer> Search<'_, R> {
     ) -> Result<Option<bool>, R::Stop> {
         let planned = self.replayer.plan(sample, Some(&winner.config))?;
         let is_it = |it: Planned| {
-            it.plan.shape == winner.plan.shape
+            it.plan.is_the_plan_of(&winner.plan)
                 && (winner.stock_expressions).is_none_or(|own| it.stock_expressions == Some(own))
         };
         Ok(planned.map(|it| is_custom(&winner.config) || is_it(it)))

@@ -106,7 +106,7 @@ impl Replayer for Synthetic {
             .chain(self.factor_of_prices(sample, config).map(|_| 1))
             .sum();
         Ok((!is_custom && !is_unusable).then_some(Planned {
-            plan: PlanFingerprint { shape, cost: 1.0 },
+            plan: PlanFingerprint::new(shape, 1.0),
             has_jit: false,
             extra_planning_ms: 0.0,
             stock_expressions: None,

@@ -41,6 +41,7 @@ pub enum Obstacle {
     TooLarge,
     OutOfMemory,
     Redefined,
+    OtherPlan,
     Untyped,
     Unprintable,
     RoleRevoked,
@@ -82,7 +83,7 @@ pub(super) struct Activity {
     pub stock: PlanFingerprint,
     /// The obstacle, and when it was met.
     pub obstacle: Option<(Obstacle, i64)>,
-    /// When a winner last raised an error for a client, until the search is repeated.
+    /// When a winner was last refuted by a client's run, until the search is repeated.
     pub failed_at_us: Option<i64>,
     /// Whether a replay is due whatever it costs.
     pub is_urgent: bool,
@@ -112,6 +113,9 @@ impl Obstacle {
                 "its replay needs more memory than cvmtune.replay_memory_limit allows"
             }
             Self::Redefined => "what it reads or calls is redefined after each sample",
+            Self::OtherPlan => {
+                "a replay does not get its clients' plan, as under plan hints or session_preload_libraries"
+            }
             Self::TooLarge => "its text, values and settings take over 16 kB",
             Self::Untyped => "one of its values is a record without a named type",
             Self::Unprintable => "PostgreSQL cannot turn it or its values back into text",
@@ -140,6 +144,11 @@ impl RunningTotals {
             calls: Counter::new(totals.calls),
             ms: Sum::new(totals.ms),
         }
+    }
+
+    pub fn add(&self, calls: u64, ms: f64) {
+        self.calls.add(calls);
+        self.ms.add(ms);
     }
 
     pub fn get(&self) -> Totals {
@@ -189,14 +198,13 @@ impl Activity {
         (before.ms + ms) / (before.calls as f64 + 1.0) < FAST_SHARE * least_ms
     }
 
-    pub fn count(&self, ms: f64, is_adopted: bool, now_us: i64) {
+    pub fn count(&self, calls: u64, ms: f64, is_adopted: bool, now_us: i64) {
         let totals = if is_adopted {
             &self.after
         } else {
             &self.before
         };
-        totals.calls.increment();
-        totals.ms.add(ms);
+        totals.add(calls, ms);
         self.weight_ms.add(ms);
         self.owed_ms.add(-ms);
         self.last_run_us.store(now_us, Relaxed);
@@ -300,7 +308,9 @@ impl Activity {
 
     pub fn obstruct(&mut self, obstacle: Obstacle, now_us: i64) {
         // The next sample is of the new definitions, and is replayed after the usual pause.
-        if obstacle == Obstacle::Redefined && self.starts < MOST_STARTS {
+        if matches!(obstacle, Obstacle::Redefined | Obstacle::OtherPlan)
+            && self.starts < MOST_STARTS
+        {
             return;
         }
         self.obstacle = Some((obstacle, now_us));

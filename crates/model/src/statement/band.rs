@@ -1,8 +1,10 @@
 //! A band is the runs of one statement that have the same stock plan at about the same cost. This
 //! is its verdict, and what replays and the DBA do to that.
 
-use super::candidate::{Check, Outcome};
-use super::{Candidate, Decision, Kind, PlanFingerprint, Reason, RunTimes, StatementId, Winner};
+use super::candidate::{Check, Outcome, Slowest};
+use super::{
+    Candidate, Decision, Kind, PlanFingerprint, Reason, RunTimes, StatementId, Totals, Winner,
+};
 use crate::cost::FORMULAS_VERSION;
 
 /// No band is `Learning`, `Trying` or `Skipped`. Those describe a statement that has no verdict yet.
@@ -49,6 +51,14 @@ pub(super) enum BandState {
     Suspended(Winner),
 }
 
+/// The slowest client's run that a winner is suspended for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Alarm {
+    pub ms: f32,
+    /// Whether it computed for so long that no cold cache or hiccup can account for it.
+    pub is_gross: bool,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Band {
     pub statement: StatementId,
@@ -59,7 +69,9 @@ pub struct Band {
     pub runs: u64,
     /// The replayed runs of candidates.
     pub trials: u64,
-    /// The time saved by the adopted plan, against stock's at the verdict. It may be negative.
+    /// The clients' runs of the stock plan.
+    pub before: Totals,
+    /// What the winner's runs would have taken at the mean of `before`, less what they took.
     pub saved_ms: f64,
     /// The time that its replays have taken.
     pub lost_ms: f64,
@@ -68,8 +80,15 @@ pub struct Band {
     pub(super) state: BandState,
     pub(super) reason: Reason,
     pub(super) answer: Option<Answer>,
-    /// The slowest run that a replay has cleared the winner of.
+    /// Whether the planner no longer gives the winner, which is kept in case it does again.
+    pub(super) is_lost: bool,
+    /// The winner's slowest replay when it was last restored.
     pub(super) cleared_ms: f64,
+    pub(super) alarm: Option<Alarm>,
+    /// The saving when it was last restored after a slow run that no replay could explain.
+    pub(super) saved_when_excused_ms: Option<f64>,
+    /// So many runs in a row that do not get the winner have it checked.
+    pub(super) tolerated_misses: u32,
     /// The kind and the time of a winner that was withdrawn.
     pub(super) loser: Option<(Kind, Option<f64>)>,
     /// On a standby, the primary's decision when it was last copied.
@@ -105,6 +124,7 @@ impl Band {
             is_pinned: false,
             runs: 0,
             trials: 0,
+            before: Totals::default(),
             saved_ms: 0.0,
             lost_ms: 0.0,
             decided_at_us: None,
@@ -112,7 +132,11 @@ impl Band {
             state: BandState::Observed,
             reason: Reason::WouldChange,
             answer: None,
+            is_lost: false,
             cleared_ms: 0.0,
+            alarm: None,
+            saved_when_excused_ms: None,
+            tolerated_misses: 2,
             loser: None,
             followed: None,
             formulas: FORMULAS_VERSION,
@@ -134,8 +158,15 @@ impl Band {
             return;
         }
         self.state = (outcome.winner).map_or(BandState::Stock, BandState::Recommended);
-        (self.reason, self.stock_ms) = (outcome.reason, outcome.stock_ms);
-        (self.decided_at_us, self.cleared_ms) = (Some(now_us), 0.0);
+        // The replays are as blind as they were.
+        let is_refuted = self.reason == Reason::SlowerForClients;
+        self.reason = if is_refuted {
+            Reason::RefutedBefore
+        } else {
+            outcome.reason
+        };
+        (self.stock_ms, self.decided_at_us) = (outcome.stock_ms, Some(now_us));
+        (self.cleared_ms, self.saved_when_excused_ms) = (0.0, None);
         self.formulas = FORMULAS_VERSION;
         // An acceptance was of another plan. A refusal still keeps the guard from accepting.
         self.answer.take_if(|answer| *answer == Answer::Accepted);
@@ -143,8 +174,7 @@ impl Band {
     }
 
     /// Takes the result of checking the winner again.
-    /// `slowest_ms` is the longest that a client took for one of the samples that were checked.
-    pub fn note_check(&mut self, check: Check, slowest_ms: f64, now_us: i64) {
+    pub fn note_check(&mut self, check: Check, slowest: Slowest, now_us: i64) {
         let Some(&winner) = self.proved().filter(|_| !self.is_pinned) else {
             return;
         };
@@ -161,9 +191,38 @@ impl Band {
         if caution.is_some() && !is_accepted {
             self.state = BandState::Recommended(winner);
             self.answer.take_if(|answer| *answer == Answer::Accepted);
-        } else if let BandState::Suspended(_) = self.state {
-            (self.state, self.cleared_ms) = (BandState::Adopted(winner), slowest_ms);
+        } else if self.is_suspended() {
+            self.end_suspension(winner, slowest, now_us);
         }
+    }
+
+    /// Takes the result of planning the adopted winner again.
+    pub fn note_planning(&mut self, is_planned: bool) {
+        self.is_lost = !is_planned && matches!(self.state, BandState::Adopted(_));
+    }
+
+    /// Takes the lasting shapes of a stored winner from a planning that has given it.
+    pub fn note_shapes(&mut self, stock: &PlanFingerprint, plan: &PlanFingerprint) {
+        if let BandState::Adopted(winner) = &mut self.state {
+            winner.candidate.plan.lasting_shape = plan.lasting_shape;
+            self.stock.lasting_shape = stock.lasting_shape;
+        }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.is_lost && matches!(self.state, BandState::Adopted(_))
+    }
+
+    /// Whether the planner has ceased to give its winner, and no other has been found since.
+    pub fn misses_its_winner(&self) -> bool {
+        let is_gone = [Reason::PlansChanged, Reason::FormulasChanged].contains(&self.reason);
+        self.is_lost() || self.state == BandState::Stock && is_gone
+    }
+
+    /// Whether its winner has failed for a client in a way that a new search would not see.
+    pub fn is_refuted(&self) -> bool {
+        let is_the_clients = [Reason::Failed, Reason::SlowerForClients].contains(&self.reason);
+        self.state == BandState::Stock && is_the_clients && self.loser.is_some()
     }
 
     /// Ties a winner that was stored or handed over to the expressions of its first check.
@@ -200,6 +259,7 @@ impl Band {
         match self.state {
             BandState::Observed => Verdict::Observed,
             BandState::Stock => Verdict::Stock,
+            BandState::Adopted(_) if self.is_lost => Verdict::Stock,
             BandState::Recommended(_) => Verdict::Recommended,
             BandState::Adopted(_) => Verdict::Adopted,
             BandState::Suspended(_) => Verdict::Waiting,
@@ -209,6 +269,7 @@ impl Band {
     pub fn reason(&self) -> &'static str {
         match self.state {
             BandState::Suspended(_) => Reason::Suspended.as_str(),
+            BandState::Adopted(_) if self.is_lost => Reason::Lost.as_str(),
             _ => self.reason.as_str(),
         }
     }
@@ -295,6 +356,7 @@ impl Band {
     pub fn undo(&mut self) {
         if let BandState::Adopted(winner) | BandState::Suspended(winner) = self.state {
             (self.state, self.answer) = (BandState::Recommended(winner), Some(Answer::Declined));
+            (self.alarm, self.is_lost) = (None, false);
         }
     }
 
@@ -322,7 +384,7 @@ impl Band {
     }
 
     pub(super) fn settle_on_stock(&mut self, reason: Reason, now_us: i64) {
-        self.loser = self.candidate();
+        (self.loser, self.alarm, self.is_lost) = (self.candidate(), None, false);
         (self.state, self.reason, self.decided_at_us) = (BandState::Stock, reason, Some(now_us));
     }
 }

@@ -16,11 +16,14 @@ pub struct LiveCosts {
 }
 
 /// What the guard keeps of a plan in order to recognise it.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct PlanFingerprint {
     /// A hash of the plan's nodes, tables and indexes.
     pub shape: u32,
+    /// The same with each index's definition in place of its object id, or 0 if that is not known.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub lasting_shape: u32,
     pub cost: f64,
 }
 
@@ -88,6 +91,21 @@ pub struct Check {
     pub times: RunTimes,
 }
 
+/// The slowest runs among the samples of a check.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Slowest {
+    pub clients_ms: f64,
+    /// The winner's in the replays. It is absent if no sample could be given the winner.
+    pub replayed_ms: Option<f64>,
+}
+
+impl Candidate {
+    /// Whether it has the plan cache make custom plans in place of the generic one.
+    pub fn is_custom(&self) -> bool {
+        self.config.disabled.contains(crate::Feature::GenericPlan)
+    }
+}
+
 impl Kind {
     pub const fn as_str(self) -> &'static str {
         match self {
@@ -111,9 +129,29 @@ impl LiveCosts {
     }
 }
 
+/// Each server learns a stored plan's lasting shape for itself, so that is left out.
+impl PartialEq for PlanFingerprint {
+    fn eq(&self, other: &Self) -> bool {
+        (self.shape, self.cost) == (other.shape, other.cost)
+    }
+}
+
 impl PlanFingerprint {
+    pub const fn new(shape: u32, cost: f64) -> Self {
+        Self {
+            shape,
+            lasting_shape: 0,
+            cost,
+        }
+    }
+
+    pub fn is_the_plan_of(&self, other: &Self) -> bool {
+        self.shape == other.shape
+            || self.lasting_shape != 0 && self.lasting_shape == other.lasting_shape
+    }
+
     pub fn is_like(&self, other: &Self) -> bool {
-        self.shape == other.shape && self.cost_factor(other) <= BAND_RADIUS
+        self.is_the_plan_of(other) && self.cost_factor(other) <= BAND_RADIUS
     }
 
     /// The larger of the two costs, divided by the smaller. A cost under 1 counts as 1.

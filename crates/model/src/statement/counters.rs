@@ -17,8 +17,15 @@ impl Counter {
         self.0.load(Relaxed)
     }
 
-    pub fn increment(&self) {
-        self.0.fetch_add(1, Relaxed);
+    pub fn add(&self, more: u64) {
+        self.0.fetch_add(more, Relaxed);
+    }
+
+    /// It writes nothing in the usual case, which spares the other cores' caches.
+    pub fn reset(&self) {
+        if self.get() != 0 {
+            self.0.store(0, Relaxed);
+        }
     }
 
     /// It stays at 0.

@@ -18,6 +18,9 @@ pub enum EventKind {
     Suspended,
     Restored,
     Withdrawn,
+    /// The winner is kept, but the planner no longer gives it.
+    Lost,
+    Regained,
     Accepted,
     Undone,
     Pinned,
@@ -55,6 +58,8 @@ impl EventKind {
             Self::Suspended => "suspended",
             Self::Restored => "restored",
             Self::Withdrawn => "withdrawn",
+            Self::Lost => "lost",
+            Self::Regained => "regained",
             Self::Accepted => "accepted",
             Self::Undone => "undone",
             Self::Pinned => "pinned",
@@ -83,6 +88,8 @@ impl EventKind {
             BandState::Stock => Self::Searched,
             BandState::Recommended(_) if was(Band::can_be_undone) => Self::Withdrawn,
             BandState::Recommended(_) => Self::Recommended,
+            BandState::Adopted(_) if after.is_lost => Self::Lost,
+            BandState::Adopted(_) if was(Band::is_lost) => Self::Regained,
             BandState::Adopted(_) if was(Band::is_suspended) => Self::Restored,
             BandState::Adopted(_) => Self::Adopted,
             BandState::Suspended(_) => Self::Suspended,
@@ -103,7 +110,7 @@ impl Event {
             .or_else(|| EventKind::of_the_guard(before, after))?;
         let winner = after.proved().or(before.and_then(Band::proved));
         let verdicts = match kind {
-            EventKind::Suspended | EventKind::Withdrawn => RunTimes::default(),
+            EventKind::Suspended | EventKind::Withdrawn | EventKind::Lost => RunTimes::default(),
             _ => RunTimes {
                 stock_ms: after.stock_ms,
                 winner_ms: winner.map(|winner| winner.ms),
@@ -133,6 +140,8 @@ impl Event {
             Accepted | Undone | Pinned | Unpinned => "the DBA asked for it",
             Suspended => Reason::Suspended.as_str(),
             Restored => "its replays found it no slower than the stock plan",
+            Lost => Reason::Lost.as_str(),
+            Regained => "the planner gives the winner again",
             Removed => "its verdict was reset, or gave way to another",
             Searched | Recommended | Adopted | Withdrawn => self.reason.as_str(),
         }

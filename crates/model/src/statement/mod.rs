@@ -27,7 +27,7 @@ pub use activity::{Obstacle, Totals};
 #[cfg(feature = "serde")]
 pub use archive::{Archive, NotesFile};
 pub use band::{Answer, Band, Consent, Verdict};
-pub use candidate::{Candidate, Check, Kind, LiveCosts, Outcome, PlanFingerprint, Winner};
+pub use candidate::{Candidate, Check, Kind, LiveCosts, Outcome, PlanFingerprint, Slowest, Winner};
 pub use history::{Event, EventKind, RunTimes};
 pub use id::StatementId;
 pub use pool::{Heap, Memory};

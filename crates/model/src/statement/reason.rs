@@ -44,11 +44,15 @@ pub enum Reason {
     TiesInAggregate,
     MayFail,
     FormulasChanged,
+    RowCountsChanged,
+    SlowerForClients,
+    RefutedBefore,
+    Lost,
 }
 
 impl Reason {
     /// A winner with one of these runs only after the DBA has accepted it.
-    const CAUTIONS: [Self; 8] = [
+    const CAUTIONS: [Self; 9] = [
         Self::StockTimedOut,
         Self::RowsUncompared,
         Self::OtherOrder,
@@ -57,6 +61,7 @@ impl Reason {
         Self::TiesInWindow,
         Self::TiesInAggregate,
         Self::MayFail,
+        Self::RefutedBefore,
     ];
 
     pub fn needs_acceptance(self) -> bool {
@@ -74,6 +79,16 @@ impl Reason {
             Self::PlansChanged => "the winning parameters now give another plan",
             Self::FormulasChanged => {
                 "under this release's cost formulas, the stored winner's settings give another plan"
+            }
+            Self::RowCountsChanged => "the data no longer gives the winner's row counts",
+            Self::SlowerForClients => {
+                "the winner was far slower for clients than the stock plan, and no replay could show why"
+            }
+            Self::RefutedBefore => {
+                "the candidate is faster in replays, but so was an earlier winner that was far slower for clients"
+            }
+            Self::Lost => {
+                "the winner can no longer be planned, as after a change to an index or the statistics, so the stock plan runs"
             }
             Self::Tuned => "cvmtune tune found it faster",
             Self::SamePlan => "no candidate has a plan of its own",

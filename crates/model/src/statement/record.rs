@@ -3,7 +3,7 @@
 use super::band::BandState;
 use super::candidate::named;
 use super::{
-    Answer, Band, Candidate, Decision, Kind, PlanFingerprint, Reason, StatementId, Winner,
+    Answer, Band, Candidate, Decision, Kind, PlanFingerprint, Reason, StatementId, Totals, Winner,
 };
 use crate::cost::Formula;
 
@@ -48,6 +48,14 @@ pub struct Record {
     pub last_used_us: i64,
     #[cfg_attr(feature = "serde", serde(default))]
     formulas: u32,
+    /// The clients' runs of the stock plan.
+    #[cfg_attr(feature = "serde", serde(default))]
+    before: Totals,
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "std::ops::Not::not")
+    )]
+    lost: bool,
 }
 
 /// The valid timestamps, from 1970 to the year 5138.
@@ -103,6 +111,8 @@ impl Record {
             lost_ms: self.lost_ms,
             decided_at_us: Some(self.decided_at_us),
             formulas: self.formulas,
+            before: self.before,
+            is_lost: self.lost,
             ..Band::observed(self.statement, self.stock, self.last_used_us)
         })
     }
@@ -122,7 +132,7 @@ impl Record {
             return Err("a winner's work_mem is out of range".into());
         }
         let costs = [Some(self.stock.cost), winner.map(|winner| winner.plan.cost)];
-        let totals_ms = [Some(self.lost_ms), Some(self.saved_ms.abs())];
+        let totals_ms = [self.lost_ms, self.saved_ms.abs(), self.before.ms].map(Some);
         let runs_ms = [
             self.stock_ms,
             self.winner.map(|winner| winner.ms),
@@ -135,6 +145,7 @@ impl Record {
                 .all(|amount| (0.0..=most).contains(amount))
         };
         if !(are_within(&costs, f64::MAX)
+            && self.before.calls <= MOST_COUNT
             && are_within(&totals_ms, MOST_TOTAL_MS)
             && are_within(&runs_ms, MOST_RUN_MS))
         {
@@ -172,6 +183,8 @@ impl Band {
             decided_at_us: self.decided_at_us?,
             last_used_us: self.last_used_us,
             formulas: self.formulas,
+            before: self.before,
+            lost: self.is_lost,
         })
     }
 }

@@ -1,15 +1,20 @@
-//! What a client's run does to its band.
+//! What a client's run does to its band. The clients' evidence outranks a replay's.
 
-use super::band::BandState;
-use super::{Band, Consent, PlanFingerprint, Reason, RunTimes, Winner};
+use super::band::{Alarm, BandState};
+use super::{Band, Consent, PlanFingerprint, Reason, RunTimes, Slowest, Winner};
 use crate::experiment::FAR_SLOWER_RATIO;
+use crate::work::Reads;
 
-/// Once a replay has cleared a winner, only a run this much slower than its samples suspends it.
+/// Once a replay has cleared a winner, only a run this much slower than that suspends it.
 const OVER_A_CLEARED_RUN: f64 = 2.0;
+/// Runs in a row must be this long over their limit together, as a new session's first can be.
+pub(super) const TOLERATED_EXCESS_MS: f64 = 10.0;
+const LEAST_GROSS_MS: f64 = 50.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum End {
     Finished,
+    /// It was cancelled, timed out or terminated, so it would have taken longer.
     Cancelled,
     Failed,
 }
@@ -20,9 +25,14 @@ pub struct Run {
     pub queryid: i64,
     /// The stock plan for this run's constants.
     pub stock: PlanFingerprint,
-    /// The shape of the plan that ran, or `None` for the stock plan.
+    /// The shape of the winner that ran, or `None` for the stock plan.
     pub shape: Option<u32>,
+    /// Its [work](crate::work), over all of its fetches.
     pub ms: f64,
+    pub cpu_ms: f64,
+    pub reads: Reads,
+    /// Whether this is the rest of a run whose first row has been counted as a call.
+    pub is_the_rest: bool,
     pub end: End,
     pub consent: Consent,
     /// The mean time from which a statement is sampled.
@@ -35,54 +45,124 @@ pub struct CountedRun {
     pub(super) run: Run,
     /// Whether a search could give its band a first verdict.
     pub(super) wants_a_search: bool,
-    /// Whether it has suspended its band's winner.
+    /// Whether its band's winner is suspended for it.
     pub(super) has_suspended: bool,
     pub wants_a_sample: bool,
 }
 
-impl Band {
-    /// If the run was of the adopted winner: that winner, stock's time at the verdict, and the
-    /// run's time with its planning.
-    fn timed(&self, run: &Run) -> Option<(&Winner, f64, f64)> {
-        match &self.state {
-            BandState::Adopted(winner) if run.shape == Some(winner.candidate.plan.shape) => {
-                let ms = run.ms + winner.candidate.extra_planning_ms;
-                Some((winner, self.stock_ms?, ms))
-            }
-            _ => None,
+impl Run {
+    /// A run of the stock plan that has yet to take any time.
+    pub fn new(queryid: i64, stock: PlanFingerprint, consent: Consent, least_ms: f64) -> Self {
+        Self {
+            queryid,
+            stock,
+            shape: None,
+            ms: 0.0,
+            cpu_ms: 0.0,
+            reads: Reads::default(),
+            is_the_rest: false,
+            end: End::Finished,
+            consent,
+            least_ms,
         }
     }
 
-    pub(super) fn saved_by(&self, run: &Run) -> Option<f64> {
-        let (winner, stock_ms, ms) = self.timed(run).filter(|_| run.end == End::Finished)?;
-        // The verdict's times are of a slow sample, which says little about a fast value.
-        let in_proportion = ms * (stock_ms / winner.ms.max(f64::EPSILON) - 1.0).max(0.0);
-        Some((stock_ms - ms).min(in_proportion))
+    pub(super) fn calls(&self) -> u64 {
+        (!self.is_the_rest).into()
+    }
+}
+
+impl Band {
+    /// The winner, if the run was of it. A run can outlast its winner's suspension.
+    fn winner_in(&self, run: &Run) -> Option<&Winner> {
+        (self.proved())
+            .filter(|it| self.can_be_undone() && run.shape == Some(it.candidate.plan.shape))
     }
 
-    /// Whether the run has failed, or was far too slow.
-    pub(super) fn is_stopped_by(&self, run: &Run) -> bool {
-        let is_alarming = |(winner, stock_ms, ms): (&Winner, f64, f64)| {
-            let least_alarming_ms = (FAR_SLOWER_RATIO * winner.ms)
-                .max(stock_ms)
-                .max(OVER_A_CLEARED_RUN * self.cleared_ms);
-            run.end == End::Failed || ms > least_alarming_ms
-        };
-        !self.is_pinned && self.timed(run).is_some_and(is_alarming)
+    /// The run's time with its second planning.
+    pub(super) fn time_of(&self, run: &Run) -> f64 {
+        let winner = self.winner_in(run).filter(|_| !run.is_the_rest);
+        run.ms + winner.map_or(0.0, |it| it.candidate.extra_planning_ms)
+    }
+
+    /// Nothing is known of a saving until clients have run the stock plan.
+    pub(super) fn saved_by(&self, run: &Run) -> Option<f64> {
+        let before_ms = self.before.mean_ms().filter(|_| run.shape.is_some())?;
+        let saved_ms = before_ms * run.calls() as f64 - self.time_of(run);
+        Some(match run.end {
+            End::Finished => saved_ms,
+            _ => saved_ms.min(0.0),
+        })
+    }
+
+    fn limit_of(&self, winner: &Winner) -> f64 {
+        let stocks = [self.stock_ms, self.before.mean_ms()].into_iter().flatten();
+        let own_ms = (FAR_SLOWER_RATIO * winner.ms).max(OVER_A_CLEARED_RUN * self.cleared_ms);
+        stocks.fold(own_ms, f64::max)
+    }
+
+    /// How far the run is over what its winner may take. It is absent where nothing may stop that.
+    pub(super) fn excess_of(&self, run: &Run) -> Option<f64> {
+        let winner = self.winner_in(run).filter(|_| !self.is_pinned)?;
+        Some(self.time_of(run) - self.limit_of(winner))
+    }
+
+    /// Whether the run has failed, or was far too slow. `excess_ms` is that of the runs before it.
+    pub(super) fn is_stopped_by(&self, run: &Run, excess_ms: f64) -> bool {
+        self.excess_of(run).is_some_and(|own_ms| {
+            run.end == End::Failed || own_ms > 0.0 && own_ms + excess_ms > TOLERATED_EXCESS_MS
+        })
     }
 
     pub(super) fn stop_for(&mut self, run: &Run, now_us: i64) {
-        let Some((&winner, stock_ms, ms)) = self.timed(run) else {
+        let Some(&winner) = self.winner_in(run) else {
             return;
         };
         if run.end == End::Failed {
             // A replay cannot be relied on to meet the rows that raised the error.
             return self.settle_on_stock(Reason::Failed, now_us);
         }
-        self.state = BandState::Suspended(winner);
-        self.deciding_times = Some(RunTimes {
-            stock_ms: Some(stock_ms),
-            winner_ms: Some(ms),
-        });
+        let alarm = Alarm {
+            ms: run.ms as f32,
+            is_gross: run.cpu_ms > LEAST_GROSS_MS.max(FAR_SLOWER_RATIO * self.limit_of(&winner)),
+        };
+        self.alarm = (self
+            .alarm
+            .filter(|it| self.is_suspended() && it.ms > alarm.ms))
+        .or(Some(alarm));
+        self.deciding_times = Some(self.clients_times(self.time_of(run)));
+        (self.state, self.is_lost) = (BandState::Suspended(winner), false);
+    }
+
+    /// Follows a check that has found nothing against the winner. That clears it only if the replays
+    /// were about as slow as the client, and so saw what the client did.
+    ///
+    /// Otherwise a gross run ends the winner, if its own values were replayed. A lesser one is
+    /// excused for as long as the winner saves more between two of them than they cost.
+    pub(super) fn end_suspension(&mut self, winner: Winner, slowest: Slowest, now_us: i64) {
+        let Some(replayed_ms) = slowest.replayed_ms else {
+            return self.settle_on_stock(Reason::PlansChanged, now_us);
+        };
+        self.cleared_ms = replayed_ms;
+        let limit_ms = self.limit_of(&winner);
+        if let Some(alarm) = self.alarm.take().filter(|it| f64::from(it.ms) > limit_ms) {
+            let alarm_ms = f64::from(alarm.ms);
+            let is_sampled = slowest.clients_ms >= 0.95 * alarm_ms;
+            let has_not_paid = (self.saved_when_excused_ms).is_some_and(|ms| self.saved_ms <= ms);
+            let is_gross = alarm.is_gross && alarm_ms > FAR_SLOWER_RATIO * replayed_ms;
+            if is_gross && is_sampled || has_not_paid {
+                self.deciding_times = Some(self.clients_times(alarm_ms));
+                return self.settle_on_stock(Reason::SlowerForClients, now_us);
+            }
+            self.saved_when_excused_ms = Some(self.saved_ms);
+        }
+        self.state = BandState::Adopted(winner);
+    }
+
+    fn clients_times(&self, winner_ms: f64) -> RunTimes {
+        RunTimes {
+            stock_ms: self.before.mean_ms().or(self.stock_ms),
+            winner_ms: Some(winner_ms),
+        }
     }
 }

@@ -7,8 +7,8 @@ use super::{Consent, PlanFingerprint};
 /// The most that a sample's text, values and settings may take together.
 pub const SAMPLE_BYTES: usize = 16 << 10;
 
-/// A replay at a low priority, beside busy clients, can take this many times as long as they do.
-const MOST_SLOWDOWN: f64 = 30.0;
+/// A replay that prints and hashes its rows can take this many times as long as a client did.
+const MOST_SLOWDOWN: f64 = 5.0;
 /// Compiled code is assumed to take this share of the interpreter's time.
 const COMPILED_RATIO: f64 = 0.8;
 
@@ -109,7 +109,6 @@ impl Sample {
             (true, Some(timeout_ms)) if self.has_reached(timeout_ms) => timeout_ms,
             // The client never let it run for longer, so nobody knows what it would do then.
             (true, _) => self.ms,
-            // A replay waits behind the clients for a core, and must still get to the last row.
             (false, Some(timeout_ms)) => timeout_ms.max(MOST_SLOWDOWN * self.ms),
             (false, None) => most_ms,
         };

@@ -29,9 +29,18 @@ impl Summary {
         self.queryids.first().copied().unwrap_or(self.id.queryid)
     }
 
-    /// What the runs since the adoption would have taken at the earlier mean, less what they took.
+    /// It is absent until a winner has run whose stock plan the clients have timed.
     pub fn saved_ms(&self) -> Option<f64> {
-        Some((self.before.mean_ms()? - self.after.mean_ms()?) * self.after.calls as f64)
+        let each = self.bands.iter().map(|band| band.saved_ms);
+        each.filter(|&ms| ms != 0.0).reduce(|sum, ms| sum + ms)
+    }
+
+    /// Whether a winner has ceased to run with no other in its place: under a pin, or since `since_us`.
+    pub fn misses_a_winner(&self, since_us: i64) -> bool {
+        self.leading_band().is_some_and(|band| {
+            let is_news = band.is_pinned || band.is_lost() || band.decided_at_us >= Some(since_us);
+            band.misses_its_winner() && is_news
+        })
     }
 
     pub fn is_pinned(&self) -> bool {
@@ -52,6 +61,7 @@ impl Summary {
         let rank = |band: &&Band| {
             (
                 band.verdict() == Verdict::Recommended,
+                !band.is_lost(),
                 band.proved().is_some(),
                 self.has_the_plans_of(band),
                 band.stock_ms.map(|ms| (ms * 1e3) as u64),

@@ -88,10 +88,8 @@ pub struct Change {
     /// The query id that the views show.
     pub queryid: i64,
     pub event: Event,
-    /// Whether a plan that sessions may have cached must stop running.
-    pub drops_a_plan: bool,
-    /// Whether sessions must plan again to find a winner, as nothing marks their cached stock plans.
-    pub adds_a_plan: bool,
+    /// Whether sessions must plan the statement again, to find a winner or to drop one.
+    pub changes_a_plan: bool,
 }
 
 /// One process's handle on the table.
@@ -119,7 +117,7 @@ impl Sizes {
     }
 
     fn samples(self) -> usize {
-        (2 * self.statements).max(self.blocks() / 8)
+        (3 * self.statements / 2).max(self.blocks() / 8)
     }
 
     fn events(self) -> usize {

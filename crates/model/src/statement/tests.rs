@@ -3,6 +3,7 @@
 #[cfg(feature = "serde")]
 mod archive;
 mod following;
+mod histories;
 mod history;
 mod samples;
 
@@ -35,10 +36,7 @@ impl Server {
                 queryid: 1,
                 relations: 0,
             },
-            stock: PlanFingerprint {
-                shape: 0,
-                cost: 1e5,
-            },
+            stock: PlanFingerprint::new(0, 1e5),
             table,
         }
     }
@@ -78,18 +76,18 @@ impl Server {
             stock_ms: Some(70.0),
             winner_ms: Some(80.0),
         };
-        self.change(|band| band.note_check(Check { objection, times }, slowest_ms, DAY_US));
+        let slowest = Slowest {
+            clients_ms: slowest_ms,
+            replayed_ms: Some(slowest_ms),
+        };
+        self.change(|band| band.note_check(Check { objection, times }, slowest, DAY_US));
     }
 
     fn stock_run(&self, ms: f64) -> Run {
         Run {
-            queryid: self.statement.queryid,
-            stock: self.stock,
-            shape: None,
             ms,
-            end: End::Finished,
-            consent: Consent::Guard,
-            least_ms: 5.0,
+            cpu_ms: ms,
+            ..Run::new(self.statement.queryid, self.stock, Consent::Guard, 5.0)
         }
     }
 
@@ -110,10 +108,7 @@ impl Server {
         let candidate = Candidate {
             kind: Kind::Searched,
             config: PlanConfig::calibrated(Some(prices), units),
-            plan: PlanFingerprint {
-                shape: 1,
-                cost: 1e6,
-            },
+            plan: PlanFingerprint::new(1, 1e6),
             extra_planning_ms: 0.0,
             stock_expressions: None,
         };
@@ -126,7 +121,15 @@ impl Server {
             stock_ms: Some(100.0),
             reason: Reason::Faster,
         };
-        self.change(|band| band.note_search(&outcome, consent, DAY_US))
+        self.change(|band| {
+            if band.before.calls == 0 {
+                band.before = Totals {
+                    calls: 1,
+                    ms: 100.0,
+                };
+            }
+            band.note_search(&outcome, consent, DAY_US);
+        })
     }
 
     /// Returns the shape that ran, unless it was stock's. A winner takes `winner_ms`.
@@ -163,11 +166,11 @@ impl Server {
 #[test]
 fn the_guard_accepts_only_for_its_own_sessions() {
     let mut server = Server::new();
-    assert!(server.search(Consent::Guard)[0].adds_a_plan);
+    assert!(server.search(Consent::Guard)[0].changes_a_plan);
     assert_eq!(server.run(Consent::Guard), WINNER);
     assert_eq!(server.run(Consent::Dba), None);
     assert_eq!(server.table.common.saved_ms(), 90.0);
-    assert!(server.change(Band::accept)[0].adds_a_plan);
+    assert!(server.change(Band::accept)[0].changes_a_plan);
     server.restart();
     assert_eq!(server.run(Consent::Dba), WINNER);
 }
@@ -182,7 +185,7 @@ fn a_recommendation_is_adopted_once_the_mode_is_guarded() {
 #[test]
 fn the_guard_does_not_overrule_an_undo_even_with_a_new_winner() {
     let mut server = Server::searched(Consent::Guard);
-    assert!(server.change(Band::undo)[0].drops_a_plan);
+    assert!(server.change(Band::undo)[0].changes_a_plan);
     server.restart();
     server.check(Some(Reason::PlansChanged), 0.0);
     server.search(Consent::Guard);
@@ -212,7 +215,7 @@ fn one_gross_run_stops_a_winner_until_a_replay_clears_it() {
     assert_eq!([10.0; 2].map(|ms| run(&mut server, ms)), [None; 2]);
     server.check(None, 150.0);
     assert_eq!(
-        [290.0, 310.0, 10.0].map(|ms| run(&mut server, ms)),
+        [290.0, 320.0, 10.0].map(|ms| run(&mut server, ms)),
         [WINNER, WINNER, None]
     );
 }
@@ -232,7 +235,7 @@ fn a_pin_freezes_a_statement_until_it_is_lifted() {
     let mut server = Server::searched(Consent::Guard);
     server.change(|band| band.pin(false, DAY_US));
     assert!((0..3).all(|_| server.run_ending(Consent::Guard, 1e4, End::Failed) == WINNER));
-    assert!(server.change(|band| band.pin(true, DAY_US))[0].drops_a_plan);
+    assert!(server.change(|band| band.pin(true, DAY_US))[0].changes_a_plan);
     for cost in [1e5, 1e7] {
         server.stock.cost = cost;
         server.search(Consent::Guard);

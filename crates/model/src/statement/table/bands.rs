@@ -4,19 +4,27 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use super::room::Newcomer;
 use super::{Change, Entry, Table};
+use crate::statement::activity::RunningTotals;
 use crate::statement::counters::{Counter, Sum};
 use crate::statement::pool::{Link, List};
-use crate::statement::{Band, Candidate, Consent, Event, PlanFingerprint, Reason, StatementId};
+use crate::statement::{
+    Band, Candidate, Consent, Event, Outcome, PlanFingerprint, Reason, StatementId,
+};
 
 pub(super) const MOST_BANDS: usize = 16;
 const MOST_EVENTS: usize = 32;
 
-/// A band in the table. Its own copies of these three counters are stale.
+/// A band in the table. Its own copies of the first four counters are stale.
 pub(super) struct HeldBand {
     pub band: Band,
     pub runs: Counter,
     pub saved_ms: Sum,
     pub last_used_us: AtomicI64,
+    pub before: RunningTotals,
+    /// How far the winner's latest runs have been over their limit, together.
+    pub excess_ms: Sum,
+    /// The runs in a row that should have had the winner, and did not.
+    pub misses: Counter,
 }
 
 impl HeldBand {
@@ -25,6 +33,9 @@ impl HeldBand {
             runs: Counter::new(band.runs),
             saved_ms: Sum::new(band.saved_ms),
             last_used_us: band.last_used_us.into(),
+            before: RunningTotals::new(band.before),
+            excess_ms: Sum::default(),
+            misses: Counter::default(),
             band,
         }
     }
@@ -32,7 +43,7 @@ impl HeldBand {
     pub fn current(&self) -> Band {
         let mut band = self.band;
         (band.runs, band.saved_ms) = (self.runs.get(), self.saved_ms.get());
-        band.last_used_us = self.last_used_us.load(Relaxed);
+        (band.last_used_us, band.before) = (self.last_used_us.load(Relaxed), self.before.get());
         band
     }
 }
@@ -95,6 +106,27 @@ impl Table {
     ) {
         self.add_if_new(id, stock, Newcomer::Verdict);
         self.update(id, &stock, change);
+    }
+
+    /// Takes the outcome of a search, for a session that had this `consent`.
+    pub fn note_search(
+        &mut self,
+        id: StatementId,
+        stock: PlanFingerprint,
+        outcome: &Outcome,
+        consent: Consent,
+    ) {
+        let is_the_first = !self.has(id, Band::is_settled);
+        let calls = (self.summary(id).filter(|_| is_the_first)).map_or(0, |it| it.before.calls);
+        let (before, _) = self.stock_runs(id, &stock);
+        let (consent, now_us) = (self.consent_to_adopt(id, consent), self.now_us);
+        self.update_or_add(id, stock, |band| {
+            if !band.is_settled() {
+                // Until now the views have shown the statement's own count.
+                (band.runs, band.stock, band.before) = (calls, stock, before);
+            }
+            band.note_search(outcome, consent, now_us);
+        });
     }
 
     /// Records that calibration would change this stock plan.
@@ -165,12 +197,13 @@ impl Table {
             return false;
         };
         let before = std::mem::replace(held, HeldBand::new(band)).band;
-        let [drops, adds] = [before, band].map(|it| it.winner(Consent::Guard).is_some());
+        let had_or_has = [before, band]
+            .iter()
+            .any(|it| it.winner(Consent::Guard).is_some());
         self.note_change(
             slot,
             Event::between(None, &band, None, self.now_us),
-            drops,
-            adds,
+            had_or_has,
         );
         true
     }
@@ -210,7 +243,7 @@ impl Table {
             entry.and_then(|it| self.bands.remove(&mut it.bands, link))
         {
             let drops = band.winner(Consent::Guard).is_some();
-            self.note_change(slot, Event::of_removal(&band, self.now_us), drops, false);
+            self.note_change(slot, Event::of_removal(&band, self.now_us), drops);
         }
     }
 
@@ -277,19 +310,21 @@ impl Table {
             let allowed = [Consent::Guard, Consent::Dba].map(|consent| band.winner(consent));
             allowed.into_iter().flatten().count()
         });
+        if after.is_refuted()
+            && !before.is_refuted()
+            && let Some(activity) = self.entries[slot]
+                .as_mut()
+                .and_then(|it| it.activity.as_mut())
+        {
+            activity.failed_at_us = Some(self.now_us);
+        }
         if status(&after) != status(&before) {
             let event = Event::between(Some(&before), &after, times, self.now_us);
-            self.note_change(slot, event, is < was, is > was);
+            self.note_change(slot, event, is != was);
         }
     }
 
-    fn note_change(
-        &mut self,
-        slot: usize,
-        event: Option<Event>,
-        drops_a_plan: bool,
-        adds_a_plan: bool,
-    ) {
+    fn note_change(&mut self, slot: usize, event: Option<Event>, changes_a_plan: bool) {
         let named = self.at(slot).map(|it| (it.id, self.queryids_of(it)[0]));
         if let (Some(event), Some((statement, queryid))) = (event, named) {
             self.remember(slot, event);
@@ -298,8 +333,7 @@ impl Table {
                 statement,
                 queryid,
                 event,
-                drops_a_plan,
-                adds_a_plan,
+                changes_a_plan,
             });
         }
     }

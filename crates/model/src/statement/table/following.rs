@@ -70,6 +70,8 @@ impl Band {
             followed: Some(self.decision()),
             runs: own.runs,
             trials: own.trials,
+            before: own.before.mean_ms().map_or(self.before, |_| own.before),
+            is_lost: false,
             saved_ms: own.saved_ms,
             lost_ms: own.lost_ms,
             last_used_us: own.last_used_us.max(self.last_used_us),

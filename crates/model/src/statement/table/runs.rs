@@ -2,12 +2,61 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::bands::HeldBand;
 use super::room::Newcomer;
 use super::{Entry, Table};
 use crate::statement::activity::Activity;
+use crate::statement::run::TOLERATED_EXCESS_MS;
 use crate::statement::{CountedRun, End, Run, StatementId};
 
+impl HeldBand {
+    fn is_stopped_by(&self, run: &Run) -> bool {
+        run.shape.is_some() && self.current().is_stopped_by(run, self.excess_ms.get())
+    }
+
+    fn is_missed_by(&self, run: &Run) -> bool {
+        run.shape.is_none() && self.band.winner(run.consent).is_some() && !self.band.is_lost()
+    }
+
+    /// Some values never get the winner, so each check that this asks for takes twice as many misses.
+    fn needs_a_check_after(&self, run: &Run) -> bool {
+        self.is_missed_by(run) && self.misses.get() >= self.band.tolerated_misses.into()
+    }
+
+    fn count(&self, run: &Run, now_us: i64) -> Option<f64> {
+        self.runs.add(run.calls());
+        self.last_used_us.store(now_us, Relaxed);
+        if run.shape.is_none() {
+            self.before.add(run.calls(), run.ms);
+            self.misses.add(self.is_missed_by(run).into());
+            return None;
+        }
+        self.misses.reset();
+        let band = self.current();
+        if let Some(ms) = (band.excess_of(run)).filter(|&ms| ms > 0.0 || self.excess_ms.get() > 0.0)
+        {
+            self.excess_ms.update(|sum| (sum + ms).max(0.0));
+        }
+        band.saved_by(run).inspect(|&ms| self.saved_ms.add(ms))
+    }
+}
+
 impl Table {
+    /// The work after which a run that has yet to start stops its winner, if anything may.
+    pub fn limit_ms(&self, id: StatementId, run: &Run) -> Option<f64> {
+        Some(TOLERATED_EXCESS_MS - self.band(id, &run.stock)?.excess_of(run)?)
+    }
+
+    /// Suspends the winner of a run that is still going on. Its end brings the sample for a check.
+    pub fn stop_for(&mut self, id: StatementId, run: &Run) {
+        let now_us = self.now_us;
+        self.update(id, &run.stock, |band| {
+            if band.is_stopped_by(run, 0.0) {
+                band.stop_for(run, now_us);
+            }
+        });
+    }
+
     /// Whether the statement's runs are worth sampling.
     pub fn is_sampled(&self, id: StatementId, least_ms: f64) -> bool {
         self.entry(id).is_some_and(|entry| {
@@ -26,7 +75,9 @@ impl Table {
     pub fn count_run(&self, id: StatementId, run: &Run) -> Option<CountedRun> {
         let entry = self.entry(id).filter(|it| it.activity.is_some())?;
         let changes_its_band = self.nearest(entry, &run.stock).is_some_and(|(_, held)| {
-            held.band.is_stopped_by(run)
+            held.is_stopped_by(run)
+                || held.needs_a_check_after(run)
+                || held.band.is_lost() && run.shape.is_some()
                 || held.band.may_be_adopted(run.consent)
                     && held
                         .band
@@ -45,9 +96,9 @@ impl Table {
     /// often gains a lasting slot, however many others come and go.
     pub fn note_run(&mut self, id: StatementId, run: &Run) -> Option<CountedRun> {
         let now_us = self.now_us;
-        let is_stopped = self
-            .band(id, &run.stock)
-            .is_some_and(|it| it.is_stopped_by(run));
+        let held = (self.entry(id)).and_then(|entry| Some(self.nearest(entry, &run.stock)?.1));
+        let is_stopped = held.is_some_and(|it| it.is_stopped_by(run));
+        let needs_a_check = held.is_some_and(|it| it.needs_a_check_after(run));
         // Only a winner's error says anything about a plan.
         if run.end == End::Failed && !is_stopped {
             return None;
@@ -62,10 +113,19 @@ impl Table {
 
         // The winner may have been found while the mode was still `recommend`.
         let consent = self.consent_to_adopt(id, run.consent);
-        self.update(id, &run.stock, |band| match is_stopped {
-            true => band.stop_for(run, now_us),
-            false => band.adopt_if_allowed(consent),
+        self.update(id, &run.stock, |band| {
+            band.is_lost &= run.shape.is_none();
+            if needs_a_check {
+                band.tolerated_misses = band.tolerated_misses.saturating_mul(2);
+            }
+            match is_stopped {
+                true => band.stop_for(run, now_us),
+                false => band.adopt_if_allowed(consent),
+            }
         });
+        if needs_a_check {
+            self.reopen(slot);
+        }
         if is_fast {
             self.stop_counting(slot);
             return None;
@@ -74,36 +134,35 @@ impl Table {
         counted.wants_a_sample = self.wants_a_sample(self.at(slot)?, &counted);
         let activity = self.activity_mut(id)?;
         activity.is_urgent |= counted.has_suspended;
-        match run.end {
-            End::Failed => activity.failed_at_us = Some(now_us),
-            End::Cancelled if counted.wants_a_sample => activity.sample_early(&counted),
-            _ => {}
+        if run.end == End::Cancelled && counted.wants_a_sample {
+            activity.sample_early(&counted);
         }
         Some(counted)
     }
 
     fn ends_the_counting(&self, entry: &Entry, run: &Run) -> bool {
         let is_fast = |activity: &Activity| activity.is_fast_with(run.ms, run.least_ms);
-        !self.has_a_winner(entry) && entry.activity.as_ref().is_some_and(is_fast)
+        !self.has_a_winner(entry)
+            && !run.is_the_rest
+            && entry.activity.as_ref().is_some_and(is_fast)
     }
 
     fn count(&self, entry: &Entry, run: &Run) -> CountedRun {
         let held =
             (self.nearest(entry, &run.stock).map(|(_, it)| it)).filter(|it| it.band.is_settled());
-        if let Some(held) = held {
-            held.runs.increment();
-            held.last_used_us.store(self.now_us, Relaxed);
-            if let Some(saved_ms) = held.band.saved_by(run) {
-                held.saved_ms.add(saved_ms);
-                self.common.net_saved_ms.add(saved_ms);
-            }
+        if let Some(saved_ms) = held.and_then(|it| it.count(run, self.now_us)) {
+            self.common.net_saved_ms.add(saved_ms);
         }
-        let winner =
-            held.and_then(|it| it.band.winner(run.consent).filter(|_| run.shape.is_some()));
-        let is_adopted = self.holds(entry, |band| band.winner(run.consent).is_some());
+        if run.shape.is_none() {
+            self.count_on_a_sample(entry, run);
+        }
+        let is_adopted = run.shape.is_some()
+            || self.holds(entry, |band| {
+                band.winner(run.consent).is_some() && !band.is_lost()
+            });
         if let Some(activity) = &entry.activity {
-            let planning_ms = winner.map_or(0.0, |winner| winner.extra_planning_ms);
-            activity.count(run.ms + planning_ms, is_adopted, self.now_us);
+            let ms = held.map_or(run.ms, |it| it.band.time_of(run));
+            activity.count(run.calls(), ms, is_adopted, self.now_us);
         }
         let mut counted = CountedRun {
             run: *run,

@@ -1,16 +1,38 @@
 //! Keeps the samples, and lends them to the replays.
 
 use super::{Entry, Table};
-use crate::statement::activity::Place;
+use crate::statement::activity::{Place, RunningTotals};
 use crate::statement::candidate::differ_twofold;
+use crate::statement::counters::Sum;
 use crate::statement::pool::{Link, List};
 use crate::statement::{
-    Call, CountedRun, End, Measured, Obstacle, SAMPLE_BYTES, Sample, StatementId,
+    Band, Call, CountedRun, End, Measured, Obstacle, PlanFingerprint, Run, SAMPLE_BYTES, Sample,
+    StatementId, Totals,
 };
+use crate::work::Reads;
 
 pub(super) struct HeldSample {
     sample: Sample,
     bytes: List,
+    stock_runs: StockRuns,
+}
+
+/// A band exists only from its verdict on. So one of its samples counts the clients' stock runs.
+#[derive(Default)]
+struct StockRuns {
+    totals: RunningTotals,
+    read_pages: Sum,
+    waited_ms: Sum,
+}
+
+impl StockRuns {
+    fn add(&self, run: &Run) {
+        self.totals.add(run.calls(), run.ms);
+        if run.reads.pages > 0.0 {
+            self.read_pages.add(run.reads.pages);
+            self.waited_ms.add(run.reads.waited_ms);
+        }
+    }
 }
 
 impl Table {
@@ -31,15 +53,25 @@ impl Table {
         let is_new_band = own.clone().next().is_none();
         let twin =
             { own }.find(|(_, it)| it.sample.call == call && self.blocks.read(it.bytes) == bytes);
+        // New data can outdate a winner's row counts before it changes any time.
+        let has_row_counts = |band: &Band| {
+            (band.proved()).is_some_and(|it| !it.candidate.config.row_counts.is_empty())
+        };
         // The same values need a new replay only if their time has changed, as after new data.
         let is_judged = twin.is_some_and(|(_, held)| {
             held.sample.is_judged
                 && !counted.has_suspended
+                && !self.holds(entry, has_row_counts)
                 && !differ_twofold(held.sample.ms, run.ms)
         });
         let place = twin.map(|(link, _)| Place::InsteadOf(link));
-        if let Place::InsteadOf(link) = place.or_else(|| self.place_for(entry, counted))? {
-            self.drop_sample(slot, link);
+        let replaced = match place.or_else(|| self.place_for(entry, counted))? {
+            Place::InsteadOf(link) => self.drop_sample(slot, link),
+            Place::Added => None,
+        };
+        let stock_runs = (replaced.filter(|_| !is_new_band)).unwrap_or_default();
+        if is_new_band && run.shape.is_none() {
+            stock_runs.add(&run);
         }
         // A sample that finds no room must not be asked for again at once.
         self.activity_mut(id)?.note_sample(counted, now_us);
@@ -55,6 +87,7 @@ impl Table {
                 taken_at_us: now_us,
             },
             bytes: self.blocks.write(bytes)?,
+            stock_runs,
         };
         self.samples
             .push(&mut self.entries[slot].as_mut()?.samples, held);
@@ -70,6 +103,29 @@ impl Table {
             .values(list)
             .map(|it| (it.sample, self.blocks.read(it.bytes))))
         .collect()
+    }
+
+    /// The clients' runs of this stock plan since its first sample, and what a mean one has read.
+    pub fn stock_runs(&self, id: StatementId, stock: &PlanFingerprint) -> (Totals, Reads) {
+        let list = self.entry(id).map(|it| it.samples).unwrap_or_default();
+        let own = (self.samples.values(list)).filter(|it| it.sample.stock.is_like(stock));
+        let (mut totals, mut reads) = (Totals::default(), Reads::default());
+        for HeldSample { stock_runs, .. } in own {
+            let Totals { calls, ms } = stock_runs.totals.get();
+            (totals.calls, totals.ms) = (totals.calls + calls, totals.ms + ms);
+            reads.pages += stock_runs.read_pages.get();
+            reads.waited_ms += stock_runs.waited_ms.get();
+        }
+        let calls = totals.calls.max(1) as f64;
+        (reads.pages, reads.waited_ms) = (reads.pages / calls, reads.waited_ms / calls);
+        (totals, reads)
+    }
+
+    pub(super) fn count_on_a_sample(&self, entry: &Entry, run: &Run) {
+        let mut all = self.samples.values(entry.samples);
+        if let Some(held) = all.find(|it| it.sample.stock.is_like(&run.stock)) {
+            held.stock_runs.add(run);
+        }
     }
 
     /// Drops the statement's samples, and takes no more until [`Self::age`] lifts the obstacle.
@@ -114,7 +170,7 @@ impl Table {
         Some(slowest_new.call.session_user)
     }
 
-    /// Takes back a start for which the server had no worker, as that is no fault of the statement.
+    /// Takes back a start that had no worker or gave way to others, as that is no fault of the statement.
     pub fn put_off_replay(&mut self, id: StatementId) -> Option<()> {
         self.activity_mut(id).map(|it| it.starts = 1)
     }
@@ -145,12 +201,13 @@ impl Table {
         check_ms: f64,
     ) -> Option<()> {
         let (list, now_us) = (self.entry(id)?.samples, self.now_us);
-        self.samples.for_each(list, |HeldSample { sample, bytes }| {
-            let bytes = self.blocks.read(*bytes);
-            sample.is_judged |= judged.iter().any(|(taken, its)| {
-                *its == bytes && taken.call == sample.call && taken.stock.is_like(&sample.stock)
+        self.samples
+            .for_each(list, |HeldSample { sample, bytes, .. }| {
+                let bytes = self.blocks.read(*bytes);
+                sample.is_judged |= judged.iter().any(|(taken, its)| {
+                    *its == bytes && taken.call == sample.call && taken.stock.is_like(&sample.stock)
+                });
             });
-        });
         self.activity_mut(id)
             .map(|it| it.finish_replay(check_ms, now_us))
     }
@@ -202,12 +259,12 @@ impl Table {
         }
     }
 
-    fn drop_sample(&mut self, slot: usize, link: Link) -> Option<()> {
+    fn drop_sample(&mut self, slot: usize, link: Link) -> Option<StockRuns> {
         let mut held = self
             .samples
             .remove(&mut self.entries[slot].as_mut()?.samples, link)?;
         self.blocks.clear(&mut held.bytes);
-        Some(())
+        Some(held.stock_runs)
     }
 
     fn has_new_samples(&self, entry: &Entry) -> bool {

@@ -219,7 +219,7 @@ fn a_replay_runs_no_longer_than_a_cancelled_client_did_and_outlasts_one_that_fin
         (150.0, true, None, 150.0),
         (150.0, true, Some(60_000.0), 150.0),
         (1990.0, true, Some(2000.0), 2000.0),
-        (500.0, false, Some(1000.0), 15_000.0),
+        (500.0, false, Some(1000.0), 2500.0),
         (500.0, false, None, 30_000.0),
         (90_000.0, true, None, 30_000.0),
     ] {
