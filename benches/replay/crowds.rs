@@ -17,7 +17,7 @@ const TICKETS: &str = "
     CREATE TABLE ticket AS SELECT g AS id, g / 3000 AS queue, g AS due FROM generate_series(0, 149999) g;
     CREATE INDEX ON ticket (due); CREATE INDEX ON ticket (queue); ANALYZE ticket";
 
-fn next_tickets(schema: &str) -> String {
+pub fn next_tickets(schema: &str) -> String {
     format!("SELECT id FROM {schema}.ticket WHERE queue = 48 ORDER BY due LIMIT 10")
 }
 
@@ -26,7 +26,7 @@ fn start(setting: (&str, &str)) -> Cluster {
         .with_extension()
         .setting("autovacuum", "off");
     let server = builder
-        .setting("max_connections", "100")
+        .setting("max_connections", "220")
         .setting(setting.0, setting.1)
         .start();
     server.psql(TICKETS);
@@ -45,6 +45,7 @@ pub fn figures() -> Result<Vec<Figure>> {
     server.reload();
     server.psql("CREATE EXTENSION cvmtune");
     let mut figures = of_clients(&server)?;
+    figures.extend(crate::watching::figures(&server)?);
     figures.push(of_tenants(&server)?);
     figures.push(of_a_full_table(&server)?);
     server.assert_no_crash();
@@ -52,7 +53,7 @@ pub fn figures() -> Result<Vec<Figure>> {
 }
 
 /// Runs the statements in turn until none is left without a verdict, and counts the adopted ones.
-fn adopted_among(server: &Cluster, statements: &[String]) -> Result<f64> {
+pub fn adopted_among(server: &Cluster, statements: &[String]) -> Result<f64> {
     let (mut client, started) = (server.connect(), Instant::now());
     client.batch_execute("SELECT cvmtune.reset()")?;
     let open = "SELECT learning + trying + waiting FROM cvmtune.guard";
@@ -88,9 +89,7 @@ fn of_clients(server: &Cluster) -> Result<Vec<Figure>> {
         adopted_among(server, std::slice::from_ref(&sql))? == 1.0,
         "no winner"
     );
-    // Without the pin, one run that waits for a core would suspend the winner.
-    let settings =
-        server.psql("SELECT settings FROM cvmtune.statements WHERE cvmtune.pin(queryid) > 0");
+    let settings = server.psql("SELECT settings FROM cvmtune.statements WHERE winners > 0");
     let by_hand = start(("shared_preload_libraries", ""));
     for (name, value) in settings.split(", ").filter_map(|it| it.split_once(" = ")) {
         by_hand.set(name, value);

@@ -6,6 +6,7 @@ mod crowds;
 mod one_core;
 mod overhead;
 mod slow_plans;
+mod watching;
 
 use anyhow::Result;
 use cvmtune_testkit::Cluster;

@@ -113,7 +113,7 @@ fn a_byte_that_is_not_utf_8_costs_only_its_own_sample() {
            GRANT SELECT ON town TO app; ANALYZE town;
            SET SESSION AUTHORIZATION app; SET cvmtune.mode = recommend;"[..],
         &b"SELECT sum(\"malm\xF6\") FROM town; SELECT max(id) FROM town WHERE name <> 'Malm\xF6';
-           SELECT min(name) FROM town WHERE name <> 'Malm\xC3\xB6';".repeat(10),
+           SELECT min(name) FROM town WHERE name <> 'Malm\xC3\xB6';".repeat(30),
     ];
     std::fs::write(place.path("old.sql"), script.concat()).unwrap();
     let mut psql = place.cluster.program("psql");

@@ -4,6 +4,9 @@
 
 use crate::cost::Prices;
 
+/// A few time slices.
+const USUAL_WAIT_MS: f64 = 10.0;
+
 /// The clocks of one process over one run.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Spent {
@@ -32,18 +35,21 @@ pub struct Pages {
 /// What it costs a statement's clients that its data is not all in memory.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Coldness {
-    share: f64,
+    pub share: f64,
     /// The time to read a page in order, and at random.
-    read_ms: [f64; 2],
+    pub read_ms: [f64; 2],
+    /// What bouncing adds to either.
+    pub bounce_ms: f64,
 }
 
 impl Spent {
     /// The time that a serial run would have taken with a core to itself, and a client that keeps up.
     ///
-    /// A run also sleeps on locks whose holders wait for a core. No clock shows that, so it is
-    /// taken to be as long as the run's own wait.
+    /// A run also sleeps on locks whose holders wait for a core. No clock shows that, so where
+    /// its own wait is long, it is taken to be as long.
     pub fn work_ms(self, sending_ms: f64) -> f64 {
-        (self.wall_ms - 2.0 * self.queued_ms - sending_ms).max(self.cpu_ms)
+        let others_ms = (self.queued_ms - USUAL_WAIT_MS).max(0.0);
+        (self.wall_ms - self.queued_ms - others_ms - sending_ms).max(self.cpu_ms)
     }
 
     /// The same for the leader of a parallel run, whose gain is in elapsed time. Its workers are
@@ -71,12 +77,12 @@ impl Coldness {
     /// `clients` is what a mean run of the `stock` plan has read. Without measured costs of a read,
     /// a page costs what those runs have waited for one.
     pub fn of(clients: Reads, stock: Pages, prices: Option<(&Prices, f64)>) -> Option<Self> {
-        let measured = prices.and_then(|(prices, cost_unit_ns)| {
-            Some(prices.page_reads()?.map(|cost| cost * cost_unit_ns / 1e6))
-        });
+        let in_ms = prices.map_or(0.0, |(_, cost_unit_ns)| cost_unit_ns / 1e6);
+        let measured = prices.and_then(|(it, _)| Some(it.page_reads()?.map(|cost| cost * in_ms)));
         (clients.pages >= 1.0).then(|| Self {
             share: (clients.pages / (stock.sequential + stock.random).max(1.0)).min(1.0),
             read_ms: measured.unwrap_or([clients.waited_ms / clients.pages; 2]),
+            bounce_ms: prices.map_or(0.0, |(it, _)| it.page_bounce() * in_ms),
         })
     }
 
@@ -85,7 +91,8 @@ impl Coldness {
         let sequential = plan.absent.max(self.share * plan.sequential);
         let random = self.share * plan.random;
         let unpaid = (1.0 - read_pages / (sequential + random).max(1.0)).max(0.0);
-        unpaid * (sequential * self.read_ms[0] + random * self.read_ms[1])
+        let [in_order_ms, random_ms] = self.read_ms.map(|ms| ms + self.bounce_ms);
+        unpaid * (sequential * in_order_ms + random * random_ms)
     }
 }
 
@@ -136,6 +143,11 @@ mod tests {
             [0.0, 1000.0, 3000.0].map(|read| cold.charge_ms(probes, read)),
             [200.0, 100.0, 0.0]
         );
+        let bouncing = Coldness {
+            bounce_ms: 0.1,
+            ..cold
+        };
+        assert_eq!(bouncing.charge_ms(probes, 0.0), 400.0);
         assert_eq!(Coldness::of(Reads::default(), stock, None), None);
     }
 }

@@ -23,8 +23,9 @@ fn an_adopted_plan_is_logged_and_runs_with_its_own_units() {
         [CANDIDATE; 2]
     );
     assert_eq!(
-        other.text("SELECT adopted, saved_seconds > 0 FROM cvmtune.guard"),
-        "1|t"
+        other.text("SELECT adopted, saved_seconds FROM cvmtune.guard"),
+        "1|0",
+        "no client has timed the stock plan"
     );
     assert!(other.shape(&usual()).contains("Index Scan using a_v"));
     assert_eq!(
@@ -120,7 +121,7 @@ fn a_run_that_waits_for_a_lock_is_not_held_against_its_plan() {
 }
 
 #[test]
-fn a_slow_reader_a_half_read_result_and_explain_analyze_are_not_timed() {
+fn a_slow_reader_and_explain_analyze_are_not_timed_and_a_half_read_result_is() {
     let Some(stage) = Stage::start() else { return };
     let mut session = stage.session();
     let rows = "SELECT repeat(pad, 51), id FROM a WHERE v <= 2000";
@@ -130,13 +131,13 @@ fn a_slow_reader_a_half_read_result_and_explain_analyze_are_not_timed() {
     assert_eq!(transaction.query_portal(&portal, 10).unwrap().len(), 10);
     drop((portal, transaction));
     session.run(&format!("EXPLAIN ANALYZE {rows}"));
-    assert_eq!(stage.latest("runs"), "0");
+    assert_eq!(stage.latest("runs"), "1");
 
     let unread = session.0.query_raw(rows, [0; 0]).unwrap();
     std::thread::sleep(Duration::from_secs(4));
     let count = postgres::fallible_iterator::FallibleIterator::count(unread);
     assert_eq!(count.unwrap(), 1999);
-    assert_eq!(stage.latest("verdict, runs"), "adopted|1");
+    assert_eq!(stage.latest("verdict, runs"), "adopted|2");
 }
 
 #[test]

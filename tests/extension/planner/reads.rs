@@ -3,13 +3,29 @@
 use std::fs::File;
 
 use cvmtune_model::cost::ReadCosts;
-use cvmtune_testkit::skip_even_in_ci;
+use cvmtune_testkit::{Cluster, skip_even_in_ci};
 use rustix::fs::{Advice, FsWord, fadvise};
 
 use super::prices::publish_table;
 use super::session::{self, Session};
 
 const TMPFS_MAGIC: FsWord = 0x0102_1994;
+
+/// Drops a table from the kernel's cache. Returns false once the calling test is named as skipped.
+pub fn evict(cluster: &Cluster, table: &str) -> bool {
+    let path = cluster.psql(&format!("SELECT pg_relation_filepath('{table}')"));
+    let file = File::open(cluster.data_dir().join(path)).unwrap();
+    if rustix::fs::fstatfs(&file).unwrap().f_type == TMPFS_MAGIC {
+        skip_even_in_ci(
+            std::thread::current().name().unwrap_or("a test of reads"),
+            "the data directory is on a tmpfs, which has no storage to read from",
+        );
+        return false;
+    }
+    file.sync_all().unwrap();
+    fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+    true
+}
 
 fn scan_cost(session: &mut Session, table: &str) -> f64 {
     session.plan(&format!("TABLE {table}"))["Total Cost"]
@@ -35,16 +51,9 @@ fn bounces_raise_the_cost_of_a_cold_table_and_leave_a_cached_one_alone() {
     let [in_the_kernel, cached] = ["a", "b"].map(|table| scan_cost(&mut session, table));
     let added_to_a = |session: &mut Session| (scan_cost(session, "a") - in_the_kernel) / pages;
 
-    let path = session.text("SELECT pg_relation_filepath('a')");
-    let file = File::open(cluster.data_dir().join(path)).unwrap();
-    if rustix::fs::fstatfs(&file).unwrap().f_type == TMPFS_MAGIC {
-        return skip_even_in_ci(
-            "bounces_raise_the_cost_of_a_cold_table",
-            "the data directory is on a tmpfs, which has no storage to read from",
-        );
+    if !evict(&cluster, "a") {
+        return;
     }
-    file.sync_all().unwrap();
-    fadvise(&file, 0, None, Advice::DontNeed).unwrap();
     assert_eq!(added_to_a(&mut session).round(), 8.0);
 
     session.run("SET cvmtune.eta_dm = 0.001");

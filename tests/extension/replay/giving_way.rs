@@ -79,6 +79,32 @@ fn it_gives_way_to_ddl_and_loses_nothing_by_a_cancel_or_a_termination() {
     stage.expect("stuck", "stock");
 }
 
+#[test]
+fn it_goes_on_while_someone_waits_for_another_s_snapshot() {
+    let Some(stage) = start() else {
+        return;
+    };
+    stage.cluster.psql("CREATE TABLE other (id int)");
+    std::thread::scope(|scope| {
+        let mut old = stage.session();
+        old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+        scope.spawn(|| {
+            stage
+                .cluster
+                .psql("CREATE INDEX CONCURRENTLY ON other (id)")
+        });
+        let waits = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'virtualxid'";
+        wait_for("a wait", PATIENCE, || {
+            (stage.cluster.psql(waits) == "1").then_some(())
+        });
+        let mut client = stage.session();
+        stage.run_until("visit", "recommended", || {
+            _ = client.run(&pairs("visit", "7"))
+        });
+        old.run("COMMIT");
+    });
+}
+
 /// Returns a client in which `RUNS_STUCK` has a parallel plan, where one is allowed.
 fn start_with_workers() -> Option<(Stage, Session)> {
     let stage = start()?;

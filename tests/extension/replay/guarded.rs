@@ -63,10 +63,7 @@ fn a_threshold_that_is_set_and_a_pin_each_keep_the_guard_away() {
     stage.set("cvmtune.max_trials", "1");
     assert!(stage.expect("visit", "stock").contains("pinned"));
     assert_eq!(stage.read("cvmtune.unpin(queryid)", "visit"), "1");
-    wait_for("a winner", PATIENCE, || {
-        client.run(&slow);
-        (stage.read("verdict", "visit") == "adopted").then_some(())
-    });
+    stage.run_until("visit", "adopted", || _ = client.run(&slow));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! An `IN` list is one statement, whatever its length.
 
 use cvmtune_testkit::{PATIENCE, wait_for};
-use postgres::types::ToSql;
+use postgres::types::{ToSql, Type};
 
 use super::stage::{Stage, eager, loops, pairs};
 use crate::support::preloaded;
@@ -75,7 +75,7 @@ fn one_winner_serves_all_lengths_and_any_of_their_ids_names_it() {
         _ = client.run(&pairs_without(lengths.next().unwrap()))
     });
     stage.expect("visit", "adopted");
-    assert!(!loops(&mut client, &pairs_without(60)));
+    assert!(!loops(&mut client, &pairs_without(60)) && !loops(&mut client, &pairs_without(1)));
     assert_eq!(client.text(&pairs_without(60)), "999");
     stage.expect("visit", "adopted");
 
@@ -85,6 +85,32 @@ fn one_winner_serves_all_lengths_and_any_of_their_ids_names_it() {
     assert!(loops(&mut client, &pairs_without(5)));
     assert_eq!(stage.read("cvmtune.accept(queryid)", "visit"), "1");
     assert!(!loops(&mut client, &pairs_without(5)));
+}
+
+#[test]
+fn a_list_whose_numbers_each_have_their_smallest_type_is_one_statement() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    let (mut client, mut wide) = (stage.guarded(), (0..3).cycle());
+    let sql = format!("{} AND v.id NOT IN ($1, $2, $3)", pairs("visit", "7"));
+    stage.run_until("visit", "adopted", || {
+        for wide in wide.by_ref().take(3) {
+            let values = [0, 1, 2].map(|at| -> (&(dyn ToSql + Sync), _) {
+                match at == wide {
+                    true => (&-40_000_i32, Type::INT4),
+                    false => (&-1_i16, Type::INT2),
+                }
+            });
+            client.0.query_typed(&sql, &values).unwrap();
+        }
+    });
+    assert_eq!(
+        stage
+            .cluster
+            .psql("SELECT count(*) FROM cvmtune.statements"),
+        "1"
+    );
 }
 
 #[test]

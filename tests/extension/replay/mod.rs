@@ -12,3 +12,5 @@ mod rows;
 mod safety;
 mod secrets;
 mod stage;
+mod truth;
+mod watching;

@@ -126,13 +126,22 @@ fn a_generic_plan_gives_way_to_custom_ones() {
         stage.read("settings, cvmtune.accept(queryid)", "job"),
         "plan_cache_mode = force_custom_plan|1"
     );
-    for mut client in [client, session()] {
-        assert!(
-            client
-                .shape("EXECUTE jobs('queued')")
-                .contains("job_id_idx")
-        );
-    }
+    let is_custom = |client: &mut Session| {
+        let plan = client
+            .run("EXECUTE jobs('queued')")
+            .shape("EXECUTE jobs('queued')");
+        plan.contains("job_id_idx")
+    };
+    assert!(is_custom(&mut client) && is_custom(&mut session()));
+    assert_eq!(stage.read("saved_ms > 0", "job"), "t");
+
+    assert!(!is_custom(client.run("BEGIN ISOLATION LEVEL SERIALIZABLE")));
+    client.run("COMMIT; EXECUTE jobs('queued')");
+    assert!(is_custom(&mut client));
+    assert!(!is_custom(client.run("SET cvmtune.mode = off")));
+    assert!(is_custom(client.run("SET cvmtune.mode = recommend")));
+    stage.read("cvmtune.undo(queryid)", "job");
+    assert!(!is_custom(&mut client));
 }
 
 /// The one verdict, with the prices of release 0.1.0 as 0.2.0 named them.
@@ -141,6 +150,8 @@ fn as_an_earlier_release_stored_it(stage: &Stage) -> serde_json::Value {
         serde_json::from_str(&stage.cluster.psql("SELECT cvmtune.export_verdicts()")).unwrap();
     let record = export["verdicts"][0].as_object_mut().unwrap();
     record.remove("formulas");
+    record["stock"]["lasting_shape"] = 0.into();
+    record["winner"]["candidate"]["plan"]["lasting_shape"] = 0.into();
     record["winner"]["candidate"]["recipe"]["penalties"] = json!({"cache_budget_bytes": 3e6, "eta_dm": 2e-5, "eta_rmp": 0.008, "alpha_rmp": 2, "formula": "flat"});
     export
 }
@@ -184,6 +195,17 @@ fn real_row_counts_mend_a_join_order_except_under_row_security() {
     let scan = plan.lines().find(|line| line.contains("on visit v"));
     assert!(scan.unwrap().contains("rows=1000 "), "{plan}");
     assert_eq!(client.text(slow), "500");
+
+    // The planner's own estimates stay as they are.
+    client.run(
+        "DELETE FROM visit WHERE id > 400; SELECT cvmtune.search(queryid) FROM cvmtune.statements",
+    );
+    let causes = "SELECT count(*) FROM cvmtune.history WHERE cause ~ 'row counts|slower'";
+    wait_for("the end of the counts", PATIENCE, || {
+        client.run(slow);
+        (stage.cluster.psql(causes) != "0").then_some(())
+    });
+    client.run("INSERT INTO visit SELECT * FROM twin WHERE id > 400");
 
     client.run(
         "CREATE ROLE tenant; GRANT SELECT ON visit, twin, pick TO tenant;

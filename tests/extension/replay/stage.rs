@@ -109,6 +109,20 @@ impl Stage {
         reason.unwrap_or_else(|| panic!("{word}: {found}")).into()
     }
 
+    /// Has a client run until the statement has this verdict.
+    #[track_caller]
+    pub fn run_until(&self, word: &str, verdict: &str, mut run: impl FnMut()) {
+        wait_for(verdict, PATIENCE, || {
+            run();
+            (self.read("verdict", word) == verdict).then_some(())
+        });
+    }
+
+    /// The events of the one statement that has had a winner, in their order.
+    pub fn history(&self) -> String {
+        (self.cluster).psql("SELECT string_agg(event, ' ' ORDER BY happened_at) FROM cvmtune.history WHERE settings IS NOT NULL")
+    }
+
     pub fn set(&self, name: &str, value: &str) {
         self.cluster.set(name, value);
         self.cluster.reload();

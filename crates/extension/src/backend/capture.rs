@@ -96,30 +96,42 @@ pub unsafe fn capture(
             session::with_own_work_mem(|| Ok(encode(&text, query.params)))
         });
         Ok(match encoded? {
-            Attempt::Done(Ok(bytes)) => Captured::Sample(call, bytes, shown(text.sql.as_bytes())),
+            Attempt::Done(Ok(None)) => Captured::Nothing,
+            Attempt::Done(Ok(Some(bytes))) => {
+                Captured::Sample(call, bytes, shown(text.sql.as_bytes()))
+            }
             Attempt::Done(Err(obstacle)) => Captured::Obstacle(obstacle),
             Attempt::Failed(_) => Captured::Obstacle(Obstacle::Unprintable),
         })
     }
 }
 
+/// Returns `None` if the text was printed for the same statement with other types.
+///
 /// # Safety
 /// `values` are those of a running statement, or null.
-unsafe fn encode(text: &Text, values: ParamListInfo) -> Result<Vec<u8>, Obstacle> {
+unsafe fn encode(text: &Text, values: ParamListInfo) -> Result<Option<Vec<u8>>, Obstacle> {
     // SAFETY: the caller's promise.
     let each = |(&number, &type_oid): (&i32, &Oid)| unsafe { value(values, number, type_oid) };
+    let Some(values) = text.parameters.iter().map(each).collect::<Result<_, _>>()? else {
+        return Ok(None);
+    };
     let replayable = Replayable {
         text: text.sql.clone(),
         objects: text.objects,
-        values: text.parameters.iter().map(each).collect::<Result<_, _>>()?,
+        values,
         settings: session::own_settings(),
     };
-    replayable.encode().ok_or(Obstacle::TooLarge)
+    replayable.encode().map(Some).ok_or(Obstacle::TooLarge)
 }
 
 /// # Safety
 /// As for [`encode`].
-unsafe fn value(values: ParamListInfo, number: i32, type_oid: Oid) -> Result<Value, Obstacle> {
+unsafe fn value(
+    values: ParamListInfo,
+    number: i32,
+    type_oid: Oid,
+) -> Result<Option<Value>, Obstacle> {
     if [pg_sys::RECORDOID, pg_sys::RECORDARRAYOID].contains(&type_oid) {
         return Err(Obstacle::Untyped);
     }
@@ -134,7 +146,7 @@ unsafe fn value(values: ParamListInfo, number: i32, type_oid: Oid) -> Result<Val
             None => *list.params.as_ptr().add(number as usize - 1),
         };
         if found.ptype != type_oid {
-            return Err(Obstacle::Unprintable);
+            return Ok(None);
         }
         let (mut output, mut is_varlena) = (Oid::INVALID, false);
         pg_sys::getTypeOutputInfo(type_oid, &mut output, &mut is_varlena);
@@ -142,10 +154,10 @@ unsafe fn value(values: ParamListInfo, number: i32, type_oid: Oid) -> Result<Val
             return Err(Obstacle::TooLarge);
         }
         let print = || CStr::from_ptr(pg_sys::OidOutputFunctionCall(output, found.value)).into();
-        Ok(Value {
+        Ok(Some(Value {
             number: number as u32,
             type_oid: type_oid.into(),
             text: (!found.isnull).then(print),
-        })
+        }))
     }
 }

@@ -74,6 +74,7 @@ impl Fetches {
     }
 
     pub fn add(&mut self, work: Work, reads: Reads) {
+        self.measured.wall_ms += work.wall_ms;
         let run = &mut self.run;
         (run.ms, run.cpu_ms) = (run.ms + work.ms, run.cpu_ms + work.cpu_ms);
         run.reads.pages += reads.pages;

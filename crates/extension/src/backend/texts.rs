@@ -82,8 +82,14 @@ pub unsafe fn note_text(
     }
     // SAFETY: the caller's promise.
     let key = unsafe { Key::new(statement, CStr::from_ptr(source), (*query).stmt_location) };
-    let is_fresh =
-        |(held, at, _): &(Key, Instant, Printed)| *held == key && at.elapsed() < TEXT_LIFE;
+    // A driver may send one text with other types each time.
+    // SAFETY: as above.
+    let has_its_types = |text: &Text| {
+        text.parameters.is_empty() || text.parameters == unsafe { identity::parameters(query) }
+    };
+    let is_fresh = |(held, at, printed): &(Key, Instant, Printed)| {
+        *held == key && at.elapsed() < TEXT_LIFE && printed.as_deref().map_or(true, has_its_types)
+    };
     if TEXTS.with_borrow(|texts| texts.iter().any(is_fresh)) {
         return Ok(());
     }

@@ -13,7 +13,7 @@ use pgrx::warning;
 use super::{PlanTag, isolation};
 use crate::planner::{self, Plan, Request};
 use crate::server::errors::Raised;
-use crate::server::plan_cache::COST_OF_AN_UNWANTED_PLAN;
+use crate::server::plan_cache::{self, COST_OF_AN_UNWANTED_PLAN};
 use crate::shared::tally::{self, Counter};
 use crate::{server, settings, store};
 
@@ -78,6 +78,7 @@ pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Res
             return Ok(stock);
         }
         REPLACED.with_borrow_mut(|all| all.insert(statement, tag.stock));
+        plan_cache::note_custom_costs();
         stock.set_root_cost(COST_OF_AN_UNWANTED_PLAN);
         return Ok(isolation::keep_out(tag.attach_to(stock, statement)));
     }

@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, List, Node, NodeTag, ParamKind, Plan, PlannedStmt, TargetEntry, Var};
 
 use super::tree;
-use crate::server::{list, nodes};
+use crate::server::{catalog, list, nodes};
 
 /// The expressions that a node has besides its target list and its filter.
 pub struct Parts {
@@ -113,20 +113,27 @@ pub unsafe fn hash(statement: *const PlannedStmt) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     // SAFETY: the caller's promise, and each tag names its node's struct.
     unsafe {
-        let mut add = |expression: *mut Node| {
-            nodes::walk(expression, |node, tag| {
+        let hash_of = |expression: *mut Node| {
+            let mut hasher = crc32fast::Hasher::new();
+            nodes::walk(expression, |node, mut tag| {
                 let detail: u32 = match tag {
                     NodeTag::T_List | NodeTag::T_TargetEntry => return true,
                     _ if !varies(node) => return false,
                     NodeTag::T_Var => (*node.cast::<Var>()).varattnosyn as u32,
                     NodeTag::T_FuncExpr => (*node.cast::<pg_sys::FuncExpr>()).funcid.into(),
-                    NodeTag::T_OpExpr => (*node.cast::<pg_sys::OpExpr>()).opno.into(),
+                    NodeTag::T_OpExpr => operator((*node.cast::<pg_sys::OpExpr>()).opno),
+                    // A list of one value is parsed as a plain comparison.
+                    NodeTag::T_ScalarArrayOpExpr => {
+                        tag = NodeTag::T_OpExpr;
+                        operator((*node.cast::<pg_sys::ScalarArrayOpExpr>()).opno)
+                    }
                     NodeTag::T_Aggref => (*node.cast::<pg_sys::Aggref>()).aggfnoid.into(),
                     _ => 0,
                 };
                 hasher.update([tag as u32, detail].map(u32::to_le_bytes).as_flattened());
                 true
-            })
+            });
+            hasher.finalize()
         };
         for plan in tree::nodes(statement) {
             let Parts {
@@ -140,11 +147,27 @@ pub unsafe fn hash(statement: *const PlannedStmt) -> u32 {
             let targets =
                 list::items::<TargetEntry>((*plan).targetlist).map(|it| (*it).expr.cast::<Node>());
             (targets.filter(|&it| !has_any_columns || (*it).type_ != NodeTag::T_Var))
-                .for_each(&mut add);
-            [access, join_filter, (*plan).qual]
+                .for_each(|it| hasher.update(&hash_of(it).to_le_bytes()));
+            // The planner orders conditions by their cost, which grows with a list's length.
+            let conditions = [access, join_filter, (*plan).qual]
                 .into_iter()
-                .for_each(|it| add(it.cast()));
+                .flat_map(|it| list::items(it));
+            hasher.update(
+                &conditions
+                    .map(hash_of)
+                    .fold(0, u32::wrapping_add)
+                    .to_le_bytes(),
+            );
         }
     }
     hasher.finalize()
+}
+
+/// The built-in `=` and `<>` count as one each, as a list's values take another type than a single one.
+fn operator(operator: pg_sys::Oid) -> u32 {
+    // SAFETY: a lookup in the catalog's cache.
+    let estimator = || u32::from(unsafe { pg_sys::get_oprrest(operator) });
+    (catalog::is_built_in(operator).then(estimator))
+        .filter(|it| [pg_sys::F_EQSEL, pg_sys::F_NEQSEL].contains(it))
+        .unwrap_or(operator.into())
 }

@@ -152,6 +152,11 @@ unsafe fn shorten(node: *mut ScalarArrayOpExpr, first: *mut Node) {
         };
         // A list's values are cast to one type, where a single value finds an operator for its own.
         let bare = [left, first].map(|it| pg_sys::strip_implicit_coercions(it));
+        // Some drivers give each number the smallest type that holds it.
+        let parameter = bare[1].cast::<Param>();
+        if (*bare[1]).type_ == NodeTag::T_Param && (*parameter).paramtype == pg_sys::INT2OID {
+            (*parameter).paramtype = pg_sys::INT4OID;
+        }
         let name = pg_sys::makeString(pg_sys::get_opname(opno));
         let name = pg_sys::lappend(std::ptr::null_mut(), name.cast());
         let exact =

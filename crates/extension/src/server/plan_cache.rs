@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
+use std::collections::HashMap;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
@@ -13,6 +15,11 @@ use super::{errors, list};
 pub const COST_OF_AN_UNWANTED_PLAN: f64 = 1e30;
 
 static HEAD: AtomicPtr<dlist_node> = AtomicPtr::new(null_mut());
+
+thread_local! {
+    /// Each statement's mean cost of a custom plan, from before we moved it to those.
+    static CUSTOM_COSTS: Cell<HashMap<*mut CachedPlanSource, f64>> = Cell::default();
+}
 
 /// The server keeps its list of saved statements to itself. But the list is a ring, so the last
 /// statement in it points to its head.
@@ -54,16 +61,35 @@ pub fn invalidate(is_chosen: impl Fn(i64) -> bool) {
     }
 }
 
+/// Call it before a generic plan is made unwanted. The custom plans that follow would otherwise
+/// decide the server's own later choice.
+pub fn note_custom_costs() {
+    let earlier = CUSTOM_COSTS.take();
+    // SAFETY: live statements.
+    let mean = |source: *mut CachedPlanSource| unsafe {
+        let now = (*source).total_custom_cost / (*source).num_custom_plans.max(1) as f64;
+        let kept = earlier.get(&source).filter(|_| (*source).generic_cost >= COST_OF_AN_UNWANTED_PLAN);
+        (source, kept.copied().unwrap_or(now))
+    };
+    // SAFETY: nothing is saved or dropped here.
+    CUSTOM_COSTS.set(unsafe { sources() }.map(mean).collect());
+}
+
 /// Lets each statement that we have moved to custom plans weigh its generic plan again. The server
 /// itself would keep the cost for good. It raises no error.
 pub fn reconsider_generic_plans() {
+    let costs = CUSTOM_COSTS.take();
     // SAFETY: live statements. A negative cost is the server's own mark for one that is not known.
     unsafe {
         for source in sources().filter(|&it| (*it).generic_cost >= COST_OF_AN_UNWANTED_PLAN) {
             (*source).generic_cost = -1.0;
+            if let Some(mean) = costs.get(&source) {
+                (*source).total_custom_cost = mean * (*source).num_custom_plans as f64;
+            }
             drop_generic_plan(source);
         }
     }
+    CUSTOM_COSTS.set(costs);
 }
 
 unsafe fn drop_generic_plan(source: *mut CachedPlanSource) {

@@ -56,10 +56,14 @@ impl Charges {
         let prices = (live_costs.as_ref().zip(parameters))
             .map(|(costs, (parameters, _))| (&costs.prices, parameters.cost_unit_ns.value));
         let charge_ms = Coldness::of(self.clients, stock, prices).map_or(0.0, |coldness| {
-            coldness.charge_ms(
-                Pages::of(accesses, sizes),
-                stopwatch.reads(work, workers).pages,
-            )
+            let Coldness { share, read_ms: [in_order_ms, random_ms], bounce_ms } = coldness;
+            let read_pages = stopwatch.reads(work, workers).pages;
+            let charge_ms = coldness.charge_ms(Pages::of(accesses, sizes), read_pages);
+            pgrx::debug1!(
+                "cvmtune: a replay pays {charge_ms:.3} ms for reads, at a share of {share:.2}, with {in_order_ms:.4} ms \
+                 for a page in order, {random_ms:.4} at random and {bounce_ms:.4} for its bounce"
+            );
+            charge_ms
         });
         (ready.planning_ms + work.ms + charge_ms, result)
     }

@@ -85,9 +85,18 @@ impl Prices {
 
     /// The cost of reading a page from storage, in order and at random, if that has been measured.
     pub fn page_reads(&self) -> Option<[f64; 2]> {
-        let (costs, bounce) = self.read_costs().filter(|it| it.0.storage != [0.0; 2])?;
-        let both = f64::from(costs.kernel_cache) + bounce * MEASURED_PAGE_BYTES;
-        Some(costs.storage.map(|cost| f64::from(cost) + both))
+        let (costs, _) = self.read_costs().filter(|it| it.0.storage != [0.0; 2])?;
+        Some(
+            costs
+                .storage
+                .map(|cost| f64::from(cost + costs.kernel_cache)),
+        )
+    }
+
+    /// What bouncing adds to that now.
+    pub fn page_bounce(&self) -> f64 {
+        self.read_costs()
+            .map_or(0.0, |(_, bounce)| bounce * MEASURED_PAGE_BYTES)
     }
 
     /// The units to plan with beside these prices. The measured page costs hold the whole server's

@@ -9,6 +9,8 @@ pub const SAMPLE_BYTES: usize = 16 << 10;
 
 /// A replay that prints and hashes its rows can take this many times as long as a client did.
 const MOST_SLOWDOWN: f64 = 5.0;
+/// A timeout starts a little before the executor does.
+const NEARLY: f64 = 0.95;
 /// Compiled code is assumed to take this share of the interpreter's time.
 const COMPILED_RATIO: f64 = 0.8;
 
@@ -31,6 +33,8 @@ pub struct Sample {
 pub struct Measured {
     /// The CPU time in which JIT compiled its plan.
     pub jit_ms: f64,
+    /// Its time by the wall clock, which is what a timeout or an impatient client goes by.
+    pub wall_ms: f64,
     pub unseen: Unseen,
 }
 
@@ -105,19 +109,20 @@ pub struct SessionSetting {
 impl Sample {
     /// The longest that a replay of it may run, within the server's own limit of `most_ms`.
     pub fn limit_ms(&self, most_ms: f64) -> f64 {
+        let allowed_ms = self.ms.max(self.measured.wall_ms);
         let limit_ms = match (self.was_cancelled, self.call.timeout_ms) {
-            (true, Some(timeout_ms)) if self.has_reached(timeout_ms) => timeout_ms,
+            (true, Some(timeout_ms)) if allowed_ms >= NEARLY * timeout_ms => timeout_ms,
             // The client never let it run for longer, so nobody knows what it would do then.
-            (true, _) => self.ms,
+            (true, _) => allowed_ms,
             (false, Some(timeout_ms)) => timeout_ms.max(MOST_SLOWDOWN * self.ms),
             (false, None) => most_ms,
         };
         limit_ms.min(most_ms)
     }
 
-    /// Whether the client's run took that long. A timeout starts a little before the executor does.
+    /// Whether the client's run took that long.
     pub fn has_reached(&self, limit_ms: f64) -> bool {
-        self.ms >= 0.95 * limit_ms
+        self.ms >= NEARLY * limit_ms
     }
 
     /// Estimates what a replay that took `replayed_ms` would have taken with the client's JIT.

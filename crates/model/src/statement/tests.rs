@@ -363,6 +363,7 @@ fn the_stored_verdicts_of_a_list_s_lengths_go_to_its_statement_and_a_stop_prevai
         });
         assert!(server.band().is_undone());
         assert_eq!(server.summary().queryids, order);
+        assert_eq!(server.bands().len(), 1);
     }
 }
 

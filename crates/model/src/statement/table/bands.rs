@@ -174,7 +174,8 @@ impl Table {
             if (self.bands.get(link)).is_some_and(|it| it.band.reason == Reason::Pinned) {
                 self.remove_band(slot, link);
             }
-            self.stop_counting(slot);
+            self.drop_samples(slot);
+            self.tidy(slot);
         }
         pinned.len()
     }

@@ -5,7 +5,7 @@
 //! statement with its stock plan is planned.
 
 use super::{Step, Table};
-use crate::statement::{Band, PlanFingerprint, StatementId};
+use crate::statement::{Band, Consent, PlanFingerprint, StatementId};
 
 impl StatementId {
     /// The other ids under which the verdicts for a run with this query id may be stored.
@@ -23,21 +23,15 @@ impl StatementId {
 }
 
 impl Table {
-    /// The stored bands that this statement has yet to get.
+    /// The stored bands that this statement has yet to get, or that its own have made needless.
     pub fn inheritance(&self, id: StatementId, queryid: i64, stock: &PlanFingerprint) -> Vec<Band> {
         let stored = id
             .stored_ids(queryid)
             .filter_map(|stored| self.entry(stored));
         (stored.flat_map(|it| self.bands.values(it.bands)))
             .filter(|it| it.band.is_pinned || it.band.is_undone() || it.band.stock.is_like(stock))
-            .filter(|it| {
-                !self
-                    .band(id, &it.band.stock)
-                    .is_some_and(|own| own.outranks(&it.band))
-            })
-            .filter(|it| {
-                it.band.is_settled() && (it.band.is_pinned || !self.has(id, |own| own.is_pinned))
-            })
+            .filter(|it| it.band.is_settled())
+            .filter(|it| self.is_wanted_by(id, &it.band) || !it.band.is_shared_with(id))
             .map(|it| it.current())
             .collect()
     }
@@ -46,10 +40,8 @@ impl Table {
         for stored in self.inheritance(id, queryid, stock) {
             let mut band = stored;
             band.statement = id;
-            // What the DBA has decided was meant for the whole query id, so each schema gets a copy.
-            let is_shared = stored.statement.relations != id.relations
-                && (band.is_pinned || band.answer.is_some());
-            if self.insert(band) && !is_shared {
+            let is_spent = !self.is_wanted_by(id, &stored) || self.insert(band);
+            if is_spent && !stored.is_shared_with(id) {
                 self.take_step(Step::Remove(stored));
                 if let Some(slot) = self
                     .find(stored.statement)
@@ -61,13 +53,24 @@ impl Table {
         }
         self.note_queryid(id, queryid);
     }
+
+    fn is_wanted_by(&self, id: StatementId, stored: &Band) -> bool {
+        !(self.band(id, &stored.stock)).is_some_and(|own| own.outranks(stored))
+            && (stored.is_pinned || !self.has(id, |own| own.is_pinned))
+    }
 }
 
 impl Band {
-    /// A stored pin or undo of one length must not be lost to the verdict of another.
+    /// What the DBA has decided was meant for the whole query id, so each schema gets a copy.
+    fn is_shared_with(&self, id: StatementId) -> bool {
+        self.statement.relations != id.relations && (self.is_pinned || self.answer.is_some())
+    }
+
+    /// A stored pin, undo or acceptance of one length must not be lost to the verdict of another.
     fn outranks(&self, stored: &Self) -> bool {
-        let is_a_stop = stored.is_pinned || stored.is_undone();
+        let runs = |band: &Self| band.winner(Consent::Dba).is_some();
+        let is_the_dba_s = stored.is_pinned || stored.is_undone() || runs(stored) && !runs(self);
         let is_a_copy = stored.statement.relations != self.statement.relations;
-        self.is_settled() && (!is_a_stop || is_a_copy || self.is_pinned || self.is_undone())
+        self.is_settled() && (!is_the_dba_s || is_a_copy || self.is_pinned || self.is_undone())
     }
 }

@@ -25,7 +25,8 @@ impl Table {
         let slot = self.find(id)?;
         let is_new = self.is_new_queryid(self.at(slot)?, queryid);
         let entry = self.entries[slot].as_mut().filter(|_| is_new)?;
-        match queryid == id.queryid {
+        // Most statements have only their own, which then needs no room.
+        match queryid == id.queryid && entry.queryids.is_empty() {
             true => entry.has_run_as_itself = true,
             false => _ = self.queryids.push(&mut entry.queryids, queryid),
         }
@@ -36,8 +37,10 @@ impl Table {
     pub(super) fn is_new_queryid(&self, entry: &Entry, queryid: i64) -> bool {
         let mut known = self.queryids.values(entry.queryids);
         match queryid == entry.id.queryid {
-            true => !entry.has_run_as_itself,
-            false => {
+            true if entry.has_run_as_itself || entry.queryids.is_empty() => {
+                !entry.has_run_as_itself
+            }
+            _ => {
                 !known.clone().any(|&it| it == queryid)
                     && self.queryids.vacant() > 0
                     && known.nth(MOST_QUERYIDS - 1).is_none()
