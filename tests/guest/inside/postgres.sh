@@ -95,6 +95,55 @@ a_cold_scan_raises_eta_dm() {
         holds "$(cut --delimiter ' ' --fields 1 /root/costs) > 1.15 * $1"
 }
 
+# Prints what the latest replay was charged for bouncing a page, in ms.
+bounce_of_a_replay() {
+    grep --only-matching '[0-9.]* for its bounce' /var/log/postgresql/postgresql-15-main.log | tail --lines 1 | cut --delimiter ' ' --fields 1
+}
+
+# Clients read `cold` from the disk, and the guard searches after PAUSE_COMMAND.
+# a_replay_pays COMPARISON PAUSE_COMMAND...
+a_replay_pays() {
+    sql 'ALTER SYSTEM SET cvmtune.max_trials = 0'
+    sql 'SELECT pg_reload_conf(), cvmtune.reset()'
+    for _ in 1 2 3; do
+        evict_cold
+        sql 'SET cvmtune.mode = guarded; SELECT count(*) FROM cold WHERE i > 0'
+    done
+    "${@:2}"
+    sql 'ALTER SYSTEM RESET cvmtune.max_trials'
+    sql 'SELECT pg_reload_conf(), cvmtune.search(queryid) FROM cvmtune.statements'
+    wait_until "a verdict" is_searched
+    holds "$(bounce_of_a_replay) $1"
+}
+
+is_searched() {
+    [[ $(sql 'SELECT bool_or(searching) FROM cvmtune.statements') == f ]]
+}
+
+check_cold_replay() {
+    sql 'CREATE INDEX ON cold (i)'
+    sql 'ALTER SYSTEM SET log_min_messages = debug1'
+    sql "ALTER SYSTEM SET shared_buffers = '16MB'"
+    restart_postgres
+    local quiet reader
+    a_replay_pays '>= 0' wait_until "no bounced reads" is_quiet >/dev/null
+    quiet=$(bounce_of_a_replay)
+    rm -f /root/stop
+    while [[ ! -e /root/stop ]]; do
+        dd status=none if=/dev/vdc iflag=direct of=/dev/null bs=1M count=4
+        sleep 0.5
+    done &
+    reader=$!
+    wait_until "a higher charge" a_replay_pays "> 10 * $quiet" sleep 3
+    touch /root/stop
+    wait $reader
+    echo "  a page's bounce in a replay: $quiet ms, and $(bounce_of_a_replay) ms while the disk is read"
+}
+
+is_quiet() {
+    bounced_share_is_zero && sleep 3
+}
+
 # Each method reads `cold` once from the bouncing disk, so each must show at least its size.
 check_joins() {
     local size

@@ -120,7 +120,7 @@ unsafe fn begin_known(
         let (is_outdated, limit_ms, is_early) = store::read(|table| {
             let winner = table.winner(statement, &stock, run.consent);
             (
-                tag.is_some_and(|tag| guard::planning::is_outdated(&tag, winner)),
+                tag.is_some_and(|tag| guard::planning::is_outdated(&plan, &tag, winner)),
                 run.shape.and_then(|_| table.limit_ms(statement, &run)),
                 table.is_sampled_before_the_run(statement, run.least_ms),
             )

@@ -115,8 +115,10 @@ fn tag_of_a_custom_plan(request: &Request, statement: StatementId) -> Option<Pla
 }
 
 /// A session can miss the invalidation of a winner that it was just planning, so each run asks.
-pub fn is_outdated(tag: &PlanTag, winner: Option<&Candidate>) -> bool {
-    let is_its_generic_plan = tag.shape.is_none() && winner.is_some_and(Candidate::is_custom);
+pub fn is_outdated(plan: &Plan, tag: &PlanTag, winner: Option<&Candidate>) -> bool {
+    // Only `plan_cache_mode` makes that one run, and would do so again.
+    let is_its_generic_plan =
+        plan.cost() >= COST_OF_AN_UNWANTED_PLAN && winner.is_some_and(Candidate::is_custom);
     winner.map(|it| it.plan.shape) != tag.shape && !is_its_generic_plan
 }
 

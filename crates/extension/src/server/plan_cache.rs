@@ -68,7 +68,9 @@ pub fn note_custom_costs() {
     // SAFETY: live statements.
     let mean = |source: *mut CachedPlanSource| unsafe {
         let now = (*source).total_custom_cost / (*source).num_custom_plans.max(1) as f64;
-        let kept = earlier.get(&source).filter(|_| (*source).generic_cost >= COST_OF_AN_UNWANTED_PLAN);
+        let kept = earlier
+            .get(&source)
+            .filter(|_| (*source).generic_cost >= COST_OF_AN_UNWANTED_PLAN);
         (source, kept.copied().unwrap_or(now))
     };
     // SAFETY: nothing is saved or dropped here.
