@@ -44,7 +44,7 @@ fn a_pinned_winner_outlives_new_indexes_and_is_reported_while_it_is_lost() {
 
 #[test]
 fn a_stored_winner_learns_its_indexes_at_its_first_run() {
-    let Some((stage, mut client)) = adopted() else {
+    let Some((_stage, mut client)) = adopted() else {
         return;
     };
     client.run(
