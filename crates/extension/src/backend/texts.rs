@@ -83,8 +83,8 @@ pub unsafe fn note_text(
     // SAFETY: the caller's promise.
     let key = unsafe { Key::new(statement, CStr::from_ptr(source), (*query).stmt_location) };
     // A driver may send one text with other types each time.
-    // SAFETY: as above.
     let has_its_types = |text: &Text| {
+        // SAFETY: as above.
         text.parameters.is_empty() || text.parameters == unsafe { identity::parameters(query) }
     };
     let is_fresh = |(held, at, printed): &(Key, Instant, Printed)| {
