@@ -149,8 +149,11 @@ fn writable(state_dir: PathBuf) -> Result<PathBuf> {
 }
 
 fn store_parameters(findings: &mut Findings, state_dir: Option<&Path>) -> Result<()> {
-    if let Some((prices, state_dir)) = findings.prices.zip(state_dir) {
-        store::save_tuned(state_dir, &Tuned::new(prices))?;
+    let server = &findings.tuning.server;
+    if let Some(((found, start), state_dir)) = findings.prices.zip(server.prices()).zip(state_dir) {
+        // A file that cannot be used was not in force either.
+        let earlier = store::load_tuned(state_dir).ok().flatten();
+        store::save_tuned(state_dir, &Tuned::new(found, start, earlier.as_ref()))?;
         findings.tuning.search.stored_in = Some(store::tuned_path(state_dir));
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Sets up what `evaluate` and `tune` share: a server, and queries to run on it.
+//! Sets up what `evaluate`, `tune` and `settings apply` share: a server, and queries to run on it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,7 +7,6 @@ use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::cluster::Choice;
-use super::{output, settings};
 use crate::daemon::config::Config;
 use cvmtune_client::connection::Dsn;
 use cvmtune_report::text::printable;
@@ -22,13 +21,13 @@ pub struct Args {
     pub paths: Vec<PathBuf>,
     /// Take the statements that the extension has sampled, in place of a log
     #[arg(long)]
-    samples: bool,
+    pub samples: bool,
     /// The connection string, as psql takes it [default: postgres.dsn in the config, then the PG* variables]
     #[arg(long)]
     pub dsn: Option<Dsn>,
-    /// A second connection, which reads --samples and pg_stat_statements, and hands over the plans of `tune --apply`. It runs none of the queries [default: as --dsn]
+    /// A second connection, which reads --samples and pg_stat_statements, and makes any change to the server. It runs none of the queries [default: as --dsn]
     #[arg(long, value_name = "DSN")]
-    admin_dsn: Option<Dsn>,
+    pub admin_dsn: Option<Dsn>,
     /// The role that runs the queries, and that gets the plans of `tune --apply`. For a log that names no role, it is also the one that sent them [default: a logged or sampled statement's own role, or else the connection's]
     #[arg(long)]
     pub role: Option<String>,
@@ -36,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     #[command(flatten)]
-    choice: Choice,
+    pub choice: Choice,
     /// The time limit for one run of a query
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_time)]
     timeout: Duration,
@@ -90,30 +89,6 @@ impl Args {
             allowed_volatile: self.volatile.allow_volatile.clone(),
             interrupt: Interrupt::default(),
         })
-    }
-
-    /// Offers to measure the cost units if the server lacks only those, and there is someone to ask.
-    pub fn offer_units(&self, runner: Runner) -> Result<Runner> {
-        const QUESTION: &str = "No cost units are published, and the best plans need them. Measure them now? \
-            That keeps one backend busy for up to 90 s, and the daemon then publishes them.";
-        let reads_stdin = self.paths.iter().any(|path| path.as_os_str() == "-");
-        if !runner.server.lacks_only_units()
-            || !runner.is_near
-            || reads_stdin
-            || !output::agrees(QUESTION)?
-        {
-            return Ok(runner);
-        }
-        drop(runner);
-        if let Err(error) =
-            settings::measure_and_store(self.dsn.clone(), self.config.clone(), self.choice.clone())
-        {
-            eprintln!("Going on without them: {error:#}.");
-            return self.connect();
-        }
-        // The daemon and the extension each look about once a second.
-        std::thread::sleep(Duration::from_secs(4));
-        self.connect()
     }
 
     /// Returns the queries that the connection may run. `plans_for` is the role that gets plans from them.

@@ -107,12 +107,13 @@ impl Live {
             && next.cost_unit_ns == published.cost_unit_ns
         {
             for name in Name::ALL {
-                if !is_worth_a_change(name, published[name], next[name]) {
+                let is_tuned_anew = next[name].source == Source::Tuned && self.tuned != policy.tuned;
+                if !is_tuned_anew && !is_worth_a_change(name, published[name], next[name]) {
                     next[name] = published[name];
                 }
             }
         }
-        self.published = next;
+        (self.published, self.tuned) = (next, policy.tuned);
         next
     }
 
@@ -125,11 +126,12 @@ impl Live {
             .probed
             .filter(|old| is_alike(old, &next))
             .unwrap_or(next);
-        // Only an override of the budget shifts the curves, and a knee that moves does not.
+        // Only an override or a scale of the budget shifts the curves, and a knee that moves does not.
+        let scale = policy.tuned.and_then(|it| it.scale(Name::CacheBudgetBytes));
         probed.cache_budget_bytes = match self.is_budget_overridden() {
             true => (profile.overridden_budget_bytes)
                 .unwrap_or(self.probed.unwrap_or(next).cache_budget_bytes),
-            false => published.cache_budget_bytes.value,
+            false => published.cache_budget_bytes.value / scale.unwrap_or(1.0),
         };
         // Like `eta_dm` itself, its part for memory stays within the dead band.
         let memory_eta_dm = match (published.eta_dm.source, self.probed) {
@@ -159,6 +161,13 @@ impl Live {
             .or(Some(table))
     }
 
+    /// Gives tuned values that an earlier release has stored the scales that they have today.
+    pub fn with_scales(&self, mut tuned: Tuned, profile: &Profile, policy: &Policy) -> Tuned {
+        let measured = self.measured(profile, policy, 0.0);
+        tuned.scale_from(|name| measured[name].value);
+        tuned
+    }
+
     /// Notes in the profile what the table is relative to, and returns whether that has changed.
     pub fn note_references(&self, profile: &mut Profile, policy: &Policy) -> bool {
         let before = (profile.fit_level, profile.overridden_budget_bytes);
@@ -169,7 +178,7 @@ impl Live {
     }
 
     fn is_budget_overridden(&self) -> bool {
-        (self.published).is_some_and(|set| set.cache_budget_bytes.source > Source::Adjusted)
+        (self.published).is_some_and(|set| set.cache_budget_bytes.source > Source::Tuned)
     }
 
     /// The level that the profile holds for the fit in force, or else the level of this moment.
@@ -199,7 +208,10 @@ impl Live {
             false => self.bounced_share(policy),
         };
         let measured = profile.map(|profile| self.measured(profile, policy, bounced_share));
-        let tuned = |name| Some(Parameter::new(policy.tuned?.value(name)?, Source::Tuned));
+        let tuned = |name| {
+            let value = (policy.tuned?).value(name, measured.map(|it| it[name].value))?;
+            Some(Parameter::new(value, Source::Tuned))
+        };
         let choose =
             |name| (overridden(name).or(tuned(name))).or(measured.map(|measured| measured[name]));
         Some(Parameters {
@@ -243,7 +255,8 @@ fn is_worth_a_change(name: Name, old: Parameter, new: Parameter) -> bool {
     };
     match (old.source, new.source) {
         (Source::Measured, Source::Measured | Source::Adjusted)
-        | (Source::Adjusted, Source::Adjusted) => {
+        | (Source::Adjusted, Source::Adjusted)
+        | (Source::Tuned, Source::Tuned) => {
             new.value > old.value * band || old.value > new.value * band
         }
         // An override applies at once, as does the return to the measured level.

@@ -12,6 +12,7 @@ mod disabled;
 pub mod experiment;
 mod parameters;
 mod plan_config;
+pub mod proof;
 mod row_counts;
 pub mod search;
 pub mod statement;

@@ -4,6 +4,7 @@
 pub mod compare;
 pub mod evaluate;
 pub mod profile;
+pub mod proof;
 mod replays;
 pub mod runner;
 pub mod sources;
@@ -11,3 +12,4 @@ mod spikes;
 mod stopwatch;
 pub mod tpch;
 pub mod tune;
+mod weights;

@@ -1,12 +1,10 @@
-//! Timing within a budget, and each plan of a query only once.
+//! Timing within a budget, and a query's stock plan only once.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::runner::{Failure, Plan, Planner, Run, Runner};
 use crate::sources::{Query, Skipped};
-use cvmtune_model::PlanConfig;
-use cvmtune_model::cost::Prices;
 
 pub enum Halt {
     Failed(String),
@@ -53,8 +51,8 @@ pub struct Timing {
 pub struct Stopwatch<'a> {
     pub runner: &'a mut Runner,
     pub deadline: Option<Instant>,
-    /// By the query's name and its plan.
-    known: HashMap<(String, String), Timing>,
+    /// The stock plans' times, by the query's name.
+    known: HashMap<String, Timing>,
 }
 
 impl<'a> Stopwatch<'a> {
@@ -64,14 +62,6 @@ impl<'a> Stopwatch<'a> {
             deadline,
             known: HashMap::new(),
         }
-    }
-
-    /// Plans with the units and these penalties.
-    pub fn calibrated(&self, prices: Prices) -> Planner {
-        Planner::Fixed(PlanConfig::calibrated(
-            Some(prices),
-            self.runner.server.usable_units(),
-        ))
     }
 
     pub fn time_left(&self) -> Result<Duration, Halt> {
@@ -114,34 +104,18 @@ impl<'a> Stopwatch<'a> {
         Ok(run)
     }
 
+    /// The better of two runs, as the first may have to warm the caches.
     pub fn time_stock(&mut self, case: &Case) -> Result<Timing, Halt> {
-        self.time(case, &Planner::stock(), &case.stock, f64::INFINITY)
-    }
-
-    /// The better of two runs, as the first may have to warm what only this plan reads.
-    pub fn time(
-        &mut self,
-        case: &Case,
-        planner: &Planner,
-        plan: &Plan,
-        limit_ms: f64,
-    ) -> Result<Timing, Halt> {
-        let limit_ms = limit_ms.min(self.runner.options.timeout.as_millis() as f64);
-        let key = (case.query.name.clone(), plan.text.clone());
-        if let Some(&known) = self
-            .known
-            .get(&key)
-            .filter(|known| !known.is_cut_off || known.ms >= limit_ms)
-        {
+        if let Some(&known) = self.known.get(&case.query.name) {
             return Ok(known);
         }
-        let first = self.run(&case.query, planner, limit_ms)?;
-        let second = self.run(&case.query, planner, limit_ms.min(first.ms))?;
+        let first = self.run(&case.query, &Planner::stock(), f64::INFINITY)?;
+        let second = self.run(&case.query, &Planner::stock(), first.ms)?;
         let timing = Timing {
             ms: first.ms.min(second.ms),
             is_cut_off: first.rows.is_none() && second.rows.is_none(),
         };
-        self.known.insert(key, timing);
+        self.known.insert(case.query.name.clone(), timing);
         Ok(timing)
     }
 }

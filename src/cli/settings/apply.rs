@@ -1,29 +1,49 @@
 //! `cvmtune settings apply` and `revert`.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use super::Target;
+use super::{Target, prove};
 use super::measure::How;
 use crate::cli::output::Output;
-use cvmtune_client::settings::{self, Change, Overrides, patroni};
+use crate::cli::workload;
+use cvmtune_model::Setting;
+use cvmtune_workload::proof::{self, CostProof};
+use cvmtune_client::settings::{self, Change, Overrides, Reverted, patroni};
+use cvmtune_client::connection::Server;
 use cvmtune_client::units::Measurement;
 use cvmtune_report::text::printable;
 use cvmtune_workload::runner::Interrupt;
 
-/// Set the measured cost settings with ALTER SYSTEM, and reload. If none are stored, measure them first
+/// Prove new cost settings on your queries, set them with ALTER SYSTEM, and reload
 ///
-/// This is for a server without the extension. It changes the costs of every query, and nothing
-/// checks that the new plans are faster.
+/// It tries the measured units, three steps towards them, and pgtune's settings. It chooses on one
+/// half of the statements and confirms on the other, and changes nothing if any of them would lose.
+/// If no units are stored, it measures them first.
+///
+/// A statement from a log or a sample runs only on a login that has no more rights than its own role.
 #[derive(clap::Args)]
+#[command(mut_arg("above_cost", |it| it.hide(true)))]
 #[command(after_help = "Examples:
-  cvmtune settings apply --dsn 'dbname=app' --dry-run
-  cvmtune settings apply --dsn 'dbname=app' --patroni /etc/patroni/config.yml")]
+  cvmtune settings apply --dsn 'dbname=app' queries/ --dry-run
+  cvmtune settings apply --dsn 'dbname=app user=app' --admin-dsn 'dbname=app user=dba' postgresql.log
+  cvmtune settings apply --dsn 'dbname=app' queries/ --patroni /etc/patroni/config.yml")]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    workload: workload::Args,
+    /// Where the measured units and the settings' backup are kept. Use the daemon's, so that it publishes them [default: as for `run`]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The time limit for the proof
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = workload::parse_time)]
+    budget: Duration,
+    /// Apply the measured units without a proof, although they can make a query many times slower
+    #[arg(long, conflicts_with_all = ["paths", "samples"])]
+    unproved: bool,
     #[command(flatten)]
     how: How,
     /// Print the statements, and run none
@@ -48,7 +68,7 @@ enum Format {
     Patroni,
 }
 
-/// Restore what ALTER SYSTEM held before cvmtune first changed it
+/// Restore what ALTER SYSTEM held before cvmtune first changed it, unless someone has changed it since
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cvmtune settings revert --dsn 'dbname=app'
@@ -66,7 +86,7 @@ pub struct RevertArgs {
     output: Output,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Report {
     changes: Vec<Change>,
     carried_out: bool,
@@ -76,110 +96,134 @@ struct Report {
     /// Where the new values would not apply, or could do harm.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proof: Option<CostProof>,
+    /// What a revert leaves, as someone else has changed it since.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    left_alone: Vec<Setting>,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let place = args.target.place_to_write()?;
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let proves = args.workload.samples || !args.workload.paths.is_empty();
+    let carries_out = !args.dry_run && args.format.is_none();
+    ensure!(proves || args.unproved || !carries_out, prove::HOW_TO_GET_ONE);
+    let target = Target {
+        dsn: args.workload.admin_dsn.clone().or(args.workload.dsn.clone()),
+        config: args.workload.config.clone(),
+        choice: args.workload.choice.clone(),
+        state_dir: args.state_dir.clone(),
+    };
+    let place = target.place_to_write()?;
     let mut server = place.connect()?;
     if !args.force {
         place.check_units_are_of(&mut server, "pass --force to apply them here too")?;
     }
-    let carried_out = !args.dry_run && args.format.is_none();
-    if carried_out && args.patroni.is_none() {
-        settings::check_alterable(&mut server.client, args.force)?;
+    let check = |server: &mut Server| {
+        if carries_out && args.patroni.is_none() {
+            settings::check_alterable(&mut server.client, args.force)?;
+        }
+        if carries_out && proves {
+            prove::check_no_winner_is_lost(server)?;
+        }
+        anyhow::Ok(())
+    };
+    check(&mut server)?;
+    let mut replaying = None;
+    if proves {
+        let mut runner = args.workload.connect()?;
+        replaying = Some((args.workload.read(&mut runner, None)?, runner));
     }
     let measurement = match Measurement::load(&place.state_dir)? {
         Some(stored) => stored,
         None => {
             let measured = args.how.measure(&place, &mut server, false)?;
             // A running daemon would publish it, which a dry run must not bring about.
-            if carried_out {
+            if carries_out {
                 measured.save(&place.state_dir)?;
             }
             measured
         }
     };
+    let mut units = measurement.units();
     let in_force = settings::in_force(&mut server.client)?;
     in_force.check_anchor()?;
-    let changes = settings::changes(measurement.units(), &in_force);
+    let overrides = Overrides::read(&mut server.client, if proves { in_force.units() } else { units }, &in_force)?;
+    if let Some(refusal) = overrides.refusal(args.force).filter(|_| carries_out) {
+        bail!(refusal);
+    }
+    let mut report = Report {
+        warnings: overrides.warnings(),
+        cached_only: measurement.cached_only,
+        ..Report::default()
+    };
+    report.warnings.extend(settings::approximate_index_warning(&mut server.client)?);
+
+    // A first Ctrl-C ends the proof, but waits for the end of a set of changes.
+    let interrupt = (replaying.as_ref()).map_or(Interrupt::default(), |(_, it)| it.options.interrupt.clone());
+    interrupt.catch_signals()?;
+    if let Some((queries, mut runner)) = replaying {
+        drop(server);
+        let (found, proved) = prove::prove(&mut runner, queries, units, &in_force, args.budget)?;
+        report.proof = Some(found);
+        let Some(proved) = proved.filter(|_| !interrupt.has_come()) else {
+            args.output.print(&report, |it| it.comments("") + "No setting is changed.")?;
+            return Ok(if interrupt.has_come() { Interrupt::EXIT_CODE.into() } else { ExitCode::FAILURE });
+        };
+        // A proof can take an hour, in which anything may have changed.
+        (units, server) = (proved, place.connect()?);
+        check(&mut server)?;
+        ensure!(
+            settings::in_force(&mut server.client)?.units() == in_force.units(),
+            "no setting is changed, because the server's costs changed during the proof; run it again"
+        );
+    } else if !args.output.json {
+        eprintln!("These costs are unproved, and can make some queries slower. With a log or SQL files, this command proves them first.");
+    }
+    report.changes = settings::changes(units, &in_force);
     ensure!(
-        !changes.is_empty(),
+        !report.changes.is_empty(),
         "nothing is recommended; run `cvmtune settings measure` when the server is quieter"
     );
-    let overrides = Overrides::read(&mut server.client, measurement.units(), &in_force)?;
-    let mut warnings = overrides.warnings();
-    warnings.extend(settings::approximate_index_warning(&mut server.client)?);
-    if !args.output.json {
-        eprintln!(
-            "These costs can make some queries slower. `cvmtune evaluate` tries them on yours."
-        );
-    }
-    if carried_out {
-        if let Some(refusal) = overrides.refusal(args.force) {
-            bail!(refusal);
-        }
-        // A first Ctrl-C then waits for the end of the set.
-        Interrupt::default().catch_signals()?;
+    if carries_out {
         match &args.patroni {
-            Some(file) => patroni::apply(&mut server.client, file, &changes)?,
-            None => settings::apply(&mut server.client, &changes, &place.state_dir)?,
+            Some(file) => patroni::apply(&mut server.client, file, &report.changes)?,
+            None => settings::apply(&mut server.client, &report.changes, &place.state_dir)?,
         }
+        report.carried_out = true;
     }
-    args.output.print(
-        &Report {
-            changes,
-            carried_out,
-            cached_only: measurement.cached_only,
-            warnings,
-        },
-        |report| {
-            let (comment, body) = match args.format {
-                None if args.patroni.is_some() => (
-                    "#",
-                    report.for_patroni("Done in Patroni's configuration, and in force on this member. `cvmtune settings revert --patroni FILE` undoes it."),
-                ),
-                None => (
-                    "--",
-                    report.statements("Done, and reloaded. `cvmtune settings revert` undoes it."),
-                ),
-                Some(Format::Conf) => ("#", report.snippet("", " = ")),
-                Some(Format::Patroni) => (
-                    "#",
-                    format!(
-                        "postgresql:\n  parameters:\n{}",
-                        report.snippet("    ", ": ")
-                    ),
-                ),
-            };
-            let cached_only = (report.cached_only.iter())
-                .map(|why| format!("Page costs are cached-only, as {why}"));
-            let warnings = cached_only.chain(
-                report
-                    .warnings
-                    .iter()
-                    .map(|warning| format!("Warning: {warning}")),
-            );
-            let comments = warnings.map(|warning| format!("{comment} {}.\n", printable(&warning)));
-            comments.chain([body]).collect()
-        },
-    )
+    args.output.print(&report, |report| match args.format {
+        None if args.patroni.is_some() => report.for_patroni(
+            "Done in Patroni's configuration, and in force on this member. `cvmtune settings revert --patroni FILE` undoes it.",
+        ),
+        None => report.statements("Done, and reloaded. `cvmtune settings revert` undoes it."),
+        Some(Format::Conf) => report.comments("# ") + &report.snippet("", " = "),
+        Some(Format::Patroni) => {
+            report.comments("# ") + "postgresql:\n  parameters:\n" + &report.snippet("    ", ": ")
+        }
+    })?;
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn revert(args: &RevertArgs) -> Result<()> {
     let place = args.target.place_to_write()?;
     let client = &mut place.connect()?.client;
-    let changes = match &args.patroni {
+    let Reverted { changes, left_alone } = match &args.patroni {
         Some(file) => patroni::revert(client, file, args.dry_run)?,
         None => settings::revert(client, &place.state_dir, args.dry_run)?,
+    };
+    let stays = |setting: &Setting| {
+        format!("someone has changed {} since, so it stays; check that it suits the other costs", setting.as_str())
     };
     let report = Report {
         carried_out: !args.dry_run && !changes.is_empty(),
         changes,
-        cached_only: None,
-        warnings: Vec::new(),
+        warnings: left_alone.iter().map(stays).collect(),
+        left_alone,
+        ..Report::default()
     };
     args.output
         .print(&report, |report| match report.changes[..] {
+            [] if !report.left_alone.is_empty() => report.comments("") + "Nothing else is left to revert.",
             [] if args.patroni.is_some() => "Nothing to revert: Patroni's configuration holds no change of cvmtune's.".into(),
             [] => format!(
                 "Nothing to revert: {} holds no backup. What was applied with --patroni is reverted with --patroni.",
@@ -196,6 +240,17 @@ pub fn revert(args: &RevertArgs) -> Result<()> {
 }
 
 impl Report {
+    /// The proof and the warnings, each line after `prefix`.
+    fn comments(&self, prefix: &str) -> String {
+        let cached_only = (self.cached_only.iter()).map(|why| format!("Page costs are cached-only, as {why}."));
+        let warnings = self.warnings.iter().map(|warning| format!("Warning: {warning}."));
+        (self.proof.iter().flat_map(proof::report::lines))
+            .chain(cached_only)
+            .chain(warnings)
+            .map(|line| format!("{prefix}{}\n", printable(&line)))
+            .collect()
+    }
+
     fn statements(&self, done: &str) -> String {
         self.lines("--", done, |change| format!("{};", change.statement()))
     }
@@ -221,7 +276,8 @@ impl Report {
             "A dry run: nothing was changed."
         };
         format!(
-            "{}{comment} {ending}",
+            "{}{}{comment} {ending}",
+            self.comments(&format!("{comment} ")),
             self.changes.iter().map(line).collect::<String>()
         )
     }

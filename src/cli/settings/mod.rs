@@ -4,6 +4,7 @@ mod apply;
 mod function_cost;
 mod measure;
 mod prices;
+mod prove;
 mod report;
 
 use std::path::PathBuf;
@@ -24,7 +25,7 @@ const ADD_A_SECTION: &str =
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cvmtune settings measure --dsn 'dbname=app' --scratch-dir /var/lib/postgresql
-  cvmtune settings apply --dsn 'dbname=app' --dry-run
+  cvmtune settings apply --dsn 'dbname=app' queries/ --dry-run
   cvmtune settings revert --dsn 'dbname=app'
 
 Each subcommand has --json.")]
@@ -37,7 +38,7 @@ pub struct Args {
 enum Command {
     Measure(measure::Args),
     Show(measure::ShowArgs),
-    Apply(apply::Args),
+    Apply(Box<apply::Args>),
     Revert(apply::RevertArgs),
     FunctionCost(function_cost::Args),
 }
@@ -154,7 +155,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     match &args.command {
         Command::Measure(args) => measure::run(args),
         Command::Show(args) => measure::show(args),
-        Command::Apply(args) => apply::run(args),
+        Command::Apply(args) => return apply::run(args),
         Command::Revert(args) => apply::revert(args),
         Command::FunctionCost(args) => function_cost::run(args),
     }

@@ -77,7 +77,7 @@ fn of_tuning(status: &Status) -> Option<Finding> {
     let tuned = status.tuned?;
     let overridden: Vec<_> = (status.parameters?.iter())
         .filter(|&(name, parameter)| {
-            tuned.value(name).is_some() && parameter.source == Source::Config
+            tuned.values.get(name).is_some() && parameter.source == Source::Config
         })
         .map(|(name, _)| name.as_str())
         .collect();

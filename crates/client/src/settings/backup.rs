@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::advised_setting::Advised;
-use super::{Change, server};
+use super::{Change, Reverted, server};
 use crate::connection::Client;
 use cvmtune_files::stored;
 
@@ -177,13 +177,22 @@ impl Backup {
         self.save()
     }
 
-    pub fn undoing(&self) -> Vec<Change> {
-        let undo = |(&setting, original): (&Setting, &Option<String>)| Change {
-            setting,
-            from: self.altered.get(&setting).cloned(),
-            to: original.clone(),
-        };
-        self.record.originals.iter().map(undo).collect()
+    pub fn undoing(&self) -> Reverted {
+        let mut reverted = Reverted::default();
+        for (&setting, original) in &self.record.originals {
+            let now = self.altered.get(&setting).cloned();
+            let last = self.record.changes.get(&setting);
+            if now == *original || last.is_some_and(|it| [&it.from, &it.to].contains(&&now)) && !self.record.left_alone.contains(&setting) {
+                reverted.changes.push(Change {
+                    setting,
+                    from: now,
+                    to: original.clone(),
+                });
+            } else {
+                reverted.left_alone.push(setting);
+            }
+        }
+        reverted
     }
 
     /// Drops all that is known of the cost units, once they are reverted.

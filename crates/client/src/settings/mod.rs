@@ -6,6 +6,7 @@ mod backup;
 pub mod feed;
 mod overrides;
 pub mod patroni;
+mod pending;
 mod server;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ pub use backup::path as backup_path;
 pub use overrides::Overrides;
 pub use server::{InForce, Source, check_alterable, in_force};
 
-use super::connection::Client;
+use super::connection::{Client, Error};
 use backup::Backup;
 use cvmtune_report::text::number;
 
@@ -101,13 +102,17 @@ pub fn changes(units: Units, server: &InForce) -> Vec<Change> {
     targets(units, server).into_iter().map(change).collect()
 }
 
+/// The names of the database's indexes that can be approximate, as EXPLAIN writes them.
+pub fn approximate_indexes(client: &mut Client) -> Result<Vec<String>, Error> {
+    let sql = "SELECT ARRAY(SELECT quote_ident(relname) FROM pg_class WHERE relkind = 'i' AND relam >= 16384
+                            AND pg_index_column_has_property(oid, 1, 'distance_orderable') ORDER BY 1)";
+    client.begin_read()?.query_one(sql, &[])?.try_get(0)
+}
+
 /// New costs change the stock plan itself, so the extension's rule for such indexes cannot help.
 pub fn approximate_index_warning(client: &mut Client) -> Result<Option<String>> {
-    let sql = "SELECT min(oid::regclass::text) FROM pg_class
-               WHERE relkind = 'i' AND relam >= 16384 AND pg_index_column_has_property(oid, 1, 'distance_orderable')";
-    let index: Option<String> = client.begin_read()?.query_one(sql, &[])?.try_get(0)?;
-    Ok(index.map(|index| {
-        format!("the index {index} can be approximate, and new costs can move a query onto it or off it, which changes the query's rows")
+    Ok(approximate_indexes(client)?.first().map(|index| {
+        format!("the index {index} can be approximate, and new costs can move a query that no proof has covered onto it or off it, which changes the query's rows")
     }))
 }
 
@@ -119,19 +124,27 @@ pub fn apply(client: &mut Client, changes: &[Change], state_dir: &Path) -> Resul
     backup.carry_out(client, changes)
 }
 
-/// Returns the changes that reverting makes, or would make. Without a backup there are none.
-pub fn revert(client: &mut Client, state_dir: &Path, is_dry_run: bool) -> Result<Vec<Change>> {
+/// What reverting does, or would do.
+#[derive(Default)]
+pub struct Reverted {
+    pub changes: Vec<Change>,
+    /// Someone else has changed these since cvmtune did, and their values stay.
+    pub left_alone: Vec<Setting>,
+}
+
+/// Without a backup there is nothing to revert.
+pub fn revert(client: &mut Client, state_dir: &Path, is_dry_run: bool) -> Result<Reverted> {
     if !backup::path(state_dir).try_exists()? {
-        return Ok(Vec::new());
+        return Ok(Reverted::default());
     }
     server::check_alterable(client, true)?;
     let mut backup = Backup::open(state_dir, client)?;
-    let changes = backup.undoing();
+    let reverted = backup.undoing();
     if !is_dry_run {
-        server::alter(client, &changes).context("run `cvmtune settings revert` again")?;
+        server::alter(client, &reverted.changes).context("run `cvmtune settings revert` again")?;
         // The backup is removed last, so that a revert which is cut short can be run again.
         (backup.forget_units())
             .context("the settings are back, but the backup cannot be removed")?;
     }
-    Ok(changes)
+    Ok(reverted)
 }

@@ -15,7 +15,7 @@ use cvmtune_model::Setting;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Change, server};
+use super::{Change, Reverted, server};
 use crate::connection::Client;
 
 const CONFIG_LIMIT_BYTES: u64 = 1 << 20;
@@ -213,16 +213,13 @@ fn check_not_overridden(client: &mut Client, config_file: &Path, changes: &[Chan
     Ok(())
 }
 
-/// Returns the changes that reverting makes, or would make.
-pub fn revert(client: &mut Client, config_file: &Path, is_dry_run: bool) -> Result<Vec<Change>> {
+pub fn revert(client: &mut Client, config_file: &Path, is_dry_run: bool) -> Result<Reverted> {
     let patronictl = Patronictl::new(client, config_file)?;
     let now = patronictl.read()?;
-    let mut wanted = BTreeMap::from_iter(
-        now.originals()?
-            .into_iter()
-            .map(|it| (it.setting, it.before)),
-    );
-    wanted.retain(|&setting, before| *before != now.value(setting));
+    let mut originals = now.originals()?;
+    originals.retain(|it| it.before != now.value(it.setting));
+    let (ours, others): (Vec<_>, Vec<_>) = (originals.into_iter()).partition(|it| it.written == now.value(it.setting));
+    let wanted = BTreeMap::from_iter(ours.into_iter().map(|it| (it.setting, it.before)));
     if !is_dry_run && now.cvmtune.is_some() {
         patronictl.write(&wanted, Vec::new())?;
     }
@@ -236,7 +233,10 @@ pub fn revert(client: &mut Client, config_file: &Path, is_dry_run: bool) -> Resu
         from: text(&now.value(setting)),
         to: text(before),
     };
-    Ok(wanted.iter().map(change).collect())
+    Ok(Reverted {
+        changes: wanted.iter().map(change).collect(),
+        left_alone: others.iter().map(|it| it.setting).collect(),
+    })
 }
 
 #[cfg(test)]

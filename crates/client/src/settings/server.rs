@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use cvmtune_model::Setting;
+use cvmtune_model::{Setting, Units};
 
 use super::Change;
 use crate::connection::{Client, Row};
@@ -38,6 +38,14 @@ pub struct InForce {
 }
 
 impl InForce {
+    pub fn units(&self) -> Units {
+        let mut units = Units::default();
+        for (&setting, current) in &self.settings {
+            units[setting] = Some(current.value / setting.anchored(1.0, self.cpu_tuple_cost));
+        }
+        units
+    }
+
     pub fn check_anchor(&self) -> Result<()> {
         ensure!(
             !self.is_anchor_overridden,
@@ -74,6 +82,7 @@ pub fn in_force(client: &mut Client) -> Result<InForce> {
 }
 
 /// Checks every grant before anything is changed, so that a refusal never leaves half of the set.
+/// It also refuses while someone's edits wait for a reload.
 pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> {
     let patroni_fix = "use `cvmtune settings apply --patroni` with its config file, or --force";
     check_names(
@@ -97,7 +106,8 @@ pub(super) fn check_names(
              SELECT format('GRANT %s TO %I;', what, current_user) FROM (
                  SELECT 'ALTER SYSTEM ON PARAMETER ' || name, has_parameter_privilege(name, 'ALTER SYSTEM') FROM unnest($1::text[]) name
                  UNION ALL SELECT 'EXECUTE ON FUNCTION ' || f, has_function_privilege(f, 'EXECUTE')
-                           FROM unnest('{pg_reload_conf(),pg_show_all_file_settings()}'::text[]) f
+                           FROM unnest(ARRAY['pg_reload_conf()', 'pg_show_all_file_settings()', 'pg_stat_file(text, boolean)']) f
+                 UNION ALL SELECT 'pg_read_all_settings', pg_has_role('pg_read_all_settings', 'USAGE')
              ) needed (what, is_granted) WHERE NOT is_granted)",
         &[&names],
     )?;
@@ -131,7 +141,7 @@ pub(super) fn check_names(
         "a reload would do nothing, so first fix {}",
         mistake.unwrap_or_default()
     );
-    Ok(())
+    super::pending::check(&mut client)
 }
 
 /// Returns what ALTER SYSTEM has set, exactly as it was written.

@@ -11,7 +11,6 @@ pub mod report;
 mod result;
 mod saving;
 pub(crate) mod summary;
-mod weights;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -23,9 +22,9 @@ pub use self::arms::Arm;
 pub use self::figures::{Figures, LearningCost, Regression, Totals};
 pub use self::measured::{Learning, Measured, Times};
 pub use self::result::Evaluation;
-use self::weights::Statistics;
 use super::runner::{Failed, Failure, Runner};
-use super::sources::{Skipped, Weights, Workload};
+use super::sources::{Skipped, Workload};
+use super::weights::Statistics;
 use cvmtune_report::text::printable;
 
 pub struct Options {
@@ -65,15 +64,13 @@ pub fn evaluate(
 
     let (mut queries, mut failed, mut not_run, mut stopped) =
         (BTreeMap::new(), Vec::new(), Vec::new(), None);
-    let (is_sampled, begun) = (workload.is_sampled, Instant::now());
-    let is_from_a_log = workload.is_recorded() && !is_sampled;
-    let statistics = (!is_from_a_log && options.is_users_own)
-        .then(|| Statistics::read(runner))
-        .flatten()
-        .filter(|statistics| !is_sampled || statistics.weigh_samples(&mut workload.queries));
-    let (mut skipped, mut past_the_budget) = (workload.skipped, None);
+    let begun = Instant::now();
+    let statistics = (options.is_users_own)
+        .then(|| Statistics::for_workload(runner, &mut workload))
+        .flatten();
+    let (mut skipped, mut past_the_budget) = (std::mem::take(&mut workload.skipped), None);
     progress.set_length(workload.queries.len() as u64);
-    for (place, query) in order::by_importance(workload.queries) {
+    for (place, query) in order::by_importance(workload.queries.clone()) {
         if stopped.is_none()
             && !queries.is_empty()
             && options
@@ -98,8 +95,8 @@ pub fn evaluate(
             let outcome = runner.runnable(&query).and_then(|runnable| {
                 match runnable {
                     Ok(mut query) => {
-                        if let Some(statistics) = statistics.as_ref().filter(|_| !is_sampled) {
-                            query.statement = Some(statistics.calls_of(runner, &query)?);
+                        if let Some(statistics) = &statistics {
+                            statistics.weigh(runner, &mut query)?;
                         }
                         queries.insert(
                             place,
@@ -126,20 +123,8 @@ pub fn evaluate(
     }
     skipped.extend(past_the_budget);
     let mut queries = Vec::from_iter(queries.into_values());
-    // On a copy of the database, pg_stat_statements has seen none of the workload.
-    let has_calls = queries
-        .iter()
-        .flat_map(|it| &it.query.statement)
-        .any(|it| it.calls > 0);
-    let (weights, total_ms) = match statistics.filter(|_| has_calls || is_sampled) {
-        _ if is_from_a_log => (Weights::Log, workload.logged_ms),
-        Some(statistics) => (Weights::PgStatStatements, Some(statistics.total_ms)),
-        None if is_sampled => (Weights::Extension, None),
-        None => {
-            queries.iter_mut().for_each(|it| it.query.statement = None);
-            (Weights::Files, None)
-        }
-    };
+    let measured = queries.iter_mut().map(|it| &mut it.query);
+    let (weights, total_ms) = Statistics::settle(statistics, &workload, measured);
     let mut evaluation = Evaluation {
         answer: None,
         kind: Evaluation::KIND.into(),

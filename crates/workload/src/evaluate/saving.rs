@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::answer::{Answer, StatementSaving};
 use super::{Arm, Evaluation, Measured, Times};
 use crate::sources::{Calls, Weights};
+use crate::weights::LEAST_COVERAGE;
 use cvmtune_model::experiment::Rounds;
 use cvmtune_report::text::{count, percent};
 
@@ -17,8 +18,6 @@ const ARMS: [Arm; 6] = [
     Arm::Penalties,
     Arm::Pgtune,
 ];
-/// A saving on less of the server's time than this says little about the server.
-const LEAST_COVERAGE: f64 = 0.2;
 const SHOWN_STATEMENTS: usize = 5;
 
 /// A statement's replayed sets of constants.
@@ -31,11 +30,7 @@ struct Group<'a> {
 impl Group<'_> {
     /// The mean over the sets, each weighted by the calls that it stands for.
     fn mean(&self, of: impl Fn(&Measured) -> f64) -> f64 {
-        let weight = |set: &Measured| {
-            set.query
-                .weight
-                .unwrap_or(set.query.occurrences.max(1) as f64)
-        };
+        let weight = |set: &Measured| set.query.weight_in_its_statement();
         self.sets
             .iter()
             .map(|set| weight(set) * of(set))

@@ -345,6 +345,7 @@ impl Runner {
             }
         }
         role::set_where_allowed(&mut transaction, &query.private_settings)?;
+        planning::set_costs(&mut transaction, planner)?;
         let mut ours = planner.settings();
         if matches!(planner, Planner::Candidate(_) | Planner::Sampled)
             && !self.server.is_above_cost_set

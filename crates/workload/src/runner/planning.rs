@@ -1,7 +1,9 @@
 //! Has the server plan a query in a given way, and reads the plan that it made.
 
+use cvmtune_client::connection::{Client, Error};
+use cvmtune_client::settings::spelled;
 use cvmtune_model::statement::LiveCosts;
-use cvmtune_model::{Disabled, Feature, JoinMethod, PlanConfig, Units};
+use cvmtune_model::{Disabled, Feature, JoinMethod, PlanConfig, Setting, Units};
 
 /// A planner chooses a run's plan.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -12,6 +14,8 @@ pub enum Planner {
     Candidate(PlanConfig),
     /// A candidate on a server without the extension, where each part of it is one of PostgreSQL's settings.
     Settings(Disabled),
+    /// Cost settings, as they would be if ALTER SYSTEM had set them.
+    Costs { units: Units, cpu_tuple_cost: f64 },
     /// The server's guard times and samples the run.
     Sampled,
 }
@@ -46,6 +50,7 @@ impl Planner {
     pub fn settings(&self) -> Vec<String> {
         let config = match self {
             Self::Fixed(config) | Self::Candidate(config) => config,
+            Self::Costs { .. } => return Vec::new(),
             Self::Sampled => return vec!["cvmtune.mode = recommend".into()],
             Self::Settings(disabled) => {
                 return disabled.iter().map(|it| it.setting().into()).collect();
@@ -96,6 +101,22 @@ impl Planner {
     }
 }
 
+/// Sets the costs of a [`Planner::Costs`]. One that the session has of its own stays, as it would
+/// after ALTER SYSTEM.
+pub(super) fn set_costs(transaction: &mut Client, planner: &Planner) -> Result<(), Error> {
+    let &Planner::Costs { units, cpu_tuple_cost } = planner else {
+        return Ok(());
+    };
+    let set = |(setting, value): (Setting, f64)| {
+        (setting.as_str(), spelled(setting, setting.anchored(value, cpu_tuple_cost)))
+    };
+    let (names, values): (Vec<_>, Vec<_>) = units.iter().map(set).unzip();
+    let sql = "SELECT pg_catalog.set_config(name, value, true)
+               FROM unnest($1::pg_catalog.text[], $2::pg_catalog.text[]) costs (name, value)
+               JOIN pg_catalog.pg_settings USING (name) WHERE source IN ('default', 'configuration file')";
+    transaction.query(sql, &[&names, &values]).map(drop)
+}
+
 /// Returns every name that stands before a parenthesis in a plan's text.
 pub(super) fn called_names(plan: &str) -> Vec<&str> {
     let names = plan
@@ -131,6 +152,11 @@ impl Plan {
             "Custom Scan",
         ];
         scans.iter().any(|scan| self.text.contains(scan))
+    }
+
+    /// The index's name is quoted as EXPLAIN quotes it.
+    pub fn scans_index(&self, name: &str) -> bool {
+        self.text.contains(&format!(" using {name} on "))
     }
 
     /// Reads a plan from the lines of `EXPLAIN (SUMMARY)`.

@@ -191,6 +191,11 @@ impl Query {
         })
     }
 
+    /// How much it counts beside its statement's other sets of constants.
+    pub fn weight_in_its_statement(&self) -> f64 {
+        self.weight.unwrap_or(self.occurrences.max(1) as f64)
+    }
+
     /// This is equal for queries that differ only in their constants.
     pub fn fingerprint(&self) -> u64 {
         tokens::Shape::of(&self.sql).fingerprint

@@ -2,6 +2,7 @@
 
 use cvmtune_model::Name;
 use cvmtune_model::cost::Prices;
+use cvmtune_model::proof::LEAST_SAVING;
 
 pub const NAMES: [Name; 4] = [
     Name::EtaDm,
@@ -12,7 +13,6 @@ pub const NAMES: [Name; 4] = [
 /// The nearest factor comes first, so that it wins among values that give the same plans.
 const FACTORS: [f64; 8] = [0.5, 2.0, 0.25, 4.0, 0.125, 8.0, 0.0625, 16.0];
 const PASSES: usize = 2;
-pub const LEAST_GAIN: f64 = 0.02;
 
 pub fn value_of(prices: &mut Prices, name: Name) -> &mut f64 {
     match name {
@@ -21,6 +21,18 @@ pub fn value_of(prices: &mut Prices, name: Name) -> &mut f64 {
         Name::AlphaRmp => &mut prices.alpha_rmp,
         _ => &mut prices.cache_budget_bytes,
     }
+}
+
+fn scaled(mut prices: Prices, name: Name, factor: f64) -> Option<Prices> {
+    let value = value_of(&mut prices, name);
+    *value = name.check(*value * factor).ok()?;
+    Some(prices)
+}
+
+/// The farthest values that a first pass tries, which are the likeliest to change a plan.
+pub fn farthest(start: Prices, free: &[Name]) -> impl Iterator<Item = Prices> {
+    let [.., least, most] = FACTORS;
+    (free.iter()).flat_map(move |&name| [least, most].map(|factor| scaled(start, name, factor))).flatten()
 }
 
 /// Leaves the best prices so far in `best`, even when `total_ms` fails.
@@ -35,14 +47,11 @@ pub fn descend<E>(
         for &name in free {
             let centre = *best;
             for factor in FACTORS {
-                let mut prices = centre;
-                let value = value_of(&mut prices, name);
-                *value *= factor;
-                if name.check(*value).is_err() {
+                let Some(prices) = scaled(centre, name, factor) else {
                     continue;
-                }
+                };
                 let ms = total_ms(prices)?;
-                if ms < best_ms * (1.0 - LEAST_GAIN) {
+                if ms < best_ms * (1.0 - LEAST_SAVING) {
                     (*best, best_ms) = (prices, ms);
                 }
             }

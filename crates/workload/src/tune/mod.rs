@@ -2,7 +2,6 @@
 
 pub mod apply;
 mod descent;
-mod experiment;
 pub mod report;
 mod result;
 mod search;
@@ -139,9 +138,10 @@ fn work(
         // The parameters reach only the statements that `always` would calibrate.
         let above_cost = stopwatch.runner.server.above_cost;
         let is_cheap = |cases: &[Case]| cases.iter().all(|it| Some(it.stock_cost) < above_cost);
-        let cheap = Vec::from_iter(statements.extract_if(.., |_, cases| is_cheap(cases)));
-        let report = |stage: &str| progress.set_message(stage.to_owned());
-        match search::search(stopwatch, &statements, start, &mut tuning.search, &report) {
+        let reached = statements.values().filter(|cases| !is_cheap(cases));
+        let queries = Vec::from_iter(reached.flatten().map(|case| &case.query));
+        let report = |stage: &str| progress.set_message(printable(stage));
+        match search::search(stopwatch, &queries, start, &mut tuning.search, &report) {
             Err(Halt::OutOfTime) => {
                 tuning.search.reason =
                     "its share of the budget was too short; raise --budget".into()
@@ -152,7 +152,6 @@ fn work(
             won => findings.prices = won?,
         }
         stopwatch.deadline = deadline;
-        statements.extend(cheap);
     } else {
         tuning.search.reason = match &stopwatch.runner.server.no_search {
             Some(obstacle) => obstacle.clone(),

@@ -1,13 +1,12 @@
 //! Finds the best plan for one statement, from the client's side and without changing anything.
 
-use cvmtune_model::experiment::Judgement;
+use cvmtune_model::experiment::{Arm, Experiment, Judgement, Times};
 use cvmtune_model::statement::LiveCosts;
 use cvmtune_model::statistics::median;
 
-use super::experiment::{self, Setup};
 use super::{Confirmation, Outcome, Tried, TunedStatement};
 use crate::replays::{Replay, Replays};
-use crate::runner::{Agreement, Planner};
+use crate::runner::{Agreement, Digest, Planner};
 use crate::stopwatch::{Case, Halt, Stopwatch};
 
 /// `cases` has the most expensive first.
@@ -144,21 +143,34 @@ fn confirm_one(
     if confirmation.plan == case.stock.text && !planner.raises_work_mem() {
         return Ok(confirmation);
     }
-    let setup = Setup {
-        queries: &[(&case.query, f64::INFINITY)],
-        baseline: Planner::stock(),
-        baseline_ms: Some(stopwatch.time_stock(case)?.ms),
-        candidates: &[*planner],
-    };
-    let (mut baseline, mut shown) = experiment::run(stopwatch, &setup)?;
-    let mut shown = shown.pop().unwrap_or_default();
-    if let Some(error) = shown.error {
-        return Err(Halt::Failed(error));
+    let mut known = Times::default();
+    known.push(stopwatch.time_stock(case)?.ms);
+    let mut experiment = Experiment::<1>::new(1, 1, known);
+    let (mut stock, mut candidate) = (Runs::default(), Runs::default());
+    while let Some(arm) = experiment.next(fastrand::u32(..)) {
+        let run = match arm {
+            // A stock plan that keeps timing out is not run again, and its timeout is the time to beat.
+            Arm::Stock if stock.is_cut_off() => {
+                experiment.note(arm, stock.median_ms());
+                continue;
+            }
+            Arm::Stock => stopwatch.run(&case.query, &Planner::stock(), f64::INFINITY)?,
+            Arm::Candidate(at) => {
+                let limit_ms = experiment.cut_off_ms(at).unwrap_or(f64::INFINITY);
+                stopwatch.run(&case.query, planner, limit_ms)?
+            }
+        };
+        match (arm, &run.rows) {
+            (Arm::Candidate(at), None) => experiment.note_cut_off(at, run.ms),
+            _ => experiment.note(arm, run.ms),
+        }
+        let runs = if arm == Arm::Stock { &mut stock } else { &mut candidate };
+        runs.ms.push(run.ms);
+        runs.rows.extend(run.rows);
     }
-    let [stock, candidate] = [baseline.runs.pop(), shown.runs.pop()].map(Option::unwrap_or_default);
-    confirmation.outcome = match shown.judgement {
-        Judgement::Faster(_) if candidate.median_ms() < stock.median_ms() => Outcome::Faster,
-        Judgement::Slower => Outcome::Slower,
+    confirmation.outcome = match experiment.best().map(|(_, it)| it.judgement) {
+        Some(Judgement::Faster(_)) if candidate.median_ms() < stock.median_ms() => Outcome::Faster,
+        Some(Judgement::Slower) => Outcome::Slower,
         _ => Outcome::Unclear,
     };
     confirmation.stock_ms = Some(stock.median_ms());
@@ -166,4 +178,23 @@ fn confirm_one(
     confirmation.stock_timed_out = stock.is_cut_off();
     confirmation.rows = Agreement::of(&stock.rows, &candidate.rows);
     Ok(confirmation)
+}
+
+/// One plan's runs.
+#[derive(Default)]
+struct Runs {
+    ms: Vec<f64>,
+    /// A run that was cut off has none.
+    rows: Vec<Digest>,
+}
+
+impl Runs {
+    /// Whether most of the runs, and at least two, were cut off.
+    fn is_cut_off(&self) -> bool {
+        self.ms.len() >= 2 && self.ms.len() > 2 * self.rows.len()
+    }
+
+    fn median_ms(&self) -> f64 {
+        median(self.ms.iter().copied()).unwrap_or(f64::NAN)
+    }
 }

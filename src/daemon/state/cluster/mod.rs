@@ -120,8 +120,8 @@ impl Cluster {
         pressure: Option<Resource>,
     ) -> bool {
         self.follow_stored_units();
-        self.follow_stored_tuning();
         let profile = machine.as_ref().map(|it| it.of_cluster(self.name.named()));
+        self.follow_stored_tuning(profile.as_ref());
         let parameters = self.live.update(profile.as_ref(), &self.policy);
         if parameters != self.parameters {
             self.parameter_changes += u64::from(self.parameters.is_some());

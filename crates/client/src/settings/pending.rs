@@ -1,0 +1,82 @@
+//! Finds edits that wait for a reload. Ours would put them in force behind their author's back.
+//!
+//! The server does not show which rules of `pg_hba.conf` it has loaded, so this goes by the files' times.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail};
+use cvmtune_model::Setting;
+
+use super::advised_setting::Advised;
+use crate::connection::Client;
+
+/// Each file, with whether this role may ask the server for its time.
+const FILES: &str = "
+    SELECT path, has_function_privilege('pg_stat_file(text, boolean)', 'EXECUTE')
+                 AND (pg_has_role('pg_read_server_files', 'USAGE') OR starts_with(path, current_setting('data_directory') || '/'))
+    FROM (SELECT setting FROM pg_settings WHERE name IN ('config_file', 'hba_file', 'ident_file')
+          UNION SELECT sourcefile FROM pg_settings UNION SELECT sourcefile FROM pg_show_all_file_settings()) files (path)
+    WHERE path IS NOT NULL ORDER BY path";
+
+/// From PostgreSQL 16 on, `pg_hba.conf` can include files. Only a superuser may list them.
+const INCLUDED_RULES: &str = "SELECT DISTINCT to_jsonb(rules) ->> 'file_name', true FROM pg_hba_file_rules rules
+                              WHERE to_jsonb(rules) ->> 'file_name' IS NOT NULL";
+
+/// What ALTER SYSTEM has set or reset, and a reload would change. A value that is only spelled
+/// another way passes for a new one.
+const ALTERED: &str = "
+    SELECT min(name) FROM pg_settings now LEFT JOIN LATERAL (
+        SELECT setting FROM pg_show_all_file_settings() file
+        WHERE lower(file.name) = lower(now.name) AND file.sourcefile = $1::text ORDER BY seqno DESC LIMIT 1) file ON true
+    WHERE name <> ALL ($2::text[]) AND context <> 'postmaster' AND source <> 'command line'
+      AND CASE WHEN file.setting IS NULL THEN sourcefile = $1::text
+               ELSE file.setting NOT IN (reset_val, current_setting(name)) END";
+
+const FIX: &str = "and cvmtune's reload would put that in force too; reload the server yourself, or take the edit back and then reload";
+
+/// The role must have the grants that [`super::server::check_names`] asks for.
+pub(super) fn check(client: &mut Client) -> Result<()> {
+    let row = client.query_one(
+        "SELECT extract(epoch FROM pg_conf_load_time())::float8, has_table_privilege('pg_hba_file_rules', 'SELECT')
+                AND has_function_privilege('pg_hba_file_rules()', 'EXECUTE') AND pg_has_role('pg_read_server_files', 'USAGE')
+                AND has_function_privilege('pg_stat_file(text, boolean)', 'EXECUTE'),
+                coalesce(inet_server_addr() <<= '127/8' OR inet_server_addr() = '::1', true)",
+        &[],
+    )?;
+    let (loaded_at, is_near): (f64, bool) = (row.try_get(0)?, row.try_get(2)?);
+    let mut files = client.query(FILES, &[])?;
+    if row.try_get(1)? {
+        files.extend(client.query(INCLUDED_RULES, &[])?);
+    }
+    for file in files {
+        let path: &str = file.try_get(0)?;
+        let modified_at = match file.try_get(1)? {
+            true => {
+                let sql = "SELECT extract(epoch FROM modification)::float8 FROM pg_stat_file($1::text, true)";
+                client.query_one(sql, &[&path])?.try_get::<Option<f64>>(0)?
+            }
+            false => Some(modified_here(path).filter(|_| is_near).with_context(|| format!(
+                "cannot tell whether {path} has edits that wait for a reload; run this on the server's machine as root, or connect as a superuser"
+            ))?),
+        };
+        // A file that is gone takes its settings with it at the next reload.
+        if modified_at.is_some_and(|at| at <= loaded_at) {
+            continue;
+        }
+        if !path.ends_with("/postgresql.auto.conf") {
+            bail!("{path} has changed since the server last read it, {FIX}");
+        }
+        // Our own settings may be left over from a kill, which the backup deals with.
+        let ours = Vec::from_iter((Setting::ALL.map(Setting::as_str).into_iter()).chain(Advised::ALL.map(Advised::as_str)));
+        if let Some(name) = client.query_one(ALTERED, &[&path, &ours])?.try_get::<Option<&str>>(0)? {
+            bail!("ALTER SYSTEM has changed {name} since the last reload, {FIX}");
+        }
+    }
+    Ok(())
+}
+
+/// The server gives whole seconds, and so does this.
+fn modified_here(path: &str) -> Option<f64> {
+    let modified = std::fs::metadata(path).ok()?.modified().ok()?;
+    Some(modified.duration_since(UNIX_EPOCH).unwrap_or(Duration::ZERO).as_secs() as f64)
+}
