@@ -103,29 +103,31 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     removal.and(outcome)
 }
 
-    /// Offers to measure the cost units if the server lacks only those, and there is someone to ask.
-    fn offer_units(workload: &workload::Args, runner: Runner) -> Result<Runner> {
-        const QUESTION: &str = "No cost units are published, and the best plans need them. Measure them now? \
+/// Offers to measure the cost units if the server lacks only those, and there is someone to ask.
+fn offer_units(workload: &workload::Args, runner: Runner) -> Result<Runner> {
+    const QUESTION: &str = "No cost units are published, and the best plans need them. Measure them now? \
             That keeps one backend busy for up to 90 s, and the daemon then publishes them.";
-        let reads_stdin = workload.paths.iter().any(|path| path.as_os_str() == "-");
-        if !runner.server.lacks_only_units()
-            || !runner.is_near
-            || reads_stdin
-            || !output::agrees(QUESTION)?
-        {
-            return Ok(runner);
-        }
-        drop(runner);
-        if let Err(error) =
-            settings::measure_and_store(workload.dsn.clone(), workload.config.clone(), workload.choice.clone())
-        {
-            eprintln!("Going on without them: {error:#}.");
-            return workload.connect();
-        }
-        // The daemon and the extension each look about once a second.
-        std::thread::sleep(Duration::from_secs(4));
-        workload.connect()
+    let reads_stdin = workload.paths.iter().any(|path| path.as_os_str() == "-");
+    if !runner.server.lacks_only_units()
+        || !runner.is_near
+        || reads_stdin
+        || !output::agrees(QUESTION)?
+    {
+        return Ok(runner);
     }
+    drop(runner);
+    if let Err(error) = settings::measure_and_store(
+        workload.dsn.clone(),
+        workload.config.clone(),
+        workload.choice.clone(),
+    ) {
+        eprintln!("Going on without them: {error:#}.");
+        return workload.connect();
+    }
+    // The daemon and the extension each look about once a second.
+    std::thread::sleep(Duration::from_secs(4));
+    workload.connect()
+}
 
 fn evaluate_and_report(args: &Args, mut runner: Runner, workload: Workload) -> Result<ExitCode> {
     let interrupt = runner.options.interrupt.clone();

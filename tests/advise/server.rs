@@ -61,7 +61,7 @@ fn settings_are_applied_through_the_backup_and_reverted_to_the_byte() {
     )
     .unwrap();
     let advised = auto_conf(&cluster);
-    tool.run("settings apply", &cluster).unwrap();
+    tool.run("settings apply --unproved", &cluster).unwrap();
     tool.run("settings revert", &cluster).unwrap();
     assert_eq!(auto_conf(&cluster), advised);
 

@@ -51,7 +51,7 @@ fn a_second_clusters_units_do_not_replace_the_firsts_unasked() {
     let firsts = stored();
     for refused in [
         measure(&second, &[]),
-        settings(&place, &["apply", "--dsn", &second.dsn()]),
+        settings(&place, &["apply", "--unproved", "--dsn", &second.dsn()]),
     ] {
         assert!(refusal(&refused).contains("holds the units of another cluster"));
     }
@@ -149,7 +149,10 @@ fn each_has_its_own_units_fit_backup_and_series() {
     assert_eq!(scrape.matches("\ncvmtune_dram_latency_seconds").count(), 1);
 
     for cluster in ["default", "reports"] {
-        succeeds(settings(&daemon, &["apply", "--cluster", cluster]));
+        succeeds(settings(
+            &daemon,
+            &["apply", "--unproved", "--cluster", cluster],
+        ));
     }
     succeeds(settings(&daemon, &["revert", "--cluster", "default"]));
     assert!(

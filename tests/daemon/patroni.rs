@@ -167,6 +167,7 @@ fn settings_go_through_its_configuration_to_every_member_and_back() {
     let on = |member: &Member, subcommand: &str, config_file: Option<&std::path::Path>| {
         let mut command = Command::new(BINARY);
         command.args(["settings", subcommand, "--dsn", &member.dsn("postgres")]);
+        command.args((subcommand == "apply").then_some("--unproved"));
         command
             .arg("--config")
             .arg(state.path("config.toml"))

@@ -19,10 +19,11 @@ const UNITS: &str = include_str!("../fixtures/formats/units-v1.json");
 const SHARING: [&str; 4] = [
     "settings show",
     "settings apply --dry-run",
-    "settings apply",
+    "settings apply --unproved",
     "settings revert",
 ];
-const ALONE: [&str; 7] = [
+const ALONE: [&str; 8] = [
+    "settings apply q.sql",
     "evaluate q.sql --runs 1",
     "profile --query q.sql",
     "settings function-cost --function abs(int) --samples SELECT(1)",
@@ -156,7 +157,7 @@ fn a_kill_between_any_two_messages_leaves_nothing() {
     };
     let (place, mut application) = (place(), application(&pooler));
     let before = state(&mut application);
-    let apply = command(&place, "settings apply", &pooler.dsn());
+    let apply = command(&place, "settings apply --unproved", &pooler.dsn());
     let kills = (1..).take_while(|&nth| {
         let was_killed = killed_at("sendto", nth, &apply);
         assert_eq!(state(&mut application), before, "message {nth}");

@@ -1,6 +1,7 @@
 //! Changing a server's settings, and changing them back.
 
 use std::fs;
+use std::time::Duration;
 
 use cvmtune_client::connection::connect;
 use cvmtune_client::settings::feed::feed;
@@ -8,7 +9,7 @@ use cvmtune_client::units::Measurement;
 use cvmtune_model::Setting;
 use cvmtune_testkit::{Cluster, PATIENCE, STEPS_OF_A_WRITE, is_installed, killed_at, wait_for};
 
-use crate::tool::{Tool, outcome};
+use crate::tool::{APPLY, Tool, outcome};
 
 pub fn altered(cluster: &Cluster) -> String {
     cluster.psql("SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_file_settings WHERE sourcefile LIKE '%auto.conf'")
@@ -28,10 +29,10 @@ fn revert_restores_exactly_what_two_applies_replaced() {
     );
     cluster.psql("ALTER SYSTEM SET random_page_cost = '1.10'");
     cluster.psql("ALTER SYSTEM SET work_mem = '5MB'");
+    cluster.reload();
     let before = altered(&cluster);
-    let print = |arguments: &[&str]| {
-        outcome(tool.command("apply", &cluster.dsn()).args(arguments)).unwrap()
-    };
+    let print =
+        |arguments: &[&str]| outcome(tool.command(APPLY, &cluster.dsn()).args(arguments)).unwrap();
     assert!(
         print(&["--dry-run"])
             .starts_with("ALTER SYSTEM SET seq_page_cost = '0.140';  -- was 0.900\n")
@@ -45,7 +46,7 @@ fn revert_restores_exactly_what_two_applies_replaced() {
             .starts_with("postgresql:\n  parameters:\n    seq_page_cost: 0.140\n")
     );
     let dry_run = tool
-        .command("apply", &cluster.dsn())
+        .command(APPLY, &cluster.dsn())
         .arg("--dry-run")
         .output();
     let caution = String::from_utf8(dry_run.unwrap().stderr).unwrap();
@@ -73,6 +74,7 @@ fn a_backup_from_a_crash_in_mid_apply_restores_it_too() {
     let backup = include_str!("../fixtures/formats/settings-backup-v1.json")
         .replace("synthetic", &format!("{id} on localhost:5432"));
     fs::write(tool.path("settings-backup.json"), backup).unwrap();
+    cluster.psql("ALTER SYSTEM SET random_page_cost = '1.10'");
     cluster.psql("ALTER SYSTEM SET seq_page_cost = '0.140'");
     tool.json("revert", &cluster, &[]);
     assert_eq!(altered(&cluster), "random_page_cost=1.10");
@@ -91,7 +93,7 @@ fn a_kill_at_any_step_of_an_apply_or_a_revert_can_be_reverted() {
     let applying = STEPS_OF_A_WRITE
         .into_iter()
         .chain(["sendto"])
-        .map(|step| ("apply", step));
+        .map(|step| (APPLY, step));
     for (subcommand, step) in applying.chain([("revert", "sendto"), ("revert", "/^unlink")]) {
         let mut was_killed = true;
         for nth in 1.. {
@@ -100,7 +102,7 @@ fn a_kill_at_any_step_of_an_apply_or_a_revert_can_be_reverted() {
                 break;
             }
             if subcommand == "revert" {
-                tool.json("apply", &cluster, &[]);
+                tool.json(APPLY, &cluster, &[]);
             }
             was_killed = killed_at(step, nth, &tool.command(subcommand, &cluster.dsn()));
             wait_for("its backend to end", PATIENCE, || {
@@ -121,7 +123,7 @@ fn nothing_is_changed_unless_the_backup_is_written_first() {
     let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
     fs::create_dir(tool.path("settings-backup.json.new")).unwrap();
     assert!(
-        outcome(&mut tool.command("apply", &cluster.dsn()))
+        outcome(&mut tool.command(APPLY, &cluster.dsn()))
             .unwrap_err()
             .contains("cannot write")
     );
@@ -138,10 +140,10 @@ fn the_missing_grants_that_it_names_are_enough() {
             &cluster.dsn().replace("user=postgres", "user='the tuner'"),
         ))
     };
-    let refusal = run("apply").unwrap_err();
+    let refusal = run(APPLY).unwrap_err();
     assert_eq!(altered(&cluster), "");
     cluster.psql(refusal.split_once("grants are missing: ").unwrap().1);
-    run("apply").unwrap();
+    run(APPLY).unwrap();
     assert!(altered(&cluster).contains("seq_page_cost=0.140"));
     run("revert").unwrap();
     assert_eq!(altered(&cluster), "");
@@ -150,7 +152,7 @@ fn the_missing_grants_that_it_names_are_enough() {
 #[test]
 fn patroni_and_a_disabled_alter_system_are_explained() {
     let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
-    let apply = |arguments: &[&str]| outcome(tool.command("apply", &cluster.dsn()).args(arguments));
+    let apply = |arguments: &[&str]| outcome(tool.command(APPLY, &cluster.dsn()).args(arguments));
     // Synthetic: the file that Patroni moves a cluster's own config to.
     fs::write(
         cluster.data_dir().join("postgresql.base.conf"),
@@ -158,6 +160,7 @@ fn patroni_and_a_disabled_alter_system_are_explained() {
     )
     .unwrap();
     cluster.set("include", "postgresql.base.conf");
+    cluster.reload();
     assert!(apply(&[]).unwrap_err().contains("--patroni"));
     assert_eq!(altered(&cluster), "");
     apply(&["--force"]).unwrap();
@@ -214,9 +217,9 @@ fn the_feed_steps_once_an_hour_and_backs_off_from_anothers_value() {
 #[test]
 fn a_value_set_between_two_applies_is_what_revert_restores() {
     let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
-    tool.json("apply", &cluster, &[]);
+    tool.json(APPLY, &cluster, &[]);
     cluster.psql("ALTER SYSTEM SET random_page_cost = 2");
-    tool.json("apply", &cluster, &[]);
+    tool.json(APPLY, &cluster, &[]);
     tool.json("revert", &cluster, &[]);
     assert_eq!(altered(&cluster), "random_page_cost=2");
 }
@@ -228,16 +231,70 @@ fn a_config_that_would_not_reload_or_a_hidden_anchor_is_refused() {
         let cluster = Cluster::builder().start();
         let own_anchor = cluster.dsn() + " options=-ccpu_tuple_cost=1";
         assert!(
-            outcome(&mut tool.command("apply", &own_anchor))
+            outcome(&mut tool.command(APPLY, &own_anchor))
                 .unwrap_err()
                 .contains("its own cpu_tuple_cost")
         );
         cluster.set(name, value);
         assert!(
-            outcome(&mut tool.command("apply", &cluster.dsn()))
+            outcome(&mut tool.command(APPLY, &cluster.dsn()))
                 .unwrap_err()
                 .contains("a reload would do nothing")
         );
     }
     assert!(!tool.path("settings-backup.json").exists());
+}
+
+#[test]
+fn revert_leaves_a_setting_that_someone_has_changed_since() {
+    let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
+    tool.json(APPLY, &cluster, &[]);
+    cluster.psql("ALTER SYSTEM SET effective_cache_size = '3GB'");
+    cluster.reload();
+    let reverted = tool.json("revert", &cluster, &[]);
+    assert_eq!(
+        reverted["left_alone"],
+        serde_json::json!(["effective_cache_size"])
+    );
+    assert_eq!(altered(&cluster), "effective_cache_size=3GB");
+}
+
+#[test]
+fn nothing_reloads_while_an_edit_waits_for_a_reload() {
+    let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
+    let units = Measurement::read(&tool.path("units.json")).unwrap().units();
+    let append = |name: &str, line: &str| {
+        let path = cluster.data_dir().join(name);
+        fs::write(&path, fs::read_to_string(&path).unwrap() + line).unwrap();
+    };
+    let edits: [(&str, &dyn Fn()); 3] = [
+        ("pg_hba.conf has changed", &|| {
+            append("pg_hba.conf", "local all nobody reject\n")
+        }),
+        ("postgresql.conf has changed", &|| {
+            append("postgresql.conf", "work_mem = 7MB\n")
+        }),
+        ("ALTER SYSTEM has changed work_mem", &|| {
+            _ = cluster.psql("ALTER SYSTEM SET work_mem = '9MB'")
+        }),
+    ];
+    for (cause, edit) in edits {
+        tool.json(APPLY, &cluster, &[]);
+        // The server gives a file's time in whole seconds.
+        std::thread::sleep(Duration::from_millis(1100));
+        let loaded_at = || cluster.psql("SELECT pg_conf_load_time()");
+        let before = loaded_at();
+        edit();
+        for subcommand in [APPLY, "revert"] {
+            let refusal = outcome(&mut tool.command(subcommand, &cluster.dsn())).unwrap_err();
+            assert!(refusal.contains(cause), "{refusal}");
+        }
+        let client = &mut connect(&cluster.dsn().into()).unwrap().client;
+        let refusal = feed(client, units, &tool.path("fed")).unwrap_err();
+        assert!(refusal.to_string().contains(cause), "{refusal}");
+        assert_eq!(loaded_at(), before);
+        cluster.reload();
+    }
+    tool.json("revert", &cluster, &[]);
+    assert_eq!(altered(&cluster), "work_mem=9MB");
 }

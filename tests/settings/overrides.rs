@@ -8,7 +8,7 @@ use cvmtune_client::units::Measurement;
 use cvmtune_testkit::{Cluster, is_installed, killed_at};
 
 use crate::apply::altered;
-use crate::tool::{Tool, outcome};
+use crate::tool::{APPLY, Tool, outcome};
 
 fn started_with(argument: &str) -> Cluster {
     let mut cluster = Cluster::builder().start();
@@ -30,10 +30,10 @@ fn step(cluster: &Cluster, tool: &Tool) -> Fed {
 #[track_caller]
 fn assert_both_refuse(cluster: &Cluster, arguments: &[&str], cause: &str) {
     let tool = Tool::with_units();
-    let refusal = outcome(tool.command("apply", &cluster.dsn()).args(arguments)).unwrap_err();
+    let refusal = outcome(tool.command(APPLY, &cluster.dsn()).args(arguments)).unwrap_err();
     assert!(refusal.contains(cause), "{refusal}");
     assert!(step(cluster, &tool).refusal.unwrap().contains(cause));
-    let dry_run = tool.json("apply", cluster, &["--dry-run"]);
+    let dry_run = tool.json(APPLY, cluster, &["--dry-run"]);
     assert!(dry_run["warnings"][0].as_str().unwrap().contains(cause));
     assert_eq!(altered(cluster), "");
 }
@@ -49,7 +49,7 @@ fn a_setting_on_the_servers_command_line_stops_the_whole_set() {
 #[test]
 fn an_anchor_on_the_command_line_is_the_servers_own() {
     let cluster = started_with("cpu_tuple_cost=0.02");
-    Tool::with_units().json("apply", &cluster, &[]);
+    Tool::with_units().json(APPLY, &cluster, &[]);
     assert_eq!(cluster.psql("SHOW random_page_cost"), "0.52");
 }
 
@@ -73,13 +73,13 @@ fn one_page_cost_set_elsewhere_is_refused_with_the_statement_that_removes_it() {
         cluster.psql(&format!("ALTER {scope} SET {setting}"));
         assert_both_refuse(&cluster, &[], &format!("{scope} sets"));
         let tool = Tool::with_units();
-        let forced = tool.json("apply", &cluster, &["--force"]);
+        let forced = tool.json(APPLY, &cluster, &["--force"]);
         tool.json("revert", &cluster, &[]);
         let warning = forced["warnings"][0].as_str().unwrap();
         cluster.psql(warning.split_once("or run ").unwrap().1);
     }
     cluster.psql("ALTER TABLESPACE pg_default SET (seq_page_cost = 1, random_page_cost = 2)");
-    let applied = Tool::with_units().json("apply", &cluster, &[]);
+    let applied = Tool::with_units().json(APPLY, &cluster, &[]);
     assert!(applied["carried_out"] == true && applied["warnings"].is_null());
 }
 
@@ -94,7 +94,7 @@ fn a_set_that_fails_half_way_is_taken_back() {
          CREATE FUNCTION pg_catalog.pg_reload_conf() RETURNS bool LANGUAGE sql
              AS $$ SELECT 1 / (nextval('public.reloads') - 1) > 0 AND real_reload() $$",
     );
-    let refusal = outcome(&mut tool.command("apply", &cluster.dsn())).unwrap_err();
+    let refusal = outcome(&mut tool.command(APPLY, &cluster.dsn())).unwrap_err();
     assert!(refusal.contains("no setting is changed"), "{refusal}");
     assert_eq!(altered(&cluster), "random_page_cost=1.10");
 }
@@ -106,7 +106,7 @@ fn a_reload_that_changes_nothing_is_not_reported_as_done() {
     cluster.psql(
         "CREATE OR REPLACE FUNCTION pg_catalog.pg_reload_conf() RETURNS bool LANGUAGE sql AS 'SELECT true'",
     );
-    let refusal = outcome(&mut tool.command("apply", &cluster.dsn())).unwrap_err();
+    let refusal = outcome(&mut tool.command(APPLY, &cluster.dsn())).unwrap_err();
     assert!(refusal.contains("did not take effect"), "{refusal}");
     assert_eq!(altered(&cluster), "");
 }
@@ -117,7 +117,7 @@ fn the_feed_takes_back_the_part_of_a_set_that_a_kill_left() {
         return;
     }
     let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
-    let apply = tool.command("apply", &cluster.dsn());
+    let apply = tool.command(APPLY, &cluster.dsn());
     (1..)
         .take_while(|&nth| killed_at("sendto", nth, &apply))
         .find(|_| !altered(&cluster).is_empty())

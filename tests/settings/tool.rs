@@ -10,6 +10,8 @@ use tempfile::TempDir;
 
 pub const UNITS: &str = include_str!("../fixtures/formats/units-v1.json");
 
+pub const APPLY: &str = "apply --unproved";
+
 pub struct Tool(TempDir);
 
 impl Tool {
@@ -35,7 +37,9 @@ impl Tool {
         command
             .env_clear()
             .env("HOME", self.0.path())
-            .args(["settings", subcommand, "--dsn", dsn]);
+            .arg("settings")
+            .args(subcommand.split(' '))
+            .args(["--dsn", dsn]);
         command
             .arg("--state-dir")
             .arg(self.0.path())

@@ -5,6 +5,7 @@ mod answer;
 mod evaluate;
 mod guarded;
 mod logs;
+mod proof;
 mod queries;
 mod rights;
 mod safety;

@@ -143,7 +143,7 @@ impl Place {
                 .dsn()
                 .replace("user=postgres", &format!("user={user}")),
         );
-        if arguments.starts_with("tune") {
+        if arguments.starts_with("tune") || arguments.starts_with("settings") {
             command.args(["--state-dir", "state"]);
         }
         command

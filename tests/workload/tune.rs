@@ -23,10 +23,15 @@ fn parameters_are_stored_only_if_they_win_on_the_other_statements() {
     assert!(
         [[1, 2], [3, 4], [5, 6]]
             .iter()
-            .any(|lines| search.searched_on == lines.map(|line| format!("q.sql:{line}")))
+            .any(|lines| search.judged_on == lines.map(|line| format!("q.sql:{line}")))
     );
-    assert_eq!(search.judged_on.len(), 4);
-    assert_eq!(stored().unwrap().eta_dm, search.found["eta_dm"]);
+    assert_eq!(search.searched_on.len(), 4);
+    let tuned = stored().unwrap();
+    assert_eq!(tuned.values.eta_dm, search.found["eta_dm"]);
+    assert_eq!(
+        tuned.scales.unwrap().eta_dm,
+        search.found["eta_dm"] / WEAK_ETA_DM
+    );
     assert!(search.found["eta_dm"] > WEAK_ETA_DM);
 
     assert!(place.run("tune --forget").unwrap().starts_with("Deleted"));

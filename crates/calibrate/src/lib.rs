@@ -26,4 +26,4 @@ pub use live::{Live, Overrides, Policy};
 pub use parameter_intervals::{OLD_PROFILE, parameter_intervals};
 pub use price_table::{FitLevel, ReadTimes};
 pub use profile::{Profile, References};
-pub use tuned::Tuned;
+pub use tuned::{FourParameters, Tuned};

@@ -56,6 +56,8 @@ pub struct Live {
     counters: CounterFactor,
     published: Option<Parameters>,
     probed: Option<PriceTable>,
+    /// The tuning that `published` was made with. A new one applies at once, even within the dead band.
+    tuned: Option<Tuned>,
 }
 
 impl Live {
@@ -68,6 +70,7 @@ impl Live {
             counters: CounterFactor::new(profile.and_then(|profile| profile.counters)),
             published,
             probed: None,
+            tuned: policy.tuned,
         }
     }
 
@@ -107,7 +110,8 @@ impl Live {
             && next.cost_unit_ns == published.cost_unit_ns
         {
             for name in Name::ALL {
-                let is_tuned_anew = next[name].source == Source::Tuned && self.tuned != policy.tuned;
+                let is_tuned_anew =
+                    next[name].source == Source::Tuned && self.tuned != policy.tuned;
                 if !is_tuned_anew && !is_worth_a_change(name, published[name], next[name]) {
                     next[name] = published[name];
                 }

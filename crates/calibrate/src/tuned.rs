@@ -1,8 +1,8 @@
 //! Parameters that won on the user's own queries. They scale the measured ones, and so stay live.
 
-use cvmtune_model::cost::Prices;
 use anyhow::{Result, ensure};
 use cvmtune_model::Name;
+use cvmtune_model::cost::Prices;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -97,7 +97,9 @@ impl Tuned {
     /// Returns the value to publish. Until something is measured, it is the one that won.
     pub fn value(&self, name: Name, measured: Option<f64>) -> Option<f64> {
         let (least, most) = name.range().into_inner();
-        let scaled = measured.zip(self.scale(name)).map(|(value, scale)| value * scale);
+        let scaled = measured
+            .zip(self.scale(name))
+            .map(|(value, scale)| value * scale);
         (scaled.map(|value| value.max(least).min(most))).or(self.values.get(name))
     }
 

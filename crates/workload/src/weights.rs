@@ -47,7 +47,10 @@ impl Statistics {
     ) -> (Weights, Option<f64>) {
         let queries = Vec::from_iter(queries);
         // On a copy of the database, pg_stat_statements has seen none of the workload.
-        let has_calls = queries.iter().flat_map(|it| &it.statement).any(|it| it.calls > 0);
+        let has_calls = queries
+            .iter()
+            .flat_map(|it| &it.statement)
+            .any(|it| it.calls > 0);
         match statistics.filter(|_| has_calls || workload.is_sampled) {
             Some(statistics) => (Weights::PgStatStatements, Some(statistics.total_ms)),
             None if workload.is_sampled => (Weights::Extension, None),

@@ -7,16 +7,16 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use super::{Target, prove};
 use super::measure::How;
+use super::{Target, prove};
 use crate::cli::output::Output;
 use crate::cli::workload;
-use cvmtune_model::Setting;
-use cvmtune_workload::proof::{self, CostProof};
-use cvmtune_client::settings::{self, Change, Overrides, Reverted, patroni};
 use cvmtune_client::connection::Server;
+use cvmtune_client::settings::{self, Change, Overrides, Reverted, patroni};
 use cvmtune_client::units::Measurement;
+use cvmtune_model::Setting;
 use cvmtune_report::text::printable;
+use cvmtune_workload::proof::{self, CostProof};
 use cvmtune_workload::runner::Interrupt;
 
 /// Prove new cost settings on your queries, set them with ALTER SYSTEM, and reload
@@ -106,9 +106,16 @@ struct Report {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let proves = args.workload.samples || !args.workload.paths.is_empty();
     let carries_out = !args.dry_run && args.format.is_none();
-    ensure!(proves || args.unproved || !carries_out, prove::HOW_TO_GET_ONE);
+    ensure!(
+        proves || args.unproved || !carries_out,
+        prove::HOW_TO_GET_ONE
+    );
     let target = Target {
-        dsn: args.workload.admin_dsn.clone().or(args.workload.dsn.clone()),
+        dsn: args
+            .workload
+            .admin_dsn
+            .clone()
+            .or(args.workload.dsn.clone()),
         config: args.workload.config.clone(),
         choice: args.workload.choice.clone(),
         state_dir: args.state_dir.clone(),
@@ -147,7 +154,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut units = measurement.units();
     let in_force = settings::in_force(&mut server.client)?;
     in_force.check_anchor()?;
-    let overrides = Overrides::read(&mut server.client, if proves { in_force.units() } else { units }, &in_force)?;
+    let overrides = Overrides::read(
+        &mut server.client,
+        if proves { in_force.units() } else { units },
+        &in_force,
+    )?;
     if let Some(refusal) = overrides.refusal(args.force).filter(|_| carries_out) {
         bail!(refusal);
     }
@@ -156,18 +167,26 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         cached_only: measurement.cached_only,
         ..Report::default()
     };
-    report.warnings.extend(settings::approximate_index_warning(&mut server.client)?);
+    report
+        .warnings
+        .extend(settings::approximate_index_warning(&mut server.client)?);
 
     // A first Ctrl-C ends the proof, but waits for the end of a set of changes.
-    let interrupt = (replaying.as_ref()).map_or(Interrupt::default(), |(_, it)| it.options.interrupt.clone());
+    let interrupt =
+        (replaying.as_ref()).map_or(Interrupt::default(), |(_, it)| it.options.interrupt.clone());
     interrupt.catch_signals()?;
     if let Some((queries, mut runner)) = replaying {
         drop(server);
         let (found, proved) = prove::prove(&mut runner, queries, units, &in_force, args.budget)?;
         report.proof = Some(found);
         let Some(proved) = proved.filter(|_| !interrupt.has_come()) else {
-            args.output.print(&report, |it| it.comments("") + "No setting is changed.")?;
-            return Ok(if interrupt.has_come() { Interrupt::EXIT_CODE.into() } else { ExitCode::FAILURE });
+            args.output
+                .print(&report, |it| it.comments("") + "No setting is changed.")?;
+            return Ok(if interrupt.has_come() {
+                Interrupt::EXIT_CODE.into()
+            } else {
+                ExitCode::FAILURE
+            });
         };
         // A proof can take an hour, in which anything may have changed.
         (units, server) = (proved, place.connect()?);
@@ -177,7 +196,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             "no setting is changed, because the server's costs changed during the proof; run it again"
         );
     } else if !args.output.json {
-        eprintln!("These costs are unproved, and can make some queries slower. With a log or SQL files, this command proves them first.");
+        eprintln!(
+            "These costs are unproved, and can make some queries slower. With a log or SQL files, this command proves them first."
+        );
     }
     report.changes = settings::changes(units, &in_force);
     ensure!(
@@ -207,12 +228,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 pub fn revert(args: &RevertArgs) -> Result<()> {
     let place = args.target.place_to_write()?;
     let client = &mut place.connect()?.client;
-    let Reverted { changes, left_alone } = match &args.patroni {
+    let Reverted {
+        changes,
+        left_alone,
+    } = match &args.patroni {
         Some(file) => patroni::revert(client, file, args.dry_run)?,
         None => settings::revert(client, &place.state_dir, args.dry_run)?,
     };
     let stays = |setting: &Setting| {
-        format!("someone has changed {} since, so it stays; check that it suits the other costs", setting.as_str())
+        format!(
+            "someone has changed {} since, so it stays; check that it suits the other costs",
+            setting.as_str()
+        )
     };
     let report = Report {
         carried_out: !args.dry_run && !changes.is_empty(),
@@ -242,8 +269,12 @@ pub fn revert(args: &RevertArgs) -> Result<()> {
 impl Report {
     /// The proof and the warnings, each line after `prefix`.
     fn comments(&self, prefix: &str) -> String {
-        let cached_only = (self.cached_only.iter()).map(|why| format!("Page costs are cached-only, as {why}."));
-        let warnings = self.warnings.iter().map(|warning| format!("Warning: {warning}."));
+        let cached_only =
+            (self.cached_only.iter()).map(|why| format!("Page costs are cached-only, as {why}."));
+        let warnings = self
+            .warnings
+            .iter()
+            .map(|warning| format!("Warning: {warning}."));
         (self.proof.iter().flat_map(proof::report::lines))
             .chain(cached_only)
             .chain(warnings)

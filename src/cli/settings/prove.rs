@@ -22,10 +22,18 @@ pub const HOW_TO_GET_ONE: &str = "no setting is changed, as there is nothing to 
 /// A winner runs in place of one stock plan at one cost, so new costs end it until it is found again.
 pub fn check_no_winner_is_lost(server: &mut Server) -> Result<()> {
     let client = &mut server.client.begin_read()?;
-    if client.query_one("SELECT to_regclass('cvmtune.guard') IS NULL", &[])?.try_get(0)? {
+    if client
+        .query_one("SELECT to_regclass('cvmtune.guard') IS NULL", &[])?
+        .try_get(0)?
+    {
         return Ok(());
     }
-    let winners: i64 = client.query_one("SELECT coalesce(max(adopted), 0)::int8 FROM cvmtune.guard", &[])?.try_get(0)?;
+    let winners: i64 = client
+        .query_one(
+            "SELECT coalesce(max(adopted), 0)::int8 FROM cvmtune.guard",
+            &[],
+        )?
+        .try_get(0)?;
     ensure!(
         winners == 0,
         "no setting is changed, because the guard has winners for {}, and new costs would end them until they are found again; \
@@ -49,5 +57,10 @@ pub fn prove(
         cpu_tuple_cost: in_force.cpu_tuple_cost,
         budget,
     };
-    Ok(proof::prove(runner, queries, &options, &workload::spinner("Proving")))
+    Ok(proof::prove(
+        runner,
+        queries,
+        &options,
+        &workload::spinner("Proving"),
+    ))
 }

@@ -182,7 +182,10 @@ impl Backup {
         for (&setting, original) in &self.record.originals {
             let now = self.altered.get(&setting).cloned();
             let last = self.record.changes.get(&setting);
-            if now == *original || last.is_some_and(|it| [&it.from, &it.to].contains(&&now)) && !self.record.left_alone.contains(&setting) {
+            if now == *original
+                || last.is_some_and(|it| [&it.from, &it.to].contains(&&now))
+                    && !self.record.left_alone.contains(&setting)
+            {
                 reverted.changes.push(Change {
                     setting,
                     from: now,

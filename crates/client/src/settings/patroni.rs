@@ -218,7 +218,8 @@ pub fn revert(client: &mut Client, config_file: &Path, is_dry_run: bool) -> Resu
     let now = patronictl.read()?;
     let mut originals = now.originals()?;
     originals.retain(|it| it.before != now.value(it.setting));
-    let (ours, others): (Vec<_>, Vec<_>) = (originals.into_iter()).partition(|it| it.written == now.value(it.setting));
+    let (ours, others): (Vec<_>, Vec<_>) =
+        (originals.into_iter()).partition(|it| it.written == now.value(it.setting));
     let wanted = BTreeMap::from_iter(ours.into_iter().map(|it| (it.setting, it.before)));
     if !is_dry_run && now.cvmtune.is_some() {
         patronictl.write(&wanted, Vec::new())?;

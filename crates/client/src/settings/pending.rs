@@ -5,9 +5,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
-use cvmtune_model::Setting;
 
-use super::advised_setting::Advised;
 use crate::connection::Client;
 
 /// Each file, with whether this role may ask the server for its time.
@@ -19,7 +17,8 @@ const FILES: &str = "
     WHERE path IS NOT NULL ORDER BY path";
 
 /// From PostgreSQL 16 on, `pg_hba.conf` can include files. Only a superuser may list them.
-const INCLUDED_RULES: &str = "SELECT DISTINCT to_jsonb(rules) ->> 'file_name', true FROM pg_hba_file_rules rules
+const INCLUDED_RULES: &str =
+    "SELECT DISTINCT to_jsonb(rules) ->> 'file_name', true FROM pg_hba_file_rules rules
                               WHERE to_jsonb(rules) ->> 'file_name' IS NOT NULL";
 
 /// What ALTER SYSTEM has set or reset, and a reload would change. A value that is only spelled
@@ -34,8 +33,9 @@ const ALTERED: &str = "
 
 const FIX: &str = "and cvmtune's reload would put that in force too; reload the server yourself, or take the edit back and then reload";
 
-/// The role must have the grants that [`super::server::check_names`] asks for.
-pub(super) fn check(client: &mut Client) -> Result<()> {
+/// The role must have the grants that [`super::server::check_names`] asks for. The settings that
+/// are about to be written may be left over from a kill, which the backup deals with.
+pub(super) fn check(client: &mut Client, ours: &[&str]) -> Result<()> {
     let row = client.query_one(
         "SELECT extract(epoch FROM pg_conf_load_time())::float8, has_table_privilege('pg_hba_file_rules', 'SELECT')
                 AND has_function_privilege('pg_hba_file_rules()', 'EXECUTE') AND pg_has_role('pg_read_server_files', 'USAGE')
@@ -66,9 +66,10 @@ pub(super) fn check(client: &mut Client) -> Result<()> {
         if !path.ends_with("/postgresql.auto.conf") {
             bail!("{path} has changed since the server last read it, {FIX}");
         }
-        // Our own settings may be left over from a kill, which the backup deals with.
-        let ours = Vec::from_iter((Setting::ALL.map(Setting::as_str).into_iter()).chain(Advised::ALL.map(Advised::as_str)));
-        if let Some(name) = client.query_one(ALTERED, &[&path, &ours])?.try_get::<Option<&str>>(0)? {
+        if let Some(name) = client
+            .query_one(ALTERED, &[&path, &ours])?
+            .try_get::<Option<&str>>(0)?
+        {
             bail!("ALTER SYSTEM has changed {name} since the last reload, {FIX}");
         }
     }
@@ -78,5 +79,10 @@ pub(super) fn check(client: &mut Client) -> Result<()> {
 /// The server gives whole seconds, and so does this.
 fn modified_here(path: &str) -> Option<f64> {
     let modified = std::fs::metadata(path).ok()?.modified().ok()?;
-    Some(modified.duration_since(UNIX_EPOCH).unwrap_or(Duration::ZERO).as_secs() as f64)
+    Some(
+        modified
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or(Duration::ZERO)
+            .as_secs() as f64,
+    )
 }

@@ -141,7 +141,7 @@ pub(super) fn check_names(
         "a reload would do nothing, so first fix {}",
         mistake.unwrap_or_default()
     );
-    super::pending::check(&mut client)
+    super::pending::check(&mut client, names)
 }
 
 /// Returns what ALTER SYSTEM has set, exactly as it was written.

@@ -59,26 +59,30 @@ fn noises() -> Vec<(String, Machines)> {
     noises
 }
 
-/// Runs an experiment as `cvmtune tune` does, and returns any winner and the number of runs.
+/// Runs an experiment for each candidate, and returns the fastest winner and the number of runs.
 /// `ratios` are the candidates' true times over stock's.
 fn run(ratios: &[f64], mut machine: Machine, seed: u64) -> (Option<usize>, usize) {
-    let mut recent_stock = Times::default();
-    recent_stock.push(machine().min(machine()));
-    let mut experiment = Experiment::<CANDIDATES>::new(ratios.len(), ratios.len(), recent_stock);
-    let (mut dice, mut runs) = (Rng::with_seed(seed), 0);
-    while let Some(arm) = experiment.next(dice.u32(..)) {
-        match arm {
-            Arm::Stock => experiment.note(arm, machine()),
-            Arm::Candidate(at) => match (ratios[at] * machine(), experiment.cut_off_ms(at)) {
-                (ms, Some(limit_ms)) if ms > limit_ms => experiment.note_cut_off(at, limit_ms),
-                (ms, _) => experiment.note(arm, ms),
-            },
+    let (mut dice, mut runs, mut winners) = (Rng::with_seed(seed), 0, Vec::new());
+    for (at, ratio) in ratios.iter().enumerate() {
+        let mut recent_stock = Times::default();
+        recent_stock.push(machine().min(machine()));
+        let mut experiment = Experiment::new(ratios.len(), recent_stock);
+        while let Some(arm) = experiment.next(dice.u32(..)) {
+            match arm {
+                Arm::Stock => experiment.note(arm, machine()),
+                Arm::Candidate => match (ratio * machine(), experiment.cut_off_ms()) {
+                    (ms, Some(limit_ms)) if ms > limit_ms => experiment.note_cut_off(limit_ms),
+                    (ms, _) => experiment.note(arm, ms),
+                },
+            }
+            runs += 1;
         }
-        runs += 1;
+        if let Judgement::Faster(ratio) = experiment.judgement {
+            winners.push((ratio, at));
+        }
     }
-    let (at, best) = experiment.best().unwrap();
-    let has_won = matches!(best.judgement, Judgement::Faster(_));
-    (has_won.then_some(at), runs)
+    let fastest = (winners.into_iter()).min_by(|one, other| one.0.total_cmp(&other.0));
+    (fastest.map(|it| it.1), runs)
 }
 
 /// For each noise, the share of statements whose winner is one that `counts`.
@@ -125,36 +129,36 @@ fn without_noise_each_judgement_comes_as_early_as_it_can() {
     ] {
         let mut recent_stock = Times::default();
         recent_stock.push(100.0);
-        let mut experiment = Experiment::<1>::new(1, 1, recent_stock);
+        let mut experiment = Experiment::new(1, recent_stock);
         while let Some(arm) = experiment.next(0) {
             experiment.note(arm, 100.0 * if arm == Arm::Stock { 1.0 } else { ratio });
         }
-        let (_, trials) = experiment.best().unwrap();
-        assert_eq!((trials.judgement, trials.turns - 1), (judgement, rounds));
+        assert_eq!(
+            (experiment.judgement, experiment.turns - 1),
+            (judgement, rounds)
+        );
     }
 }
 
 #[test]
 fn a_plan_that_is_now_and_then_slow_enough_to_save_nothing_is_not_adopted() {
-    let mut experiment = Experiment::<1>::new(1, 1, Times::default());
+    let mut experiment = Experiment::new(1, Times::default());
     let mut own_ms = [70.0, 70.0, 70.0, 290.0].into_iter().cycle();
     while let Some(arm) = experiment.next(0) {
         let ms = match arm {
             Arm::Stock => 100.0,
-            Arm::Candidate(_) => own_ms.next().unwrap(),
+            Arm::Candidate => own_ms.next().unwrap(),
         };
         experiment.note(arm, ms);
     }
-    let judgement = experiment.best().unwrap().1.judgement;
+    let judgement = experiment.judgement;
     assert!(!matches!(judgement, Judgement::Faster(_)), "{judgement:?}");
 }
 
 #[test]
-fn a_candidate_that_is_cut_off_early_by_a_rival_never_wins() {
-    let steady = || -> Machine { Box::new(|| 100.0) };
-    // The second and the third have two runs each, and stock and the first five rounds at most.
-    let (winner, runs) = run(&[0.1, 0.6, 50.0], steady(), 1);
-    assert!(winner == Some(0) && runs <= 15, "{winner:?} in {runs}");
+fn a_candidate_that_is_cut_off_twice_is_rejected() {
+    let (winner, runs) = run(&[50.0], Box::new(|| 100.0), 1);
+    assert!(winner.is_none() && runs <= 3, "{winner:?} in {runs}");
 }
 
 #[test]

@@ -38,7 +38,8 @@ pub fn candidates(present: Units, measured: Units, memory_bytes: Option<u64>) ->
         }
         Costs { name, units }
     };
-    let cache = memory_bytes.map(|all| (Setting::EffectiveCacheSize, all as f64 * PGTUNE_CACHE_SHARE));
+    let cache =
+        memory_bytes.map(|all| (Setting::EffectiveCacheSize, all as f64 * PGTUNE_CACHE_SHARE));
     let pgtune = Costs {
         name: "pgtune's settings",
         units: PGTUNE.into_iter().chain(cache).collect(),

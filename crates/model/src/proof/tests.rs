@@ -55,9 +55,15 @@ impl Workload for Synthetic {
         Ok(Some(self.true_ms(case, settings).to_bits()))
     }
 
-    fn run(&mut self, case: usize, settings: Option<&usize>, limit_ms: f64) -> Result<Ran, Self::Stop> {
+    fn run(
+        &mut self,
+        case: usize,
+        settings: Option<&usize>,
+        limit_ms: f64,
+    ) -> Result<Ran, Self::Stop> {
         self.runs[case] += 1;
-        let ms = self.true_ms(case, settings) * (self.noise * (2.0 * self.random.f64() - 1.0)).exp();
+        let ms =
+            self.true_ms(case, settings) * (self.noise * (2.0 * self.random.f64() - 1.0)).exp();
         Ok(match ms {
             _ if ms.is_nan() => Ran::Failed,
             _ if ms > limit_ms => Ran::CutOff,
@@ -89,7 +95,10 @@ fn the_gain_is_that_of_the_half_that_did_not_choose_and_no_unchanged_plan_runs()
         panic!()
     };
     let [low, high] = gain.interval.unwrap();
-    assert!(low < 0.25 && 0.25 < high && (gain.saving - 0.25).abs() < 0.02, "{gain:?}");
+    assert!(
+        low < 0.25 && 0.25 < high && (gain.saving - 0.25).abs() < 0.02,
+        "{gain:?}"
+    );
     assert_eq!(workload.runs[2..], [0, 0]);
 }
 
@@ -103,7 +112,9 @@ fn a_loser_in_either_half_sinks_the_fastest_settings_and_milder_ones_are_proved(
         let Finding::Harms(losers) = &findings[1] else {
             panic!("{findings:?}")
         };
-        assert!(matches!(losers[..], [(case, Harm::Slower { ms, .. })] if case == place && ms > Some(1.2)));
+        assert!(
+            matches!(losers[..], [(case, Harm::Slower { ms, .. })] if case == place && ms > Some(1.2))
+        );
     }
 }
 
@@ -160,12 +171,21 @@ fn under_noise_equal_settings_are_seldom_proved_and_a_loser_is_seldom_missed() {
 
 #[test]
 fn the_steps_are_ratios_and_leave_out_what_is_not_measured() {
-    let present = Units::from_iter([(Setting::RandomPageCost, 400.0), (Setting::CpuOperatorCost, 0.25)]);
+    let present = Units::from_iter([
+        (Setting::RandomPageCost, 400.0),
+        (Setting::CpuOperatorCost, 0.25),
+    ]);
     let measured = Units::from_iter([(Setting::RandomPageCost, 25.0)]);
     let all = candidates(present, measured, Some(4 << 30));
-    let random = Vec::from_iter(all.iter().map(|it| it.units[Setting::RandomPageCost].unwrap().round()));
+    let random = Vec::from_iter(
+        all.iter()
+            .map(|it| it.units[Setting::RandomPageCost].unwrap().round()),
+    );
     assert_eq!(random, [200.0, 100.0, 50.0, 25.0, 110.0]);
     assert_eq!(all[0].units[Setting::CpuOperatorCost], None);
-    assert_eq!(all[4].units[Setting::EffectiveCacheSize], Some((3_u64 << 30) as f64));
+    assert_eq!(
+        all[4].units[Setting::EffectiveCacheSize],
+        Some((3_u64 << 30) as f64)
+    );
     assert_eq!(candidates(present, Units::default(), None).len(), 1);
 }

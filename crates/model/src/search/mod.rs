@@ -314,18 +314,18 @@ impl<R: Replayer> Search<'_, R> {
         let mut stock_limit_ms = far_behind(leader.ms);
         let mut recent_stock = Times::default();
         recent_stock.push(stock_ms.min(stock_limit_ms));
-        let mut experiment = Experiment::<1>::new(1, MOST_CONFIRMED, recent_stock);
+        let mut experiment = Experiment::new(MOST_CONFIRMED, recent_stock);
         // The run that made it a leader serves as its warm-up, which is in no round.
-        experiment.note(Arm::Candidate(0), leader.ms);
+        experiment.note(Arm::Candidate, leader.ms);
         let mut is_stock_whole = true;
         while let Some(arm) = experiment.next(self.replayer.dice()) {
             let (config, limit_ms) = match arm {
                 Arm::Stock => (None, stock_limit_ms),
-                Arm::Candidate(_) => (Some(&leader.config), far_behind(stock_ms)),
+                Arm::Candidate => (Some(&leader.config), far_behind(stock_ms)),
             };
             match (arm, self.replayer.run(sample, config, limit_ms)?) {
                 (Arm::Stock, Ran::Took(ms)) => experiment.note(arm, ms),
-                (Arm::Candidate(_), Ran::Took(ms)) => {
+                (Arm::Candidate, Ran::Took(ms)) => {
                     // Its first run may have been lucky, or the server may have become busier.
                     stock_limit_ms = stock_limit_ms.max(far_behind(ms));
                     experiment.note(arm, ms);
@@ -334,14 +334,13 @@ impl<R: Replayer> Search<'_, R> {
                     is_stock_whole = false;
                     experiment.note(arm, limit_ms);
                 }
-                (Arm::Candidate(at), Ran::CutOff) => experiment.note_cut_off(at, limit_ms),
-                (Arm::Candidate(at), Ran::Failed) => experiment.withdraw(at),
+                (Arm::Candidate, Ran::CutOff) => experiment.note_cut_off(limit_ms),
+                (Arm::Candidate, Ran::Failed) => return Ok(None),
             }
         }
-        let winner =
-            (experiment.best()).filter(|(_, it)| matches!(it.judgement, Judgement::Faster(_)));
+        let has_won = matches!(experiment.judgement, Judgement::Faster(_));
         let stock_ms = experiment.stock_median_ms().filter(|_| is_stock_whole);
-        Ok(winner.and_then(|(_, trials)| Some((trials.median_ms()?, stock_ms))))
+        Ok((experiment.median_ms().filter(|_| has_won)).map(|ms| (ms, stock_ms)))
     }
 
     /// Returns what keeps a plan that is faster on `lead` from winning the band, or from running

@@ -13,9 +13,9 @@ use indicatif::ProgressBar;
 pub use self::result::{Candidate, CostProof, Loser};
 use self::workload::{Queries, cases};
 use crate::runner::{Failed, Planner, Runner};
-use crate::weights::{LEAST_COVERAGE, Statistics};
 use crate::sources::{Query, Weights, Workload};
 use crate::stopwatch::{Halt, Stopwatch};
+use crate::weights::{LEAST_COVERAGE, Statistics};
 use cvmtune_report::text::{count, percent, printable};
 
 pub struct Options<'a> {
@@ -38,7 +38,10 @@ pub fn prove(
         .and_then(|queries| judge(&mut stopwatch, &queries, options, &report, &mut proof));
     let (units, refusal) = match outcome {
         Ok(Some(units)) => (Some(units), None),
-        Ok(None) => (None, Some("none of the candidates is both faster and harmless".into())),
+        Ok(None) => (
+            None,
+            Some("none of the candidates is both faster and harmless".into()),
+        ),
         Err(Halt::OutOfTime) => (None, Some("the budget is spent; raise --budget".into())),
         Err(Halt::Failed(cause) | Halt::Stopped(cause)) => (None, Some(cause)),
     };
@@ -91,22 +94,33 @@ fn judge(
         cpu_tuple_cost: options.cpu_tuple_cost,
     };
     let planners = Vec::from_iter(options.candidates.iter().map(planner));
-    let (cases, mut workload) = (cases(&queries), Queries::new(stopwatch, &queries, Planner::stock(), report)?);
+    let (cases, mut workload) = (
+        cases(&queries),
+        Queries::new(stopwatch, &queries, Planner::stock(), report)?,
+    );
     let mut proof = Proof::new(&mut workload, &cases, &planners)?;
-    let halves = [&proof.choosing, &proof.confirming].map(|half| Vec::from_iter(half.iter().map(|&at| queries[at])));
-    [result.chosen_on, result.confirmed_on] = halves.each_ref().map(|half| half.iter().map(|it| it.name.clone()).collect());
+    let halves = [&proof.choosing, &proof.confirming]
+        .map(|half| Vec::from_iter(half.iter().map(|&at| queries[at])));
+    [result.chosen_on, result.confirmed_on] = halves
+        .each_ref()
+        .map(|half| half.iter().map(|it| it.name.clone()).collect());
     result.coverage = coverage(&halves.concat(), result.total_ms);
     let findings = check_extent(result, queries.len()).and_then(|()| proof.judge(&planners));
-    result.failed.extend(workload.unplanned().into_iter().map(|at| Failed {
-        name: queries[at].name.clone(),
-        error: "it cannot be planned; `cvmtune evaluate --details` gives the error".into(),
-    }));
+    result
+        .failed
+        .extend(workload.unplanned().into_iter().map(|at| Failed {
+            name: queries[at].name.clone(),
+            error: "it cannot be planned; `cvmtune evaluate --details` gives the error".into(),
+        }));
     let mut proved = None;
     for (costs, finding) in options.candidates.iter().zip(findings?) {
         if let Finding::Proved(gain) = finding {
-            (result.proved, result.gain, proved) = (Some(costs.name.into()), Some(gain), Some(costs.units));
+            (result.proved, result.gain, proved) =
+                (Some(costs.name.into()), Some(gain), Some(costs.units));
         }
-        result.candidates.push(Candidate::new(costs.name, &finding, &queries));
+        result
+            .candidates
+            .push(Candidate::new(costs.name, &finding, &queries));
     }
     Ok(proved)
 }
@@ -123,8 +137,13 @@ fn check_extent(proof: &CostProof, admitted: usize) -> Result<(), Halt> {
     let planned = proof.chosen_on.len() + proof.confirmed_on.len();
     let failed = proof.failed.len() + admitted - planned;
     Err(Halt::Failed(match proof.coverage {
-        _ if failed > planned => format!("{failed} of the {} failed", count(failed + planned, "query", "queries")),
-        _ if proof.confirmed_on.is_empty() => "a proof needs two statements or more that can be replayed".into(),
+        _ if failed > planned => format!(
+            "{failed} of the {} failed",
+            count(failed + planned, "query", "queries")
+        ),
+        _ if proof.confirmed_on.is_empty() => {
+            "a proof needs two statements or more that can be replayed".into()
+        }
         Some(share) if share < LEAST_COVERAGE => format!(
             "the statements that can be replayed account for only {} of {}",
             percent(share),

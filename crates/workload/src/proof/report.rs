@@ -12,12 +12,21 @@ const SHOWN_LOSERS: usize = 5;
 pub fn lines(proof: &CostProof) -> Vec<String> {
     let mut lines = vec![match (&proof.proved, &proof.refusal) {
         (Some(name), _) => format!("Proved: {name}."),
-        (None, why) => format!("Nothing is proved, as {}.", why.as_deref().unwrap_or_default()),
+        (None, why) => format!(
+            "Nothing is proved, as {}.",
+            why.as_deref().unwrap_or_default()
+        ),
     }];
     for candidate in &proof.candidates {
         lines.push(format!("  With {}, {}.", candidate.name, candidate.finding));
-        let (shown, more) = candidate.losers.split_at(candidate.losers.len().min(SHOWN_LOSERS));
-        lines.extend(shown.iter().map(|it| format!("    {} {}.", it.name, harm(it.harm))));
+        let (shown, more) = candidate
+            .losers
+            .split_at(candidate.losers.len().min(SHOWN_LOSERS));
+        lines.extend(
+            shown
+                .iter()
+                .map(|it| format!("    {} {}.", it.name, harm(it.harm))),
+        );
         lines.extend((!more.is_empty()).then(|| format!("    --json lists {} more.", more.len())));
     }
     let planned = proof.chosen_on.len() + proof.confirmed_on.len();
@@ -25,10 +34,21 @@ pub fn lines(proof: &CostProof) -> Vec<String> {
         Some((share, weights)) => format!("with {} of {}", percent(share), weights.time()),
         None => "whose share of the server's time is unknown".into(),
     };
-    lines.push(format!("The proof covers {}, {share}.", count(planned, "query", "queries")));
-    let left_out = (proof.skipped.iter().map(|it| it.describe()))
-        .chain(proof.failed.iter().map(|it| format!("{}: {}", it.name, it.error)));
-    lines.extend(left_out.take(SHOWN_LOSERS).map(|it| format!("  Not covered: {it}")));
+    lines.push(format!(
+        "The proof covers {}, {share}.",
+        count(planned, "query", "queries")
+    ));
+    let left_out = (proof.skipped.iter().map(|it| it.describe())).chain(
+        proof
+            .failed
+            .iter()
+            .map(|it| format!("{}: {}", it.name, it.error)),
+    );
+    lines.extend(
+        left_out
+            .take(SHOWN_LOSERS)
+            .map(|it| format!("  Not covered: {it}")),
+    );
     lines
 }
 
@@ -53,7 +73,8 @@ pub fn finding(finding: &Finding, queries: &[&Query]) -> String {
 }
 
 fn saving(gain: &Gain) -> String {
-    let interval = (gain.interval).map(|[low, high]| format!(" ({} to {})", percent(low), percent(high)));
+    let interval =
+        (gain.interval).map(|[low, high]| format!(" ({} to {})", percent(low), percent(high)));
     format!(
         "the half of the statements that did not choose them saves {}{}",
         percent(gain.saving),
@@ -63,16 +84,36 @@ fn saving(gain: &Gain) -> String {
 
 fn harm(harm: Harm) -> String {
     match harm {
-        Harm::Slower { present_ms, ms: Some(ms) } => {
-            format!("would take {} instead of {}", milliseconds(ms), milliseconds(present_ms))
+        Harm::Slower {
+            present_ms,
+            ms: Some(ms),
+        } => {
+            format!(
+                "would take {} instead of {}",
+                milliseconds(ms),
+                milliseconds(present_ms)
+            )
         }
-        Harm::Slower { present_ms, ms: None } => {
-            format!("takes {}, and its new plan was cut off as too slow", milliseconds(present_ms))
+        Harm::Slower {
+            present_ms,
+            ms: None,
+        } => {
+            format!(
+                "takes {}, and its new plan was cut off as too slow",
+                milliseconds(present_ms)
+            )
         }
         Harm::Fails => "would fail".into(),
         Harm::OtherRows => "gave other rows".into(),
-        Harm::OtherOrder => "gave rows that tie in another order; add a unique column to its ORDER BY".into(),
-        Harm::RowsUncompared => "would get a plan whose rows could not be compared with the present one's".into(),
-        Harm::ApproximateIndex => "would get another plan, and one of the two scans an index that can be approximate".into(),
+        Harm::OtherOrder => {
+            "gave rows that tie in another order; add a unique column to its ORDER BY".into()
+        }
+        Harm::RowsUncompared => {
+            "would get a plan whose rows could not be compared with the present one's".into()
+        }
+        Harm::ApproximateIndex => {
+            "would get another plan, and one of the two scans an index that can be approximate"
+                .into()
+        }
     }
 }

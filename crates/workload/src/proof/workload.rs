@@ -9,8 +9,8 @@ use cvmtune_model::search::Ran;
 
 use crate::runner::{Agreement, Digest, Planner};
 use crate::sources::Query;
-use crate::weights::calls_of_each;
 use crate::stopwatch::{Halt, Stopwatch};
+use crate::weights::calls_of_each;
 
 /// The data may change between two runs, so rows that differ are compared again.
 const COMPARISONS: usize = 3;
@@ -42,7 +42,11 @@ pub fn cases(queries: &[&Query]) -> Vec<Case> {
         calls,
         clients_ms: query.logged.map(|it| it.mean_ms),
     };
-    queries.iter().zip(calls_of_each(queries)).map(case).collect()
+    queries
+        .iter()
+        .zip(calls_of_each(queries))
+        .map(case)
+        .collect()
 }
 
 impl<'a, 'b> Queries<'a, 'b> {
@@ -97,11 +101,18 @@ impl<'a, 'b> Queries<'a, 'b> {
         let hidden = hides_plans.then(|| self.plans[at].len());
         Ok(Planned {
             hash: self.hasher.hash_one((&plan.text, hidden)),
-            is_approximate: self.approximate_indexes.iter().any(|it| plan.scans_index(it)),
+            is_approximate: self
+                .approximate_indexes
+                .iter()
+                .any(|it| plan.scans_index(it)),
         })
     }
 
-    fn latest_rows(&mut self, at: usize, planner: Option<&Planner>) -> Result<Option<Digest>, Halt> {
+    fn latest_rows(
+        &mut self,
+        at: usize,
+        planner: Option<&Planner>,
+    ) -> Result<Option<Digest>, Halt> {
         let planned = self.planned(at, planner)?;
         Ok(planned.and_then(|it| self.rows.get(&(at, it.hash)).cloned()))
     }
@@ -134,7 +145,10 @@ impl Workload for Queries<'_, '_> {
     fn harm(&mut self, at: usize, planner: &Planner) -> Result<Option<Harm>, Halt> {
         let both = [None, Some(planner)];
         for planner in both {
-            if self.planned(at, planner)?.is_some_and(|it| it.is_approximate) {
+            if self
+                .planned(at, planner)?
+                .is_some_and(|it| it.is_approximate)
+            {
                 return Ok(Some(Harm::ApproximateIndex));
             }
         }
@@ -147,12 +161,14 @@ impl Workload for Queries<'_, '_> {
                 }
                 rows.push(self.latest_rows(at, planner)?);
             }
-            harm = Some(match Agreement::of(rows[0].as_slice(), rows[1].as_slice()) {
-                Agreement::Agree => return Ok(None),
-                Agreement::Unchecked => return Ok(Some(Harm::RowsUncompared)),
-                Agreement::Reordered => Harm::OtherOrder,
-                Agreement::Differ | Agreement::NotRepeatable => Harm::OtherRows,
-            });
+            harm = Some(
+                match Agreement::of(rows[0].as_slice(), rows[1].as_slice()) {
+                    Agreement::Agree => return Ok(None),
+                    Agreement::Unchecked => return Ok(Some(Harm::RowsUncompared)),
+                    Agreement::Reordered => Harm::OtherOrder,
+                    Agreement::Differ | Agreement::NotRepeatable => Harm::OtherRows,
+                },
+            );
         }
         Ok(harm)
     }

@@ -104,11 +104,18 @@ impl Planner {
 /// Sets the costs of a [`Planner::Costs`]. One that the session has of its own stays, as it would
 /// after ALTER SYSTEM.
 pub(super) fn set_costs(transaction: &mut Client, planner: &Planner) -> Result<(), Error> {
-    let &Planner::Costs { units, cpu_tuple_cost } = planner else {
+    let &Planner::Costs {
+        units,
+        cpu_tuple_cost,
+    } = planner
+    else {
         return Ok(());
     };
     let set = |(setting, value): (Setting, f64)| {
-        (setting.as_str(), spelled(setting, setting.anchored(value, cpu_tuple_cost)))
+        (
+            setting.as_str(),
+            spelled(setting, setting.anchored(value, cpu_tuple_cost)),
+        )
     };
     let (names, values): (Vec<_>, Vec<_>) = units.iter().map(set).unzip();
     let sql = "SELECT pg_catalog.set_config(name, value, true)

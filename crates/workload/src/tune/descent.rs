@@ -32,7 +32,9 @@ fn scaled(mut prices: Prices, name: Name, factor: f64) -> Option<Prices> {
 /// The farthest values that a first pass tries, which are the likeliest to change a plan.
 pub fn farthest(start: Prices, free: &[Name]) -> impl Iterator<Item = Prices> {
     let [.., least, most] = FACTORS;
-    (free.iter()).flat_map(move |&name| [least, most].map(|factor| scaled(start, name, factor))).flatten()
+    (free.iter())
+        .flat_map(move |&name| [least, most].map(|factor| scaled(start, name, factor)))
+        .flatten()
 }
 
 /// Leaves the best prices so far in `best`, even when `total_ms` fails.

@@ -40,7 +40,10 @@ pub fn search(
     let units = server.usable_units();
     let planner = |prices| Planner::Fixed(PlanConfig::calibrated(Some(prices), units));
     let (begun, half_of_the_time) = (std::time::Instant::now(), stopwatch.time_left()? / 2);
-    let (cases, mut workload) = (cases(queries), Queries::new(stopwatch, queries, planner(start), report)?);
+    let (cases, mut workload) = (
+        cases(queries),
+        Queries::new(stopwatch, queries, planner(start), report)?,
+    );
     let farthest = Vec::from_iter(descent::farthest(start, &free).map(planner));
     let mut proof = Proof::new(&mut workload, &cases, &farthest)?;
     if proof.confirming.is_empty() {
@@ -51,9 +54,11 @@ pub fn search(
     (search.searched_on, search.judged_on) = (names(&proof.choosing), names(&proof.confirming));
 
     let (start_ms, mut found) = (proof.choosing_ms()?, start);
-    let descent = descent::descend(&mut found, &free, |prices| match begun.elapsed() < half_of_the_time {
-        true => Ok(start_ms - proof.screen(&planner(prices))?),
-        false => Err(Halt::OutOfTime),
+    let descent = descent::descend(&mut found, &free, |prices| {
+        match begun.elapsed() < half_of_the_time {
+            true => Ok(start_ms - proof.screen(&planner(prices))?),
+            false => Err(Halt::OutOfTime),
+        }
     });
     search.found = by_name(found);
     match descent {
@@ -65,7 +70,10 @@ pub fn search(
         return Ok(None);
     }
     for finding in proof.judge(&[planner(found)])? {
-        search.reason = format!("with the values found, {}", report::finding(&finding, queries));
+        search.reason = format!(
+            "with the values found, {}",
+            report::finding(&finding, queries)
+        );
         if let Finding::Proved(gain) | Finding::NoClearGain(gain) = finding {
             search.start_ms = Some(gain.present_ms);
             search.found_ms = Some(gain.present_ms * (1.0 - gain.saving));

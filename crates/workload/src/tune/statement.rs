@@ -145,7 +145,7 @@ fn confirm_one(
     }
     let mut known = Times::default();
     known.push(stopwatch.time_stock(case)?.ms);
-    let mut experiment = Experiment::<1>::new(1, 1, known);
+    let mut experiment = Experiment::new(1, known);
     let (mut stock, mut candidate) = (Runs::default(), Runs::default());
     while let Some(arm) = experiment.next(fastrand::u32(..)) {
         let run = match arm {
@@ -155,22 +155,26 @@ fn confirm_one(
                 continue;
             }
             Arm::Stock => stopwatch.run(&case.query, &Planner::stock(), f64::INFINITY)?,
-            Arm::Candidate(at) => {
-                let limit_ms = experiment.cut_off_ms(at).unwrap_or(f64::INFINITY);
+            Arm::Candidate => {
+                let limit_ms = experiment.cut_off_ms().unwrap_or(f64::INFINITY);
                 stopwatch.run(&case.query, planner, limit_ms)?
             }
         };
         match (arm, &run.rows) {
-            (Arm::Candidate(at), None) => experiment.note_cut_off(at, run.ms),
+            (Arm::Candidate, None) => experiment.note_cut_off(run.ms),
             _ => experiment.note(arm, run.ms),
         }
-        let runs = if arm == Arm::Stock { &mut stock } else { &mut candidate };
+        let runs = if arm == Arm::Stock {
+            &mut stock
+        } else {
+            &mut candidate
+        };
         runs.ms.push(run.ms);
         runs.rows.extend(run.rows);
     }
-    confirmation.outcome = match experiment.best().map(|(_, it)| it.judgement) {
-        Some(Judgement::Faster(_)) if candidate.median_ms() < stock.median_ms() => Outcome::Faster,
-        Some(Judgement::Slower) => Outcome::Slower,
+    confirmation.outcome = match experiment.judgement {
+        Judgement::Faster(_) if candidate.median_ms() < stock.median_ms() => Outcome::Faster,
+        Judgement::Slower => Outcome::Slower,
         _ => Outcome::Unclear,
     };
     confirmation.stock_ms = Some(stock.median_ms());
