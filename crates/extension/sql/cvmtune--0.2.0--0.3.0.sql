@@ -56,6 +56,19 @@ CREATE FUNCTION cvmtune.apply(queryid int8, role regrole DEFAULT NULL,
 LANGUAGE c VOLATILE AS 'MODULE_PATHNAME', 'cvmtune_apply_wrapper';
 COMMENT ON FUNCTION cvmtune.apply IS 'Lets those of a statement''s winners run that are safe, for as long as they are';
 
-REVOKE ALL ON FUNCTION cvmtune.search, cvmtune.apply FROM PUBLIC;
+CREATE FUNCTION cvmtune._prove(request jsonb) RETURNS int8
+LANGUAGE c VOLATILE AS 'MODULE_PATHNAME', 'cvmtune_prove_wrapper';
+COMMENT ON FUNCTION cvmtune._prove IS 'Has the worker prove cost settings, for cvmtune settings apply and the feed';
+
+CREATE FUNCTION cvmtune._protect(proof int8) RETURNS bool
+LANGUAGE c VOLATILE STRICT AS 'MODULE_PATHNAME', 'cvmtune_protect_wrapper';
+COMMENT ON FUNCTION cvmtune._protect IS 'Lets the statements that would lose by proved cost settings keep their plans';
+
+CREATE FUNCTION cvmtune._proof() RETURNS jsonb
+LANGUAGE c VOLATILE AS 'MODULE_PATHNAME', 'cvmtune_proof_wrapper';
+COMMENT ON FUNCTION cvmtune._proof IS 'How far the proof of cost settings has come, for cvmtune settings show';
+
+REVOKE ALL ON FUNCTION cvmtune.search, cvmtune.apply, cvmtune._prove, cvmtune._protect, cvmtune._proof FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION cvmtune._proof TO pg_read_all_stats;
 
 DROP FUNCTION cvmtune.adopt, cvmtune.last_plan;

@@ -66,6 +66,18 @@ impl Units {
         let values = Setting::ALL.into_iter().zip(self.0);
         values.filter_map(|(setting, value)| Some((setting, value?)))
     }
+
+    /// These units, with `others` for those that are absent.
+    pub fn or(self, others: Self) -> Self {
+        Self(std::array::from_fn(|at| self.0[at].or(others.0[at])))
+    }
+
+    /// Whether one of these is absent from `others`, or differs from it by more than `ratio`.
+    pub fn differ_from(&self, others: &Self, ratio: f64) -> bool {
+        self.iter().any(|(setting, own)| {
+            others[setting].is_none_or(|other| own > ratio * other || other > ratio * own)
+        })
+    }
 }
 
 /// Collecting leaves out any value that is out of range.

@@ -61,7 +61,10 @@ pub unsafe fn time(
         let stopwatch = Stopwatch::rough();
         let ran = errors::catching(run);
         let has_more = ran.is_ok() && has_more(&*query, count, is_the_first);
-        if has_more || stopwatch.wall_ms() >= settings::replay::sample_min_ms() {
+        if has_more
+            || stopwatch.wall_ms() >= settings::replay::sample_min_ms()
+            || store::admits_all()
+        {
             let end = end_of(&ran).filter(|_| !has_more);
             note_unknown(
                 statement,

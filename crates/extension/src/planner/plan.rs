@@ -169,8 +169,12 @@ impl Plan {
     }
 
     pub fn has_jit(&self) -> bool {
+        self.jit_flags() != pg_sys::PGJIT_NONE as i32
+    }
+
+    pub fn jit_flags(&self) -> i32 {
         // SAFETY: a live plan.
-        unsafe { (*self.statement).jitFlags != pg_sys::PGJIT_NONE as i32 }
+        unsafe { (*self.statement).jitFlags }
     }
 
     /// Takes the stock cost at the root, where the plan cache compares generic and custom plans.

@@ -37,7 +37,7 @@ impl Costs {
         if units == Units::default() {
             return Ok(None);
         }
-        if is_any_set_below_the_server() {
+        if is_set_below_the_server(None) {
             return Err(
                 "the measured units are left out: a cost is set for this session, role or database",
             );
@@ -45,17 +45,41 @@ impl Costs {
         if tables.into_iter().any(has_tablespace_costs) {
             return Err("the measured units are left out: a tablespace has costs of its own");
         }
-        let mut costs = Self::now();
-        for (setting, measured) in units.iter() {
-            costs.0[setting as usize] = match setting {
-                Setting::EffectiveCacheSize => measured / f64::from(pg_sys::BLCKSZ),
-                // SAFETY: as above.
-                _ => setting.anchored(measured, unsafe { pg_sys::cpu_tuple_cost }),
-            };
+        Ok(Some(Self::now().with(units.iter())))
+    }
+
+    /// This session's costs if `units` were the server's.
+    pub fn for_the_server(units: Units) -> Self {
+        Self::now().with(
+            units
+                .iter()
+                .filter(|&(setting, _)| !is_set_below_the_server(Some(setting))),
+        )
+    }
+
+    pub fn units(self) -> Units {
+        let mut units = Units::default();
+        for setting in Setting::ALL {
+            units[setting] = Some(self.0[setting as usize] / Self::of_one_unit(setting));
         }
-        costs.0[Setting::EffectiveCacheSize as usize] =
-            f64::from(costs.0[Setting::EffectiveCacheSize as usize] as i32);
-        Ok(Some(costs))
+        units
+    }
+
+    fn with(mut self, units: impl Iterator<Item = (Setting, f64)>) -> Self {
+        for (setting, measured) in units {
+            self.0[setting as usize] = measured * Self::of_one_unit(setting);
+        }
+        let cache_pages = &mut self.0[Setting::EffectiveCacheSize as usize];
+        *cache_pages = f64::from(*cache_pages as i32);
+        self
+    }
+
+    fn of_one_unit(setting: Setting) -> f64 {
+        match setting {
+            Setting::EffectiveCacheSize => 1.0 / f64::from(pg_sys::BLCKSZ),
+            // SAFETY: as above.
+            _ => setting.anchored(1.0, unsafe { pg_sys::cpu_tuple_cost }),
+        }
     }
 
     /// The memory that the planning under way may count on.
@@ -102,29 +126,28 @@ impl Drop for Replaced {
     }
 }
 
-fn is_any_set_below_the_server() -> bool {
+/// Without a `setting`, it asks about all five and `cpu_tuple_cost`.
+fn is_set_below_the_server(setting: Option<Setting>) -> bool {
     /// The addresses of the cost settings' `config_generic` records, which are static.
-    static RECORDS: OnceLock<Vec<usize>> = OnceLock::new();
-    // SAFETY: each record has a name.
-    let find = || unsafe {
-        let is_cost = |record: &*mut config_generic| {
-            let name = std::ffi::CStr::from_ptr((**record).name).to_bytes();
-            name == b"cpu_tuple_cost"
-                || Setting::ALL
-                    .iter()
-                    .any(|setting| setting.as_str().as_bytes() == name)
-        };
+    static RECORDS: OnceLock<Vec<(Option<Setting>, usize)>> = OnceLock::new();
+    let cost = |record: *mut config_generic| {
+        // SAFETY: each record has a name.
+        let name = unsafe { std::ffi::CStr::from_ptr((*record).name) }.to_bytes();
+        let setting = (Setting::ALL.into_iter()).find(|it| it.as_str().as_bytes() == name);
+        (setting.is_some() || name == b"cpu_tuple_cost")
+            .then(|| (setting, record.expose_provenance()))
+    };
+    let records = RECORDS.get_or_init(|| {
         session::setting_records()
             .into_iter()
-            .filter(is_cost)
-            .map(|record| record.expose_provenance())
+            .filter_map(cost)
             .collect()
-    };
-    RECORDS.get_or_init(find).iter().any(|&address| {
+    });
+    records.iter().any(|&(own, address)| {
         // SAFETY: as above.
         let source =
             unsafe { (*std::ptr::with_exposed_provenance::<config_generic>(address)).source };
-        source > GucSource::PGC_S_ARGV
+        source > GucSource::PGC_S_ARGV && (setting.is_none() || setting == own)
     })
 }
 

@@ -4,6 +4,7 @@
 mod bands;
 mod explain;
 mod history;
+mod proof;
 mod samples;
 mod statements;
 mod verdicts;

@@ -169,7 +169,7 @@ fn change_and_save(work: impl FnOnce(&mut Table) -> usize) -> i64 {
 }
 
 /// The change is not taken back if this fails, as a full disk must not keep a bad plan running.
-fn save() {
+pub(super) fn save() {
     if file::has_unsaved_changes()
         && let Err(error) = file::save()
     {
@@ -184,7 +184,7 @@ fn save() {
     }
 }
 
-fn not_preloaded() -> ! {
+pub(super) fn not_preloaded() -> ! {
     ereport!(
         ERROR,
         PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,

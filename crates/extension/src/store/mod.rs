@@ -80,6 +80,10 @@ pub fn is_timed(statement: StatementId) -> bool {
     marks().is_some_and(|marks| marks.is_timed(statement))
 }
 
+pub fn admits_all() -> bool {
+    marks().is_some_and(Marks::admits_all)
+}
+
 pub fn has_bands(statement: StatementId) -> bool {
     marks().is_some_and(|marks| marks.has_bands(statement))
 }

@@ -1,6 +1,6 @@
 //! One worker's job: to search or check each band of one statement, and store what it finds.
 
-// The only `unsafe` here is the entry point's `no_mangle`.
+// The only `unsafe` here is the entry points' `no_mangle`.
 #![allow(unsafe_code)]
 
 use cvmtune_model::search::Search;
@@ -11,6 +11,7 @@ use pgrx::bgworkers::BackgroundWorker;
 use pgrx::{pg_guard, pg_sys};
 
 use super::launcher::Order;
+use super::proof;
 use super::replayer::Samples;
 use super::transaction::{self, Stop};
 use crate::settings;
@@ -19,13 +20,27 @@ use crate::store::{self, now_us};
 #[pg_guard]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn cvmtune_replay_main(_argument: pg_sys::Datum) {
-    let Some(Order(statement, user)) = Order::from_text(BackgroundWorker::get_extra()) else {
-        return;
-    };
-    if !transaction::claim_the_turn() {
-        return;
+    if let Some(Order(statement, user)) = begin() {
+        replay(statement, user);
     }
-    transaction::connect(statement, user);
+}
+
+#[pg_guard]
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn cvmtune_proof_main(_argument: pg_sys::Datum) {
+    if let Some(Order(statement, user)) = begin() {
+        proof::check(statement.dbid, user);
+    }
+}
+
+fn begin() -> Option<Order> {
+    let order = Order::from_text(BackgroundWorker::get_extra())
+        .filter(|_| transaction::claim_the_turn())?;
+    transaction::connect(order.0, order.1);
+    Some(order)
+}
+
+fn replay(statement: StatementId, user: u32) {
     let mut taken = store::write(|table| table.take_for_replay(statement)).unwrap_or_default();
     // Another user's sample must not run on this connection.
     taken.retain(|(sample, _)| sample.call.session_user == user);
@@ -50,7 +65,7 @@ pub extern "C-unwind" fn cvmtune_replay_main(_argument: pg_sys::Datum) {
         Ok(()) => store::write(|table| table.finish_replay(statement, &taken, check_ms)),
         Err(Stop::Obstacle(obstacle)) => store::write(|table| table.obstruct(statement, obstacle)),
         // The launcher starts it again.
-        Err(Stop::Later) => store::write(|table| table.put_off_replay(statement)),
+        Err(Stop::Disturbed | Stop::Later) => store::write(|table| table.put_off_replay(statement)),
     };
 }
 
@@ -70,7 +85,11 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
     let (mut leads, mut searched): (Vec<_>, Vec<_>) = members
         .iter()
         .partition(|&&at| is_all_due || samples.is_new(at));
-    if !(may_change || has_lost_its_plan) || leads.is_empty() || rests(statement, stock) {
+    if !(may_change || has_lost_its_plan)
+        || held.as_ref().is_some_and(Band::is_kept)
+        || leads.is_empty()
+        || rests(statement, stock)
+    {
         return Ok(true);
     }
     if let Some(Winner {
@@ -119,7 +138,8 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
     Ok(held.is_some())
 }
 
-/// What has won in another tenant's schema is tried first, and spares the search if it wins here too.
+/// The server's earlier costs, or what has won in another tenant's schema, is tried first, and spares
+/// the search if it wins.
 fn search(
     samples: &mut Samples,
     members: &[usize],
@@ -128,16 +148,16 @@ fn search(
 ) -> Result<Outcome, Stop> {
     let (statement, lead) = (samples.statement, leads.first().copied());
     let live_costs = samples.live_costs(lead.unwrap_or_default());
-    let twins = read(|table| {
-        table
-            .winner_of_a_twin(statement)
-            .filter(|_| is_the_first && !table.is_requested(statement))
+    let likely = read(|table| {
+        let twins = (table.winner_of_a_twin(statement))
+            .filter(|_| is_the_first && !table.is_requested(statement));
+        table.earlier_costs_for(statement).or(twins)
     });
     let mut search = Search {
         replayer: samples,
         samples: members,
     };
-    if let Some((lead, config)) = lead.zip(twins)
+    if let Some((lead, config)) = lead.zip(likely)
         && let Some(outcome) = search.try_first(lead, config)?
     {
         return Ok(outcome);
@@ -168,7 +188,7 @@ fn note_lost_winners(samples: &Samples) {
     }
 }
 
-/// Plans a winner that no check will: a pinned one, or one that an earlier release has stored.
+/// Plans a winner that no check will: a pinned or kept one, or one that an earlier release has stored.
 fn plan_again(
     samples: &mut Samples,
     stock: PlanFingerprint,
@@ -176,7 +196,7 @@ fn plan_again(
 ) -> Result<(), Stop> {
     let statement = samples.statement;
     let band = read(|table| table.band(statement, &stock))
-        .filter(|band| band.is_pinned || band.winner_to_migrate().is_some());
+        .filter(|band| band.is_pinned || band.is_kept() || band.winner_to_migrate().is_some());
     let mut search = Search {
         replayer: samples,
         samples: members,

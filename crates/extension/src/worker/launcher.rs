@@ -3,17 +3,18 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use cvmtune_model::statement::{LiveCosts, StatementId};
+use cvmtune_model::proof::{Refusal, Stage};
+use cvmtune_model::statement::{FADING_SECONDS, LiveCosts, StatementId};
 use pgrx::bgworkers::{
     BackgroundWorkerBuilder, BackgroundWorkerStatus, BgWorkerStartTime, DynamicBackgroundWorker,
 };
 
+use super::restrictions;
 use crate::planner::MemoryContext;
+use crate::server::Costs;
 use crate::{feed, settings, shared, store};
 
 const AGING_INTERVAL: Duration = Duration::from_secs(60);
-/// At this rate a statement's weight halves in about an hour.
-const AGING_FACTOR: f64 = 0.9885;
 
 #[derive(Default)]
 pub struct Launcher {
@@ -50,6 +51,18 @@ pub(super) fn is_requested(statement: StatementId) -> bool {
     store::read(|table| table.is_requested(statement)) == Some(true)
 }
 
+/// This process has no role or database, so its settings are the server's.
+fn advance_the_proof() -> Option<()> {
+    let costs = Costs::now().units();
+    let (is_due, is_under_way) =
+        store::read(|table| (table.is_proof_due(costs), table.proof().is_under_way()))?;
+    match (settings::consent(), is_stopped()) {
+        (_, true) if is_under_way => store::write(|table| table.refuse_proof(Refusal::Stopped)),
+        (None, _) if is_under_way => store::write(|table| table.refuse_proof(Refusal::Mode)),
+        _ => is_due.then(|| store::write(|table| table.advance_proof(costs)))?,
+    }
+}
+
 impl Launcher {
     /// Whether a worker has been started, and has not been seen to end.
     pub fn is_busy(&self) -> bool {
@@ -68,21 +81,30 @@ impl Launcher {
     pub fn start_if_due(&mut self) -> Option<()> {
         let pace = &shared::get()?.pace;
         self.age();
+        advance_the_proof();
         // An earlier launcher may have left a worker behind.
         if self.is_running() || pace.worker_pid.load(Relaxed) != 0 {
             return None;
         }
         self.worker = None;
         pace.has_a_request.store(false, Relaxed);
-        pace.has_met_volatile.store(false, Relaxed);
-        pace.has_met_redefinition.store(false, Relaxed);
+        restrictions::forget_obstacle();
         self.follow_the_parameters();
-        let statement = store::read(|table| table.due())??;
-        let is_requested = is_requested(statement);
+        let (due, proof) = store::read(|table| (table.due(), *table.proof()))?;
+        // New costs would outdate any verdict, so only the DBA's own search goes before a proof.
+        let proves = proof.stage == Stage::Proving && !due.is_some_and(is_requested);
+        let is_requested = if proves {
+            proof.request.is_awaited
+        } else {
+            is_requested(due?)
+        };
         if hold(is_requested).is_some() || !is_requested && !pace.rest_left().is_zero() {
             return None;
         }
-        let user = store::write(|table| table.start_replay(statement))??;
+        let (statement, user) = store::write(|table| match proves {
+            true => table.start_proof_job(),
+            false => due.zip(table.start_replay(due?)),
+        })??;
         if is_requested {
             pace.rest_for(Duration::ZERO);
         }
@@ -91,7 +113,11 @@ impl Launcher {
         let inside = memory.enter();
         let worker = BackgroundWorkerBuilder::new("cvmtune replay")
             .set_library("cvmtune")
-            .set_function("cvmtune_replay_main")
+            .set_function(if proves {
+                "cvmtune_proof_main"
+            } else {
+                "cvmtune_replay_main"
+            })
             .enable_spi_access()
             .set_start_time(BgWorkerStartTime::ConsistentState)
             .set_extra(&Order(statement, user).to_text())
@@ -99,6 +125,7 @@ impl Launcher {
         drop(inside);
         match worker {
             Ok(worker) => self.worker = Some((worker, memory)),
+            Err(_) if proves => {}
             Err(_) => store::write(|table| table.put_off_replay(statement))??,
         }
         Some(())
@@ -111,7 +138,12 @@ impl Launcher {
         {
             self.aged_at = Some(Instant::now());
             let rest_us = settings::trial_limits().reopen_after.as_micros() as i64;
-            store::write(|table| table.age(AGING_FACTOR, table.now_us - rest_us));
+            store::write(|table| {
+                table.age(
+                    (-AGING_INTERVAL.as_secs_f64() / FADING_SECONDS).exp(),
+                    table.now_us - rest_us,
+                )
+            });
         }
     }
 

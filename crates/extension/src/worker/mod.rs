@@ -13,6 +13,7 @@ mod memory;
 mod overdue;
 mod planning;
 mod priority;
+mod proof;
 mod reader;
 mod replayer;
 mod restrictions;

@@ -2,11 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 use std::rc::Rc;
-use std::sync::OnceLock;
 
 use cvmtune_model::search::Planned;
 use cvmtune_model::statement::{LiveCosts, Obstacle, Replayable, StatementId};
@@ -21,9 +21,10 @@ use crate::server::stopwatch::Stopwatch;
 use crate::server::{Costs, list, session};
 use crate::{feed, hazards};
 
-static SOURCE: OnceLock<CString> = OnceLock::new();
-
 thread_local! {
+    /// Each replayed statement's stand-in text. Plans point to it, so it is never freed.
+    static SOURCES: RefCell<HashMap<i64, &'static CStr>> = RefCell::default();
+    static SOURCE: Cell<&'static CStr> = const { Cell::new(c"") };
     static SLOT: Slot<Planning> = const { Slot::new(None) };
 }
 static UNDER_WAY: Scoped<Planning> = Scoped::new(&SLOT);
@@ -71,13 +72,14 @@ impl Ready {
 }
 
 pub fn name_the_source(statement: StatementId) {
-    let text = format!("<cvmtune replay of query {}>", statement.queryid);
-    SOURCE.get_or_init(|| CString::new(text).unwrap_or_default());
+    let text = || CString::new(format!("<cvmtune replay of query {}>", statement.queryid));
+    let leaked = || &*Box::leak(text().unwrap_or_default().into_boxed_c_str());
+    SOURCE.set(SOURCES.with_borrow_mut(|all| *all.entry(statement.queryid).or_insert_with(leaked)));
 }
 
 /// This stands in for the statement's text wherever the server or an extension might record that.
 pub fn source() -> &'static CStr {
-    SOURCE.get().map_or(c"", |text| text)
+    SOURCE.get()
 }
 
 pub fn is_planning() -> bool {

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use cvmtune_model::PlanConfig;
 use cvmtune_model::digest::Agreement;
 use cvmtune_model::search::finding::{self, Counts};
 use cvmtune_model::search::{Counted, Planned, Ran, Replayer, counts};
@@ -11,11 +10,13 @@ use cvmtune_model::statement::{
     Consent, LiveCosts, Note, Obstacle, PlanFingerprint, Reason, Replayable, Sample, Slowest,
     StatementId,
 };
+use cvmtune_model::{PlanConfig, Units};
 
 use super::coldness::Charges;
 use super::planning::{self, PlanningOptions};
 use super::transaction::{self, Identity, Stepped, Stop, duration};
 use super::{priority, watchdog};
+use crate::server::Costs;
 use crate::server::executor::{ALL_IN_BATCHES, MOST_FIRST_ROWS};
 use crate::{explain, hazards, server, settings, store};
 
@@ -36,6 +37,8 @@ struct Prepared {
     sample: Sample,
     replayable: Replayable,
     planned_as: PlanningOptions,
+    /// The costs that the server is to have for every plan but the stock one.
+    new_costs: Option<Units>,
     /// The stock plan as it is now.
     stock: PlanFingerprint,
     /// Whether that is the plan that the client had.
@@ -114,6 +117,7 @@ impl Samples {
                     sample,
                     replayable: replayable.clone(),
                     planned_as,
+                    new_costs: None,
                     stock: ready.planned.plan,
                     has_the_client_s_plan: plans.iter().any(|it| it.is_like(&sample.stock)),
                     charges: Charges::new(reads.unwrap_or_default(), &ready.as_plan()),
@@ -170,6 +174,39 @@ impl Samples {
             }
         }
         bands
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Sample> {
+        self.all.iter().map(|it| &it.sample)
+    }
+
+    pub fn set_new_costs(&mut self, at: usize, units: Units) {
+        self.all[at].new_costs = Some(units);
+    }
+
+    /// Switches a sample whose client has a generic plan between that and custom plans.
+    pub fn set_generic(&mut self, at: usize, is_generic: bool) {
+        self.all[at].planned_as.is_generic = is_generic;
+    }
+
+    /// Plans the sample, and returns what `look` sees in the plan.
+    pub fn look_at<T>(
+        &mut self,
+        at: usize,
+        config: Option<&PlanConfig>,
+        look: impl Fn(&planning::Ready) -> T,
+    ) -> Result<Option<T>, Stop> {
+        let planned = self.step(at, store::ms(most_time()), |it| {
+            Some(look(&it.plan(config)?))
+        })?;
+        Ok(match planned {
+            Stepped::Done(planned) => planned,
+            Stepped::CutOff | Stepped::OutOfMemory | Stepped::Failed(_) => None,
+        })
+    }
+
+    pub fn has_the_client_s_plan(&self, at: usize) -> bool {
+        self.all[at].has_the_client_s_plan
     }
 
     pub fn is_new(&self, at: usize) -> bool {
@@ -263,7 +300,7 @@ impl Samples {
     }
 
     fn note_trial(&mut self, config: Option<&PlanConfig>) {
-        if config.is_some() {
+        if config.is_some() && self.all.iter().all(|it| it.new_costs.is_none()) {
             self.trials += 1;
             store::write(|table| table.charge(self.statement, 1, 0.0));
         }
@@ -299,7 +336,13 @@ impl Samples {
 
 impl Prepared {
     fn plan(&self, config: Option<&PlanConfig>) -> Option<planning::Ready> {
+        let costs = config
+            .and(self.new_costs)
+            .map(|units| Costs::for_the_server(units).apply());
+        // Under new costs, the config that changes nothing gives their stock plan.
+        let config = config.filter(|&&it| costs.is_none() || it != PlanConfig::default());
         let ready = planning::plan(&self.replayable, self.planned_as, config)?;
+        drop(costs);
         if ready.is_parallel {
             priority::note_parallel_plan();
         }
@@ -346,13 +389,7 @@ impl Replayer for Samples {
     type Stop = Stop;
 
     fn plan(&mut self, at: usize, config: Option<&PlanConfig>) -> Result<Option<Planned>, Stop> {
-        let planned = self.step(at, store::ms(most_time()), |it| {
-            Some(it.plan(config)?.planned)
-        })?;
-        Ok(match planned {
-            Stepped::Done(planned) => planned,
-            Stepped::CutOff | Stepped::OutOfMemory | Stepped::Failed(_) => None,
-        })
+        self.look_at(at, config, |ready| ready.planned)
     }
 
     fn run(&mut self, at: usize, config: Option<&PlanConfig>, limit_ms: f64) -> Result<Ran, Stop> {

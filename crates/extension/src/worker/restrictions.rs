@@ -93,6 +93,15 @@ pub(super) fn obstacle() -> Option<Obstacle> {
             .then_some(Obstacle::Redefined))
 }
 
+/// Call it before the replays of another statement.
+pub(super) fn forget_obstacle() {
+    MET.take();
+    if let Some(shared) = shared::get() {
+        shared.pace.has_met_volatile.store(false, Relaxed);
+        shared.pace.has_met_redefinition.store(false, Relaxed);
+    }
+}
+
 pub(super) fn stop_at(obstacle: Obstacle) -> ! {
     MET.set(Some(obstacle));
     // A parallel worker tells its leader in this way.

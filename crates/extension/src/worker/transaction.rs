@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -48,10 +49,17 @@ unsafe extern "C-unwind" {
     fn SignalHandlerForConfigReload(signal: c_int);
 }
 
+thread_local! {
+    /// The proof that this worker serves, and whether the DBA waits for it.
+    static PROOF: Cell<Option<(i64, bool)>> = const { Cell::new(None) };
+}
+
 /// Why a job ends early.
 #[derive(Clone, Copy)]
 pub enum Stop {
     Obstacle(Obstacle),
+    /// One step had to give way again and again.
+    Disturbed,
     Later,
 }
 
@@ -100,7 +108,6 @@ pub fn claim_the_turn() -> bool {
 pub fn connect(statement: StatementId, user: u32) {
     restrictions::begin_step(Default::default());
     restrictions::restrict();
-    planning::name_the_source(statement);
     // SAFETY: the steps by which any worker starts. The handlers are a backend's own.
     unsafe {
         pqsignal(pg_sys::SIGTERM as c_int, Some(die));
@@ -117,6 +124,18 @@ pub fn connect(statement: StatementId, user: u32) {
         }
         pg_sys::CommitTransactionCommand();
     }
+}
+
+/// From here on, the steps are charged to this proof, and end with it.
+pub fn serve_proof(requested_at_us: i64, is_awaited: bool) {
+    PROOF.set(Some((requested_at_us, is_awaited)));
+}
+
+fn is_awaited(statement: StatementId) -> bool {
+    (PROOF.get()).map_or_else(
+        || launcher::is_requested(statement),
+        |(_, is_awaited)| is_awaited,
+    )
 }
 
 /// Runs `work` in a transaction that is rolled back, and again if it had to give way or was
@@ -141,8 +160,11 @@ pub fn step<T>(
         let (outcome, alarm) = attempt(identity, limit, &work);
         let (took, busy) = (started.elapsed(), duration(watchdog::cost_ms()));
         spent_ms += store::ms(busy);
-        store::write(|table| table.charge(identity.statement, 0, store::ms(busy)));
-        let owed = match launcher::is_requested(identity.statement) {
+        store::write(|table| match PROOF.get() {
+            Some(_) => table.charge_proof(store::ms(busy)),
+            None => table.charge(identity.statement, 0, store::ms(busy)),
+        });
+        let owed = match is_awaited(identity.statement) {
             true => Duration::ZERO,
             false => busy
                 .div_f64(settings::replay::cpu_share())
@@ -174,7 +196,7 @@ pub fn step<T>(
         };
         return Ok((stepped, spent_ms));
     }
-    Err(Stop::Later)
+    Err(Stop::Disturbed)
 }
 
 fn attempt<T>(
@@ -182,6 +204,7 @@ fn attempt<T>(
     limit: Duration,
     work: impl Fn() -> T,
 ) -> (Result<T, String>, Option<Alarm>) {
+    planning::name_the_source(identity.statement);
     let activity = CString::new(format!("replaying query {}", identity.statement.queryid));
     let activity = activity.unwrap_or_default();
     // SAFETY: the steps of a backend's main loop. The abort also restores the role and the settings.
@@ -258,13 +281,16 @@ fn rest(statement: StatementId) -> Result<(), Stop> {
             if (&raw mut pg_sys::ConfigReloadPending).replace(0) != 0 {
                 server::reload_settings();
             }
-            if launcher::is_stopped() || watchdog::is_database_wanted() {
+            let has_ended = |(proof, _)| store::read(|table| table.is_proving(proof)) != Some(true);
+            if launcher::is_stopped()
+                || watchdog::is_database_wanted()
+                || PROOF.get().is_some_and(has_ended)
+            {
                 return Err(Stop::Later);
             }
-            let is_requested = launcher::is_requested(statement);
-            // The DBA waits for another statement, and this one's search starts again after that.
+            let is_requested = is_awaited(statement);
+            // The DBA waits for something else, and this job starts again after that.
             if !is_requested && pace.has_a_request.swap(false, Relaxed) {
-                store::write(|table| table.put_off_replay(statement));
                 return Err(Stop::Later);
             }
             let left = launcher::hold(is_requested).map_or(pace.rest_left(), |_| POLL_INTERVAL);

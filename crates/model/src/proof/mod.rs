@@ -5,19 +5,26 @@
 //! runs serve all settings that give it. `docs/settings.md` explains the proof.
 
 mod candidates;
+mod progress;
 #[cfg(test)]
 mod tests;
+pub(crate) mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 
-pub use self::candidates::{Costs, candidates};
+pub use self::candidates::{Choice, Costs, MOST_CANDIDATES, candidates};
+pub use self::progress::{Losers, Progress, Refusal, Request, Stage};
 use crate::experiment::{FAR_SLOWER_RATIO, Rounds, schedule};
 use crate::search::Ran;
+use crate::statement::Reason;
+use crate::statistics::median;
 
 /// So many of the fastest candidates get a confirmation, and share its error budget.
 const MOST_CONFIRMED: usize = 3;
 /// A smaller share of the time is not worth the risk to the statements that were not seen.
 pub const LEAST_SAVING: f64 = 0.02;
+/// What is found on a smaller share of the time says too little about the rest.
+pub const LEAST_COVERAGE: f64 = 0.2;
 /// A shorter limit is finer than a run can be cut off.
 const LEAST_LIMIT_MS: f64 = 10.0;
 /// After so many rounds, a plan that takes under this share of the present one's time is no loser.
@@ -50,6 +57,12 @@ pub enum Harm {
     OtherOrder,
     RowsUncompared,
     ApproximateIndex,
+    /// The rule for plans that are faster but not safe has this against it.
+    NotSafe {
+        reason: Reason,
+    },
+    /// JIT would compile more of it than now, which no replay can time.
+    Compiled,
 }
 
 /// Plans and runs the cases, which are known by their numbers. `None` is the present settings.
@@ -71,9 +84,25 @@ pub trait Workload {
     ) -> Result<Ran, Self::Stop>;
     /// Returns what a client could see of the new plan besides its time. Both plans have run.
     fn harm(&mut self, case: usize, settings: &Self::Settings) -> Result<Option<Harm>, Self::Stop>;
-    /// The longest that any run may take.
-    fn limit_ms(&self) -> f64;
+    /// Whether these cases, which are all that change of one statement, can keep their present plans.
+    fn can_keep(
+        &mut self,
+        _cases: &[Kept],
+        _settings: &Self::Settings,
+    ) -> Result<bool, Self::Stop> {
+        Ok(false)
+    }
+    /// The longest that any run of the case may take.
+    fn limit_ms(&self, case: usize) -> f64;
     fn dice(&mut self) -> u32;
+}
+
+/// A case that keeps its present plan under new settings, with the times of that and of the new one.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Kept {
+    pub case: usize,
+    pub present_ms: f64,
+    pub ms: f64,
 }
 
 /// What the half that did not choose the settings gains from them.
@@ -86,8 +115,10 @@ pub struct Gain {
     pub interval: Option<[f64; 2]>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Finding {
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+pub enum Finding<L = Vec<(usize, Harm)>> {
     Proved(Gain),
     ChangesNoPlan,
     /// They were no faster on the half that chooses.
@@ -96,9 +127,24 @@ pub enum Finding {
     Unconfirmed,
     /// The half that confirms gained too little, or nothing beyond noise.
     NoClearGain(Gain),
-    Harms(Vec<(usize, Harm)>),
+    /// These would lose, and cannot keep their plans.
+    Harms(L),
     /// Faster candidates were confirmed in its place.
     Outranked,
+}
+
+impl<L> Finding<L> {
+    pub fn map<M>(self, losers: impl FnOnce(L) -> M) -> Finding<M> {
+        match self {
+            Self::Proved(gain) => Finding::Proved(gain),
+            Self::ChangesNoPlan => Finding::ChangesNoPlan,
+            Self::NoFaster => Finding::NoFaster,
+            Self::Unconfirmed => Finding::Unconfirmed,
+            Self::NoClearGain(gain) => Finding::NoClearGain(gain),
+            Self::Harms(all) => Finding::Harms(losers(all)),
+            Self::Outranked => Finding::Outranked,
+        }
+    }
 }
 
 /// The runs of one case's other plan.
@@ -120,6 +166,8 @@ pub struct Proof<'a, W> {
     trials: HashMap<(usize, Option<u64>), Trial>,
     pub choosing: Vec<usize>,
     pub confirming: Vec<usize>,
+    /// The cases that keep their plans under the settings whose losers were last looked for.
+    pub kept: Vec<Kept>,
 }
 
 /// A case, and the hash of the plan that it gets in place of its present one.
@@ -142,6 +190,7 @@ impl<'a, W: Workload> Proof<'a, W> {
             trials: HashMap::new(),
             choosing: Vec::new(),
             confirming: Vec::new(),
+            kept: Vec::new(),
         };
         let mut statements = BTreeMap::<u64, (usize, Vec<usize>)>::new();
         for (at, case) in cases.iter().enumerate() {
@@ -184,9 +233,7 @@ impl<'a, W: Workload> Proof<'a, W> {
         let (rivals, mut confirmations) = (faster.len().min(MOST_CONFIRMED), 0);
         for (at, _) in faster {
             let settings = &candidates[at];
-            let [choosing, confirming] = [&self.choosing, &self.confirming].map(Vec::clone);
-            let mut losers = self.losers(&choosing, settings)?;
-            losers.extend(self.losers(&confirming, settings)?);
+            let losers = self.losers(settings)?;
             findings[at] = match losers[..] {
                 [] => {
                     confirmations += 1;
@@ -208,7 +255,7 @@ impl<'a, W: Workload> Proof<'a, W> {
             let Some(present_ms) = self.present_ms(case)? else {
                 continue;
             };
-            let limit_ms = self.far_behind(present_ms);
+            let limit_ms = self.far_behind(case, present_ms);
             let ran = match self.trials.entry(changed).or_default().first {
                 Some(ran) => ran,
                 None => self.workload.run(case, Some(settings), limit_ms)?,
@@ -256,7 +303,7 @@ impl<'a, W: Workload> Proof<'a, W> {
         if let Some(&known) = self.present_ms.get(&case) {
             return Ok(known);
         }
-        let limit_ms = self.workload.limit_ms();
+        let limit_ms = self.workload.limit_ms(case);
         let ms = match self.workload.run(case, None, limit_ms)? {
             Ran::Took(first_ms) => match self.workload.run(case, None, limit_ms)? {
                 Ran::Took(ms) => Some(ms.min(first_ms)),
@@ -269,8 +316,8 @@ impl<'a, W: Workload> Proof<'a, W> {
         Ok(ms)
     }
 
-    fn far_behind(&self, ms: f64) -> f64 {
-        ((FAR_SLOWER_RATIO * ms).max(LEAST_LIMIT_MS)).min(self.workload.limit_ms())
+    fn far_behind(&self, case: usize, ms: f64) -> f64 {
+        ((FAR_SLOWER_RATIO * ms).max(LEAST_LIMIT_MS)).min(self.workload.limit_ms(case))
     }
 
     /// Returns the times of a round, which is run if it is new. They are absent if a plan fails.
@@ -283,7 +330,10 @@ impl<'a, W: Workload> Proof<'a, W> {
         let Some(present_ms) = self.present_ms(case)? else {
             return Ok(None);
         };
-        let (most_ms, limit_ms) = (self.workload.limit_ms(), self.far_behind(present_ms));
+        let (most_ms, limit_ms) = (
+            self.workload.limit_ms(case),
+            self.far_behind(case, present_ms),
+        );
         let trial = self.trials.entry(changed).or_default();
         while trial.rounds.len() <= round as usize && !trial.has_failed {
             let mut ms = [most_ms, limit_ms];
@@ -307,18 +357,39 @@ impl<'a, W: Workload> Proof<'a, W> {
         Ok((trial.rounds.get(round as usize).copied()).filter(|_| !trial.has_failed))
     }
 
-    fn losers(
-        &mut self,
-        cases: &[usize],
-        settings: &W::Settings,
-    ) -> Result<Vec<(usize, Harm)>, W::Stop> {
-        let mut losers = Vec::new();
-        for changed @ (case, _) in self.moves(cases, settings)? {
+    /// Returns the cases that would lose, except those whose statements can keep their plans.
+    pub fn losers(&mut self, settings: &W::Settings) -> Result<Vec<(usize, Harm)>, W::Stop> {
+        let mut statements = BTreeMap::<u64, (Vec<Move>, Vec<(usize, Harm)>)>::new();
+        let all = [&self.choosing[..], &self.confirming].concat();
+        for changed @ (case, _) in self.moves(&all, settings)? {
             if self.present_ms(case)?.is_some() {
+                let (moves, losers) = statements.entry(self.cases[case].statement).or_default();
+                moves.push(changed);
                 losers.extend(self.harm(changed, settings)?.map(|harm| (case, harm)));
             }
         }
-        Ok(losers)
+        let mut unprotected = Vec::new();
+        self.kept.clear();
+        for (moves, losers) in statements.into_values().filter(|it| !it.1.is_empty()) {
+            match moves
+                .iter()
+                .map(|it| self.timed(it))
+                .collect::<Option<Vec<_>>>()
+            {
+                Some(kept) if self.workload.can_keep(&kept, settings)? => self.kept.extend(kept),
+                _ => unprotected.extend(losers),
+            }
+        }
+        Ok(unprotected)
+    }
+
+    fn timed(&self, changed: &Move) -> Option<Kept> {
+        let rounds = &self.trials.get(changed).filter(|it| !it.has_failed)?.rounds;
+        Some(Kept {
+            case: changed.0,
+            present_ms: median(rounds.iter().map(|it| it.0))?,
+            ms: median(rounds.iter().map(|it| it.1))?,
+        })
     }
 
     /// A plan that still looks over 10% slower after all its rounds is a loser, if perhaps by chance.
@@ -341,7 +412,7 @@ impl<'a, W: Workload> Proof<'a, W> {
         if !rounds.looks_slower() {
             return self.workload.harm(changed.0, settings);
         }
-        let present_ms = crate::statistics::median(present).unwrap_or_default();
+        let present_ms = median(present).unwrap_or_default();
         Ok(Some(Harm::Slower {
             present_ms,
             ms: (!self.trials[&changed].was_last_cut_off).then(|| present_ms * rounds.ratio()),
@@ -349,6 +420,8 @@ impl<'a, W: Workload> Proof<'a, W> {
     }
 
     /// A round's time is that of all the changed plans in the half that confirms, by their calls.
+    /// That half stands for the statements that nobody has seen, and so nobody protects. So a case
+    /// that keeps its plan counts with its loss, and without any gain.
     fn confirm(&mut self, settings: &W::Settings, rivals: usize) -> Result<Finding, W::Stop> {
         let mut unchanged = self.confirming.clone();
         let mut moves = self.moves(&unchanged, settings)?;
@@ -365,7 +438,8 @@ impl<'a, W: Workload> Proof<'a, W> {
                     return Ok(Finding::Harms(vec![(case, Harm::Fails)]));
                 };
                 present_total_ms += self.cases[case].calls * present_ms;
-                total_ms += self.cases[case].calls * ms;
+                let is_kept = self.kept.iter().any(|it| it.case == case);
+                total_ms += self.cases[case].calls * if is_kept { ms.max(present_ms) } else { ms };
             }
             rounds.push(present_total_ms, total_ms);
             changed_ms += (present_total_ms - changed_ms) / f64::from(rounds.count());

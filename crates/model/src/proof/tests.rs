@@ -75,7 +75,7 @@ impl Workload for Synthetic {
         Ok((self.harmed.filter(|it| it.0 == case)).map(|it| it.1))
     }
 
-    fn limit_ms(&self) -> f64 {
+    fn limit_ms(&self, _: usize) -> f64 {
         LIMIT_MS
     }
 

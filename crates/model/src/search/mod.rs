@@ -375,7 +375,7 @@ impl<R: Replayer> Search<'_, R> {
     }
 
     /// Compares the rows on one sample, if stock `may_finish`, and asks what other values could do.
-    fn objection_to_rows(
+    pub fn objection_to_rows(
         &mut self,
         sample: usize,
         config: &PlanConfig,

@@ -26,6 +26,8 @@ const LEAST_CHECK_MS: f64 = 20.0;
 /// The pause after a replay that did not finish is this long, and doubles each time.
 const RETRY_PAUSE_US: i64 = 2 * SECOND_US;
 const MOST_STARTS: u8 = 8;
+/// A weight fades by a factor of e in this time, and so halves in about an hour.
+pub const FADING_SECONDS: f64 = 5200.0;
 const EARLY_SAMPLES: u64 = 100;
 /// These are enough for a prepared statement to reach its generic plan.
 const REQUESTED_SAMPLES: u64 = 8;
@@ -89,6 +91,12 @@ pub(super) struct Activity {
     pub is_urgent: bool,
     /// Whether the DBA waits for the next replay, which then waits for nothing but pressure.
     pub is_requested: bool,
+    /// Whether only a proof of the server's costs wants it counted and sampled.
+    pub is_cheap: bool,
+    /// Whether it has become slower since the server's costs changed.
+    pub got_slower: bool,
+    /// When its counting began, in seconds.
+    pub since: u32,
     /// The replays that were started since the last that finished.
     pub starts: u8,
     sampled_at_us: i64,
@@ -138,6 +146,17 @@ impl Totals {
     }
 }
 
+impl std::ops::Add for Totals {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            calls: self.calls + other.calls,
+            ms: self.ms + other.ms,
+        }
+    }
+}
+
 impl RunningTotals {
     pub fn new(totals: Totals) -> Self {
         Self {
@@ -175,6 +194,9 @@ impl Activity {
             failed_at_us: None,
             is_urgent: false,
             is_requested: false,
+            is_cheap: false,
+            got_slower: false,
+            since: (now_us / SECOND_US) as u32,
             starts: 0,
             sampled_at_us: 0,
             replayed_at_us: 0,
@@ -185,7 +207,23 @@ impl Activity {
     pub fn is_sampled(&self, has_a_winner: bool, least_ms: f64) -> bool {
         let before = self.before.get();
         let is_slow = before.ms >= LEAST_TOTAL_MS && before.mean_ms() >= Some(least_ms);
-        self.obstacle.is_none() && (is_slow || has_a_winner || self.is_requested)
+        self.obstacle.is_none() && (is_slow || has_a_winner || self.is_requested || self.got_slower)
+    }
+
+    /// Each sample costs a client more than a cheap statement's run, so a proof takes few.
+    pub fn is_sampled_for_a_proof(&self, samples: usize, now_us: i64) -> bool {
+        let has_paused = now_us.abs_diff(self.sampled_at_us) >= SECOND_US.unsigned_abs();
+        self.obstacle.is_none() && samples < SAMPLES_OF_A_BAND && has_paused
+    }
+
+    /// The time that it has lately taken in each second. It counts as at least `least_seconds` old.
+    pub fn ms_per_second(&self, least_seconds: f64, now_us: i64) -> f64 {
+        let age = ((now_us / SECOND_US) as f64 - f64::from(self.since)).max(least_seconds);
+        self.weight_ms.get() / (FADING_SECONDS * -(-age / FADING_SECONDS).exp_m1())
+    }
+
+    pub fn all_runs(&self) -> Totals {
+        self.before.get() + self.after.get()
     }
 
     pub fn wants_early_samples(&self) -> bool {

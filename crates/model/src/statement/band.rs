@@ -274,6 +274,12 @@ impl Band {
         }
     }
 
+    /// Whether its winner is only what the stock plan was before. That needs no check, and the
+    /// present stock plan is no safe one to fall back on.
+    pub fn is_kept(&self) -> bool {
+        (self.proved()).is_some_and(|it| it.candidate.kind == Kind::Kept)
+    }
+
     pub fn is_suspended(&self) -> bool {
         matches!(self.state, BandState::Suspended(_))
     }

@@ -40,6 +40,8 @@ pub enum Kind {
     Tuned,
     /// The background search found it.
     Searched,
+    /// It is the plan that the statement had before the server's costs changed.
+    Kept,
 }
 
 /// A planner configuration, and the plan that it produced.
@@ -114,6 +116,7 @@ impl Kind {
             Self::UnitsAndPenalties => "units+penalties",
             Self::Tuned => "tuned",
             Self::Searched => "searched",
+            Self::Kept => "kept",
         }
     }
 }

@@ -23,7 +23,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use activity::{Obstacle, Totals};
+pub use activity::{FADING_SECONDS, Obstacle, Totals};
 #[cfg(feature = "serde")]
 pub use archive::{Archive, NotesFile};
 pub use band::{Answer, Band, Consent, Verdict};
@@ -37,5 +37,6 @@ pub use run::{CountedRun, End, Run};
 pub use sample::{Call, Measured, Replayable, SAMPLE_BYTES, Sample, SessionSetting, Unseen, Value};
 pub use summary::Summary;
 pub use table::{
-    Change, Common, Decision, Marks, Note, Sizes, Step, StoredNotes, Table, steps_to_follow,
+    Change, Checked, Common, Decision, Marks, Move, Note, Origin, ProofJob, Sizes, Step,
+    StoredNotes, Table, steps_to_follow,
 };

@@ -48,6 +48,7 @@ pub enum Reason {
     SlowerForClients,
     RefutedBefore,
     Lost,
+    Kept,
 }
 
 impl Reason {
@@ -89,6 +90,9 @@ impl Reason {
             }
             Self::Lost => {
                 "the winner can no longer be planned, as after a change to an index or the statistics, so the stock plan runs"
+            }
+            Self::Kept => {
+                "it keeps the plan of the earlier cost settings, as the new ones give it one that is slower or not safe"
             }
             Self::Tuned => "cvmtune tune found it faster",
             Self::SamePlan => "no candidate has a plan of its own",

@@ -2,9 +2,12 @@
 //! size from the pools.
 
 mod bands;
+mod census;
 mod following;
+mod keeping;
 mod migration;
 mod notes;
+mod proving;
 mod queryids;
 mod room;
 mod runs;
@@ -12,12 +15,16 @@ mod samples;
 mod tuning;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 pub use following::{Decision, Step, steps_to_follow};
+pub use keeping::{Move, Origin};
 pub use notes::{Note, StoredNotes};
+pub use proving::{Checked, ProofJob};
 
 use self::bands::HeldBand;
+use self::census::Member;
+use self::proving::ServerProof;
 use self::samples::HeldSample;
 use super::activity::Activity;
 use super::counters::Sum;
@@ -41,9 +48,10 @@ pub struct Sizes {
     pub verdicts: usize,
 }
 
-/// For each slot, 0 or a hash of its statement. The marks may be read without the lock.
+/// For each slot, 0 or a hash of its statement, and then whether cheap statements are admitted.
+/// The marks may be read without the lock.
 #[derive(Clone, Copy)]
-pub struct Marks(&'static [AtomicU32]);
+pub struct Marks(&'static [AtomicU32], &'static AtomicBool);
 
 struct Entry {
     id: StatementId,
@@ -101,6 +109,10 @@ pub struct Table {
     events: Pool<Event>,
     queryids: Pool<i64>,
     blocks: Pool<Block>,
+    proof: &'static mut ServerProof,
+    /// The statements of that proof.
+    members: &'static mut [Option<Member>],
+    moves: &'static mut [Option<Move>],
     pub common: &'static mut Common,
     /// The caller sets this as it takes the lock.
     pub now_us: i64,
@@ -132,6 +144,10 @@ impl Sizes {
         (self.statements * BYTES_OF_A_STATEMENT).max(LEAST_BYTES) / BLOCK_BYTES
     }
 
+    fn members(self) -> usize {
+        (self.statements / 5).max(256)
+    }
+
     /// The memory that a table takes, with a page for the small arrays and all alignment.
     pub fn bytes(self) -> usize {
         self.slots() * (size_of::<AtomicU32>() + size_of::<Option<Entry>>())
@@ -140,6 +156,8 @@ impl Sizes {
             + self.events() * size_of::<Node<Event>>()
             + self.queryids() * size_of::<Node<i64>>()
             + self.blocks() * size_of::<Node<Block>>()
+            + self.members() * (size_of::<Option<Member>>() + size_of::<Option<Move>>())
+            + size_of::<ServerProof>()
             + 4096
     }
 }
@@ -148,6 +166,11 @@ impl Marks {
     /// Whether the statement's runs may be counted.
     pub fn is_timed(self, id: StatementId) -> bool {
         self.of(id).any(|(_, flags)| flags & IS_TIMED != 0)
+    }
+
+    /// Whether a run of any statement should be counted, however short.
+    pub fn admits_all(self) -> bool {
+        self.1.load(Relaxed)
     }
 
     /// Whether the statement may have a band.
@@ -198,13 +221,19 @@ impl Table {
             [c"cvmtune query ids", c"cvmtune vacant query ids"],
         ];
         Self {
-            marks: Marks(memory.array(c"cvmtune marks", sizes.slots(), AtomicU32::default)),
+            marks: Marks(
+                memory.array(c"cvmtune marks", sizes.slots(), AtomicU32::default),
+                &memory.array(c"cvmtune census", 1, AtomicBool::default)[0],
+            ),
             entries: memory.array(c"cvmtune statements", sizes.slots(), || None),
             bands: Pool::new(memory, names[0], sizes.verdicts),
             samples: Pool::new(memory, names[1], sizes.samples()),
             events: Pool::new(memory, names[2], sizes.events()),
             blocks: Pool::new(memory, names[3], sizes.blocks()),
             queryids: Pool::new(memory, names[4], sizes.queryids()),
+            proof: &mut memory.array(c"cvmtune proof", 1, ServerProof::default)[0],
+            members: memory.array(c"cvmtune proof's statements", sizes.members(), || None),
+            moves: memory.array(c"cvmtune proof's plans", sizes.members(), || None),
             common: &mut memory.array(c"cvmtune totals", 1, Common::default)[0],
             now_us: 0,
             changes: Vec::new(),
@@ -236,7 +265,7 @@ impl Table {
             trials: activity.map_or(0, |it| it.trials),
             latest: activity.map(|it| (it.stock, it.last_run_us.load(Relaxed))),
             obstacle: activity.and_then(|it| Some(it.obstacle?.0)),
-            has_samples: !entry.samples.is_empty(),
+            has_samples: !entry.samples.is_empty() && activity.is_none_or(|it| !it.is_cheap),
             is_requested: activity.is_some_and(|it| it.is_requested),
             noted_band: entry.noted_band,
         })
@@ -330,9 +359,9 @@ impl Table {
     fn tidy(&mut self, slot: usize) {
         let Some(entry) = self.at(slot) else { return };
         let flag = |flag, is_set| if is_set { flag } else { 0 };
-        let flags =
-            flag(IS_TIMED, entry.activity.is_some()) | flag(HAS_BANDS, !entry.bands.is_empty());
-        if flags != 0 || !entry.history.is_empty() {
+        let is_timed = entry.activity.is_some() && !self.is_resting(entry);
+        let flags = flag(IS_TIMED, is_timed) | flag(HAS_BANDS, !entry.bands.is_empty());
+        if flags != 0 || entry.activity.is_some() || !entry.history.is_empty() {
             return self.marks.0[slot].store(mark(entry.id) | flags, Relaxed);
         }
         self.drop_notes(slot);

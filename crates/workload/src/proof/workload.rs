@@ -173,7 +173,7 @@ impl Workload for Queries<'_, '_> {
         Ok(harm)
     }
 
-    fn limit_ms(&self) -> f64 {
+    fn limit_ms(&self, _: usize) -> f64 {
         self.stopwatch.runner.options.timeout.as_secs_f64() * 1e3
     }
 

@@ -133,13 +133,14 @@ impl Table {
 
     fn restore_notes(&mut self, stored: StoredNotes) -> Option<()> {
         let (slot, _) = self.slot_for(stored.statement, Newcomer::Observation)?;
-        let is_settled = self.has(stored.statement, Band::is_settled);
+        let (is_settled, now_us) = (self.has(stored.statement, Band::is_settled), self.now_us);
         let entry = self.entries[slot].as_mut()?;
         entry.noted_band = stored.noted_band;
         entry.activity = stored.latest.filter(|_| is_settled).map(|(stock, at_us)| {
             let mut activity = Activity::new(stock, 0.0, at_us);
             [activity.before, activity.after] =
                 [stored.before, stored.after].map(RunningTotals::new);
+            activity.since = (now_us / 1_000_000) as u32;
             (activity.replay_ms, activity.trials) = (stored.replay_ms, stored.trials);
             activity
         });

@@ -59,10 +59,8 @@ impl Table {
 
     /// Whether the statement's runs are worth sampling.
     pub fn is_sampled(&self, id: StatementId, least_ms: f64) -> bool {
-        self.entry(id).is_some_and(|entry| {
-            (entry.activity.as_ref())
-                .is_some_and(|it| it.is_sampled(self.has_a_winner(entry), least_ms))
-        })
+        self.entry(id)
+            .is_some_and(|entry| self.is_worth_sampling(entry, least_ms))
     }
 
     pub fn is_sampled_before_the_run(&self, id: StatementId, least_ms: f64) -> bool {
@@ -103,9 +101,15 @@ impl Table {
         if run.end == End::Failed && !is_stopped {
             return None;
         }
+        let is_cheap = self.proof.is_counting && run.ms < run.least_ms && !self.is_counted(id);
+        if is_cheap && !self.admit(id) {
+            return None;
+        }
         let (slot, weight_ms) = self.slot_for(id, Newcomer::Run)?;
         let activity = &mut self.entries[slot].as_mut()?.activity;
-        activity.get_or_insert_with(|| Activity::new(run.stock, weight_ms, now_us));
+        activity
+            .get_or_insert_with(|| Activity::new(run.stock, weight_ms, now_us))
+            .is_cheap |= is_cheap;
         self.tidy(slot);
         self.note_queryid(id, run.queryid);
         let entry = self.at(slot)?;
@@ -141,8 +145,10 @@ impl Table {
     }
 
     fn ends_the_counting(&self, entry: &Entry, run: &Run) -> bool {
-        let is_fast = |activity: &Activity| activity.is_fast_with(run.ms, run.least_ms);
+        let is_fast = |it: &Activity| it.is_fast_with(run.ms, run.least_ms) && !it.got_slower;
         !self.has_a_winner(entry)
+            && !self.proof.is_counting
+            && !self.is_resting(entry)
             && !run.is_the_rest
             && entry.activity.as_ref().is_some_and(is_fast)
     }
@@ -174,11 +180,18 @@ impl Table {
         counted
     }
 
+    fn is_worth_sampling(&self, entry: &Entry, least_ms: f64) -> bool {
+        self.is_worth_a_search(entry, least_ms) || self.is_sampled_for_the_proof(entry)
+    }
+
+    pub(super) fn is_worth_a_search(&self, entry: &Entry, least_ms: f64) -> bool {
+        let has_one_to_check = self.holds(entry, |band| band.proved().is_some() && !band.is_kept());
+        (entry.activity.as_ref()).is_some_and(|it| it.is_sampled(has_one_to_check, least_ms))
+    }
+
     fn wants_a_sample(&self, entry: &Entry, counted: &CountedRun) -> bool {
-        let is_sampled =
-            |it: &Activity| it.is_sampled(self.has_a_winner(entry), counted.run.least_ms);
         counted.run.end != End::Failed
-            && entry.activity.as_ref().is_some_and(is_sampled)
+            && self.is_worth_sampling(entry, counted.run.least_ms)
             && self.place_for(entry, counted).is_some()
     }
 }

@@ -64,6 +64,7 @@ impl Table {
                 && !self.holds(entry, has_row_counts)
                 && !differ_twofold(held.sample.ms, run.ms)
         });
+        let is_cheap = self.proof.is_counting && !self.is_worth_a_search(entry, run.least_ms);
         let place = twin.map(|(link, _)| Place::InsteadOf(link));
         let replaced = match place.or_else(|| self.place_for(entry, counted))? {
             Place::InsteadOf(link) => self.drop_sample(slot, link),
@@ -75,6 +76,7 @@ impl Table {
         }
         // A sample that finds no room must not be asked for again at once.
         self.activity_mut(id)?.note_sample(counted, now_us);
+        self.activity_mut(id)?.is_cheap = is_cheap;
         self.make_room_for_bytes(slot, bytes)?;
         let held = HeldSample {
             sample: Sample {
@@ -111,8 +113,7 @@ impl Table {
         let own = (self.samples.values(list)).filter(|it| it.sample.stock.is_like(stock));
         let (mut totals, mut reads) = (Totals::default(), Reads::default());
         for HeldSample { stock_runs, .. } in own {
-            let Totals { calls, ms } = stock_runs.totals.get();
-            (totals.calls, totals.ms) = (totals.calls + calls, totals.ms + ms);
+            totals = totals + stock_runs.totals.get();
             reads.pages += stock_runs.read_pages.get();
             reads.waited_ms += stock_runs.waited_ms.get();
         }
@@ -142,17 +143,24 @@ impl Table {
             .map(|it| it.obstruct(obstacle, now_us))
     }
 
-    /// The heaviest statement that is due for a replay, unless one has been requested.
+    /// The heaviest statement that is due for a replay, unless one has been requested or has become slower.
     pub fn due(&self) -> Option<StatementId> {
         let is_due = |entry: &&Entry| {
             !entry.samples.is_empty()
-                && (entry.activity.as_ref())
-                    .is_some_and(|it| it.is_due(self.has_new_samples(entry), self.now_us))
+                && (entry.activity.as_ref()).is_some_and(|it| {
+                    !it.is_cheap && it.is_due(self.has_new_samples(entry), self.now_us)
+                })
         };
         let due = self.all().map(|(_, entry)| entry).filter(is_due);
         Some(
-            due.max_by_key(|it| (self.is_requested(it.id), it.weight_ms() as u64))?
-                .id,
+            due.max_by_key(|it| {
+                (
+                    self.is_requested(it.id),
+                    self.got_slower(it.id),
+                    it.weight_ms() as u64,
+                )
+            })?
+            .id,
         )
     }
 
@@ -162,10 +170,11 @@ impl Table {
         if !self.activity_mut(id)?.start_replay(now_us) {
             self.obstruct(id, Obstacle::NeverFinished);
         }
-        let samples = self
-            .samples
-            .values(self.entry(id)?.samples)
-            .map(|it| &it.sample);
+        self.user_for(self.entry(id)?)
+    }
+
+    pub(super) fn user_for(&self, entry: &Entry) -> Option<u32> {
+        let samples = self.samples.values(entry.samples).map(|it| &it.sample);
         let slowest_new = samples.max_by_key(|it| (!it.is_judged, it.ms as u64))?;
         Some(slowest_new.call.session_user)
     }
