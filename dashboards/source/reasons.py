@@ -12,4 +12,5 @@ NO_CONNECTION = "The daemon has no connection: set postgres.dsn, or start Postgr
 NO_SETTINGS = "Nothing is measured or seen: set postgres.dsn, or run cvmtune settings measure"
 NO_FIT = "No prices are fitted: run cvmtune settings measure"
 NO_FEED = "settings.feed is off, so the daemon changes no setting"
+NO_PROOF = "No proved cost settings are in force: run cvmtune settings apply, or switch the feed on"
 NO_GUARD = "Needs postgres.dsn, and the extension preloaded and created in that database"

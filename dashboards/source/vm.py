@@ -283,6 +283,24 @@ SETTINGS: list[Graph | Stat] = [
         width=6,
         has_steps=True,
     ),
+    Graph(
+        "Time that the cost settings save",
+        "As proved on statements that did not choose them, with its interval, and as clients have had it since.",
+        "percentunit",
+        reasons.NO_PROOF,
+        {"{{figure}} {{pg_cluster}}": "cvmtune_settings_saving_ratio{@}"},
+        width=16,
+        has_steps=True,
+    ),
+    Stat(
+        "Time that the proof covered",
+        "The share of the server's time that went to the statements of the proof.",
+        "percentunit",
+        reasons.NO_PROOF,
+        {"covered {{pg_cluster}}": "cvmtune_settings_coverage_ratio{@}"},
+        width=8,
+        height=8,
+    ),
 ]
 
 MODEL: list[Graph | Stat] = [

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::child;
 use cvmtune_client::connection::{self, Dsn};
-use cvmtune_client::settings::feed::{self, Fed};
+use cvmtune_client::settings::feed::{COUNT_SECONDS, Fed, Feed};
 use cvmtune_client::units::{self, Identity, Measurement};
+use cvmtune_telemetry::platform::Hardware;
 
 const TIMEOUT: Duration = Duration::from_secs(150);
 
@@ -23,6 +24,7 @@ pub struct SettingsJob {
     pub measures: bool,
     pub fits_prices: bool,
     pub feeds: bool,
+    pub patroni: Option<PathBuf>,
 }
 
 /// What came of each part that was asked for.
@@ -69,8 +71,14 @@ pub fn serve() -> Result<()> {
             if let Some(other) = stored.as_ref().and_then(|it| it.other_cluster(Identity::of(&mut server).as_ref())) {
                 anyhow::bail!("the stored units are another cluster's ({other}); run `cvmtune settings measure --replace`");
             }
-            let units = stored.map(|stored| stored.units()).unwrap_or_default();
-            feed::feed(&mut server.client, units, &settings_job.state_dir)
+            let feed = Feed {
+                measured: stored.map(|stored| stored.units()).unwrap_or_default(),
+                state_dir: &settings_job.state_dir,
+                patroni: settings_job.patroni.as_deref(),
+                memory_bytes: server.is_near.then(|| Hardware::here().memory_bytes),
+                count_seconds: COUNT_SECONDS,
+            };
+            feed.step(&mut server)
         });
         Ok(Done {
             measured: measured.map(|done| done.map_err(as_text)),

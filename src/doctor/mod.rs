@@ -68,15 +68,14 @@ pub fn examine(
     }
     findings.push(daemon::of_segment(&segment));
     // The daemon may have been started with another config file.
-    let is_feeding = config.is_feeding() || running.is_some_and(|status| status.is_feeding());
     findings.extend(match dsn {
-        Some(dsn) => server::examine(dsn, &segment, is_feeding),
+        Some(dsn) => server::examine(dsn, &segment),
         None => postmaster::examine(&config, &segment),
     });
     if dsn.is_none()
         && let Some(extension) = running.and_then(|status| status.extension.as_ref())
     {
-        findings.extend(guard::examine(extension, is_feeding));
+        findings.extend(guard::examine(extension));
     }
     findings.extend(running.into_iter().flat_map(of_named_clusters));
     Ok(findings)

@@ -31,10 +31,10 @@ pub fn not_preloaded(is_known_installed: bool) -> Finding {
 /// A stopped server accepts a connection and then says nothing, past any timeout of its own.
 const DEADLINE: Duration = Duration::from_secs(15);
 
-pub fn examine(dsn: &Dsn, segment: &Path, is_feeding: bool) -> Vec<Finding> {
+pub fn examine(dsn: &Dsn, segment: &Path) -> Vec<Finding> {
     let (sender, answer) = mpsc::channel();
     let (dsn, segment) = (dsn.to_owned(), segment.to_owned());
-    std::thread::spawn(move || sender.send(converse(&dsn, &segment, is_feeding)));
+    std::thread::spawn(move || sender.send(converse(&dsn, &segment)));
     answer.recv_timeout(DEADLINE).unwrap_or_else(|_| {
         let cause = format!("no answer in {} s", DEADLINE.as_secs());
         vec![Finding::failed(
@@ -45,14 +45,14 @@ pub fn examine(dsn: &Dsn, segment: &Path, is_feeding: bool) -> Vec<Finding> {
     })
 }
 
-fn converse(dsn: &Dsn, segment: &Path, is_feeding: bool) -> Vec<Finding> {
+fn converse(dsn: &Dsn, segment: &Path) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Err(error) = connection::connect(dsn).and_then(|mut server| {
         // First, as asking may load the library into a backend that lacks it.
         let extension = Extension::read(&mut server.client);
         ask(&mut server, segment, &mut findings)?;
         match extension {
-            Ok(extension) => findings.extend(guard::examine(&extension, is_feeding)),
+            Ok(extension) => findings.extend(guard::examine(&extension)),
             Err(error) => findings.push(Finding::warning(
                 "guard",
                 format!("{error:#}"),

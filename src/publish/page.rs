@@ -65,6 +65,8 @@ pub fn render(
         ]),
         Block::Heading("Advice".into()),
         Block::PageOnly(advice(snapshot, cluster, name)),
+        Block::Heading("The server's cost settings".into()),
+        Block::PageOnly(cost_settings(cluster)),
         Block::Heading("The search for faster plans".into()),
         Block::PageOnly(search(&status, name)),
         Block::Heading("How well the model predicts PostgreSQL".into()),
@@ -137,6 +139,19 @@ fn advice(snapshot: &Snapshot, cluster: &ClusterSnapshot, name: &ClusterName) ->
 fn no_data(status: &Status, source: Link) -> Block {
     let cause = status.fault(&source).unwrap_or("nothing has been read yet");
     Block::Note(format!("No data: {cause}."))
+}
+
+fn cost_settings(cluster: &ClusterSnapshot) -> Vec<Block> {
+    let none =
+        "No proved costs are in force. `cvmtune settings apply` or settings.feed proves some.";
+    let note = cluster
+        .proved
+        .in_force
+        .is_none()
+        .then(|| Block::Note(none.into()));
+    note.into_iter()
+        .chain(cluster.proved.describe().into_iter().map(Block::Paragraph))
+        .collect()
 }
 
 fn search(status: &Status, name: &ClusterName) -> Vec<Block> {

@@ -2,6 +2,7 @@
 
 use cvmtune_advisor::health::Link;
 use cvmtune_calibrate::Fit;
+use cvmtune_client::settings::proved::Applied;
 use cvmtune_client::units::Measurement;
 use cvmtune_model::Setting;
 use jiff::Timestamp;
@@ -34,6 +35,7 @@ pub fn render(out: &mut Exposition, cluster: &ClusterSnapshot, now: Timestamp) {
         );
     }
     prices(out, cluster.units.as_ref().and_then(Measurement::fit));
+    proof(out, cluster.proved.in_force.as_ref());
     let mut family = out.family("setting_changes_total", "Changes that the feed has made.");
     // The counter starts at zero, or `increase` would miss the first change.
     let unchanged = cluster.tasks.contains_key(&Link::FEED).then_some(&0);
@@ -58,6 +60,32 @@ pub fn render(out: &mut Exposition, cluster: &ClusterSnapshot, now: Timestamp) {
     for setting in &cluster.settings_left_alone {
         family.series(&[("setting", setting.as_str())], 1.0);
     }
+}
+
+fn proof(out: &mut Exposition, applied: Option<&Applied>) {
+    let mut family = out.family(
+        "settings_saving_ratio",
+        "The share of time that the cost settings in force save: as proved, with its interval, and for clients since.",
+    );
+    if let Some(Applied {
+        gain, saving_since, ..
+    }) = applied
+    {
+        let [low, high] = [0, 1].map(|end| gain.interval.map(|it| it[end]));
+        for (figure, share) in [
+            ("proved", Some(gain.saving)),
+            ("proved_low", low),
+            ("proved_high", high),
+            ("since", *saving_since),
+        ] {
+            family.series(&[("figure", figure)], share);
+        }
+    }
+    out.single(
+        "settings_coverage_ratio",
+        "The share of the server's time that the proof of the cost settings in force covered.",
+        applied.and_then(|it| it.coverage),
+    );
 }
 
 fn prices(out: &mut Exposition, fit: Option<&Fit>) {

@@ -7,6 +7,7 @@ use cvmtune_advisor::Status;
 use cvmtune_advisor::advice::{self, Advice, Facts, Item, Verified};
 use cvmtune_client::extension::Extension;
 use cvmtune_client::facts::ServerFacts;
+use cvmtune_client::settings::proved::Proved;
 use cvmtune_client::units::Measurement;
 use cvmtune_files::config::ClusterName;
 use cvmtune_model::{Parameters, Setting};
@@ -65,6 +66,7 @@ pub struct ClusterSnapshot {
     pub server_settings: BTreeMap<Setting, f64>,
     pub setting_changes: BTreeMap<Setting, u64>,
     pub settings_left_alone: BTreeSet<Setting>,
+    pub proved: Proved,
     pub server_facts: Option<ServerFacts>,
     pub counter_factor: Option<f64>,
     pub history: History,

@@ -56,9 +56,4 @@ impl Status {
         let health = self.sources.get(link).or(self.tasks.get(link))?;
         Some(&health.why_not.as_ref()?.cause)
     }
-
-    /// Whether the daemon feeds PostgreSQL's planner settings.
-    pub fn is_feeding(&self) -> bool {
-        self.tasks.contains_key(&Link::FEED)
-    }
 }

@@ -9,9 +9,6 @@ use cvmtune_client::connection::Row;
 use crate::runner::{Failure, Runner};
 use crate::sources::{Calls, Query, Weights, Workload};
 
-/// A saving on less of the server's time than this says little about the server.
-pub const LEAST_COVERAGE: f64 = 0.2;
-
 /// Statements inside functions are left out, as their time is also their callers'.
 const OF_THIS_DATABASE: &str =
     "WHERE toplevel AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database())";

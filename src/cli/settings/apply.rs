@@ -8,27 +8,32 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::measure::How;
-use super::{Target, prove};
+use super::{Place, Target, prove};
 use crate::cli::output::Output;
 use crate::cli::workload;
 use cvmtune_client::connection::Server;
-use cvmtune_client::settings::{self, Change, Overrides, Reverted, patroni};
+use cvmtune_client::settings::proved::{Applied, Proved};
+use cvmtune_client::settings::{self, Change, InForce, Overrides, Reverted, patroni, worker};
 use cvmtune_client::units::Measurement;
 use cvmtune_model::Setting;
 use cvmtune_report::text::printable;
+use cvmtune_telemetry::platform::Hardware;
 use cvmtune_workload::proof::{self, CostProof};
 use cvmtune_workload::runner::Interrupt;
 
 /// Prove new cost settings on your queries, set them with ALTER SYSTEM, and reload
 ///
 /// It tries the measured units, three steps towards them, and pgtune's settings. It chooses on one
-/// half of the statements and confirms on the other, and changes nothing if any of them would lose.
+/// half of the statements and confirms on the other. Without a PATH, the extension's worker does that
+/// on the server's own statements, and one that would lose keeps its plan. With a log or SQL files,
+/// nothing changes if any would lose.
 /// If no units are stored, it measures them first.
 ///
 /// A statement from a log or a sample runs only on a login that has no more rights than its own role.
 #[derive(clap::Args)]
 #[command(mut_arg("above_cost", |it| it.hide(true)))]
 #[command(after_help = "Examples:
+  cvmtune settings apply --dsn 'dbname=app'
   cvmtune settings apply --dsn 'dbname=app' queries/ --dry-run
   cvmtune settings apply --dsn 'dbname=app user=app' --admin-dsn 'dbname=app user=dba' postgresql.log
   cvmtune settings apply --dsn 'dbname=app' queries/ --patroni /etc/patroni/config.yml")]
@@ -103,83 +108,132 @@ struct Report {
     left_alone: Vec<Setting>,
 }
 
+impl Args {
+    fn carries_out(&self) -> bool {
+        !self.dry_run && self.format.is_none()
+    }
+
+    fn has_queries(&self) -> bool {
+        self.workload.samples || !self.workload.paths.is_empty()
+    }
+
+    /// A proof ends the watch of earlier costs, so a dry run asks the worker for none.
+    fn asks_the_worker(&self) -> bool {
+        self.carries_out() && !self.has_queries() && !self.unproved
+    }
+
+    /// Connects, and refuses whatever would stop the change. A proof can take an hour, in which
+    /// anything may happen, so it is called before and after that.
+    fn connect(&self, place: &Place) -> Result<(Server, InForce)> {
+        let mut server = place.connect()?;
+        if !self.force {
+            place.check_units_are_of(&mut server, "pass --force to apply them here too")?;
+        }
+        let client = &mut server.client;
+        if self.asks_the_worker() {
+            ensure!(worker::is_there(client)?, prove::HOW_TO_GET_ONE);
+            worker::check_grants(client)?;
+            worker::check_mode(client)?;
+        }
+        match &self.patroni {
+            _ if !self.carries_out() => {}
+            Some(_) => settings::check_no_edit_waits(client)?,
+            None => settings::check_alterable(client, self.force)?,
+        }
+        if self.carries_out() && self.has_queries() {
+            prove::check_no_winner_is_lost(client)?;
+        }
+        let in_force = settings::in_force(client)?;
+        in_force.check_anchor()?;
+        Ok((server, in_force))
+    }
+
+    fn measurement(&self, place: &Place, server: &mut Server) -> Result<Measurement> {
+        if let Some(stored) = Measurement::load(&place.state_dir)? {
+            return Ok(stored);
+        }
+        let measured = self.how.measure(place, server, false)?;
+        // A running daemon would publish it, which a dry run must not bring about.
+        if self.carries_out() {
+            measured.save(&place.state_dir)?;
+        }
+        Ok(measured)
+    }
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let proves = args.workload.samples || !args.workload.paths.is_empty();
-    let carries_out = !args.dry_run && args.format.is_none();
-    ensure!(
-        proves || args.unproved || !carries_out,
-        prove::HOW_TO_GET_ONE
-    );
     let target = Target {
-        dsn: args
-            .workload
-            .admin_dsn
-            .clone()
-            .or(args.workload.dsn.clone()),
+        dsn: (args.workload.admin_dsn.clone()).or(args.workload.dsn.clone()),
         config: args.workload.config.clone(),
         choice: args.workload.choice.clone(),
         state_dir: args.state_dir.clone(),
     };
     let place = target.place_to_write()?;
-    let mut server = place.connect()?;
-    if !args.force {
-        place.check_units_are_of(&mut server, "pass --force to apply them here too")?;
-    }
-    let check = |server: &mut Server| {
-        if carries_out && args.patroni.is_none() {
-            settings::check_alterable(&mut server.client, args.force)?;
-        }
-        if carries_out && proves {
-            prove::check_no_winner_is_lost(server)?;
-        }
-        anyhow::Ok(())
-    };
-    check(&mut server)?;
-    let mut replaying = None;
-    if proves {
-        let mut runner = args.workload.connect()?;
-        replaying = Some((args.workload.read(&mut runner, None)?, runner));
-    }
-    let measurement = match Measurement::load(&place.state_dir)? {
-        Some(stored) => stored,
-        None => {
-            let measured = args.how.measure(&place, &mut server, false)?;
-            // A running daemon would publish it, which a dry run must not bring about.
-            if carries_out {
-                measured.save(&place.state_dir)?;
-            }
-            measured
-        }
-    };
-    let mut units = measurement.units();
-    let in_force = settings::in_force(&mut server.client)?;
-    in_force.check_anchor()?;
+    let (mut server, in_force) = args.connect(&place)?;
+    let measurement = args.measurement(&place, &mut server)?;
+    let (measured, proves) = (
+        measurement.units(),
+        args.has_queries() || args.asks_the_worker(),
+    );
     let overrides = Overrides::read(
         &mut server.client,
-        if proves { in_force.units() } else { units },
+        if proves { in_force.units() } else { measured },
         &in_force,
     )?;
-    if let Some(refusal) = overrides.refusal(args.force).filter(|_| carries_out) {
+    if let Some(refusal) = overrides.refusal(args.force).filter(|_| args.carries_out()) {
         bail!(refusal);
     }
     let mut report = Report {
         warnings: overrides.warnings(),
         cached_only: measurement.cached_only,
+        changes: settings::changes(measured, &in_force),
         ..Report::default()
     };
     report
         .warnings
         .extend(settings::approximate_index_warning(&mut server.client)?);
+    let memory_bytes = server.is_near.then(|| Hardware::here().memory_bytes);
+    let candidates = settings::candidates(measured, &in_force, memory_bytes, &Default::default());
 
     // A first Ctrl-C ends the proof, but waits for the end of a set of changes.
-    let interrupt =
-        (replaying.as_ref()).map_or(Interrupt::default(), |(_, it)| it.options.interrupt.clone());
-    interrupt.catch_signals()?;
-    if let Some((queries, mut runner)) = replaying {
-        drop(server);
-        let (found, proved) = prove::prove(&mut runner, queries, units, &in_force, args.budget)?;
-        report.proof = Some(found);
-        let Some(proved) = proved.filter(|_| !interrupt.has_come()) else {
+    let (mut interrupt, mut applied) = (Interrupt::default(), None);
+    if proves {
+        let (found, proved, progress) = if args.has_queries() {
+            // A pool or a role may allow only one connection.
+            drop(server);
+            let mut runner = args.workload.connect()?;
+            let queries = args.workload.read(&mut runner, None)?;
+            interrupt = runner.options.interrupt.clone();
+            interrupt.catch_signals()?;
+            let options = proof::Options {
+                candidates: &candidates,
+                cpu_tuple_cost: in_force.cpu_tuple_cost,
+                budget: args.budget,
+            };
+            let (found, proved) = proof::prove(
+                &mut runner,
+                queries,
+                &options,
+                &workload::spinner("Proving"),
+            );
+            (found, proved, None)
+        } else {
+            interrupt.catch_signals()?;
+            let progress =
+                prove::by_the_worker(&mut server.client, &candidates, args.budget, &interrupt)?;
+            drop(server);
+            (
+                CostProof::from(&progress),
+                progress.chosen().map(|it| it.1),
+                Some(progress),
+            )
+        };
+        let (proved, coverage) = (
+            proved.zip(found.gain).filter(|_| !interrupt.has_come()),
+            found.coverage,
+        );
+        (report.proof, report.changes) = (Some(found), Vec::new());
+        let Some((costs, gain)) = proved else {
             args.output
                 .print(&report, |it| it.comments("") + "No setting is changed.")?;
             return Ok(if interrupt.has_come() {
@@ -188,33 +242,60 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 ExitCode::FAILURE
             });
         };
-        // A proof can take an hour, in which anything may have changed.
-        (units, server) = (proved, place.connect()?);
-        check(&mut server)?;
+        let now;
+        (server, now) = args.connect(&place)?;
         ensure!(
-            settings::in_force(&mut server.client)?.units() == in_force.units(),
+            now.units() == in_force.units(),
             "no setting is changed, because the server's costs changed during the proof; run it again"
         );
-    } else if !args.output.json {
-        eprintln!(
-            "These costs are unproved, and can make some queries slower. With a log or SQL files, this command proves them first."
-        );
+        report.changes = settings::changes(costs.units, &in_force);
+        applied = Some(Applied::new(
+            costs.name,
+            report.changes.clone(),
+            gain,
+            coverage,
+        ));
+        if let Some(progress) = progress {
+            worker::protect(&mut server.client, progress.requested_at_us)?;
+            applied = applied.map(|it| it.watched_by(&progress));
+        }
+    } else {
+        interrupt.catch_signals()?;
+        if !args.output.json {
+            eprintln!(
+                "These costs are unproved, and can make some queries slower. With the extension, a log or SQL files, this command proves them first."
+            );
+        }
     }
-    report.changes = settings::changes(units, &in_force);
     ensure!(
         !report.changes.is_empty(),
         "nothing is recommended; run `cvmtune settings measure` when the server is quieter"
     );
-    if carries_out {
+    if args.carries_out() {
         match &args.patroni {
             Some(file) => patroni::apply(&mut server.client, file, &report.changes)?,
             None => settings::apply(&mut server.client, &report.changes, &place.state_dir)?,
         }
         report.carried_out = true;
+        let noted = match applied {
+            Some(applied) => Proved::applied(applied, measured).save(&place.state_dir),
+            None => Proved::forget(&place.state_dir),
+        };
+        report.warnings.extend(
+            noted
+                .err()
+                .map(|error| format!("`settings show` will not know of this change: {error:#}")),
+        );
+        if let Some(file) = &args.patroni {
+            let lacks = patroni::unconfirmed(&mut server, file, &report.changes);
+            report
+                .warnings
+                .extend(lacks.unwrap_or_else(|error| vec![format!("{error:#}")]));
+        }
     }
     args.output.print(&report, |report| match args.format {
         None if args.patroni.is_some() => report.for_patroni(
-            "Done in Patroni's configuration, and in force on this member. `cvmtune settings revert --patroni FILE` undoes it.",
+            "Done in Patroni's configuration, and in force on each member that no warning names. `cvmtune settings revert --patroni FILE` undoes it.",
         ),
         None => report.statements("Done, and reloaded. `cvmtune settings revert` undoes it."),
         Some(Format::Conf) => report.comments("# ") + &report.snippet("", " = "),
@@ -235,6 +316,9 @@ pub fn revert(args: &RevertArgs) -> Result<()> {
         Some(file) => patroni::revert(client, file, args.dry_run)?,
         None => settings::revert(client, &place.state_dir, args.dry_run)?,
     };
+    if !args.dry_run && !changes.is_empty() {
+        Proved::forget(&place.state_dir)?;
+    }
     let stays = |setting: &Setting| {
         format!(
             "someone has changed {} since, so it stays; check that it suits the other costs",

@@ -8,7 +8,8 @@ use super::report::Report;
 use super::{Place, Target};
 use crate::cli::output::Output;
 use cvmtune_client::connection::{Dsn, Server};
-use cvmtune_client::settings::in_force;
+use cvmtune_client::settings::proved::Proved;
+use cvmtune_client::settings::{in_force, worker};
 use cvmtune_client::units::{self, Identity, Measurement};
 
 /// Measure the planner's cost settings and the cost of each step of a join, and store both
@@ -131,11 +132,18 @@ pub fn show(args: &ShowArgs) -> Result<()> {
     let place = args.target.place()?;
     let path = Measurement::path(&place.state_dir);
     let measurement = Measurement::read(&path)?;
-    let server = (args.target.dsn.as_ref())
-        .map(|_| in_force(&mut place.connect()?.client))
-        .transpose()?;
+    let (mut proved, mut server) = (Proved::load(&place.state_dir)?, None);
+    if args.target.dsn.is_some() {
+        let client = &mut place.connect()?.client;
+        // Without the extension or the right to ask it, the stored figures are the latest.
+        let progress = proved
+            .in_force
+            .as_ref()
+            .and_then(|_| worker::progress(client).ok());
+        proved.follow(server.insert(in_force(client)?), progress.as_ref());
+    }
     args.output.print(
-        &Report::new(measurement, server.as_ref(), Some(path)),
+        &Report::new(measurement, server.as_ref(), Some(path)).with(proved),
         Report::describe,
     )
 }

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use cvmtune_model::Setting;
 use serde::Serialize;
 
+use cvmtune_client::settings::proved::Proved;
 use cvmtune_client::settings::{InForce, spelled};
 use cvmtune_client::units::Measurement;
+use cvmtune_report::Block;
 use cvmtune_report::text::{self, number};
 
 #[derive(Serialize)]
@@ -16,6 +18,8 @@ pub struct Report {
     #[serde(flatten)]
     measurement: Measurement,
     stored_in: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proved: Option<Proved>,
 }
 
 /// Costs, or bytes for the cache.
@@ -52,11 +56,31 @@ impl Report {
         Self {
             settings,
             measurement,
+            proved: None,
             stored_in: stored_in.map(|path| path.display().to_string()),
         }
     }
 
+    pub fn with(self, proved: Proved) -> Self {
+        Self {
+            proved: Some(proved).filter(|it| *it != Proved::default()),
+            ..self
+        }
+    }
+
     pub fn describe(&self) -> String {
+        let sentences = Vec::from_iter(
+            self.proved
+                .iter()
+                .flat_map(Proved::describe)
+                .map(Block::Paragraph),
+        );
+        let opening = (!sentences.is_empty())
+            .then(|| text::render(&sentences).trim_end().to_owned() + "\n\n");
+        opening.unwrap_or_default() + &self.measured()
+    }
+
+    fn measured(&self) -> String {
         let found = &self.measurement;
         let rows = self.settings.iter().map(|(&setting, row)| {
             let show = |value| spelled(setting, value);

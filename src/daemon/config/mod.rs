@@ -98,6 +98,8 @@ pub struct Postgres {
     #[serde(deserialize_with = "value::absolute_path")]
     pub scratch_dir: Option<PathBuf>,
     pub follow_verdicts: bool,
+    #[serde(deserialize_with = "value::absolute_path")]
+    pub patroni: Option<PathBuf>,
     feed: bool,
 }
 
@@ -109,6 +111,7 @@ impl Default for Postgres {
             primary_dsn: None,
             scratch_dir: None,
             follow_verdicts: true,
+            patroni: None,
             feed: false,
         }
     }

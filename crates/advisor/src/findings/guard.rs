@@ -7,19 +7,12 @@ use cvmtune_report::text;
 /// A search costs time before its plan saves any.
 const TOLERATED_LOSS_SECONDS: f64 = 60.0;
 
-pub fn examine(extension: &Extension, is_feeding: bool) -> Vec<Finding> {
+pub fn examine(extension: &Extension) -> Vec<Finding> {
     let switched_off = (extension.enabled == Some(false)).then(|| {
         Finding::warning(
             "enabled",
             "cvmtune.enabled is off, so every plan is stock",
             "ALTER SYSTEM SET cvmtune.enabled = on; then SELECT pg_reload_conf();",
-        )
-    });
-    let feed = (extension.guarding_mode().filter(|_| is_feeding)).map(|mode| {
-        Finding::warning(
-            "feed",
-            format!("settings.feed and cvmtune.mode = {mode} are both on, and the feed moves the guard's baseline"),
-            "switch settings.feed off: the extension uses the measured units without it",
         )
     });
     [
@@ -28,7 +21,6 @@ pub fn examine(extension: &Extension, is_feeding: bool) -> Vec<Finding> {
         of_trials(extension),
         of_room(extension),
         of_lost_winners(extension),
-        feed,
     ]
     .into_iter()
     .flatten()

@@ -35,7 +35,7 @@ pub fn of_status(
     findings.extend(machine::of_calibration(status));
     findings.extend(of_extension(status));
     if let Some(extension) = &status.extension {
-        findings.extend(guard::examine(extension, status.is_feeding()));
+        findings.extend(guard::examine(extension));
     }
     findings.extend(of_named_clusters(status));
     findings
@@ -48,12 +48,7 @@ pub fn of_named_clusters(status: &Status) -> impl Iterator<Item = Finding> {
             Link::OF_A_CLUSTER.contains(task)
         }));
         own.extend(of_extension(status));
-        own.extend(
-            status
-                .extension
-                .iter()
-                .flat_map(|it| guard::examine(it, status.is_feeding())),
-        );
+        own.extend(status.extension.iter().flat_map(|it| guard::examine(it)));
         let link = format!("cluster_{name}");
         match worst(&own) {
             None => Finding::ok(link, format!("its segment is {}", status.segment)),

@@ -101,6 +101,11 @@ impl Server {
         (self.target).dsn_for(&database.unwrap_or_default(), user)
     }
 
+    /// Connects with the same login to another member of this cluster.
+    pub fn connect_to(&self, host: &str, port: &str) -> Result<Self> {
+        open(self.target.at(host, port))
+    }
+
     pub fn canceller(&self) -> Canceller {
         self.client.0.canceller()
     }
@@ -147,7 +152,10 @@ pub fn connect_alone(dsn: &Dsn) -> Result<Server> {
 
 /// Connects, and sends nothing.
 pub fn connect(dsn: &Dsn) -> Result<Server> {
-    let target = Target::new(dsn)?;
+    open(Target::new(dsn)?)
+}
+
+fn open(target: Target) -> Result<Server> {
     let connection = target.open()?;
     connection.check().map_err(|error| target.redact(error))?;
     let address = connection.address();

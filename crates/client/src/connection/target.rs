@@ -23,6 +23,7 @@ const SYSTEM_ROOTS: [&str; 2] = [
     "/etc/pki/tls/certs/ca-bundle.crt",
 ];
 
+#[derive(Clone)]
 pub struct Target {
     libpq: &'static Libpq,
     dsn: String,
@@ -88,6 +89,26 @@ impl Target {
                 .map(|(key, value)| (*key, value.as_str())),
         );
         self.libpq.connect(&options)
+    }
+
+    /// The same login on another server.
+    pub fn at(&self, host: &str, port: &str) -> Self {
+        let address = self
+            .given
+            .contains_key("hostaddr")
+            .then_some(("hostaddr", host));
+        let own = [
+            ("host", host),
+            ("port", port),
+            ("target_session_attrs", "any"),
+        ];
+        let mut target = self.clone();
+        (target.additions).extend(
+            own.into_iter()
+                .chain(address)
+                .map(|(key, value)| (key, value.into())),
+        );
+        target
     }
 
     pub fn dsn_for(&self, database: &str, user: &str) -> String {

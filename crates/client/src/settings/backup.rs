@@ -82,10 +82,6 @@ impl Backup {
         })
     }
 
-    pub fn changed_at(&self) -> Option<Timestamp> {
-        self.record.changed_at
-    }
-
     /// Finds the settings that someone else has changed, and remembers them for good.
     pub fn others_changes(&mut self) -> Result<BTreeSet<Setting>> {
         let known = self.record.left_alone.len();
@@ -161,12 +157,7 @@ impl Backup {
         let written = (self.record.changes.values()).filter(|change| {
             change.from != change.to && altered.get(&change.setting) == change.to.as_ref()
         });
-        let undo = |change: &Change| Change {
-            setting: change.setting,
-            from: change.to.clone(),
-            to: change.from.clone(),
-        };
-        let undoing: Vec<_> = written.map(undo).collect();
+        let undoing: Vec<_> = written.map(Change::reversed).collect();
         if !undoing.is_empty() {
             server::alter(client, &undoing)?;
         }

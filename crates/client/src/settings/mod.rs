@@ -4,21 +4,25 @@ pub mod advised;
 mod advised_setting;
 mod backup;
 pub mod feed;
+pub mod findings;
 mod overrides;
 pub mod patroni;
 mod pending;
+pub mod proved;
 mod server;
+pub mod worker;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use cvmtune_model::proof::{self, Costs};
 use cvmtune_model::{Setting, Units};
 use serde::{Deserialize, Serialize};
 
 pub use backup::path as backup_path;
 pub use overrides::Overrides;
-pub use server::{InForce, Source, check_alterable, in_force};
+pub use server::{InForce, Source, check_alterable, check_no_edit_waits, in_force};
 
 use super::connection::{Client, Error};
 use backup::Backup;
@@ -39,15 +43,17 @@ impl Change {
         statement(self.setting.as_str(), self.to.as_deref())
     }
 
+    pub fn reversed(&self) -> Self {
+        Self {
+            setting: self.setting,
+            from: self.to.clone(),
+            to: self.from.clone(),
+        }
+    }
+
     /// Whether the server has the value that this sets, which [`spelled`] wrote.
     fn is_in(&self, server: &InForce) -> bool {
-        let wanted = self
-            .to
-            .as_deref()
-            .and_then(|to| match to.strip_suffix("MB") {
-                Some(mebibytes) => Some(mebibytes.parse::<f64>().ok()? * BYTES_PER_MB),
-                None => to.parse().ok(),
-            });
+        let wanted = self.to.as_deref().and_then(parsed);
         // The server shows six digits.
         (wanted.zip(server.settings.get(&self.setting)))
             .is_some_and(|(wanted, current)| (current.value - wanted).abs() <= wanted * 1e-5)
@@ -75,8 +81,46 @@ pub fn spelled(setting: Setting, value: f64) -> String {
     }
 }
 
+/// Reads what [`spelled`] wrote.
+fn parsed(text: &str) -> Option<f64> {
+    match text.strip_suffix("MB") {
+        Some(mebibytes) => Some(mebibytes.parse::<f64>().ok()? * BYTES_PER_MB),
+        None => text.parse().ok(),
+    }
+}
+
+/// Returns a proof's candidates exactly as the server would get them, without the settings that stay.
+pub fn candidates(
+    measured: Units,
+    server: &InForce,
+    memory_bytes: Option<u64>,
+    left_alone: &BTreeSet<Setting>,
+) -> Vec<Costs> {
+    const PAGES: [Setting; 2] = [Setting::SeqPageCost, Setting::RandomPageCost];
+    // Moving one page cost alone could make a random page the cheaper.
+    let stays = |setting| {
+        left_alone.contains(&setting)
+            || PAGES.contains(&setting) && PAGES.iter().any(|page| left_alone.contains(page))
+    };
+    let rounded = |Change { setting, to, .. }| {
+        let value = parsed(&to?).filter(|_| !stays(setting))?;
+        Some((
+            setting,
+            value / setting.anchored(1.0, server.cpu_tuple_cost),
+        ))
+    };
+    let mut all = proof::candidates(server.units(), measured, memory_bytes);
+    for costs in &mut all {
+        costs.units = changes(costs.units, server)
+            .into_iter()
+            .filter_map(rounded)
+            .collect();
+    }
+    all
+}
+
 /// Returns the recommended values, anchored on the server's `cpu_tuple_cost` and within its bounds.
-pub fn targets(units: Units, server: &InForce) -> BTreeMap<Setting, f64> {
+fn targets(units: Units, server: &InForce) -> BTreeMap<Setting, f64> {
     let target = |(setting, measured): (Setting, f64)| {
         let current = server.settings.get(&setting)?;
         Some((

@@ -3,11 +3,11 @@
 //! `patronictl` does the writing, as only it knows each kind of store and its credentials.
 //! The original values are kept in that configuration too, so any member can revert after a failover.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Seek, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use cvmtune_files::input;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Change, Reverted, server};
-use crate::connection::Client;
+use crate::connection::{Client, Server};
 
 const CONFIG_LIMIT_BYTES: u64 = 1 << 20;
 const DEFAULT_LOOP_WAIT_SECONDS: u16 = 10;
@@ -62,6 +62,12 @@ impl Configuration {
             .filter(|backup| backup.version == VERSION);
         let cause = "the key cvmtune in Patroni's configuration is damaged, or from a later release; upgrade cvmtune, or remove the key";
         Ok(backup.context(cause)?.originals)
+    }
+
+    /// Each member looks at the configuration once in `loop_wait`.
+    fn patience(&self) -> Duration {
+        2 * Duration::from_secs(self.loop_wait.unwrap_or(DEFAULT_LOOP_WAIT_SECONDS).into())
+            + server::RELOAD_TIMEOUT
     }
 
     fn value(&self, setting: Setting) -> Value {
@@ -174,9 +180,7 @@ pub fn apply(client: &mut Client, config_file: &Path, changes: &[Change]) -> Res
         wanted.iter().map(original).chain(untouched).collect(),
     )?;
 
-    // Each member looks at the configuration once in `loop_wait`.
-    let loop_wait = Duration::from_secs(now.loop_wait.unwrap_or(DEFAULT_LOOP_WAIT_SECONDS).into());
-    if let Err(error) = server::confirm(client, changes, 2 * loop_wait + server::RELOAD_TIMEOUT) {
+    if let Err(error) = server::confirm(client, changes, now.patience()) {
         let undoing = wanted.keys().map(|&setting| (setting, now.value(setting)));
         patronictl.write(&undoing.collect(), kept).context(
             "the new values did not take effect here, and are still in Patroni's configuration; run `cvmtune settings revert --patroni`",
@@ -184,6 +188,53 @@ pub fn apply(client: &mut Client, config_file: &Path, changes: &[Change]) -> Res
         return Err(error.context("Patroni's configuration is as it was"));
     }
     Ok(())
+}
+
+/// Logs in to each member as `server` has, and returns a sentence for each that lacks the changes.
+pub fn unconfirmed(
+    server: &mut Server,
+    config_file: &Path,
+    changes: &[Change],
+) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Member {
+        member: String,
+        #[serde(default)]
+        host: String,
+    }
+    let patronictl = Patronictl::new(&mut server.client, config_file)?;
+    let members: Vec<Member> =
+        serde_json::from_slice(&patronictl.run(&["list", "--format", "json"], Stdio::null())?)
+            .context("`patronictl list` did not print the members")?;
+    let deadline = Instant::now() + patronictl.read()?.patience();
+    let lack = |Member { member, host }| {
+        let (host, port) = host.rsplit_once(':').unwrap_or((&host, "5432"));
+        let confirm = || {
+            ensure!(!host.is_empty(), "Patroni has no address for it");
+            let client = &mut server.connect_to(host, port)?.client;
+            server::confirm(
+                client,
+                changes,
+                deadline.saturating_duration_since(Instant::now()),
+            )
+        };
+        Some(format!(
+            "the new costs are not confirmed on the member {member}: {:#}",
+            confirm().err()?
+        ))
+    };
+    Ok(members.into_iter().filter_map(lack).collect())
+}
+
+/// The settings that someone else has changed in Patroni's configuration since cvmtune did.
+pub(super) fn others_changes(client: &mut Client, config_file: &Path) -> Result<BTreeSet<Setting>> {
+    let now = Patronictl::new(client, config_file)?.read()?;
+    let changed = now
+        .originals()?
+        .into_iter()
+        .filter(|it| it.written != now.value(it.setting));
+    Ok(changed.map(|it| it.setting).collect())
 }
 
 /// ALTER SYSTEM and a member's own file both override the dynamic configuration.
@@ -222,6 +273,7 @@ pub fn revert(client: &mut Client, config_file: &Path, is_dry_run: bool) -> Resu
         (originals.into_iter()).partition(|it| it.written == now.value(it.setting));
     let wanted = BTreeMap::from_iter(ours.into_iter().map(|it| (it.setting, it.before)));
     if !is_dry_run && now.cvmtune.is_some() {
+        server::check_no_edit_waits(client)?;
         patronictl.write(&wanted, Vec::new())?;
     }
     let text = |value: &Value| match value {

@@ -35,7 +35,7 @@ const FIX: &str = "and cvmtune's reload would put that in force too; reload the 
 
 /// The role must have the grants that [`super::server::check_names`] asks for. The settings that
 /// are about to be written may be left over from a kill, which the backup deals with.
-pub(super) fn check(client: &mut Client, ours: &[&str]) -> Result<()> {
+pub(super) fn check(client: &mut Client, ours: &[&str], is_patronis: bool) -> Result<()> {
     let row = client.query_one(
         "SELECT extract(epoch FROM pg_conf_load_time())::float8, has_table_privilege('pg_hba_file_rules', 'SELECT')
                 AND has_function_privilege('pg_hba_file_rules()', 'EXECUTE') AND pg_has_role('pg_read_server_files', 'USAGE')
@@ -50,6 +50,10 @@ pub(super) fn check(client: &mut Client, ours: &[&str]) -> Result<()> {
     }
     for file in files {
         let path: &str = file.try_get(0)?;
+        // Patroni rewrites that file, also without a reload, and so keeps no edit of anyone else's.
+        if is_patronis && path.ends_with("/postgresql.conf") {
+            continue;
+        }
         let modified_at = match file.try_get(1)? {
             true => {
                 let sql = "SELECT extract(epoch FROM modification)::float8 FROM pg_stat_file($1::text, true)";

@@ -81,16 +81,40 @@ pub fn in_force(client: &mut Client) -> Result<InForce> {
     })
 }
 
+const READING: [&str; 2] = ["pg_show_all_file_settings()", "pg_stat_file(text, boolean)"];
+
 /// Checks every grant before anything is changed, so that a refusal never leaves half of the set.
 /// It also refuses while someone's edits wait for a reload.
 pub fn check_alterable(client: &mut Client, allows_patroni: bool) -> Result<()> {
-    let patroni_fix = "use `cvmtune settings apply --patroni` with its config file, or --force";
+    let patroni_fix = "give its config file to `cvmtune settings apply --patroni`, or to the feed as postgres.patroni; or pass --force";
     check_names(
         client,
         &Setting::ALL.map(Setting::as_str),
         "give it the snippet from --format conf",
         (!allows_patroni).then_some(patroni_fix),
     )
+}
+
+/// Patroni's reload would put pending edits in force just as ours would.
+pub fn check_no_edit_waits(client: &mut Client) -> Result<()> {
+    let mut client = client.begin_read()?;
+    check_grants(&mut client, &[], &READING)?;
+    super::pending::check(&mut client, &Setting::ALL.map(Setting::as_str), true)
+}
+
+pub(super) fn check_grants(client: &mut Client, names: &[&str], functions: &[&str]) -> Result<()> {
+    let sql = "SELECT ARRAY(SELECT format('GRANT %s TO %I;', what, current_user) FROM (
+                   SELECT 'ALTER SYSTEM ON PARAMETER ' || name, has_parameter_privilege(name, 'ALTER SYSTEM') FROM unnest($1::text[]) name
+                   UNION ALL SELECT 'EXECUTE ON FUNCTION ' || f, has_function_privilege(f, 'EXECUTE') FROM unnest($2::text[]) f
+                   UNION ALL SELECT 'pg_read_all_settings', pg_has_role('pg_read_all_settings', 'USAGE')
+               ) needed (what, is_granted) WHERE NOT is_granted)";
+    let missing: Vec<String> = client.query_one(sql, &[&names, &functions])?.try_get(0)?;
+    ensure!(
+        missing.is_empty(),
+        "grants are missing: {}",
+        missing.join(" ")
+    );
+    Ok(())
 }
 
 /// Each fix is what to do where something else manages the settings. Without one, Patroni is allowed.
@@ -102,25 +126,18 @@ pub(super) fn check_names(
 ) -> Result<()> {
     let mut client = client.begin_read()?;
     let row = client.query_one(
-        "SELECT current_setting('allow_alter_system', true) = 'off' IS TRUE, ARRAY(
-             SELECT format('GRANT %s TO %I;', what, current_user) FROM (
-                 SELECT 'ALTER SYSTEM ON PARAMETER ' || name, has_parameter_privilege(name, 'ALTER SYSTEM') FROM unnest($1::text[]) name
-                 UNION ALL SELECT 'EXECUTE ON FUNCTION ' || f, has_function_privilege(f, 'EXECUTE')
-                           FROM unnest(ARRAY['pg_reload_conf()', 'pg_show_all_file_settings()', 'pg_stat_file(text, boolean)']) f
-                 UNION ALL SELECT 'pg_read_all_settings', pg_has_role('pg_read_all_settings', 'USAGE')
-             ) needed (what, is_granted) WHERE NOT is_granted)",
-        &[&names],
+        "SELECT current_setting('allow_alter_system', true) = 'off' IS TRUE",
+        &[],
     )?;
     ensure!(
         !row.try_get::<bool>(0)?,
         "allow_alter_system is off, so something else manages this server's settings; {managed_fix}"
     );
-    let missing: Vec<String> = row.try_get(1)?;
-    ensure!(
-        missing.is_empty(),
-        "grants are missing: {}",
-        missing.join(" ")
-    );
+    check_grants(
+        &mut client,
+        names,
+        &[&READING[..], &["pg_reload_conf()"]].concat(),
+    )?;
 
     let row = client.query_one(
         "SELECT EXISTS (SELECT FROM pg_show_all_file_settings() WHERE sourcefile LIKE '%/postgresql.base.conf')
@@ -141,7 +158,7 @@ pub(super) fn check_names(
         "a reload would do nothing, so first fix {}",
         mistake.unwrap_or_default()
     );
-    super::pending::check(&mut client, names)
+    super::pending::check(&mut client, names, row.try_get(0)?)
 }
 
 /// Returns what ALTER SYSTEM has set, exactly as it was written.

@@ -35,9 +35,9 @@ pub enum Choice {
 impl Choice {
     pub const fn as_str(self) -> &'static str {
         match self {
-            Self::Quarter => "a quarter of the way to the measured units",
-            Self::Half => "half of the way to the measured units",
-            Self::ThreeQuarters => "three quarters of the way to the measured units",
+            Self::Quarter => "the costs a quarter of the way to the measured units",
+            Self::Half => "the costs halfway to the measured units",
+            Self::ThreeQuarters => "the costs three quarters of the way to the measured units",
             Self::Measured => "the measured units",
             Self::Pgtune => "pgtune's settings",
         }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::answer::{Answer, StatementSaving};
 use super::{Arm, Evaluation, Measured, Times};
 use crate::sources::{Calls, Weights};
-use crate::weights::LEAST_COVERAGE;
 use cvmtune_model::experiment::Rounds;
+use cvmtune_model::proof::LEAST_COVERAGE;
 use cvmtune_report::text::{count, percent};
 
 /// The answer is for the first of these that ran. None is picked for its times, which would favour luck.

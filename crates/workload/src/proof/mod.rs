@@ -6,16 +6,16 @@ pub(crate) mod workload;
 
 use std::time::{Duration, Instant};
 
-use cvmtune_model::Units;
-use cvmtune_model::proof::{Costs, Finding, Proof};
+use cvmtune_model::proof::{Costs, Finding, LEAST_COVERAGE, Proof, Refusal};
 use indicatif::ProgressBar;
 
-pub use self::result::{Candidate, CostProof, Loser};
+pub use self::result::CostProof;
+pub(crate) use self::result::candidate;
 use self::workload::{Queries, cases};
 use crate::runner::{Failed, Planner, Runner};
 use crate::sources::{Query, Weights, Workload};
 use crate::stopwatch::{Halt, Stopwatch};
-use crate::weights::{LEAST_COVERAGE, Statistics};
+use crate::weights::Statistics;
 use cvmtune_report::text::{count, percent, printable};
 
 pub struct Options<'a> {
@@ -24,29 +24,26 @@ pub struct Options<'a> {
     pub budget: Duration,
 }
 
-/// Returns what was found, and the units that are proved.
+/// Returns what was found, and the costs that are proved.
 pub fn prove(
     runner: &mut Runner,
     workload: Workload,
     options: &Options,
     progress: &ProgressBar,
-) -> (CostProof, Option<Units>) {
+) -> (CostProof, Option<Costs>) {
     let mut proof = CostProof::default();
     let mut stopwatch = Stopwatch::new(runner, Some(Instant::now() + options.budget));
     let report = |stage: &str| progress.set_message(printable(stage));
     let outcome = admit(&mut stopwatch, workload, &mut proof)
         .and_then(|queries| judge(&mut stopwatch, &queries, options, &report, &mut proof));
-    let (units, refusal) = match outcome {
-        Ok(Some(units)) => (Some(units), None),
-        Ok(None) => (
-            None,
-            Some("none of the candidates is both faster and harmless".into()),
-        ),
+    let (costs, refusal) = match outcome {
+        Ok(Some(costs)) => (Some(costs), None),
+        Ok(None) => (None, Some(Refusal::NoCandidate.as_str().into())),
         Err(Halt::OutOfTime) => (None, Some("the budget is spent; raise --budget".into())),
         Err(Halt::Failed(cause) | Halt::Stopped(cause)) => (None, Some(cause)),
     };
     proof.refusal = refusal;
-    (proof, units)
+    (proof, costs)
 }
 
 /// Returns the queries that may run, each with its statement's calls.
@@ -87,7 +84,7 @@ fn judge(
     options: &Options,
     report: &dyn Fn(&str),
     result: &mut CostProof,
-) -> Result<Option<Units>, Halt> {
+) -> Result<Option<Costs>, Halt> {
     let queries = Vec::from_iter(queries);
     let planner = |costs: &Costs| Planner::Costs {
         units: costs.units,
@@ -104,6 +101,7 @@ fn judge(
     [result.chosen_on, result.confirmed_on] = halves
         .each_ref()
         .map(|half| half.iter().map(|it| it.name.clone()).collect());
+    result.queries = halves[0].len() + halves[1].len();
     result.coverage = coverage(&halves.concat(), result.total_ms);
     let findings = check_extent(result, queries.len()).and_then(|()| proof.judge(&planners));
     result
@@ -116,11 +114,11 @@ fn judge(
     for (costs, finding) in options.candidates.iter().zip(findings?) {
         if let Finding::Proved(gain) = finding {
             (result.proved, result.gain, proved) =
-                (Some(costs.name.into()), Some(gain), Some(costs.units));
+                (Some(costs.name.as_str().into()), Some(gain), Some(*costs));
         }
         result
             .candidates
-            .push(Candidate::new(costs.name, &finding, &queries));
+            .push(candidate(costs.name.as_str(), finding, &queries));
     }
     Ok(proved)
 }
@@ -134,7 +132,7 @@ fn coverage(queries: &[&Query], total_ms: Option<f64>) -> Option<f64> {
 }
 
 fn check_extent(proof: &CostProof, admitted: usize) -> Result<(), Halt> {
-    let planned = proof.chosen_on.len() + proof.confirmed_on.len();
+    let planned = proof.queries;
     let failed = proof.failed.len() + admitted - planned;
     Err(Halt::Failed(match proof.coverage {
         _ if failed > planned => format!(

@@ -1,10 +1,7 @@
 //! Words what a proof has found.
 
-use cvmtune_model::proof::{Finding, Gain, Harm, LEAST_SAVING};
-
 use super::CostProof;
-use crate::sources::Query;
-use cvmtune_report::text::{count, milliseconds, percent};
+use cvmtune_report::text::{count, percent};
 
 const SHOWN_LOSERS: usize = 5;
 
@@ -22,22 +19,25 @@ pub fn lines(proof: &CostProof) -> Vec<String> {
         let (shown, more) = candidate
             .losers
             .split_at(candidate.losers.len().min(SHOWN_LOSERS));
-        lines.extend(
-            shown
-                .iter()
-                .map(|it| format!("    {} {}.", it.name, harm(it.harm))),
-        );
+        lines.extend(shown.iter().map(|it| format!("    {}.", it.describe())));
         lines.extend((!more.is_empty()).then(|| format!("    --json lists {} more.", more.len())));
     }
-    let planned = proof.chosen_on.len() + proof.confirmed_on.len();
-    let share = match proof.coverage.zip(proof.weights) {
-        Some((share, weights)) => format!("with {} of {}", percent(share), weights.time()),
+    let time = proof.weights.map_or("the server's time", |it| it.time());
+    let share = match proof.coverage {
+        Some(share) => format!("with {} of {time}", percent(share)),
         None => "whose share of the server's time is unknown".into(),
     };
-    lines.push(format!(
-        "The proof covers {}, {share}.",
-        count(planned, "query", "queries")
-    ));
+    let queries = |number| count(number, "query", "queries");
+    lines.extend(
+        (proof.queries > 0)
+            .then(|| format!("The proof covers {}, {share}.", queries(proof.queries))),
+    );
+    lines.extend((proof.kept > 0).then(|| {
+        format!(
+            "The present plan stays for {}, where the new one is slower or not safe.",
+            queries(proof.kept)
+        )
+    }));
     let left_out = (proof.skipped.iter().map(|it| it.describe())).chain(
         proof
             .failed
@@ -50,70 +50,4 @@ pub fn lines(proof: &CostProof) -> Vec<String> {
             .map(|it| format!("  Not covered: {it}")),
     );
     lines
-}
-
-/// Gives a clause, such as "no plan changes".
-pub fn finding(finding: &Finding, queries: &[&Query]) -> String {
-    match finding {
-        Finding::Proved(gain) => format!("{}, and no query loses", saving(gain)),
-        Finding::ChangesNoPlan => "no plan changes".into(),
-        Finding::NoFaster => "the half of the statements that chooses is no faster".into(),
-        Finding::Unconfirmed => {
-            "the half of the statements that confirms keeps its plans, so nothing shows a gain for others".into()
-        }
-        Finding::NoClearGain(gain) => {
-            format!("{}, which is not {} beyond noise", saving(gain), percent(LEAST_SAVING))
-        }
-        Finding::Harms(losers) => match losers[..] {
-            [(at, _)] => format!("{} would lose", queries[at].name),
-            _ => format!("{} queries would lose", losers.len()),
-        },
-        Finding::Outranked => "the gain is no larger than another candidate's".into(),
-    }
-}
-
-fn saving(gain: &Gain) -> String {
-    let interval =
-        (gain.interval).map(|[low, high]| format!(" ({} to {})", percent(low), percent(high)));
-    format!(
-        "the half of the statements that did not choose them saves {}{}",
-        percent(gain.saving),
-        interval.unwrap_or_default()
-    )
-}
-
-fn harm(harm: Harm) -> String {
-    match harm {
-        Harm::Slower {
-            present_ms,
-            ms: Some(ms),
-        } => {
-            format!(
-                "would take {} instead of {}",
-                milliseconds(ms),
-                milliseconds(present_ms)
-            )
-        }
-        Harm::Slower {
-            present_ms,
-            ms: None,
-        } => {
-            format!(
-                "takes {}, and its new plan was cut off as too slow",
-                milliseconds(present_ms)
-            )
-        }
-        Harm::Fails => "would fail".into(),
-        Harm::OtherRows => "gave other rows".into(),
-        Harm::OtherOrder => {
-            "gave rows that tie in another order; add a unique column to its ORDER BY".into()
-        }
-        Harm::RowsUncompared => {
-            "would get a plan whose rows could not be compared with the present one's".into()
-        }
-        Harm::ApproximateIndex => {
-            "would get another plan, and one of the two scans an index that can be approximate"
-                .into()
-        }
-    }
 }

@@ -8,7 +8,7 @@ use cvmtune_model::{Name, PlanConfig, Source};
 
 use super::Search;
 use super::descent::{self, NAMES};
-use crate::proof::report;
+use crate::proof::candidate;
 use crate::proof::workload::{Queries, cases};
 use crate::runner::Planner;
 use crate::sources::Query;
@@ -72,7 +72,7 @@ pub fn search(
     for finding in proof.judge(&[planner(found)])? {
         search.reason = format!(
             "with the values found, {}",
-            report::finding(&finding, queries)
+            candidate("", finding.clone(), queries).finding
         );
         if let Finding::Proved(gain) | Finding::NoClearGain(gain) = finding {
             search.start_ms = Some(gain.present_ms);

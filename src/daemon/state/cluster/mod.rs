@@ -217,6 +217,7 @@ impl Cluster {
             server_settings: self.server.settings.clone(),
             setting_changes: self.units.setting_changes.clone(),
             settings_left_alone: self.units.left_alone.clone(),
+            proved: self.units.proved.clone(),
             server_facts: self.server.facts.clone(),
             counter_factor: self.counter_factor,
             history: self.history.clone(),

@@ -11,6 +11,7 @@ use super::Cluster;
 use crate::daemon::schedule::{Decision, Schedule};
 use crate::daemon::settings_job::{Done, SettingsJob};
 use cvmtune_advisor::health::{Health, Link};
+use cvmtune_client::settings::proved::Proved;
 use cvmtune_client::units::Measurement;
 use cvmtune_files::stored::Watch;
 use cvmtune_model::Setting;
@@ -26,7 +27,9 @@ pub struct UnitsState {
     pub measurement: Option<Measurement>,
     pub setting_changes: BTreeMap<Setting, u64>,
     pub left_alone: BTreeSet<Setting>,
+    pub proved: Proved,
     file: Watch,
+    proved_file: Watch,
     next_settings_job: Option<Instant>,
     last_measuring: Option<Instant>,
     failed_measurings: u32,
@@ -65,6 +68,14 @@ impl Cluster {
                 self.units.measurement = measurement;
             }
         }
+        if self
+            .units
+            .proved_file
+            .has_changed(&Proved::path(&self.state_dir))
+        {
+            // The feed and `settings show` report a fault in it.
+            self.units.proved = Proved::load(&self.state_dir).unwrap_or_default();
+        }
         let units = self.units.measurement.as_ref();
         self.policy.measured_cost_unit_ns = units.and_then(Measurement::trusted_cost_unit_ns);
         self.policy.pages_include_storage = units.is_some_and(Measurement::includes_storage);
@@ -89,6 +100,7 @@ impl Cluster {
             measures,
             fits_prices: self.config.settings.fit_prices,
             feeds: self.config.is_feeding(),
+            patroni: self.config.chosen().patroni.clone(),
         })
     }
 
@@ -173,10 +185,17 @@ impl Cluster {
             self.note_task(Link::FEED, health);
         }
         let Ok(fed) = fed else { return };
-        for (change, reason) in &fed.changes {
+        if fed.is_waiting {
+            self.units.next_settings_job = Some(Instant::now() + RETRY_AFTER);
+        }
+        let news = fed.news.unwrap_or_default();
+        if fed.changes.is_empty() && !news.is_empty() {
+            info!(cluster = self.name.named(), "{news}");
+        }
+        for change in &fed.changes {
             info!(
                 cluster = self.name.named(),
-                "{}, from {}, as {reason}",
+                "{}, from {}, as {news}",
                 change.statement(),
                 change.from.as_deref().unwrap_or_default()
             );
