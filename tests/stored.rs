@@ -8,6 +8,7 @@ use std::process::Command;
 use cvmtune::daemon::store;
 use cvmtune::selftest::Bundle;
 use cvmtune_calibrate::{Profile, Tuned};
+use cvmtune_client::settings::proved::Proved;
 use cvmtune_client::units::Measurement;
 use cvmtune_model::cost::Formula;
 use cvmtune_model::statement::{Archive, NotesFile};
@@ -82,6 +83,9 @@ fn each_sample_opens_whole() {
     for name in ["units-v1.json", "units-v1-prices.json"] {
         assert_opens_whole(name, |_| Measurement::read(&samples().join(name)).unwrap());
     }
+    assert_opens_whole("settings-proof-v1.json", |text| {
+        serde_json::from_str::<Proved>(text).unwrap()
+    });
     assert_opens_whole("evaluation-v1.json", |text| {
         serde_json::from_str::<Evaluation>(text).unwrap()
     });

@@ -138,6 +138,7 @@ fn evaluate_and_report(args: &Args, mut runner: Runner, workload: Workload) -> R
             [] => {
                 let all = [
                     Arm::Pgtune,
+                    Arm::WorkMem,
                     Arm::Units,
                     Arm::Penalties,
                     Arm::Both,

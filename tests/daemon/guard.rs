@@ -136,10 +136,10 @@ fn a_view_that_is_closed_to_the_daemon_is_a_fault_of_its_own() {
 }
 
 #[test]
-fn doctor_finds_query_ids_off_and_the_feed_beside_the_guard() {
+fn doctor_finds_query_ids_off() {
     let Some(cluster) = preloaded() else { return };
     cluster.psql("ALTER ROLE app SET compute_query_id = off");
-    let daemon = watching(&cluster, "[settings]\nfeed = true\n");
+    let daemon = watching(&cluster, "");
     daemon.wait_for_metric("cvmtune_extension_query_ids", 0.0);
     let dsn = cluster.dsn();
     for arguments in [vec![], vec!["--dsn", &dsn]] {
@@ -152,7 +152,6 @@ fn doctor_finds_query_ids_off_and_the_feed_beside_the_guard() {
                 .unwrap()
                 .contains("compute_query_id")
         );
-        assert_eq!(finding(&report, "feed")["state"], "warning");
     }
 
     // The role's own setting wins over the server's.

@@ -5,10 +5,11 @@ use std::process::Command;
 
 use cvmtune_client::connection;
 use cvmtune_client::facts::ServerFacts;
+use cvmtune_testkit::costly_pages::SETTINGS;
 use cvmtune_testkit::{Member, PATIENCE, Patroni, extension_is_built, skip, wait_for};
 
 use crate::harness::{BINARY, Daemon, finding, recorded_profile, refusal};
-use crate::units::store_units;
+use crate::units::{prove_for, store_units};
 
 const DATA: &str = "
     CREATE EXTENSION cvmtune;
@@ -227,4 +228,63 @@ fn settings_go_through_its_configuration_to_every_member_and_back() {
     b.wait_until(
         "current_setting('random_page_cost') = '3.5' AND current_setting('seq_page_cost') = '1'",
     );
+}
+
+#[test]
+fn the_feed_goes_through_its_configuration_and_names_a_member_that_lacks_the_costs() {
+    let Some(patroni) = start() else { return };
+    let [a, b] = &patroni.members;
+    let eager = [
+        ("cvmtune.replay_cpu_share", "1"),
+        ("cvmtune.replay_nice", "0"),
+    ];
+    let settings = SETTINGS
+        .iter()
+        .chain(&eager)
+        .map(|(name, value)| format!("--pg={name}={value}"));
+    let words = Vec::from_iter(
+        ["edit-config", "--force", "--quiet"]
+            .map(String::from)
+            .into_iter()
+            .chain(settings),
+    );
+    patroni.control(&Vec::from_iter(words.iter().map(String::as_str)));
+    let is_as_before = "current_setting('random_page_cost') = '40'";
+    [a, b]
+        .iter()
+        .for_each(|member| member.wait_until(is_as_before));
+    a.connect()
+        .batch_execute("CREATE EXTENSION cvmtune")
+        .unwrap();
+    for sql in [
+        "ALTER SYSTEM SET random_page_cost = 40",
+        "SELECT pg_reload_conf()",
+    ] {
+        b.connect().batch_execute(sql).unwrap();
+    }
+
+    let config = format!(
+        "[postgres]\ndsn = {:?}\npatroni = {:?}\n[settings]\nfeed = true\n",
+        a.dsn("postgres"),
+        a.config_file
+    );
+    let mut daemon = Daemon::prepare(&config).with_profile(&recorded_profile());
+    store_units(&daemon);
+    prove_for(&daemon, &a.dsn("postgres"), Some(&a.config_file));
+    daemon
+        .start()
+        .wait_for_metric("cvmtune_task_up{task=\"feed\"}", 0.0);
+    assert!(
+        daemon.log().contains("not confirmed on the member b"),
+        "{}",
+        daemon.log()
+    );
+    assert!(!a.holds(is_as_before) && patroni.control(&["show-config"]).contains("originals"));
+
+    for sql in ["ALTER SYSTEM RESET ALL", "SELECT pg_reload_conf()"] {
+        b.connect().batch_execute(sql).unwrap();
+    }
+    daemon.reload(&config);
+    daemon.wait_for_metric("cvmtune_task_up{task=\"feed\"}", 1.0);
+    assert!(!b.holds(is_as_before));
 }

@@ -23,7 +23,6 @@ const SHARING: [&str; 4] = [
     "settings revert",
 ];
 const ALONE: [&str; 8] = [
-    "settings apply q.sql",
     "evaluate q.sql --runs 1",
     "profile --query q.sql",
     "settings function-cost --function abs(int) --samples SELECT(1)",
@@ -31,6 +30,7 @@ const ALONE: [&str; 8] = [
     "evaluate --tpch 0.01",
     "tune q.sql",
     "tune q.sql --apply",
+    "settings apply q.sql",
 ];
 
 /// All that a client can have left in the backend. The pooler itself sets the excluded names.
@@ -106,6 +106,8 @@ fn doctor_the_poll_and_the_feed_work_in_transaction_mode() {
     let Some(pooler) = Pooler::start(&cluster, ONE_BACKEND) else {
         return;
     };
+    cluster.set("cvmtune.mode", "recommend");
+    cluster.reload();
     let mut application = application(&pooler);
     let before = state(&mut application);
     let dsn = pooler.dsn();
@@ -117,10 +119,9 @@ fn doctor_the_poll_and_the_feed_work_in_transaction_mode() {
     daemon.segment = cluster.segment();
     daemon.start().wait_until_healthy();
     daemon.wait_for_metric("cvmtune_extension_enabled", 1.0);
-    daemon.wait_for_metric(
-        "cvmtune_setting_changes_total{setting=\"random_page_cost\"}",
-        1.0,
-    );
+    wait_for("the feed to ask for a proof", PATIENCE, || {
+        (cluster.psql("SELECT cvmtune._proof() ->> 'stage'") == "counting").then_some(())
+    });
     wait_for("PostgreSQL to follow", PATIENCE, || {
         (cluster.psql("SELECT state FROM cvmtune.status") == "live").then_some(())
     });

@@ -1,8 +1,12 @@
 //! PostgreSQL's cost units in the daemon.
 
 use cvmtune_calibrate::Profile;
+use cvmtune_client::connection::connect;
+use cvmtune_client::settings::feed::Feed;
+use cvmtune_client::units::Measurement;
 use cvmtune_model::cost::Access;
 use cvmtune_model::{Parameter, Setting, Source};
+use cvmtune_testkit::costly_pages::{DATA, SETTINGS, run_gainers};
 use cvmtune_testkit::{Cluster, PATIENCE, wait_for};
 use serde_json::{Value, json};
 
@@ -16,6 +20,40 @@ const FITTED: &str = include_str!("../fixtures/formats/units-v1-prices.json");
 pub fn store_units(daemon: &Daemon) {
     let fresh = UNITS.replace("2026-01-01T00:00:00Z", &jiff::Timestamp::now().to_string());
     cvmtune_files::stored::replace(&daemon.path("state/units.json"), fresh.as_bytes()).unwrap();
+}
+
+/// Takes the first step of the daemon's feed, with a short count, and waits for the proof.
+pub fn prove_for(daemon: &Daemon, dsn: &str, patroni: Option<&std::path::Path>) {
+    let mut client = postgres::Client::connect(dsn, postgres::NoTls).unwrap();
+    client.batch_execute(DATA).unwrap();
+    (0..10).for_each(|_| run_gainers(&mut client));
+    let state_dir = &daemon.path("state");
+    let measured = Measurement::load(state_dir).unwrap().unwrap().units();
+    let feed = Feed {
+        measured,
+        state_dir,
+        patroni,
+        memory_bytes: None,
+        count_seconds: 2,
+    };
+    assert!(
+        feed.step(&mut connect(&dsn.to_owned().into()).unwrap())
+            .unwrap()
+            .is_waiting
+    );
+    wait_for("the proof", 3 * PATIENCE, || {
+        let row = client
+            .query_one(
+                "SELECT it ->> 'stage', it::text FROM cvmtune._proof() it",
+                &[],
+            )
+            .unwrap();
+        match row.get(0) {
+            "requested" | "counting" => run_gainers(&mut client),
+            stage => assert_ne!(stage, "refused", "{}", row.get::<_, &str>(1)),
+        }
+        (row.get::<_, &str>(0) == "proved").then_some(())
+    });
 }
 
 #[test]
@@ -62,18 +100,25 @@ fn with_a_connection_it_measures_by_itself_and_changes_no_setting() {
 
 #[test]
 fn the_feed_waits_for_the_server_and_logs_and_counts_its_changes() {
-    let mut cluster = open_to_the_daemon(
-        Cluster::builder()
-            .setting("cvmtune.mode", "guarded")
-            .start(),
-    );
-    cluster.stop();
+    let Some(cluster) = crate::guard::preloaded() else {
+        return;
+    };
+    SETTINGS
+        .iter()
+        .for_each(|(name, value)| cluster.set(name, value));
+    cluster.set("cvmtune.replay_cpu_share", "1");
+    cluster.set("cvmtune.replay_nice", "0");
+    cluster.reload();
     let config = format!(
         "[postgres]\ndsn = {:?}\n[settings]\nfeed = true\n",
         cluster.dsn() + " password=hunter2"
     );
     let mut daemon = Daemon::prepare(&config).with_profile(&recorded_profile());
     store_units(&daemon);
+    prove_for(&daemon, &cluster.dsn(), None);
+    // The daemon first finds no server, and later the proof that it seems to have asked for.
+    let away = config.replace("password=", "dbname=absent password=");
+    std::fs::write(daemon.path("config.toml"), away).unwrap();
     daemon
         .start()
         .wait_for_metric("cvmtune_task_up{task=\"postgres\"}", 0.0);
@@ -81,16 +126,13 @@ fn the_feed_waits_for_the_server_and_logs_and_counts_its_changes() {
 
     daemon.wait_for_metric("cvmtune_task_up{task=\"feed\"}", 0.0);
 
-    cluster.resume();
     daemon.reload(&config);
     daemon.wait_for_metric(
         "cvmtune_setting_changes_total{setting=\"random_page_cost\"}",
         1.0,
     );
     assert!(
-        daemon
-            .log()
-            .contains("random_page_cost = '2.67', from 4.00, as the measured value is 0.260"),
+        daemon.log().contains(", from 40.0, as the "),
         "{}",
         daemon.log()
     );
@@ -105,10 +147,14 @@ fn the_feed_waits_for_the_server_and_logs_and_counts_its_changes() {
     );
     daemon.wait_for_metric("cvmtune_task_up{task=\"postgres\"}", 1.0);
     assert_eq!(daemon.metric("cvmtune_task_up{task=\"feed\"}"), Some(1.0));
-    assert_eq!(
-        finding(&daemon.json("doctor", &[]).1, "feed")["state"],
-        "warning"
+    let saving = wait_for("the proved gain", PATIENCE, || {
+        daemon.metric("cvmtune_settings_saving_ratio{figure=\"proved\"}")
+    });
+    assert!(
+        saving > 0.3 && daemon.metric("cvmtune_settings_coverage_ratio") > Some(0.5),
+        "{saving}"
     );
+    assert!(daemon.get("/").1.contains("Their proved gain is"));
 }
 
 #[test]

@@ -3,10 +3,6 @@
 use std::fs;
 use std::time::Duration;
 
-use cvmtune_client::connection::connect;
-use cvmtune_client::settings::feed::feed;
-use cvmtune_client::units::Measurement;
-use cvmtune_model::Setting;
 use cvmtune_testkit::{Cluster, PATIENCE, STEPS_OF_A_WRITE, is_installed, killed_at, wait_for};
 
 use crate::tool::{APPLY, Tool, outcome};
@@ -177,41 +173,13 @@ fn patroni_and_a_disabled_alter_system_are_explained() {
 }
 
 #[test]
-fn the_feed_steps_once_an_hour_and_backs_off_from_anothers_value() {
+fn without_the_extension_the_feed_changes_nothing_and_says_how_to_get_a_proof() {
     let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
-    let units = Measurement::read(&tool.path("units.json")).unwrap().units();
-    let step = || {
-        feed(
-            &mut connect(&cluster.dsn().into()).unwrap().client,
-            units,
-            &tool.path(""),
-        )
-        .unwrap()
-    };
-    assert_eq!(step().changes.len(), 4);
-    assert_eq!(
-        altered(&cluster),
-        "cpu_index_tuple_cost=0.00750 effective_cache_size=6144MB random_page_cost=2.67 seq_page_cost=0.667"
+    let refusal = tool.feed(&cluster).unwrap_err().to_string();
+    assert!(
+        refusal.contains("settings apply` with a log") && altered(&cluster).is_empty(),
+        "{refusal}"
     );
-    wait_until_shown(&cluster, "seq_page_cost", "0.667");
-    assert!(step().changes.is_empty());
-
-    cluster.psql("ALTER SYSTEM RESET effective_cache_size");
-    cluster.reload();
-    let path = tool.path("settings-backup.json");
-    let mut backup: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-    backup["changed_at"] = (jiff::Timestamp::now() - jiff::SignedDuration::from_mins(61))
-        .to_string()
-        .into();
-    fs::write(path, backup.to_string()).unwrap();
-    assert_eq!(step().left_alone, [Setting::EffectiveCacheSize].into());
-    assert_eq!(
-        altered(&cluster),
-        "cpu_index_tuple_cost=0.0100 random_page_cost=1.78 seq_page_cost=0.445"
-    );
-
-    tool.json("revert", &cluster, &[]);
-    assert_eq!(altered(&cluster), "");
 }
 
 #[test]
@@ -262,7 +230,6 @@ fn revert_leaves_a_setting_that_someone_has_changed_since() {
 #[test]
 fn nothing_reloads_while_an_edit_waits_for_a_reload() {
     let (cluster, tool) = (Cluster::builder().start(), Tool::with_units());
-    let units = Measurement::read(&tool.path("units.json")).unwrap().units();
     let append = |name: &str, line: &str| {
         let path = cluster.data_dir().join(name);
         fs::write(&path, fs::read_to_string(&path).unwrap() + line).unwrap();
@@ -289,8 +256,7 @@ fn nothing_reloads_while_an_edit_waits_for_a_reload() {
             let refusal = outcome(&mut tool.command(subcommand, &cluster.dsn())).unwrap_err();
             assert!(refusal.contains(cause), "{refusal}");
         }
-        let client = &mut connect(&cluster.dsn().into()).unwrap().client;
-        let refusal = feed(client, units, &tool.path("fed")).unwrap_err();
+        let refusal = tool.feed(&cluster).unwrap_err();
         assert!(refusal.to_string().contains(cause), "{refusal}");
         assert_eq!(loaded_at(), before);
         cluster.reload();

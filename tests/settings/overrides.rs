@@ -2,9 +2,6 @@
 
 use std::fs;
 
-use cvmtune_client::connection::connect;
-use cvmtune_client::settings::feed::{Fed, feed};
-use cvmtune_client::units::Measurement;
 use cvmtune_testkit::{Cluster, is_installed, killed_at};
 
 use crate::apply::altered;
@@ -17,22 +14,12 @@ fn started_with(argument: &str) -> Cluster {
     cluster
 }
 
-fn step(cluster: &Cluster, tool: &Tool) -> Fed {
-    let units = Measurement::read(&tool.path("units.json")).unwrap().units();
-    feed(
-        &mut connect(&cluster.dsn().into()).unwrap().client,
-        units,
-        &tool.path(""),
-    )
-    .unwrap()
-}
-
 #[track_caller]
 fn assert_both_refuse(cluster: &Cluster, arguments: &[&str], cause: &str) {
     let tool = Tool::with_units();
     let refusal = outcome(tool.command(APPLY, &cluster.dsn()).args(arguments)).unwrap_err();
     assert!(refusal.contains(cause), "{refusal}");
-    assert!(step(cluster, &tool).refusal.unwrap().contains(cause));
+    assert!(tool.feed(cluster).unwrap().refusal.unwrap().contains(cause));
     let dry_run = tool.json(APPLY, cluster, &["--dry-run"]);
     assert!(dry_run["warnings"][0].as_str().unwrap().contains(cause));
     assert_eq!(altered(cluster), "");
@@ -124,6 +111,6 @@ fn the_feed_takes_back_the_part_of_a_set_that_a_kill_left() {
         .unwrap();
     assert_eq!(altered(&cluster), "seq_page_cost=0.140");
     assert!(fs::exists(tool.path("settings-backup.json")).unwrap());
-    assert!(step(&cluster, &tool).changes.is_empty());
+    assert!(tool.feed(&cluster).is_err());
     assert_eq!(altered(&cluster), "");
 }

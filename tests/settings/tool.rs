@@ -4,6 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use cvmtune_client::connection::connect;
+use cvmtune_client::settings::feed::{Fed, Feed};
+use cvmtune_client::units::Measurement;
 use cvmtune_testkit::Cluster;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -46,6 +49,18 @@ impl Tool {
             .arg("--config")
             .arg(self.path("config.toml"));
         command
+    }
+
+    /// One step of the daemon's feed.
+    pub fn feed(&self, cluster: &Cluster) -> anyhow::Result<Fed> {
+        let feed = Feed {
+            measured: Measurement::read(&self.path("units.json"))?.units(),
+            state_dir: self.0.path(),
+            patroni: None,
+            memory_bytes: None,
+            count_seconds: 1,
+        };
+        feed.step(&mut connect(&cluster.dsn().into())?)
     }
 
     #[track_caller]

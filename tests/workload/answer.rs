@@ -10,7 +10,7 @@ use crate::logs::{flush_logs, logged_session, logging_server};
 use crate::support::{Place, slow_under_stock};
 
 #[test]
-fn a_log_gives_one_line_and_then_the_statement_with_the_settings_that_win() {
+fn a_log_gives_two_lines_and_then_the_statement_with_the_settings_that_win() {
     let place = logging_server();
     let mut application = logged_session(&place);
     for below in [5, 5, 6] {
@@ -24,13 +24,17 @@ fn a_log_gives_one_line_and_then_the_statement_with_the_settings_that_win() {
     let printed = place
         .replay("evaluate data/log/log --constants 1 --save result.json")
         .unwrap();
-    let first = printed.lines().next().unwrap();
+    assert!(
+        printed.starts_with("Settings for the whole server would save"),
+        "{printed}"
+    );
+    let first = printed.lines().nth(2).unwrap();
     assert!(
         first.starts_with("Planner settings for single statements would save"),
         "{printed}"
     );
     assert!(
-        first.ends_with("of the logged time.") && !printed.contains("Noise floor"),
+        first.contains("of the logged time.") && !printed.contains("Noise floor"),
         "{printed}"
     );
     assert!(

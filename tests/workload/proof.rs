@@ -117,7 +117,7 @@ fn ctrl_c_ends_the_proof_and_changes_nothing() {
         "q.sql",
         &gainers().replace("nap(id)", "pg_sleep(600) IS NULL"),
     );
-    let report: Value = place.interrupt("settings apply q.sql --allow-volatile");
+    let report: Value = place.interrupt("settings apply q.sql --allow-volatile pg_sleep");
     assert!(
         report["carried_out"] == false && has_changed_nothing(&place),
         "{report}"

@@ -30,6 +30,12 @@ pub struct PlanConfig {
     #[cfg_attr(feature = "serde", serde(rename = "penalties"))]
     pub prices: Option<Prices>,
     pub units: Units,
+    /// Whether the units are the server's earlier costs, and not measured ones.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "std::ops::Not::not")
+    )]
+    pub has_earlier_costs: bool,
     #[cfg_attr(
         feature = "serde",
         serde(default, skip_serializing_if = "Disabled::is_empty")
@@ -60,6 +66,7 @@ pub struct PlannerSettings {
     /// The other join methods are switched off.
     pub only_join: Option<JoinMethod>,
     pub jit: Option<bool>,
+    pub work_mem_mib: Option<u16>,
 }
 
 impl PlanConfig {
@@ -68,6 +75,16 @@ impl PlanConfig {
             prices,
             units,
             ..Self::default()
+        }
+    }
+
+    /// Takes the server's earlier costs for the units that it lacks.
+    pub fn under_earlier_costs(self, earlier: Units) -> Self {
+        Self {
+            has_earlier_costs: self.has_earlier_costs || self.units == Units::default(),
+            // A stored config would lose a value that is out of range.
+            units: self.units.or(earlier.iter().collect()),
+            ..self
         }
     }
 
@@ -101,6 +118,7 @@ impl PlanConfig {
     pub fn summary(&self) -> PlanSummary {
         PlanSummary {
             has_units: self.units != Units::default(),
+            has_earlier_costs: self.has_earlier_costs,
             has_prices: self.prices.is_some(),
             has_row_counts: !self.row_counts.is_empty(),
             work_mem_kib: self.work_mem_kib,
@@ -123,6 +141,8 @@ impl PlanConfig {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct PlanSummary {
     has_units: bool,
+    #[cfg_attr(feature = "serde", serde(default))]
+    has_earlier_costs: bool,
     has_prices: bool,
     has_row_counts: bool,
     work_mem_kib: Option<u32>,
@@ -133,7 +153,14 @@ impl PlanSummary {
     /// Lists the changes, in the words of PostgreSQL's settings where it has them.
     pub fn describe(&self) -> String {
         let own = [
-            self.has_units.then(|| "measured units".into()),
+            self.has_units.then(|| {
+                if self.has_earlier_costs {
+                    "the earlier cost settings"
+                } else {
+                    "measured units"
+                }
+                .into()
+            }),
             self.has_prices.then(|| "measured prices".into()),
             self.has_row_counts.then(|| "real row counts".into()),
             (self.work_mem_kib).map(|kib| format!("work_mem = {kib}kB")),

@@ -7,6 +7,7 @@
 
 mod browser;
 mod cluster;
+pub mod costly_pages;
 mod fake_root;
 mod handover;
 mod installation;

@@ -7,6 +7,7 @@ mod identities;
 mod limits;
 mod lists;
 mod plans;
+mod proof;
 mod records;
 mod rows;
 mod safety;

@@ -1,6 +1,7 @@
 //! Every run of a winner is watched, and judged by its work.
 
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
 
 use cvmtune_model::cost::ReadCosts;
 use cvmtune_testkit::{PATIENCE, Signal, wait_for};
@@ -81,6 +82,17 @@ fn a_result_in_batches_is_one_call_and_its_error_withdraws_the_winner() {
 }
 
 #[test]
+fn an_error_of_the_receiver_says_nothing_about_the_winner() {
+    let Some((stage, mut client)) = adopted(|it| _ = it.run(NEXT)) else {
+        return;
+    };
+    client.run(&format!("CREATE FUNCTION mistyped() RETURNS SETOF text LANGUAGE plpgsql AS $$ BEGIN RETURN QUERY {NEXT}; END $$"));
+    let history = stage.history();
+    assert!(client.0.batch_execute("SELECT mistyped()").is_err());
+    assert_eq!(stage.history(), history);
+}
+
+#[test]
 fn a_winner_that_is_slow_only_in_a_client_s_loop_is_withdrawn_and_not_excused() {
     let in_a_loop = format!("DO $$ DECLARE r record; BEGIN FOR r IN {NEXT} LOOP END LOOP; END $$");
     let Some((stage, mut client)) = adopted(|it| _ = it.run(&in_a_loop)) else {
@@ -149,19 +161,25 @@ fn waiting_for_a_core_suspends_no_winner_and_enters_no_figure() {
         .read("before_ms", "FROM public.ticket")
         .parse()
         .unwrap();
-    let longest = std::thread::scope(|scope| {
+    let is_crowded = AtomicBool::new(true);
+    std::thread::scope(|scope| {
         for busy in &mut crowd {
-            let spin = "DO $$ BEGIN WHILE clock_timestamp() < now() + '4 s' LOOP END LOOP; END $$";
-            scope.spawn(move || _ = busy.run(spin));
+            let spin = "DO $$ BEGIN WHILE clock_timestamp() < now() + '1 s' LOOP END LOOP; END $$";
+            scope.spawn(|| {
+                while is_crowded.load(Relaxed) {
+                    busy.run(spin);
+                }
+            });
         }
-        let time = |_| {
-            let started = std::time::Instant::now();
+        let (began, mut delayed) = (Instant::now(), 0);
+        while delayed < 5 && began.elapsed() < PATIENCE {
+            let started = Instant::now();
             client.run(NEXT);
-            started.elapsed()
-        };
-        (0..200).map(time).max().unwrap()
+            delayed += u32::from(started.elapsed().as_secs_f64() > 2.0 * stock_ms / 1e3);
+        }
+        is_crowded.store(false, Relaxed);
+        assert!(delayed > 0);
     });
-    assert!(longest > Duration::from_secs_f64(2.0 * stock_ms / 1e3));
     assert!(!stage.history().contains("suspended"));
     assert_eq!(
         stage.read("after_ms < before_ms / 5", "FROM public.ticket"),

@@ -84,7 +84,10 @@ impl Fetches {
     /// Returns the run if a sample of it is wanted. It reads no catalog, as an error may be in flight.
     pub fn count(&mut self, end: End) -> Option<CountedRun> {
         let (statement, run) = (self.statement, Run { end, ..self.run });
-        let is_wanted = store::is_timed(statement) || run.shape.is_some() || run.ms >= run.least_ms;
+        let is_wanted = store::is_timed(statement)
+            || run.shape.is_some()
+            || run.ms >= run.least_ms
+            || store::admits_all();
         if std::mem::replace(&mut self.is_done, true) || !is_wanted {
             return None;
         }

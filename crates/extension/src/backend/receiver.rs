@@ -1,4 +1,5 @@
-//! Wraps the client's `DestReceiver`, to measure how long a slow client delayed a run.
+//! Wraps the client's `DestReceiver`, to measure how long a slow client delayed a run, and to tell
+//! the receiver's errors from the plan's.
 
 #![allow(unsafe_code)]
 
@@ -15,10 +16,12 @@ pub struct Timed {
     inner: *mut DestReceiver,
     /// The time spent sending, by the coarse clock, which is cheap enough to read for each row.
     pub sending_ms: f64,
+    /// It stays set if the receiver raises an error, as for a character that the client lacks.
+    pub is_sending: bool,
 }
 
 impl Timed {
-    /// Wraps `inner`, or returns `None` if it does not write to the client.
+    /// Wraps `inner`, or returns `None` if it neither writes to the client nor fills a function's result.
     ///
     /// # Safety
     /// `inner` must outlive the result.
@@ -34,12 +37,16 @@ impl Timed {
         };
         matches!(
             mydest,
-            CommandDest::DestRemote | CommandDest::DestRemoteExecute | CommandDest::DestCopyOut
+            CommandDest::DestRemote
+                | CommandDest::DestRemoteExecute
+                | CommandDest::DestCopyOut
+                | CommandDest::DestTuplestore
         )
         .then_some(Self {
             base,
             inner,
             sending_ms: 0.0,
+            is_sending: false,
         })
     }
 }
@@ -49,10 +56,12 @@ unsafe extern "C-unwind" fn receive(slot: *mut TupleTableSlot, base: *mut DestRe
     // SAFETY: `base` is the first field of a `Timed`, and an error jumps over no destructor.
     unsafe {
         let inner = (*timed).inner;
+        (*timed).is_sending = true;
         let goes_on = (*inner)
             .receiveSlot
             .is_some_and(|receive| receive(slot, inner));
         (*timed).sending_ms += now_ms(ClockId::MonotonicCoarse) - before;
+        (*timed).is_sending = false;
         goes_on
     }
 }
@@ -60,9 +69,11 @@ unsafe extern "C-unwind" fn receive(slot: *mut TupleTableSlot, base: *mut DestRe
 unsafe extern "C-unwind" fn start(base: *mut DestReceiver, operation: c_int, columns: TupleDesc) {
     // SAFETY: as above.
     unsafe {
-        let inner = (*base.cast::<Timed>()).inner;
-        if let Some(start) = (*inner).rStartup {
-            start(inner, operation, columns);
+        let timed = base.cast::<Timed>();
+        if let Some(start) = (*(*timed).inner).rStartup {
+            (*timed).is_sending = true;
+            start((*timed).inner, operation, columns);
+            (*timed).is_sending = false;
         }
     }
 }

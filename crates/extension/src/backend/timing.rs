@@ -120,6 +120,10 @@ unsafe fn begin_known(
             return Ok(None);
         };
         (run.shape, run.is_the_rest) = (tag.and_then(|tag| tag.shape), query.already_executed);
+        run.ms = tag
+            .filter(|_| !run.is_the_rest)
+            .map_or(0.0, |tag| tag.planning_ms.into());
+        run.cpu_ms = run.ms;
         let (is_outdated, limit_ms, is_early) = store::read(|table| {
             let winner = table.winner(statement, &stock, run.consent);
             (
@@ -184,6 +188,10 @@ unsafe fn fetch(
         });
         let ran = errors::catching(run);
         (*query).dest = receiver;
+        let is_the_receiver_s =
+            |end: &End| *end == End::Failed && timed.as_ref().is_some_and(|it| it.is_sending);
+        let end = end_of(&ran)
+            .filter(|end| !is_the_receiver_s(end) && server::lock_waits() == lock_waits);
         let work = stopwatch.work(workers, timed.map_or(0.0, |it| it.sending_ms));
         outer.map(running::show);
 
@@ -195,7 +203,7 @@ unsafe fn fetch(
             let running = work.cpu_ms / work.wall_ms.max(f64::EPSILON);
             fetches.measured.jit_ms = executor::jit_ms(&*query) * running;
         }
-        let Some(end) = end_of(&ran).filter(|_| server::lock_waits() == lock_waits) else {
+        let Some(end) = end else {
             fetches.is_done = true;
             return ran;
         };

@@ -16,6 +16,8 @@ pub struct PlanTag {
     /// The shape of this plan, or `None` if it is the stock plan.
     pub shape: Option<u32>,
     pub work_mem_kib: Option<u32>,
+    /// The time to make a custom plan that we have caused, which its one run pays.
+    pub planning_ms: f32,
 }
 
 impl PlanTag {
@@ -24,6 +26,7 @@ impl PlanTag {
             stock,
             shape: None,
             work_mem_kib: None,
+            planning_ms: 0.0,
         }
     }
 
@@ -37,6 +40,7 @@ impl PlanTag {
             self.shape.is_some().into(),
             self.shape.unwrap_or_default(),
             self.work_mem_kib.unwrap_or_default(),
+            self.planning_ms.to_bits(),
         ];
         // A verdict holds for one role, so another role must plan again.
         plan.depend_on_role();
@@ -64,6 +68,7 @@ impl PlanTag {
             has_a_shape,
             shape,
             work_mem_kib,
+            planning_ms,
         ] = unsafe { Plan::carried(statement, NO_CACHE) }?;
         Some(Self {
             stock: PlanFingerprint {
@@ -73,6 +78,7 @@ impl PlanTag {
             },
             shape: (has_a_shape == 1).then_some(shape),
             work_mem_kib: (work_mem_kib > 0).then_some(work_mem_kib),
+            planning_ms: f32::from_bits(planning_ms),
         })
     }
 }

@@ -14,6 +14,7 @@ use super::{PlanTag, isolation};
 use crate::planner::{self, Plan, Request};
 use crate::server::errors::Raised;
 use crate::server::plan_cache::{self, COST_OF_AN_UNWANTED_PLAN};
+use crate::server::stopwatch::Stopwatch;
 use crate::shared::tally::{self, Counter};
 use crate::{server, settings, store};
 
@@ -32,7 +33,15 @@ pub fn is_needed(request: &Request, statement: StatementId) -> bool {
 pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
     if has_a_winner(statement) || may_inherit(request, statement) {
         tally::add(Counter::Copied, 1);
-        return choose(request, statement, request.plan_a_copy()?);
+        let is_replaced = REPLACED.with_borrow(|all| all.contains_key(&statement));
+        let began = is_replaced.then(Stopwatch::with_exact_cpu);
+        let stock = request.plan_a_copy()?;
+        return choose(
+            request,
+            statement,
+            stock,
+            began.map_or(0.0, |it| it.cpu_ms()),
+        );
     }
     let stock = request.plan_in_place()?;
     if is_warning_due() && stock.cost() >= settings::above_cost() {
@@ -53,7 +62,12 @@ pub fn has_a_winner(statement: StatementId) -> bool {
 }
 
 /// Returns the winner of the stock plan's band, with a tag, or else the stock plan.
-pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Result<Plan, Raised> {
+pub fn choose(
+    request: &Request,
+    statement: StatementId,
+    mut stock: Plan,
+    planning_ms: f64,
+) -> Result<Plan, Raised> {
     let mut tag = PlanTag::plain(stock.fingerprint());
     let has_none = |table: &Table| {
         table
@@ -65,7 +79,11 @@ pub fn choose(request: &Request, statement: StatementId, mut stock: Plan) -> Res
     }
     let Some(winner) = winner(statement, &tag.stock) else {
         return Ok(match tag_of_a_custom_plan(request, statement) {
-            Some(tag) => tag.attach_to(stock, statement),
+            Some(tag) => PlanTag {
+                planning_ms: planning_ms as f32,
+                ..tag
+            }
+            .attach_to(stock, statement),
             None => stock,
         });
     };

@@ -101,7 +101,10 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
             samples: members,
         };
         let check = search.check(winner, &leads)?;
-        let slowest = samples.slowest(&leads);
+        let slowest = samples.slowest(
+            &leads,
+            read(|table| table.band(statement, &stock)?.alarm_ms()),
+        );
         let stock_expressions = samples.stock_expressions(leads[0]);
         // The DBA may have put another plan in its place meanwhile.
         update(statement, stock, |band| {

@@ -218,9 +218,14 @@ impl Samples {
         self.all[at].sample.call.row_limit != ALL_ROWS && self.all[at].has_the_client_s_plan
     }
 
-    /// Call it after a check of these samples.
-    pub fn slowest(&self, checked: &[usize]) -> Slowest {
-        let all = || checked.iter().map(|&at| &self.all[at]);
+    /// Call it after a check of these samples. If the run that took `alarm_ms` is among them, only
+    /// that one counts, as other values' replays explain nothing about it.
+    pub fn slowest(&self, checked: &[usize], alarm_ms: Option<f64>) -> Slowest {
+        let is_the_alarm =
+            |it: &&Prepared| alarm_ms.is_some_and(|ms| (it.sample.ms / ms - 1.0).abs() < 0.05);
+        let checked = || checked.iter().map(|&at| &self.all[at]);
+        let has_the_alarm = checked().any(|it| is_the_alarm(&it) && it.replayed_ms.get().is_some());
+        let all = || checked().filter(|it| !has_the_alarm || is_the_alarm(it));
         Slowest {
             clients_ms: all().map(|it| it.sample.ms).fold(0.0, f64::max),
             replayed_ms: all().filter_map(|it| it.replayed_ms.get()).reduce(f64::max),

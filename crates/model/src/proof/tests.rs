@@ -10,6 +10,7 @@ struct Synthetic {
     ms: Vec<Vec<f64>>,
     noise: f64,
     harmed: Option<(usize, Harm)>,
+    can_keep: bool,
     runs: Vec<usize>,
     random: fastrand::Rng,
 }
@@ -20,6 +21,7 @@ impl Synthetic {
             ms: ms.iter().map(|times| times.to_vec()).collect(),
             noise: 0.02,
             harmed: None,
+            can_keep: false,
             runs: vec![0; ms.len()],
             random: fastrand::Rng::with_seed(1),
         }
@@ -73,6 +75,10 @@ impl Workload for Synthetic {
 
     fn harm(&mut self, case: usize, _: &usize) -> Result<Option<Harm>, Self::Stop> {
         Ok((self.harmed.filter(|it| it.0 == case)).map(|it| it.1))
+    }
+
+    fn can_keep(&mut self, _: &[Kept], _: &usize) -> Result<bool, Self::Stop> {
+        Ok(self.can_keep)
     }
 
     fn limit_ms(&self, _: usize) -> f64 {
@@ -188,4 +194,18 @@ fn the_steps_are_ratios_and_leave_out_what_is_not_measured() {
         Some((3_u64 << 30) as f64)
     );
     assert_eq!(candidates(present, Units::default(), None).len(), 1);
+}
+
+#[test]
+fn a_loser_that_keeps_its_plan_stops_nothing_but_stands_for_those_that_are_unseen() {
+    let gains: &[f64] = &[100.0, 50.0];
+    let judged = |loser: &[f64]| {
+        let mut workload = Synthetic::new(&[gains, gains, gains, loser]);
+        workload.can_keep = true;
+        workload.judge().remove(0)
+    };
+    assert!(
+        matches!(judged(&[100.0, 120.0]), Finding::Proved(gain) if (gain.saving - 0.15).abs() < 0.03)
+    );
+    assert!(matches!(judged(&[100.0, 200.0]), Finding::NoClearGain(_)));
 }

@@ -7,6 +7,8 @@ use super::{
 };
 use crate::cost::FORMULAS_VERSION;
 
+const TOLERATED_SLOW_RUNS: u32 = 3;
+
 /// No band is `Learning`, `Trying` or `Skipped`. Those describe a statement that has no verdict yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -80,10 +82,15 @@ pub struct Band {
     pub(super) state: BandState,
     pub(super) reason: Reason,
     pub(super) answer: Option<Answer>,
-    /// Whether the planner no longer gives the winner, which is kept in case it does again.
+    /// Whether the planner no longer gives the winner, which is kept in case it does again. Beside
+    /// a recommendation, it says that the earlier winner was lost.
     pub(super) is_lost: bool,
     /// The winner's slowest replay when it was last restored.
     pub(super) cleared_ms: f64,
+    /// So many runs that only `cleared_ms` allows have it suspended all the same.
+    pub(super) tolerated_slow_runs: u32,
+    /// The saving when a check last found it no slower than the stock plan.
+    pub(super) saved_when_checked_ms: f64,
     pub(super) alarm: Option<Alarm>,
     /// The saving when it was last restored after a slow run that no replay could explain.
     pub(super) saved_when_excused_ms: Option<f64>,
@@ -134,6 +141,8 @@ impl Band {
             answer: None,
             is_lost: false,
             cleared_ms: 0.0,
+            tolerated_slow_runs: TOLERATED_SLOW_RUNS,
+            saved_when_checked_ms: 0.0,
             alarm: None,
             saved_when_excused_ms: None,
             tolerated_misses: 2,
@@ -157,6 +166,7 @@ impl Band {
         if is_kept || self.is_pinned && !self.has_lost_its_plan() {
             return;
         }
+        self.is_lost = self.misses_its_winner();
         self.state = (outcome.winner).map_or(BandState::Stock, BandState::Recommended);
         // The replays are as blind as they were.
         let is_refuted = self.reason == Reason::SlowerForClients;
@@ -167,7 +177,7 @@ impl Band {
         };
         (self.stock_ms, self.decided_at_us) = (outcome.stock_ms, Some(now_us));
         (self.cleared_ms, self.saved_when_excused_ms) = (0.0, None);
-        self.formulas = FORMULAS_VERSION;
+        (self.formulas, self.tolerated_slow_runs) = (FORMULAS_VERSION, TOLERATED_SLOW_RUNS);
         // An acceptance was of another plan. A refusal still keeps the guard from accepting.
         self.answer.take_if(|answer| *answer == Answer::Accepted);
         self.adopt_if_allowed(consent);
@@ -179,6 +189,11 @@ impl Band {
             return;
         };
         self.deciding_times = Some(check.times);
+        // The clients have moved on to values for which stock is not as slow as it was for them before.
+        if check.objection == Some(Reason::SlowerOnASample) {
+            self.saved_ms = self.saved_ms.min(self.saved_when_checked_ms);
+        }
+        self.saved_when_checked_ms = self.saved_ms;
         let caution = match check.objection {
             Some(fault) if !fault.needs_acceptance() => return self.settle_on_stock(fault, now_us),
             // Rows that agreed before are no worse because stock has become too slow to compare.
@@ -213,10 +228,10 @@ impl Band {
         self.is_lost && matches!(self.state, BandState::Adopted(_))
     }
 
-    /// Whether the planner has ceased to give its winner, and no other has been found since.
+    /// Whether the planner has ceased to give its winner, and no other runs in its place.
     pub fn misses_its_winner(&self) -> bool {
         let is_gone = [Reason::PlansChanged, Reason::FormulasChanged].contains(&self.reason);
-        self.is_lost() || self.state == BandState::Stock && is_gone
+        self.is_lost || self.state == BandState::Stock && is_gone
     }
 
     /// Whether its winner has failed for a client in a way that a new search would not see.
@@ -321,7 +336,7 @@ impl Band {
     pub fn accept(&mut self) {
         self.answer = self.proved().map(|_| Answer::Accepted);
         if let BandState::Recommended(winner) = self.state {
-            self.state = BandState::Adopted(winner);
+            (self.state, self.is_lost) = (BandState::Adopted(winner), false);
         }
     }
 
@@ -335,6 +350,7 @@ impl Band {
         (!self.reason.needs_acceptance()).then_some(Self {
             state: BandState::Adopted(winner),
             reason: Reason::Tuned,
+            is_lost: false,
             answer: Some(Answer::Accepted),
             ..*self
         })
@@ -347,6 +363,7 @@ impl Band {
         }
         self.followed = None;
         (self.statement, self.runs, self.saved_ms) = (statement, 0, 0.0);
+        self.saved_when_checked_ms = 0.0;
         self
     }
 
@@ -385,7 +402,7 @@ impl Band {
 
     pub(super) fn adopt_if_allowed(&mut self, consent: Consent) {
         if let Some(&winner) = self.proved().filter(|_| self.may_be_adopted(consent)) {
-            self.state = BandState::Adopted(winner);
+            (self.state, self.is_lost) = (BandState::Adopted(winner), false);
         }
     }
 

@@ -108,6 +108,7 @@ impl Record {
             runs: self.runs.min(MOST_COUNT),
             trials: self.trials.min(MOST_COUNT),
             saved_ms: self.saved_ms,
+            saved_when_checked_ms: self.saved_ms,
             lost_ms: self.lost_ms,
             decided_at_us: Some(self.decided_at_us),
             formulas: self.formulas,

@@ -95,10 +95,25 @@ impl Band {
         })
     }
 
-    fn limit_of(&self, winner: &Winner) -> f64 {
+    fn usual_limit_of(&self, winner: &Winner) -> f64 {
         let stocks = [self.stock_ms, self.before.mean_ms()].into_iter().flatten();
-        let own_ms = (FAR_SLOWER_RATIO * winner.ms).max(OVER_A_CLEARED_RUN * self.cleared_ms);
-        stocks.fold(own_ms, f64::max)
+        stocks.fold(FAR_SLOWER_RATIO * winner.ms, f64::max)
+    }
+
+    fn limit_of(&self, winner: &Winner) -> f64 {
+        self.usual_limit_of(winner)
+            .max(OVER_A_CLEARED_RUN * self.cleared_ms)
+    }
+
+    /// Whether the run is slow, and would stop its winner if a replay had not cleared one like it.
+    pub(super) fn is_tolerating(&self, run: &Run) -> bool {
+        let is_slow =
+            |it: &Winner| self.time_of(run) > self.usual_limit_of(it) + TOLERATED_EXCESS_MS;
+        self.excess_of(run).is_some_and(|ms| ms <= 0.0) && self.winner_in(run).is_some_and(is_slow)
+    }
+
+    pub fn alarm_ms(&self) -> Option<f64> {
+        self.alarm.map(|it| it.ms.into())
     }
 
     /// How far the run is over what its winner may take. It is absent where nothing may stop that.
@@ -124,9 +139,14 @@ impl Band {
             // A replay cannot be relied on to meet the rows that raised the error.
             return self.settle_on_stock(Reason::Failed, now_us);
         }
+        // Values that are slow under any plan come again, so each such check waits four times as long.
+        if self.is_tolerating(run) && !self.is_suspended() {
+            self.tolerated_slow_runs = self.tolerated_slow_runs.saturating_mul(4);
+        }
         let alarm = Alarm {
             ms: run.ms as f32,
-            is_gross: run.cpu_ms > LEAST_GROSS_MS.max(FAR_SLOWER_RATIO * self.limit_of(&winner)),
+            is_gross: run.cpu_ms
+                > LEAST_GROSS_MS.max(FAR_SLOWER_RATIO * self.usual_limit_of(&winner)),
         };
         self.alarm = (self
             .alarm

@@ -391,3 +391,43 @@ fn tune_applies_a_winner_for_as_long_as_it_is_safe() {
     assert_eq!((apply(&mut server), server.run(Consent::Guard)), (0, None));
     assert!(server.band().awaits_acceptance());
 }
+
+#[test]
+fn a_cleared_slow_run_excuses_only_a_few_like_it() {
+    let mut server = Server::searched(Consent::Guard);
+    let slow_runs = |server: &mut Server| {
+        let count = (0..)
+            .take_while(|_| {
+                server
+                    .run_ending(Consent::Guard, 400.0, End::Finished)
+                    .is_some()
+            })
+            .count();
+        server.check(None, 400.0);
+        count
+    };
+    assert_eq!([(); 4].map(|()| slow_runs(&mut server)), [1, 4, 13, 49]);
+}
+
+#[test]
+fn a_winner_that_is_slower_for_new_values_gives_back_what_it_claimed_since_its_last_check() {
+    let mut server = Server::searched(Consent::Guard);
+    server.run_ending(Consent::Guard, 10.0, End::Finished);
+    server.check(None, 10.0);
+    (0..50).for_each(|_| _ = server.run_ending(Consent::Guard, 10.0, End::Finished));
+    server.check(Some(Reason::SlowerOnASample), 10.0);
+    assert_eq!(
+        (server.summary().saved_ms(), server.table.common.saved_ms()),
+        (Some(90.0), 90.0)
+    );
+}
+
+#[test]
+fn a_lost_winner_is_missed_until_another_runs_in_its_place() {
+    let mut server = Server::searched(Consent::Guard);
+    server.check(Some(Reason::PlansChanged), 10.0);
+    server.search(Consent::Dba);
+    assert!(server.band().verdict() == Verdict::Recommended && server.summary().misses_a_winner(0));
+    server.change(Band::accept);
+    assert!(server.band().verdict() == Verdict::Adopted && !server.summary().misses_a_winner(0));
+}

@@ -12,6 +12,9 @@ pub struct Answer {
     pub saving: Option<f64>,
     pub interval: Option<[f64; 2]>,
     pub withheld: Option<String>,
+    /// What settings for the whole server would save, where `arm` is a search.
+    #[serde(default)]
+    pub whole_server: Option<WholeServer>,
     pub weights: Weights,
     /// The share of the logged time, or of that in pg_stat_statements, that those statements took.
     pub coverage: Option<f64>,
@@ -31,4 +34,13 @@ pub struct StatementSaving {
     /// What the search found for that set, and the `SET`s that give it without the extension.
     pub candidate: Option<String>,
     pub settings: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WholeServer {
+    pub arm: Arm,
+    pub saving: f64,
+    pub interval: Option<[f64; 2]>,
+    /// The statements that it makes over 10% slower.
+    pub slower: usize,
 }

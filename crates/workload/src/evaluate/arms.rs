@@ -16,6 +16,9 @@ pub enum Arm {
     StockAgain,
     /// pgtune's random_page_cost and effective_cache_size
     Pgtune,
+    /// Those two, and as much work_mem as every connection could have at once
+    #[value(name = "work_mem")]
+    WorkMem,
     /// The measured cost units
     Units,
     /// The costs that cvmtune adds for memory access
@@ -34,6 +37,7 @@ impl Arm {
             Self::Stock => "stock",
             Self::StockAgain => "stock again",
             Self::Pgtune => "pgtune",
+            Self::WorkMem => "work_mem",
             Self::Units => "units",
             Self::Penalties => "penalties",
             Self::Both => "both",
@@ -61,6 +65,11 @@ impl Arm {
         Ok(Planner::Fixed(match self {
             Self::Stock | Self::StockAgain => PlanConfig::default(),
             Self::Pgtune => pgtune(memory_bytes),
+            Self::WorkMem => {
+                let mut config = pgtune(memory_bytes);
+                config.settings.work_mem_mib = Some(work_mem_mib(server, memory_bytes)?);
+                config
+            }
             Self::Units => prices(&server.no_units).map(|_| with_units(None))?,
             Self::Penalties => {
                 PlanConfig::calibrated(Some(prices(&server.no_calibration)?), Units::default())
@@ -84,4 +93,20 @@ fn pgtune(memory_bytes: Option<u64>) -> PlanConfig {
             .map(|bytes| ((bytes >> 20) * 3 / 4).clamp(1, 1 << 23) as u32),
         ..PlannerSettings::default()
     })
+}
+
+/// Shares the memory outside `shared_buffers` among all connections, with three sorts or hashes in
+/// each, and as much again for their parallel workers.
+fn work_mem_mib(server: &Server, memory_bytes: Option<u64>) -> Result<u16, String> {
+    let memory_bytes = memory_bytes.ok_or("the server's memory is unknown; pass --memory")?;
+    let present_bytes =
+        (server.work_mem_bytes).ok_or("this role or database has a work_mem of its own")?;
+    let bytes =
+        (memory_bytes as f64 - server.shared_buffers_bytes) / (6.0 * server.max_connections);
+    let mib = (bytes / f64::from(1 << 20)).min(1024.0) as u16;
+    (mib > 0 && bytes >= 2.0 * present_bytes)
+        .then_some(mib)
+        .ok_or_else(|| {
+            "the memory does not allow twice the present work_mem for every connection".into()
+        })
 }

@@ -37,11 +37,13 @@ impl Lane {
         Ok(())
     }
 
-    /// The noise floor and the guard never share another arm's runs, as they must really run.
+    /// The noise floor and the guard never share another arm's runs, as they must really run. More
+    /// memory makes the same plan faster.
     fn can_stand_for(&self, arm: Arm, plan: &Plan, stock_ms: f64) -> bool {
-        arm != Arm::StockAgain
+        [arm, self.arm]
+            .iter()
+            .all(|it| ![Arm::StockAgain, Arm::WorkMem].contains(it))
             && !arm.searches()
-            && self.arm != Arm::StockAgain
             && self.shared_with.is_none()
             && self.plan.text == plan.text
             && (self.plan.planning_ms - plan.planning_ms).abs() <= stock_ms * NEGLIGIBLE_PLANNING

@@ -201,7 +201,13 @@ fn totals(evaluation: &Evaluation) -> Block {
         ("on the same runs", &totals.hindsight_same_runs),
     ];
     let chosen = |(label, figures): &(&str, &Option<_>)| Some(row(label, figures.as_ref()?));
-    let always_on = [Arm::Pgtune, Arm::Units, Arm::Penalties, Arm::Both];
+    let always_on = [
+        Arm::Pgtune,
+        Arm::WorkMem,
+        Arm::Units,
+        Arm::Penalties,
+        Arm::Both,
+    ];
     let hindsight = hindsight.iter().filter_map(chosen).collect();
     let groups = [
         ("Noise floor", of_arms(&[Arm::Stock, Arm::StockAgain])),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::answer::{Answer, StatementSaving};
+use super::answer::{Answer, StatementSaving, WholeServer};
 use super::{Arm, Evaluation, Measured, Times};
 use crate::sources::{Calls, Weights};
 use cvmtune_model::experiment::Rounds;
@@ -10,14 +10,16 @@ use cvmtune_model::proof::LEAST_COVERAGE;
 use cvmtune_report::text::{count, percent};
 
 /// The answer is for the first of these that ran. None is picked for its times, which would favour luck.
-const ARMS: [Arm; 6] = [
+const ARMS: [Arm; 7] = [
     Arm::Guarded,
     Arm::Settings,
     Arm::Both,
     Arm::Units,
     Arm::Penalties,
     Arm::Pgtune,
+    Arm::WorkMem,
 ];
+const FOR_THE_WHOLE_SERVER: [Arm; 3] = [Arm::Pgtune, Arm::WorkMem, Arm::Units];
 const SHOWN_STATEMENTS: usize = 5;
 
 /// A statement's replayed sets of constants.
@@ -140,14 +142,42 @@ impl Answer {
                 .map(|it| it.calls as f64 * it.reproduced_mean(|set| ms(set, arm, round)))
                 .sum::<f64>()
         };
-        let in_round = |round| {
-            (
-                weighted_ms(Arm::Stock, Some(round)),
-                weighted_ms(chosen, Some(round)),
-            )
+        let rounds_of = |arm, from| {
+            let in_round = |round| {
+                (
+                    weighted_ms(Arm::Stock, Some(round)),
+                    weighted_ms(arm, Some(round)),
+                )
+            };
+            (from..evaluation.runs).map(in_round).collect::<Rounds>()
         };
-        let rounds = Some((0..evaluation.runs).map(in_round).collect::<Rounds>())
-            .filter(|_| withheld.is_none());
+        let interval =
+            |rounds: Rounds| (rounds.interval(1)).map(|[low, high]| [1.0 - high, 1.0 - low]);
+        let rounds = withheld.is_none().then(|| rounds_of(chosen, 0));
+        // The first round chooses among these, and only the others score the choice.
+        let simple = (FOR_THE_WHOLE_SERVER.into_iter())
+            .filter(|arm| evaluation.settings.contains_key(arm))
+            .min_by_key(|&arm| weighted_ms(arm, Some(0)).to_bits())
+            .filter(|_| withheld.is_none() && chosen.searches() && evaluation.runs > 1);
+        let whole_server = simple.map(|arm| {
+            let is_slower = |group: &&Group| {
+                let in_round = |round| {
+                    [Arm::Stock, arm]
+                        .map(|arm| group.mean(|set| ms(set, arm, Some(round))))
+                        .into()
+                };
+                (0..evaluation.runs)
+                    .map(in_round)
+                    .collect::<Rounds>()
+                    .is_slower(1)
+            };
+            WholeServer {
+                arm,
+                saving: 1.0 - rounds_of(arm, 1).ratio(),
+                interval: interval(rounds_of(arm, 1)),
+                slower: groups.iter().filter(is_slower).count(),
+            }
+        });
         let mut statements =
             Vec::from_iter(groups.iter().filter_map(|group| statement(group, chosen)));
         let rank = |it: &StatementSaving| {
@@ -163,9 +193,8 @@ impl Answer {
         Self {
             arm,
             saving: rounds.map(|rounds| 1.0 - rounds.ratio()),
-            interval: rounds
-                .and_then(|rounds| rounds.interval(1))
-                .map(|[low, high]| [1.0 - high, 1.0 - low]),
+            interval: rounds.and_then(interval),
+            whole_server,
             withheld,
             weights,
             coverage,
@@ -247,6 +276,26 @@ mod tests {
         assert_eq!(
             Vec::from_iter(answer.statements.iter().map(|it| (it.calls, it.stock_ms))),
             [(1, 1000.0), (900, 10.0)]
+        );
+    }
+
+    #[test]
+    fn the_round_that_chooses_the_whole_server_s_settings_does_not_score_them() {
+        let mut evaluation = evaluation(&[("a", 1, 100.0, 10.0), ("b", 1, 10.0, 10.0)]);
+        evaluation
+            .settings
+            .retain(|arm, _| [Arm::Stock, Arm::Guarded, Arm::Pgtune].contains(arm));
+        for (set, runs_ms) in
+            (evaluation.queries.iter_mut()).zip([[1.0, 35.0, 35.0, 35.0, 35.0], [20.0; 5]])
+        {
+            set.arms.get_mut(&Arm::Pgtune).unwrap().runs_ms = runs_ms.into();
+        }
+        let simple = Answer::of(&evaluation, Weights::Log, None)
+            .whole_server
+            .unwrap();
+        assert!(
+            (simple.saving - 0.5).abs() < 1e-9 && simple.slower == 1,
+            "{simple:?}"
         );
     }
 

@@ -36,8 +36,9 @@ pub fn opening(evaluation: &Evaluation) -> Vec<Block> {
             .filter_map(surprise),
     );
     let refused = &evaluation.refused;
-    [Block::Paragraph(line(answer) + &left_out(refused))]
-        .into_iter()
+    (simple_step(answer, evaluation).into_iter())
+        .chain([line(answer) + &left_out(refused)])
+        .map(Block::Paragraph)
         .chain(cards)
         .chain(refused.iter().take(SHOWN_REFUSALS).map(refusal))
         .collect()
@@ -84,23 +85,56 @@ fn line(answer: &Answer) -> String {
         Some(Arm::Settings) => "Planner settings for single statements".into(),
         arm => format!("The arm {}", arm.unwrap_or(Arm::Stock).label()),
     };
-    let interval = match answer.interval {
-        Some([low, high]) if low <= 0.0 && high >= 0.0 => {
-            format!("{} to {}, so within the noise", percent(low), percent(high))
-        }
-        Some([low, high]) => format!("{} to {}", percent(low), percent(high)),
-        None => "too few runs for an interval".into(),
-    };
+    let interval = interval(answer.interval);
     let scope = match (answer.coverage, answer.weights) {
         (Some(share), weights) => format!("weighted by calls; they account for {} of {}", percent(share), weights.time()),
         (None, Weights::Log) => "weighted by calls; the log has no durations, so their share of the server's time is unknown".into(),
         (None, Weights::Extension) => "weighted by calls; their share of the server's time is unknown, as pg_stat_statements does not show them all".into(),
         (None, _) => "each counted as often as it is given; their share of the server's time is unknown".into(),
     };
+    let added = (answer.whole_server.as_ref())
+        .filter(|it| it.saving > 0.0 && saving > it.saving)
+        .map(|it| {
+            format!(
+                " That is {:.1} points more than those settings.",
+                100.0 * (saving - it.saving)
+            )
+        });
     format!(
-        "{subject} would save {} ({interval}) of these statements' time, {scope}.",
-        percent(saving)
+        "{subject} would save {} ({interval}) of these statements' time, {scope}.{}",
+        percent(saving),
+        added.unwrap_or_default()
     )
+}
+
+fn interval(interval: Option<[f64; 2]>) -> String {
+    match interval {
+        Some([low, high]) if low <= 0.0 && high >= 0.0 => {
+            format!("{} to {}, so within the noise", percent(low), percent(high))
+        }
+        Some([low, high]) => format!("{} to {}", percent(low), percent(high)),
+        None => "too few runs for an interval".into(),
+    }
+}
+
+fn simple_step(answer: &Answer, evaluation: &Evaluation) -> Option<String> {
+    let simple = answer.whole_server.as_ref()?;
+    let settings = match simple.arm {
+        Arm::Units => "the measured cost units".into(),
+        arm => evaluation.settings.get(&arm)?.join(", "),
+    };
+    let slower = (simple.slower > 0).then(|| {
+        format!(
+            " They make {} over 10% slower.",
+            count(simple.slower, "statement", "statements")
+        )
+    });
+    Some(format!(
+        "Settings for the whole server would save {} ({}), with {settings}.{} `cvmtune settings apply` proves costs before it sets them.",
+        percent(simple.saving),
+        interval(simple.interval),
+        slower.unwrap_or_default()
+    ))
 }
 
 fn field(label: &'static str, text: String) -> Field {

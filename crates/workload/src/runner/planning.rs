@@ -92,6 +92,7 @@ impl Planner {
             "effective_cache_size",
             own.effective_cache_mib.map(|mib| format!("'{mib}MB'")),
         );
+        set("work_mem", own.work_mem_mib.map(|mib| format!("'{mib}MB'")));
         for join in JoinMethod::ALL {
             let is_on = own.only_join.map(|only| (only == join).to_string());
             set(&format!("enable_{}", join.as_str()), is_on);

@@ -33,6 +33,13 @@ pub struct Server {
     /// The `work_mem` that the guard may give a winner, if that is more than the session has.
     #[serde(skip)]
     pub granted_work_mem_kib: Option<u32>,
+    /// It is absent if the session has a `work_mem` of its own, which the server's would not change.
+    #[serde(skip)]
+    pub work_mem_bytes: Option<f64>,
+    #[serde(skip)]
+    pub shared_buffers_bytes: f64,
+    #[serde(skip)]
+    pub max_connections: f64,
     pub parameters: BTreeMap<String, Parameter>,
     pub cost_units: BTreeMap<String, f64>,
     /// The cost units as they were measured, in tuples' time.
@@ -52,12 +59,17 @@ impl Server {
     pub fn ask(client: &mut Client, above_cost: Option<f64>) -> Result<Self> {
         let row = client.query_one(
             "SELECT current_setting('server_version'), current_database()::text,
-                    EXISTS (SELECT FROM pg_extension WHERE extname = 'cvmtune'), current_setting('log_line_prefix')",
+                    EXISTS (SELECT FROM pg_extension WHERE extname = 'cvmtune'), current_setting('log_line_prefix'),
+                    (SELECT setting::float8 * 1024 FROM pg_settings WHERE name = 'work_mem' AND source IN ('default', 'configuration file')),
+                    pg_size_bytes(current_setting('shared_buffers'))::float8, current_setting('max_connections')::float8",
             &[],
         )?;
         let mut server = Self {
             version: row.try_get(0)?,
             database: row.try_get(1)?,
+            work_mem_bytes: row.try_get(4)?,
+            shared_buffers_bytes: row.try_get(5)?,
+            max_connections: row.try_get(6)?,
             log_line_prefix: row.try_get(3)?,
             sample_min_ms: DEFAULT_SAMPLE_MIN_MS,
             ..Self::default()

@@ -25,6 +25,8 @@ pub(super) struct HeldBand {
     pub excess_ms: Sum,
     /// The runs in a row that should have had the winner, and did not.
     pub misses: Counter,
+    /// The slow runs that have been tolerated since the last suspension.
+    pub slow_runs: Counter,
 }
 
 impl HeldBand {
@@ -36,6 +38,7 @@ impl HeldBand {
             before: RunningTotals::new(band.before),
             excess_ms: Sum::default(),
             misses: Counter::default(),
+            slow_runs: Counter::default(),
             band,
         }
     }
@@ -297,7 +300,16 @@ impl Table {
         let mut after = before;
         change(&mut after);
         let times = after.deciding_times.take();
+        let slow_runs = if after.is_suspended() {
+            0
+        } else {
+            held.slow_runs.get()
+        };
         *held = HeldBand::new(after);
+        held.slow_runs.add(slow_runs);
+        self.common
+            .net_saved_ms
+            .add(after.saved_ms - before.saved_ms);
 
         let status = |band: &Band| {
             (

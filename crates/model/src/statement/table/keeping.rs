@@ -39,7 +39,7 @@ impl Move {
     /// `present` is what gives the plan under the `earlier` costs.
     pub fn config(&self, mut present: PlanConfig, earlier: Units) -> PlanConfig {
         if self.has_earlier_costs {
-            present.units = present.units.or(earlier.iter().collect());
+            present = present.under_earlier_costs(earlier);
         }
         present.without(self.drops_jit.then_some(Feature::Jit))
     }
@@ -107,6 +107,7 @@ impl Table {
         }
         (band.stock, band.followed) = (it.stock, None);
         (band.runs, band.trials, band.saved_ms, band.lost_ms) = (0, 0, 0.0, 0.0);
+        band.saved_when_checked_ms = 0.0;
         self.insert(band)
     }
 }

@@ -239,9 +239,8 @@ impl Table {
 
     /// What a statement that has become slower should try first.
     pub fn earlier_costs_for(&self, id: StatementId) -> Option<PlanConfig> {
-        let units = self.proof.progress.earlier.iter().collect();
-        self.got_slower(id)
-            .then(|| PlanConfig::calibrated(None, units))
+        (self.got_slower(id))
+            .then(|| PlanConfig::default().under_earlier_costs(self.proof.progress.earlier))
     }
 
     fn begin_a_count(&mut self, stage: Stage) {

@@ -11,7 +11,12 @@ use crate::statement::{CountedRun, End, Run, StatementId};
 
 impl HeldBand {
     fn is_stopped_by(&self, run: &Run) -> bool {
-        run.shape.is_some() && self.current().is_stopped_by(run, self.excess_ms.get())
+        let has_tolerated_enough = self.slow_runs.get() >= self.band.tolerated_slow_runs.into();
+        run.shape.is_some() && {
+            let band = self.current();
+            band.is_stopped_by(run, self.excess_ms.get())
+                || has_tolerated_enough && band.is_tolerating(run)
+        }
     }
 
     fn is_missed_by(&self, run: &Run) -> bool {
@@ -36,6 +41,9 @@ impl HeldBand {
         if let Some(ms) = (band.excess_of(run)).filter(|&ms| ms > 0.0 || self.excess_ms.get() > 0.0)
         {
             self.excess_ms.update(|sum| (sum + ms).max(0.0));
+        }
+        if band.is_tolerating(run) {
+            self.slow_runs.add(1);
         }
         band.saved_by(run).inspect(|&ms| self.saved_ms.add(ms))
     }

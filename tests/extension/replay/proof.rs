@@ -1,0 +1,308 @@
+//! The worker proves cost settings for the whole server, and watches them. The units are synthetic.
+
+use std::process::Command;
+
+use cvmtune_client::connection::connect;
+use cvmtune_client::settings::feed::{Fed, Feed};
+use cvmtune_client::settings::proved::Proved;
+use cvmtune_model::{Setting, Units};
+use cvmtune_testkit::costly_pages::{DATA, GAINERS, LOSER, SETTINGS, run_gainers};
+use cvmtune_testkit::{PATIENCE, wait_for};
+
+use super::stage::{Stage, eager, loops, pairs};
+use crate::planner::session::Session;
+use crate::support::preloaded;
+
+/// It would be faster through the index, and could then pick other rows among those that tie.
+const UNSAFE: &str = "SELECT id FROM item WHERE key < 300 ORDER BY kind LIMIT 5";
+const UNSEEN: &str = "SELECT count(pad) FROM item WHERE key < 300";
+
+struct Fixture {
+    stage: Stage,
+    client: Session,
+    measured: Units,
+}
+
+impl Fixture {
+    fn start() -> Option<Self> {
+        let builder = (SETTINGS.into_iter()).fold(eager(preloaded()), |it, (name, value)| {
+            it.setting(name, value)
+        });
+        let stage = Stage::start_with(builder.setting("shared_buffers", "64MB"))?;
+        stage.cluster.psql(DATA);
+        let measured = [
+            (Setting::SeqPageCost, 14.0),
+            (Setting::RandomPageCost, 26.0),
+        ];
+        Some(Self {
+            client: stage.session(),
+            stage,
+            measured: measured.into_iter().collect(),
+        })
+    }
+
+    fn step(&self) -> Fed {
+        let feed = Feed {
+            measured: self.measured,
+            state_dir: &self.stage.cluster.directory().join("state"),
+            patroni: None,
+            memory_bytes: None,
+            count_seconds: 2,
+        };
+        feed.step(&mut connect(&self.stage.cluster.dsn().into()).unwrap())
+            .unwrap()
+    }
+
+    fn proved(&self) -> Proved {
+        Proved::load(&self.stage.cluster.directory().join("state")).unwrap()
+    }
+
+    fn work(&mut self, others: &[&str]) {
+        (0..3).for_each(|_| run_gainers(&mut self.client.0));
+        others.iter().for_each(|sql| _ = self.client.run(sql));
+    }
+
+    /// Has the clients work and the feed step until it has news.
+    #[track_caller]
+    fn until_news(&mut self, others: &[&str]) -> Fed {
+        (0..4).for_each(|_| self.work(others));
+        wait_for("the feed's news", 3 * PATIENCE, || {
+            // The replays are left alone, so that a busy machine does not starve them.
+            if self
+                .stage
+                .cluster
+                .psql("SELECT cvmtune._proof() ->> 'stage'")
+                != "proving"
+            {
+                self.work(others);
+            }
+            Some(self.step()).filter(|fed| fed.news.is_some())
+        })
+    }
+
+    fn scans_the_table(&self, sql: &str) -> bool {
+        self.stage.session().shape(sql).contains("Seq Scan")
+    }
+
+    fn random_page_cost(&self) -> f64 {
+        self.stage
+            .cluster
+            .psql("SHOW random_page_cost")
+            .parse()
+            .unwrap()
+    }
+}
+
+#[test]
+fn proved_costs_reach_unseen_statements_and_the_losers_and_winners_keep_their_plans() {
+    let Some(mut it) = Fixture::start() else {
+        return;
+    };
+    let joined = pairs("visit", "7");
+    wait_for("a winner", PATIENCE, || {
+        it.client.run(&joined);
+        (it.stage
+            .read("verdict, cvmtune.accept(queryid)", "visit")
+            .starts_with("adopted"))
+        .then_some(())
+    });
+    assert!(
+        [UNSEEN, LOSER, UNSAFE]
+            .iter()
+            .all(|sql| it.scans_the_table(sql))
+    );
+
+    let fed = it.until_news(&[LOSER, UNSAFE, &joined]);
+    assert!(
+        !fed.changes.is_empty() && it.random_page_cost() < 40.0,
+        "{fed:?}"
+    );
+    let applied = it.proved().in_force.unwrap();
+    assert!(
+        applied.gain.saving > 0.1 && applied.coverage > Some(0.8) && applied.kept > 0,
+        "{applied:?}"
+    );
+    for _after_a_restart in 0..2 {
+        assert!(
+            !it.scans_the_table(UNSEEN) && it.scans_the_table(LOSER) && it.scans_the_table(UNSAFE)
+        );
+        assert!(!loops(&mut it.stage.session(), &joined));
+        assert_eq!(
+            it.stage.read("candidate, settings", "ORDER BY kind"),
+            "kept|the earlier cost settings"
+        );
+        it.stage.cluster.restart();
+    }
+    it.step();
+    assert_eq!(it.proved().in_force.unwrap().watch, None);
+}
+
+#[test]
+fn the_gain_since_is_measured_and_a_new_measurement_brings_a_new_proof() {
+    let Some(mut it) = Fixture::start() else {
+        return;
+    };
+    assert!(!it.until_news(&[]).changes.is_empty());
+    let saving = wait_for("the clients' saving", PATIENCE, || {
+        it.work(&[]);
+        assert!(!it.step().is_waiting);
+        it.proved().in_force?.saving_since
+    });
+    assert!(saving > 0.5, "{saving}");
+
+    it.stage
+        .cluster
+        .psql("ALTER SYSTEM SET effective_cache_size = '3GB'");
+    it.stage.cluster.reload();
+    it.measured[Setting::RandomPageCost] = Some(50_000.0);
+    let (before, fed) = (it.random_page_cost(), it.until_news(&[]));
+    assert!(
+        fed.news.unwrap().contains("the costs stay as they are") && it.random_page_cost() == before
+    );
+    assert_eq!(fed.left_alone, [Setting::EffectiveCacheSize].into());
+    assert!(!it.step().is_waiting);
+}
+
+#[test]
+fn a_cheap_statement_that_cannot_keep_its_plan_stops_the_change_and_is_named() {
+    let Some(mut it) = Fixture::start() else {
+        return;
+    };
+    it.stage.set("cvmtune.sample_min_time", "5ms");
+    // Every candidate moves it to the index, and planning it twice would take as long as it does.
+    it.client.run("CREATE TABLE small WITH (fillfactor = 10) AS SELECT * FROM item WHERE key < 300 ORDER BY id; CREATE INDEX ON small (key); ANALYZE small");
+    let cheap = "SELECT id FROM small WHERE key < 2 ORDER BY kind LIMIT 1";
+    assert!(it.scans_the_table(cheap));
+    let fed = it.until_news(&[cheap; 20]);
+    let news = fed.news.unwrap();
+    assert!(
+        fed.changes.is_empty() && news.contains("add a unique column"),
+        "{news}"
+    );
+    assert_eq!(it.random_page_cost(), 40.0);
+    assert_eq!(it.stage.read("1", "small"), "");
+}
+
+#[test]
+fn the_feed_steps_back_when_writes_that_no_proof_covers_get_slower() {
+    let Some(mut it) = Fixture::start() else {
+        return;
+    };
+    it.client.run("CREATE UNLOGGED TABLE copied (pad text)");
+    let write = format!("INSERT INTO copied {LOSER}");
+    let others = [
+        UNSAFE, &write, &write, &write, &write, &write, &write, &write, &write,
+    ];
+    assert!(!it.until_news(&others).changes.is_empty());
+    assert!(!it.scans_the_table(&write));
+
+    let fed = it.until_news(&others);
+    assert!(fed.news.unwrap().contains("had become slower") && it.random_page_cost() == 40.0);
+    assert!(it.proved().in_force.is_none() && !it.step().is_waiting);
+    wait_for("the kept plan to go", PATIENCE, || {
+        (it.stage
+            .cluster
+            .psql("SELECT count(*) FROM cvmtune.bands WHERE candidate = 'kept'")
+            == "0")
+            .then_some(())
+    });
+}
+
+#[test]
+fn a_statement_that_gets_slower_tries_the_earlier_costs_first() {
+    let Some(mut it) = Fixture::start() else {
+        return;
+    };
+    it.stage.set("cvmtune.sample_min_time", "1h");
+    it.client.run("CREATE TABLE wanted AS SELECT 1 AS kind");
+    // The index is faster for as long as half of the rows match.
+    let shifting =
+        "SELECT pad FROM item WHERE kind + 0 = (SELECT kind FROM wanted) ORDER BY key LIMIT 100";
+    assert!(!it.until_news(&[shifting]).changes.is_empty());
+    assert!(!it.scans_the_table(&shifting.replace("(SELECT kind FROM wanted)", "1")));
+    it.client.run("UPDATE wanted SET kind = 9");
+    let settings = wait_for("a winner", 2 * PATIENCE, || {
+        it.work(&[shifting; 3]);
+        Some(it.stage.read("settings", "ORDER BY key")).filter(|it| !it.is_empty())
+    });
+    assert_eq!(settings, "the earlier cost settings");
+}
+
+#[test]
+fn apply_waits_for_the_worker_and_names_what_it_lacks() {
+    let Some(mut it) = Fixture::start() else {
+        return;
+    };
+    let (home, dsn) = (
+        it.stage.cluster.directory().to_owned(),
+        it.stage.cluster.dsn(),
+    );
+    std::fs::write(home.join("config.toml"), "").unwrap();
+    std::fs::write(
+        home.join("units.json"),
+        include_str!("../../fixtures/formats/units-v1.json"),
+    )
+    .unwrap();
+    let settings = |words: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cvmtune"));
+        command
+            .env_clear()
+            .current_dir(&home)
+            .arg("settings")
+            .args(words.split(' '));
+        let place = [
+            "--config",
+            "config.toml",
+            "--state-dir",
+            ".",
+            "--dsn",
+            &format!("{dsn} user=tuner"),
+        ];
+        let output = command.args(place).output().unwrap();
+        (
+            output.status.success(),
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        )
+    };
+    it.stage.cluster.psql("CREATE ROLE tuner LOGIN");
+    it.stage.set("cvmtune.mode", "observe");
+    let refusal = std::iter::repeat_with(|| settings("apply").1).find(|printed| {
+        printed
+            .split_once("grants are missing: ")
+            .map(|(_, sql)| it.stage.cluster.psql(sql))
+            .is_none()
+    });
+    assert!(
+        refusal.as_ref().unwrap().contains("set cvmtune.mode"),
+        "{refusal:?}"
+    );
+    it.stage.set("cvmtune.mode", "recommend");
+    let refusal = std::iter::repeat_with(|| settings("apply --budget 10s").1).find(|printed| {
+        printed
+            .split_once("grants are missing: ")
+            .map(|(_, sql)| it.stage.cluster.psql(sql))
+            .is_none()
+    });
+    assert!(
+        refusal.as_ref().unwrap().contains("clients ran too few"),
+        "{refusal:?}"
+    );
+
+    wait_for("samples", PATIENCE, || {
+        it.work(&[]);
+        let sampled =
+            "SELECT count(DISTINCT queryid) FROM cvmtune.samples() WHERE query LIKE '%key < 300%'";
+        (it.stage.cluster.psql(sampled) == GAINERS.len().to_string()).then_some(())
+    });
+    let (has_succeeded, printed) = settings("apply --budget 100s");
+    assert!(
+        has_succeeded && printed.starts_with("-- Proved: "),
+        "{printed}"
+    );
+    let shown = settings("show").1;
+    assert!(
+        shown.starts_with("In force since") && shown.contains("proved gain is"),
+        "{shown}"
+    );
+    assert!(settings("revert").0 && !settings("show").1.contains("In force"));
+}
