@@ -4,12 +4,14 @@ use std::fs::File;
 use std::time::Instant;
 
 use anyhow::Result;
+use cvmtune_model::experiment::Rounds;
 use cvmtune_telemetry::platform::Hardware;
 use cvmtune_testkit::{Cluster, ClusterBuilder};
 use postgres::Client;
 use postgres::error::SqlState;
 
 use super::turns;
+use super::workload::Statement;
 
 /// Enough for TPC-H at scale 1, with its indexes.
 pub const AMPLE_BUFFERS: &str = "3GB";
@@ -122,6 +124,28 @@ pub fn fastest_runs(
         fastest[at] = fastest[at].min(seconds(&mut sessions[arms[at]], sql)?);
     }
     Ok(fastest)
+}
+
+/// Whether the second arm is over 10% slower than the first, beyond noise. Each comes with its seconds.
+/// The further runs are in no total: to retime just the unlucky would flatter it.
+pub fn is_slower(
+    sessions: &mut [Client],
+    statement: &Statement,
+    arms: [(usize, f64); 2],
+) -> Result<bool> {
+    const MOST_ROUNDS: u32 = 10;
+    let mut again = Rounds::default();
+    if Rounds::from_iter([arms.map(|it| it.1 * 1e3).into()]).looks_slower() {
+        while again.count() < MOST_ROUNDS && !again.is_slower(1) {
+            let round = fastest_runs(sessions, &arms.map(|it| it.0), &statement.sql, 1)?;
+            again.push(round[0] * 1e3, round[1] * 1e3);
+        }
+        let (name, rounds, ratio) = (&statement.name, again.count(), again.ratio());
+        println!(
+            "{name} looked slower. In {rounds} more rounds it took {ratio:.2} of stock's time."
+        );
+    }
+    Ok(again.is_slower(1))
 }
 
 /// Takes a file's clean pages out of the kernel's cache.

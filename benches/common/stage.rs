@@ -141,6 +141,30 @@ impl Stage {
         Ok(())
     }
 
+    /// Measures the cost units alone, up to three times until they are whole.
+    pub fn measure_units(&self) -> Result<Measurement> {
+        let mut tries = 0;
+        loop {
+            let mut command = self.cvmtune(&[
+                "settings",
+                "measure",
+                "--no-fit",
+                "--dsn",
+                &self.cluster.dsn(),
+            ]);
+            eprintln!(
+                "{}",
+                output_of(command.arg("--scratch-dir").arg(self.cluster.directory()))?
+            );
+            let stored =
+                Measurement::read(&Measurement::path(&self.cluster.directory().join("state")))?;
+            tries += 1;
+            if stored.is_whole() || tries == 3 {
+                return Ok(stored);
+            }
+        }
+    }
+
     /// Runs `cvmtune settings measure`, and returns what is stored then.
     pub fn measure_once(&self) -> Result<Measurement> {
         eprintln!("Measuring the cost units and fitting the prices");

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use cvmtune_model::experiment::Rounds;
 use cvmtune_report::text;
 use postgres::Client;
 
@@ -11,7 +10,6 @@ use crate::common::stage::Stage;
 use crate::common::workload::Statement;
 use crate::common::{analytics, backend, in_turns};
 
-const MOST_CONFIRMING_ROUNDS: u32 = 10;
 const PLANNING_ROUNDS: usize = 101;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,7 +84,11 @@ impl Runner {
         let stock_again_seconds = fastest[arms.len()];
         let seconds = BTreeMap::from_iter(arms.into_iter().zip(fastest));
         Ok(Comparison {
-            is_slower: self.is_slower(statement, seconds[&Arm::Stock], seconds[&Arm::Guarded])?,
+            is_slower: analytics::is_slower(
+                &mut self.sessions,
+                statement,
+                [Arm::Stock, Arm::Guarded].map(|arm| (arm as usize, seconds[&arm])),
+            )?,
             verdict: self.verdict(statement)?,
             seconds,
             stock_again_seconds,
@@ -127,28 +129,6 @@ impl Runner {
             ),
             Err(error) => format!("What reached storage is unknown: {error}"),
         })
-    }
-
-    /// The further runs are in no total: to retime just the unlucky would flatter it.
-    fn is_slower(
-        &mut self,
-        statement: &Statement,
-        stock_seconds: f64,
-        seconds: f64,
-    ) -> Result<bool> {
-        let mut again = Rounds::default();
-        if Rounds::from_iter([(stock_seconds * 1e3, seconds * 1e3)]).looks_slower() {
-            while again.count() < MOST_CONFIRMING_ROUNDS && !again.is_slower(1) {
-                let arms = [Arm::Stock as usize, Arm::Guarded as usize];
-                let round = analytics::fastest_runs(&mut self.sessions, &arms, &statement.sql, 1)?;
-                again.push(round[0] * 1e3, round[1] * 1e3);
-            }
-            let (name, rounds, ratio) = (&statement.name, again.count(), again.ratio());
-            println!(
-                "{name} looked slower. In {rounds} more rounds it took {ratio:.2} of stock's time."
-            );
-        }
-        Ok(again.is_slower(1))
     }
 
     /// The number after `label` in EXPLAIN's output.

@@ -28,6 +28,7 @@ fn set_stage() -> Stage {
         ("search_path", "public, tpch"),
         ("jit", "off"),
         ("statement_timeout", "60s"),
+        ("cvmtune.mode", "recommend"),
         ("cvmtune.trial_delay", "0"),
         // So that replays race the clients, however busy those keep the machine.
         ("cvmtune.replay_cpu_share", "0.5"),

@@ -5,6 +5,10 @@ use std::thread::sleep;
 use std::time::Duration;
 use std::{fs, io};
 
+use cvmtune_client::connection::connect;
+use cvmtune_client::settings::{self, worker};
+use cvmtune_model::Setting;
+use cvmtune_model::proof::{self, Request};
 use cvmtune_testkit::{ChildGuard, Cluster, Signal};
 
 use crate::harness::Daemon;
@@ -20,7 +24,7 @@ pub const CONFIG: &str = "[probes]\nmax_cpu_pressure = 1\n";
 pub type Trouble = fn(&mut Stage);
 
 /// Those that end no process.
-pub const WHILE_RUNNING: [Trouble; 7] = [
+pub const WHILE_RUNNING: [Trouble; 8] = [
     |stage| stage.damage(|_| Vec::new()),
     |stage| stage.damage(|whole| whole.iter().map(|_| fastrand::u8(..)).collect()),
     |stage| {
@@ -51,6 +55,7 @@ pub const WHILE_RUNNING: [Trouble; 7] = [
     },
     |stage| stage.cluster.reload(),
     Stage::pull_the_rug,
+    Stage::prove_costs,
 ];
 
 pub const RESTARTS: [Trouble; 3] = [
@@ -69,6 +74,46 @@ impl Stage {
         act(&self.daemon.segment);
         sleep(A_LOOK);
         self.daemon.signal(Signal::CONT);
+    }
+
+    /// Applies the costs of the last proof if it has succeeded, and otherwise asks for a new one. The units are synthetic.
+    fn prove_costs(&mut self) {
+        let client = &mut connect(&self.cluster.dsn().into()).unwrap().client;
+        let (progress, in_force) = (
+            worker::progress(client).unwrap(),
+            settings::in_force(client).unwrap(),
+        );
+        match progress
+            .chosen()
+            .filter(|_| progress.stage == proof::Stage::Proved)
+        {
+            Some((_, costs, _)) => {
+                worker::protect(client, progress.requested_at_us).unwrap();
+                settings::apply(
+                    client,
+                    &settings::changes(costs.units, &in_force),
+                    &self.cluster.directory().join("state"),
+                )
+                .unwrap();
+            }
+            None if progress.is_under_way() => {}
+            None => {
+                let measured = [Setting::SeqPageCost, Setting::RandomPageCost]
+                    .map(|it| (it, 5.0 + 500.0 * fastrand::f64().powi(3)));
+                let all = settings::candidates(
+                    measured.into_iter().collect(),
+                    &in_force,
+                    None,
+                    &Default::default(),
+                );
+                let request = Request {
+                    count_seconds: 3,
+                    budget_seconds: 30,
+                    ..Request::default()
+                };
+                worker::request(client, &all, request).unwrap();
+            }
+        }
     }
 
     /// Has a statement sampled, and then takes away its table, its grant, its role and its database.

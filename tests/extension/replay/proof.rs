@@ -171,7 +171,7 @@ fn a_cheap_statement_that_cannot_keep_its_plan_stops_the_change_and_is_named() {
     it.stage.set("cvmtune.sample_min_time", "5ms");
     // Every candidate moves it to the index, and planning it twice would take as long as it does.
     it.client.run("CREATE TABLE small WITH (fillfactor = 10) AS SELECT * FROM item WHERE key < 300 ORDER BY id; CREATE INDEX ON small (key); ANALYZE small");
-    let cheap = "SELECT id FROM small WHERE key < 2 ORDER BY kind LIMIT 1";
+    let cheap = "SELECT id FROM small WHERE key < 1 ORDER BY kind LIMIT 1";
     assert!(it.scans_the_table(cheap));
     let fed = it.until_news(&[cheap; 20]);
     let news = fed.news.unwrap();
@@ -290,8 +290,7 @@ fn apply_waits_for_the_worker_and_names_what_it_lacks() {
 
     wait_for("samples", PATIENCE, || {
         it.work(&[]);
-        let sampled =
-            "SELECT count(DISTINCT queryid) FROM cvmtune.samples() WHERE query LIKE '%key < 300%'";
+        let sampled = "SELECT count(DISTINCT queryid) FROM cvmtune.samples() JOIN cvmtune.statements USING (queryid) WHERE query LIKE '%item%'";
         (it.stage.cluster.psql(sampled) == GAINERS.len().to_string()).then_some(())
     });
     let (has_succeeded, printed) = settings("apply --budget 100s");

@@ -1,7 +1,7 @@
 //! Every run of a winner is watched, and judged by its work.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cvmtune_model::cost::ReadCosts;
 use cvmtune_testkit::{PATIENCE, Signal, wait_for};

@@ -34,7 +34,7 @@ use super::{Event, PlanFingerprint, StatementId, Summary};
 /// The number of slots in a bucket.
 const WAYS: usize = 32;
 /// The texts and samples of a statement take about this much.
-const BYTES_OF_A_STATEMENT: usize = 2 << 10;
+const BYTES_OF_A_STATEMENT: usize = 1970;
 /// Even the smallest table has room for several statements of the largest size.
 const LEAST_BYTES: usize = 2 << 20;
 /// A mark is a hash of its statement, with these flags.

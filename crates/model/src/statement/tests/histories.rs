@@ -103,6 +103,10 @@ impl History {
             replayed_ms: Some(if is_shifted { SLOW_MS } else { WINNER_MS }),
         };
         (self.server).change(|band| band.note_check(check, slowest, DAY_US));
+        // Nobody knows since when stock has been the faster, so the saving may only fall.
+        if is_shifted {
+            self.saved_ms = self.saved_ms.min(self.server.band().saved_ms);
+        }
     }
 
     fn command(&mut self) {
