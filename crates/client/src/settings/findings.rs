@@ -29,6 +29,7 @@ impl Candidate {
             Finding::NoFaster => "the half of the statements that chooses is no faster".into(),
             Finding::Unconfirmed => "the half of the statements that confirms keeps its plans, so nothing shows a gain for others".into(),
             Finding::NoClearGain(gain) => format!("{}, which is not {} beyond noise", saving(gain), percent(LEAST_SAVING)),
+            Finding::SlowerUnseen(share) => format!("the half of the statements that did not choose them takes {} more time", percent(*share)),
             Finding::Harms((count, losers)) => match &losers[..] {
                 [loser] => format!("{} would lose", loser.name),
                 _ => format!("{count} queries would lose"),

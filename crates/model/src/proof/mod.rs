@@ -127,6 +127,8 @@ pub enum Finding<L = Vec<(usize, Harm)>> {
     Unconfirmed,
     /// The half that confirms gained too little, or nothing beyond noise.
     NoClearGain(Gain),
+    /// The half that confirms takes this share more time, if none of it keeps its plan.
+    SlowerUnseen(f64),
     /// These would lose, and cannot keep their plans.
     Harms(L),
     /// Faster candidates were confirmed in its place.
@@ -141,6 +143,7 @@ impl<L> Finding<L> {
             Self::NoFaster => Finding::NoFaster,
             Self::Unconfirmed => Finding::Unconfirmed,
             Self::NoClearGain(gain) => Finding::NoClearGain(gain),
+            Self::SlowerUnseen(share) => Finding::SlowerUnseen(share),
             Self::Harms(all) => Finding::Harms(losers(all)),
             Self::Outranked => Finding::Outranked,
         }
@@ -231,8 +234,16 @@ impl<'a, W: Workload> Proof<'a, W> {
         // The sort is stable, so the earlier one stays ahead among those that give the same plans.
         faster.sort_by(|one, other| other.1.total_cmp(&one.1));
         let (rivals, mut confirmations) = (faster.len().min(MOST_CONFIRMED), 0);
+        let mut judged = HashMap::new();
         for (at, _) in faster {
             let settings = &candidates[at];
+            // Settings that give the same plans are no new rival.
+            let moves = self.moves(&[&self.choosing[..], &self.confirming].concat(), settings)?;
+            if let Some(&twin) = judged.get(&moves) {
+                findings[at] = Finding::clone(&findings[twin]);
+                continue;
+            }
+            judged.insert(moves, at);
             let losers = self.losers(settings)?;
             findings[at] = match losers[..] {
                 [] => {
@@ -420,8 +431,8 @@ impl<'a, W: Workload> Proof<'a, W> {
     }
 
     /// A round's time is that of all the changed plans in the half that confirms, by their calls.
-    /// That half stands for the statements that nobody has seen, and so nobody protects. So a case
-    /// that keeps its plan counts with its loss, and without any gain.
+    /// The gain is what those statements get, so a case that keeps its plan has none. But the half
+    /// also stands for statements that nobody has seen or protects, so it must not lose without that.
     fn confirm(&mut self, settings: &W::Settings, rivals: usize) -> Result<Finding, W::Stop> {
         let mut unchanged = self.confirming.clone();
         let mut moves = self.moves(&unchanged, settings)?;
@@ -430,18 +441,21 @@ impl<'a, W: Workload> Proof<'a, W> {
         if moves.is_empty() {
             return Ok(Finding::Unconfirmed);
         }
-        let (mut rounds, mut changed_ms) = (Rounds::default(), 0.0);
+        let (mut rounds, mut unprotected, mut changed_ms) =
+            (Rounds::default(), Rounds::default(), 0.0);
         while !rounds.is_faster(rivals) && !rounds.is_futile() && rounds.count() < MOST_ROUNDS {
-            let (mut present_total_ms, mut total_ms) = (0.0, 0.0);
+            let (mut present_total_ms, mut total_ms, mut unprotected_ms) = (0.0, 0.0, 0.0);
             for &changed @ (case, _) in &moves {
                 let Some((present_ms, ms)) = self.round(changed, settings, rounds.count())? else {
                     return Ok(Finding::Harms(vec![(case, Harm::Fails)]));
                 };
                 present_total_ms += self.cases[case].calls * present_ms;
                 let is_kept = self.kept.iter().any(|it| it.case == case);
-                total_ms += self.cases[case].calls * if is_kept { ms.max(present_ms) } else { ms };
+                total_ms += self.cases[case].calls * if is_kept { present_ms } else { ms };
+                unprotected_ms += self.cases[case].calls * ms;
             }
             rounds.push(present_total_ms, total_ms);
+            unprotected.push(present_total_ms, unprotected_ms);
             changed_ms += (present_total_ms - changed_ms) / f64::from(rounds.count());
         }
         let present_ms = changed_ms + self.total_ms(&unchanged)?;
@@ -451,11 +465,10 @@ impl<'a, W: Workload> Proof<'a, W> {
             saving: saving(rounds.ratio()),
             interval: (rounds.interval(rivals)).map(|[low, high]| [high, low].map(saving)),
         };
-        Ok(
-            match rounds.is_faster(rivals) && gain.saving >= LEAST_SAVING {
-                true => Finding::Proved(gain),
-                false => Finding::NoClearGain(gain),
-            },
-        )
+        Ok(match saving(unprotected.ratio()) {
+            share if share < 0.0 => Finding::SlowerUnseen(-share),
+            _ if rounds.is_faster(rivals) && gain.saving >= LEAST_SAVING => Finding::Proved(gain),
+            _ => Finding::NoClearGain(gain),
+        })
     }
 }

@@ -145,7 +145,13 @@ fn settings_that_help_only_the_half_that_chose_them_are_not_proved() {
     let lone = Synthetic::new(&[&[100.0, 10.0], &[100.0; 2]]).judge();
     assert_eq!(lone, [Finding::Unconfirmed]);
     let even = Synthetic::new(&[&[100.0, 10.0], &[100.0, 100.1]]).judge();
-    assert!(matches!(even[..], [Finding::NoClearGain(_)]), "{even:?}");
+    assert!(
+        matches!(
+            even[..],
+            [Finding::NoClearGain(_) | Finding::SlowerUnseen(_)]
+        ),
+        "{even:?}"
+    );
     let idle = Synthetic::new(&[&[100.0, 100.0, 200.0], &[100.0; 3]]).judge();
     assert_eq!(idle, [Finding::ChangesNoPlan, Finding::NoFaster]);
 }
@@ -205,7 +211,7 @@ fn a_loser_that_keeps_its_plan_stops_nothing_but_stands_for_those_that_are_unsee
         workload.judge().remove(0)
     };
     assert!(
-        matches!(judged(&[100.0, 120.0]), Finding::Proved(gain) if (gain.saving - 0.15).abs() < 0.03)
+        matches!(judged(&[100.0, 120.0]), Finding::Proved(gain) if (gain.saving - 0.25).abs() < 0.03)
     );
-    assert!(matches!(judged(&[100.0, 200.0]), Finding::NoClearGain(_)));
+    assert!(matches!(judged(&[100.0, 200.0]), Finding::SlowerUnseen(_)));
 }
