@@ -233,6 +233,9 @@ fn nothing_reloads_while_an_edit_waits_for_a_reload() {
     let append = |name: &str, line: &str| {
         let path = cluster.data_dir().join(name);
         fs::write(&path, fs::read_to_string(&path).unwrap() + line).unwrap();
+        // As when a file that was prepared earlier is moved in.
+        let file = fs::File::open(&path).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
     };
     let edits: [(&str, &dyn Fn()); 3] = [
         ("pg_hba.conf has changed", &|| {
@@ -241,7 +244,7 @@ fn nothing_reloads_while_an_edit_waits_for_a_reload() {
         ("postgresql.conf has changed", &|| {
             append("postgresql.conf", "work_mem = 7MB\n")
         }),
-        ("ALTER SYSTEM has changed work_mem", &|| {
+        ("work_mem is not as it has written it", &|| {
             _ = cluster.psql("ALTER SYSTEM SET work_mem = '9MB'")
         }),
     ];

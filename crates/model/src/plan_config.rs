@@ -30,12 +30,6 @@ pub struct PlanConfig {
     #[cfg_attr(feature = "serde", serde(rename = "penalties"))]
     pub prices: Option<Prices>,
     pub units: Units,
-    /// Whether the units are the server's earlier costs, and not measured ones.
-    #[cfg_attr(
-        feature = "serde",
-        serde(default, skip_serializing_if = "std::ops::Not::not")
-    )]
-    pub has_earlier_costs: bool,
     #[cfg_attr(
         feature = "serde",
         serde(default, skip_serializing_if = "Disabled::is_empty")
@@ -78,16 +72,6 @@ impl PlanConfig {
         }
     }
 
-    /// Takes the server's earlier costs for the units that it lacks.
-    pub fn under_earlier_costs(self, earlier: Units) -> Self {
-        Self {
-            has_earlier_costs: self.has_earlier_costs || self.units == Units::default(),
-            // A stored config would lose a value that is out of range.
-            units: self.units.or(earlier.iter().collect()),
-            ..self
-        }
-    }
-
     pub fn with_settings(settings: PlannerSettings) -> Self {
         Self {
             settings,
@@ -118,7 +102,6 @@ impl PlanConfig {
     pub fn summary(&self) -> PlanSummary {
         PlanSummary {
             has_units: self.units != Units::default(),
-            has_earlier_costs: self.has_earlier_costs,
             has_prices: self.prices.is_some(),
             has_row_counts: !self.row_counts.is_empty(),
             work_mem_kib: self.work_mem_kib,
@@ -141,8 +124,6 @@ impl PlanConfig {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct PlanSummary {
     has_units: bool,
-    #[cfg_attr(feature = "serde", serde(default))]
-    has_earlier_costs: bool,
     has_prices: bool,
     has_row_counts: bool,
     work_mem_kib: Option<u32>,
@@ -153,14 +134,7 @@ impl PlanSummary {
     /// Lists the changes, in the words of PostgreSQL's settings where it has them.
     pub fn describe(&self) -> String {
         let own = [
-            self.has_units.then(|| {
-                if self.has_earlier_costs {
-                    "the earlier cost settings"
-                } else {
-                    "measured units"
-                }
-                .into()
-            }),
+            self.has_units.then(|| "measured units".into()),
             self.has_prices.then(|| "measured prices".into()),
             self.has_row_counts.then(|| "real row counts".into()),
             (self.work_mem_kib).map(|kib| format!("work_mem = {kib}kB")),

@@ -112,29 +112,41 @@ fn proved_costs_reach_unseen_statements_and_the_losers_and_winners_keep_their_pl
             .all(|sql| it.scans_the_table(sql))
     );
 
-    let fed = it.until_news(&[LOSER, UNSAFE, &joined]);
+    // The winner's statement does not run again, and so has no sample.
+    it.stage.cluster.restart();
+    it.client = it.stage.session();
+    it.client.run("CREATE TABLE small WITH (fillfactor = 10) AS SELECT * FROM item WHERE key < 300 ORDER BY id; CREATE INDEX ON small (key); ANALYZE small");
+    let locking = format!("{LOSER} FOR UPDATE");
+    let kept = [
+        LOSER,
+        UNSAFE,
+        &locking,
+        "SELECT id FROM small WHERE key < 1 ORDER BY kind LIMIT 1",
+    ];
+    let fed = it.until_news(&[&kept[..], &[kept[3]; 5], &GAINERS, &GAINERS].concat());
     assert!(
         !fed.changes.is_empty() && it.random_page_cost() < 40.0,
         "{fed:?}"
     );
     let applied = it.proved().in_force.unwrap();
     assert!(
-        applied.gain.saving > 0.1 && applied.coverage > Some(0.8) && applied.kept > 0,
+        applied.gain.saving > 0.1 && applied.coverage > Some(0.3) && applied.kept >= 4,
         "{applied:?}"
     );
     for _after_a_restart in 0..2 {
+        assert!(!it.scans_the_table(UNSEEN) && kept.iter().all(|sql| it.scans_the_table(sql)));
         assert!(
-            !it.scans_the_table(UNSEEN) && it.scans_the_table(LOSER) && it.scans_the_table(UNSAFE)
+            it.scans_the_table(&UNSAFE.replace("300", "3")),
+            "a value that was never sampled"
         );
         assert!(!loops(&mut it.stage.session(), &joined));
-        assert_eq!(
-            it.stage.read("candidate, settings", "ORDER BY kind"),
-            "kept|the earlier cost settings"
-        );
+        assert_eq!(it.stage.read("candidate", "public.small"), "kept");
         it.stage.cluster.restart();
     }
     it.step();
     assert_eq!(it.proved().in_force.unwrap().watch, None);
+    it.stage.read("cvmtune.reset(queryid)", "public.small");
+    assert!(!it.scans_the_table(kept[3]));
 }
 
 #[test]
@@ -164,68 +176,47 @@ fn the_gain_since_is_measured_and_a_new_measurement_brings_a_new_proof() {
 }
 
 #[test]
-fn a_cheap_statement_that_cannot_keep_its_plan_stops_the_change_and_is_named() {
+fn the_feed_steps_back_when_the_whole_gets_slower() {
     let Some(mut it) = Fixture::start() else {
         return;
     };
-    it.stage.set("cvmtune.sample_min_time", "5ms");
-    // Every candidate moves it to the index, and planning it twice would take as long as it does.
-    it.client.run("CREATE TABLE small WITH (fillfactor = 10) AS SELECT * FROM item WHERE key < 300 ORDER BY id; CREATE INDEX ON small (key); ANALYZE small");
-    let cheap = "SELECT id FROM small WHERE key < 1 ORDER BY kind LIMIT 1";
-    assert!(it.scans_the_table(cheap));
-    let fed = it.until_news(&[cheap; 20]);
-    let news = fed.news.unwrap();
-    assert!(
-        fed.changes.is_empty() && news.contains("add a unique column"),
-        "{news}"
-    );
-    assert_eq!(it.random_page_cost(), 40.0);
-    assert_eq!(it.stage.read("1", "small"), "");
-}
-
-#[test]
-fn the_feed_steps_back_when_writes_that_no_proof_covers_get_slower() {
-    let Some(mut it) = Fixture::start() else {
-        return;
-    };
-    it.client.run("CREATE UNLOGGED TABLE copied (pad text)");
-    let write = format!("INSERT INTO copied {LOSER}");
-    let others = [
-        UNSAFE, &write, &write, &write, &write, &write, &write, &write, &write,
-    ];
+    it.client.run("CREATE FUNCTION doze(float8) RETURNS void STABLE LANGUAGE internal AS 'pg_sleep'; CREATE TABLE pause AS SELECT 0::float8 AS seconds");
+    let dozing = "SELECT max(kind) FROM item WHERE key < 300 AND (SELECT doze(seconds) IS NOT NULL FROM pause)";
+    let others = [UNSAFE, dozing, dozing, dozing, dozing];
     assert!(!it.until_news(&others).changes.is_empty());
-    assert!(!it.scans_the_table(&write));
+    it.client.run("UPDATE pause SET seconds = 0.5");
 
     let fed = it.until_news(&others);
     assert!(fed.news.unwrap().contains("had become slower") && it.random_page_cost() == 40.0);
     assert!(it.proved().in_force.is_none() && !it.step().is_waiting);
-    wait_for("the kept plan to go", PATIENCE, || {
-        (it.stage
-            .cluster
-            .psql("SELECT count(*) FROM cvmtune.bands WHERE candidate = 'kept'")
-            == "0")
-            .then_some(())
+    wait_for("the kept costs to go", PATIENCE, || {
+        let kept = "SELECT count(*) FROM cvmtune.statements WHERE candidate = 'kept'";
+        (it.stage.cluster.psql(kept) == "0").then_some(())
     });
 }
 
 #[test]
-fn a_statement_that_gets_slower_tries_the_earlier_costs_first() {
+fn a_statement_that_gets_slower_has_its_earlier_plan_again() {
     let Some(mut it) = Fixture::start() else {
         return;
     };
-    it.stage.set("cvmtune.sample_min_time", "1h");
     it.client.run("CREATE TABLE wanted AS SELECT 1 AS kind");
     // The index is faster for as long as half of the rows match.
     let shifting =
         "SELECT pad FROM item WHERE kind + 0 = (SELECT kind FROM wanted) ORDER BY key LIMIT 100";
-    assert!(!it.until_news(&[shifting]).changes.is_empty());
-    assert!(!it.scans_the_table(&shifting.replace("(SELECT kind FROM wanted)", "1")));
+    let scans_item = |it: &Fixture| {
+        it.stage
+            .session()
+            .shape(shifting)
+            .contains("Seq Scan on item")
+    };
+    assert!(!it.until_news(&[shifting]).changes.is_empty() && !scans_item(&it));
     it.client.run("UPDATE wanted SET kind = 9");
-    let settings = wait_for("a winner", 2 * PATIENCE, || {
+    wait_for("the earlier plan", 2 * PATIENCE, || {
         it.work(&[shifting; 3]);
-        Some(it.stage.read("settings", "ORDER BY key")).filter(|it| !it.is_empty())
+        scans_item(&it).then_some(())
     });
-    assert_eq!(settings, "the earlier cost settings");
+    assert!(!it.scans_the_table(UNSEEN));
 }
 
 #[test]

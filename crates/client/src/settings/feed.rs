@@ -211,27 +211,13 @@ impl Step<'_> {
         let refusal = progress.refusal.unwrap_or(Refusal::Cancelled);
         let pause = match refusal {
             Refusal::Mode | Refusal::Stopped => SignedDuration::ZERO,
-            Refusal::NoCandidate
-            | Refusal::LosesAWinner
-            | Refusal::TooManyWinners
-            | Refusal::OverBudget => LONG_PAUSE,
+            Refusal::NoCandidate | Refusal::NoRoom | Refusal::OverBudget => LONG_PAUSE,
             _ => SHORT_PAUSE,
         };
         let findings = Candidate::all_of(progress)
             .into_iter()
             .filter(|_| refusal == Refusal::NoCandidate);
-        let each = findings.map(|it| {
-            let loser = it
-                .losers
-                .first()
-                .map(|loser| format!(" ({})", loser.describe()));
-            format!(
-                "; with {}, {}{}",
-                it.name,
-                it.finding,
-                loser.unwrap_or_default()
-            )
-        });
+        let each = findings.map(|it| format!("; with {}, {}", it.name, it.finding));
         let why = String::from(refusal.as_str()) + &String::from_iter(each);
         self.fed.news = Some(format!("the costs stay as they are, as {why}"));
         self.refuse(why, pause);

@@ -14,15 +14,13 @@ pub struct Candidate {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Loser {
     pub name: String,
-    /// The worker gives only a query id.
-    pub sql: Option<String>,
+    pub sql: String,
     #[serde(flatten)]
     pub harm: Harm,
 }
 
 impl Candidate {
-    /// The losers come with their number, as they may be only the first few.
-    pub fn new(name: &str, finding: Finding<(usize, Vec<Loser>)>) -> Self {
+    pub fn new(name: &str, finding: Finding<Vec<Loser>>) -> Self {
         let clause = match &finding {
             Finding::Proved(gain) => format!("{}, and no statement loses", saving(gain)),
             Finding::ChangesNoPlan => "no plan changes".into(),
@@ -30,9 +28,9 @@ impl Candidate {
             Finding::Unconfirmed => "the half of the statements that confirms keeps its plans, so nothing shows a gain for others".into(),
             Finding::NoClearGain(gain) => format!("{}, which is not {} beyond noise", saving(gain), percent(LEAST_SAVING)),
             Finding::SlowerUnseen(share) => format!("the half of the statements that did not choose them takes {} more time", percent(*share)),
-            Finding::Harms((count, losers)) => match &losers[..] {
+            Finding::Harms(losers) => match &losers[..] {
                 [loser] => format!("{} would lose", loser.name),
-                _ => format!("{count} queries would lose"),
+                _ => format!("{} queries would lose", losers.len()),
             },
             Finding::Outranked => "the gain is no larger than another candidate's".into(),
         };
@@ -40,31 +38,20 @@ impl Candidate {
             name: name.into(),
             finding: clause,
             losers: match finding {
-                Finding::Harms((_, losers)) => losers,
+                Finding::Harms(losers) => losers,
                 _ => Vec::new(),
             },
         }
     }
 
+    /// The worker's losers keep their plans, so it names none.
     pub fn all_of(progress: &Progress) -> Vec<Self> {
-        let loser = |(queryid, harm)| Loser {
-            name: format!("query {queryid}"),
-            sql: None,
-            harm,
-        };
-        let all = progress
-            .request
-            .candidates
-            .into_iter()
-            .zip(progress.findings);
+        let all = (progress.request.candidates.into_iter()).zip(progress.findings);
         all.filter_map(|(costs, finding)| {
-            let finding = finding?.map(|it| {
-                (
-                    it.count,
-                    it.first.into_iter().flatten().map(loser).collect(),
-                )
-            });
-            Some(Self::new(costs?.name.as_str(), finding))
+            Some(Self::new(
+                costs?.name.as_str(),
+                finding?.map(|()| Vec::new()),
+            ))
         })
         .collect()
     }
@@ -100,10 +87,7 @@ impl Loser {
                 "would get another plan, and one of the two scans an index that can be approximate"
                     .into()
             }
-            Harm::NotSafe { reason } => reason
-                .as_str()
-                .replace("the candidate is faster, but", "would get a plan that"),
-            Harm::Compiled => "would be compiled by JIT, which no replay can time".into(),
+            Harm::NotSafe => "would get a plan that is not safe".into(),
         };
         format!("{} {harm}", self.name)
     }

@@ -2,7 +2,7 @@
 //!
 //! The server does not show which rules of `pg_hba.conf` it has loaded, so this goes by the files' times.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail};
 
@@ -29,7 +29,8 @@ const ALTERED: &str = "
         WHERE lower(file.name) = lower(now.name) AND file.sourcefile = $1::text ORDER BY seqno DESC LIMIT 1) file ON true
     WHERE name <> ALL ($2::text[]) AND context <> 'postmaster' AND source <> 'command line'
       AND CASE WHEN file.setting IS NULL THEN sourcefile = $1::text
-               ELSE file.setting NOT IN (reset_val, current_setting(name)) END";
+               WHEN vartype = 'bool' THEN file.setting::bool <> reset_val::bool
+               ELSE lower(file.setting) NOT IN (lower(reset_val), lower(current_setting(name))) END";
 
 const FIX: &str = "and cvmtune's reload would put that in force too; reload the server yourself, or take the edit back and then reload";
 
@@ -56,7 +57,7 @@ pub(super) fn check(client: &mut Client, ours: &[&str], is_patronis: bool) -> Re
         }
         let modified_at = match file.try_get(1)? {
             true => {
-                let sql = "SELECT extract(epoch FROM modification)::float8 FROM pg_stat_file($1::text, true)";
+                let sql = "SELECT extract(epoch FROM greatest(modification, change))::float8 FROM pg_stat_file($1::text, true)";
                 client.query_one(sql, &[&path])?.try_get::<Option<f64>>(0)?
             }
             false => Some(modified_here(path).filter(|_| is_near).with_context(|| format!(
@@ -74,19 +75,16 @@ pub(super) fn check(client: &mut Client, ours: &[&str], is_patronis: bool) -> Re
             .query_one(ALTERED, &[&path, &ours])?
             .try_get::<Option<&str>>(0)?
         {
-            bail!("ALTER SYSTEM has changed {name} since the last reload, {FIX}");
+            bail!(
+                "ALTER SYSTEM was run since the last reload, and {name} is not as it has written it, {FIX}"
+            );
         }
     }
     Ok(())
 }
 
-/// The server gives whole seconds, and so does this.
+/// A file that is moved into place keeps its time of modification, and not that of its change.
 fn modified_here(path: &str) -> Option<f64> {
-    let modified = std::fs::metadata(path).ok()?.modified().ok()?;
-    Some(
-        modified
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or(Duration::ZERO)
-            .as_secs() as f64,
-    )
+    let metadata = std::fs::metadata(path).ok()?;
+    Some(metadata.mtime().max(metadata.ctime()) as f64)
 }

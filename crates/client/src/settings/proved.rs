@@ -173,8 +173,8 @@ impl Applied {
         [
             Some(format!("In force since {}: {}, with {}.", day(self.applied_at), self.name.as_str(), Vec::from_iter(values).join(", "))),
             Some(format!("Their proved gain is {}, on statements with {covered} of the server's time. {since}", share_saved(&self.gain))),
-            (self.kept > 0).then(|| format!("The earlier plan stays for {}.", statements(self.kept))),
-            (self.slower > 0).then(|| format!("Clients have found {} slower, and the search takes those first.", statements(self.slower))),
+            (self.kept > 0).then(|| format!("The earlier costs stay for {}.", statements(self.kept))),
+            (self.slower > 0).then(|| format!("Clients have found {} slower, and those have the earlier costs again.", statements(self.slower))),
             (self.should_step_back).then(|| "The server has become slower. Run `cvmtune settings revert`, unless the feed is on.".into()),
         ]
         .into_iter()

@@ -84,6 +84,7 @@ fn adopted(request: &Request) -> Result<Option<Plan>, Raised> {
     let Some(statement) = statement.filter(|&it| guard::planning::has_a_winner(it)) else {
         return Ok(None);
     };
+    let _costs = guard::planning::keep_costs(statement);
     let plan = guard::planning::choose(request, statement, request.plan_a_copy()?, 0.0)?;
     Ok(Some(plan).filter(PlanTag::is_on))
 }

@@ -15,6 +15,7 @@ use crate::planner::{self, Plan, Request};
 use crate::server::errors::Raised;
 use crate::server::plan_cache::{self, COST_OF_AN_UNWANTED_PLAN};
 use crate::server::stopwatch::Stopwatch;
+use crate::server::{Costs, Replaced};
 use crate::shared::tally::{self, Counter};
 use crate::{server, settings, store};
 
@@ -31,6 +32,21 @@ pub fn is_needed(request: &Request, statement: StatementId) -> bool {
 }
 
 pub fn plan(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
+    let kept = keep_costs(statement);
+    let mut plan = plan_under_its_costs(request, statement)?;
+    if kept.is_some() {
+        plan.depend_on_role();
+    }
+    Ok(plan)
+}
+
+/// Puts the earlier costs in force for a statement that keeps them, until the result is dropped.
+pub fn keep_costs(statement: StatementId) -> Option<Replaced> {
+    let costs = store::read(|table| table.kept_costs(statement))??;
+    Some(Costs::for_the_server(costs).apply())
+}
+
+fn plan_under_its_costs(request: &Request, statement: StatementId) -> Result<Plan, Raised> {
     if has_a_winner(statement) || may_inherit(request, statement) {
         tally::add(Counter::Copied, 1);
         let is_replaced = REPLACED.with_borrow(|all| all.contains_key(&statement));

@@ -25,7 +25,7 @@ use pgrx::pg_sys;
 
 pub use activity::lock_waits;
 pub use catalog::{ApproximateScans, LockedRelation};
-pub use costs::Costs;
+pub use costs::{Costs, Replaced};
 pub use notices::MutedNotices;
 
 pub const MAJOR: u32 = pg_sys::PG_VERSION_NUM / 10_000;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use cvmtune_model::statement::{Band, Note, Summary, Table, Verdict};
+use cvmtune_model::statement::{Band, Kind, Note, Summary, Table, Verdict};
 use pgrx::prelude::*;
 
 use crate::{server, shared, store, worker};
@@ -52,6 +52,7 @@ fn cvmtune_statements() -> TableIterator<
             notes.map(|note| Some(server::in_this_encoding(note?.trim_ascii())));
         let band = statement.leading_band();
         let winner = band.and_then(Band::proved);
+        let kept = (statement.keeps_costs() && winner.is_none()).then_some(Kind::Kept);
         let has_other_plans =
             winner.is_some() && !band.is_some_and(|it| statement.has_the_plans_of(it));
         Some((
@@ -76,8 +77,7 @@ fn cvmtune_statements() -> TableIterator<
             finding.filter(|_| winner.is_none()),
             statement.queryids.clone(),
             statement.is_pinned(),
-            band.and_then(Band::candidate)
-                .map(|(kind, _)| kind.as_str()),
+            (kept.or(band.and_then(Band::candidate).map(|(kind, _)| kind))).map(Kind::as_str),
             statement.bands.len() as i64,
             statement.trials as i64,
             statement.is_requested && statement.has_samples,

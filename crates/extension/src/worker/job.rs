@@ -85,11 +85,7 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
     let (mut leads, mut searched): (Vec<_>, Vec<_>) = members
         .iter()
         .partition(|&&at| is_all_due || samples.is_new(at));
-    if !(may_change || has_lost_its_plan)
-        || held.as_ref().is_some_and(Band::is_kept)
-        || leads.is_empty()
-        || rests(statement, stock)
-    {
+    if !(may_change || has_lost_its_plan) || leads.is_empty() || rests(statement, stock) {
         return Ok(true);
     }
     if let Some(Winner {
@@ -141,8 +137,7 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
     Ok(held.is_some())
 }
 
-/// The server's earlier costs, or what has won in another tenant's schema, is tried first, and spares
-/// the search if it wins.
+/// What has won in another tenant's schema is tried first, and spares the search if it wins here too.
 fn search(
     samples: &mut Samples,
     members: &[usize],
@@ -151,16 +146,16 @@ fn search(
 ) -> Result<Outcome, Stop> {
     let (statement, lead) = (samples.statement, leads.first().copied());
     let live_costs = samples.live_costs(lead.unwrap_or_default());
-    let likely = read(|table| {
-        let twins = (table.winner_of_a_twin(statement))
-            .filter(|_| is_the_first && !table.is_requested(statement));
-        table.earlier_costs_for(statement).or(twins)
+    let twins = read(|table| {
+        table
+            .winner_of_a_twin(statement)
+            .filter(|_| is_the_first && !table.is_requested(statement))
     });
     let mut search = Search {
         replayer: samples,
         samples: members,
     };
-    if let Some((lead, config)) = lead.zip(likely)
+    if let Some((lead, config)) = lead.zip(twins)
         && let Some(outcome) = search.try_first(lead, config)?
     {
         return Ok(outcome);
@@ -191,7 +186,7 @@ fn note_lost_winners(samples: &Samples) {
     }
 }
 
-/// Plans a winner that no check will: a pinned or kept one, or one that an earlier release has stored.
+/// Plans a winner that no check will: a pinned one, or one that an earlier release has stored.
 fn plan_again(
     samples: &mut Samples,
     stock: PlanFingerprint,
@@ -199,7 +194,7 @@ fn plan_again(
 ) -> Result<(), Stop> {
     let statement = samples.statement;
     let band = read(|table| table.band(statement, &stock))
-        .filter(|band| band.is_pinned || band.is_kept() || band.winner_to_migrate().is_some());
+        .filter(|band| band.is_pinned || band.winner_to_migrate().is_some());
     let mut search = Search {
         replayer: samples,
         samples: members,

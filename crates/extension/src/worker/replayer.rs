@@ -184,11 +184,6 @@ impl Samples {
         self.all[at].new_costs = Some(units);
     }
 
-    /// Switches a sample whose client has a generic plan between that and custom plans.
-    pub fn set_generic(&mut self, at: usize, is_generic: bool) {
-        self.all[at].planned_as.is_generic = is_generic;
-    }
-
     /// Plans the sample, and returns what `look` sees in the plan.
     pub fn look_at<T>(
         &mut self,

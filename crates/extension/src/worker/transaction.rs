@@ -18,7 +18,7 @@ use pgrx::pg_sys::{self, BackendState, Oid};
 use super::watchdog::{self, Alarm};
 use super::{launcher, memory, planning, priority, restrictions};
 use crate::server::{self, errors, session};
-use crate::{settings, shared, store};
+use crate::{guard, settings, shared, store};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// After giving way, the worker leaves the other process this long to finish.
@@ -218,6 +218,7 @@ fn attempt<T>(
             watchdog::start(limit);
             watchdog::lock_the_database();
             take_on(identity);
+            let _costs = guard::planning::keep_costs(identity.statement);
             work()
         });
         pg_sys::InterruptHoldoffCount += 1;

@@ -10,13 +10,12 @@ mod progress;
 mod tests;
 pub(crate) mod watch;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub use self::candidates::{Choice, Costs, MOST_CANDIDATES, candidates};
-pub use self::progress::{Losers, Progress, Refusal, Request, Stage};
+pub use self::progress::{Progress, Refusal, Request, Stage};
 use crate::experiment::{FAR_SLOWER_RATIO, Rounds, schedule};
 use crate::search::Ran;
-use crate::statement::Reason;
 use crate::statistics::median;
 
 /// So many of the fastest candidates get a confirmation, and share its error budget.
@@ -57,12 +56,8 @@ pub enum Harm {
     OtherOrder,
     RowsUncompared,
     ApproximateIndex,
-    /// The rule for plans that are faster but not safe has this against it.
-    NotSafe {
-        reason: Reason,
-    },
-    /// JIT would compile more of it than now, which no replay can time.
-    Compiled,
+    /// It falls under the rule for plans that are not safe, or gets more JIT, which no replay can time.
+    NotSafe,
 }
 
 /// Plans and runs the cases, which are known by their numbers. `None` is the present settings.
@@ -84,25 +79,13 @@ pub trait Workload {
     ) -> Result<Ran, Self::Stop>;
     /// Returns what a client could see of the new plan besides its time. Both plans have run.
     fn harm(&mut self, case: usize, settings: &Self::Settings) -> Result<Option<Harm>, Self::Stop>;
-    /// Whether these cases, which are all that change of one statement, can keep their present plans.
-    fn can_keep(
-        &mut self,
-        _cases: &[Kept],
-        _settings: &Self::Settings,
-    ) -> Result<bool, Self::Stop> {
-        Ok(false)
+    /// Whether a statement that would lose can keep its present plans.
+    fn can_keep(&self) -> bool {
+        false
     }
     /// The longest that any run of the case may take.
     fn limit_ms(&self, case: usize) -> f64;
     fn dice(&mut self) -> u32;
-}
-
-/// A case that keeps its present plan under new settings, with the times of that and of the new one.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Kept {
-    pub case: usize,
-    pub present_ms: f64,
-    pub ms: f64,
 }
 
 /// What the half that did not choose the settings gains from them.
@@ -169,8 +152,8 @@ pub struct Proof<'a, W> {
     trials: HashMap<(usize, Option<u64>), Trial>,
     pub choosing: Vec<usize>,
     pub confirming: Vec<usize>,
-    /// The cases that keep their plans under the settings whose losers were last looked for.
-    pub kept: Vec<Kept>,
+    /// The statements that keep their plans under the settings whose losers were last looked for.
+    pub kept: BTreeSet<u64>,
 }
 
 /// A case, and the hash of the plan that it gets in place of its present one.
@@ -193,7 +176,7 @@ impl<'a, W: Workload> Proof<'a, W> {
             trials: HashMap::new(),
             choosing: Vec::new(),
             confirming: Vec::new(),
-            kept: Vec::new(),
+            kept: BTreeSet::new(),
         };
         let mut statements = BTreeMap::<u64, (usize, Vec<usize>)>::new();
         for (at, case) in cases.iter().enumerate() {
@@ -230,6 +213,14 @@ impl<'a, W: Workload> Proof<'a, W> {
             } else {
                 Finding::NoFaster
             });
+        }
+        // A DBA who must mend the losers by hand needs their names.
+        let mildest = findings.iter().position(|it| *it == Finding::NoFaster);
+        if let Some(at) = mildest.filter(|_| faster.is_empty() && !self.workload.can_keep()) {
+            let losers = self.losers(&candidates[at])?;
+            if !losers.is_empty() {
+                findings[at] = Finding::Harms(losers);
+            }
         }
         // The sort is stable, so the earlier one stays ahead among those that give the same plans.
         faster.sort_by(|one, other| other.1.total_cmp(&one.1));
@@ -368,39 +359,28 @@ impl<'a, W: Workload> Proof<'a, W> {
         Ok((trial.rounds.get(round as usize).copied()).filter(|_| !trial.has_failed))
     }
 
-    /// Returns the cases that would lose, except those whose statements can keep their plans.
+    /// Returns the cases that would lose, unless their statements can keep their plans.
     pub fn losers(&mut self, settings: &W::Settings) -> Result<Vec<(usize, Harm)>, W::Stop> {
-        let mut statements = BTreeMap::<u64, (Vec<Move>, Vec<(usize, Harm)>)>::new();
-        let all = [&self.choosing[..], &self.confirming].concat();
-        for changed @ (case, _) in self.moves(&all, settings)? {
-            if self.present_ms(case)?.is_some() {
-                let (moves, losers) = statements.entry(self.cases[case].statement).or_default();
-                moves.push(changed);
-                losers.extend(self.harm(changed, settings)?.map(|harm| (case, harm)));
-            }
-        }
-        let mut unprotected = Vec::new();
+        let mut losers = Vec::new();
         self.kept.clear();
-        for (moves, losers) in statements.into_values().filter(|it| !it.1.is_empty()) {
-            match moves
-                .iter()
-                .map(|it| self.timed(it))
-                .collect::<Option<Vec<_>>>()
-            {
-                Some(kept) if self.workload.can_keep(&kept, settings)? => self.kept.extend(kept),
-                _ => unprotected.extend(losers),
+        for changed @ (case, _) in
+            self.moves(&[&self.choosing[..], &self.confirming].concat(), settings)?
+        {
+            let statement = self.cases[case].statement;
+            if self.kept.contains(&statement) {
+                continue;
+            }
+            // A present plan that cannot be run leaves nothing to compare with.
+            let harm = match self.present_ms(case)? {
+                Some(_) => self.harm(changed, settings)?,
+                None => self.workload.can_keep().then_some(Harm::RowsUncompared),
+            };
+            match harm {
+                Some(_) if self.workload.can_keep() => _ = self.kept.insert(statement),
+                harm => losers.extend(harm.map(|harm| (case, harm))),
             }
         }
-        Ok(unprotected)
-    }
-
-    fn timed(&self, changed: &Move) -> Option<Kept> {
-        let rounds = &self.trials.get(changed).filter(|it| !it.has_failed)?.rounds;
-        Some(Kept {
-            case: changed.0,
-            present_ms: median(rounds.iter().map(|it| it.0))?,
-            ms: median(rounds.iter().map(|it| it.1))?,
-        })
+        Ok(losers)
     }
 
     /// A plan that still looks over 10% slower after all its rounds is a loser, if perhaps by chance.
@@ -446,11 +426,19 @@ impl<'a, W: Workload> Proof<'a, W> {
         while !rounds.is_faster(rivals) && !rounds.is_futile() && rounds.count() < MOST_ROUNDS {
             let (mut present_total_ms, mut total_ms, mut unprotected_ms) = (0.0, 0.0, 0.0);
             for &changed @ (case, _) in &moves {
-                let Some((present_ms, ms)) = self.round(changed, settings, rounds.count())? else {
-                    return Ok(Finding::Harms(vec![(case, Harm::Fails)]));
+                let is_kept = self.kept.contains(&self.cases[case].statement);
+                let (present_ms, ms) = match self.round(changed, settings, rounds.count())? {
+                    Some(both) => both,
+                    None if !self.workload.can_keep() => {
+                        return Ok(Finding::Harms(vec![(case, Harm::Fails)]));
+                    }
+                    None => {
+                        self.kept.insert(self.cases[case].statement);
+                        let present_ms = self.present_ms(case)?.unwrap_or_default();
+                        (present_ms, FAR_SLOWER_RATIO * present_ms)
+                    }
                 };
                 present_total_ms += self.cases[case].calls * present_ms;
-                let is_kept = self.kept.iter().any(|it| it.case == case);
                 total_ms += self.cases[case].calls * if is_kept { present_ms } else { ms };
                 unprotected_ms += self.cases[case].calls * ms;
             }

@@ -1,9 +1,7 @@
 //! How far the worker has come with a server's proof, and what it has found.
 
-use super::{Costs, Finding, Gain, Harm, MOST_CANDIDATES};
+use super::{Costs, Finding, Gain, MOST_CANDIDATES};
 use crate::Units;
-
-const NAMED_LOSERS: usize = 5;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -28,7 +26,7 @@ pub enum Stage {
     Proving,
     Refused,
     Proved,
-    /// The statements that would lose have their winners, and the settings may change.
+    /// The statements that must keep their plans do so, and the settings may change.
     Protected,
     Watching,
     /// The clients' runs have become slower under the new settings.
@@ -44,21 +42,12 @@ pub enum Refusal {
     NoSamples,
     LittleCoverage,
     NoCandidate,
-    LosesAWinner,
-    TooManyWinners,
+    NoRoom,
     OverBudget,
     Interrupted,
     Cancelled,
     CostsChanged,
     NotApplied,
-}
-
-/// The first few losers, by their query ids.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct Losers {
-    pub count: usize,
-    pub first: [Option<(i64, Harm)>; NAMED_LOSERS],
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -71,11 +60,11 @@ pub struct Progress {
     pub refusal: Option<Refusal>,
     /// The server's costs when the proof began.
     pub earlier: Units,
-    pub findings: [Option<Finding<Losers>>; MOST_CANDIDATES],
+    pub findings: [Option<Finding<()>>; MOST_CANDIDATES],
     /// The statements that were planned, and their share of the time of all that were counted.
     pub statements: usize,
     pub coverage: Option<f64>,
-    /// The statements that keep their plans, as they would lose.
+    /// The statements that keep their plans, as they would lose, could not be checked or have winners.
     pub kept: usize,
     pub replay_ms: f64,
     /// The share of their time that the clients have saved since the change.
@@ -98,8 +87,9 @@ impl Refusal {
                 "the statements that can be replayed account for under a fifth of the time"
             }
             Self::NoCandidate => "none of the candidates is both faster and harmless",
-            Self::LosesAWinner => "a statement could not keep its winner under the new costs",
-            Self::TooManyWinners => "there is no room for all the plans that must be kept",
+            Self::NoRoom => {
+                "there is no room for all the statements that must keep their plans; raise cvmtune.max_verdicts"
+            }
             Self::OverBudget => "its replays have spent their budget",
             Self::Interrupted => {
                 "its replays could not connect, or were interrupted again and again"
@@ -107,17 +97,6 @@ impl Refusal {
             Self::Cancelled => "it was cancelled",
             Self::CostsChanged => "the server's costs have changed meanwhile",
             Self::NotApplied => "the proved settings were not applied within an hour",
-        }
-    }
-}
-
-impl FromIterator<(i64, Harm)> for Losers {
-    fn from_iter<T: IntoIterator<Item = (i64, Harm)>>(cases: T) -> Self {
-        let mut all = Vec::from_iter(cases);
-        all.dedup_by_key(|it| it.0);
-        Self {
-            count: all.len(),
-            first: std::array::from_fn(|at| all.get(at).copied()),
         }
     }
 }

@@ -77,8 +77,8 @@ impl Workload for Synthetic {
         Ok((self.harmed.filter(|it| it.0 == case)).map(|it| it.1))
     }
 
-    fn can_keep(&mut self, _: &[Kept], _: &usize) -> Result<bool, Self::Stop> {
-        Ok(self.can_keep)
+    fn can_keep(&self) -> bool {
+        self.can_keep
     }
 
     fn limit_ms(&self, _: usize) -> f64 {
@@ -153,7 +153,10 @@ fn settings_that_help_only_the_half_that_chose_them_are_not_proved() {
         "{even:?}"
     );
     let idle = Synthetic::new(&[&[100.0, 100.0, 200.0], &[100.0; 3]]).judge();
-    assert_eq!(idle, [Finding::ChangesNoPlan, Finding::NoFaster]);
+    assert!(
+        matches!(idle[..], [Finding::ChangesNoPlan, Finding::Harms(_)]),
+        "{idle:?}"
+    );
 }
 
 #[test]

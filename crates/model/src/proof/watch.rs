@@ -3,7 +3,6 @@
 //! The two are hours apart, and meanwhile the load and the data change too. So the statements whose
 //! plans stay as they were show how far all times have drifted, and that is taken out.
 
-use crate::experiment::FAR_SLOWER_RATIO;
 use crate::statement::Totals;
 use crate::statistics::median;
 
@@ -25,9 +24,10 @@ pub struct Watched {
     pub recent: Totals,
     /// Whether the proof found that its plan changes. It is absent if it could not be replayed.
     pub has_moved: Option<bool>,
+    /// Whether it is planned with the earlier costs, so that the new ones explain nothing of its time.
+    pub is_kept: bool,
     /// Its latest time over that before, without the drift.
     ratio: Option<f64>,
-    was_far_slower: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -57,23 +57,24 @@ impl Watched {
     }
 }
 
-/// Uses up the recent runs. Between two comparisons, the search can mend a statement that got slower.
+/// Uses up the recent runs. Between two comparisons, a statement that got slower gets its plans back.
 pub fn compare(all: &mut [&mut Watched], earlier: Comparison) -> Comparison {
-    let unmoved = all.iter().filter(|it| it.has_moved == Some(false));
+    let unmoved = all
+        .iter()
+        .filter(|it| it.is_kept || it.has_moved == Some(false));
     let drift = median(unmoved.filter_map(|it| it.new_ratio()))
         .map_or(1.0, |drift| drift.clamp(1.0 / MOST_DRIFT, MOST_DRIFT));
-    let (mut has_news, mut stays_far_slower) = (false, false);
+    let mut has_news = false;
     for statement in all.iter_mut() {
         let Some(ratio) = statement.new_ratio().map(|ratio| ratio / drift) else {
             continue;
         };
         let counts = statement.has_moved == Some(true) || ratio >= LEAST_UNEXPLAINED_RATIO;
-        let is_far_slower = ratio > FAR_SLOWER_RATIO;
-        // One that was only counted has too many other reasons to be slow, and counts in the whole.
-        stays_far_slower |=
-            is_far_slower && statement.was_far_slower && statement.has_moved.is_some();
-        (statement.ratio, statement.was_far_slower) =
-            (Some(if counts { ratio } else { 1.0 }), is_far_slower);
+        statement.ratio = Some(if counts && !statement.is_kept {
+            ratio
+        } else {
+            1.0
+        });
         (statement.recent, has_news) = (Totals::default(), true);
     }
     let compared = || all.iter().filter_map(|it| Some((it.share, it.ratio?)));
@@ -85,8 +86,7 @@ pub fn compare(all: &mut [&mut Watched], earlier: Comparison) -> Comparison {
     let earlier_whole = earlier.saving.map_or(1.0, |saving| 1.0 - saving);
     Comparison {
         saving: Some(1.0 - whole),
-        is_slower: stays_far_slower
-            || whole.min(earlier_whole) > WHOLE_RATIOS[0]
+        is_slower: whole.min(earlier_whole) > WHOLE_RATIOS[0]
             || whole > WHOLE_RATIOS[1] && before > 0.5,
     }
 }
@@ -137,13 +137,5 @@ mod tests {
         assert!(!compared(&[slow, mended]).0.is_slower);
         assert!(compared(&[slow, slow]).0.is_slower);
         assert!(compared(&[&[90.0, 10.0, 10.0]]).0.is_slower);
-    }
-
-    #[test]
-    fn a_small_statement_that_stays_far_slower_takes_the_settings_back() {
-        let mut window = [10.0; 100];
-        (window[0], window[1]) = (5.0, 40.0);
-        assert!(!compared(&[&window]).0.is_slower);
-        assert!(compared(&[&window, &window]).0.is_slower);
     }
 }

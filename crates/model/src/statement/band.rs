@@ -5,6 +5,7 @@ use super::candidate::{Check, Outcome, Slowest};
 use super::{
     Candidate, Decision, Kind, PlanFingerprint, Reason, RunTimes, StatementId, Totals, Winner,
 };
+use crate::Units;
 use crate::cost::FORMULAS_VERSION;
 
 const TOLERATED_SLOW_RUNS: u32 = 3;
@@ -51,6 +52,8 @@ pub(super) enum BandState {
     Adopted(Winner),
     /// The winner was adopted, and waits for a replay to clear it.
     Suspended(Winner),
+    /// It is no band of runs, but says that all of the statement's stock plans are made with these costs.
+    Kept(Units),
 }
 
 /// The slowest client's run that a winner is suspended for.
@@ -273,7 +276,7 @@ impl Band {
     pub fn verdict(&self) -> Verdict {
         match self.state {
             BandState::Observed => Verdict::Observed,
-            BandState::Stock => Verdict::Stock,
+            BandState::Stock | BandState::Kept(_) => Verdict::Stock,
             BandState::Adopted(_) if self.is_lost => Verdict::Stock,
             BandState::Recommended(_) => Verdict::Recommended,
             BandState::Adopted(_) => Verdict::Adopted,
@@ -289,10 +292,16 @@ impl Band {
         }
     }
 
-    /// Whether its winner is only what the stock plan was before. That needs no check, and the
-    /// present stock plan is no safe one to fall back on.
-    pub fn is_kept(&self) -> bool {
-        (self.proved()).is_some_and(|it| it.candidate.kind == Kind::Kept)
+    pub fn kept_costs(&self) -> Option<Units> {
+        match self.state {
+            BandState::Kept(costs) => Some(costs),
+            _ => None,
+        }
+    }
+
+    /// Whether losing it could change a plan.
+    pub(super) fn holds_a_plan(&self) -> bool {
+        self.proved().is_some() || self.kept_costs().is_some()
     }
 
     pub fn is_suspended(&self) -> bool {
@@ -309,7 +318,7 @@ impl Band {
             BandState::Recommended(winner)
             | BandState::Adopted(winner)
             | BandState::Suspended(winner) => Some(winner),
-            BandState::Observed | BandState::Stock => None,
+            BandState::Observed | BandState::Stock | BandState::Kept(_) => None,
         }
     }
 
@@ -325,7 +334,7 @@ impl Band {
     /// The kind and the time of the winner, or else of the last one that was withdrawn.
     pub fn candidate(&self) -> Option<(Kind, Option<f64>)> {
         let winner = self.proved().map(|it| (it.candidate.kind, Some(it.ms)));
-        winner.or(self.loser)
+        (winner.or(self.loser)).or(self.kept_costs().map(|_| (Kind::Kept, None)))
     }
 
     pub fn awaits_acceptance(&self) -> bool {
@@ -386,6 +395,7 @@ impl Band {
     /// Freezes the verdict. A band that runs no winner is pinned to the stock plan.
     pub fn pin(&mut self, to_stock: bool, now_us: i64) {
         match self.state {
+            BandState::Kept(_) => {}
             BandState::Stock if !self.has_lost_its_plan() => {}
             BandState::Adopted(_) if !to_stock => self.accept(),
             _ => self.settle_on_stock(Reason::Pinned, now_us),

@@ -40,7 +40,7 @@ pub enum Kind {
     Tuned,
     /// The background search found it.
     Searched,
-    /// It is the plan that the statement had before the server's costs changed.
+    /// The statement is planned with the costs that the server had before a change.
     Kept,
 }
 

@@ -25,6 +25,8 @@ pub enum EventKind {
     Undone,
     Pinned,
     Unpinned,
+    /// The statement keeps the earlier cost settings.
+    Kept,
     Removed,
 }
 
@@ -64,6 +66,7 @@ impl EventKind {
             Self::Undone => "undone",
             Self::Pinned => "pinned",
             Self::Unpinned => "unpinned",
+            Self::Kept => "kept",
             Self::Removed => "removed",
         }
     }
@@ -83,6 +86,7 @@ impl EventKind {
         let was = |is: fn(&Band) -> bool| before.is_some_and(is);
         Some(match after.state {
             BandState::Observed => return None,
+            BandState::Kept(_) => Self::Kept,
             BandState::Stock if was(|it| it.proved().is_some()) => Self::Withdrawn,
             BandState::Stock if after.is_pinned => Self::Pinned,
             BandState::Stock => Self::Searched,
@@ -143,7 +147,7 @@ impl Event {
             Lost => Reason::Lost.as_str(),
             Regained => "the planner gives the winner again",
             Removed => "its verdict was reset, or gave way to another",
-            Searched | Recommended | Adopted | Withdrawn => self.reason.as_str(),
+            Searched | Recommended | Adopted | Withdrawn | Kept => self.reason.as_str(),
         }
     }
 

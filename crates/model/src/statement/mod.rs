@@ -37,6 +37,6 @@ pub use run::{CountedRun, End, Run};
 pub use sample::{Call, Measured, Replayable, SAMPLE_BYTES, Sample, SessionSetting, Unseen, Value};
 pub use summary::Summary;
 pub use table::{
-    Change, Checked, Common, Decision, Marks, Move, Note, Origin, ProofJob, Sizes, Step,
-    StoredNotes, Table, steps_to_follow,
+    Change, Checked, Common, Decision, Marks, Note, ProofJob, Sizes, Step, StoredNotes, Table,
+    steps_to_follow,
 };

@@ -92,7 +92,7 @@ impl Reason {
                 "the winner can no longer be planned, as after a change to an index or the statistics, so the stock plan runs"
             }
             Self::Kept => {
-                "it keeps the plan of the earlier cost settings, as the new ones give it one that is slower or not safe"
+                "it is planned with the earlier cost settings, as the new ones are not proved harmless for it"
             }
             Self::Tuned => "cvmtune tune found it faster",
             Self::SamePlan => "no candidate has a plan of its own",

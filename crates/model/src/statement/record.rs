@@ -5,6 +5,7 @@ use super::candidate::named;
 use super::{
     Answer, Band, Candidate, Decision, Kind, PlanFingerprint, Reason, StatementId, Totals, Winner,
 };
+use crate::Units;
 use crate::cost::Formula;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -56,6 +57,12 @@ pub struct Record {
         serde(default, skip_serializing_if = "std::ops::Not::not")
     )]
     lost: bool,
+    /// The earlier costs that all of the statement's stock plans are made with.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Option::is_none")
+    )]
+    kept: Option<Units>,
 }
 
 /// The valid timestamps, from 1970 to the year 5138.
@@ -89,7 +96,7 @@ impl Record {
     pub fn to_band(&self) -> Result<Band, String> {
         self.check()?;
         let state = match self.winner {
-            None => BandState::Stock,
+            None => self.kept.map_or(BandState::Stock, BandState::Kept),
             Some(_) if self.stock_ms.is_none() => {
                 return Err("a winner has no stock_ms to be checked against".into());
             }
@@ -186,6 +193,7 @@ impl Band {
             formulas: self.formulas,
             before: self.before,
             lost: self.is_lost,
+            kept: self.kept_costs(),
         })
     }
 }

@@ -118,9 +118,7 @@ impl Band {
 
     /// How far the run is over what its winner may take. It is absent where nothing may stop that.
     pub(super) fn excess_of(&self, run: &Run) -> Option<f64> {
-        let winner = self
-            .winner_in(run)
-            .filter(|_| !self.is_pinned && !self.is_kept())?;
+        let winner = self.winner_in(run).filter(|_| !self.is_pinned)?;
         Some(self.time_of(run) - self.limit_of(winner))
     }
 

@@ -43,6 +43,10 @@ impl Summary {
         })
     }
 
+    pub fn keeps_costs(&self) -> bool {
+        self.bands.iter().any(|band| band.kept_costs().is_some())
+    }
+
     pub fn is_pinned(&self) -> bool {
         self.bands.iter().any(|band| band.is_pinned)
     }
@@ -67,7 +71,8 @@ impl Summary {
                 band.stock_ms.map(|ms| (ms * 1e3) as u64),
             )
         };
-        (self.bands.iter().filter(|band| band.is_settled())).max_by_key(rank)
+        let is_a_verdict = |band: &&Band| band.is_settled() && band.kept_costs().is_none();
+        self.bands.iter().filter(is_a_verdict).max_by_key(rank)
     }
 
     /// The statement's verdict and its reason. `hold` is why no replay may run now. Returns `None`

@@ -18,7 +18,6 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 pub use following::{Decision, Step, steps_to_follow};
-pub use keeping::{Move, Origin};
 pub use notes::{Note, StoredNotes};
 pub use proving::{Checked, ProofJob};
 
@@ -112,7 +111,6 @@ pub struct Table {
     proof: &'static mut ServerProof,
     /// The statements of that proof.
     members: &'static mut [Option<Member>],
-    moves: &'static mut [Option<Move>],
     pub common: &'static mut Common,
     /// The caller sets this as it takes the lock.
     pub now_us: i64,
@@ -156,7 +154,7 @@ impl Sizes {
             + self.events() * size_of::<Node<Event>>()
             + self.queryids() * size_of::<Node<i64>>()
             + self.blocks() * size_of::<Node<Block>>()
-            + self.members() * (size_of::<Option<Member>>() + size_of::<Option<Move>>())
+            + self.members() * size_of::<Option<Member>>()
             + size_of::<ServerProof>()
             + 4096
     }
@@ -233,7 +231,6 @@ impl Table {
             queryids: Pool::new(memory, names[4], sizes.queryids()),
             proof: &mut memory.array(c"cvmtune proof", 1, ServerProof::default)[0],
             members: memory.array(c"cvmtune proof's statements", sizes.members(), || None),
-            moves: memory.array(c"cvmtune proof's plans", sizes.members(), || None),
             common: &mut memory.array(c"cvmtune totals", 1, Common::default)[0],
             now_us: 0,
             changes: Vec::new(),

@@ -34,7 +34,7 @@ pub fn lines(proof: &CostProof) -> Vec<String> {
     );
     lines.extend((proof.kept > 0).then(|| {
         format!(
-            "The present plan stays for {}, where the new one is slower or not safe.",
+            "The present costs stay for {} that would lose, cannot be replayed or have a winner.",
             queries(proof.kept)
         )
     }));

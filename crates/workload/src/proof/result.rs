@@ -52,11 +52,11 @@ impl From<&Progress> for CostProof {
 pub(crate) fn candidate(name: &str, finding: Finding, queries: &[&Query]) -> Candidate {
     let loser = |(at, harm): (usize, Harm)| Loser {
         name: queries[at].name.clone(),
-        sql: Some(queries[at].sql.clone()),
+        sql: queries[at].sql.clone(),
         harm,
     };
     Candidate::new(
         name,
-        finding.map(|all| (all.len(), all.into_iter().map(loser).collect())),
+        finding.map(|all| all.into_iter().map(loser).collect()),
     )
 }

@@ -203,7 +203,7 @@ impl Table {
         let before = std::mem::replace(held, HeldBand::new(band)).band;
         let had_or_has = [before, band]
             .iter()
-            .any(|it| it.winner(Consent::Guard).is_some());
+            .any(|it| it.winner(Consent::Guard).is_some() || it.kept_costs().is_some());
         self.note_change(
             slot,
             Event::between(None, &band, None, self.now_us),
@@ -246,7 +246,7 @@ impl Table {
         if let Some(HeldBand { band, .. }) =
             entry.and_then(|it| self.bands.remove(&mut it.bands, link))
         {
-            let drops = band.winner(Consent::Guard).is_some();
+            let drops = band.winner(Consent::Guard).is_some() || band.kept_costs().is_some();
             self.note_change(slot, Event::of_removal(&band, self.now_us), drops);
         }
     }
@@ -268,7 +268,7 @@ impl Table {
         self.events.remove(history, oldest)
     }
 
-    fn chosen_bands(&self, is_chosen: impl Fn(&Band) -> bool) -> Vec<(usize, Link)> {
+    pub(super) fn chosen_bands(&self, is_chosen: impl Fn(&Band) -> bool) -> Vec<(usize, Link)> {
         let all =
             (self.all()).flat_map(|(slot, it)| self.bands.iter(it.bands).map(move |it| (slot, it)));
         (all.filter(|(_, (_, held))| is_chosen(&held.band)))

@@ -43,9 +43,9 @@ impl Table {
         has_room
     }
 
-    /// Whether it holds samples for the proof, and is no longer timed.
+    /// Whether it holds samples and a text for the proof, and is no longer timed.
     pub(super) fn is_resting(&self, entry: &Entry) -> bool {
-        self.proof.progress.stage == Stage::Proving
+        [Stage::Proving, Stage::Proved].contains(&self.proof.progress.stage)
             && entry.activity.as_ref().is_some_and(|it| it.is_cheap)
     }
 
@@ -69,14 +69,13 @@ impl Table {
             |it: &Entry| (it.activity.as_ref()).is_some_and(|it| it.is_cheap && !it.got_slower);
         for slot in self.chosen(is_cheap) {
             match self.proof.progress.stage {
-                Stage::Proving => self.tidy(slot),
+                Stage::Proving | Stage::Proved => self.tidy(slot),
                 _ => self.stop_counting(slot),
             }
         }
     }
 
-    /// Lists the statements that are counted, with their shares of the time. Winners come first, as
-    /// they would be lost without a place.
+    /// Lists the statements that are counted and take most time, with their shares of it.
     pub(super) fn list_members(&mut self) {
         let known = std::collections::HashMap::<_, _>::from_iter(
             self.members.iter().flatten().map(|it| (it.id, it.read)),
@@ -101,14 +100,12 @@ impl Table {
                 .filter(|&it| Watched::has_enough(it))
                 .unwrap_or(all_time.get());
             member.watched.share = activity.ms_per_second(least_seconds, self.now_us);
-            Some((is_adopted, member))
+            Some(member)
         };
         let mut all = Vec::from_iter(self.all().filter_map(member));
-        all.sort_by_key(|(is_adopted, it)| {
-            std::cmp::Reverse((*is_adopted, it.watched.share.to_bits()))
-        });
-        let total: f64 = all.iter().map(|(_, it)| it.watched.share).sum();
-        let mut all = all.into_iter().map(|(_, mut member)| {
+        all.sort_by_key(|it| std::cmp::Reverse(it.watched.share.to_bits()));
+        let total: f64 = all.iter().map(|it| it.watched.share).sum();
+        let mut all = all.into_iter().map(|mut member| {
             member.watched.share /= total.max(f64::MIN_POSITIVE);
             member
         });
@@ -128,12 +125,24 @@ impl Table {
         }
     }
 
-    /// Compares the members' runs with those from before, and has the slower ones searched first.
+    /// Compares the members' runs with those from before, and gives the slower ones the earlier
+    /// costs back. They are also searched first.
     pub(super) fn compare_members(&mut self) {
         self.read_members(false);
         let mut all = Vec::from_iter(self.members.iter_mut().flatten().map(|it| &mut it.watched));
         self.proof.comparison = watch::compare(&mut all, self.proof.comparison);
-        self.proof.progress.slower = all.iter().filter(|it| it.is_slower()).count();
+        for at in 0..self.members.len() {
+            if let Some(mut member) =
+                self.members[at].filter(|it| it.watched.is_slower() && !it.watched.is_kept)
+                && self.keep_costs(member.id)
+            {
+                member.watched.is_kept = true;
+                self.members[at] = Some(member);
+                self.proof.progress.slower += 1;
+                self.find(member.id)
+                    .inspect(|&slot| self.drop_samples(slot));
+            }
+        }
         self.mark_slower(Watched::is_slower);
     }
 

@@ -59,7 +59,7 @@ impl Band {
 
     /// Whether it says no more than that a search found nothing.
     fn is_plain_stock(&self) -> bool {
-        self.proved().is_none() && self.loser.is_none() && !self.is_pinned
+        !self.holds_a_plan() && self.loser.is_none() && !self.is_pinned
     }
 
     /// The copy for a standby, whose runs and savings are its own.

@@ -1,113 +1,70 @@
 //! Lets statements keep their plans when the server's costs change.
 //!
-//! A band is known by its stock plan and that plan's cost, so new costs put every run in a new band.
-//! The plan that a statement has now becomes the winner of that band, planned with the earlier costs.
+//! Such a statement is planned with the earlier costs from then on. So it keeps its stock plan for
+//! every value, sampled or not, and its bands, which are known by their stock plans, keep their winners.
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Table;
+use super::bands::MOST_BANDS;
+use crate::Units;
 use crate::statement::band::BandState;
-use crate::statement::{
-    Answer, Band, Candidate, Kind, PlanFingerprint, Reason, StatementId, Winner,
-};
-use crate::{Feature, PlanConfig, Units};
+use crate::statement::{Band, PlanFingerprint, Reason, StatementId};
 
-/// A plan that is to run in place of a stock plan of the new costs.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Move {
-    pub statement: StatementId,
-    pub stock: PlanFingerprint,
-    pub stock_expressions: Option<u32>,
-    pub plan: PlanFingerprint,
-    pub extra_planning_ms: f32,
-    pub origin: Origin,
-    pub has_earlier_costs: bool,
-    pub drops_jit: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Origin {
-    /// It is the winner of the band with this stock plan.
-    Winner(PlanFingerprint),
-    /// It is the stock plan now. `stock_ms` is the time of the one that the new costs give.
-    Stock { ms: f32, stock_ms: f32 },
-}
-
-impl Move {
-    pub fn is_kept(&self) -> bool {
-        matches!(self.origin, Origin::Stock { .. })
-    }
-
-    /// `present` is what gives the plan under the `earlier` costs.
-    pub fn config(&self, mut present: PlanConfig, earlier: Units) -> PlanConfig {
-        if self.has_earlier_costs {
-            present = present.under_earlier_costs(earlier);
-        }
-        present.without(self.drops_jit.then_some(Feature::Jit))
-    }
-}
+/// No plan has this fingerprint, so no run falls in its band.
+const NO_PLAN: PlanFingerprint = PlanFingerprint::new(0, 0.0);
 
 impl Table {
-    /// Returns false, and keeps no plan, if one of them finds no room.
-    pub(super) fn insert_moves(&mut self) -> bool {
-        let moves = Vec::from_iter(self.moves.iter().flatten().copied());
-        let has_room = moves.iter().all(|it| self.insert_move(it));
-        if !has_room {
-            self.remove_kept_plans();
-        }
-        has_room
+    /// The costs to plan the statement with, if they are not the server's.
+    pub fn kept_costs(&self, id: StatementId) -> Option<Units> {
+        self.bands.values(self.entry(id)?.bands).find_map(|held| {
+            let costs = held.band.kept_costs()?;
+            held.last_used_us.store(self.now_us, Relaxed);
+            Some(costs)
+        })
     }
 
-    pub(super) fn remove_kept_plans(&mut self) {
-        for kept in Vec::from_iter(self.moves.iter().flatten().copied().filter(Move::is_kept)) {
-            let is_kept = |it: Band| it.is_kept() && !it.is_pinned;
-            if self.band(kept.statement, &kept.stock).is_some_and(is_kept)
-                && let Some((slot, link)) = self.find_band(kept.statement, &kept.stock)
-            {
-                self.remove_band(slot, link);
-                self.tidy(slot);
-            }
-        }
+    /// Whether new costs leave its plans alone, whatever a proof finds.
+    pub fn keeps_its_plans(&self, id: StatementId) -> bool {
+        self.has(id, |band| {
+            band.can_be_undone() || band.is_pinned || band.kept_costs().is_some()
+        })
     }
 
-    fn insert_move(&mut self, it: &Move) -> bool {
-        let (earlier, now_us) = (self.proof.progress.earlier, self.now_us);
-        let candidate = |kind, present| Candidate {
-            kind,
-            config: it.config(present, earlier),
-            plan: it.plan,
-            extra_planning_ms: it.extra_planning_ms.into(),
-            stock_expressions: it.stock_expressions,
-        };
-        let stock = match it.origin {
-            Origin::Winner(stock) => stock,
-            Origin::Stock { ms, stock_ms } => {
-                let candidate = candidate(Kind::Kept, PlanConfig::default());
-                return self.insert(Band {
-                    state: BandState::Adopted(Winner {
-                        candidate,
-                        ms: ms.into(),
-                    }),
+    /// The statements that the proof has not shown to be safe under the new costs, and those with winners.
+    pub(super) fn statements_to_keep(&self) -> Vec<StatementId> {
+        let unproved = (self.members.iter().flatten())
+            .filter(|it| it.watched.is_kept && !self.keeps_its_plans(it.id));
+        let held = (self.all().map(|(_, entry)| entry.id)).filter(|&id| self.keeps_its_plans(id));
+        unproved.map(|it| it.id).chain(held).collect()
+    }
+
+    /// Returns false if there is no room. It displaces no verdict.
+    pub(super) fn keep_costs(&mut self, id: StatementId) -> bool {
+        let own = self
+            .entry(id)
+            .map_or(0, |it| self.bands.iter(it.bands).count());
+        self.kept_costs(id).is_some()
+            || self.bands.vacant() > 0
+                && own < MOST_BANDS
+                && self.insert(Band {
+                    // A stored value that is out of range would be lost.
+                    state: BandState::Kept(self.proof.progress.earlier.iter().collect()),
                     reason: Reason::Kept,
-                    answer: Some(Answer::Accepted),
-                    stock_ms: Some(stock_ms.into()),
-                    decided_at_us: Some(now_us),
-                    ..Band::observed(it.statement, it.stock, now_us)
-                });
-            }
-        };
-        // The winner may have been withdrawn or undone since the proof.
-        let Some(mut band) = self.band(it.statement, &stock).filter(Band::can_be_undone) else {
-            return true;
-        };
-        if let BandState::Adopted(winner) | BandState::Suspended(winner) = &mut band.state {
-            winner.candidate = candidate(winner.candidate.kind, winner.candidate.config);
+                    is_pinned: self.has(id, |band| band.is_pinned),
+                    decided_at_us: Some(self.now_us),
+                    ..Band::observed(id, NO_PLAN, self.now_us)
+                })
+    }
+
+    /// Takes back what this proof and its watch have kept.
+    pub(super) fn release_kept_costs(&mut self) {
+        let since_us = Some(self.proof.progress.requested_at_us);
+        let kept =
+            self.chosen_bands(|band| band.kept_costs().is_some() && band.decided_at_us >= since_us);
+        for (slot, link) in kept {
+            self.remove_band(slot, link);
+            self.tidy(slot);
         }
-        if self.find_band(it.statement, &it.stock) == self.find_band(it.statement, &stock) {
-            self.update(it.statement, &stock, |own| *own = band);
-            return true;
-        }
-        (band.stock, band.followed) = (it.stock, None);
-        (band.runs, band.trials, band.saved_ms, band.lost_ms) = (0, 0, 0.0, 0.0);
-        band.saved_when_checked_ms = 0.0;
-        self.insert(band)
     }
 }

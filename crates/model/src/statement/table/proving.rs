@@ -3,15 +3,13 @@
 //! A worker can replay the statements of one login in one database. Those with the most time choose
 //! and confirm a candidate, and each further login's are then checked for losers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use super::{Move, Table};
+use super::Table;
+use crate::Units;
 use crate::proof::watch::Comparison;
-use crate::proof::{
-    Finding, LEAST_COVERAGE, Losers, MOST_CANDIDATES, Progress, Refusal, Request, Stage,
-};
+use crate::proof::{Finding, LEAST_COVERAGE, MOST_CANDIDATES, Progress, Refusal, Request, Stage};
 use crate::statement::StatementId;
-use crate::{PlanConfig, Units};
 
 const SECOND_US: i64 = 1_000_000;
 /// A proof expires after this time, and no pause between two counts is longer.
@@ -34,20 +32,20 @@ pub(super) struct ServerProof {
     starts: u8,
 }
 
-/// One login's statements, each with its share of the time and its clients' mean time.
+/// One login's statements, each with its share of the time.
 pub struct ProofJob {
     pub progress: Progress,
-    pub statements: Vec<(StatementId, f64, f64)>,
+    pub statements: Vec<(StatementId, f64)>,
 }
 
 /// What a worker has found on one login's statements.
 #[derive(Default)]
 pub struct Checked {
     /// Only the findings that are present replace earlier ones.
-    pub findings: [Option<Finding<Losers>>; MOST_CANDIDATES],
-    /// The statements that could be planned, and whether the chosen costs change each one's plan.
-    pub planned: HashMap<StatementId, bool>,
-    pub moves: Vec<Move>,
+    pub findings: [Option<Finding<()>>; MOST_CANDIDATES],
+    /// The statements that could be planned. With each is whether the chosen costs change its plan,
+    /// or `None` if it must keep its plan.
+    pub planned: HashMap<StatementId, Option<bool>>,
 }
 
 impl Table {
@@ -61,7 +59,6 @@ impl Table {
         self.mark_slower(|_| false);
         self.end_the_count();
         self.members.fill(None);
-        self.moves.fill(None);
         let requested_at_us = self.now_us.max(self.proof.progress.requested_at_us + 1);
         *self.proof = ServerProof::default();
         self.proof.progress = Progress {
@@ -77,7 +74,7 @@ impl Table {
     pub fn refuse_proof(&mut self, refusal: Refusal) {
         let stage = self.proof.progress.stage;
         if stage == Stage::Protected {
-            self.remove_kept_plans();
+            self.release_kept_costs();
         }
         if self.proof.progress.is_under_way() || [Stage::Proved, Stage::Protected].contains(&stage)
         {
@@ -117,7 +114,7 @@ impl Table {
             }
             Stage::Watching | Stage::Slower if !self.are_the_proved(costs) => {
                 if self.are_the_earlier(costs) {
-                    self.remove_kept_plans();
+                    self.release_kept_costs();
                 }
                 self.proof.progress.stage = Stage::Idle;
                 self.mark_slower(|_| false);
@@ -161,9 +158,7 @@ impl Table {
             .filter(|it| (it.id.dbid, it.user) == (dbid, Some(user)));
         (self.proof.progress.stage == Stage::Proving).then(|| ProofJob {
             progress: self.proof.progress,
-            statements: (own
-                .filter_map(|it| Some((it.id, it.watched.share, it.watched.before.mean_ms()?))))
-            .collect(),
+            statements: own.map(|it| (it.id, it.watched.share)).collect(),
         })
     }
 
@@ -185,62 +180,52 @@ impl Table {
     pub fn finish_proof_job(&mut self, dbid: u32, user: u32, checked: Checked) {
         for member in self.members.iter_mut().flatten() {
             if (member.id.dbid, member.user) == (dbid, Some(user)) {
-                (member.user, member.watched.has_moved) =
-                    (None, checked.planned.get(&member.id).copied());
+                let found = checked.planned.get(&member.id);
+                (member.user, member.watched.is_kept) = (None, found == Some(&None));
+                member.watched.has_moved = found.map(|&has_moved| has_moved == Some(true));
             }
         }
         let coverage = self.share_of(|it| it.watched.has_moved.is_some());
-        let kept = HashSet::<_>::from_iter(
-            checked
-                .moves
-                .iter()
-                .filter(|it| it.is_kept())
-                .map(|it| it.statement),
-        );
-        let mut moves = checked.moves.into_iter();
-        (self.moves.iter_mut().filter(|it| it.is_none())).for_each(|slot| *slot = moves.next());
         let progress = &mut self.proof.progress;
         for (own, new) in progress.findings.iter_mut().zip(checked.findings) {
             *own = new.or(*own);
         }
-        progress.statements += checked.planned.len();
-        (progress.coverage, progress.kept) = (Some(coverage), progress.kept + kept.len());
+        (progress.statements, progress.coverage) =
+            (progress.statements + checked.planned.len(), Some(coverage));
         self.proof.starts = 0;
         match self.next_login() {
             _ if self.proof.progress.findings == [None; MOST_CANDIDATES] => {
                 self.refuse_proof(Refusal::NoSamples)
             }
             _ if self.proof.progress.chosen().is_none() => self.refuse_proof(Refusal::NoCandidate),
-            _ if moves.next().is_some() => self.refuse_proof(Refusal::TooManyWinners),
             Some(_) => {}
             None if coverage < LEAST_COVERAGE => self.refuse_proof(Refusal::LittleCoverage),
             None => {
+                // What could not be replayed, such as a write, is not proved either.
+                (self.members.iter_mut().flatten())
+                    .for_each(|it| it.watched.is_kept |= it.watched.has_moved.is_none());
+                self.proof.progress.kept = self.statements_to_keep().len();
                 (self.proof.progress.stage, self.proof.until_us) =
                     (Stage::Proved, self.now_us + HOUR_US);
-                self.end_the_count();
             }
         }
     }
 
-    /// Gives the statements that must keep their plans their winners. Returns whether the settings
-    /// of that proof may now be applied.
+    /// Has the statements keep their plans that must. Returns whether the settings of that proof may
+    /// now be applied.
     pub fn protect(&mut self, requested_at_us: i64) -> bool {
         let is_at = |table: &Self, stage| {
             (table.proof().requested_at_us, table.proof().stage) == (requested_at_us, stage)
         };
         if is_at(self, Stage::Proved) {
-            match self.insert_moves() {
-                true => self.proof.progress.stage = Stage::Protected,
-                false => self.refuse_proof(Refusal::TooManyWinners),
+            let kept = self.statements_to_keep();
+            (self.proof.progress.stage, self.proof.progress.kept) = (Stage::Protected, kept.len());
+            match kept.into_iter().all(|id| self.keep_costs(id)) {
+                true => self.end_the_count(),
+                false => self.refuse_proof(Refusal::NoRoom),
             }
         }
         is_at(self, Stage::Protected)
-    }
-
-    /// What a statement that has become slower should try first.
-    pub fn earlier_costs_for(&self, id: StatementId) -> Option<PlanConfig> {
-        (self.got_slower(id))
-            .then(|| PlanConfig::default().under_earlier_costs(self.proof.progress.earlier))
     }
 
     fn begin_a_count(&mut self, stage: Stage) {
@@ -268,8 +253,10 @@ impl Table {
 
     /// A sample's stock plan is that of the costs under which it was taken.
     fn drop_all_samples(&mut self) {
-        (self.chosen(|it| !it.samples.is_empty()).into_iter())
-            .for_each(|slot| self.drop_samples(slot));
+        (self
+            .chosen(|it| !it.samples.is_empty() && self.kept_costs(it.id).is_none())
+            .into_iter())
+        .for_each(|slot| self.drop_samples(slot));
     }
 
     fn share_of(&self, is_chosen: impl Fn(&&super::Member) -> bool) -> f64 {

@@ -39,7 +39,7 @@ impl Table {
         self.common.evictions += 1;
         let is_settled = |entry| self.holds(entry, |band| band.is_settled());
         let is_needed = |held: &HeldBand| {
-            self.is_the_dba_s(held) || held.band.proved().is_some() && self.is_in_use(held)
+            self.is_the_dba_s(held) || held.band.holds_a_plan() && self.is_in_use(held)
         };
         let may_go = |entry| match newcomer {
             Newcomer::Observation => !is_settled(entry) && entry.activity.is_none(),
@@ -80,7 +80,7 @@ impl Table {
         });
         let worth = |held: &HeldBand| {
             let is_in_use = held.band.is_settled() && self.is_in_use(held);
-            let has_a_winner = is_in_use && held.band.proved().is_some();
+            let has_a_winner = is_in_use && held.band.holds_a_plan();
             (has_a_winner, is_in_use, -self.idle_us(held))
         };
         let (slot, link, _) =

@@ -193,8 +193,8 @@ impl Table {
     }
 
     pub(super) fn is_worth_a_search(&self, entry: &Entry, least_ms: f64) -> bool {
-        let has_one_to_check = self.holds(entry, |band| band.proved().is_some() && !band.is_kept());
-        (entry.activity.as_ref()).is_some_and(|it| it.is_sampled(has_one_to_check, least_ms))
+        (entry.activity.as_ref())
+            .is_some_and(|it| it.is_sampled(self.has_a_winner(entry), least_ms))
     }
 
     fn wants_a_sample(&self, entry: &Entry, counted: &CountedRun) -> bool {
