@@ -21,6 +21,7 @@ struct Fixture {
     stage: Stage,
     client: Session,
     measured: Units,
+    count_seconds: u16,
 }
 
 impl Fixture {
@@ -38,6 +39,7 @@ impl Fixture {
             client: stage.session(),
             stage,
             measured: measured.into_iter().collect(),
+            count_seconds: 2,
         })
     }
 
@@ -47,7 +49,7 @@ impl Fixture {
             state_dir: &self.stage.cluster.directory().join("state"),
             patroni: None,
             memory_bytes: None,
-            count_seconds: 2,
+            count_seconds: self.count_seconds,
         };
         feed.step(&mut connect(&self.stage.cluster.dsn().into()).unwrap())
             .unwrap()
@@ -136,7 +138,7 @@ fn proved_costs_reach_unseen_statements_and_the_losers_and_winners_keep_their_pl
     for _after_a_restart in 0..2 {
         assert!(!it.scans_the_table(UNSEEN) && kept.iter().all(|sql| it.scans_the_table(sql)));
         assert!(
-            it.scans_the_table(&UNSAFE.replace("300", "3")),
+            it.scans_the_table(&UNSAFE.replace("300", "250")),
             "a value that was never sampled"
         );
         assert!(!loops(&mut it.stage.session(), &joined));
@@ -147,6 +149,19 @@ fn proved_costs_reach_unseen_statements_and_the_losers_and_winners_keep_their_pl
     assert_eq!(it.proved().in_force.unwrap().watch, None);
     it.stage.read("cvmtune.reset(queryid)", "public.small");
     assert!(!it.scans_the_table(kept[3]));
+}
+
+#[test]
+fn one_of_several_values_that_are_alike_today_is_enough_to_keep_the_plan() {
+    let Some(mut it) = Fixture::start() else {
+        return;
+    };
+    let limited = [900, 910, 920, 930, 100].map(|rows| LOSER.replace("100", &rows.to_string()));
+    let mut others = Vec::from_iter(limited.iter().map(String::as_str));
+    others.extend([GAINERS; 3].concat());
+    it.count_seconds = 15;
+    assert!(!it.until_news(&others).changes.is_empty());
+    assert!(it.scans_the_table(LOSER));
 }
 
 #[test]
@@ -187,7 +202,13 @@ fn the_feed_steps_back_when_the_whole_gets_slower() {
     it.client.run("UPDATE pause SET seconds = 0.5");
 
     let fed = it.until_news(&others);
-    assert!(fed.news.unwrap().contains("had become slower") && it.random_page_cost() == 40.0);
+    assert!(
+        fed.news.unwrap().contains("had become slower")
+            && fed.changes.iter().all(|it| it.to.is_none())
+    );
+    wait_for("the reload", PATIENCE, || {
+        (it.random_page_cost() == 40.0).then_some(())
+    });
     assert!(it.proved().in_force.is_none() && !it.step().is_waiting);
     wait_for("the kept costs to go", PATIENCE, || {
         let kept = "SELECT count(*) FROM cvmtune.statements WHERE candidate = 'kept'";

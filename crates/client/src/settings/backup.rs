@@ -27,6 +27,9 @@ struct Record {
     changes: BTreeMap<Setting, Change>,
     /// The settings that someone else has changed since cvmtune did.
     left_alone: BTreeSet<Setting>,
+    /// What takes the latest set back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    step_back: Vec<Change>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     advised: BTreeMap<Advised, Original>,
 }
@@ -66,6 +69,7 @@ impl Backup {
             originals: BTreeMap::new(),
             changes: BTreeMap::new(),
             left_alone: BTreeSet::new(),
+            step_back: Vec::new(),
             advised: BTreeMap::new(),
         });
         ensure!(
@@ -97,6 +101,11 @@ impl Backup {
         Ok(self.record.left_alone.clone())
     }
 
+    /// It resets a setting that ALTER SYSTEM did not hold, so that `postgresql.conf` counts again.
+    pub fn step_back(&self) -> Vec<Change> {
+        self.record.step_back.clone()
+    }
+
     pub fn forget_others_changes(&mut self) {
         self.record.left_alone.clear();
     }
@@ -123,6 +132,8 @@ impl Backup {
                 },
             );
         }
+        let changed = self.record.changes.values().filter(|it| it.from != it.to);
+        let step_back = Vec::from_iter(changed.map(Change::reversed));
         self.record.changed_at = Some(Timestamp::now());
         self.save()?;
         let outcome = server::alter(client, changes)
@@ -133,6 +144,7 @@ impl Backup {
                 Err(_) => "part of the set may be written; `cvmtune settings revert` restores what was there",
             }));
         }
+        self.record.step_back = step_back;
         // From here on, a return to the old value is someone else's doing.
         for change in self.record.changes.values_mut() {
             change.from = change.to.clone();
@@ -193,6 +205,7 @@ impl Backup {
     pub fn forget_units(&mut self) -> Result<()> {
         self.record.changed_at = None;
         self.record.originals.clear();
+        self.record.step_back.clear();
         self.record.changes.clear();
         self.record.left_alone.clear();
         self.save_or_remove()

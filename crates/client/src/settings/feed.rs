@@ -127,7 +127,12 @@ impl Step<'_> {
             .filter(|it| it.should_step_back)
         {
             let why = "the clients' runs had become slower under them";
-            self.carry_out(applied.changes.iter().map(Change::reversed).collect())?;
+            let reversed = || applied.changes.iter().map(Change::reversed).collect();
+            self.carry_out(
+                self.backup
+                    .as_ref()
+                    .map_or_else(reversed, Backup::step_back),
+            )?;
             self.proved.in_force = None;
             self.refuse(
                 format!("{} were taken back: {why}", applied.name.as_str()),

@@ -22,7 +22,7 @@ pub struct Loser {
 impl Candidate {
     pub fn new(name: &str, finding: Finding<Vec<Loser>>) -> Self {
         let clause = match &finding {
-            Finding::Proved(gain) => format!("{}, and no statement loses", saving(gain)),
+            Finding::Proved(gain) => saving(gain),
             Finding::ChangesNoPlan => "no plan changes".into(),
             Finding::NoFaster => "the half of the statements that chooses is no faster".into(),
             Finding::Unconfirmed => "the half of the statements that confirms keeps its plans, so nothing shows a gain for others".into(),

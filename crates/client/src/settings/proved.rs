@@ -120,7 +120,7 @@ impl Proved {
             .filter_map(|it| match (&it.refusal, it.under_way) {
                 (_, Some(_)) => Some("The worker is proving new costs.".into()),
                 (refusal, _) => Some(format!(
-                    "On {}, nothing was proved, as {}.",
+                    "The latest proof has left the costs as they were on {}, because {}.",
                     day(it.at),
                     refusal.as_ref()?
                 )),
@@ -162,9 +162,9 @@ impl Applied {
             .filter_map(|it| Some(format!("{} = {}", it.setting.as_str(), it.to.as_ref()?)));
         let covered = (self.coverage).map_or("an unknown share".into(), percent);
         let since = match (self.saving_since, self.watch) {
-            (Some(share), Some(_)) => format!("Since then, clients have saved {}.", percent(share)),
+            (Some(share), Some(_)) => format!("Since then, clients have {}.", saved(share)),
             (Some(share), None) => {
-                format!("Clients had saved {} when the watch ended.", percent(share))
+                format!("Clients had {} when the watch ended.", saved(share))
             }
             (None, Some(_)) => "The clients' times since then have not been compared yet.".into(),
             (None, None) => "The clients' times since then are not watched.".into(),
@@ -173,7 +173,7 @@ impl Applied {
         [
             Some(format!("In force since {}: {}, with {}.", day(self.applied_at), self.name.as_str(), Vec::from_iter(values).join(", "))),
             Some(format!("Their proved gain is {}, on statements with {covered} of the server's time. {since}", share_saved(&self.gain))),
-            (self.kept > 0).then(|| format!("The earlier costs stay for {}.", statements(self.kept))),
+            (self.kept > 0).then(|| format!("The proof left {} with the earlier costs.", statements(self.kept))),
             (self.slower > 0).then(|| format!("Clients have found {} slower, and those have the earlier costs again.", statements(self.slower))),
             (self.should_step_back).then(|| "The server has become slower. Run `cvmtune settings revert`, unless the feed is on.".into()),
         ]
@@ -185,4 +185,11 @@ impl Applied {
 
 fn day(at: Timestamp) -> String {
     at.strftime("%F %H:%M UTC").to_string()
+}
+
+fn saved(share: f64) -> String {
+    match share < 0.0 {
+        true => format!("taken {} more time", percent(-share)),
+        false => format!("saved {}", percent(share)),
+    }
 }

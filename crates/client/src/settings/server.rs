@@ -207,7 +207,10 @@ pub fn confirm(client: &mut Client, changes: &[Change], timeout: Duration) -> Re
     let deadline = Instant::now() + timeout;
     loop {
         let in_force = in_force(client)?;
-        let Some(missed) = changes.iter().find(|change| !change.is_in(&in_force)) else {
+        let Some(missed) = changes
+            .iter()
+            .find(|it| it.to.is_some() && !it.is_in(&in_force))
+        else {
             return Ok(());
         };
         ensure!(

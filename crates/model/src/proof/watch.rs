@@ -7,6 +7,7 @@ use crate::statement::Totals;
 use crate::statistics::median;
 
 const LEAST_CALLS: u64 = 3;
+const LEAST_KEPT_MS: f64 = 10.0;
 /// A larger drift may be the settings' own doing, on values that were not sampled.
 const MOST_DRIFT: f64 = 1.5;
 /// A statement whose plan is not known to have changed counts only from this ratio on.
@@ -40,6 +41,11 @@ pub struct Comparison {
 impl Watched {
     pub fn is_slower(&self) -> bool {
         self.ratio > Some(SLOWER_RATIO)
+    }
+
+    /// Whether no replay speaks for it. One cheap run is not worth a verdict's room.
+    pub fn is_unproved(&self) -> bool {
+        self.has_moved.is_none() && (self.before.calls > 1 || self.before.ms > LEAST_KEPT_MS)
     }
 
     pub fn has_enough(runs: Totals) -> bool {

@@ -6,7 +6,9 @@ use super::counters::{Counter, Sum};
 use super::pool::Link;
 use super::{CountedRun, End, PlanFingerprint, Sample};
 
-const SAMPLES: usize = 6;
+pub(super) const SAMPLES: usize = 6;
+/// Values whose runs are alike today can get different plans under new costs, so a proof takes more.
+const SAMPLES_FOR_A_PROOF: usize = 16;
 /// A band keeps its fastest sample, its slowest and its latest.
 const SAMPLES_OF_A_BAND: usize = 3;
 /// A run must be this much faster or slower than all of a band's samples to replace one for that.
@@ -210,10 +212,16 @@ impl Activity {
         self.obstacle.is_none() && (is_slow || has_a_winner || self.is_requested || self.got_slower)
     }
 
-    /// Each sample costs a client more than a cheap statement's run, so a proof takes few.
+    /// Each sample costs a client more than a cheap statement's run, so those are sampled less often.
     pub fn is_sampled_for_a_proof(&self, samples: usize, now_us: i64) -> bool {
-        let has_paused = now_us.abs_diff(self.sampled_at_us) >= SECOND_US.unsigned_abs();
-        self.obstacle.is_none() && samples < SAMPLES_OF_A_BAND && has_paused
+        let pause_us = if self.is_cheap {
+            SECOND_US
+        } else {
+            LEAST_SAMPLING_PAUSE_US
+        };
+        self.obstacle.is_none()
+            && samples < SAMPLES_FOR_A_PROOF
+            && now_us.abs_diff(self.sampled_at_us) >= pause_us.unsigned_abs()
     }
 
     /// The time that it has lately taken in each second. It counts as at least `least_seconds` old.

@@ -123,6 +123,11 @@ fn simple_step(answer: &Answer, evaluation: &Evaluation) -> Option<String> {
         Arm::Units => "the measured cost units".into(),
         arm => evaluation.settings.get(&arm)?.join(", "),
     };
+    if simple.saving <= 0.0 {
+        return Some(format!(
+            "Settings for the whole server would save nothing. The best that was tried is {settings}."
+        ));
+    }
     let slower = (simple.slower > 0).then(|| {
         format!(
             " They make {} over 10% slower.",

@@ -34,7 +34,7 @@ pub fn lines(proof: &CostProof) -> Vec<String> {
     );
     lines.extend((proof.kept > 0).then(|| {
         format!(
-            "The present costs stay for {} that would lose, cannot be replayed or have a winner.",
+            "The present costs stay for {}. They stay for any that would lose, cannot be replayed or has a winner.",
             queries(proof.kept)
         )
     }));

@@ -1,6 +1,6 @@
 //! Counts every statement for a while, the cheap ones too, to weigh them for a proof and to watch it.
 //!
-//! Timing costs a cheap statement a few percent, so its entry lasts only for one count. The proof
+//! Timing costs each run some microseconds, so its entry lasts only for one count. The proof
 //! keeps what it needs of each statement in a list of its own.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Entry, Table};
 use crate::proof::Stage;
 use crate::proof::watch::{self, Watched};
+use crate::statement::activity::SAMPLES;
 use crate::statement::{Band, StatementId, Totals};
 
 /// Cheap statements' samples leave this many blocks, and a sixteenth as many samples, to the slow ones.
@@ -38,7 +39,7 @@ impl Table {
         let has_a_slot =
             self.find(id).is_some() || self.marks.bucket(id).any(|it| self.at(it).is_none());
         self.proof.admitted += 1;
-        let has_room = has_a_slot && self.proof.admitted <= self.members.len();
+        let has_room = has_a_slot && self.proof.admitted <= self.entries.len() / 2;
         self.marks.1.fetch_and(has_room, Relaxed);
         has_room
     }
@@ -72,6 +73,13 @@ impl Table {
                 Stage::Proving | Stage::Proved => self.tidy(slot),
                 _ => self.stop_counting(slot),
             }
+        }
+        let has_ended = ![Stage::Proving, Stage::Proved].contains(&self.proof.progress.stage);
+        for slot in self.chosen(|it| has_ended && self.samples.iter(it.samples).count() > SAMPLES) {
+            let list = self.at(slot).map(|it| it.samples).unwrap_or_default();
+            let links = Vec::from_iter(self.samples.iter(list).map(|(link, _)| link));
+            (links.into_iter().rev().skip(SAMPLES))
+                .for_each(|link| _ = self.drop_sample(slot, link));
         }
     }
 

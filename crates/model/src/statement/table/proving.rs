@@ -203,7 +203,7 @@ impl Table {
             None => {
                 // What could not be replayed, such as a write, is not proved either.
                 (self.members.iter_mut().flatten())
-                    .for_each(|it| it.watched.is_kept |= it.watched.has_moved.is_none());
+                    .for_each(|it| it.watched.is_kept |= it.watched.is_unproved());
                 self.proof.progress.kept = self.statements_to_keep().len();
                 (self.proof.progress.stage, self.proof.until_us) =
                     (Stage::Proved, self.now_us + HOUR_US);

@@ -19,7 +19,7 @@ pub(super) struct HeldSample {
 
 /// A band exists only from its verdict on. So one of its samples counts the clients' stock runs.
 #[derive(Default)]
-struct StockRuns {
+pub(super) struct StockRuns {
     totals: RunningTotals,
     read_pages: Sum,
     waited_ms: Sum,
@@ -247,6 +247,9 @@ impl Table {
     }
 
     pub(super) fn place_for(&self, entry: &Entry, counted: &CountedRun) -> Option<Place> {
+        if self.is_sampled_for_the_proof(entry) {
+            return Some(Place::Added);
+        }
         let all = (self.samples.iter(entry.samples)).map(|(link, it)| (link, &it.sample));
         entry
             .activity
@@ -268,7 +271,7 @@ impl Table {
         }
     }
 
-    fn drop_sample(&mut self, slot: usize, link: Link) -> Option<StockRuns> {
+    pub(super) fn drop_sample(&mut self, slot: usize, link: Link) -> Option<StockRuns> {
         let mut held = self
             .samples
             .remove(&mut self.entries[slot].as_mut()?.samples, link)?;
