@@ -111,6 +111,8 @@ pub fn full_snapshot() -> Snapshot {
     for access in cvmtune_model::cost::Access::ALL {
         fit.access_ns.entry(access).or_default();
     }
+    cluster.proved =
+        serde_json::from_str(include_str!("../fixtures/formats/settings-proof-v1.json")).unwrap();
     cluster
         .setting_changes
         .insert(cvmtune_model::Setting::SeqPageCost, 1);

@@ -22,7 +22,7 @@ fn the_guard_learns_in_private_for_a_role_without_privileges() {
     let printed = place
         .run_as(
             "reader",
-            "evaluate q.sql --runs 2 --details --save result.json",
+            "evaluate q.sql --memory 32GiB --runs 2 --details --save result.json",
         )
         .unwrap();
     for words in [
@@ -42,7 +42,7 @@ fn the_guard_learns_in_private_for_a_role_without_privileges() {
         panic!("{evaluation:?}")
     };
     let plans: Vec<_> = changed.arms.values().map(|times| times.plan).collect();
-    assert_eq!(plans, [0, 0, 1, 1, 0, 1, 1]);
+    assert_eq!(plans, [0, 0, 1, 1, 1, 0, 1, 1]);
     assert_eq!(changed.rows, Agreement::Agree);
     assert_eq!(cheap.learning.as_ref().unwrap().verdict, None);
     let is_shared = |arm| cheap.arms[&arm].shared_with.is_some();
@@ -69,7 +69,7 @@ fn each_missing_piece_costs_only_the_arms_that_need_it() {
         return;
     };
     place.write("q.sql", &slow_under_stock("kind", 5));
-    let evaluate = || place.json::<Evaluation>("evaluate q.sql --runs 1");
+    let evaluate = || place.json::<Evaluation>("evaluate q.sql --memory 32GiB --runs 1");
     let unavailable = evaluate().unavailable;
     assert_eq!(unavailable.len(), 4);
     assert!(unavailable[&Arm::Guarded].contains("start the daemon"));

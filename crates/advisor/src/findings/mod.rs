@@ -48,7 +48,7 @@ pub fn of_named_clusters(status: &Status) -> impl Iterator<Item = Finding> {
             Link::OF_A_CLUSTER.contains(task)
         }));
         own.extend(of_extension(status));
-        own.extend(status.extension.iter().flat_map(|it| guard::examine(it)));
+        own.extend(status.extension.iter().flat_map(guard::examine));
         let link = format!("cluster_{name}");
         match worst(&own) {
             None => Finding::ok(link, format!("its segment is {}", status.segment)),
