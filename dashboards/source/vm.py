@@ -285,7 +285,7 @@ SETTINGS: list[Graph | Stat] = [
     ),
     Graph(
         "Time that the cost settings save",
-        "As proved on statements that did not choose them, with its interval, and as clients have had it since.",
+        "As proved, with its interval, and as clients have had it since.",
         "percentunit",
         reasons.NO_PROOF,
         {"{{figure}} {{pg_cluster}}": "cvmtune_settings_saving_ratio{@}"},
