@@ -144,6 +144,8 @@ fn waiting_for_a_core_suspends_no_winner_and_enters_no_figure() {
         return;
     };
     let pid = client.number("SELECT pg_backend_pid()") as i32;
+    // Where the kernel shares a core among sessions, a process's own nice value does nothing.
+    _ = std::fs::write(format!("/proc/{pid}/autogroup"), "10");
     let pid = rustix::process::Pid::from_raw(pid);
     let mut one_core = rustix::thread::CpuSet::new();
     one_core.set(rustix::thread::sched_getcpu());
@@ -175,7 +177,7 @@ fn waiting_for_a_core_suspends_no_winner_and_enters_no_figure() {
         while delayed < 5 && began.elapsed() < PATIENCE {
             let started = Instant::now();
             client.run(NEXT);
-            delayed += u32::from(started.elapsed().as_secs_f64() > 2.0 * stock_ms / 1e3);
+            delayed += u32::from(started.elapsed().as_secs_f64() > (stock_ms + 10.0) / 1e3);
         }
         is_crowded.store(false, Relaxed);
         assert!(delayed > 0);
