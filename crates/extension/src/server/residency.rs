@@ -49,8 +49,12 @@ fn reads_so_far(relation: Oid) -> Option<(f64, f64)> {
     let none = pg_sys::PgStat_FetchConsistency::PGSTAT_FETCH_CONSISTENCY_NONE as i32;
     // SAFETY: the entry is null or a copy in the current memory context.
     unsafe {
-        // Any other mode would freeze the statistics that the client's transaction sees later.
-        let _users = Consistency((&raw mut pg_sys::pgstat_fetch_consistency).replace(none));
+        // Any other mode would freeze the statistics that the client's transaction sees later. But
+        // if it has frozen them itself, this mode would make the server forget that snapshot.
+        let mut has_a_snapshot = false;
+        pg_sys::pgstat_get_stat_snapshot_timestamp(&mut has_a_snapshot);
+        let _users = (!has_a_snapshot)
+            .then(|| Consistency((&raw mut pg_sys::pgstat_fetch_consistency).replace(none)));
         let entry = pg_sys::pgstat_fetch_stat_tabentry(relation).as_ref()?;
         Some((entry.blocks_fetched as f64, entry.blocks_hit as f64))
     }
