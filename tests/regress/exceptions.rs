@@ -18,7 +18,8 @@ pub enum Freedom {
 pub struct Exception {
     /// The name of the suite's script.
     pub test: &'static str,
-    /// Part of the statement, in lower case and with single spaces.
+    /// Part of the statement, in lower case and with single spaces. A command of psql has no text,
+    /// and goes by the name of one of its columns.
     pub statement: &'static str,
     pub freedom: Freedom,
 }
@@ -50,6 +51,8 @@ pub const EXCEPTIONS: &[Exception] = &[
         "::int2 from tenk1 where unique1 = 1",
         Worker,
     ),
+    // psql lists a table's policies in the order of the scan.
+    except("rowsecurity", "Policies", Values),
     // A function raises a notice for each row, in the order of the scan.
     except("updatable_views", "delete from v1 where snoop(a)", Order),
 ];

@@ -39,6 +39,8 @@ fn bounces_raise_the_cost_of_a_cold_table_and_leave_a_cached_one_alone() {
         return;
     };
     cluster.restart();
+    // From PostgreSQL 16 on, loading a table counts as hits alone, which would make it look cached.
+    cluster.psql("SELECT pg_stat_reset()");
     let (_publisher, mut session) = publish_table(&cluster, |table| {
         table.reads = Some(ReadCosts {
             in_buffers: [100.0, 400.0],

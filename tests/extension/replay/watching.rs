@@ -200,9 +200,18 @@ fn a_plan_that_only_wins_warm_is_not_adopted() {
             .setting("shared_buffers", "1MB")
             .setting("max_parallel_workers_per_gather", "0")
             .setting("enable_bitmapscan", "off");
-        let Some(stage) = Stage::start_with(builder) else {
+        let Some(mut stage) = Stage::start_with(builder) else {
             return;
         };
+        // What the I/O workers of PostgreSQL 18 read for a client is not counted as its reads.
+        if stage
+            .cluster
+            .psql("SELECT current_setting('io_method', true)")
+            == "worker"
+        {
+            stage.cluster.set("io_method", "sync");
+            stage.cluster.restart();
+        }
         let (_publisher, _) = publish_table(&stage.cluster, |table| {
             table.reads = Some(ReadCosts {
                 storage: [1.0, 400.0],

@@ -32,7 +32,10 @@ pub fn compare(
         let is_table = matches!(expected, Content::Table(_));
         let is_within = |freedom| differs_within(freedom, expected, actual);
         let excepts = |exception: &&Exception| {
-            statement.text.contains(exception.statement) && is_within(exception.freedom)
+            let is_its_column = matches!(expected, Content::Table(table)
+                if statement.text.is_empty() && table.columns.contains(&exception.statement));
+            (statement.text.contains(exception.statement) || is_its_column)
+                && is_within(exception.freedom)
         };
         if is_table && statement.is_explain() && is_within(Freedom::Plan) {
             comparison.plans += 1;
