@@ -50,6 +50,9 @@ fn bounces_raise_the_cost_of_a_cold_table_and_leave_a_cached_one_alone() {
     });
     let pages = session.number("SELECT relpages FROM pg_class WHERE relname = 'a'");
     session.run("SELECT count(pad) FROM b");
+    // Those majors also extend a table by pages that nothing has written, and so nothing has cached.
+    let path = session.text("SELECT pg_relation_filepath('a')");
+    std::fs::read(cluster.data_dir().join(path)).unwrap();
     let [in_the_kernel, cached] = ["a", "b"].map(|table| scan_cost(&mut session, table));
     let added_to_a = |session: &mut Session| (scan_cost(session, "a") - in_the_kernel) / pages;
 
