@@ -13,7 +13,7 @@ export PG_CONFIG
 debian_major := $(patsubst /usr/lib/postgresql/%/bin/pg_config,%,$(filter /usr/lib/postgresql/%/bin/pg_config,$(PG_CONFIG)))
 build_packages := build-essential libclang-dev libpq5 $(debian_major:%=postgresql-server-dev-%)
 demo_packages := $(build_packages) $(debian_major:%=postgresql-%)
-test_packages := $(demo_packages) prometheus cpuid openssl chromium python3-venv strace pgbouncer patroni etcd-server python3-etcd $(debian_major:%=postgresql-%-pgaudit)
+test_packages := $(demo_packages) prometheus cpuid openssl chromium python3-venv strace pgbouncer patroni etcd-server python3-etcd $(debian_major:%=postgresql-%-pgaudit) $(debian_major:%=postgresql-%-hypopg)
 dashboards_packages := python3-venv
 lint_packages := $(build_packages) $(dashboards_packages) shellcheck
 bench_packages := $(demo_packages) prometheus-node-exporter

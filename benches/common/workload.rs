@@ -20,6 +20,8 @@ pub struct Workload {
     pub runs: usize,
     /// The goal for the total under `guarded`, over stock's.
     pub guarded_goal: f64,
+    /// More queries for the guard alone, which stock may not finish.
+    pub unfinished: &'static str,
 }
 
 pub const TPCH: Workload = Workload {
@@ -30,14 +32,14 @@ pub const TPCH: Workload = Workload {
     is_cached: true,
     has_default_settings: false,
     runs: 2,
-    guarded_goal: 0.8,
+    guarded_goal: 0.6,
+    unfinished: "",
 };
 pub const JOINS: Workload = Workload {
     name: "joins",
     about: "a synthetic marketplace with skewed, correlated joins of 6 to 10 tables, cached",
     data: Data::Market,
     runs: 3,
-    guarded_goal: 0.7,
     ..TPCH
 };
 pub const UNCACHED: Workload = Workload {
@@ -45,7 +47,7 @@ pub const UNCACHED: Workload = Workload {
     about: "that marketplace at a quarter of its size, larger than PostgreSQL's memory",
     scale: 0.25,
     is_cached: false,
-    guarded_goal: 0.4,
+    guarded_goal: 0.23,
     ..JOINS
 };
 pub const STAR: Workload = Workload {
@@ -61,6 +63,8 @@ pub const WAREHOUSE: Workload = Workload {
     name: "warehouse",
     about: "reports on synthetic wide fact tables with runs, skew and correlated columns, cached",
     data: Data::Warehouse,
+    guarded_goal: 0.45,
+    unfinished: include_str!("warehouse/unfinished.sql"),
     ..TPCH
 };
 pub const KEYS: Workload = Workload {
@@ -154,9 +158,15 @@ impl Data {
             Self::Warehouse => include_str!("warehouse/queries.sql"),
             Self::Keys => "",
         };
-        // Each is under a comment that holds its name.
+        Statement::all_in(file)
+    }
+}
+
+impl Statement {
+    /// Each is under a comment that holds its name.
+    pub fn all_in(file: &str) -> Vec<Self> {
         (file.split("-- ").filter_map(|part| part.split_once('\n')))
-            .map(|(name, sql)| Statement {
+            .map(|(name, sql)| Self {
                 name: name.into(),
                 sql: sql.trim().into(),
             })

@@ -7,9 +7,10 @@ use cvmtune_report::text;
 use postgres::Client;
 
 use crate::common::stage::Stage;
-use crate::common::workload::Statement;
+use crate::common::workload::{Statement, Workload};
 use crate::common::{analytics, backend, in_turns};
 
+const LIMIT_OF_THE_UNFINISHED: &str = "SET statement_timeout = '6s'";
 const PLANNING_ROUNDS: usize = 101;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +29,8 @@ pub struct Comparison {
     /// The time of each arm that was compared.
     pub seconds: BTreeMap<Arm, f64>,
     pub stock_again_seconds: f64,
+    /// The guard's time once a recommended winner is accepted.
+    pub accepted_seconds: f64,
 }
 
 /// An arm's time for a pass of all statements.
@@ -46,8 +49,8 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(stage: &Stage, runs: usize) -> Result<Self> {
-        let sessions = [
+    pub fn new(stage: &Stage, workload: &Workload) -> Result<Self> {
+        let mut sessions = [
             stage.session("")?,
             // The stage sets a threshold, which the guard by default does not have.
             stage.session("SET cvmtune.mode = guarded; SET cvmtune.above_cost = 0")?,
@@ -55,7 +58,16 @@ impl Runner {
             stage.session(analytics::UNITS_ALONE)?,
             stage.session(analytics::ALWAYS)?,
         ];
-        Ok(Self { sessions, runs })
+        for session in sessions
+            .iter_mut()
+            .filter(|_| !workload.unfinished.is_empty())
+        {
+            session.batch_execute(LIMIT_OF_THE_UNFINISHED)?;
+        }
+        Ok(Self {
+            sessions,
+            runs: workload.runs,
+        })
     }
 
     pub fn seconds(&mut self, arm: Arm, statement: &Statement) -> Result<f64> {
@@ -63,8 +75,12 @@ impl Runner {
             .with_context(|| statement.name.clone())
     }
 
+    pub fn queryid(&mut self, statement: &Statement) -> Result<i64> {
+        self.explained(Arm::Stock, "VERBOSE", statement, "Query Identifier:")
+    }
+
     pub fn verdict(&mut self, statement: &Statement) -> Result<String> {
-        let queryid: i64 = self.explained(Arm::Stock, "VERBOSE", statement, "Query Identifier:")?;
+        let queryid = self.queryid(statement)?;
         let row = self.sessions[Arm::Stock as usize].query_opt(
             "SELECT concat_ws(': ', verdict, CASE verdict WHEN 'adopted' THEN settings ELSE reason END)
              FROM cvmtune.statements WHERE $1 = ANY (queryids)",
@@ -83,15 +99,26 @@ impl Runner {
                 .with_context(|| statement.name.clone())?;
         let stock_again_seconds = fastest[arms.len()];
         let seconds = BTreeMap::from_iter(arms.into_iter().zip(fastest));
-        Ok(Comparison {
-            is_slower: analytics::is_slower(
+        let timed = [Arm::Stock, Arm::Guarded].map(|arm| (arm as usize, seconds[&arm]));
+        let is_slower = analytics::is_slower(&mut self.sessions, statement, timed)?;
+        let (verdict, mut accepted_seconds) = (self.verdict(statement)?, seconds[&Arm::Guarded]);
+        if verdict.starts_with("recommended") {
+            let queryid = self.queryid(statement)?;
+            self.sessions[Arm::Stock as usize].execute("SELECT cvmtune.accept($1)", &[&queryid])?;
+            let again = analytics::fastest_runs(
                 &mut self.sessions,
-                statement,
-                [Arm::Stock, Arm::Guarded].map(|arm| (arm as usize, seconds[&arm])),
-            )?,
-            verdict: self.verdict(statement)?,
+                &timed.map(|it| it.0),
+                &statement.sql,
+                self.runs,
+            )?;
+            accepted_seconds = seconds[&Arm::Stock] * again[1] / again[0];
+        }
+        Ok(Comparison {
+            is_slower,
+            verdict,
             seconds,
             stock_again_seconds,
+            accepted_seconds,
         })
     }
 

@@ -1,4 +1,4 @@
-//! What the guard makes of four workloads, on fresh runs after its search.
+//! What the guard makes of five workloads, on fresh runs after its search.
 //!
 //! `BENCH_WORKLOAD` names one workload, and `BENCH_SCALE` multiplies its size. With `BENCH_BUDGET`,
 //! `cvmtune tune` gets that time to find the plans, in the worker's place.
@@ -15,17 +15,20 @@ use std::env;
 use anyhow::Result;
 
 use common::stage::Stage;
-use common::workload::{self, JOINS, STAR, TPCH, UNCACHED, Workload};
+use common::workload::{self, JOINS, STAR, Statement, TPCH, UNCACHED, WAREHOUSE, Workload};
 use fresh::{Arm, Runner};
 
 fn main() -> Result<()> {
-    workload::run_each(&[TPCH, JOINS, UNCACHED, STAR], run)
+    workload::run_each(&[TPCH, JOINS, UNCACHED, STAR, WAREHOUSE], run)
 }
 
 fn run(workload: &Workload, scale: f64) -> Result<()> {
-    let stage = Stage::set(workload, scale)?;
+    let mut stage = Stage::set(workload, scale)?;
+    stage
+        .statements
+        .extend(Statement::all_in(workload.unfinished));
     stage.measure()?;
-    let mut runner = Runner::new(&stage, workload.runs)?;
+    let mut runner = Runner::new(&stage, workload)?;
 
     stage.cluster.set("cvmtune.max_trials", "0");
     stage.cluster.reload();

@@ -51,7 +51,17 @@ pub fn print(
             "Total, guarded",
             guarded,
             ("pgtune", pgtune),
-            Target::RatioAtMost(0.9),
+            Target::RatioAtMost(if workload.unfinished.is_empty() {
+                0.9
+            } else {
+                0.5
+            }),
+        ),
+        time(
+            "Total, with the recommended accepted",
+            fresh.iter().map(|one| one.accepted_seconds).sum(),
+            ("stock", stock),
+            Target::RatioAtMost(workload.guarded_goal),
         ),
         time(
             "The noise: stock again",
@@ -70,12 +80,25 @@ pub fn print(
             Target::RatioAtMost(1.05),
         )
     }));
+    figures.extend(
+        learning
+            .as_ref()
+            .and_then(|it| it.seconds_to_half(fresh))
+            .map(|seconds| {
+                time(
+                    "Replays until half of the saving",
+                    seconds,
+                    ("a pass of stock", stock),
+                    Target::RatioAtMost(1.5),
+                )
+            }),
+    );
     figures.extend(learning.map(|learning| {
         time(
             &format!("Replays until settled, {} trials", learning.trials),
             learning.replay_seconds,
             ("a pass of stock", stock),
-            Target::RatioAtMost(15.0),
+            Target::RatioAtMost(6.0),
         )
     }));
     table::print(&figures);

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cvmtune_client::connection::{self, Dsn};
-use cvmtune_client::statements::{self, Answer, Event, Statement};
+use cvmtune_client::statements::{self, Answer, Coverage, Event, Statement};
 use cvmtune_report::{Block, text};
 use serde::Serialize;
 
@@ -13,6 +14,7 @@ use super::cluster::Choice;
 use super::output::Output;
 
 const SHOWN_QUERY_CHARS: usize = 48;
+const SHOWN_FINDINGS: usize = 10;
 
 /// List the slow statements and the plans that proved faster, and accept or undo one
 ///
@@ -51,6 +53,7 @@ pub struct Args {
 struct Report {
     /// The bands that `--accept` or `--undo` changed.
     changed_bands: Option<i64>,
+    coverage: Coverage,
     statements: Vec<Statement>,
     /// It is empty unless a query id is given.
     history: Vec<Event>,
@@ -92,6 +95,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let report = Report {
         changed_bands,
+        coverage: statements::coverage(client)?,
         statements,
         history,
     };
@@ -105,13 +109,37 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 "Undone. The stock plan runs, and the winner stays a recommendation.".into(),
             )],
             (None, Some(_)) => (report.statements.iter().flat_map(in_full)).chain(events(&report.history)).collect(),
-            (None, None) => list(&report.statements),
+            (None, None) => covered(&report.coverage).into_iter().chain(list(&report.statements)).collect(),
         })?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn time(ms: Option<f64>) -> String {
     ms.map_or("-".into(), text::milliseconds)
+}
+
+fn covered(coverage: &Coverage) -> Option<Block> {
+    let share = (coverage.listed_cpu_us as f64 / coverage.session_cpu_us as f64).min(1.0);
+    (coverage.session_cpu_us > 0).then(|| {
+        Block::Paragraph(format!(
+            "Since the server started, slow statements have taken {} of the CPU time of its sessions under the guard, in all databases. \
+             The rest is {} under cvmtune.sample_min_time, and connecting, parsing, commits and commands other than queries.",
+            text::percent(share),
+            text::count(coverage.quick_runs as usize, "run", "runs"),
+        ))
+    })
+}
+
+fn wait(ms: f64) -> String {
+    text::age(Duration::try_from_secs_f64((ms / 1e3).max(1.0)).unwrap_or_default())
+}
+
+fn turn(statement: &Statement) -> Option<String> {
+    Some(format!(
+        "{} in the queue, {}",
+        statement.queue_place?,
+        wait(statement.queue_ms?)
+    ))
 }
 
 fn list(statements: &[Statement]) -> Vec<Block> {
@@ -132,17 +160,43 @@ fn list(statements: &[Statement]) -> Vec<Block> {
             time(it.before_ms),
             time(it.after_ms),
             time(it.saved_ms),
-            it.verdict.clone(),
+            turn(it).map_or(it.verdict.clone(), |turn| format!("{}, {turn}", it.verdict)),
             words.join(" ").chars().take(SHOWN_QUERY_CHARS).collect(),
         ]
     };
     let header = [
         "queryid", "role", "calls", "before", "after", "saved", "verdict", "query",
     ];
-    vec![
-        Block::table(&header, statements.iter().map(row)),
-        Block::Paragraph("`cvmtune queries QUERYID` shows one in full.".into()),
-    ]
+    let mut blocks = vec![Block::table(&header, statements.iter().map(row))];
+    let queued = Vec::from_iter(statements.iter().filter_map(|it| it.queue_ms));
+    blocks.extend(queued.iter().copied().reduce(f64::max).map(|ms| {
+        Block::Paragraph(format!(
+            "The search of {} should take about {} more, at cvmtune.replay_cpu_share and while nothing holds it back.",
+            text::count(queued.len(), "statement", "statements"),
+            wait(ms)
+        ))
+    }));
+    // What an adopted plan has mended matters less than what is still slow.
+    let mut found = Vec::from_iter(statements.iter().filter(|it| it.finding.is_some()));
+    found.sort_by_key(|it| {
+        std::cmp::Reverse(
+            (it.after_ms.or(it.before_ms).unwrap_or_default() * it.calls as f64) as u64,
+        )
+    });
+    let lines = found
+        .iter()
+        .take(SHOWN_FINDINGS)
+        .filter_map(|it| Some(format!("{}: {}", it.queryid, it.finding.as_ref()?)));
+    if !found.is_empty() {
+        blocks.push(Block::Paragraph(
+            "What to do about those that still take the most time:".into(),
+        ));
+        blocks.push(Block::List(lines.collect()));
+    }
+    blocks.push(Block::Paragraph(
+        "`cvmtune queries QUERYID` shows one in full.".into(),
+    ));
+    blocks
 }
 
 fn events(history: &[Event]) -> Option<Block> {
@@ -202,6 +256,7 @@ fn in_full(statement: &Statement) -> Vec<Block> {
             .filter(|(_, ms)| ms.is_some())
             .map(|(name, ms)| [name.into(), time(ms)]),
     );
+    facts.extend(turn(statement).map(|it| ["search".into(), it]));
     facts.extend(statement.settings.clone().map(|it| ["settings".into(), it]));
     facts.extend((statement.winners > 1).then(|| {
         let all = statement.winners;

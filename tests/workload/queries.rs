@@ -57,6 +57,11 @@ fn a_recommendation_is_listed_shown_accepted_and_undone() {
         list.contains(&queryid.to_string()) && list.contains("SELECT count(*)"),
         "{list}"
     );
+    assert!(
+        list.starts_with("Since the server started, slow statements have taken"),
+        "{list}"
+    );
+    assert!(list.contains("CREATE STATISTICS"), "{list}");
     for part in ["jit = off", "Nested Loop", "The winning plan:", "--accept"] {
         assert!(full.contains(part), "{full}");
     }
@@ -163,4 +168,32 @@ fn a_byte_that_is_not_utf_8_costs_only_its_own_sample() {
     // This is what the daemon polls.
     let mut server = connection::connect(&dsn.into()).unwrap();
     assert!(Extension::read(&mut server.client).unwrap().guard.is_some());
+}
+
+#[test]
+fn evaluate_has_the_same_findings_without_the_extension() {
+    let place = Place::without_extension();
+    place.cluster.psql(DATA);
+    place.write("one.sql", "SELECT * FROM visit WHERE id = 7");
+    place.cluster.psql(
+        "INSERT INTO visit SELECT g, 0, 0, 0 FROM generate_series(40001, 400000) g; ANALYZE visit",
+    );
+    let index = "CREATE INDEX CONCURRENTLY ON public.visit (id);";
+    let printed = place.run("evaluate one.sql --runs 1").unwrap();
+    assert!(
+        printed
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .contains(index),
+        "{printed}"
+    );
+    let stored: Value = place.json("evaluate one.sql --runs 1");
+    assert!(
+        stored["queries"][0]["finding"]
+            .as_str()
+            .unwrap()
+            .ends_with(index),
+        "{stored}"
+    );
 }

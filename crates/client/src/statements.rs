@@ -32,6 +32,16 @@ pub struct Statement {
     pub queryids: Vec<i64>,
     pub pinned: bool,
     pub searching: bool,
+    pub queue_place: Option<u64>,
+    pub queue_ms: Option<f64>,
+}
+
+/// What the guard has seen of the whole server since that started, from `cvmtune.counters`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub session_cpu_us: u64,
+    pub listed_cpu_us: u64,
+    pub quick_runs: u64,
 }
 
 /// A row of `cvmtune.history`.
@@ -66,6 +76,12 @@ pub fn named(client: &mut Client, queryid: i64) -> Result<Vec<Statement>> {
         &format!("'{queryid}' = ANY (queryids)"),
         "total_ms DESC",
     )
+}
+
+pub fn coverage(client: &mut Client) -> Result<Coverage> {
+    let sql = "SELECT json_object_agg(name, server)::text FROM cvmtune.counters";
+    let json: String = begin(client)?.query_one(sql, &[])?.try_get(0)?;
+    serde_json::from_str(&json).context("cvmtune.counters has an unknown form")
 }
 
 /// The oldest event comes first.

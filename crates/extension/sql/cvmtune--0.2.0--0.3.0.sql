@@ -10,7 +10,7 @@ RETURNS TABLE (dbid oid, userid oid, queryid int8, query text, verdict text, rea
                stock_ms float8, winner_ms float8, settings text, winners int8,
                stock_plan text, winning_plan text, finding text,
                queryids int8[], pinned bool, candidate text, bands int8, trials int8, searching bool,
-               decided_at_us int8, last_used_us int8)
+               decided_at_us int8, last_used_us int8, queue_place int8, queue_ms float8)
 LANGUAGE c VOLATILE PARALLEL RESTRICTED ROWS 100
 AS 'MODULE_PATHNAME', 'cvmtune_statements_wrapper';
 
@@ -19,7 +19,8 @@ SELECT dbid, userid, queryid, query, verdict, reason, calls, total_ms, before_ms
        stock_ms, winner_ms, settings, winners, stock_plan, winning_plan, finding,
        queryids, pinned, candidate, bands, trials, searching,
        pg_catalog.to_timestamp(decided_at_us::float8 / 1e6) AS decided_at,
-       pg_catalog.to_timestamp(last_used_us::float8 / 1e6) AS last_used
+       pg_catalog.to_timestamp(last_used_us::float8 / 1e6) AS last_used,
+       queue_place, queue_ms
 FROM cvmtune._statements();
 COMMENT ON VIEW cvmtune.statements IS 'The statements that the guard knows, and what their replays found';
 DROP FUNCTION cvmtune._former_statements;

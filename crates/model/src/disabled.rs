@@ -20,6 +20,9 @@ pub enum Feature {
     Workers,
     Jit,
     GenericPlan,
+    /// Running a correlated subquery again for values that it has had.
+    SubplanReruns,
+    CollapseLimits,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -31,7 +34,10 @@ pub enum Feature {
 pub struct Disabled(u16);
 
 impl Feature {
-    pub const ALL: [Self; 13] = [
+    /// What the collapse limits are raised to.
+    pub const RAISED_COLLAPSE_LIMIT: i32 = 16;
+
+    pub const ALL: [Self; 15] = [
         Self::Nestloop,
         Self::Hashjoin,
         Self::Mergejoin,
@@ -45,6 +51,8 @@ impl Feature {
         Self::Workers,
         Self::Jit,
         Self::GenericPlan,
+        Self::SubplanReruns,
+        Self::CollapseLimits,
     ];
 
     /// Its word in `cvmtune.disable`, which is the one after `enable_` where PostgreSQL has that.
@@ -63,10 +71,13 @@ impl Feature {
             Self::Workers => "workers",
             Self::Jit => "jit",
             Self::GenericPlan => "generic_plan",
+            Self::SubplanReruns => "subplan_reruns",
+            Self::CollapseLimits => "collapse_limits",
         }
     }
 
-    /// The setting with which a session would do without it.
+    /// The settings with which a session would do without it, with commas between them. PostgreSQL
+    /// has none that caches a subquery.
     pub const fn setting(self) -> &'static str {
         match self {
             Self::Nestloop => "enable_nestloop = off",
@@ -82,6 +93,8 @@ impl Feature {
             Self::Workers => "max_parallel_workers_per_gather = 0",
             Self::Jit => "jit = off",
             Self::GenericPlan => "plan_cache_mode = force_custom_plan",
+            Self::SubplanReruns => "cached subqueries",
+            Self::CollapseLimits => "join_collapse_limit = 16, from_collapse_limit = 16",
         }
     }
 }

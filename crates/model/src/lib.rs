@@ -10,6 +10,8 @@ pub mod cost;
 pub mod digest;
 mod disabled;
 pub mod experiment;
+#[cfg(feature = "serde")]
+pub mod finding;
 mod parameters;
 mod plan_config;
 pub mod proof;

@@ -113,6 +113,11 @@ impl PlanConfig {
         self.summary().describe()
     }
 
+    /// Whether its plan is the stock one with a cache over each subquery, which changes no row and no order.
+    pub fn only_caches(&self) -> bool {
+        *self == Self::default().without([Feature::SubplanReruns, Feature::Jit])
+    }
+
     /// Whether it takes more than PostgreSQL's own settings.
     pub fn needs_extension(&self) -> bool {
         *self != Self::with_settings(self.settings)

@@ -43,6 +43,16 @@ impl Tables {
         Self(mixed ^ mixed >> 13)
     }
 
+    /// Names a table, a CTE or a function by what the statement calls it, where its own name cannot serve.
+    pub fn aliased(alias: impl IntoIterator<Item = u8>) -> Self {
+        Self::named([0].into_iter().chain(alias))
+    }
+
+    /// Names a subquery by the aliases of all that it reads.
+    pub fn as_a_subquery(self) -> Self {
+        Self::named(self.0.to_le_bytes())
+    }
+
     pub fn joined_with(self, other: Self) -> Self {
         Self(self.0.wrapping_add(other.0))
     }

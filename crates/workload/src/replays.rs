@@ -61,7 +61,7 @@ impl<'a, 'b> Replays<'a, 'b> {
             replayer: self,
             samples: &[0],
         };
-        search.find(&[0], &[], live_costs.as_ref())
+        search.find_on_all(live_costs.as_ref())
     }
 
     /// Returns `None` for a candidate that fails. A failure of stock ends the search.
@@ -85,7 +85,10 @@ impl Replayer for Replays<'_, '_> {
 
     fn plan(&mut self, _: usize, config: Option<&PlanConfig>) -> Result<Option<Planned>, Halt> {
         // Each run is planned with its values, so there is no generic plan to do without.
-        if config.is_some_and(|config| config.disabled.contains(Feature::GenericPlan)) {
+        let lacks = |feature| config.is_some_and(|config| config.disabled.contains(feature));
+        // Only the extension can cache a subquery.
+        if lacks(Feature::GenericPlan) || lacks(Feature::SubplanReruns) && self.live_costs.is_none()
+        {
             return Ok(None);
         }
         let plan = match self.stopwatch.plan(self.query, &self.planner(config)) {

@@ -14,4 +14,5 @@ pub mod prices;
 mod random;
 pub mod reads;
 pub mod session;
+mod subplans;
 mod units;

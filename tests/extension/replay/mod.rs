@@ -1,6 +1,7 @@
 //! Trials in the background. The slow plans here take tens of times as long as the fast ones, so
 //! that a busy machine cannot change which one wins.
 
+mod findings;
 mod giving_way;
 mod guarded;
 mod identities;
@@ -8,6 +9,7 @@ mod limits;
 mod lists;
 mod plans;
 mod proof;
+mod reach;
 mod records;
 mod rows;
 mod safety;
@@ -15,3 +17,4 @@ mod secrets;
 mod stage;
 mod truth;
 mod watching;
+mod writes;

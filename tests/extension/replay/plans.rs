@@ -7,7 +7,7 @@ use super::stage::{Stage, eager, loops, pairs};
 use crate::planner::session::Session;
 use crate::support::{preloaded, publish};
 
-const ENTRIES: &str = "
+pub const ENTRIES: &str = "
     CREATE TABLE entry AS SELECT g AS id, g / 50 AS batch FROM generate_series(1, 150000) g;
     CREATE INDEX ON entry (id); CREATE INDEX ON entry (batch); ANALYZE entry";
 /// Stock walks the index on `id`, and expects to meet a late batch early.
@@ -243,34 +243,6 @@ fn a_winner_that_new_rows_make_slow_is_withdrawn() {
     });
     assert!(stage.expect("entry", "stock").contains("slower"));
     assert!(!client.shape(FIRST_LATE_ENTRY).contains("Sort"));
-}
-
-#[test]
-fn where_nothing_helps_the_waste_is_named() {
-    let Some(stage) = Stage::start() else {
-        return;
-    };
-    let mut client = stage.session();
-    let wasteful = "SELECT id FROM visit WHERE md5(id::text) = md5('5')";
-    stage.sample("md5", || _ = client.run(wasteful));
-    stage.expect("md5", "stock");
-    assert_eq!(
-        stage.read("finding", "md5"),
-        "The Seq Scan on visit kept 1 of 40000 rows; an index may help."
-    );
-
-    // Tenants that share the role would see each other's counts.
-    client.run(
-        "CREATE ROLE tenant; GRANT SELECT ON visit TO tenant;
-         ALTER TABLE visit ENABLE ROW LEVEL SECURITY; CREATE POLICY everyone ON visit USING (true);
-         SELECT cvmtune.reset(); SET ROLE tenant",
-    );
-    stage.sample("md5", || _ = client.run(wasteful));
-    stage.expect("md5", "stock");
-    assert_eq!(
-        stage.read("finding", "md5"),
-        "The Seq Scan on visit kept few of the rows that it read; an index may help."
-    );
 }
 
 #[test]

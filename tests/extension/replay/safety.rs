@@ -101,10 +101,9 @@ fn what_cannot_be_replayed_safely_is_listed_with_its_reason() {
     let cases = [
         (
             "UPDATE visit",
-            format!("UPDATE visit SET a = a WHERE {SLOW}"),
-            "it writes",
+            format!("WITH w AS (UPDATE visit SET a = a WHERE {SLOW}) SELECT"),
+            "writes in a WITH clause",
         ),
-        ("FOR SHARE", select("FOR SHARE"), "locks rows"),
         ("random", select("AND random() < 2"), "volatile"),
         ("sly", select("AND sly()"), "volatile"),
         (
@@ -133,6 +132,7 @@ fn what_cannot_be_replayed_safely_is_listed_with_its_reason() {
     for (word, _, reason) in cases {
         let found = stage.expect(word, "skipped");
         assert!(found.contains(reason), "{word}: {found}");
+        assert!(!stage.read("finding", word).is_empty(), "{word}");
     }
     assert!(!stage.cluster.log().contains("hunter2"));
 }

@@ -101,6 +101,18 @@ impl Stage {
         })
     }
 
+    /// Forgets all statements, and returns the verdict that this one then gets, with its reason.
+    #[track_caller]
+    pub fn judge(&self, client: &mut Session, sql: &str) -> String {
+        self.cluster.psql("SELECT cvmtune.reset()");
+        wait_for("a sample", PATIENCE, || {
+            client.run(sql);
+            let verdicts = self.read("verdict", "");
+            (!verdicts.is_empty() && verdicts != "learning").then_some(())
+        });
+        self.settled("")
+    }
+
     /// Returns the reason once the statement has a final verdict, which must be this one.
     #[track_caller]
     pub fn expect(&self, word: &str, verdict: &str) -> String {

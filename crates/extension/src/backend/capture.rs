@@ -13,6 +13,7 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid, ParamExternData, ParamListInfo, QueryDesc};
 
 use super::texts::{self, Key, Text};
+use crate::planner::{Plan, identity};
 use crate::server::errors::{self, Attempt, Raised};
 use crate::server::executor::writes;
 use crate::server::{self, session};
@@ -73,7 +74,13 @@ pub unsafe fn capture(
     // SAFETY: the caller's promise. The executor's own memory takes what is allocated here.
     unsafe {
         let plan = &*query.plannedstmt;
-        if writes(plan) {
+        let reads_a_table = || {
+            Plan::new(query.plannedstmt)
+                .scanned()
+                .iter()
+                .any(|it| !it.is_empty())
+        };
+        if plan.hasModifyingCTE || writes(plan) && !reads_a_table() {
             return Ok(Captured::Obstacle(Obstacle::Writes));
         }
         let source = CStr::from_ptr(query.sourceText);
@@ -82,14 +89,18 @@ pub unsafe fn capture(
             Some(Err(obstacle)) => return Ok(Captured::Obstacle(obstacle)),
             Some(Ok(text)) => text,
         };
+        let carried = identity::carried(plan);
         let call = Call {
             session_user: pg_sys::GetSessionUserId().into(),
             consent: settings::consent().unwrap_or_default(),
             is_in_a_definer: pg_sys::InLocalUserIdChange(),
-            is_uncached: server::MAJOR < 18
-                && (*query.dest).mydest == pg_sys::CommandDest::DestSQLFunction,
+            is_uncached: carried.is_in_a_command
+                || server::MAJOR < 18
+                    && (*query.dest).mydest == pg_sys::CommandDest::DestSQLFunction,
             row_limit: count,
             timeout_ms: server::statement_timeout().map(store::ms),
+            cursor_options: carried.cursor_options,
+            writes: writes(plan),
         };
         let encoded = errors::attempt(|| {
             pg_sys::CurrentMemoryContext = (*query.estate).es_query_cxt;
@@ -98,7 +109,8 @@ pub unsafe fn capture(
         Ok(match encoded? {
             Attempt::Done(Ok(None)) => Captured::Nothing,
             Attempt::Done(Ok(Some(bytes))) => {
-                Captured::Sample(call, bytes, shown(text.sql.as_bytes()))
+                let command = text.command.unwrap_or_default().as_bytes();
+                Captured::Sample(call, bytes, [command, &shown(text.sql.as_bytes())].concat())
             }
             Attempt::Done(Err(obstacle)) => Captured::Obstacle(obstacle),
             Attempt::Failed(_) => Captured::Obstacle(Obstacle::Unprintable),

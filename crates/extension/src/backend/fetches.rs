@@ -12,6 +12,7 @@ use cvmtune_model::work::Reads;
 use pgrx::pg_sys::{self, MemoryContextCallback, QueryDesc};
 
 use super::capture::Captured;
+use super::coverage;
 use crate::server::stopwatch::{Stopwatch, Work};
 use crate::store::{self, running};
 
@@ -31,6 +32,7 @@ pub struct Fetches {
     pub is_done: bool,
     /// Whether it has ended with its first fetch, so that any other begins anew.
     pub is_replaced: bool,
+    listed_before_ms: f64,
 }
 
 impl Fetches {
@@ -48,6 +50,7 @@ impl Fetches {
             fetching: None,
             is_done: false,
             is_replaced: false,
+            listed_before_ms: coverage::listed_ms(),
         }));
         // SAFETY: the server calls the callback once, and that frees the box.
         unsafe {
@@ -86,11 +89,12 @@ impl Fetches {
         let (statement, run) = (self.statement, Run { end, ..self.run });
         let is_wanted = store::is_timed(statement)
             || run.shape.is_some()
-            || run.ms >= run.least_ms
+            || run.whole_ms() >= run.least_ms
             || store::admits_all();
         if std::mem::replace(&mut self.is_done, true) || !is_wanted {
             return None;
         }
+        coverage::note_a_listed_run(run.planning_ms + run.cpu_ms, self.listed_before_ms);
         (store::read(|table| table.count_run(statement, &run))?)
             .or_else(|| store::write(|table| table.note_run(statement, &run))?)
             .filter(|counted| counted.wants_a_sample)

@@ -6,10 +6,11 @@ use std::sync::OnceLock;
 
 use pgrx::pg_sys::{self, JumbleState, ParseState, Query};
 
-use super::texts;
-use crate::planner::lists;
+use super::texts::{self, Key};
+use crate::planner::{identity, lists};
 use crate::server::errors;
 use crate::settings::{self, Mode};
+use crate::store;
 
 static PREVIOUS: OnceLock<pg_sys::post_parse_analyze_hook_type> = OnceLock::new();
 
@@ -39,9 +40,16 @@ unsafe extern "C-unwind" fn analyzed(
             });
         }
         if settings::consent().is_some()
-            && let Some(statement) = texts::known_select(query)
+            && (*query).commandType != pg_sys::CmdType::CMD_UTILITY
+            && let Some(statement) = identity::of_query(query).filter(|&it| store::is_timed(it))
+            && let Some(source) = (*state).p_sourcetext.as_ref()
         {
-            errors::hook(|| texts::note_text(statement, query, (*state).p_sourcetext));
+            let key = Key::new(
+                statement,
+                std::ffi::CStr::from_ptr(source),
+                (*query).stmt_location,
+            );
+            errors::hook(|| texts::note_text(key, query, None));
         }
     }
 }

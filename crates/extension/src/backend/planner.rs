@@ -8,7 +8,9 @@ use std::sync::OnceLock;
 use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use super::rule::{self, Triage};
+use super::{timing, utility};
 use crate::planner::{Plan, Planner, Request, identity};
+use crate::server::stopwatch::Stopwatch;
 use crate::server::{errors, plan_cache, session, stack};
 use crate::settings::{self, Mode};
 use crate::{explain, paths, worker};
@@ -63,7 +65,12 @@ unsafe fn take_part(
     // SAFETY: these are the server's arguments, and this frame has no destructor to jump over.
     unsafe {
         plan_cache::find();
-        let request = Request::new(planner, query, text, options, values);
+        let mut request = Request::new(planner, query, text, options, values);
+        if utility::is_under_way() {
+            request = errors::hook(|| utility::identify(request, text, (*query).stmt_location));
+        }
+        let guarded = (request.statement_id()).filter(|_| settings::consent().is_some());
+        let guarded = guarded.map(|statement| (statement, Stopwatch::rough()));
         let triage = Triage::of(&request);
         // This is the fast path for cheap statements. An error here leaves nothing to undo.
         let plan = if triage.is_surely_stock
@@ -78,11 +85,9 @@ unsafe fn take_part(
         } else {
             slow_path(&request, triage)
         };
-        if let Some(statement) = request
-            .statement_id()
-            .filter(|_| settings::consent().is_some())
-        {
-            identity::attach(statement, plan);
+        if let Some((statement, stopwatch)) = guarded {
+            identity::attach(&request, statement, plan);
+            timing::note_planning(statement, &stopwatch);
         }
         plan
     }

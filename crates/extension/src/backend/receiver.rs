@@ -21,7 +21,7 @@ pub struct Timed {
 }
 
 impl Timed {
-    /// Wraps `inner`, or returns `None` if it neither writes to the client nor fills a function's result.
+    /// Wraps `inner`, or returns `None` if it fills no client, function's result or new table.
     ///
     /// # Safety
     /// `inner` must outlive the result.
@@ -41,6 +41,8 @@ impl Timed {
                 | CommandDest::DestRemoteExecute
                 | CommandDest::DestCopyOut
                 | CommandDest::DestTuplestore
+                | CommandDest::DestIntoRel
+                | CommandDest::DestTransientRel
         )
         .then_some(Self {
             base,

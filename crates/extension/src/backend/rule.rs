@@ -33,7 +33,8 @@ impl Triage {
     pub fn of(request: &Request) -> Self {
         let mode = settings::mode();
         if mode == Mode::Off
-            || request.is_cursor()
+            // Only the guard knows which plans `WHERE CURRENT OF` can work with.
+            || request.is_cursor() && settings::consent().is_none()
             || mode == Mode::Always && server::is_serializable()
         {
             return Self {

@@ -7,18 +7,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString};
 use std::hash::Hasher;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use cvmtune_model::statement::StatementId;
 use cvmtune_model::statement::{Obstacle, SAMPLE_BYTES};
-use pgrx::pg_sys::{self, CmdType, Oid, Query};
+use pgrx::pg_sys::{self, Oid, Query};
 
 use crate::planner::{MemoryContext, identity};
 use crate::server::errors::{self, Attempt, Raised};
-use crate::server::{self, session};
+use crate::server::{self, list, session};
 use crate::{settings, store};
 
 const MOST_TEXTS: usize = 64;
@@ -31,6 +31,8 @@ const TEXT_LIFE: Duration = Duration::from_secs(60);
 
 pub struct Text {
     pub sql: CString,
+    /// The command that the query is part of.
+    pub command: Option<&'static str>,
     /// The hash of what its names stood for.
     pub objects: u64,
     pub parameters: BTreeMap<i32, Oid>,
@@ -57,34 +59,21 @@ impl Key {
     }
 }
 
-/// Every statement calls this unguarded, so it must not panic.
-///
 /// # Safety
-/// As for [`identity::of_query`].
-pub unsafe fn known_select(query: *mut Query) -> Option<StatementId> {
-    // SAFETY: the caller's promise.
-    let statement =
-        unsafe { ((*query).commandType == CmdType::CMD_SELECT).then(|| identity::of_query(query)) };
-    statement?.filter(|&it| store::is_timed(it))
-}
-
-/// # Safety
-/// `query` has just been analyzed from `source`, which is null or a string.
+/// `query` has been analyzed, and not rewritten.
 pub unsafe fn note_text(
-    statement: StatementId,
+    key: Key,
     query: *mut Query,
-    source: *const c_char,
+    command: Option<&'static str>,
 ) -> Result<(), Raised> {
     let least_ms = settings::replay::sample_min_ms();
-    let is_sampled = store::read(|table| table.is_sampled(statement, least_ms));
-    if is_sampled != Some(true) || source.is_null() || server::is_in_parallel_mode() {
+    let is_sampled = store::read(|table| table.is_sampled(key.0, least_ms));
+    if is_sampled != Some(true) || server::is_in_parallel_mode() {
         return Ok(());
     }
-    // SAFETY: the caller's promise.
-    let key = unsafe { Key::new(statement, CStr::from_ptr(source), (*query).stmt_location) };
     // A driver may send one text with other types each time.
     let has_its_types = |text: &Text| {
-        // SAFETY: as above.
+        // SAFETY: the caller's promise.
         text.parameters.is_empty() || text.parameters == unsafe { identity::parameters(query) }
     };
     let is_fresh = |(held, at, printed): &(Key, Instant, Printed)| {
@@ -97,7 +86,7 @@ pub unsafe fn note_text(
     let printed = errors::attempt(|| {
         let _inside = memory.enter();
         // SAFETY: as above.
-        Ok(unsafe { print(query) })
+        Ok(unsafe { print(query, command) })
     });
     let printed = match printed {
         Ok(Attempt::Done(printed)) => printed,
@@ -141,7 +130,7 @@ pub fn find(key: Key) -> Option<Printed> {
 
 /// # Safety
 /// `query` is a live query that has not been rewritten.
-unsafe fn print(query: *mut Query) -> Printed {
+unsafe fn print(query: *mut Query, command: Option<&'static str>) -> Printed {
     // SAFETY: the caller's promise. Printing changes the tree, so it gets a copy.
     unsafe {
         if pg_sys::isQueryUsingTempRelation(query) {
@@ -154,9 +143,16 @@ unsafe fn print(query: *mut Query) -> Printed {
         if sql.count_bytes() >= SAMPLE_BYTES {
             return Err(Obstacle::TooLarge);
         }
+        let mut objects = identity::objects(query);
+        // Before 16, a materialized view's query has an entry for the view itself, which no text gives.
+        let first = list::items::<pg_sys::RangeTblEntry>((*query).rtable).next();
+        if let Some(view) = first.filter(|&it| command.is_some() && !(*it).inFromCl) {
+            objects.remove(&(pg_sys::RelationRelationId.into(), (*view).relid.into()));
+        }
         Ok(Rc::new(Text {
             sql: sql.into(),
-            objects: identity::hash_of(identity::objects(query)),
+            command,
+            objects: identity::hash_of(objects),
             parameters: identity::parameters(query),
         }))
     }

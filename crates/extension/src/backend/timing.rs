@@ -3,11 +3,13 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use cvmtune_model::statement::{End, PlanFingerprint, Run, StatementId};
 use pgrx::pg_sys::{CommandDest, QueryDesc};
 
 use super::capture::{Captured, capture};
+use super::coverage;
 use super::fetches::Fetches;
 use super::receiver::Timed;
 use crate::guard::{self, PlanTag};
@@ -19,6 +21,32 @@ use crate::store::invalidation;
 use crate::store::running::{self, Running};
 use crate::{server, settings, store};
 
+/// The query id of the last planning, if that was slow, and the bits of its time. A static is
+/// cheaper to reach than a thread-local.
+static SLOW_PLANNING: (AtomicI64, AtomicU64) = (AtomicI64::new(0), AtomicU64::new(0));
+
+/// Every statement calls this unguarded, so it must neither panic nor raise an error.
+#[inline]
+pub fn note_planning(statement: StatementId, stopwatch: &Stopwatch) {
+    let is_slow = stopwatch.wall_ms() >= settings::replay::sample_min_ms();
+    SLOW_PLANNING
+        .0
+        .store(if is_slow { statement.queryid } else { 0 }, Relaxed);
+    if is_slow {
+        SLOW_PLANNING.1.store(stopwatch.cpu_ms().to_bits(), Relaxed);
+    }
+}
+
+/// Only the run that follows a planning pays for it.
+#[inline]
+fn take_planning_ms(statement: StatementId) -> f64 {
+    if SLOW_PLANNING.0.load(Relaxed) != statement.queryid {
+        return 0.0;
+    }
+    SLOW_PLANNING.0.store(0, Relaxed);
+    f64::from_bits(SLOW_PLANNING.1.load(Relaxed))
+}
+
 /// Whether this is a fetch from a statement that reads a table for a client or a function.
 /// Every statement calls this unguarded, so it must neither panic nor raise an error.
 ///
@@ -26,14 +54,25 @@ use crate::{server, settings, store};
 /// `query` is the argument of `ExecutorRun`.
 pub unsafe fn is_timed(query: &QueryDesc) -> bool {
     // SAFETY: the caller's promise.
-    let (plan, receiver) = unsafe { (&*query.plannedstmt, (*query.dest).mydest) };
+    let (plan, receiver, carried) = unsafe {
+        (
+            &*query.plannedstmt,
+            (*query.dest).mydest,
+            identity::carried(query.plannedstmt),
+        )
+    };
+    // With instruments, these are EXPLAIN ANALYZE.
     let is_for_rows = match receiver {
-        CommandDest::DestIntoRel | CommandDest::DestTransientRel => false,
-        // With instruments, this is EXPLAIN ANALYZE.
+        CommandDest::DestIntoRel | CommandDest::DestTransientRel => {
+            carried.is_in_a_command && query.instrument_options == 0
+        }
         CommandDest::DestNone => query.instrument_options == 0,
         _ => true,
     };
-    is_for_rows && plan.queryId != 0 && !plan.relationOids.is_null() && !query.sourceText.is_null()
+    is_for_rows
+        && carried.queryid != 0
+        && !plan.relationOids.is_null()
+        && !query.sourceText.is_null()
 }
 
 /// # Safety
@@ -52,8 +91,9 @@ pub unsafe fn time(
         let Some(statement) = identity::of_plan((*query).plannedstmt) else {
             return errors::catching(run);
         };
+        let planning_ms = take_planning_ms(statement);
         if store::is_timed(statement) || PlanTag::of((*query).plannedstmt).is_some() {
-            return match begin_known(statement, &*query, count)? {
+            return match begin_known(statement, &*query, count, planning_ms)? {
                 Some(fetches) => fetch(fetches, query, count, run),
                 None => errors::catching(run),
             };
@@ -62,16 +102,18 @@ pub unsafe fn time(
         let ran = errors::catching(run);
         let has_more = ran.is_ok() && has_more(&*query, count, is_the_first);
         if has_more
-            || stopwatch.wall_ms() >= settings::replay::sample_min_ms()
+            || planning_ms + stopwatch.wall_ms() >= settings::replay::sample_min_ms()
             || store::admits_all()
         {
-            let end = end_of(&ran).filter(|_| !has_more);
+            let end = end_of(&ran, &*query).filter(|_| !has_more);
             note_unknown(
                 statement,
                 &*query,
-                (stopwatch, is_the_first),
+                (stopwatch, planning_ms, is_the_first),
                 (has_more, end),
             );
+        } else {
+            coverage::note_a_quick_run(stopwatch.began.wall_ms);
         }
         ran
     }
@@ -83,7 +125,7 @@ pub unsafe fn time(
 unsafe fn note_unknown(
     statement: StatementId,
     query: &QueryDesc,
-    (stopwatch, is_the_first): (Stopwatch, bool),
+    (stopwatch, planning_ms, is_the_first): (Stopwatch, f64, bool),
     (has_more, end): (bool, Option<End>),
 ) -> Option<()> {
     // SAFETY: the caller's promise.
@@ -93,7 +135,7 @@ unsafe fn note_unknown(
         let run = new_run(query, plan.fingerprint_without_catalog())?;
         let fetches = &mut *Fetches::begin(query, statement, run);
         fetches.add(work, Default::default());
-        fetches.run.is_the_rest = !is_the_first;
+        (fetches.run.is_the_rest, fetches.run.planning_ms) = (!is_the_first, planning_ms);
         if !has_more {
             stopwatch::forget_baseline();
             end.map(|end| fetches.count(end));
@@ -110,6 +152,7 @@ unsafe fn begin_known(
     statement: StatementId,
     query: &QueryDesc,
     count: u64,
+    planning_ms: f64,
 ) -> Result<Option<*mut Fetches>, Raised> {
     // SAFETY: the caller's promise, and no error is in flight.
     unsafe {
@@ -123,7 +166,7 @@ unsafe fn begin_known(
         run.ms = tag
             .filter(|_| !run.is_the_rest)
             .map_or(0.0, |tag| tag.planning_ms.into());
-        run.cpu_ms = run.ms;
+        (run.cpu_ms, run.planning_ms) = (run.ms, (planning_ms - run.ms).max(0.0));
         let (is_outdated, limit_ms, is_early) = store::read(|table| {
             let winner = table.winner(statement, &stock, run.consent);
             (
@@ -190,7 +233,7 @@ unsafe fn fetch(
         (*query).dest = receiver;
         let is_the_receiver_s =
             |end: &End| *end == End::Failed && timed.as_ref().is_some_and(|it| it.is_sending);
-        let end = end_of(&ran)
+        let end = end_of(&ran, &*query)
             .filter(|end| !is_the_receiver_s(end) && server::lock_waits() == lock_waits);
         let work = stopwatch.work(workers, timed.map_or(0.0, |it| it.sending_ms));
         outer.map(running::show);
@@ -237,6 +280,7 @@ unsafe fn finish(
     // SAFETY: the caller's promise.
     unsafe {
         fetches.measured.unseen = executor::unseen(query);
+        fetches.measured.planning_ms = fetches.run.planning_ms;
         let captured = match fetches.early.take() {
             Some(early) => early,
             _ if end == End::Finished => take(fetches.statement, query, rows)?,
@@ -274,18 +318,20 @@ fn rows_wanted(count: u64, is_the_first: bool) -> u64 {
 }
 
 /// Returns `None` for a run whose time says nothing about its plan.
-fn end_of(ran: &Result<(), Raised>) -> Option<End> {
+unsafe fn end_of(ran: &Result<(), Raised>, query: &QueryDesc) -> Option<End> {
     match ran.as_ref().map_err(Raised::cause) {
         Ok(()) => Some(End::Finished),
         Err(Cause::Cancel) => Some(End::Cancelled),
         Err(Cause::Conflict) => None,
-        Err(Cause::Other) => Some(End::Failed),
+        // SAFETY: the plan of a running statement.
+        Err(Cause::Refusal) if executor::writes(unsafe { &*query.plannedstmt }) => None,
+        Err(Cause::Refusal | Cause::Other) => Some(End::Failed),
     }
 }
 
 unsafe fn new_run(query: &QueryDesc, stock: PlanFingerprint) -> Option<Run> {
     // SAFETY: the plan of a running statement.
-    let queryid = server::signed(unsafe { (*query.plannedstmt).queryId });
+    let queryid = unsafe { identity::carried(query.plannedstmt) }.queryid;
     let consent = settings::consent().filter(|_| settings::is_guarded_at(stock.cost))?;
     Some(Run::new(
         queryid,

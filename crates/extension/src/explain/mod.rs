@@ -11,7 +11,6 @@ use std::rc::Rc;
 use cvmtune_model::PlanConfig;
 
 pub use nodes::Node;
-pub use statement::narrow;
 
 use crate::guard::{self, PlanTag};
 use crate::paths::Pricing;
@@ -58,7 +57,7 @@ pub fn explain(query: &[u8]) -> Result<[Vec<Node>; 2], String> {
             plannings: RefCell::default(),
         });
         let _under_way = UNDER_WAY.set(Some(explanation.clone()));
-        let json = statement::run(&command)?;
+        let json = server::spi::text(&command, None).ok_or("EXPLAIN gave no plan")?;
         nodes::read(&json, &explanation.plannings.borrow())
     };
     Ok([nodes_of(false)?, nodes_of(true)?])
@@ -79,8 +78,7 @@ pub fn intercept(request: &Request) -> Option<Result<Plan, Raised>> {
 }
 
 fn adopted(request: &Request) -> Result<Option<Plan>, Raised> {
-    let statement =
-        (request.statement_id()).filter(|_| !request.is_cursor() && !server::is_serializable());
+    let statement = (request.statement_id()).filter(|_| !server::is_serializable());
     let Some(statement) = statement.filter(|&it| guard::planning::has_a_winner(it)) else {
         return Ok(None);
     };

@@ -72,7 +72,7 @@ impl Walk<'_> {
         let notes: Vec<_> = plans_note.into_iter().chain(own_note).collect();
         self.nodes.push(Node {
             depth,
-            operation: statement::narrow(&describe(node, depth)),
+            operation: cvmtune_model::search::constants::narrow(&describe(node, depth)),
             startup_cost: node["Startup Cost"].as_f64(),
             total_cost: node["Total Cost"].as_f64(),
             rows: node["Plan Rows"].as_f64(),

@@ -123,6 +123,15 @@ unsafe fn describe(root: *mut PlannerInfo, takes_the_first: bool) -> Level {
             choose(Construct::DistinctOn, order, select.outputs());
         }
 
+        // A write locks its rows as they come. `FOR UPDATE` does so after the sort, but a subquery may
+        // be read only in part.
+        let marks = list::items::<pg_sys::RowMarkClause>(query.rowMarks);
+        let mut locked =
+            Vec::from_iter(marks.map(|it| (*root).parent_root.is_null().then(|| (*it).rti)));
+        locked.extend((query.commandType != pg_sys::CmdType::CMD_SELECT).then_some(None));
+        let rows = locked.into_iter().map(|it| select.row_of(it)).collect();
+        choose(Construct::Locks, select.order(), rows);
+
         let (mut found, init_plans) = (Vec::new(), list::items::<SubPlan>((*root).init_plans));
         for (expression, is_shown) in [(query.targetList.cast(), true), (query.havingQual, false)] {
             nodes::walk(expression, |node: *mut Node, tag| {

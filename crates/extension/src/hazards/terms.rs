@@ -112,6 +112,14 @@ impl<'a> Select<'a> {
         }
     }
 
+    /// A term for a whole row of this table, or without one, a term that nothing fixes.
+    pub fn row_of(&mut self, table: Option<u32>) -> Term {
+        match table {
+            Some(table) => self.column(table as i32, ROW),
+            None => self.facts.new_term(),
+        }
+    }
+
     pub fn order(&mut self) -> Vec<Term> {
         match self.query().sortClause.is_null() && keeps_the_order(self.query()) {
             true => self.input_order(),

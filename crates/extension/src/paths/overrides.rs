@@ -30,6 +30,8 @@ pub struct KeepSwitches {
 pub struct Features {
     methods: [bool; Feature::ALL.len()],
     workers: i32,
+    /// Of joins, and of `FROM` lists.
+    collapse_limits: [i32; 2],
 }
 
 /// Restores the earlier features when dropped.
@@ -47,28 +49,34 @@ fn method_switch(feature: Feature) -> Option<*mut bool> {
         Feature::Hashagg => &raw mut pg_sys::enable_hashagg,
         Feature::Material => &raw mut pg_sys::enable_material,
         Feature::Memoize => &raw mut pg_sys::enable_memoize,
-        Feature::Workers | Feature::Jit | Feature::GenericPlan => return None,
+        _ => return None,
     })
 }
 
 impl Features {
-    const NONE: Self = Self {
-        methods: [false; Feature::ALL.len()],
-        workers: 0,
-    };
-
     pub fn now() -> Self {
         // SAFETY: plain globals, and a server process has one thread.
         unsafe {
             Self {
                 methods: Feature::ALL.map(|it| method_switch(it).is_some_and(|switch| *switch)),
                 workers: pg_sys::max_parallel_workers_per_gather,
+                collapse_limits: [pg_sys::join_collapse_limit, pg_sys::from_collapse_limit],
             }
         }
     }
 
     pub fn disable(disabled: Disabled) -> Featured {
-        Self::NONE.apply_to(disabled)
+        // A limit of 1 asks for the order in which the statement is written.
+        let raise = |limit: i32| match limit {
+            1 => 1,
+            _ => limit.max(Feature::RAISED_COLLAPSE_LIMIT),
+        };
+        let none = Self {
+            methods: [false; Feature::ALL.len()],
+            workers: 0,
+            collapse_limits: Self::now().collapse_limits.map(raise),
+        };
+        none.apply_to(disabled)
     }
 
     /// Gives the chosen features the settings that they have here.
@@ -86,6 +94,10 @@ impl Features {
                     Some(switch) => *switch = self.methods[feature as usize],
                     None if feature == Feature::Workers => {
                         pg_sys::max_parallel_workers_per_gather = self.workers;
+                    }
+                    None if feature == Feature::CollapseLimits => {
+                        [pg_sys::join_collapse_limit, pg_sys::from_collapse_limit] =
+                            self.collapse_limits;
                     }
                     None => {}
                 }

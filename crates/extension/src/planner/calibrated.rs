@@ -6,7 +6,7 @@ use std::rc::Rc;
 use cvmtune_model::{Feature, PlanConfig};
 use pgrx::log;
 
-use super::{MemoryContext, Plan, Request};
+use super::{MemoryContext, Plan, Request, abilities};
 use crate::paths::{self, DISABLE_COST, KeepSwitches, Pricing};
 use crate::server::errors::{self, Attempt, Raised};
 use crate::server::{Costs, MutedNotices, session};
@@ -42,7 +42,9 @@ pub fn plan_with(
         return Ok(None);
     };
     tally::add(Counter::Calibrated, 1);
-    Ok(Some(plan).filter(|plan| stock.has_the_relations_of(plan)))
+    Ok(Some(plan).filter(|plan| {
+        stock.has_the_relations_of(plan) && abilities::are_kept(request, stock, plan)
+    }))
 }
 
 /// Makes the calibrated plan.
@@ -66,7 +68,14 @@ pub fn calibrate(
     let muted = MutedNotices::new();
     // The context must not be freed while an error is in flight.
     let context = ManuallyDrop::new(MemoryContext::new());
-    let attempt = errors::attempt(|| pricing.during(|| request.plan_a_copy_in(&context)))?;
+    let attempt = errors::attempt(|| {
+        let mut plan = pricing.during(|| request.plan_a_copy_in(&context))?;
+        if pricing.disabled().contains(Feature::SubplanReruns) {
+            let _inside = context.enter();
+            plan.cache_subplans(request);
+        }
+        Ok(plan)
+    })?;
     drop(muted);
     let context = ManuallyDrop::into_inner(context);
     let mut plan = match attempt {

@@ -171,3 +171,21 @@ fn operator(operator: pg_sys::Oid) -> u32 {
         .filter(|it| [pg_sys::F_EQSEL, pg_sys::F_NEQSEL].contains(it))
         .unwrap_or(operator.into())
 }
+
+/// A target list that passes on each of the child's columns.
+///
+/// # Safety
+/// `child` is a live node.
+pub unsafe fn passing_on(child: *mut Plan) -> *mut List {
+    // SAFETY: the caller's promise, and a target list holds entries.
+    unsafe {
+        list::items::<TargetEntry>((*child).targetlist).fold(null_mut(), |all, entry| {
+            let column = pg_sys::makeVarFromTargetEntry(pg_sys::OUTER_VAR, entry);
+            let own = nodes::allocated(TargetEntry {
+                expr: column.cast(),
+                ..*entry
+            });
+            pg_sys::lappend(all, own.cast())
+        })
+    }
+}

@@ -9,12 +9,21 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use cvmtune_model::statement::StatementId;
 use pgrx::pg_sys::{self, Node, NodeTag, Oid, PlannedStmt, Query, RTEKind, RangeTblEntry};
 
-use super::{Plan, lists};
+use super::{Plan, Request, lists};
 use crate::server::{self, catalog, errors, list, nodes};
 
 /// From 18 on, a query id has a table's alias in place of its object id.
 const LACKS_RELATIONS: bool = server::MAJOR >= 18;
 const NO_CACHE: i32 = i32::from_be_bytes(*b"cvmr");
+const NO_CACHE_OF_A_CALL: i32 = i32::from_be_bytes(*b"cvmc");
+
+/// What a cursor's or a command's plan does not say of itself.
+#[derive(Clone, Copy, Default)]
+pub struct Carried {
+    pub queryid: i64,
+    pub is_in_a_command: bool,
+    pub cursor_options: u32,
+}
 
 /// The objects that a query names, each with its catalog.
 pub type Objects = BTreeSet<(u32, u32)>;
@@ -41,19 +50,50 @@ pub unsafe fn of_query(query: *mut Query) -> Option<StatementId> {
 /// # Safety
 /// `plan` is live. An error jumps out of this call.
 #[inline]
-pub unsafe fn attach(statement: StatementId, plan: *mut PlannedStmt) {
-    if LACKS_RELATIONS {
-        let words = [
-            statement.relations as u32,
-            (statement.relations >> 32) as u32,
-        ];
-        // SAFETY: the caller's promise.
-        unsafe {
-            errors::hook(|| {
-                Plan::new(plan).carry(NO_CACHE, words);
-                Ok(())
-            })
+pub unsafe fn attach(request: &Request, statement: StatementId, plan: *mut PlannedStmt) {
+    let says_less = request.is_in_a_command() || request.is_cursor();
+    let halves = |bits: u64| [bits as u32, (bits >> 32) as u32];
+    // SAFETY: the caller's promise.
+    let carry = || unsafe {
+        if LACKS_RELATIONS {
+            Plan::new(plan).carry(NO_CACHE, halves(statement.relations));
         }
+        if says_less {
+            let [low, high] = halves(request.queryid() as u64);
+            let words = [
+                low,
+                high,
+                request.is_in_a_command().into(),
+                request.cursor_options(),
+            ];
+            Plan::new(plan).carry(NO_CACHE_OF_A_CALL, words);
+        }
+        Ok(())
+    };
+    if LACKS_RELATIONS || says_less {
+        // SAFETY: the caller's promise.
+        unsafe { errors::hook(carry) }
+    }
+}
+
+/// As for [`of_plan`].
+///
+/// # Safety
+/// `plan` is live.
+#[inline]
+pub unsafe fn carried(plan: *const PlannedStmt) -> Carried {
+    // SAFETY: the caller's promise.
+    match unsafe { Plan::carried(plan, NO_CACHE_OF_A_CALL) } {
+        Some([low, high, is_in_a_command, cursor_options]) => Carried {
+            queryid: i64::from(high) << 32 | i64::from(low),
+            is_in_a_command: is_in_a_command == 1,
+            cursor_options,
+        },
+        None => Carried {
+            // SAFETY: as above.
+            queryid: server::signed(unsafe { (*plan).queryId }),
+            ..Carried::default()
+        },
     }
 }
 
@@ -65,7 +105,7 @@ pub unsafe fn attach(statement: StatementId, plan: *mut PlannedStmt) {
 pub unsafe fn of_plan(plan: *const PlannedStmt) -> Option<StatementId> {
     // SAFETY: the caller's promise.
     unsafe {
-        let queryid = lists::merged_id(server::signed((*plan).queryId));
+        let queryid = lists::merged_id(carried(plan).queryid);
         let [low, high] = match LACKS_RELATIONS {
             true => Plan::carried(plan, NO_CACHE)?,
             false => [0; 2],

@@ -64,11 +64,7 @@ pub unsafe fn note(query: *mut Query) {
             .into_iter()
             .for_each(|(list, first)| shorten(list, first));
         renumber_parameters(copy);
-        pg_sys::JumbleQuery(
-            copy,
-            #[cfg(feature = "pg15")]
-            std::ptr::null(),
-        );
+        give_an_id(copy);
         let [own, merged] = [query, copy].map(|it| server::signed((*it).queryId));
         drop(inside);
         if MERGED.with_borrow(|ids| ids.len() >= MOST_MERGED) {
@@ -79,6 +75,19 @@ pub unsafe fn note(query: *mut Query) {
         }
         MERGED.with_borrow_mut(|ids| ids.insert(own, merged));
         HAS_MERGED.store(true, Relaxed);
+    }
+}
+
+/// # Safety
+/// `query` has been analyzed and is no utility command, and the server [makes ids](server::makes_query_ids).
+pub unsafe fn give_an_id(query: *mut Query) {
+    // SAFETY: the caller's promise. Only a utility command's id is made from its text.
+    unsafe {
+        pg_sys::JumbleQuery(
+            query,
+            #[cfg(feature = "pg15")]
+            std::ptr::null(),
+        );
     }
 }
 

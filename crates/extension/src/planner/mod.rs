@@ -1,5 +1,6 @@
 //! Planning a statement as stock does, and with calibrated costs.
 
+mod abilities;
 mod calibrated;
 pub mod expressions;
 pub mod identity;
@@ -7,6 +8,7 @@ pub mod lists;
 mod plan;
 mod request;
 mod shape;
+mod subplans;
 pub mod tree;
 
 pub use calibrated::{Calibrated, calibrate, plan_with};

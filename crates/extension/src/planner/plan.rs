@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use cvmtune_model::statement::PlanFingerprint;
 use pgrx::pg_sys::{self, NodeTag, PlanInvalItem, PlannedStmt};
 
-use super::{Request, expressions, shape, tree};
-use crate::server::{ApproximateScans, LockedRelation, list};
+use super::{Request, expressions, shape, subplans, tree};
+use crate::server::{ApproximateScans, LockedRelation, list, nodes};
 
 pub struct Plan {
     statement: *mut PlannedStmt,
@@ -139,6 +139,16 @@ impl Plan {
         unsafe { (*self.statement).jitFlags = (*stock.statement).jitFlags }
     }
 
+    /// The current memory must be the plan's own.
+    pub(super) fn cache_subplans(&mut self, request: &Request) {
+        // SAFETY: a live plan of that query.
+        unsafe {
+            if !(*self.statement).subplans.is_null() && !request.is_volatile() {
+                subplans::cache(self.statement);
+            }
+        }
+    }
+
     pub(super) fn drop_jit(&mut self) {
         // SAFETY: a live plan.
         unsafe { (*self.statement).jitFlags = pg_sys::PGJIT_NONE as i32 }
@@ -245,8 +255,7 @@ impl Plan {
     pub fn depend_on(&mut self, cache: i32, hash: u32) {
         // SAFETY: a live plan. The current memory lasts at least as long as its own.
         unsafe {
-            let item = pg_sys::palloc(size_of::<PlanInvalItem>()).cast::<PlanInvalItem>();
-            item.write(PlanInvalItem {
+            let item = nodes::allocated(PlanInvalItem {
                 type_: NodeTag::T_PlanInvalItem,
                 cacheId: cache,
                 hashValue: hash,

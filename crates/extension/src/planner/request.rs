@@ -28,6 +28,8 @@ pub struct Request {
     options: c_int,
     values: ParamListInfo,
     statement: Option<StatementId>,
+    /// Whether the query is that of a command such as `CREATE TABLE AS`, and has an id of ours.
+    is_in_a_command: bool,
 }
 
 impl Request {
@@ -48,7 +50,20 @@ impl Request {
             values,
             // SAFETY: the caller's promise.
             statement: unsafe { identity::of_query(query) },
+            is_in_a_command: false,
         }
+    }
+
+    pub fn in_a_command(self, statement: StatementId) -> Self {
+        Self {
+            statement: Some(statement),
+            is_in_a_command: true,
+            ..self
+        }
+    }
+
+    pub fn is_in_a_command(&self) -> bool {
+        self.is_in_a_command
     }
 
     /// Plans the query itself. The planner modifies it, so no other planning may follow.
@@ -93,8 +108,11 @@ impl Request {
 
     /// PostgreSQL's own query id, which differs with the length of an `IN` list.
     pub fn queryid(&self) -> i64 {
+        let own = self.statement.filter(|_| self.is_in_a_command);
         // SAFETY: the hook's argument.
-        unsafe { server::signed((*self.query).queryId) }
+        own.map_or(unsafe { server::signed((*self.query).queryId) }, |it| {
+            it.queryid
+        })
     }
 
     fn plan(&self, query: *mut Query) -> Result<*mut pg_sys::PlannedStmt, Raised> {
@@ -109,9 +127,18 @@ impl Request {
         unsafe { errors::catching(|| planner(query, text, options, values)) }
     }
 
-    /// Whether this plans a cursor, which stays stock as `WHERE CURRENT OF` needs certain plans.
     pub fn is_cursor(&self) -> bool {
         self.options as u32 & (pg_sys::CURSOR_OPT_FAST_PLAN | pg_sys::CURSOR_OPT_SCROLL) != 0
+    }
+
+    /// They are 0 for any other statement.
+    pub fn cursor_options(&self) -> u32 {
+        self.options as u32 * u32::from(self.is_cursor())
+    }
+
+    pub(super) fn is_volatile(&self) -> bool {
+        // SAFETY: a query that has not been planned in place.
+        unsafe { pg_sys::contain_volatile_functions(self.query.cast()) }
     }
 
     /// The source text, which may hold other statements besides this one.

@@ -5,7 +5,7 @@
 use pgrx::pg_sys::{self, NodeTag, PlannedStmt};
 
 use super::tree;
-use crate::server::catalog;
+use crate::server::{catalog, list};
 
 /// Returns a hash that is equal for two plans of one query that differ only in their costs.
 ///
@@ -34,8 +34,20 @@ unsafe fn with_indexes(statement: *const PlannedStmt, name: impl Fn(pg_sys::Oid)
     let mut shape = crc32fast::Hasher::new();
     // SAFETY: each node's tag names its struct.
     unsafe {
+        // Before 16, a materialized view's query starts with two entries for the view, which its replay lacks.
+        let is_the_view = |&it: &*mut pg_sys::RangeTblEntry| {
+            (*it).relkind as u8 == pg_sys::RELKIND_MATVIEW && !(*it).inFromCl
+        };
+        let skipped = list::items((*statement).rtable)
+            .take(2)
+            .take_while(is_the_view)
+            .count() as u32;
         for plan in tree::nodes(statement) {
-            let table = || (*plan.cast::<pg_sys::Scan>()).scanrelid;
+            let table = || {
+                (*plan.cast::<pg_sys::Scan>())
+                    .scanrelid
+                    .saturating_sub(skipped)
+            };
             let details = match (*plan).type_ {
                 NodeTag::T_SeqScan
                 | NodeTag::T_SampleScan

@@ -17,6 +17,17 @@ pub unsafe fn nodes(statement: *const PlannedStmt) -> impl Iterator<Item = *mut 
     unsafe {
         let mut todo: Vec<*mut pg_sys::Plan> = list::items((*statement).subplans).collect();
         todo.push((*statement).planTree);
+        below(todo)
+    }
+}
+
+/// These nodes, and all that they read from.
+///
+/// # Safety
+/// Each is null, or a node that lives as long as the iterator.
+pub unsafe fn below(mut todo: Vec<*mut pg_sys::Plan>) -> impl Iterator<Item = *mut pg_sys::Plan> {
+    // SAFETY: the caller's promise.
+    unsafe {
         std::iter::from_fn(move || {
             let plan = std::iter::from_fn(|| todo.pop()).find(|plan| !plan.is_null())?;
             todo.extend(members(plan).chain([(*plan).lefttree, (*plan).righttree]));

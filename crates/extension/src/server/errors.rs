@@ -25,6 +25,8 @@ pub enum Cause {
     Cancel,
     /// The statement conflicted with another transaction, or with recovery.
     Conflict,
+    /// A constraint, a trigger or a function has refused a row.
+    Refusal,
     Other,
 }
 
@@ -46,6 +48,7 @@ impl Cause {
         match sqlstate(code).as_bytes() {
             [b'5', b'7', ..] => Self::Cancel,
             [b'4', b'0', ..] | b"55P03" => Self::Conflict,
+            [b'2', b'3', ..] | [b'P', b'0', ..] | b"44000" => Self::Refusal,
             _ => Self::Other,
         }
     }
@@ -125,7 +128,10 @@ pub fn attempt<T>(work: impl FnOnce() -> Result<T, Raised>) -> Result<Attempt<T>
         pg_sys::RollbackAndReleaseCurrentSubTransaction();
         resume();
         let code = sqlstate((*error).sqlerrcode);
-        if Cause::of((*error).sqlerrcode) != Cause::Other {
+        if matches!(
+            Cause::of((*error).sqlerrcode),
+            Cause::Cancel | Cause::Conflict
+        ) {
             return catching(|| ReThrowError(error)).map(|()| Attempt::Failed(code));
         }
         let message = (*error)

@@ -38,3 +38,16 @@ pub unsafe fn oids(list: *mut List) -> Vec<Oid> {
             .collect()
     }
 }
+
+/// Puts `change`'s result in the place of each pointer.
+///
+/// # Safety
+/// As for [`items`].
+pub unsafe fn replace<T>(list: *mut List, mut change: impl FnMut(usize, *mut T) -> *mut T) {
+    // SAFETY: the caller's promise, and a list has `length` cells.
+    unsafe {
+        for (at, item) in items(list).enumerate() {
+            (*(*list).elements.add(at)).ptr_value = change(at, item).cast();
+        }
+    }
+}

@@ -14,6 +14,7 @@ mod notices;
 pub mod plan_cache;
 pub mod residency;
 pub mod session;
+pub mod spi;
 pub mod stack;
 pub mod stopwatch;
 

@@ -45,3 +45,13 @@ unsafe extern "C-unwind" fn step(node: *mut Node, context: *mut c_void) -> bool 
         }
     }
 }
+
+/// Copies a node to the current memory.
+pub fn allocated<T>(node: T) -> *mut T {
+    // SAFETY: the allocation has the node's size, and the server's strictest alignment.
+    unsafe {
+        let place = pg_sys::palloc(size_of::<T>()).cast::<T>();
+        place.write(node);
+        place
+    }
+}

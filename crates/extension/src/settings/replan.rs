@@ -172,7 +172,7 @@ unsafe extern "C-unwind" fn check_disabled(
     _extra: *mut *mut c_void,
     _source: pg_sys::GucSource::Type,
 ) -> bool {
-    const HINT: &CStr = c"List any of nestloop, hashjoin, mergejoin, seqscan, indexscan, bitmapscan, sort, hashagg, material, memoize, workers and jit.";
+    const HINT: &CStr = c"List any of nestloop, hashjoin, mergejoin, seqscan, indexscan, bitmapscan, sort, hashagg, material, memoize, workers, jit, subplan_reruns and collapse_limits.";
     // SAFETY: the value is a string, as the default is not null. The server only reads the hint.
     unsafe {
         pg_sys::GUC_check_errhint_string = HINT.as_ptr().cast_mut();

@@ -7,7 +7,7 @@ use crate::server;
 
 static MAX_STATEMENTS: GucSetting<i32> = GucSetting::<i32>::new(5000);
 static SAMPLE_MIN_TIME_MS: GucSetting<i32> = GucSetting::<i32>::new(5);
-static CPU_SHARE: GucSetting<f64> = GucSetting::<f64>::new(0.1);
+static CPU_SHARE: GucSetting<f64> = GucSetting::<f64>::new(-1.0);
 static NICE: GucSetting<i32> = GucSetting::<i32>::new(10);
 pub(super) static MAX_WORK_MEM_KIB: GucSetting<i32> = GucSetting::<i32>::new(0);
 static MEMORY_LIMIT_KIB: GucSetting<i32> = GucSetting::<i32>::new(-1);
@@ -45,9 +45,9 @@ pub(super) fn define() {
     GucRegistry::define_float_guc(
         c"cvmtune.replay_cpu_share",
         c"The share of one core that replays may take.",
-        c"",
+        c"-1 allows a twentieth of the machine's cores, from a tenth of one core up to a whole one.",
         &CPU_SHARE,
-        0.001,
+        -1.0,
         1.0,
         GucContext::Sighup,
         GucFlags::default(),
@@ -97,7 +97,10 @@ pub fn max_work_mem_kib() -> Option<u32> {
 }
 
 pub fn cpu_share() -> f64 {
-    CPU_SHARE.get()
+    match CPU_SHARE.get() {
+        ..0.0 => (server::stopwatch::cores() / 20.0).clamp(0.1, 1.0),
+        share => share.max(0.001),
+    }
 }
 
 pub fn nice() -> i32 {

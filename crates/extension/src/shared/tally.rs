@@ -19,10 +19,13 @@ pub enum Counter {
     Passes,
     Fallbacks,
     ExclusiveLocks,
+    SessionCpuUs,
+    ListedCpuUs,
+    QuickRuns,
 }
 
 /// The counters' names, in the order of [`Counter`].
-const NAMES: [&str; 8] = [
+const NAMES: [&str; 11] = [
     "copied",
     "observed",
     "would_change",
@@ -31,6 +34,9 @@ const NAMES: [&str; 8] = [
     "passes",
     "fallbacks",
     "exclusive_locks",
+    "session_cpu_us",
+    "listed_cpu_us",
+    "quick_runs",
 ];
 
 pub struct Tally {

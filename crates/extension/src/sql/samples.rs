@@ -34,7 +34,8 @@ fn cvmtune_samples() -> TableIterator<
     let mut numbered = HashMap::new();
     for (id, queryid, samples) in sampled {
         let earlier: &mut i32 = numbered.entry((id.userid, queryid)).or_default();
-        for (facts, bytes) in samples {
+        // Those who ask for samples run them as they are.
+        for (facts, bytes) in samples.into_iter().filter(|(facts, _)| !facts.call.writes) {
             let sample = Replayable::decode(&bytes).filter(worker::names_the_same_objects);
             let Some(Replayable {
                 text,

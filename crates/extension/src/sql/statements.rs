@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use cvmtune_model::statement::{Band, Kind, Note, Summary, Table, Verdict};
+use cvmtune_model::statement::{Band, Kind, Note, Summary, Table, Verdict, waits_ms};
 use pgrx::prelude::*;
 
-use crate::{server, shared, store, worker};
+use crate::{server, settings, shared, store, worker};
 
 const WEEK_US: i64 = 7 * 86_400_000_000;
 
@@ -42,14 +42,23 @@ fn cvmtune_statements() -> TableIterator<
         name!(searching, bool),
         name!(decided_at_us, Option<i64>),
         name!(last_used_us, Option<i64>),
+        name!(queue_place, Option<i64>),
+        name!(queue_ms, Option<f64>),
     ),
 > {
     let holds = [false, true].map(worker::hold);
+    let waits = waits_ms(store::read_each(Table::turn).collect());
     let row = |(statement, notes): (Summary, [Option<Vec<u8>>; Note::ALL.len()])| {
         let (verdict, reason) =
             statement.verdict(holds[usize::from(statement.is_requested)].as_deref())?;
         let [query, stock_plan, winning_plan, finding] =
             notes.map(|note| Some(server::in_this_encoding(note?.trim_ascii())));
+        let wait = waits.get(&statement.id);
+        let share = if statement.is_requested {
+            1.0
+        } else {
+            settings::replay::cpu_share()
+        };
         let band = statement.leading_band();
         let winner = band.and_then(Band::proved);
         let kept = (statement.keeps_costs() && winner.is_none()).then_some(Kind::Kept);
@@ -74,7 +83,7 @@ fn cvmtune_statements() -> TableIterator<
             statement.bands.iter().filter_map(Band::proved).count() as i64,
             stock_plan.filter(|_| !has_other_plans),
             winning_plan.filter(|_| winner.is_some() && !has_other_plans),
-            finding.filter(|_| winner.is_none()),
+            finding.or(statement.obstacle.map(|it| it.advice().into())),
             statement.queryids.clone(),
             statement.is_pinned(),
             (kept.or(band.and_then(Band::candidate).map(|(kind, _)| kind))).map(Kind::as_str),
@@ -83,6 +92,8 @@ fn cvmtune_statements() -> TableIterator<
             statement.is_requested && statement.has_samples,
             band.and_then(|band| band.decided_at_us),
             statement.last_used_us(),
+            wait.map(|(place, _)| *place as i64),
+            wait.map(|(_, ms)| ms / share),
         ))
     };
     let found = super::visible(|table, id| {

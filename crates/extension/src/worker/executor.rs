@@ -2,19 +2,22 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 
 use cvmtune_model::digest::Digest;
-use cvmtune_model::search::constants;
+use cvmtune_model::search::constants::{self, widen};
+use cvmtune_model::search::counts::{IS_PARTITION, OWN_ALIAS};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{
     self, DestReceiver, ExplainFormat, Oid, QueryDesc, ScanDirection, TupleDesc, TupleTableSlot,
 };
+use serde_json::Value;
 
 use super::planning::{Ready, source};
-use super::watchdog;
+use super::{reading, watchdog};
 use crate::planner::{MemoryContext, Plan, tree};
 use crate::server::{list, session};
 
@@ -68,18 +71,30 @@ impl Ready {
             }
         }
         // SAFETY: as in `run`.
-        let text =
-            unsafe { self.execute(pg_sys::None_Receiver, 0, None, |query| print(query, false)) };
+        let text = unsafe {
+            self.execute(pg_sys::None_Receiver, 0, None, |query| {
+                text_of(print(query, false))
+            })
+        };
         constants::hide_in_plan(&text)
     }
 
-    /// Runs the plan, and returns its nodes as JSON with the rows that each gave.
-    pub fn explain_analyze(&self, row_limit: u64) -> Vec<u8> {
-        let counting = pg_sys::InstrumentOption::INSTRUMENT_ROWS as c_int;
-        // SAFETY: as in `run`.
+    /// Returns the top node of `EXPLAIN (VERBOSE, FORMAT JSON)`, with a `char` for each byte. With a
+    /// `row_limit` the plan is run, and each node has the rows that it gave.
+    pub fn describe(&self, row_limit: Option<u64>) -> Value {
+        let counting = row_limit.map_or(0, |_| pg_sys::InstrumentOption::INSTRUMENT_ROWS as c_int);
+        // SAFETY: as in `run`, and the plan is this one's alone.
         unsafe {
-            self.execute(pg_sys::None_Receiver, counting, Some(row_limit), |query| {
-                print(query, true)
+            if row_limit.is_none() {
+                reading::blank_volatile(self.plan);
+            }
+            self.execute(pg_sys::None_Receiver, counting, row_limit, |query| {
+                let state = print(query, true);
+                let plans: Value =
+                    serde_json::from_str(&widen(&text_of(state))).unwrap_or_default();
+                let mut top = plans[0]["Plan"].clone();
+                add_own_aliases(&mut top, &own_aliases(self.plan, state));
+                top
             })
         }
     }
@@ -97,6 +112,7 @@ impl Ready {
     ) -> T {
         // SAFETY: the steps by which a portal runs a plan, in the transaction that made the plan.
         let run = || unsafe {
+            reading::keep_only_the_reading(self.plan);
             let snapshot = pg_sys::GetActiveSnapshot();
             let (plan, source) = (self.plan, source().as_ptr());
             let query = pg_sys::CreateQueryDesc(
@@ -135,13 +151,14 @@ impl Ready {
 }
 
 /// # Safety
-/// `query` has been started, and also run with instruments if `is_analyzed`.
-unsafe fn print(query: *mut QueryDesc, is_analyzed: bool) -> Vec<u8> {
+/// `query` has been started, and also run if it has instruments.
+unsafe fn print(query: *mut QueryDesc, is_json: bool) -> *mut pg_sys::ExplainState {
     // SAFETY: the steps by which auto_explain prints a plan.
     unsafe {
         let state = pg_sys::NewExplainState();
-        ((*state).analyze, (*state).costs) = (is_analyzed, is_analyzed);
-        if is_analyzed {
+        ((*state).verbose, (*state).costs) = (is_json, is_json);
+        (*state).analyze = (*query).instrument_options != 0 && is_json;
+        if is_json {
             (*state).format = ExplainFormat::EXPLAIN_FORMAT_JSON;
         }
         pg_sys::ExplainBeginOutput(state);
@@ -149,11 +166,53 @@ unsafe fn print(query: *mut QueryDesc, is_analyzed: bool) -> Vec<u8> {
         pg_sys::ExplainPrintPlan(state, query);
         pg_sys::ExplainCloseGroup(c"Query".as_ptr(), std::ptr::null(), true, state);
         pg_sys::ExplainEndOutput(state);
-        CStr::from_ptr((*(*state).str_).data)
-            .to_bytes()
-            .trim_ascii_end()
-            .into()
+        state
     }
+}
+
+unsafe fn text_of(state: *mut pg_sys::ExplainState) -> Vec<u8> {
+    // SAFETY: a state that has printed a plan.
+    let text = unsafe { CStr::from_ptr((*(*state).str_).data) };
+    text.to_bytes().trim_ascii_end().into()
+}
+
+/// For each of EXPLAIN's aliases, the statement's own, and whether it is a partition's.
+unsafe fn own_aliases(
+    plan: *mut pg_sys::PlannedStmt,
+    state: *mut pg_sys::ExplainState,
+) -> HashMap<String, (String, bool)> {
+    // SAFETY: the state has printed this plan, and has a name or null for each entry of its range table.
+    unsafe {
+        let children = list::items::<pg_sys::AppendRelInfo>((*plan).appendRelations);
+        let children = children.filter(|&it| (*it).parent_reloid != Oid::INVALID);
+        let partitions =
+            std::collections::HashSet::<u32>::from_iter(children.map(|it| (*it).child_relid));
+        let text =
+            |name: *mut std::ffi::c_char| Some(widen(CStr::from_ptr(name.as_ref()?).to_bytes()));
+        let entries = list::items::<pg_sys::RangeTblEntry>((*plan).rtable)
+            .zip(list::items((*state).rtable_names));
+        let named = (1..).zip(entries).filter_map(|(number, (entry, shown))| {
+            Some((
+                text(shown)?,
+                (
+                    text((*entry).eref.as_ref()?.aliasname)?,
+                    partitions.contains(&number),
+                ),
+            ))
+        });
+        named.collect()
+    }
+}
+
+fn add_own_aliases(node: &mut Value, aliases: &HashMap<String, (String, bool)>) {
+    if let Some((alias, is_partition)) = node["Alias"].as_str().and_then(|it| aliases.get(it)) {
+        (node[OWN_ALIAS], node[IS_PARTITION]) = (alias.as_str().into(), (*is_partition).into());
+    }
+    let children = node.get_mut("Plans").and_then(Value::as_array_mut);
+    children
+        .into_iter()
+        .flatten()
+        .for_each(|it| add_own_aliases(it, aliases));
 }
 
 #[pg_guard]

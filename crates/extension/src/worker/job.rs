@@ -3,13 +3,14 @@
 // The only `unsafe` here is the entry points' `no_mangle`.
 #![allow(unsafe_code)]
 
-use cvmtune_model::search::Search;
+use cvmtune_model::search::{Depth, Search};
 use cvmtune_model::statement::{
     Band, Note, Obstacle, Outcome, PlanFingerprint, Reason, StatementId, Table, Verdict, Winner,
 };
 use pgrx::bgworkers::BackgroundWorker;
 use pgrx::{pg_guard, pg_sys};
 
+use super::finding::{self, Means};
 use super::launcher::Order;
 use super::proof;
 use super::replayer::Samples;
@@ -44,17 +45,22 @@ fn replay(statement: StatementId, user: u32) {
     let mut taken = store::write(|table| table.take_for_replay(statement)).unwrap_or_default();
     // Another user's sample must not run on this connection.
     taken.retain(|(sample, _)| sample.call.session_user == user);
-    let mut check_ms = 0.0;
+    let (mut check_ms, mut deferred) = (0.0, Vec::new());
     let judged = Samples::prepare(statement, &taken).and_then(|mut samples| {
         note_lost_winners(&samples);
         for (stock, members) in samples.bands() {
-            let was_settled = judge(&mut samples, stock, &members)?;
+            let judged = judge(&mut samples, stock, &members)?;
+            deferred.extend((judged == Judged::Deferred).then_some(stock));
             let (trials, spent_ms) = samples.take_cost();
             update(statement, stock, |band| {
                 band.trials += trials;
                 band.lost_ms += spent_ms;
             });
-            check_ms += if was_settled { spent_ms } else { 0.0 };
+            check_ms += if judged == Judged::Checked {
+                spent_ms
+            } else {
+                0.0
+            };
         }
         match samples.lack_the_clients_plans() {
             true => Err(Stop::Obstacle(Obstacle::OtherPlan)),
@@ -62,15 +68,30 @@ fn replay(statement: StatementId, user: u32) {
         }
     });
     match judged {
-        Ok(()) => store::write(|table| table.finish_replay(statement, &taken, check_ms)),
-        Err(Stop::Obstacle(obstacle)) => store::write(|table| table.obstruct(statement, obstacle)),
+        Ok(()) => store::write(|table| {
+            taken.retain(|(sample, _)| !deferred.iter().any(|it| it.is_like(&sample.stock)));
+            table.finish_replay(statement, &taken, check_ms)?;
+            (!deferred.is_empty()).then(|| table.defer(statement))?
+        }),
+        Err(Stop::Obstacle(obstacle)) => {
+            finding::note_of_unreplayable(statement, &taken, obstacle);
+            store::write(|table| table.obstruct(statement, obstacle))
+        }
         // The launcher starts it again.
         Err(Stop::Disturbed | Stop::Later) => store::write(|table| table.put_off_replay(statement)),
     };
 }
 
-/// Returns whether the band had a verdict already.
-fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Result<bool, Stop> {
+#[derive(PartialEq)]
+enum Judged {
+    /// The band had a verdict already.
+    Checked,
+    Searched,
+    /// A first look has found nothing, and the deep search waits for its turn.
+    Deferred,
+}
+
+fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Result<Judged, Stop> {
     let statement = samples.statement;
     plan_again(samples, stock, members)?;
     let (held, may_change) = read(|table| {
@@ -86,7 +107,7 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
         .iter()
         .partition(|&&at| is_all_due || samples.is_new(at));
     if !(may_change || has_lost_its_plan) || leads.is_empty() || rests(statement, stock) {
-        return Ok(true);
+        return Ok(Judged::Checked);
     }
     if let Some(Winner {
         candidate: winner, ..
@@ -111,30 +132,45 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
         });
         let after = read(|table| table.band(statement, &stock));
         if after.is_some_and(|band| band.is_refuted()) && check.objection != Some(Reason::Failed) {
-            return Ok(true);
+            return Ok(Judged::Checked);
         }
         if after.is_some_and(|band| band.proved().is_some()) {
             if !has_note(statement, Note::WinningPlan) {
                 samples.note_plans(leads[0], &winner.config)?;
             }
-            return Ok(true);
+            return Ok(Judged::Checked);
         }
         (leads, searched) = (members.into(), Vec::new());
     }
 
     leads.retain(|&at| samples.is_a_client_s(at));
-    if leads.is_empty() {
-        return Ok(held.is_some());
-    }
-    let outcome = search(samples, members, [&leads, &searched], held.is_none())?;
+    let judged = held.map_or(Judged::Searched, |_| Judged::Checked);
+    let Some(&lead) = leads.first() else {
+        return Ok(judged);
+    };
+    let Some(outcome) = search(samples, members, [&leads, &searched], held.is_none())? else {
+        if !has_note(statement, Note::Finding) {
+            finding::note(samples, lead, Means::Estimates)?;
+        }
+        return Ok(Judged::Deferred);
+    };
+    let lacks_a_plan = !has_note(statement, Note::StockPlan);
     match outcome.winner {
-        Some(winner) => samples.note_plans(outcome.sample, &winner.candidate.config)?,
-        None if !has_note(statement, Note::StockPlan) => samples.note_finding(outcome.sample)?,
+        // The search has counted the rows of some plan, or else that is not allowed.
+        Some(winner) => {
+            finding::note(samples, outcome.sample, Means::Estimates)?;
+            samples.note_plans(outcome.sample, &winner.candidate.config)?;
+        }
+        None if lacks_a_plan => {
+            finding::note(samples, outcome.sample, Means::Run)?;
+            // This comes last, as it tells a later job that there is nothing left to find.
+            samples.note_plan(outcome.sample, Note::StockPlan, None)?;
+        }
         None => {}
     }
     let consent = samples.consent(outcome.sample);
     store::write(|table| table.note_search(statement, stock, &outcome, consent));
-    Ok(held.is_some())
+    Ok(judged)
 }
 
 /// What has won in another tenant's schema is tried first, and spares the search if it wins here too.
@@ -143,24 +179,39 @@ fn search(
     members: &[usize],
     [leads, searched]: [&[usize]; 2],
     is_the_first: bool,
-) -> Result<Outcome, Stop> {
-    let (statement, lead) = (samples.statement, leads.first().copied());
-    let live_costs = samples.live_costs(lead.unwrap_or_default());
-    let twins = read(|table| {
-        table
-            .winner_of_a_twin(statement)
-            .filter(|_| is_the_first && !table.is_requested(statement))
-    });
+) -> Result<Option<Outcome>, Stop> {
+    let (statement, lead) = (
+        samples.statement,
+        leads.first().copied().unwrap_or_default(),
+    );
+    if samples.is_mostly_planning(lead)? {
+        return Ok(Some(Outcome::without_a_winner(
+            lead,
+            Reason::MostlyPlanning,
+        )));
+    }
+    samples.learn_what_has_won();
+    let live_costs = samples.live_costs(lead);
+    let (twins, depth) = match is_the_first {
+        true => read(|table| {
+            let twins = table.winner_of_a_twin(statement);
+            (
+                twins.filter(|_| !table.is_requested(statement)),
+                table.depth_for(statement),
+            )
+        }),
+        false => (None, Depth::Whole),
+    };
     let mut search = Search {
         replayer: samples,
         samples: members,
     };
-    if let Some((lead, config)) = lead.zip(twins)
+    if let Some(config) = twins.filter(|_| depth != Depth::AfterALook)
         && let Some(outcome) = search.try_first(lead, config)?
     {
-        return Ok(outcome);
+        return Ok(Some(outcome));
     }
-    search.find(leads, searched, live_costs.as_ref())
+    search.find([leads, searched], live_costs.as_ref(), depth)
 }
 
 /// A search would only find again what the clients have refuted, so it waits for new data.

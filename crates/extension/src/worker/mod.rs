@@ -7,6 +7,7 @@
 mod coldness;
 mod definitions;
 mod executor;
+mod finding;
 mod job;
 mod launcher;
 mod memory;
@@ -15,6 +16,7 @@ mod planning;
 mod priority;
 mod proof;
 mod reader;
+mod reading;
 mod replayer;
 mod restrictions;
 mod transaction;

@@ -11,14 +11,14 @@ use std::rc::Rc;
 use cvmtune_model::search::Planned;
 use cvmtune_model::statement::{LiveCosts, Obstacle, Replayable, StatementId};
 use cvmtune_model::{Feature, PlanConfig, Units};
-use pgrx::pg_sys::{self, CmdType, Oid, ParamListInfo, PlannedStmt, Query, RawStmt};
+use pgrx::pg_sys::{self, CmdType, NodeTag, Oid, ParamListInfo, PlannedStmt, Query, RawStmt};
 
-use super::restrictions;
+use super::{reading, restrictions};
 use crate::planner::{self, Plan, Request, identity};
 use crate::scoped::{Scoped, Slot};
 use crate::server::errors::{self, Attempt, Raised};
 use crate::server::stopwatch::Stopwatch;
-use crate::server::{Costs, list, session};
+use crate::server::{Costs, list, nodes, session};
 use crate::{feed, hazards};
 
 thread_local! {
@@ -29,8 +29,12 @@ thread_local! {
 }
 static UNDER_WAY: Scoped<Planning> = Scoped::new(&SLOT);
 
+#[derive(Default)]
 struct Planning {
     config: Option<PlanConfig>,
+    /// Its plan may have an index that does not exist, so only the cost is looked at.
+    is_hypothetical: bool,
+    cost: Cell<Option<f64>>,
     /// What our own hook made, before any later one has edited it.
     made: Cell<Option<Planned>>,
     is_parallel: Cell<bool>,
@@ -46,6 +50,9 @@ pub struct PlanningOptions {
     pub allows_workers: bool,
     /// Whether the plan cache could make custom plans in place of a generic one.
     pub has_a_choice: bool,
+    pub cursor_options: u32,
+    /// Whether the plan will never run, so that the statement may be volatile.
+    pub is_only_explained: bool,
 }
 
 /// A statement that is ready to run, until the transaction ends.
@@ -97,6 +104,15 @@ pub fn intercept(request: &Request) -> Option<Result<Plan, Raised>> {
 impl Planning {
     fn plan(&self, request: &Request) -> Result<Plan, Raised> {
         let stock = request.plan_a_copy()?;
+        if self.is_hypothetical {
+            self.cost.set(Some(stock.cost()));
+            // SAFETY: a new plan, which only EXPLAIN gets.
+            unsafe {
+                reading::keep_only_the_reading(stock.as_raw().cast_mut());
+                reading::blank_volatile(stock.as_raw().cast_mut());
+            }
+            return Ok(stock);
+        }
         let stock_expressions = Some(stock.hash_of_expressions());
         let note = |plan: &Plan, extra_ms: f64| {
             self.is_parallel.set(plan.workers() > 0);
@@ -147,19 +163,15 @@ pub fn plan(
     }
     let planning = Rc::new(Planning {
         config: config.copied().filter(|_| !is_custom),
-        made: Cell::new(None),
-        is_parallel: Cell::new(false),
-        live_costs: Cell::new(None),
-        has_row_security: Cell::new(false),
+        ..Planning::default()
     });
     let is_generic = planned_as.is_generic && !is_custom;
-    let options = if planned_as.allows_workers {
-        pg_sys::CURSOR_OPT_PARALLEL_OK
-    } else {
-        0
+    let options = match (planned_as.cursor_options, planned_as.allows_workers) {
+        (0, true) => pg_sys::CURSOR_OPT_PARALLEL_OK,
+        (options, _) => options,
     };
     let (query, values) = (
-        session::with_qualified_names(|| rewritten(sample)),
+        session::with_qualified_names(|| rewritten(sample, planned_as)),
         values(sample),
     );
     // SAFETY: a rewritten query.
@@ -184,6 +196,48 @@ pub fn plan(
         planning_ms: if is_generic { 0.0 } else { started.cpu_ms() },
         live_costs: planning.live_costs.get(),
     })
+}
+
+/// The stock plan's cost inside an `EXPLAIN` command, as HypoPG acts only there. Call it only in a step.
+pub fn cost_when_explained(sample: &Replayable, planned_as: PlanningOptions) -> Option<f64> {
+    let query = session::with_qualified_names(|| {
+        // This stops at a statement that has been redefined.
+        rewritten(sample, planned_as);
+        analyzed(sample)
+    })?;
+    let planning = Rc::new(Planning {
+        is_hypothetical: true,
+        ..Planning::default()
+    });
+    let _under_way = UNDER_WAY.set(Some(planning.clone()));
+    let explain = nodes::allocated(pg_sys::ExplainStmt {
+        type_: NodeTag::T_ExplainStmt,
+        query: query.cast(),
+        options: null_mut(),
+    });
+    let command = nodes::allocated(PlannedStmt {
+        type_: NodeTag::T_PlannedStmt,
+        commandType: CmdType::CMD_UTILITY,
+        utilityStmt: explain.cast(),
+        stmt_location: -1,
+        ..PlannedStmt::default()
+    });
+    let context = pg_sys::ProcessUtilityContext::PROCESS_UTILITY_QUERY;
+    // SAFETY: an analyzed command with its values, under a snapshot. Without options it runs nothing.
+    unsafe {
+        let nobody = pg_sys::None_Receiver;
+        pg_sys::ProcessUtility(
+            command,
+            source().as_ptr(),
+            false,
+            context,
+            values(sample),
+            null_mut(),
+            nobody,
+            null_mut(),
+        );
+    }
+    planning.cost.get()
 }
 
 fn parameter_count(sample: &Replayable) -> usize {
@@ -237,7 +291,7 @@ fn analyzed(sample: &Replayable) -> Option<*mut Query> {
     }
 }
 
-fn rewritten(sample: &Replayable) -> *mut Query {
+fn rewritten(sample: &Replayable, planned_as: PlanningOptions) -> *mut Query {
     let query = analyzed(sample).unwrap_or_else(|| restrictions::stop_at(Obstacle::Unprintable));
     // SAFETY: an analyzed query, which is rewritten to a list of queries.
     unsafe {
@@ -255,13 +309,23 @@ fn rewritten(sample: &Replayable) -> *mut Query {
         }
         let rewritten = pg_sys::pg_rewrite_query(query);
         let query = match Vec::from_iter(list::items::<Query>(rewritten))[..] {
-            [query] if (*query).commandType == CmdType::CMD_SELECT && !(*query).hasModifyingCTE => {
-                query
-            }
+            [only] if (*only).utilityStmt.is_null() && !(*only).hasModifyingCTE => only,
             _ => restrictions::stop_at(Obstacle::Writes),
         };
-        if pg_sys::contain_volatile_functions(query.cast()) {
-            restrictions::stop_at(Obstacle::Volatile);
+        // The planner would ask a foreign table's wrapper how to write it.
+        let target = ((*query).resultRelation as usize).checked_sub(1);
+        match target.and_then(|at| list::items::<pg_sys::RangeTblEntry>((*query).rtable).nth(at)) {
+            Some(it) if (*it).relkind as u8 == pg_sys::RELKIND_FOREIGN_TABLE => {
+                restrictions::stop_at(Obstacle::ForeignTable)
+            }
+            // What a write computes for its rows is left out of its replay.
+            Some(_) => {}
+            None if !planned_as.is_only_explained
+                && pg_sys::contain_volatile_functions(query.cast()) =>
+            {
+                restrictions::stop_at(Obstacle::Volatile)
+            }
+            None => {}
         }
         ((*query).stmt_location, (*query).stmt_len) = (-1, 0);
         query

@@ -143,6 +143,10 @@ impl Cases {
         let mut taken = store::read(|table| table.samples(id)).unwrap_or_default();
         // Another user's sample must not run on this connection.
         taken.retain(|(sample, _)| sample.call.session_user == user);
+        // New costs could change the order of a write's locks, or what a cursor can do, for any values.
+        if (taken.iter()).any(|(sample, _)| sample.call.writes || sample.call.cursor_options != 0) {
+            return Ok(None);
+        }
         let (mut samples, mut all) = (Samples::prepare(id, &taken)?, Vec::new());
         for sample in 0..samples.all().count() {
             let stock = samples.look_at(sample, None, Seen::of)?;

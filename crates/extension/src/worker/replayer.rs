@@ -4,13 +4,12 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use cvmtune_model::digest::Agreement;
-use cvmtune_model::search::finding::{self, Counts};
-use cvmtune_model::search::{Counted, Planned, Ran, Replayer, counts};
+use cvmtune_model::search::{Counted, Planned, Ran, Replayer, StockTime, counts};
 use cvmtune_model::statement::{
     Consent, LiveCosts, Note, Obstacle, PlanFingerprint, Reason, Replayable, Sample, Slowest,
     StatementId,
 };
-use cvmtune_model::{PlanConfig, Units};
+use cvmtune_model::{Disabled, Feature, PlanConfig, Units};
 
 use super::coldness::Charges;
 use super::planning::{self, PlanningOptions};
@@ -18,25 +17,29 @@ use super::transaction::{self, Identity, Stepped, Stop, duration};
 use super::{priority, watchdog};
 use crate::server::Costs;
 use crate::server::executor::{ALL_IN_BATCHES, MOST_FIRST_ROWS};
-use crate::{explain, hazards, server, settings, store};
+use crate::{hazards, server, settings, store};
 
 /// The limit of a sample that no client has run.
 const ALL_ROWS: u64 = ALL_IN_BATCHES + 1;
+/// Raised collapse limits are not used where planning a sample twice would then take longer.
+const MOST_COLLAPSED_PLANNING_MS: f64 = 500.0;
 
 pub struct Samples {
     pub statement: StatementId,
     /// The slowest comes first.
-    all: Vec<Prepared>,
+    pub(super) all: Vec<Prepared>,
+    /// What each of the server's winners does without.
+    winning_features: Vec<Disabled>,
     spent_ms: f64,
     trials: u64,
     /// The grant can differ between sessions, and this is the largest among the samples.
     granted_work_mem_kib: Option<u32>,
 }
 
-struct Prepared {
-    sample: Sample,
-    replayable: Replayable,
-    planned_as: PlanningOptions,
+pub(super) struct Prepared {
+    pub sample: Sample,
+    pub replayable: Replayable,
+    pub planned_as: PlanningOptions,
     /// The costs that the server is to have for every plan but the stock one.
     new_costs: Option<Units>,
     /// The stock plan as it is now.
@@ -46,23 +49,35 @@ struct Prepared {
     charges: Charges,
     /// The time of the latest candidate that has run on it.
     replayed_ms: Cell<Option<f64>>,
+    /// The time of the stock plan's latest whole run, and of its fastest planning.
+    stock_ms: Cell<Option<f64>>,
+    pub planning_ms: Cell<f64>,
     stock_expressions: Option<u32>,
-    live_costs: Option<LiveCosts>,
-    /// The stock plan's top node from `EXPLAIN ANALYZE`, if the search has counted its rows.
-    analyzed_stock: Option<serde_json::Value>,
+    pub live_costs: Option<LiveCosts>,
+    /// The top node of the first plan whose rows the search has counted, and whether that was stock's.
+    pub analyzed: Option<(serde_json::Value, bool)>,
 }
 
 /// The time in which a sample must be planned, and the longest that it may run.
-fn most_time() -> Duration {
+pub(super) fn most_time() -> Duration {
     settings::trial_limits().max_time
 }
 
 impl Samples {
     /// Plans each sample.
     pub fn prepare(statement: StatementId, taken: &[(Sample, Vec<u8>)]) -> Result<Self, Stop> {
+        Self::prepare_for(statement, taken, false)
+    }
+
+    pub(super) fn prepare_for(
+        statement: StatementId,
+        taken: &[(Sample, Vec<u8>)],
+        is_only_explained: bool,
+    ) -> Result<Self, Stop> {
         let mut samples = Self {
             statement,
             all: Vec::new(),
+            winning_features: Vec::new(),
             spent_ms: 0.0,
             trials: 0,
             granted_work_mem_kib: None,
@@ -73,9 +88,9 @@ impl Samples {
             // A client that has asked for the first row may go on to ask for all the others.
             let mut whole = *sample;
             whole.call.row_limit = ALL_ROWS;
-            samples.add(*sample, replayable.clone())?;
+            samples.add(*sample, replayable.clone(), is_only_explained)?;
             if (1..=MOST_FIRST_ROWS).contains(&sample.call.row_limit) {
-                samples.add(whole, replayable)?;
+                samples.add(whole, replayable, is_only_explained)?;
             }
         }
         (samples.all).sort_by(|one, other| other.sample.ms.total_cmp(&one.sample.ms));
@@ -83,7 +98,12 @@ impl Samples {
     }
 
     /// Finds the way of planning that comes nearest to the plan that the client had.
-    fn add(&mut self, sample: Sample, replayable: Replayable) -> Result<(), Stop> {
+    fn add(
+        &mut self,
+        sample: Sample,
+        replayable: Replayable,
+        is_only_explained: bool,
+    ) -> Result<(), Stop> {
         let identity = Identity {
             statement: self.statement,
             sample: &sample,
@@ -93,7 +113,10 @@ impl Samples {
             |(is_generic, allows_workers)| PlanningOptions {
                 is_generic,
                 allows_workers,
-                has_a_choice: !sample.call.is_uncached,
+                // Nothing could tell whether each custom plan of a cursor keeps what its client needs.
+                has_a_choice: !sample.call.is_uncached && sample.call.cursor_options == 0,
+                cursor_options: sample.call.cursor_options,
+                is_only_explained,
             },
         );
         let distance = |it: &Prepared| {
@@ -124,7 +147,9 @@ impl Samples {
                     replayed_ms: Cell::new(None),
                     stock_expressions: ready.planned.stock_expressions,
                     live_costs: ready.live_costs,
-                    analyzed_stock: None,
+                    stock_ms: Cell::new(None),
+                    planning_ms: Cell::new(ready.planning_ms),
+                    analyzed: None,
                 };
                 Some((
                     prepared,
@@ -191,9 +216,12 @@ impl Samples {
         config: Option<&PlanConfig>,
         look: impl Fn(&planning::Ready) -> T,
     ) -> Result<Option<T>, Stop> {
-        let planned = self.step(at, store::ms(most_time()), |it| {
-            Some(look(&it.plan(config)?))
-        })?;
+        let limit_ms = match config.is_some_and(|it| it.disabled.contains(Feature::CollapseLimits))
+        {
+            true => MOST_COLLAPSED_PLANNING_MS,
+            false => store::ms(most_time()),
+        };
+        let planned = self.step(at, limit_ms, |it| Some(look(&it.plan(config)?)))?;
         Ok(match planned {
             Stepped::Done(planned) => planned,
             Stepped::CutOff | Stepped::OutOfMemory | Stepped::Failed(_) => None,
@@ -202,6 +230,16 @@ impl Samples {
 
     pub fn has_the_client_s_plan(&self, at: usize) -> bool {
         self.all[at].has_the_client_s_plan
+    }
+
+    pub fn learn_what_has_won(&mut self) {
+        self.winning_features = store::read(|table| table.winning_features()).unwrap_or_default();
+    }
+
+    /// A session's first planning is slow too, so a warm one must bear the client out.
+    pub fn is_mostly_planning(&mut self, at: usize) -> Result<bool, Stop> {
+        let Sample { ms, measured, .. } = self.all[at].sample;
+        Ok(measured.planning_ms > ms && self.look_at(at, None, |it| it.planning_ms)? > Some(ms))
     }
 
     pub fn is_new(&self, at: usize) -> bool {
@@ -255,36 +293,7 @@ impl Samples {
         Ok(())
     }
 
-    /// Tells the DBA where the stock plan's time goes. It runs once more, unless the search has
-    /// analyzed it.
-    pub fn note_finding(&mut self, at: usize) -> Result<(), Stop> {
-        let found = match self.all[at].analyzed_stock.take() {
-            // The search analyzes no plan that is under row security.
-            Some(plan) => finding::of(&plan, Counts::Shown),
-            None if self.is_hopeless(at) => None,
-            None => self.analyze(at)?,
-        };
-        if let Some(finding) = found {
-            self.note(Note::Finding, &explain::narrow(&finding));
-        }
-        // This comes last, as it tells a later job that there is nothing left to find.
-        self.note_plan(at, Note::StockPlan, None)
-    }
-
-    fn analyze(&mut self, at: usize) -> Result<Option<String>, Stop> {
-        let analyzed = self.step(at, self.limit_ms(at), |it| {
-            let ready = it.plan(None)?;
-            let counts = match ready.has_row_security {
-                true => Counts::Hidden,
-                false => Counts::Shown,
-            };
-            Some((ready.explain_analyze(it.sample.call.row_limit), counts))
-        })?;
-        let analyzed = of_stock(analyzed)?.flatten();
-        Ok(analyzed.and_then(|(json, counts)| finding::of(&top_node(json), counts)))
-    }
-
-    fn note_plan(
+    pub fn note_plan(
         &mut self,
         at: usize,
         note: Note,
@@ -306,16 +315,11 @@ impl Samples {
         }
     }
 
-    fn note(&self, note: Note, text: &[u8]) {
+    pub(super) fn note(&self, note: Note, text: &[u8]) {
         store::write(|table| table.set_note(self.statement, note, text));
     }
 
-    /// Whether the client's own run has shown that the stock plan would not finish.
-    fn is_hopeless(&self, at: usize) -> bool {
-        self.all[at].sample.has_reached(self.limit_ms(at))
-    }
-
-    fn step<T>(
+    pub(super) fn step<T>(
         &mut self,
         at: usize,
         limit_ms: f64,
@@ -335,13 +339,16 @@ impl Samples {
 }
 
 impl Prepared {
-    fn plan(&self, config: Option<&PlanConfig>) -> Option<planning::Ready> {
+    pub fn plan(&self, config: Option<&PlanConfig>) -> Option<planning::Ready> {
         let costs = config
             .and(self.new_costs)
             .map(|units| Costs::for_the_server(units).apply());
         // Under new costs, the config that changes nothing gives their stock plan.
         let config = config.filter(|&&it| costs.is_none() || it != PlanConfig::default());
         let ready = planning::plan(&self.replayable, self.planned_as, config)?;
+        if config.is_none() {
+            self.planning_ms.update(|ms| ms.min(ready.planning_ms));
+        }
         drop(costs);
         if ready.is_parallel {
             priority::note_parallel_plan();
@@ -364,19 +371,19 @@ impl Prepared {
         let timed =
             (self.charges).time(ready, config.is_none(), || run(self.sample.call.row_limit));
         note(timed.0);
-        timed
+        let ms = match ready.planned.has_jit {
+            true => self.sample.with_jit_ms(timed.0),
+            false => timed.0,
+        };
+        if config.is_none() {
+            self.stock_ms.set(Some(ms));
+        }
+        (ms, timed.1)
     }
 }
 
-/// The text may be in any encoding, so it is read with a `char` for each byte.
-fn top_node(json: Vec<u8>) -> serde_json::Value {
-    let json = String::from_iter(json.into_iter().map(char::from));
-    let plans: serde_json::Value = serde_json::from_str(&json).unwrap_or_default();
-    plans[0]["Plan"].clone()
-}
-
 /// Returns `None` for a step of the stock plan that was cut off. One that failed ends the job.
-fn of_stock<T>(stepped: Stepped<T>) -> Result<Option<T>, Stop> {
+pub(super) fn of_stock<T>(stepped: Stepped<T>) -> Result<Option<T>, Stop> {
     match stepped {
         Stepped::Done(done) => Ok(Some(done)),
         Stepped::CutOff => Ok(None),
@@ -395,13 +402,7 @@ impl Replayer for Samples {
     fn run(&mut self, at: usize, config: Option<&PlanConfig>, limit_ms: f64) -> Result<Ran, Stop> {
         let timed = self.step(at, store::ms(most_time()), |it| {
             let ready = it.plan(config)?;
-            let (ms, ()) = it.time(&ready, config, limit_ms, |rows| ready.run(rows));
-            let has_jit = ready.planned.has_jit;
-            Some(if has_jit {
-                it.sample.with_jit_ms(ms)
-            } else {
-                ms
-            })
+            Some(it.time(&ready, config, limit_ms, |rows| ready.run(rows)).0)
         })?;
         self.note_trial(config);
         Ok(match timed {
@@ -422,18 +423,20 @@ impl Replayer for Samples {
         let analyzed = self.step(at, store::ms(most_time()), |it| {
             // EXPLAIN would show one tenant's counts to the others.
             let ready = it.plan(config).filter(|ready| !ready.has_row_security)?;
-            Some(it.time(&ready, config, limit_ms, |rows| ready.explain_analyze(rows)))
+            Some(it.time(&ready, config, limit_ms, |rows| ready.describe(Some(rows))))
         })?;
         if !matches!(analyzed, Stepped::Done(None)) {
             self.note_trial(config);
         }
-        let Stepped::Done(Some((ms, json))) = analyzed else {
+        let Stepped::Done(Some((ms, plan))) = analyzed else {
             return Ok(None);
         };
-        let plan = top_node(json);
         let counts = counts::of(&plan, row_limit == 0 || row_limit >= ALL_IN_BATCHES);
-        if config.is_none() {
-            self.all[at].analyzed_stock = Some(plan);
+        // Real row counts would hide the wrong estimates.
+        if config.is_none_or(|it| it.row_counts.is_empty()) {
+            self.all[at]
+                .analyzed
+                .get_or_insert((plan, config.is_none()));
         }
         Ok(Some(Counted { ms, counts }))
     }
@@ -484,6 +487,26 @@ impl Replayer for Samples {
 
     fn limit_ms(&self, at: usize) -> f64 {
         self.all[at].sample.limit_ms(store::ms(most_time()))
+    }
+
+    fn known_stock(&self, at: usize) -> Option<StockTime> {
+        let (it, limit_ms) = (&self.all[at], self.limit_ms(at));
+        let is_known = it.sample.is_of_stock && self.is_a_client_s(at);
+        let (ms, has_finished) = match it.stock_ms.get() {
+            Some(ms) => (ms, true),
+            None if !is_known => return None,
+            None if it.sample.was_cancelled || it.sample.has_reached(limit_ms) => (limit_ms, false),
+            None => (it.sample.ms + it.planning_ms.get(), true),
+        };
+        Some(StockTime { ms, has_finished })
+    }
+
+    fn wins_of(&self, config: &PlanConfig) -> usize {
+        (self
+            .winning_features
+            .iter()
+            .filter(|&&it| it == config.disabled))
+        .count()
     }
 
     fn granted_work_mem_kib(&self) -> Option<u32> {

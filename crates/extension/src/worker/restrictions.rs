@@ -39,6 +39,7 @@ static PREVIOUS: OnceLock<Previous> = OnceLock::new();
 
 thread_local! {
     static MET: Cell<Option<Obstacle>> = const { Cell::new(None) };
+    static IS_OUR_CALL: Cell<bool> = const { Cell::new(false) };
     /// The objects that were found unchanged in this step.
     static UNCHANGED: RefCell<Objects> = RefCell::default();
 }
@@ -76,7 +77,16 @@ pub fn restrict_if_helping() {
 
 pub(super) fn begin_step(unseen: Unseen) {
     UNCHANGED.take();
+    IS_OUR_CALL.set(false);
     shared::get().inspect(|it| it.pace.set_unseen(unseen));
+}
+
+/// Runs one of our own queries, which reaches nothing of the statement's, and may call HypoPG.
+pub(super) fn lifted<T>(query: impl FnOnce() -> T) -> T {
+    IS_OUR_CALL.set(true);
+    let result = query();
+    IS_OUR_CALL.set(false);
+    result
 }
 
 /// The obstacle that this replay has met, even if a function has caught the error.
@@ -122,6 +132,7 @@ pub(super) fn stop_if_redefined(catalog: Oid, object: Oid) {
     let since = Since(shared::get().map(|it| it.pace.unseen()).unwrap_or_default());
     // Outside a step, only the server's own code runs.
     let is_new = since.0.from != 0
+        && !IS_OUR_CALL.get()
         && UNCHANGED.with_borrow_mut(|it| it.insert((catalog.into(), object.into())));
     if is_new && since.has_changed(catalog, object) {
         stop_at(Obstacle::Redefined);
@@ -139,6 +150,7 @@ unsafe extern "C-unwind" fn object_accessed(
     // SAFETY: the server's arguments. The boundary keeps errors from jumping over Rust frames.
     unsafe {
         if access == ObjectAccessType::OAT_FUNCTION_EXECUTE
+            && !IS_OUR_CALL.get()
             && pg_sys::func_volatile(object) as u8 == pg_sys::PROVOLATILE_VOLATILE
         {
             stop_at(Obstacle::Volatile);

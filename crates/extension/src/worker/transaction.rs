@@ -215,7 +215,7 @@ fn attempt<T>(
             pg_sys::StartTransactionCommand();
             restrictions::begin_step(identity.sample.measured.unseen);
             shared::get().inspect(|it| memory::restrict(it.pace.memory_limit_bytes.load(Relaxed)));
-            watchdog::start(limit);
+            watchdog::start(limit, identity.sample.call.writes);
             watchdog::lock_the_database();
             take_on(identity);
             let _costs = guard::planning::keep_costs(identity.statement);

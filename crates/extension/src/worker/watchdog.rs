@@ -49,6 +49,8 @@ static DEADLINES_MS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 /// The most parallel workers that the step has had.
 static WORKERS: AtomicU32 = AtomicU32::new(0);
 static ALARM: AtomicU8 = AtomicU8::new(0);
+/// The weakest lock on a table that conflicts with the step's own.
+static CONFLICTING_MODE: AtomicU32 = AtomicU32::new(pg_sys::AccessExclusiveLock);
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
@@ -63,7 +65,14 @@ pub fn begin_step() {
     STEP.set(Some(Stopwatch::exact()));
 }
 
-pub fn start(limit: Duration) {
+/// Parsing a statement that `writes` locks its table as a write does, which `CREATE INDEX` waits for too.
+pub fn start(limit: Duration, writes: bool) {
+    let mode = if writes {
+        pg_sys::ShareLock
+    } else {
+        pg_sys::AccessExclusiveLock
+    };
+    CONFLICTING_MODE.store(mode, SeqCst);
     // SAFETY: a worker's timers are set up before its main function runs.
     unsafe {
         let id = TIMER.get_or_init(|| RegisterTimeout(ANY_USER_TIMEOUT, look));
@@ -246,9 +255,9 @@ unsafe fn may_wait_for(
         let mode = (&raw const (*process).waitLockMode).read_volatile() as u32;
         let database = u32::from(pg_sys::MyDatabaseId);
         match tag.locktag_type.into() {
-            // Only this mode conflicts with a reader's, and shared catalogs have the database 0.
+            // Shared catalogs have the database 0.
             LockTagType::LOCKTAG_RELATION => {
-                mode == pg_sys::AccessExclusiveLock && [0, database].contains(&tag.locktag_field1)
+                mode >= CONFLICTING_MODE.load(SeqCst) && [0, database].contains(&tag.locktag_field1)
             }
             // CREATE INDEX CONCURRENTLY waits for older snapshots in this way.
             LockTagType::LOCKTAG_VIRTUALTRANSACTION => {

@@ -116,6 +116,10 @@ impl Experiment {
         }
     }
 
+    pub fn rounds(&self) -> &Rounds {
+        &self.rounds
+    }
+
     pub fn median_ms(&self) -> Option<f64> {
         self.times.median().or(self.warm_up_ms)
     }

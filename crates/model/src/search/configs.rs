@@ -18,6 +18,16 @@ const DISABLED: [&[Feature]; 10] = [
     &[Feature::Mergejoin],
 ];
 
+/// These change what the planner can choose from, so the other candidates are tried on top of them.
+pub const WIDENING: [Feature; 2] = [Feature::SubplanReruns, Feature::CollapseLimits];
+
+/// Every candidate of the first screening.
+pub fn all_configs(live_costs: Option<&LiveCosts>) -> Vec<PlanConfig> {
+    let widened = WIDENING.map(|feature| PlanConfig::default().without([feature, Feature::Jit]));
+    let costing = costing_configs(live_costs).into_iter();
+    (costing.chain(widened).chain(disabling_configs(live_costs))).collect()
+}
+
 pub fn is_custom(config: &PlanConfig) -> bool {
     config.disabled.contains(Feature::GenericPlan)
 }

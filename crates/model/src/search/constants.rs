@@ -29,23 +29,32 @@ pub fn hide_in_statement(sql: &[u8], has_escapes: bool) -> Vec<u8> {
     }
     let numbers = tokens(&sql).filter_map(|(_, text)| text.strip_prefix('$')?.parse().ok());
     let mut last: u64 = numbers.max().unwrap_or(0);
-    hide(&sql, false, || {
+    narrow(&hide(&sql, false, || {
         last = last.saturating_add(1);
         format!("${last}")
-    })
+    }))
 }
 
 /// Replaces each constant in the text of `EXPLAIN (COSTS OFF)` by `?`, as `$n` has other uses there.
 /// Every name in it must be quoted as in SQL.
 pub fn hide_in_plan(plan: &[u8]) -> Vec<u8> {
-    hide(&widen(plan), true, || "?".into())
+    narrow(&hide_in_condition(&widen(plan)))
 }
 
-fn widen(text: &[u8]) -> String {
+/// The same for one of a plan's conditions.
+pub fn hide_in_condition(condition: &str) -> String {
+    hide(condition, true, || "?".into())
+}
+
+pub fn narrow(text: &str) -> Vec<u8> {
+    (text.chars().map(|char| u8::try_from(char).unwrap_or(b'?'))).collect()
+}
+
+pub fn widen(text: &[u8]) -> String {
     text.iter().copied().map(char::from).collect()
 }
 
-fn tokens(mut rest: &str) -> impl Iterator<Item = (TokenKind, &str)> {
+pub(crate) fn tokens(mut rest: &str) -> impl Iterator<Item = (TokenKind, &str)> {
     squawk_lexer::tokenize(rest).map_while(move |token| {
         let text;
         (text, rest) = rest.split_at_checked(token.len as usize)?;
@@ -53,7 +62,7 @@ fn tokens(mut rest: &str) -> impl Iterator<Item = (TokenKind, &str)> {
     })
 }
 
-fn hide(text: &str, is_a_plan: bool, mut placeholder: impl FnMut() -> String) -> Vec<u8> {
+fn hide(text: &str, is_a_plan: bool, mut placeholder: impl FnMut() -> String) -> String {
     let is_any = |word: &str, words: &[&str]| words.iter().any(|it| it.eq_ignore_ascii_case(word));
     let (mut shown, mut before, mut is_in_a_type) = (String::new(), ["", ""], false);
     for (kind, text) in tokens(text) {
@@ -87,7 +96,7 @@ fn hide(text: &str, is_a_plan: bool, mut placeholder: impl FnMut() -> String) ->
         }
         before = [before[1], text];
     }
-    shown.chars().map(|char| char as u8).collect()
+    shown
 }
 
 #[cfg(test)]

@@ -18,18 +18,50 @@ const PASSING: [&str; 8] = [
 
 const JOINS: [&str; 3] = ["Nested Loop", "Hash Join", "Merge Join"];
 
-struct Read {
-    /// These are absent where an input is no plain table, such as a subquery.
-    tables: Option<Vec<Tables>>,
-    /// Whether each parallel process gives only its share of the rows.
-    is_partial: bool,
+/// Below a join, these are the top of a subquery.
+const UPPER: [&str; 7] = [
+    "Aggregate",
+    "Group",
+    "Limit",
+    "ProjectSet",
+    "Subquery Scan",
+    "Unique",
+    "WindowAgg",
+];
+
+/// The caller adds these to each scan: the alias that the statement gives it, and whether it is a
+/// partition. EXPLAIN's own aliases depend on the plan.
+pub const OWN_ALIAS: &str = "Own Alias";
+pub const IS_PARTITION: &str = "Is Partition";
+
+/// One input of a join, as the planner sees it.
+#[derive(Clone)]
+struct Member {
+    /// It is absent unless this is a plain table.
+    name: Option<Tables>,
+    aliases: Vec<Tables>,
+    is_a_subquery: bool,
 }
 
 #[derive(Default)]
+struct Read {
+    /// These are absent where an input has no name, such as a `UNION`.
+    members: Option<Vec<Member>>,
+    /// Whether each parallel process gives only its share of the rows.
+    is_partial: bool,
+    is_a_partition: bool,
+    /// A subquery's count, which is of use only if it is joined.
+    of_subquery: Option<Rows>,
+}
+
+/// The rows, and their ratio to the estimate.
+type Rows = (f64, f64);
+
+#[derive(Default)]
 struct Reader {
-    scanned: Vec<Tables>,
-    /// Each count, with its tables one by one.
-    counts: Vec<(Count, Vec<Tables>)>,
+    /// Each scan's name and alias.
+    scanned: Vec<(Option<Tables>, Tables)>,
+    counts: Vec<(Vec<Member>, Rows)>,
 }
 
 /// `plan` is the top node of `EXPLAIN (ANALYZE, FORMAT JSON)`, with a `char` for each byte.
@@ -37,16 +69,113 @@ struct Reader {
 pub fn of(plan: &Value, is_whole: bool) -> Vec<Count> {
     let mut reader = Reader::default();
     reader.read(plan, is_whole);
-    // The planner could not tell which of two scans of one table a count is for.
-    let is_unique = |table: &Tables| reader.scanned.iter().filter(|it| *it == table).count() == 1;
-    let unique = (reader.counts.iter()).filter(|(_, tables)| tables.iter().all(is_unique));
-    unique.map(|(count, _)| *count).collect()
+    let count = |(members, (rows, error_ratio)): &(Vec<Member>, Rows)| {
+        Some(Count {
+            tables: reader.key(members)?,
+            rows: *rows,
+            error_ratio: *error_ratio,
+        })
+    };
+    reader.counts.iter().filter_map(count).collect()
+}
+
+fn sum(tables: impl IntoIterator<Item = Tables>) -> Tables {
+    (tables.into_iter()).fold(Tables::default(), Tables::joined_with)
 }
 
 impl Reader {
+    /// The planner could not tell which of two scans with one name and one alias a count is for.
+    fn key(&self, members: &[Member]) -> Option<Tables> {
+        let is_unique = |wanted: &Tables| {
+            let same = (self.scanned.iter()).filter(|it| it.0 == Some(*wanted) || it.1 == *wanted);
+            same.count() == 1
+        };
+        let by_alias = |member: &Member| {
+            let all = member
+                .aliases
+                .iter()
+                .all(is_unique)
+                .then(|| sum(member.aliases.clone()))?;
+            Some(if member.is_a_subquery {
+                all.as_a_subquery()
+            } else {
+                all
+            })
+        };
+        Option::<Vec<_>>::from_iter(members.iter().map(|it| it.name.filter(is_unique)))
+            .or_else(|| members.iter().map(by_alias).collect())
+            .map(sum)
+    }
+
     /// A node that was stopped early, or run for one outer row at a time, has no count.
     fn read(&mut self, node: &Value, is_whole: bool) -> Read {
         let kind = node["Node Type"].as_str().unwrap_or_default();
+        let known = self.scanned.len();
+        let inputs = self.read_inputs(node, kind, is_whole);
+        let is_partial = node["Parallel Aware"] == true
+            || !kind.starts_with("Gather") && inputs.first().is_some_and(|outer| outer.is_partial);
+        let rows = (|| {
+            let (each, estimate) = (node["Actual Rows"].as_f64()?, node["Plan Rows"].as_f64()?);
+            let loops = (node["Actual Loops"].as_f64()).filter(|&it| is_whole && it > 0.0)?;
+            Some((
+                if is_partial { each * loops } else { each },
+                each.max(1.0) / estimate.max(1.0),
+            ))
+        })();
+        let below = Option::<Vec<_>>::from_iter(inputs.iter().map(|it| it.members.clone()));
+        let below = below.map(|it| it.concat()).filter(|it| !it.is_empty());
+        let bytes = |key: &str| Some(node[key].as_str()?.chars().map(|byte| byte as u8));
+        let is_a_partition = node[IS_PARTITION] == true;
+        let members = match bytes(OWN_ALIAS).map(Tables::aliased) {
+            _ if UPPER.contains(&kind) => {
+                let whole = |below: Vec<Member>| Member {
+                    name: None,
+                    aliases: below.into_iter().flat_map(|it| it.aliases).collect(),
+                    is_a_subquery: true,
+                };
+                return Read {
+                    members: below.map(|it| vec![whole(it)]),
+                    is_partial,
+                    is_a_partition,
+                    of_subquery: rows,
+                };
+            }
+            Some(alias) => {
+                let name = bytes("Relation Name")
+                    .filter(|_| !is_a_partition)
+                    .map(Tables::named);
+                self.scanned.push((name, alias));
+                Some(vec![Member {
+                    name,
+                    aliases: vec![alias],
+                    is_a_subquery: false,
+                }])
+            }
+            None if JOINS.contains(&kind) => below,
+            None if kind.ends_with("Append") && inputs.iter().all(|it| it.is_a_partition) => {
+                self.table_of(below, known)
+            }
+            None => {
+                let passed = inputs
+                    .into_iter()
+                    .next()
+                    .filter(|_| PASSING.contains(&kind));
+                return Read {
+                    is_partial,
+                    ..passed.unwrap_or_default()
+                };
+            }
+        };
+        self.counts.extend(members.clone().zip(rows));
+        Read {
+            members,
+            is_partial,
+            is_a_partition,
+            of_subquery: None,
+        }
+    }
+
+    fn read_inputs(&mut self, node: &Value, kind: &str, is_whole: bool) -> Vec<Read> {
         let children = node["Plans"].as_array().map_or(&[][..], Vec::as_slice);
         let reads_all_first = ["Sort", "Hash"].contains(&kind)
             || node["Strategy"] == "Hashed"
@@ -54,7 +183,7 @@ impl Reader {
         let is_an_empty_hash = |child: &Value| {
             child["Node Type"] == "Hash" && child["Actual Rows"].as_f64() == Some(0.0)
         };
-        let may_stop_early = ["Limit", "Merge Join", "WindowAgg"].contains(&kind)
+        let may_stop_early = ["Limit", "Merge Join", "Merge Append", "WindowAgg"].contains(&kind)
             || children.iter().any(is_an_empty_hash);
         let mut inputs = Vec::new();
         for child in children {
@@ -62,44 +191,31 @@ impl Reader {
             let is_whole = reads_all_first || is_whole && !may_stop_early;
             let earlier = self.counts.len();
             let input = self.read(child, is_whole && place != "InitPlan");
-            // A member is mostly a partition, whose estimate is never corrected.
+            if JOINS.contains(&kind) && place != "InitPlan" {
+                self.counts
+                    .extend(input.members.clone().zip(input.of_subquery));
+            }
+            // A member is mostly a partition, whose own estimate is never corrected.
             if ["SubPlan", "Member"].contains(&place) || place == "Inner" && kind == "Nested Loop" {
                 self.counts.truncate(earlier);
             }
-            inputs.extend(["Outer", "Inner"].contains(&place).then_some(input));
+            inputs.extend((!place.ends_with("Plan")).then_some(input));
         }
-        let is_partial = node["Parallel Aware"] == true
-            || !kind.starts_with("Gather") && inputs.first().is_some_and(|outer| outer.is_partial);
-        let mut below = inputs.into_iter().map(|input| input.tables);
-        let tables = match node["Relation Name"].as_str() {
-            Some(name) => {
-                let table = Tables::named(name.chars().map(|byte| byte as u8));
-                self.scanned.push(table);
-                Some(vec![table])
-            }
-            None if JOINS.contains(&kind) => {
-                Option::<Vec<_>>::from_iter(below).map(|it| it.concat())
-            }
-            None => {
-                let tables = below.next().flatten().filter(|_| PASSING.contains(&kind));
-                return Read { tables, is_partial };
-            }
+        inputs
+    }
+
+    /// Makes one scan of a table's partitions, which have been noted from `known` on.
+    fn table_of(&mut self, partitions: Option<Vec<Member>>, known: usize) -> Option<Vec<Member>> {
+        let mut partitions = partitions?;
+        partitions.dedup_by(|one, other| one.aliases == other.aliases);
+        let [Member { aliases, .. }] = &partitions[..] else {
+            return None;
         };
-        let count = || {
-            let tables = tables.clone()?;
-            let each = node["Actual Rows"].as_f64()?;
-            let loops = node["Actual Loops"]
-                .as_f64()
-                .filter(|&it| is_whole && it > 0.0)?;
-            let count = Count {
-                tables: tables.iter().copied().reduce(Tables::joined_with)?,
-                rows: if is_partial { each * loops } else { each },
-                error_ratio: each.max(1.0) / node["Plan Rows"].as_f64()?.max(1.0),
-            };
-            Some((count, tables))
-        };
-        self.counts.extend(count());
-        Read { tables, is_partial }
+        let since = self.scanned.split_off(known);
+        (self.scanned).extend(since.into_iter().filter(|it| !aliases.contains(&it.1)));
+        self.scanned
+            .extend(aliases.iter().map(|&alias| (None, alias)));
+        Some(partitions)
     }
 }
 
@@ -120,7 +236,7 @@ mod tests {
 
     fn scan(table: &str, rows: u32) -> Value {
         let mut scan = node("Seq Scan", rows, &[]);
-        scan["Relation Name"] = table.into();
+        (scan["Relation Name"], scan[OWN_ALIAS]) = (table.into(), table.into());
         scan
     }
 
@@ -157,5 +273,32 @@ mod tests {
         let except = node("SetOp", 4, &[scan("a", 5), scan("b", 6)]);
         let above = node("Hash Join", 9, &[except, scan("c", 7)]);
         assert_eq!(rows(&above), [5.0, 6.0, 7.0]);
+    }
+
+    #[test]
+    fn self_joins_ctes_partitions_and_subqueries_are_known_by_their_aliases() {
+        let alias = |name: &str| Tables::aliased(name.bytes());
+        let keys = |one: Value| {
+            let counts = of(&node("Hash Join", 9, &[one, scan("t", 5)]), true);
+            Vec::from_iter(counts.iter().map(|it| (it.tables, it.rows)))
+        };
+        let [mut twin, mut cte, mut partition] = [0; 3].map(|_| scan("t", 6));
+        (twin[OWN_ALIAS], cte[OWN_ALIAS], partition[OWN_ALIAS]) =
+            ("x".into(), "x".into(), "x".into());
+        (cte["Relation Name"], partition[IS_PARTITION]) = (Value::Null, true.into());
+        let mut partitioned = node("Append", 6, &[]);
+        partition["Parent Relationship"] = "Member".into();
+        partitioned["Plans"] = json!([partition, partition]);
+        let grouped = node("Aggregate", 6, std::slice::from_ref(&cte));
+        for (input, key) in [
+            (twin, alias("x")),
+            (cte, alias("x")),
+            (partitioned, alias("x")),
+            (node("Sort", 6, &[grouped]), alias("x").as_a_subquery()),
+        ] {
+            let found = keys(input);
+            assert!(found.contains(&(key, 6.0)), "{found:?}");
+            assert_eq!(found.last(), Some(&(key.joined_with(alias("t")), 9.0)));
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! The rule for plans that are faster and still not safe.
 //!
 //! A winner has given the stock plan's rows on the samples. On other values it can still show a
-//! client something else, in two ways. It can break ties differently where the order picks the
-//! result. And it can evaluate an expression that fails on a row which the stock plan never reaches.
+//! client something else, in three ways. It can break ties differently where the order picks the
+//! result. It can lock rows in another order. And it can evaluate an expression that fails on a row which the stock plan never reaches.
 //! Such a winner waits for the DBA. The extension describes the statement and its plans, and all
 //! that is decided is decided here.
 
@@ -38,6 +38,8 @@ pub enum Construct {
     DistinctOn,
     Window,
     Aggregate,
+    /// The locking or writing of rows, which can wait for another transaction.
+    Locks,
 }
 
 /// A place in a plan that evaluates an expression which can fail. The numbers are hashes.
@@ -117,6 +119,7 @@ pub fn of(levels: &[Level], stock: &[Evaluation], winner: &[Evaluation]) -> Opti
         Some(Construct::DistinctOn) => Some(Reason::TiesUnderDistinctOn),
         Some(Construct::Window) => Some(Reason::TiesInWindow),
         Some(Construct::Aggregate) => Some(Reason::TiesInAggregate),
+        Some(Construct::Locks) => Some(Reason::LockOrder),
         None => winner.iter().any(is_new).then_some(Reason::MayFail),
     }
 }

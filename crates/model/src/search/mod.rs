@@ -5,11 +5,10 @@
 //! only ever runs a plan that has been confirmed. `docs/replays.md` explains the search.
 
 mod configs;
+mod confirmation;
 pub mod constants;
 #[cfg(feature = "serde")]
 pub mod counts;
-#[cfg(feature = "serde")]
-pub mod finding;
 pub mod hazard;
 mod screening;
 #[cfg(test)]
@@ -17,21 +16,21 @@ mod tests;
 
 use std::collections::HashSet;
 
-use self::configs::{costing_configs, disabling_configs, is_custom};
-use self::screening::{Identity, Leader, Screening, identity};
+use self::configs::{all_configs, is_custom};
+use self::screening::{Identity, Screening, identity};
 use crate::digest::Agreement;
-use crate::experiment::{Arm, Experiment, FAR_SLOWER_RATIO, Judgement, Rounds, Times, schedule};
-use crate::statement::{
-    Candidate, Check, Kind, LiveCosts, Outcome, PlanFingerprint, Reason, RunTimes, Winner,
-};
+use crate::experiment::{FAR_SLOWER_RATIO, Rounds, schedule};
+use crate::statement::{Candidate, Check, LiveCosts, Outcome, PlanFingerprint, Reason, RunTimes};
 use crate::{Count, Feature, PlanConfig};
 
 /// A shorter limit is finer than a run can be cut off.
 const LEAST_LIMIT_MS: f64 = 10.0;
-/// So many leaders share a search's error budget.
-const MOST_CONFIRMED: usize = 3;
+/// A plan that takes more than this share of stock's time is not pursued.
+const WORTHWHILE_RATIO: f64 = 0.9;
 /// A winner that takes under this share of stock's time on a sample needs no second round there.
 const CLEARLY_AHEAD_RATIO: f64 = 0.4;
+/// One that takes under this share needs no third.
+const AHEAD_TWICE_RATIO: f64 = 0.8;
 const USUAL_ROUNDS_ON_A_SAMPLE: u32 = 6;
 /// One that looks slower, if perhaps by chance, gets more rounds to settle that.
 const MOST_ROUNDS_ON_A_SAMPLE: u32 = 24;
@@ -55,6 +54,23 @@ pub enum Ran {
     CutOff,
     /// Only a candidate fails. A failure of the stock plan stops the search.
     Failed,
+}
+
+/// The stock plan's time on one sample, or its limit if it does not finish.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct StockTime {
+    pub ms: f64,
+    pub has_finished: bool,
+}
+
+/// How much of a search is made.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Depth {
+    /// It goes on only if a few short runs show a far faster plan, after which the rest is cheap.
+    FirstLook,
+    AfterALook,
+    #[default]
+    Whole,
 }
 
 /// A run whose rows were counted.
@@ -101,6 +117,14 @@ pub trait Replayer {
     }
     /// The longest that any run of the sample may take.
     fn limit_ms(&self, sample: usize) -> f64;
+    /// What is known of the stock plan's time without another run, as from its clients.
+    fn known_stock(&self, _sample: usize) -> Option<StockTime> {
+        None
+    }
+    /// The number of the server's winners that do without the same features.
+    fn wins_of(&self, _config: &PlanConfig) -> usize {
+        0
+    }
     /// The `work_mem` that a candidate may have, where the DBA has granted any.
     fn granted_work_mem_kib(&self) -> Option<u32> {
         None
@@ -116,18 +140,15 @@ pub struct Search<'a, R> {
 
 impl<R: Replayer> Search<'_, R> {
     /// Looks for a winner on each of `leads` in turn. A plan that the `searched` samples can have
-    /// too has lost an earlier search, and is not run again.
+    /// too has lost an earlier search, and is not run again. Returns `None` only after a first look
+    /// that has settled nothing.
     pub fn find(
         &mut self,
-        leads: &[usize],
-        searched: &[usize],
+        [leads, searched]: [&[usize]; 2],
         live_costs: Option<&LiveCosts>,
-    ) -> Result<Outcome, R::Stop> {
-        let configs = Vec::from_iter(
-            costing_configs(live_costs)
-                .into_iter()
-                .chain(disabling_configs(live_costs)),
-        );
+        depth: Depth,
+    ) -> Result<Option<Outcome>, R::Stop> {
+        let configs = all_configs(live_costs);
         let mut tried = HashSet::new();
         let roomy = self.with_more_memory(PlanConfig::default().without([Feature::Jit]));
         for &sample in searched {
@@ -135,31 +156,36 @@ impl<R: Replayer> Search<'_, R> {
                 self.untried_plan(sample, &mut tried, config)?;
             }
         }
-        let mut outcome = Outcome {
-            winner: None,
-            sample: leads.first().copied().unwrap_or_default(),
-            stock_ms: None,
-            reason: Reason::SamePlan,
-        };
+        let first = leads.first().copied().unwrap_or_default();
+        let mut outcome = Outcome::without_a_winner(first, Reason::SamePlan);
         for &sample in leads {
             let mut screening = self.start_screening(sample, tried)?;
-            self.screen(&mut screening, &configs)?;
+            // A look is only at the first sample that has any candidates.
+            let depth = outcome.stock_ms.map_or(depth, |_| Depth::Whole);
+            if !self.screen(&mut screening, &configs, depth)? {
+                return Ok(None);
+            }
             if let Some(stock) = screening.stock {
+                self.build_on_the_best(&mut screening, &configs)?;
                 self.correct_estimates(&mut screening, stock, live_costs)?;
-                self.distrust_the_prices(&mut screening, stock.0, live_costs)?;
+                self.distrust_the_prices(&mut screening, stock.ms, live_costs)?;
                 let found = self.confirm(&screening, stock)?;
                 if found.winner.is_some() {
-                    return Ok(found);
+                    return Ok(Some(found));
                 }
-                outcome = if outcome.stock_ms.is_some() {
-                    outcome
-                } else {
-                    found
-                };
+                if outcome.stock_ms.is_none() {
+                    outcome = found;
+                }
             }
             tried = screening.tried;
         }
-        Ok(outcome)
+        Ok(Some(outcome))
+    }
+
+    /// Makes the whole search on all samples.
+    pub fn find_on_all(&mut self, live_costs: Option<&LiveCosts>) -> Result<Outcome, R::Stop> {
+        let found = self.find([self.samples, &[]], live_costs, Depth::Whole)?;
+        Ok(found.unwrap_or(Outcome::without_a_winner(0, Reason::SamePlan)))
     }
 
     /// Tries only settings that have won elsewhere. They must pass all that any winner must.
@@ -169,7 +195,7 @@ impl<R: Replayer> Search<'_, R> {
         config: PlanConfig,
     ) -> Result<Option<Outcome>, R::Stop> {
         let mut screening = self.start_screening(sample, HashSet::new())?;
-        self.screen(&mut screening, &[config])?;
+        self.screen(&mut screening, &[config], Depth::Whole)?;
         let found = (screening.stock.map(|stock| self.confirm(&screening, stock))).transpose()?;
         Ok(found.filter(|found| found.winner.is_some()))
     }
@@ -185,6 +211,7 @@ impl<R: Replayer> Search<'_, R> {
             sample,
             tried,
             stock: None,
+            stock_counts: None,
             leaders: Vec::new(),
         })
     }
@@ -256,124 +283,6 @@ impl<R: Replayer> Search<'_, R> {
         Ok(is_planned)
     }
 
-    fn confirm(
-        &mut self,
-        screening: &Screening,
-        (stock_ms, has_finished): (f64, bool),
-    ) -> Result<Outcome, R::Stop> {
-        let mut outcome = Outcome {
-            winner: None,
-            sample: screening.sample,
-            stock_ms: Some(stock_ms),
-            reason: Reason::NoFaster,
-        };
-        for leader in screening.leaders.iter().rev().take(MOST_CONFIRMED) {
-            let Some((ms, whole_stock_ms)) =
-                self.beats_stock(screening.sample, leader, stock_ms)?
-            else {
-                // The others were slower still.
-                break;
-            };
-            let candidate = Candidate {
-                kind: Kind::Searched,
-                config: leader.config,
-                plan: leader.planned.plan,
-                extra_planning_ms: leader.planned.extra_planning_ms,
-                stock_expressions: leader.planned.stock_expressions,
-            };
-            let objection = self.objection(screening.sample, has_finished, &candidate)?;
-            if let Some(fault) = objection.filter(|it| !it.needs_acceptance()) {
-                outcome.reason = fault;
-                continue;
-            }
-            return Ok(Outcome {
-                winner: Some(Winner { candidate, ms }),
-                stock_ms: whole_stock_ms.or(outcome.stock_ms),
-                reason: match objection {
-                    Some(Reason::RowsUncompared) if !has_finished => Reason::StockTimedOut,
-                    caution => caution.unwrap_or(Reason::Faster),
-                },
-                ..outcome
-            });
-        }
-        Ok(outcome)
-    }
-
-    /// Returns the leader's time if it is faster, with stock's if its runs were not cut off.
-    ///
-    /// Stock too is cut off once it is far behind. Such a run counts for the time until then,
-    /// which can only understate the gain.
-    fn beats_stock(
-        &mut self,
-        sample: usize,
-        leader: &Leader,
-        stock_ms: f64,
-    ) -> Result<Option<(f64, Option<f64>)>, R::Stop> {
-        let most_ms = self.replayer.limit_ms(sample);
-        let far_behind = |ms: f64| (FAR_SLOWER_RATIO * ms).max(LEAST_LIMIT_MS).min(most_ms);
-        let mut stock_limit_ms = far_behind(leader.ms);
-        let mut recent_stock = Times::default();
-        recent_stock.push(stock_ms.min(stock_limit_ms));
-        let mut experiment = Experiment::new(MOST_CONFIRMED, recent_stock);
-        // The run that made it a leader serves as its warm-up, which is in no round.
-        experiment.note(Arm::Candidate, leader.ms);
-        let mut is_stock_whole = true;
-        while let Some(arm) = experiment.next(self.replayer.dice()) {
-            let (config, limit_ms) = match arm {
-                Arm::Stock => (None, stock_limit_ms),
-                Arm::Candidate => (Some(&leader.config), far_behind(stock_ms)),
-            };
-            match (arm, self.replayer.run(sample, config, limit_ms)?) {
-                (Arm::Stock, Ran::Took(ms)) => experiment.note(arm, ms),
-                (Arm::Candidate, Ran::Took(ms)) => {
-                    // Its first run may have been lucky, or the server may have become busier.
-                    stock_limit_ms = stock_limit_ms.max(far_behind(ms));
-                    experiment.note(arm, ms);
-                }
-                (Arm::Stock, _) => {
-                    is_stock_whole = false;
-                    experiment.note(arm, limit_ms);
-                }
-                (Arm::Candidate, Ran::CutOff) => experiment.note_cut_off(limit_ms),
-                (Arm::Candidate, Ran::Failed) => return Ok(None),
-            }
-        }
-        let has_won = matches!(experiment.judgement, Judgement::Faster(_));
-        let stock_ms = experiment.stock_median_ms().filter(|_| is_stock_whole);
-        Ok((experiment.median_ms().filter(|_| has_won)).map(|ms| (ms, stock_ms)))
-    }
-
-    /// Returns what keeps a plan that is faster on `lead` from winning the band, or from running
-    /// before it is accepted.
-    fn objection(
-        &mut self,
-        lead: usize,
-        has_finished: bool,
-        candidate: &Candidate,
-    ) -> Result<Option<Reason>, R::Stop> {
-        let mut cautions = Vec::new();
-        for &sample in self.samples {
-            if sample != lead {
-                if self.gives_the_plan(sample, candidate)? != Some(true) {
-                    continue;
-                }
-                match self.rounds_on(sample, &candidate.config, &mut RunTimes::default())? {
-                    None => return Ok(Some(Reason::Failed)),
-                    Some(rounds) if rounds.looks_slower() => {
-                        return Ok(Some(Reason::SlowerOnASample));
-                    }
-                    Some(_) => {}
-                }
-            }
-            let may_finish = has_finished || sample != lead;
-            match self.objection_to_rows(sample, &candidate.config, may_finish)? {
-                Some(Reason::OtherRows) => return Ok(Some(Reason::OtherRows)),
-                caution => cautions.extend(caution),
-            }
-        }
-        Ok(weightiest(cautions))
-    }
-
     /// Compares the rows on one sample, if stock `may_finish`, and asks what other values could do.
     pub fn objection_to_rows(
         &mut self,
@@ -387,11 +296,15 @@ impl<R: Replayer> Search<'_, R> {
         };
         let seen = match agreement {
             Agreement::Agree => None,
+            Agreement::Unchecked if config.only_caches() => None,
             Agreement::Unchecked => Some(Reason::RowsUncompared),
             Agreement::Reordered => Some(Reason::OtherOrder),
             Agreement::Differ | Agreement::NotRepeatable => return Ok(Some(Reason::OtherRows)),
         };
-        Ok(self.replayer.hazard(sample, config)?.or(seen))
+        match config.only_caches() {
+            true => Ok(seen),
+            false => Ok(self.replayer.hazard(sample, config)?.or(seen)),
+        }
     }
 
     /// Whether a client would run the winner for this sample, and not fall back on the stock plan.
@@ -441,7 +354,11 @@ impl<R: Replayer> Search<'_, R> {
             }
             rounds.push(ms[0], ms[1]);
             [last.stock_ms, last.winner_ms] = ms.map(Some);
-            if rounds.ratio() < CLEARLY_AHEAD_RATIO || rounds.is_slower(CHECKS) {
+            let enough_ratio = match rounds.count() {
+                1 => CLEARLY_AHEAD_RATIO,
+                _ => AHEAD_TWICE_RATIO,
+            };
+            if rounds.ratio() < enough_ratio || rounds.is_slower(CHECKS) {
                 break;
             }
         }

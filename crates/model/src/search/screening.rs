@@ -1,20 +1,27 @@
 //! The screening, in which each candidate runs once, cut off at the best time so far.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use super::configs::{costing_configs, disabling_configs, is_custom, without_prices};
-use super::{Counted, LEAST_LIMIT_MS, Planned, Ran, Replayer, Search};
+use super::configs::{WIDENING, costing_configs, disabling_configs, is_custom, without_prices};
+use super::{
+    Counted, Depth, LEAST_LIMIT_MS, Planned, Ran, Replayer, Search, StockTime, WORTHWHILE_RATIO,
+};
 use crate::statement::LiveCosts;
-use crate::{Feature, PlanConfig, RowCounts};
+use crate::{Count, Feature, PlanConfig, RowCounts};
 
 /// The candidates first get this share of stock's time, so that a far faster one is found cheaply.
 const QUICK_SHARE: f64 = 1.0 / 16.0;
+/// In a first look, so many of the likeliest candidates then get this share.
+const LIKELIEST: (usize, f64) = (2, 0.4);
 /// One wait for a core can last this long, so the candidates of a shorter statement get two chances.
 const STALL_MS: f64 = 30.0;
 /// A candidate that disables a method and has no prices seldom wins, so it only gets this share of the best time.
 const UNPRICED_SHARE: f64 = 0.5;
 /// A run must end within this share of the best time so far. A smaller gain is mostly noise.
 const AHEAD_RATIO: f64 = 0.95;
+/// Counting a plan's rows makes it take up to this many times as long.
+const COUNTING_OVERHEAD: f64 = 1.1;
 /// Each plan that is made with real row counts shows more of them, for the next one.
 const CORRECTIONS: usize = 3;
 /// Such a plan may take this many times the best time so far, as its counts are worth having.
@@ -36,8 +43,8 @@ pub struct Screening {
     pub sample: usize,
     /// The plans that have had a fair run, on this sample or an earlier one.
     pub tried: HashSet<Identity>,
-    /// Stock's time, and whether it finished.
-    pub stock: Option<(f64, bool)>,
+    pub stock: Option<StockTime>,
+    pub stock_counts: Option<Vec<Count>>,
     /// The fastest comes last.
     pub leaders: Vec<Leader>,
 }
@@ -45,6 +52,15 @@ pub struct Screening {
 impl Screening {
     fn best_ms_or(&self, ms: f64) -> f64 {
         self.leaders.last().map_or(ms, |best| best.ms)
+    }
+
+    fn to_beat_ms(&self, stock_ms: f64) -> f64 {
+        (self.leaders.last()).map_or(WORTHWHILE_RATIO * stock_ms, |best| AHEAD_RATIO * best.ms)
+    }
+
+    fn widening_of_the_best(&self) -> Vec<Feature> {
+        let best = self.leaders.last().map(|it| it.config.disabled);
+        Vec::from_iter((best.unwrap_or_default().iter()).filter(|it| WIDENING.contains(it)))
     }
 }
 
@@ -58,11 +74,13 @@ pub fn identity(config: &PlanConfig, planned: &Planned) -> Identity {
 }
 
 impl<R: Replayer> Search<'_, R> {
+    /// Returns false after a first look that has found nothing.
     pub(super) fn screen(
         &mut self,
         screening: &mut Screening,
         configs: &[PlanConfig],
-    ) -> Result<(), R::Stop> {
+        depth: Depth,
+    ) -> Result<bool, R::Stop> {
         let mut entrants = Vec::new();
         for &config in configs {
             entrants.extend(self.entrant(screening, config)?);
@@ -73,34 +91,102 @@ impl<R: Replayer> Search<'_, R> {
             None => None,
         };
         if entrants.is_empty() && last_resort.is_none() {
-            return Ok(());
+            return Ok(true);
         }
-        let limit_ms = self.replayer.limit_ms(screening.sample);
-        let stock = match self.replayer.run(screening.sample, None, limit_ms)? {
-            Ran::Took(ms) => (ms, true),
-            Ran::CutOff | Ran::Failed => (limit_ms, false),
+        // A subquery that runs for each row outweighs any other choice.
+        entrants.sort_by_key(|(it, _)| Reverse((it.only_caches(), self.replayer.wins_of(it))));
+        let known = self.replayer.known_stock(screening.sample);
+        let mut stock = match known {
+            Some(known) => known,
+            None => self.run_stock(screening)?,
         };
-        screening.stock = Some(stock);
-        let quick_ms = Some(stock.0 * QUICK_SHARE).filter(|&ms| ms >= LEAST_LIMIT_MS);
-        let again_ms = Some(stock.0).filter(|&ms| ms < STALL_MS);
-        for limit_ms in [quick_ms, Some(stock.0), again_ms].into_iter().flatten() {
-            if screening.leaders.is_empty() {
-                for &(config, planned) in &entrants {
-                    self.enter(screening, config, planned, limit_ms)?;
+        if !self.look(screening, &entrants, stock.ms, depth)? {
+            return Ok(false);
+        }
+        if screening.leaders.is_empty() {
+            // A client's time also has its printing and its cold caches, which would flatter each candidate.
+            if let Some(known) = known.filter(|it| it.has_finished) {
+                stock = self.run_stock(screening)?;
+                stock.ms = known.ms.clamp(stock.ms / COUNTING_OVERHEAD, stock.ms);
+            }
+            for _ in 0..if stock.ms < STALL_MS { 2 } else { 1 } {
+                if screening.leaders.is_empty() {
+                    self.enter_all(screening, &entrants, stock.ms)?;
                 }
             }
         }
+        screening.stock = Some(stock);
         self.combine(screening)?;
         // Memory comes last, so that a plan gets it only if it is faster than any without.
         let best = screening.leaders.last().map(|best| best.config);
         if let Some((config, planned)) = last_resort {
-            self.enter(screening, config, planned, stock.0)?;
+            self.enter(screening, config, planned, stock.ms)?;
             let both = best.filter(|best| !is_custom(best));
             if let Some(config) = both.and_then(|best| self.with_more_memory(best))
                 && let Some((config, planned)) = self.entrant(screening, config)?
             {
-                self.enter(screening, config, planned, stock.0)?;
+                self.enter(screening, config, planned, stock.ms)?;
             }
+        }
+        Ok(true)
+    }
+
+    /// Looks for a far faster plan in short runs. Returns whether the search goes on.
+    fn look(
+        &mut self,
+        screening: &mut Screening,
+        entrants: &[(PlanConfig, Planned)],
+        stock_ms: f64,
+        depth: Depth,
+    ) -> Result<bool, R::Stop> {
+        let quick_ms = (QUICK_SHARE * stock_ms).max(LEAST_LIMIT_MS);
+        // The whole search of a short statement costs little more than a look.
+        if depth == Depth::AfterALook || stock_ms < 2.0 * STALL_MS {
+            return Ok(true);
+        }
+        self.enter_all(screening, entrants, quick_ms)?;
+        if depth == Depth::Whole || !screening.leaders.is_empty() {
+            return Ok(true);
+        }
+        let (likeliest, others) = entrants.split_at(LIKELIEST.0.min(entrants.len()));
+        self.enter_all(screening, likeliest, LIKELIEST.1 * stock_ms)?;
+        if !screening.leaders.is_empty() {
+            self.enter_all(screening, others, stock_ms)?;
+        }
+        Ok(!screening.leaders.is_empty())
+    }
+
+    /// The one run also counts the plan's rows, where that is allowed.
+    fn run_stock(&mut self, screening: &mut Screening) -> Result<StockTime, R::Stop> {
+        let (sample, limit_ms) = (screening.sample, self.replayer.limit_ms(screening.sample));
+        let counted = match self.replayer.known_stock(sample) {
+            Some(_) => self.replayer.count_rows(sample, None, limit_ms)?,
+            None => None,
+        };
+        let ran = match &counted {
+            Some(counted) => Ran::Took(counted.ms),
+            None => self.replayer.run(sample, None, limit_ms)?,
+        };
+        screening.stock_counts = counted.map(|it| it.counts);
+        let (ms, has_finished) = match ran {
+            Ran::Took(ms) => (ms, true),
+            Ran::CutOff | Ran::Failed => (limit_ms, false),
+        };
+        Ok(StockTime { ms, has_finished })
+    }
+
+    /// Tries the best candidate with a cache or higher limits, and then each other one with those that helped.
+    pub(super) fn build_on_the_best(
+        &mut self,
+        screening: &mut Screening,
+        configs: &[PlanConfig],
+    ) -> Result<(), R::Stop> {
+        for feature in WIDENING {
+            self.vary_the_best(screening, |best| best.without([feature]))?;
+        }
+        let widening = screening.widening_of_the_best();
+        for config in configs.iter().filter(|_| !widening.is_empty()) {
+            self.vary_the_best(screening, |_| config.without(widening.clone()))?;
         }
         Ok(())
     }
@@ -109,7 +195,10 @@ impl<R: Replayer> Search<'_, R> {
     pub(super) fn correct_estimates(
         &mut self,
         screening: &mut Screening,
-        (stock_ms, has_finished): (f64, bool),
+        StockTime {
+            ms: stock_ms,
+            has_finished,
+        }: StockTime,
         live_costs: Option<&LiveCosts>,
     ) -> Result<(), R::Stop> {
         let (sample, best) = (
@@ -125,9 +214,12 @@ impl<R: Replayer> Search<'_, R> {
                 .max(LEAST_LIMIT_MS)
                 .min(most_ms)
         };
-        let first = self.replayer.count_rows(sample, best.as_ref(), most_ms)?;
-        let mut row_counts = RowCounts::default();
-        let mut is_news = first.is_some_and(|it| row_counts.learn(&it.counts));
+        let first = match screening.stock_counts.take().filter(|_| best.is_none()) {
+            None => (self.replayer.count_rows(sample, best.as_ref(), most_ms)?).map(|it| it.counts),
+            counts => counts,
+        };
+        let (mut row_counts, widening) = (RowCounts::default(), screening.widening_of_the_best());
+        let mut is_news = first.is_some_and(|counts| row_counts.learn(&counts));
         for _ in 0..CORRECTIONS {
             if !std::mem::take(&mut is_news) {
                 break;
@@ -135,14 +227,15 @@ impl<R: Replayer> Search<'_, R> {
             let configs = costing_configs(live_costs)
                 .into_iter()
                 .rev()
-                .filter(|it| !is_custom(it));
+                .filter(|it| !is_custom(it))
+                .map(|it| it.without(widening.clone()));
             for config in Vec::from_iter(configs.map(|it| PlanConfig { row_counts, ..it })) {
                 if let Some((config, planned)) = self.entrant(screening, config)?
                     && let Some(Counted { ms, counts }) =
                         (self.replayer).count_rows(sample, Some(&config), limit_ms(screening))?
                 {
                     is_news |= row_counts.learn(&counts);
-                    if ms < AHEAD_RATIO * screening.best_ms_or(stock_ms) {
+                    if ms < screening.to_beat_ms(stock_ms) {
                         screening.leaders.push(Leader {
                             config,
                             planned,
@@ -242,6 +335,16 @@ impl<R: Replayer> Search<'_, R> {
         Ok(simplest.filter(|(config, planned)| tried.insert(identity(config, planned))))
     }
 
+    fn enter_all(
+        &mut self,
+        screening: &mut Screening,
+        entrants: &[(PlanConfig, Planned)],
+        limit_ms: f64,
+    ) -> Result<(), R::Stop> {
+        (entrants.iter())
+            .try_for_each(|&(config, planned)| self.enter(screening, config, planned, limit_ms))
+    }
+
     fn enter(
         &mut self,
         screening: &mut Screening,
@@ -249,7 +352,7 @@ impl<R: Replayer> Search<'_, R> {
         planned: Planned,
         limit_ms: f64,
     ) -> Result<(), R::Stop> {
-        let limit_ms = AHEAD_RATIO * screening.best_ms_or(limit_ms);
+        let limit_ms = screening.to_beat_ms(limit_ms);
         self.enter_within(screening, config, planned, limit_ms)
     }
 

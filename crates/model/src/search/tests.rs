@@ -32,6 +32,9 @@ struct Synthetic {
     priced: Priced,
     spent_ms: f64,
     plannings: usize,
+    /// Whether clients have timed the stock plan.
+    has_clients: bool,
+    won_here: Option<Feature>,
     /// The next run of a candidate waits this long for a core.
     stall_ms: f64,
     random: fastrand::Rng,
@@ -52,6 +55,8 @@ impl Synthetic {
             priced: Priced::SamePlan,
             spent_ms: 0.0,
             plannings: 0,
+            has_clients: false,
+            won_here: None,
             stall_ms: 0.0,
             random: fastrand::Rng::with_seed(7),
         }
@@ -84,7 +89,7 @@ impl Synthetic {
     }
 
     fn find(&mut self) -> Outcome {
-        self.search(|search| search.find(search.samples, &[], None))
+        self.search(|search| search.find_on_all(None))
     }
 }
 
@@ -154,6 +159,19 @@ impl Replayer for Synthetic {
 
     fn limit_ms(&self, _: usize) -> f64 {
         30_000.0
+    }
+
+    fn known_stock(&self, sample: usize) -> Option<StockTime> {
+        self.has_clients.then(|| StockTime {
+            ms: self.stock_ms[sample].min(30_000.0),
+            has_finished: self.stock_ms[sample] < 30_000.0,
+        })
+    }
+
+    fn wins_of(&self, config: &PlanConfig) -> usize {
+        self.won_here
+            .is_some_and(|it| config.disabled.contains(it))
+            .into()
     }
 
     fn granted_work_mem_kib(&self) -> Option<u32> {
@@ -247,7 +265,7 @@ fn a_bold_winner_has_the_prices_only_where_they_help() {
     ] {
         let mut statement = Synthetic::new(&[100.0], &[(Feature::Nestloop, &[loops_factor])]);
         statement.priced = priced;
-        let outcome = statement.search(|search| search.find(&[0], &[], Some(&live_costs())));
+        let outcome = statement.search(|search| search.find_on_all(Some(&live_costs())));
         assert_eq!(
             settings(&outcome).unwrap(),
             format!("{prefix}enable_nestloop = off, jit = off")
@@ -259,7 +277,7 @@ fn a_bold_winner_has_the_prices_only_where_they_help() {
 fn a_plan_that_had_only_half_the_time_gets_all_of_it_on_the_next_sample() {
     let mut statement = Synthetic::new(&[100.0, 100.0], &[(Feature::Nestloop, &[0.7, 0.7])]);
     statement.priced = Priced::TimesAtFirst(3.0);
-    let outcome = statement.search(|search| search.find(&[0, 1], &[], Some(&live_costs())));
+    let outcome = statement.search(|search| search.find_on_all(Some(&live_costs())));
     assert_eq!(
         (outcome.sample, settings(&outcome).as_deref()),
         (1, Some("enable_nestloop = off, jit = off"))
@@ -314,7 +332,7 @@ fn a_statement_with_one_plan_is_never_run() {
 fn a_candidate_whose_plan_was_tried_is_planned_once() {
     let [plain, priced] = [None, Some(live_costs())].map(|live_costs| {
         let mut statement = Synthetic::new(&[100.0], &[]);
-        statement.search(|search| search.find(&[0], &[], live_costs.as_ref()));
+        statement.search(|search| search.find_on_all(live_costs.as_ref()));
         statement.plannings
     });
     // The live costs add two candidates: the units, and the units with the prices.
@@ -410,4 +428,75 @@ fn a_busier_server_withdraws_nothing_and_shifted_values_do() {
         statement.search(|it| it.check(&unusable, &[0])).objection,
         None
     );
+}
+
+#[test]
+fn a_first_look_is_cheap_and_settles_only_on_a_far_faster_plan_that_is_likely() {
+    for (factor, won_here, settles) in [
+        (0.01, None, true),
+        (0.3, None, false),
+        (0.3, Some(Feature::Hashjoin), true),
+        (0.7, Some(Feature::Hashjoin), false),
+    ] {
+        let slow: &[f64] = &[3.0];
+        let mut statement = Synthetic::new(
+            &[1000.0],
+            &[
+                (Feature::Nestloop, slow),
+                (Feature::Seqscan, slow),
+                (Feature::Hashjoin, &[factor]),
+            ],
+        );
+        (statement.has_clients, statement.won_here) = (true, won_here);
+        let find = |it: &mut Synthetic, depth| it.search(|it| it.find([&[0], &[]], None, depth));
+        let found = find(&mut statement, Depth::FirstLook);
+        assert_eq!(found.is_some(), settles, "{factor}");
+        assert!(
+            settles || statement.spent_ms < 1000.0,
+            "{}",
+            statement.spent_ms
+        );
+        let found = found.or_else(|| find(&mut statement, Depth::AfterALook));
+        assert_eq!(
+            settings(&found.unwrap()).unwrap(),
+            "enable_hashjoin = off, jit = off"
+        );
+    }
+}
+
+#[test]
+fn a_cache_is_adopted_without_waiting_for_a_stock_plan_that_does_not_finish() {
+    let plans: [(_, &[f64]); 2] = [
+        (Feature::Nestloop, &[0.5]),
+        (Feature::SubplanReruns, &[0.0002]),
+    ];
+    let mut statement = Synthetic::new(&[1e6], &plans);
+    statement.has_clients = true;
+    let outcome = statement.find();
+    assert_eq!(
+        (settings(&outcome).as_deref(), outcome.reason),
+        (Some("jit = off, cached subqueries"), Reason::Faster)
+    );
+    assert!(statement.spent_ms < 4000.0, "{}", statement.spent_ms);
+
+    // Where the rows can be compared, the other candidates are tried on top of it.
+    statement.stock_ms = vec![20_000.0];
+    assert_eq!(
+        settings(&statement.find()).unwrap(),
+        "enable_nestloop = off, jit = off, cached subqueries"
+    );
+}
+
+#[test]
+fn a_gain_under_a_tenth_is_not_pursued() {
+    for (factor, wins, most_runs) in [(0.94, false, 3.0), (0.8, true, 15.0)] {
+        let mut statement = Synthetic::new(&[1000.0], &[(Feature::Nestloop, &[factor])]);
+        statement.has_clients = true;
+        assert_eq!(statement.find().winner.is_some(), wins);
+        assert!(
+            statement.spent_ms < most_runs * 1000.0,
+            "{}",
+            statement.spent_ms
+        );
+    }
 }

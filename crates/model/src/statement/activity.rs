@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use super::counters::{Counter, Sum};
 use super::pool::Link;
-use super::{CountedRun, End, PlanFingerprint, Sample};
+use super::{CountedRun, End, Obstacle, PlanFingerprint, Sample};
 
 pub(super) const SAMPLES: usize = 6;
 /// Values whose runs are alike today can get different plans under new costs, so a proof takes more.
@@ -33,26 +33,6 @@ pub const FADING_SECONDS: f64 = 5200.0;
 const EARLY_SAMPLES: u64 = 100;
 /// These are enough for a prepared statement to reach its generic plan.
 const REQUESTED_SAMPLES: u64 = 8;
-
-/// Why a statement is not replayed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Obstacle {
-    Writes,
-    Volatile,
-    TemporaryTable,
-    ForeignTable,
-    Distributed,
-    TooLarge,
-    OutOfMemory,
-    Redefined,
-    OtherPlan,
-    Untyped,
-    Unprintable,
-    RoleRevoked,
-    NeverFinished,
-    /// With its SQLSTATE. The message is left out, as it may hold values.
-    Failed([u8; 5]),
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -97,6 +77,8 @@ pub(super) struct Activity {
     pub is_cheap: bool,
     /// Whether it has become slower since the server's costs changed.
     pub got_slower: bool,
+    /// When a first look found nothing, in seconds, until the deep search has followed.
+    pub looked_at: Option<u32>,
     /// When its counting began, in seconds.
     pub since: u32,
     /// The replays that were started since the last that finished.
@@ -109,37 +91,6 @@ pub(super) struct Activity {
 pub(super) enum Place {
     Added,
     InsteadOf(Link),
-}
-
-impl Obstacle {
-    pub fn describe(self) -> String {
-        let text = match self {
-            Self::Writes => "it writes or locks rows",
-            Self::Volatile => "it calls a volatile function",
-            Self::TemporaryTable => "it reads a temporary table",
-            Self::ForeignTable => "it reads a foreign table",
-            Self::Distributed => "it has a distributed plan of Citus",
-            Self::OutOfMemory => {
-                "its replay needs more memory than cvmtune.replay_memory_limit allows"
-            }
-            Self::Redefined => "what it reads or calls is redefined after each sample",
-            Self::OtherPlan => {
-                "a replay does not get its clients' plan, as under plan hints or session_preload_libraries"
-            }
-            Self::TooLarge => "its text, values and settings take over 16 kB",
-            Self::Untyped => "one of its values is a record without a named type",
-            Self::Unprintable => "PostgreSQL cannot turn it or its values back into text",
-            Self::RoleRevoked => "the user who ran it may no longer take its role",
-            Self::NeverFinished => {
-                "its replay could not connect, or was interrupted again and again"
-            }
-            Self::Failed(code) => {
-                let code = String::from_utf8_lossy(&code);
-                return format!("its replay failed with SQLSTATE {code}");
-            }
-        };
-        text.into()
-    }
 }
 
 impl Totals {
@@ -198,6 +149,7 @@ impl Activity {
             is_requested: false,
             is_cheap: false,
             got_slower: false,
+            looked_at: None,
             since: (now_us / SECOND_US) as u32,
             starts: 0,
             sampled_at_us: 0,
@@ -347,7 +299,7 @@ impl Activity {
     /// `check_ms` is the part of the replay that was not a first search.
     pub fn finish_replay(&mut self, check_ms: f64, now_us: i64) {
         self.owed_ms = Sum::new(check_ms.max(LEAST_CHECK_MS) / CHECK_SHARE);
-        (self.starts, self.replayed_at_us) = (0, now_us);
+        (self.starts, self.replayed_at_us, self.looked_at) = (0, now_us, None);
         // A request that came during the replay has another one follow.
         self.is_requested &= self.is_urgent;
     }

@@ -101,6 +101,17 @@ pub struct Slowest {
     pub replayed_ms: Option<f64>,
 }
 
+impl Outcome {
+    pub fn without_a_winner(sample: usize, reason: Reason) -> Self {
+        Self {
+            winner: None,
+            sample,
+            stock_ms: None,
+            reason,
+        }
+    }
+}
+
 impl Candidate {
     /// Whether it has the plan cache make custom plans in place of the generic one.
     pub fn is_custom(&self) -> bool {

@@ -13,6 +13,7 @@ mod candidate;
 mod counters;
 mod history;
 mod id;
+mod obstacle;
 mod pool;
 mod reason;
 mod record;
@@ -23,13 +24,14 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use activity::{FADING_SECONDS, Obstacle, Totals};
+pub use activity::{FADING_SECONDS, Totals};
 #[cfg(feature = "serde")]
 pub use archive::{Archive, NotesFile};
 pub use band::{Answer, Band, Consent, Verdict};
 pub use candidate::{Candidate, Check, Kind, LiveCosts, Outcome, PlanFingerprint, Slowest, Winner};
 pub use history::{Event, EventKind, RunTimes};
 pub use id::StatementId;
+pub use obstacle::Obstacle;
 pub use pool::{Heap, Memory};
 pub use reason::Reason;
 pub use record::Record;
@@ -38,5 +40,5 @@ pub use sample::{Call, Measured, Replayable, SAMPLE_BYTES, Sample, SessionSettin
 pub use summary::Summary;
 pub use table::{
     Change, Checked, Common, Decision, Marks, Note, ProofJob, Sizes, Step, StoredNotes, Table,
-    steps_to_follow,
+    Turn, steps_to_follow, waits_ms,
 };

@@ -49,11 +49,13 @@ pub enum Reason {
     RefutedBefore,
     Lost,
     Kept,
+    LockOrder,
+    MostlyPlanning,
 }
 
 impl Reason {
     /// A winner with one of these runs only after the DBA has accepted it.
-    const CAUTIONS: [Self; 9] = [
+    const CAUTIONS: [Self; 10] = [
         Self::StockTimedOut,
         Self::RowsUncompared,
         Self::OtherOrder,
@@ -63,6 +65,7 @@ impl Reason {
         Self::TiesInAggregate,
         Self::MayFail,
         Self::RefutedBefore,
+        Self::LockOrder,
     ];
 
     pub fn needs_acceptance(self) -> bool {
@@ -94,6 +97,10 @@ impl Reason {
             Self::Kept => {
                 "it is planned with the earlier cost settings, as the new ones are not proved harmless for it"
             }
+            Self::LockOrder => {
+                "the candidate is faster, but could lock or write rows in another order, which can bring deadlocks and can change which of several matching rows is used"
+            }
+            Self::MostlyPlanning => "most of its time is planning, which a winner would do twice",
             Self::Tuned => "cvmtune tune found it faster",
             Self::SamePlan => "no candidate has a plan of its own",
             Self::NoFaster => "the candidate was not clearly faster",

@@ -30,6 +30,8 @@ pub struct Run {
     /// Its [work](crate::work), over all of its fetches.
     pub ms: f64,
     pub cpu_ms: f64,
+    /// Its planning, if that was slow. It makes a statement slow, and says nothing about a plan.
+    pub planning_ms: f64,
     pub reads: Reads,
     /// Whether this is the rest of a run whose first row has been counted as a call.
     pub is_the_rest: bool,
@@ -59,12 +61,17 @@ impl Run {
             shape: None,
             ms: 0.0,
             cpu_ms: 0.0,
+            planning_ms: 0.0,
             reads: Reads::default(),
             is_the_rest: false,
             end: End::Finished,
             consent,
             least_ms,
         }
+    }
+
+    pub fn whole_ms(&self) -> f64 {
+        self.planning_ms + self.ms
     }
 
     pub(super) fn calls(&self) -> u64 {

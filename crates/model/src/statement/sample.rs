@@ -22,6 +22,8 @@ pub struct Sample {
     pub ms: f64,
     pub call: Call,
     pub was_cancelled: bool,
+    /// Whether its client ran the stock plan, and no winner.
+    pub is_of_stock: bool,
     pub measured: Measured,
     /// Whether a replay has dealt with it.
     pub is_judged: bool,
@@ -33,6 +35,8 @@ pub struct Sample {
 pub struct Measured {
     /// The CPU time in which JIT compiled its plan.
     pub jit_ms: f64,
+    /// The CPU time of its planning, if that was slow.
+    pub planning_ms: f64,
     /// Its time by the wall clock, which is what a timeout or an impatient client goes by.
     pub wall_ms: f64,
     pub unseen: Unseen,
@@ -77,6 +81,10 @@ pub struct Call {
     /// The rows that were asked for, or 0 for all.
     pub row_limit: u64,
     pub timeout_ms: Option<f64>,
+    /// The options with which a cursor was planned, or 0.
+    pub cursor_options: u32,
+    /// Whether it writes or locks rows, which a replay leaves out.
+    pub writes: bool,
 }
 
 /// The user's part of a sample, in the database's encoding.

@@ -9,6 +9,7 @@ mod migration;
 mod notes;
 mod proving;
 mod queryids;
+mod queue;
 mod room;
 mod runs;
 mod samples;
@@ -20,6 +21,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 pub use following::{Decision, Step, steps_to_follow};
 pub use notes::{Note, StoredNotes};
 pub use proving::{Checked, ProofJob};
+pub use queue::{Turn, waits_ms};
 
 use self::bands::HeldBand;
 use self::census::Member;

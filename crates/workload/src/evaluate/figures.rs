@@ -208,6 +208,7 @@ mod tests {
             plans: Vec::new(),
             learning: None,
             generic_plan_ms: None,
+            finding: None,
         }
     }
 

@@ -121,6 +121,12 @@ pub fn measure(
         stock.run(runner, query, false)?;
     }
     let mut measured = summary(query, &lanes, learning);
+    let stock_ms = measured.arms.get(&Arm::Stock).map_or(0.0, |it| it.ms);
+    if stock_ms >= runner.server.sample_min_ms {
+        report("its finding");
+        let costs = arms.get(&Arm::Units).copied().unwrap_or(Planner::stock());
+        measured.finding = runner.finding(query, &warming, costs);
+    }
     if measured.was_slower_in_the_log()
         && query.logged.is_some_and(|it| it.is_prepared)
         && !query.values.is_empty()
@@ -194,5 +200,6 @@ fn summary(query: &Query, lanes: &[Lane], learning: Option<Learning>) -> Measure
         plans,
         learning,
         generic_plan_ms: None,
+        finding: None,
     }
 }

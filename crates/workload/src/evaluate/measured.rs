@@ -21,6 +21,9 @@ pub struct Measured {
     pub learning: Option<Learning>,
     /// One run of its generic plan, which is made only if it was far slower in the log.
     pub generic_plan_ms: Option<f64>,
+    /// Where a slow query's time goes, and what to do about it.
+    #[serde(default)]
+    pub finding: Option<String>,
 }
 
 impl Measured {

@@ -122,6 +122,7 @@ fn details((row, measured): (usize, &Measured)) -> Block {
     let mut body = vec![Block::Chart(Chart::strips(runs.collect()))];
     let reason = measured.learning.iter().flat_map(|it| &it.reason);
     body.extend(reason.map(|reason| Block::Paragraph(format!("The guard: {reason}"))));
+    body.extend(measured.finding.clone().map(Block::Paragraph));
     for (arm, _) in arms.iter().filter(|(_, times)| times.rows_differ) {
         let text = format!("The rows under {} differ from stock's.", arm.label());
         body.push(Block::Verdict("failed", text));

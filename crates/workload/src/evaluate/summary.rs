@@ -8,6 +8,7 @@ use cvmtune_report::{Block, Field};
 
 const SHOWN_CHARACTERS: usize = 300;
 const SHOWN_SURPRISES: usize = 3;
+const SHOWN_FINDINGS: usize = 5;
 const SHOWN_REFUSALS: usize = 3;
 
 pub fn opening(evaluation: &Evaluation) -> Vec<Block> {
@@ -40,8 +41,38 @@ pub fn opening(evaluation: &Evaluation) -> Vec<Block> {
         .chain([line(answer) + &left_out(refused)])
         .map(Block::Paragraph)
         .chain(cards)
+        .chain(findings(evaluation))
         .chain(refused.iter().take(SHOWN_REFUSALS).map(refusal))
         .collect()
+}
+
+/// The statements that take the most time come first, each once.
+fn findings(evaluation: &Evaluation) -> Vec<Block> {
+    let ms = |set: &Measured| {
+        let logged_ms = set.query.statement.as_ref().and_then(|it| it.total_ms);
+        logged_ms
+            .or(set.arms.get(&Arm::Stock).map(|it| it.ms))
+            .unwrap_or(0.0)
+    };
+    let mut slow = Vec::from_iter(evaluation.queries.iter().filter(|it| it.finding.is_some()));
+    slow.sort_by(|one, other| ms(other).total_cmp(&ms(one)));
+    slow.dedup_by_key(|set| {
+        set.query
+            .statement
+            .as_ref()
+            .map_or(set.query.name.clone(), |it| it.id.clone())
+    });
+    let line = |set: &Measured| {
+        Some(printable(&format!("{}: {}", set.query.name, set.finding.as_ref()?)).into())
+    };
+    let lines = Vec::from_iter(slow.into_iter().take(SHOWN_FINDINGS).filter_map(line));
+    match lines.is_empty() {
+        true => Vec::new(),
+        false => vec![
+            Block::Paragraph("What else to do about the slowest:".into()),
+            Block::List(lines),
+        ],
+    }
 }
 
 fn left_out(refused: &[Refused]) -> String {

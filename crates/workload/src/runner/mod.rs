@@ -2,6 +2,7 @@
 //!
 //! One connection serves every way of planning, so that all plans meet the same caches.
 
+mod finding;
 mod interrupt;
 mod planning;
 mod rights;

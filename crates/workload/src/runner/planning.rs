@@ -53,7 +53,8 @@ impl Planner {
             Self::Costs { .. } => return Vec::new(),
             Self::Sampled => return vec!["cvmtune.mode = recommend".into()],
             Self::Settings(disabled) => {
-                return disabled.iter().map(|it| it.setting().into()).collect();
+                let each = disabled.iter().flat_map(|it| it.setting().split(", "));
+                return each.map(String::from).collect();
             }
         };
         let mut settings = Vec::new();

@@ -109,7 +109,8 @@ impl Table {
         if run.end == End::Failed && !is_stopped {
             return None;
         }
-        let is_cheap = self.proof.is_counting && run.ms < run.least_ms && !self.is_counted(id);
+        let is_cheap =
+            self.proof.is_counting && run.whole_ms() < run.least_ms && !self.is_counted(id);
         if is_cheap && !self.admit(id) {
             return None;
         }
@@ -153,7 +154,8 @@ impl Table {
     }
 
     fn ends_the_counting(&self, entry: &Entry, run: &Run) -> bool {
-        let is_fast = |it: &Activity| it.is_fast_with(run.ms, run.least_ms) && !it.got_slower;
+        let is_fast =
+            |it: &Activity| it.is_fast_with(run.whole_ms(), run.least_ms) && !it.got_slower;
         !self.has_a_winner(entry)
             && !self.proof.is_counting
             && !self.is_resting(entry)
@@ -176,6 +178,7 @@ impl Table {
             });
         if let Some(activity) = &entry.activity {
             let ms = held.map_or(run.ms, |it| it.band.time_of(run));
+            let ms = ms.max(run.whole_ms());
             activity.count(run.calls(), ms, is_adopted, self.now_us);
         }
         let mut counted = CountedRun {

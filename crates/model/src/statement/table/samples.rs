@@ -84,6 +84,7 @@ impl Table {
                 ms: run.ms,
                 call,
                 was_cancelled: run.end == End::Cancelled,
+                is_of_stock: run.shape.is_none(),
                 measured,
                 is_judged,
                 taken_at_us: now_us,
@@ -141,27 +142,6 @@ impl Table {
         self.drop_samples(slot);
         self.activity_mut(id)
             .map(|it| it.obstruct(obstacle, now_us))
-    }
-
-    /// The heaviest statement that is due for a replay, unless one has been requested or has become slower.
-    pub fn due(&self) -> Option<StatementId> {
-        let is_due = |entry: &&Entry| {
-            !entry.samples.is_empty()
-                && (entry.activity.as_ref()).is_some_and(|it| {
-                    !it.is_cheap && it.is_due(self.has_new_samples(entry), self.now_us)
-                })
-        };
-        let due = self.all().map(|(_, entry)| entry).filter(is_due);
-        Some(
-            due.max_by_key(|it| {
-                (
-                    self.is_requested(it.id),
-                    self.got_slower(it.id),
-                    it.weight_ms() as u64,
-                )
-            })?
-            .id,
-        )
     }
 
     /// Returns the user to connect as, unless too many replays have not finished.
@@ -279,7 +259,7 @@ impl Table {
         Some(held.stock_runs)
     }
 
-    fn has_new_samples(&self, entry: &Entry) -> bool {
+    pub(super) fn has_new_samples(&self, entry: &Entry) -> bool {
         self.samples
             .values(entry.samples)
             .any(|it| !it.sample.is_judged)
