@@ -101,7 +101,7 @@ fn what_cannot_be_replayed_safely_is_listed_with_its_reason() {
     let cases = [
         (
             "UPDATE visit",
-            format!("WITH w AS (UPDATE visit SET a = a WHERE {SLOW}) SELECT"),
+            format!("WITH w AS (UPDATE visit SET a = a WHERE {SLOW} RETURNING id) TABLE w"),
             "writes in a WITH clause",
         ),
         ("random", select("AND random() < 2"), "volatile"),

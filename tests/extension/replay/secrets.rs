@@ -24,7 +24,7 @@ fn no_view_shows_a_value_to_another_login_or_to_a_monitor() {
         _ = alice.0.query(&bound, &[&"s3cret-bound", &424_242]).unwrap()
     });
     let write = format!(
-        "UPDATE visit SET a = a /* S3cret-comment */ WHERE {SLOW} AND id::text <> $$S3cret$$"
+        "WITH w AS (UPDATE visit SET a = a /* S3cret-comment */ WHERE {SLOW} AND id::text <> $$S3cret$$ RETURNING id) TABLE w"
     );
     stage.sample("UPDATE", || _ = alice.run(&write));
     stage.expect("count", "recommended");

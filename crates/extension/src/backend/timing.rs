@@ -33,7 +33,9 @@ pub fn note_planning(statement: StatementId, stopwatch: &Stopwatch) {
         .0
         .store(if is_slow { statement.queryid } else { 0 }, Relaxed);
     if is_slow {
-        SLOW_PLANNING.1.store(stopwatch.cpu_ms().to_bits(), Relaxed);
+        SLOW_PLANNING
+            .1
+            .store(stopwatch.work(0, 0.0).ms.to_bits(), Relaxed);
     }
 }
 

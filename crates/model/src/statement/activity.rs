@@ -1,5 +1,6 @@
 //! The activity of a statement that takes time: its totals, which of its runs are kept, and when it is replayed.
 
+use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use super::counters::{Counter, Sum};
@@ -78,7 +79,7 @@ pub(super) struct Activity {
     /// Whether it has become slower since the server's costs changed.
     pub got_slower: bool,
     /// When a first look found nothing, in seconds, until the deep search has followed.
-    pub looked_at: Option<u32>,
+    pub looked_at: Option<NonZeroU32>,
     /// When its counting began, in seconds.
     pub since: u32,
     /// The replays that were started since the last that finished.

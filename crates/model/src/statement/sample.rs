@@ -35,7 +35,7 @@ pub struct Sample {
 pub struct Measured {
     /// The CPU time in which JIT compiled its plan.
     pub jit_ms: f64,
-    /// The CPU time of its planning, if that was slow.
+    /// The time of its planning, if that was slow.
     pub planning_ms: f64,
     /// Its time by the wall clock, which is what a timeout or an impatient client goes by.
     pub wall_ms: f64,

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::num::NonZeroU32;
 
 use super::{Entry, Table};
 use crate::Disabled;
@@ -74,7 +75,7 @@ impl Table {
     pub fn defer(&mut self, id: StatementId) -> Option<()> {
         let now = self.now_seconds();
         let activity = self.activity_mut(id)?;
-        (activity.is_urgent, activity.looked_at) = (true, Some(now));
+        (activity.is_urgent, activity.looked_at) = (true, NonZeroU32::new(now.max(1)));
         Some(())
     }
 
@@ -102,7 +103,7 @@ impl Table {
             (entry.activity.as_ref()).filter(|it| !it.is_cheap && !entry.samples.is_empty())?;
         let run_ms = activity.before.get().mean_ms().unwrap_or_default() + OVERHEAD_MS;
         let is_deferred = (activity.looked_at)
-            .is_some_and(|at| self.now_seconds().abs_diff(at) < LONGEST_DEFERRAL_SECONDS);
+            .is_some_and(|at| self.now_seconds().abs_diff(at.get()) < LONGEST_DEFERRAL_SECONDS);
         Some(Turn {
             id: entry.id,
             precedence: (activity.is_requested, activity.got_slower),
