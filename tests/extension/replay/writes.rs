@@ -186,3 +186,21 @@ fn a_cursor_keeps_where_current_of_and_its_scrolling() {
         ));
     }
 }
+
+#[test]
+fn a_cursor_that_is_mostly_closed_early_keeps_its_stock_plan() {
+    let Some(stage) = Stage::start() else {
+        return;
+    };
+    stage.set("cvmtune.max_trials", "0");
+    let mut client = stage.guarded();
+    let fetch = |rows: &str| {
+        format!(
+            "BEGIN; DECLARE c CURSOR FOR SELECT md5(repeat(v.id::text, 1000)) {PAIRED}; FETCH {rows} FROM c; COMMIT;"
+        )
+    };
+    stage.run_until("md5", "waiting", || _ = client.run(&fetch("ALL")));
+    client.run(&fetch("3").repeat(200));
+    stage.set("cvmtune.max_trials", "1");
+    assert!(stage.expect("md5", "stock").contains("slower for some"));
+}

@@ -35,6 +35,10 @@ impl Charges {
         }
     }
 
+    pub fn has_reads(&self) -> bool {
+        self.clients.pages > 0.0
+    }
+
     /// Looks at the plan's tables before it is first run.
     pub fn prepare_for(&self, plan: &Plan) {
         sizes(plan, self.clients);

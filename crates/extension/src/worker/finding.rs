@@ -31,18 +31,14 @@ pub fn note(samples: &mut Samples, at: usize, means: Means) -> Result<(), Stop> 
     // The search counts no rows under row security.
     let mut described =
         (lookups.0.all[at].analyzed.take()).map(|(plan, is_stock)| (plan, is_stock, false));
-    for (runs, limit_ms) in [(true, limit_ms), (false, store::ms(most_time()))] {
-        if described.is_none() && (may_run || !runs) {
-            described = lookups.step(limit_ms, |it| {
-                let ready = it.plan(None)?;
-                Some((
-                    ready.describe(runs.then_some(it.sample.call.row_limit)),
-                    true,
-                    ready.has_row_security,
-                ))
-            })?;
-        }
+    let describe = |it: &Prepared, row_limit| {
+        let ready = it.plan(None)?;
+        Some((ready.describe(row_limit), true, ready.has_row_security))
+    };
+    if described.is_none() && may_run {
+        described = lookups.step(limit_ms, |it| describe(it, Some(it.sample.call.row_limit)))?;
     }
+    let described = described.or_else(|| lookups.look_up(|it| describe(it, None)));
     if let Some((plan, is_stock, has_row_security)) = described {
         let prepared = &lookups.0.all[at];
         let seen = Seen {

@@ -148,12 +148,22 @@ fn judge(samples: &mut Samples, stock: PlanFingerprint, members: &[usize]) -> Re
     let Some(&lead) = leads.first() else {
         return Ok(judged);
     };
-    let Some(outcome) = search(samples, members, [&leads, &searched], held.is_none())? else {
+    let Some(mut outcome) = search(samples, members, [&leads, &searched], held.is_none())? else {
         if !has_note(statement, Note::Finding) {
             finding::note(samples, lead, Means::Estimates)?;
         }
         return Ok(Judged::Deferred);
     };
+    // A replay reads all rows. Clients that mostly stop early may wait longer for a winner's first ones.
+    let clients_ms = read(|table| table.stock_runs(statement, &stock).0.mean_ms());
+    if samples.is_fetched_in_batches(outcome.sample)
+        && (outcome
+            .winner
+            .take_if(|it| clients_ms.is_some_and(|ms| ms < it.ms)))
+        .is_some()
+    {
+        outcome.reason = Reason::SlowerOnASample;
+    }
     let lacks_a_plan = !has_note(statement, Note::StockPlan);
     match outcome.winner {
         // The search has counted the rows of some plan, or else that is not allowed.

@@ -242,6 +242,11 @@ impl Samples {
         Ok(measured.planning_ms > ms && self.look_at(at, None, |it| it.planning_ms)? > Some(ms))
     }
 
+    pub fn is_fetched_in_batches(&self, at: usize) -> bool {
+        let call = self.all[at].sample.call;
+        call.row_limit == ALL_IN_BATCHES || call.cursor_options != 0
+    }
+
     pub fn is_new(&self, at: usize) -> bool {
         !self.all[at].sample.is_judged
     }
@@ -496,6 +501,8 @@ impl Replayer for Samples {
             Some(ms) => (ms, true),
             None if !is_known => return None,
             None if it.sample.was_cancelled || it.sample.has_reached(limit_ms) => (limit_ms, false),
+            // What a candidate pays for reads depends on the pages that a run of stock has touched.
+            None if it.charges.has_reads() => return None,
             None => (it.sample.ms + it.planning_ms.get(), true),
         };
         Some(StockTime { ms, has_finished })

@@ -82,6 +82,11 @@ impl Rounds {
         has_had_its_rounds && self.errors_above(LARGE_GAIN_RATIO) > bar
     }
 
+    /// This keeps no error rate, so it may only end a candidate.
+    pub fn is_likely_above(&self, ratio: f64) -> bool {
+        self.count >= 3 && self.errors_above(ratio) > 2.5
+    }
+
     fn is_beyond_noise(&self, candidates: usize) -> bool {
         (self.least_errors(candidates)).is_some_and(|least| self.errors_above(1.0).abs() >= least)
     }

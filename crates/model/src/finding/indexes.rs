@@ -272,9 +272,11 @@ fn unused(evidence: &Evidence, scan: &Node, index: &Index) -> Option<String> {
             "The index {name} has the right columns, but is partial, and serves only a statement whose constants imply its condition."
         ),
         _ if !evidence.seen.is_stock => return None,
-        _ if evidence.seen.has_row_security => format!(
-            "The index {name} has the right columns, but is not chosen. Under row security, only a leakproof operator can use it."
-        ),
+        _ if evidence.seen.has_row_security && !evidence.facts.of(scan)?.policies.is_empty() => {
+            format!(
+                "The index {name} has the right columns, but is not chosen. Under row security, only a leakproof operator can use it."
+            )
+        }
         _ => format!(
             "The index {name} has the right columns, but the planner takes it to be slower, or its method, collation or operator class does not fit."
         ),

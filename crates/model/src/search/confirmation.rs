@@ -5,13 +5,15 @@ use super::{
     CLEARLY_AHEAD_RATIO, LEAST_LIMIT_MS, Ran, Replayer, Search, StockTime, WORTHWHILE_RATIO,
     weightiest,
 };
-use crate::experiment::{Arm, Experiment, FAR_SLOWER_RATIO, Judgement, Rounds, Times};
+use crate::experiment::{Arm, Experiment, FAR_SLOWER_RATIO, Judgement, Times};
 use crate::statement::{Candidate, Kind, Outcome, Reason, RunTimes, Winner};
 
 /// So many leaders share a search's error budget.
 const MOST_CONFIRMED: usize = 3;
-/// Stock is cut off at these multiples of a leader's time: of one that is clearly ahead, and of any other.
-const STOCK_LIMIT_RATIOS: [f64; 2] = [2.5, 1.4];
+/// Stock is cut off at this multiple of a leader's time.
+const STOCK_LIMIT_RATIO: f64 = 2.5;
+/// However noisy its runs are, a leader is kept in while it may still be this fast.
+const HOPED_RATIO: f64 = 0.8;
 /// A leader that was clearly ahead has won once, in so many rounds, each of stock's runs has taken
 /// so many times as long as its own slowest.
 const SHORT_PROOF: (u32, f64) = (2, 2.0);
@@ -94,7 +96,7 @@ impl<R: Replayer> Search<'_, R> {
             is_clearly_ahead(leader, stock),
         );
         let within_limits = |ms: f64| ms.max(LEAST_LIMIT_MS).min(most_ms);
-        let behind = |ms| within_limits(STOCK_LIMIT_RATIOS[usize::from(!is_far_ahead)] * ms);
+        let behind = |ms| within_limits(STOCK_LIMIT_RATIO * ms);
         let mut stock_limit_ms = behind(leader.ms);
         let mut recent_stock = Times::default();
         recent_stock.push(stock.ms.min(within_limits(FAR_SLOWER_RATIO * leader.ms)));
@@ -112,7 +114,12 @@ impl<R: Replayer> Search<'_, R> {
                 {
                     break true;
                 }
-                _ if !is_far_ahead && gains_too_little(rounds) => break false,
+                _ if !is_far_ahead
+                    && rounds.ratio() > WORTHWHILE_RATIO
+                    && rounds.is_likely_above(HOPED_RATIO) =>
+                {
+                    break false;
+                }
                 _ => {}
             }
             let Some(arm) = experiment.next(self.replayer.dice()) else {
@@ -186,14 +193,4 @@ impl<R: Replayer> Search<'_, R> {
 
 fn is_clearly_ahead(leader: &Leader, stock: StockTime) -> bool {
     leader.ms < CLEARLY_AHEAD_RATIO * stock.ms
-}
-
-/// The fewer the rounds, the further a leader must be from a worthwhile gain to lose by them.
-fn gains_too_little(rounds: &Rounds) -> bool {
-    match rounds.count() {
-        ..2 => false,
-        2 => rounds.ratio() > 1.0,
-        3..6 => rounds.ratio() > WORTHWHILE_RATIO.sqrt(),
-        6.. => rounds.ratio() > WORTHWHILE_RATIO,
-    }
 }

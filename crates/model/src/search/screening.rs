@@ -20,8 +20,6 @@ const STALL_MS: f64 = 30.0;
 const UNPRICED_SHARE: f64 = 0.5;
 /// A run must end within this share of the best time so far. A smaller gain is mostly noise.
 const AHEAD_RATIO: f64 = 0.95;
-/// Counting a plan's rows makes it take up to this many times as long.
-const COUNTING_OVERHEAD: f64 = 1.1;
 /// Each plan that is made with real row counts shows more of them, for the next one.
 const CORRECTIONS: usize = 3;
 /// Such a plan may take this many times the best time so far, as its counts are worth having.
@@ -105,9 +103,8 @@ impl<R: Replayer> Search<'_, R> {
         }
         if screening.leaders.is_empty() {
             // A client's time also has its printing and its cold caches, which would flatter each candidate.
-            if let Some(known) = known.filter(|it| it.has_finished) {
+            if known.is_some_and(|it| it.has_finished) {
                 stock = self.run_stock(screening)?;
-                stock.ms = known.ms.clamp(stock.ms / COUNTING_OVERHEAD, stock.ms);
             }
             for _ in 0..if stock.ms < STALL_MS { 2 } else { 1 } {
                 if screening.leaders.is_empty() {
