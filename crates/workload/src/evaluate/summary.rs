@@ -63,7 +63,11 @@ fn findings(evaluation: &Evaluation) -> Vec<Block> {
             .map_or(set.query.name.clone(), |it| it.id.clone())
     });
     let line = |set: &Measured| {
-        Some(printable(&format!("{}: {}", set.query.name, set.finding.as_ref()?)).into())
+        Some(printable(&format!(
+            "{}: {}",
+            set.query.name,
+            set.finding.as_ref()?
+        )))
     };
     let lines = Vec::from_iter(slow.into_iter().take(SHOWN_FINDINGS).filter_map(line));
     match lines.is_empty() {
