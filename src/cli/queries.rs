@@ -136,7 +136,7 @@ fn wait(ms: f64) -> String {
 
 fn turn(statement: &Statement) -> Option<String> {
     Some(format!(
-        "{} in the queue, {}",
+        "number {} in the queue, settled in about {}",
         statement.queue_place?,
         wait(statement.queue_ms?)
     ))

@@ -124,3 +124,21 @@ fn a_cache_serves_its_entries_and_stays_out_where_it_could_change_a_row() {
         assert!(!session.shape(&sql).contains("Memoize"), "{sql}");
     }
 }
+
+#[test]
+fn a_setting_that_changes_between_two_fetches_is_heeded() {
+    let Some((_cluster, mut session)) = session::start() else {
+        return;
+    };
+    session.run(TABLES).run(CACHED).run("SET app.tenant = 0");
+    let sql = "SELECT (SELECT max(id) FROM plain WHERE k = current_setting('app.tenant')::int AND f <> s.id / 100 + 1) AS last FROM small s";
+    assert!(session.shape(sql).contains("Memoize"));
+    session.run(&format!(
+        "CREATE FUNCTION each_tenant() RETURNS SETOF int LANGUAGE plpgsql AS $$ DECLARE r record; n int := 0; BEGIN
+             FOR r IN {sql} LOOP n := n + 1; PERFORM set_config('app.tenant', (n % 3)::text, true); RETURN NEXT r.last; END LOOP;
+         END $$"
+    ));
+    let lines = session.lines("SELECT each_tenant()");
+    assert_ne!(lines.first(), lines.last());
+    assert_eq!(lines, session.stock(|it| it.lines("SELECT each_tenant()")));
+}

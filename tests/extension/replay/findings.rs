@@ -61,6 +61,14 @@ fn a_missing_index_is_named_and_one_that_exists_is_not() {
                 "ON public.reader (note);",
             ),
             (
+                "SELECT who FROM note LEFT JOIN reader ON reader.note = id ORDER BY day DESC LIMIT 5",
+                "ON public.note (day);",
+            ),
+            (
+                "SELECT id FROM note WHERE upper(body) LIKE '%secret%' OR code LIKE '%secret%'",
+                "gin_trgm_ops",
+            ),
+            (
                 "SELECT * FROM note WHERE id = 7.0",
                 "The index public.note_id cannot be used, as the statement casts id to numeric",
             ),
@@ -75,6 +83,21 @@ fn a_missing_index_is_named_and_one_that_exists_is_not() {
             (
                 "SELECT max(body) FROM note",
                 "The Seq Scan on note handles the most rows, 60000.",
+            ),
+        ],
+    );
+    client.run("ALTER TABLE reader ADD extra json DEFAULT '{\"a\": 1}'; ANALYZE reader");
+    assert_findings(
+        &stage,
+        &mut client,
+        &[
+            (
+                "SELECT * FROM reader WHERE extra IS NULL",
+                "An index on extra may help",
+            ),
+            (
+                "SELECT who FROM reader WHERE extra ->> 'a' = '1' AND who >= 0",
+                "on the expression that it computes from extra",
             ),
         ],
     );

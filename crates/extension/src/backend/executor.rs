@@ -12,6 +12,7 @@ use pgrx::pg_sys::{self, QueryDesc, ScanDirection};
 
 use super::timing;
 use crate::guard::PlanTag;
+use crate::planner::subplans;
 use crate::server::{self, errors, session, stack};
 use crate::{settings, worker};
 
@@ -67,6 +68,9 @@ unsafe extern "C-unwind" fn run_hook(
 ) {
     // SAFETY: as above.
     unsafe {
+        if (*query).already_executed {
+            subplans::empty_stale_caches(query);
+        }
         let is_timed = settings::consent().is_some()
             && pg_sys::ParallelWorkerNumber < 0
             && direction == ScanDirection::ForwardScanDirection

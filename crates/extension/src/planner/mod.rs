@@ -8,7 +8,7 @@ pub mod lists;
 mod plan;
 mod request;
 mod shape;
-mod subplans;
+pub mod subplans;
 pub mod tree;
 
 pub use calibrated::{Calibrated, calibrate, plan_with};

@@ -145,6 +145,9 @@ impl Plan {
         unsafe {
             if !(*self.statement).subplans.is_null() && !request.is_volatile() {
                 subplans::cache(self.statement);
+                if request.is_mutable() {
+                    self.carry(subplans::HAS_STABLE_FUNCTIONS, [1]);
+                }
             }
         }
     }

@@ -136,6 +136,11 @@ impl Request {
         self.options as u32 * u32::from(self.is_cursor())
     }
 
+    pub(super) fn is_mutable(&self) -> bool {
+        // SAFETY: a query that has not been planned in place.
+        unsafe { pg_sys::contain_mutable_functions(self.query.cast()) }
+    }
+
     pub(super) fn is_volatile(&self) -> bool {
         // SAFETY: a query that has not been planned in place.
         unsafe { pg_sys::contain_volatile_functions(self.query.cast()) }

@@ -1,8 +1,9 @@
 //! Puts a Memoize node over each correlated subquery of a finished plan, which PostgreSQL never does.
 //!
-//! The rows cannot change. Within one snapshot, a subquery without a volatile function depends only
+//! The rows cannot change. Within one fetch, a subquery without a volatile function depends only
 //! on its parameters. Those that each call sets are the cache's key, and are compared bit for bit.
 //! The node empties its cache when any other changes, and serves only an entry that is complete.
+//! Between two fetches a client can change what a stable function gives, so the caches are then emptied.
 
 #![allow(unsafe_code)]
 
@@ -13,7 +14,44 @@ use pgrx::pg_sys::{self, Memoize, NodeTag, Oid, Param, Plan, PlannedStmt, SubLin
 
 use super::expressions::{Parts, parts, passing_on};
 use super::tree;
-use crate::server::{executor, list, nodes};
+use crate::server::{errors, executor, list, nodes};
+
+/// Marks a plan whose caches may hold what a stable function gave.
+pub(super) const HAS_STABLE_FUNCTIONS: i32 = i32::from_be_bytes(*b"cvms");
+
+/// Call it before each fetch but the first.
+///
+/// # Safety
+/// `query` has been started, and the caller is as for [`errors::hook`].
+#[cold]
+#[inline(never)]
+pub unsafe fn empty_stale_caches(query: *mut pg_sys::QueryDesc) {
+    // SAFETY: the caller's promise. The planner never puts a Memoize at the top of a subplan, so
+    // each such node is ours. It empties its cache when a parameter has changed that is no key.
+    unsafe {
+        if super::Plan::carried::<1>((*query).plannedstmt, HAS_STABLE_FUNCTIONS).is_none() {
+            return;
+        }
+        errors::hook(|| {
+            let (state, no_key) = (
+                (*query).estate,
+                list::oids((*(*query).plannedstmt).paramExecTypes).len(),
+            );
+            let memory = (&raw mut pg_sys::CurrentMemoryContext).replace((*state).es_query_cxt);
+            for top in list::items::<pg_sys::PlanState>((*state).es_subplanstates) {
+                if top
+                    .as_ref()
+                    .is_some_and(|it| it.type_ == NodeTag::T_MemoizeState)
+                {
+                    let changed = &mut (*(*top).lefttree).chgParam;
+                    *changed = pg_sys::bms_add_member(*changed, no_key as i32);
+                }
+            }
+            pg_sys::CurrentMemoryContext = memory;
+            Ok(())
+        })
+    }
+}
 
 /// # Safety
 /// `statement` is a live plan of a query without a volatile function, and the current memory is its own.

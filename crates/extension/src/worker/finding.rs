@@ -25,6 +25,13 @@ pub enum Means {
 struct Lookups<'a>(&'a mut Samples, usize);
 
 pub fn note(samples: &mut Samples, at: usize, means: Means) -> Result<(), Stop> {
+    // The first row of a loop is a run of its own, and says little of the whole.
+    let is_whole = |&at: &usize| samples.is_fetched_in_batches(at);
+    let at = [at]
+        .into_iter()
+        .chain(0..samples.all.len())
+        .find(is_whole)
+        .unwrap_or(at);
     let is_mostly_planning = samples.is_mostly_planning(at)?;
     let may_run = means == Means::Run && samples.known_stock(at).is_none_or(|it| it.has_finished);
     let (limit_ms, mut lookups) = (samples.limit_ms(at), Lookups(samples, at));

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::condition::{Comparison, Wrapper};
 use super::{Catalog, Node};
 
 /// Any role may run it. It takes `search_path` to have only `pg_catalog`.
@@ -34,6 +35,8 @@ pub struct Table {
 struct Column {
     name: String,
     r#type: String,
+    /// A B-tree and extended statistics both need that.
+    is_sortable: bool,
     /// `pg_stats` hides it from some roles.
     n_distinct: Option<f64>,
 }
@@ -64,6 +67,22 @@ impl Facts {
 }
 
 impl Table {
+    /// Those of the conjuncts that compare one of its columns. One that has no order counts as an expression.
+    pub fn comparisons(&self, conjuncts: &[&str], alias: &str) -> Vec<Comparison> {
+        let compared = |conjunct: &&str| {
+            let mut found = Comparison::of(conjunct, alias)?;
+            let column = self.columns.iter().find(|it| it.name == found.column)?;
+            // A `varchar` is always compared as `text`.
+            let is_varchar = column.r#type == "character varying";
+            (found.wrapper).take_if(|it| is_varchar && *it == Wrapper::Cast("text".into()));
+            if !column.is_sortable {
+                found.wrapper = Some(Wrapper::Expression);
+            }
+            Some(found)
+        };
+        conjuncts.iter().filter_map(compared).collect()
+    }
+
     pub fn type_of(&self, column: &str) -> Option<&str> {
         Some(&self.columns.iter().find(|it| it.name == column)?.r#type)
     }

@@ -2,7 +2,9 @@ SELECT json_agg(json_build_object(
     'schema', nspname, 'name', relname, 'quoted', format('%I.%I', nspname, relname),
     'is_partition', relispartition, 'rows', reltuples, 'changed_rows', pg_stat_get_mod_since_analyze(c.oid),
     'columns', ARRAY(
-        SELECT json_build_object('name', quote_ident(a.attname), 'type', format_type(atttypid, NULL), 'n_distinct',
+        SELECT json_build_object('name', quote_ident(a.attname), 'type', format_type(atttypid, NULL),
+            'is_sortable', (SELECT typcategory IN ('B', 'D', 'E', 'I', 'N', 'R', 'S', 'T', 'V') OR typname IN ('bytea', 'jsonb', 'uuid')
+                            FROM pg_type WHERE oid = atttypid), 'n_distinct',
             (SELECT max(n_distinct) FROM pg_stats s WHERE (schemaname, tablename, s.attname) = (nspname, relname, a.attname)))
         FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
     'indexes', ARRAY(

@@ -10,7 +10,7 @@ use super::{Catalog, Evidence, Hypothesis, LEAST_ROWS, NOTABLE_RATIO, Node};
 const LEAST_SHARE: f64 = 0.15;
 const MOST_EQUAL_KEYS: usize = 3;
 const RANGES: [&str; 4] = ["<", "<=", ">", ">="];
-const PATTERNS: [&str; 2] = ["~~", "~~*"];
+const PATTERNS: [&str; 2] = [" ~~ ", " ~~* "];
 /// These are immutable, so an index can have them.
 const INDEXED_FUNCTIONS: [&str; 3] = ["lower", "upper", "md5"];
 
@@ -62,16 +62,19 @@ impl<'a> Waste<'a> {
         let (table, alias) = (evidence.facts.of(scan)?, scan.text("Alias"));
         let is_few = |rows: f64| NOTABLE_RATIO * rows <= evidence.read_by(scan);
         let mut conditions = scan.conditions(&["Index Cond", "Recheck Cond", "Filter"]);
-        let (mut used, mut order, consumers) = (scan.rows(), Vec::new(), scan.consumers());
-        match consumers.last() {
-            Some(limit) if limit.kind() == "Limit" && is_few(limit.rows()) => {
-                let sort = consumers.iter().find(|it| it.kind() == "Sort");
-                order = sort.map_or_else(
-                    || keys_of_the_scanned(table, scan),
-                    |it| sort_columns(it, alias),
-                );
-                used = if order.is_empty() { used } else { limit.rows() };
-            }
+        let (mut used, mut order, above) = (scan.rows(), Vec::new(), scan.consumers(true));
+        if let Some(limit) = above
+            .last()
+            .filter(|it| it.kind() == "Limit" && is_few(it.rows()))
+        {
+            let sort = above.iter().rfind(|it| it.kind() == "Sort");
+            order = sort.map_or_else(
+                || keys_of_the_scanned(table, scan),
+                |it| sort_columns(it, alias),
+            );
+            used = if order.is_empty() { used } else { limit.rows() };
+        }
+        match scan.consumers(false).last() {
             // An index helps a join only if few rows probe it.
             Some(join)
                 if join.is_a_join()
@@ -87,14 +90,7 @@ impl<'a> Waste<'a> {
             _ => {}
         }
         let conjuncts = conjuncts(&conditions);
-        let mut comparisons =
-            Vec::from_iter(conjuncts.iter().filter_map(|it| Comparison::of(it, alias)));
-        for it in &mut comparisons {
-            // A `varchar` is always compared as `text`.
-            let is_varchar = table.type_of(&it.column) == Some("character varying");
-            it.wrapper
-                .take_if(|it| is_varchar && *it == Wrapper::Cast("text".into()));
-        }
+        let comparisons = table.comparisons(&conjuncts, alias);
         let is_all_comparisons =
             comparisons.iter().filter(|it| key(it).is_some()).count() == conjuncts.len();
         is_few(used).then_some(Self {
@@ -169,28 +165,27 @@ impl<'a> Waste<'a> {
         )
     }
 
-    /// A scan that uses an index already has nothing to say here.
+    /// Says what may serve a filter for which no plain index can be named.
     fn unserved(&self, scan: &Node) -> Option<String> {
-        let pattern = self
-            .comparisons
-            .iter()
-            .find(|it| PATTERNS.contains(&&*it.operator));
-        if let Some(Comparison { column, .. }) = pattern {
-            return Some(format!(
-                "A plain index does not serve the pattern on {column}. One with pg_trgm's gin_trgm_ops can, or one with text_pattern_ops for a fixed prefix."
-            ));
-        }
         let filter = scan.conditions(&["Filter"]).concat();
-        let mut own = Vec::from_iter(
-            columns(&filter)
-                .into_iter()
-                .filter(|it| it.0 == scan.text("Alias"))
-                .map(|it| it.1),
-        );
+        let own = columns(&filter)
+            .into_iter()
+            .filter(|it| it.0 == scan.text("Alias"));
+        let mut own = Vec::from_iter(own.map(|it| it.1));
         own.sort();
         own.dedup();
-        (scan.kind() == "Seq Scan" && !own.is_empty() && self.keys().is_none()).then(|| {
-            format!("No plain index serves its condition on {}; a partial one or one on an expression may.", own.join(", "))
+        if PATTERNS.iter().any(|it| filter.contains(it)) {
+            return Some(format!(
+                "A plain index does not serve a pattern. One with pg_trgm's gin_trgm_ops can, on each column or expression that is matched (among {}), or one with text_pattern_ops for a fixed prefix.",
+                own.join(", ")
+            ));
+        }
+        own.retain(|it| self.leading_with(it).is_none());
+        (!own.is_empty() && self.keys().is_none()).then(|| {
+            format!(
+                "An index on {} may help: one for each side of an OR, a partial one for a flag, or one on an expression.",
+                own.join(", ")
+            )
         })
     }
 }
@@ -292,7 +287,10 @@ fn missing(table: &Table, keys: &str, catalog: &mut impl Catalog) -> String {
             ""
         },
     );
-    let check = match catalog.suppose(&format!("CREATE INDEX {target}")) {
+    // One partition's index would show only part of the gain.
+    let supposed =
+        (!table.is_partition).then(|| catalog.suppose(&format!("CREATE INDEX {target}")));
+    let check = match supposed.flatten() {
         Some(Hypothesis::Unused) => {
             return format!("HypoPG finds that the planner would not use an index on ({keys}).");
         }

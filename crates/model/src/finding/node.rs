@@ -53,11 +53,11 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// The nodes that only pass its rows on, and then the one that uses them.
-    pub fn consumers(&self) -> Vec<Self> {
+    /// The nodes that only pass its rows on, with or without the joins, and then the one that uses them.
+    pub fn consumers(&self, are_joins_included: bool) -> Vec<Self> {
         let mut found = Vec::new();
         for node in std::iter::successors(self.parent(), Self::parent) {
-            let passes = PASSING.contains(&node.kind());
+            let passes = PASSING.contains(&node.kind()) || are_joins_included && node.is_a_join();
             found.push(node);
             if !passes {
                 break;

@@ -68,7 +68,7 @@ pub(super) fn or_across_a_join(evidence: &Evidence) -> Option<String> {
         let tables = Vec::from_iter(aliases(conjuncts(&conditions).into_iter().find(is_across)?));
         (read >= LEAST_ROWS.max(NOTABLE_RATIO * join.rows())).then(|| {
             format!(
-                "An OR over {} can use no index, and is applied only after the {}, which keeps {}. Write it as a UNION with one query for each side.",
+                "An OR over {} can use no index, and is applied only after the {}, which keeps {}. Write it as a UNION with one query for each side, and give each side's condition an index.",
                 tables.join(" and "),
                 join.name(),
                 evidence.few_of(join, join.rows(), read)

@@ -1,6 +1,6 @@
 //! Names the statistics that a wrong estimate comes from.
 
-use super::condition::{columns, unquoted};
+use super::condition::{conjuncts, unquoted};
 use super::facts::Table;
 use super::{Evidence, LEAST_ROWS, NOTABLE_RATIO, Node};
 
@@ -77,13 +77,15 @@ pub(super) fn of(evidence: &Evidence) -> Option<String> {
 }
 
 fn more_statistics(scan: &Node, table: &Table) -> Option<String> {
-    let conditions = scan
-        .conditions(&["Index Cond", "Recheck Cond", "Filter"])
-        .join(" ");
-    let own = columns(&conditions)
-        .into_iter()
-        .filter(|it| it.0 == scan.text("Alias"));
-    let mut own = Vec::from_iter(own.map(|it| it.1).filter(|it| table.type_of(it).is_some()));
+    let conditions = scan.conditions(&["Index Cond", "Recheck Cond", "Filter"]);
+    let compared = table.comparisons(&conjuncts(&conditions), scan.text("Alias"));
+    if let Some(wrapped) = compared.iter().find(|it| it.wrapper.is_some()) {
+        return Some(format!(
+            "create statistics on the expression that it computes from {}, and analyze the table.",
+            wrapped.column
+        ));
+    }
+    let mut own = Vec::from_iter(compared.into_iter().map(|it| it.column));
     own.sort();
     own.dedup();
     let (quoted, list) = (&table.quoted, own.join(", "));
@@ -100,9 +102,14 @@ fn more_statistics(scan: &Node, table: &Table) -> Option<String> {
             let name = parts.fold(format!("stat_{}", table.name), |name, it| {
                 format!("{name}_{it}")
             });
-            let name = name
-                .replace(|it: char| !it.is_ascii_alphanumeric(), "_")
-                .to_lowercase();
+            let is_plain = name
+                .chars()
+                .all(|it| matches!(it, 'a'..='z' | '0'..='9' | '_'));
+            let name = if is_plain {
+                name
+            } else {
+                format!("\"{}\"", name.replace('"', "\"\""))
+            };
             Some(format!(
                 "CREATE STATISTICS {name} ON {list} FROM {quoted}; ANALYZE {quoted};"
             ))
