@@ -65,11 +65,11 @@ fn a_winner_s_runs_take_no_exclusive_lock() {
     stage.sample("visit", || _ = client.run(&slow));
     stage.expect("visit", "adopted");
     stage.read("cvmtune.pin(queryid)", "visit");
-    // A new sample takes one, which a run that has waited for a core can call for.
-    wait_for("twenty runs without one", PATIENCE, || {
+    // A new sample takes one, and is due ten times a second, so the runs must fit between two.
+    wait_for("five runs without one", PATIENCE, || {
         let before = client.counter("exclusive_locks");
         assert!(before > 0.0);
-        (0..20).for_each(|_| _ = client.run(&slow));
+        (0..5).for_each(|_| _ = client.run(&slow));
         (client.counter("exclusive_locks") == before).then_some(())
     });
 }

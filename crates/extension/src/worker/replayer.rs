@@ -236,10 +236,14 @@ impl Samples {
         self.winning_features = store::read(|table| table.winning_features()).unwrap_or_default();
     }
 
-    /// A session's first planning is slow too, so a warm one must bear the client out.
+    /// A session's first planning is slow too, so a warm one must bear the clients out.
     pub fn is_mostly_planning(&mut self, at: usize) -> Result<bool, Stop> {
         let Sample { ms, measured, .. } = self.all[at].sample;
-        Ok(measured.planning_ms > ms && self.look_at(at, None, |it| it.planning_ms)? > Some(ms))
+        // A wait for a core can hide one planning's time, but not that in the clients' mean.
+        let clients_ms =
+            store::read(|table| table.summary(self.statement)?.before.mean_ms()).flatten();
+        let seems_so = measured.planning_ms > ms || clients_ms > Some(2.0 * ms);
+        Ok(seems_so && self.look_at(at, None, |it| it.planning_ms)? > Some(ms))
     }
 
     pub fn is_fetched_in_batches(&self, at: usize) -> bool {
