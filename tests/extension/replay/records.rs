@@ -98,10 +98,12 @@ fn what_a_full_table_drops_is_counted() {
     };
     let mut client = stage.guarded();
     for columns in 0..100 {
-        client.run(&format!(
-            "SELECT pg_sleep(0.002){} FROM visit LIMIT 1",
+        let sql = format!(
+            "SELECT pg_sleep(0.005){} FROM visit LIMIT 1",
             ", a".repeat(columns)
-        ));
+        );
+        // A wait for a core can hide one run's time.
+        client.run(&sql).run(&sql).run(&sql);
     }
     assert_eq!(
         stage
