@@ -1,4 +1,4 @@
-# The daemon alone. docs/containers.md gives the capabilities and mounts that each source needs.
+# The daemon alone. docs/deploy.md gives the capabilities and mounts that each source needs.
 ARG BUILD_IMAGE=rust:1.95-slim-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
 

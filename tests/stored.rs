@@ -148,7 +148,7 @@ fn a_stored_winner_is_planned_again_if_it_has_prices_under_any_formula() {
 
 #[test]
 fn the_manual_lists_each_sample() {
-    let manual = include_str!("../docs/compatibility.md");
+    let manual = include_str!("../docs/upgrade.md");
     for entry in fs::read_dir(samples()).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         assert!(manual.contains(&format!("`{name}`")), "{name}");

@@ -79,7 +79,7 @@ fn the_pools_peak_lasts_a_minute() {
 
 #[test]
 fn the_manual_lists_exactly_the_exported_metrics() {
-    let manual = include_str!("../../docs/metrics.md").lines();
+    let manual = include_str!("../../docs/monitoring.md").lines();
     let listed = manual.filter_map(|line| line.strip_prefix("| `")?.split(['`', '{']).next());
     assert_eq!(
         listed
