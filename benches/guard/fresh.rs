@@ -1,4 +1,9 @@
 //! Fresh, interleaved runs, on which no choice of a plan was made.
+//!
+//! Stock, stock again, pgtune's settings and the guard take turns in random order, and arms with
+//! the same plan share its runs. A time is the fastest of three runs, or of two for `tpch` and
+//! `warehouse`. A statement is slower beyond noise if it takes over 1.1 times stock's time, and the
+//! comparison rule then finds it slower within ten more rounds.
 
 use std::collections::BTreeMap;
 

@@ -126,7 +126,7 @@ fn a_later_daemons_segment_with_fields_appended_is_used() {
     publish(&cluster.segment(), 7.0);
     let mut snapshot = cvmtune_segment::read(&cluster.segment()).unwrap();
     snapshot.contents = contents(8.0);
-    // As docs/segment.md has it, and not by the writer's own code.
+    // As crates/segment/src/lib.rs documents it, and not by the writer's own code.
     let mut bytes = snapshot.encode();
     bytes.resize(4096, 0xAB);
     bytes[12..16].copy_from_slice(&4096u32.to_le_bytes());

@@ -1,4 +1,8 @@
 //! Estimates the share of the database's scanned bytes that passes through bounce buffers.
+//!
+//! The share is the rate of bounced disk reads, smoothed over `sampling.bounce_smoothing` and
+//! divided by `sampling.reference_scan_rate`, and is at most 1. Network and write traffic is left
+//! out.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -4,6 +4,11 @@
 //! plan that flips at some threshold would make a plain controller swing for ever. So each
 //! reversal halves the step, until there is none. A full step comes back only when the counters
 //! move while the factor stands still, which the loop itself cannot cause.
+//!
+//! PostgreSQL's counts are summed over windows of ten minutes, and the first window is the
+//! baseline. CPI and TLB misses per instruction are each divided by their baseline, and the target
+//! is the geometric mean of the two ratios, from 0.8 to 1.5. When it is more than 16% away, the
+//! factor moves towards it, by at most 23% a window.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,5 +1,21 @@
 //! Fits a price to each access from timings of PostgreSQL's executor, and checks the prices on
 //! other timings. A price is what the planner's own cost, under the measured units, leaves out.
+//!
+//! The prices are fitted at six working sets, by least squares on the relative errors. No price is
+//! negative, and none falls as the working set grows. Beyond the largest size that was timed, a
+//! price stays constant. A fit passes if three quarters of its checks are good and all are
+//! tolerable.
+//!
+//! # Limits
+//!
+//! - The operators are timed without parallel workers and JIT, on cached data. No check covers a
+//!   read or a spill that reaches storage, `memoize_lookup`, `worker_start`, or the rescan of more
+//!   than one row.
+//! - Every text key has one price, whatever its length and collation, and only sorts and merge
+//!   joins pay it. So a hash join on text takes longer than it is charged.
+//! - A sort of many equal keys takes less time than it is charged.
+//! - The checks use the measured parameters. Nothing checks the prices that tuned or overridden
+//!   ones give.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,13 @@
 //! The interval of each measurement: what one sweep's repeats cover, and what several sweeps do.
+//!
+//! An interval is an observed range, and not a confidence interval. In one sweep it covers these:
+//!
+//! - For the cache budget, the measured sizes on each side of the knee, both on the curve of the
+//!   fastest passes and on that of the slowest.
+//! - For the cache's latency, the plateaus of those two curves.
+//! - For DRAM's latency, every timing from half of the largest size up to the largest.
+//! - For translation, the rounds on small pages and those on huge pages.
+//! - For the bandwidths, the three passes.
 
 use cvmtune_probe::{Interval, LatencyPoint, Sweep};
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,8 @@
 //! Finds the knee of the latency curve: the size at which loads stop hitting the cache.
+//!
+//! DRAM's latency is the median from half of the largest size up to the largest. The cache's is
+//! that of the last plateau that stays under both 60 ns and two thirds of DRAM's, or without a
+//! plateau that of the smallest size.
 
 use cvmtune_probe::{LatencyPoint, SLOWEST_CACHE_NS, median};
 

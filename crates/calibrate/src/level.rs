@@ -1,4 +1,15 @@
 //! The level: the machine's properties as the probes measure them, and the parameters they give.
+//!
+//! `U` is `cost_unit_ns`, the time of a tuple divided by `cpu_tuple_cost`.
+//!
+//! ```text
+//! eta_dm    = (ns to stream a byte + bounced share × 2 × ns to copy a byte) / U
+//! eta_rmp   = translation_ns × counter factor / U
+//! alpha_rmp = (dram_latency_ns − cache_latency_ns − translation_in_curve_ns) / translation_ns
+//! ```
+//!
+//! `dram_latency_ns` leaves out the translation that huge pages save, so a chase on small pages is
+//! slower than it says.
 
 use cvmtune_model::cost::Curve;
 use cvmtune_model::{Parameter, Parameters, Source};

@@ -1,4 +1,8 @@
 //! Reads from a sweep the share of loads that miss, and the translation that its curve includes.
+//!
+//! KVM backs an SEV-SNP guest with 4 KiB pages, so there the guest's huge pages shorten a TLB miss
+//! but do not avoid it. What remains is `translation_in_curve_ns`, which is taken out of
+//! `alpha_rmp`. The same goes for a guest that gets no huge pages at all.
 
 use cvmtune_model::cost::{Curve, KNOT_BYTES};
 use cvmtune_model::statistics::median;

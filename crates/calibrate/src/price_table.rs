@@ -1,4 +1,13 @@
 //! Makes the price table that is published, from the probes alone or from a fit.
+//!
+//! A fitted price has two parts. The in-cache part is CPU work, and stays as fitted, also when
+//! `tune` multiplies the etas. The rest is stored as a number of misses: its time divided by that
+//! of one miss when the daemon first saw the fit. Later sweeps, the counters and any override
+//! therefore scale that part in proportion.
+//!
+//! Without a fit, a step of a hash join counts as one load, and an index descent or a heap fetch as
+//! two. A load pays `eta_rmp × alpha_rmp` by the share that misses the cache, and `eta_rmp` by the
+//! share that lies beyond the TLB's reach.
 
 use cvmtune_model::Parameters;
 use cvmtune_model::cost::{AccessPrices, Curve, LARGEST, Price, PriceTable, ReadCosts};

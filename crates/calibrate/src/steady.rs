@@ -1,4 +1,9 @@
 //! Gives the level of several sweeps, which stays where it is until they show that it has moved.
+//!
+//! A measurement keeps its value while that lies within the interval of the last five sweeps. It
+//! also keeps it when the new sweep lies within the interval in force, unless no sweep's own
+//! interval holds the value any more. Otherwise it becomes the sweeps' median. So a lasting change
+//! is followed within five sweeps.
 
 use cvmtune_model::cost::{Curve, KNOT_BYTES};
 use cvmtune_probe::Interval;

@@ -1,4 +1,9 @@
 //! Parameters that won on the user's own queries. They scale the measured ones, and so stay live.
+//!
+//! They are stored as `tuned.json`, version 1, of at most 1 MiB: `version`, `tuned_at`, the four
+//! values as they won, their `scales` from 1/256 to 256, and `hardware` as in the profile. A file
+//! that is damaged, out of range, from a later release or from other hardware is left in place, and
+//! none of it is used.
 
 use anyhow::{Result, ensure};
 use cvmtune_model::Name;

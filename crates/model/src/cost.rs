@@ -1,6 +1,70 @@
-//! What each operator adds to its stock cost. `docs/cost-model.md` derives the terms.
+//! What each operator adds to its stock cost. The terms follow Table 2 of Zhang, Li and Sabek,
+//! "Query Cost Model Calibration in Confidential Virtual Machines" (`arXiv:2606.26385`).
 //!
 //! Sizes are in bytes, rows are one worker's for one execution, and costs are in planner units.
+//!
+//! # The terms
+//!
+//! ```text
+//! datamovecost(ws, r)  = ws · (min(η_dm, η_mem) − η_fit) · σ(r) + reads
+//! rmptcost(step, a, r) = a · (base(step) + misses(step, r) · η_rmp · (1 + α_rmp))
+//!
+//! ws      the working set: pages × block size of a table, or rows × width of a result
+//! r       the size of the data over which the accesses are spread
+//! a       the number of times that a step runs
+//! η_dm    the cost of moving a byte
+//! η_rmp   the cost of a TLB miss; if it is 0, all of rmptcost is 0
+//! α_rmp   what a cache miss adds to an access, as a ratio
+//! σ       the share of loads that miss the cache
+//! base    a step's cost when the data is in the CPU's cache
+//! misses  the number of a step's loads that miss the cache
+//! η_mem   the measured η_dm of memory; the rest of η_dm is for bouncing, which only reads pay
+//! η_fit   η_dm when the prices were fitted, or 0 without a fit
+//! ```
+//!
+//! The daemon publishes `σ` and `misses` as curves over `r`, so no price depends on the cache
+//! budget `C`. Overriding `C` shifts the curves in proportion. When only the four parameters are
+//! known, `base` is 0, `misses` is one or two loads times `σ`, and `σ` follows from the overflow
+//! `x`:
+//!
+//! ```text
+//! x(r) = max(0, r / C − 1.25)
+//! σ(r) = x / (1 + x)
+//! ```
+//!
+//! The modules `scans`, `joins` and `reads` give each operator's inputs. The terms price all memory
+//! traffic, on a plain VM too: they are not the isolated cost of encryption or of the RMP.
+//!
+//! # Where this departs from the paper, or fills a gap
+//!
+//! - The paper gives no `σ` and no parameter's value. The measured curve replaces its `W_L3`, as a
+//!   guest gets far less cache than its reported L3.
+//! - An access inside the cache pays `base` and no `η_rmp`, as it causes no TLB miss. Charging
+//!   every hash probe at least `η_rmp` makes nested loops win.
+//! - The paper has one price for every access. Here each step has its own, since an index probe
+//!   takes several times as long as a hash probe.
+//! - The paper counts rows × height accesses for an index scan. Here it pays one descent and the
+//!   heap fetches, since a scan descends once however many rows it returns.
+//! - Bitmap scans, nested loops, Memoize, merge joins and their sorts, batches and joined rows have
+//!   an `rmptcost` too. If only one operator paid for such work, plans would shift to the others.
+//! - The paper charges `η_dm` to every large working set. Here only pages from storage, and spills
+//!   that reach it, pay for bouncing, since data in memory never passes through a bounce buffer.
+//! - The paper's scans have no `rmptcost`. But a scan of a wide table takes three or four times
+//!   what the units say, and charging only probes in full moves plans from indexes to scans.
+//! - The paper's accesses are all random. Rows in runs, hot keys and keys in order pay less here,
+//!   since they share pages or find them in the cache.
+//! - A nested loop or a merge join adds no term for an index. The index scan carries its own, which
+//!   PostgreSQL multiplies by the rescans.
+//! - An index scan's working set is what one probe reads, or the whole table would be charged on
+//!   every rescan. Whether a probe misses still depends on the size of the whole index or table.
+//! - Starting parallel workers has a price, because under the measured units the default
+//!   `parallel_setup_cost` stands for about half of the real time.
+//! - The startup cost includes a hash join's build, a sort and an index descent, or a plan with a
+//!   `LIMIT` would escape them.
+//! - Each partition has its own working set, so a table of many small ones is charged little.
+//! - Aggregates, and sorts outside a merge join, have no term. The paper has none, and the path
+//!   hooks do not see them. Charging operators 2.5 times as much gained nothing: it moved the
+//!   totals of three workloads by -2.1% to +5.8%.
 
 mod joins;
 mod reads;

@@ -1,4 +1,9 @@
 //! How much memory a sweep takes, and whether that is enough to reach DRAM.
+//!
+//! The arena is what the allowed memory leaves beside the process itself, up to 256 MiB or four
+//! times the reported L3, whichever is larger. A sweep refuses an arena under 64 MiB. With one
+//! under 128 MiB or under four times the L3, it fails unless the curve shows that it has reached
+//! DRAM.
 
 use super::arena::HUGE_PAGE_BYTES;
 use super::{LatencyPoint, ProbeError, SLOWEST_CACHE_NS};

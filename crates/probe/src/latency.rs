@@ -1,4 +1,8 @@
 //! Load latency by working-set size.
+//!
+//! A pointer chase goes through every cache line of a working set in random order, on transparent
+//! huge pages, so that the curve leaves translation out. The sizes rise by √2 from 16 KiB to the
+//! whole arena. Each is warmed by one full lap, and then by an untimed chase.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,5 +1,14 @@
-//! Measures memory, traps, wake-ups, page faults and the clock by running short loads, since a guest
-//! cannot look their costs up. `docs/probes.md` gives the method.
+//! Measures memory, traps, wake-ups, page faults and the clock by running short loads, since a
+//! guest cannot look their costs up. Each probe's module gives its method.
+//!
+//! A sweep keeps noise out in these ways. Every page is written before anything is timed, and the
+//! thread is pinned. A sample that spent over 5% of its time off the CPU is discarded, and counted
+//! in `samples_preempted`. Each figure is a median of samples or of rounds, against interrupts and
+//! the time that the host steals. Bandwidth and sizes up to 32 MiB are medians of three passes,
+//! against a burst of load from another guest.
+//!
+//! Only the memory that the kernel gives the pinned CPU is measured, which is usually its own NUMA
+//! node's. Timings under software emulation say nothing of the hardware, but are not rejected.
 
 mod arena;
 mod bandwidth;

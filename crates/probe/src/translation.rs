@@ -3,6 +3,16 @@
 //! A chase over many pages is compared with one over as many lines packed together. That is
 //! translation only while both find their lines in the cache. A long chain comes back to a line
 //! so seldom that other cores and guests evict it, and the miss would be taken for translation.
+//!
+//! `equal_footprint_ns` is the difference between those two chases, with the spread one on small
+//! pages. Each chase counts with its fastest lap, and the figure is the median of the rounds.
+//! `small_against_huge_ns` is that figure less the same one on huge pages. Both are differences, so
+//! noise can make them negative.
+//!
+//! The page tables stay in the cache here. A TLB miss costs more when they come from DRAM, as they
+//! can under a large working set or a contended cache. On a contended host the probe can read high,
+//! probably because the spread chase's page tables are evicted during the packed one's turn. An
+//! arena under 256 MiB puts the pages closer together, which can give a lower time.
 
 use super::arena::{Arena, LINE_BYTES, Pages};
 use super::chain::Chain;

@@ -1,5 +1,5 @@
 //! Measures PostgreSQL's cost units, and fits the operators' prices on top of them.
-//! `docs/settings.md` and `docs/prices.md` give the methods.
+//! `docs/settings.md` gives the method for the units, and the module `operators` that for the fit.
 
 mod derive;
 mod identity;

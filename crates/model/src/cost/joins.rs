@@ -1,4 +1,30 @@
 //! The charges for joins, and for the sorts and caches below them.
+//!
+//! R is a join's outer input and S its inner one. An entry takes `MAXALIGN(width) + 40` bytes, and
+//! HT is the size of all of S's entries. In a parallel hash join that is the whole shared table, as
+//! each worker probes all of it.
+//!
+//! ```text
+//!              datamovecost's ws, r    rmptcost's steps                      rmptcost's r
+//! Hash join    S, HT                   hash_build for each 64 bytes of S's   HT / batches
+//!                                      entries, and at least one an entry;
+//!                                      hash_probe for each row of R;
+//!                                      hash_spill like hash_build, for both
+//!                                      inputs outside the first batch
+//! Nested loop  R + S, R                rescan and an in-cache hash_probe     S
+//!                                      for each pair of rows
+//! Merge join   R + S, the same         merged_row for each input row;        the sorted
+//!                                      N log2 N of sort_comparison for an    input's entries
+//!                                      input that it sorts
+//! Materialize  S, the same
+//! Memoize      entries × S, the same   memoize_lookup and hash_probe for     its hash table
+//!                                      each row of R; hash_build for each
+//!                                      key and row that it keeps
+//! ```
+//!
+//! Every join also pays `joined_row` for each row that it puts out. If a merge join's first key has
+//! a collation, its merged rows and comparisons each pay a `text_comparison` too. Its own
+//! Materialize has no term, as that holds only one group of equal keys.
 
 use super::{Access, CACHE_LINE_BYTES, Charge, OuterKeys, Prices};
 

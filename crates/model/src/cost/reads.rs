@@ -1,4 +1,14 @@
 //! What a page costs when it is not in PostgreSQL's buffers, and what a spill costs on storage.
+//!
+//! ```text
+//! reads = pages past the buffers · kernel
+//!       + pages from storage · (storage + page bytes · (η_dm − η_mem))
+//! ```
+//!
+//! `kernel` and `storage` are the measured costs of a read from the kernel's cache and from
+//! storage. Until storage is measured, a read pays only for its bounce. Each table and index pays
+//! for its own reads, so a cached table's cost does not follow the bounces of other reads. Many
+//! probes read each page from storage only once.
 
 use super::table::LARGEST;
 use super::{Charge, Formula, Memory, PriceTable, Prices};

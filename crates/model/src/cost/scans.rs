@@ -1,6 +1,27 @@
 //! The charges for scans.
 //!
 //! `divisor` is the number of workers that share a scan, as the planner counts them: 1 for a serial one.
+//!
+//! ```text
+//! touched(T, n) = min(T, 2Tn / (2T + n))    the pages, of T, on which n scattered fetches land
+//! v             = the times that one probe turns to another page of the table
+//! ```
+//!
+//! - A sequential scan's working set is the table. It pays a `scanned_page` for each page.
+//! - An index scan's working set is the part of the index that it reads, at least one page, and
+//!   `touched(table, v)`. It pays one `index_descent`, at the index's size. For each of the `v`
+//!   visits it pays a `heap_fetch`, or a `scanned_page` if the visit is in order, at the table's
+//!   size.
+//! - An index-only scan scales the table's part by the share that is not all-visible.
+//! - A bitmap scan's working set is `touched(table, v)`. It pays one `bitmap_probe`, and then as an
+//!   index scan does that visits each page once.
+//!
+//! Each also pays for its rows: a `column` for each column that it steps over, a `variable_value`
+//! for each value of variable length that the filter reads, and a `wide_row` for each row that it
+//! opens, in full from 192 bytes a row and not at all up to 64.
+//!
+//! A probe is priced as one that stays in the cache if its key is one of the column's most common
+//! values, repeats the key before it, or comes in the index's order.
 
 use super::reads::Reading;
 use super::{Access, CACHE_LINE_BYTES, Charge, Prices, Residency};

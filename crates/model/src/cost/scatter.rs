@@ -1,4 +1,9 @@
 //! Finds how scattered the rows of neighbouring index entries are.
+//!
+//! The statistics cannot tell scattered rows from rows in runs, such as the lines of an order, as
+//! both have a correlation near 0. So the extension reads a few leaves of a B-tree. For other
+//! indexes, the square of the correlation gives the part of a scan that is in order, as in
+//! PostgreSQL.
 
 /// A page that one of this many pages before it was is still in the processor's cache.
 const RECENT_PAGES: usize = 16;

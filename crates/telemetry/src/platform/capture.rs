@@ -1,4 +1,16 @@
-//! A machine saved in a folder. `docs/detection.md` gives the form.
+//! A machine saved in a folder, so that it can be judged elsewhere. Only `cpuid.txt` is required.
+//!
+//! - `cpuid.txt` is the output of `cpuid -r` or `cpuid -r -1`. Only the first CPU is read, and an
+//!   absent leaf reads as zeros.
+//! - Of `proc/cpuinfo`, only the first `flags` line is read.
+//! - Under `sys/` and `dev/` are the paths that mark a guest or a host. Only their existence
+//!   matters.
+//! - `msr.txt` has a register and its value on each line, as in `0xc0010131: 0x7`. It is absent if
+//!   the MSR could not be read.
+//! - `capture-version.txt` holds `1`, which is also assumed without the file.
+//!
+//! A file may have up to 16 MiB. CRLF, letter case, blank lines and a byte-order mark make no
+//! difference. A capture holds no host name, address or serial number.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -1,4 +1,13 @@
-//! Turns evidence into a verdict, in the order of the table in `docs/detection.md`, with no I/O.
+//! Turns evidence into a verdict, with no I/O. The first of these that applies decides:
+//!
+//! 1. CPUID 1 shows no hypervisor: `none`.
+//! 2. Hyper-V's isolation type, in CPUID 0x4000000C.
+//! 3. CPUID 0x21 spells `IntelTDX`, or the flag `tdx_guest` or `/dev/tdx_guest` exists: `tdx`.
+//! 4. `/sys/devices/platform/sev-guest`, `/sys/devices/system/cpu/sev/vmpl` or `/dev/sev-guest`
+//!    exists: `sev-snp`.
+//! 5. MSR 0xC0010131, if it can be read, gives the active encryption.
+//! 6. Hyper-V's root partition: `none`.
+//! 7. CPUID 0x8000001F shows only what the CPU is capable of, so its verdict is `probable`.
 
 use super::cpu::{Cpu, Partition, bit};
 use super::detection::{Certainty, Detection, Evidence, Technology};

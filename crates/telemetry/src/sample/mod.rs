@@ -1,4 +1,5 @@
-//! Passive measurement: counters, bounce buffers and procfs. `docs/sources.md` has the methods.
+//! Passive measurement: counters, bounce buffers and procfs. `docs/measuring.md` says what each
+//! source needs, and each module gives its method.
 
 mod bounce_log;
 mod counters;

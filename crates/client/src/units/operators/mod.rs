@@ -1,4 +1,25 @@
-//! Times the executor's operators for the fit. `docs/prices.md` gives the method.
+//! Times the executor's operators for the fit. The queries run in a new order each round, on the
+//! same clock as the units. A query's time is the geometric mean of its runs.
+//!
+//! ```text
+//! scanned_page, wide_row       scans of a narrow table, and of fact tables with 15 columns
+//! column, variable_value       filters on the first column, the last one, two numerics and a text
+//! worker_start                 a parallel scan of a small catalog, by its fastest run
+//! hash_build, hash_probe       hash tables that one query probes once, and another 200,000 times
+//! joined_row                   probes that find nothing, beside probes that find a row
+//! hash_spill                   a hash join in batches
+//! index_descent, heap_fetch    20,000 index probes that find one row each, and as many that find
+//!                              four
+//! bitmap_probe                 the same probes, as bitmap scans
+//! memoize_lookup               320,000 lookups of 1,000 keys
+//! rescan                       nested loops over 4,000 and 320,000 materialized rows
+//! sort_comparison, merged_row  sorts of 20,000 to 320,000 rows, and a merge join
+//! text_comparison              sorts of short codes, in the database's collation
+//! ```
+//!
+//! Until the fit ends, its transaction holds back `VACUUM`, and keeps any lock that an event
+//! trigger takes in it. If PostgreSQL crashes during a fit in the shared buffers, the tables' empty
+//! files remain, as they do for any table that was never committed.
 
 mod case;
 mod cases;

@@ -3,6 +3,8 @@
 //! The kernel gives the daemon's events on a CPU precedence over a profile's on a process, so the
 //! daemon must stand aside. The two agree through advisory locks on two directories of sysfs, which
 //! every user can open. Nothing is written, and a lock ends with its process.
+//!
+//! A container with its own network namespace has its own sysfs, and so does not see these locks.
 
 use std::fs::{File, TryLockError};
 use std::path::Path;

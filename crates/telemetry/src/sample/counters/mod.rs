@@ -5,6 +5,14 @@
 //! scopes take turns: PostgreSQL has the PMU for one short burst in each interval, and the machine
 //! has it for the rest. Each scope's counts are then scaled up to the whole interval.
 //! Several clusters share one burst, as a CPU runs only one of their cgroups at a time.
+//!
+//! PostgreSQL's hardware counts are therefore estimates. An interval adds nothing if PostgreSQL
+//! slept through its burst, and if counting slows PostgreSQL down, the totals are too low by the
+//! same proportion. Reading, starting or stopping a counter interrupts its CPU, so the overhead on
+//! an idle machine grows with the number of CPUs.
+//!
+//! The bursts and the sharing of the PMU have not run on a real PMU. In the tests, the software
+//! clock stands in for a burst's events.
 
 mod burst;
 mod capacity;

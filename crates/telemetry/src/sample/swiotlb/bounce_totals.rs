@@ -3,6 +3,11 @@
 //! A full ring keeps the start of a burst, whose sizes need not be like the rest. So the kernel
 //! counts for us: for each bit of the size, the events that have it set. Those counts add up to
 //! the bytes, whether or not a sample was kept.
+//!
+//! So the number of mappings is exact, though a few may be reported in a later interval. The bytes
+//! are exact for multiples of 64, such as disk blocks, and otherwise within 63 for each lost
+//! mapping. The loss is split between devices in proportion to the samples kept on that CPU, which
+//! can be far off when several devices bounce at once.
 
 use std::ops::RangeInclusive;
 

@@ -2,6 +2,9 @@
 //!
 //! It does when it was built with `CONFIG_SWIOTLB_DYNAMIC`, whatever `swiotlb=` says. The one
 //! exception on x86 is a paravirtualised Xen guest, whose pool is remapped at boot.
+//!
+//! Such a kernel adds up to 4 MiB at a time, and serves mappings from temporary buffers meanwhile.
+//! The reported use includes those, so it can exceed the size.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,14 @@
 //! Bounce buffers: the traffic through them, and how full their pool is.
+//!
+//! The tracepoint `swiotlb:swiotlb_bounced` fires once for each DMA mapping, so the traffic is the
+//! bytes that were mapped, and not those that were copied. A disk read is mapped once and copied
+//! twice. A driver that maps its buffers once and reuses them copies at each use, which the
+//! tracepoint does not see. Google's `gVNIC` receives this way, and sends this way in its
+//! queue-page-list mode.
+//!
+//! Tracing adds about 1.2 µs of kernel time to each mapping, of which the filtered counts take 0.5
+//! µs. That is the CPU time which tracing `net:net_dev_queue` in the same way added to sending a
+//! loopback datagram, in the best of 100 batches of 1,000 on a guest with 2 vCPUs.
 
 mod bounce_totals;
 mod devices;

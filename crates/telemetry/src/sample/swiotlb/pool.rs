@@ -1,4 +1,8 @@
 //! The pool's size and use, from debugfs.
+//!
+//! The peak is the highest use that was read in the interval, so it can miss a short burst. Where
+//! the kernel has a high-water mark, which is never reset from here, the peak is exact for an
+//! interval that sets a new record.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
