@@ -1,4 +1,8 @@
 //! Times a client's run, and counts it in the table. A run that is far too slow suspends its winner there.
+//!
+//! Every run is timed, also one that is fetched in batches, abandoned, cancelled or terminated. The
+//! exceptions are a run that waited for a lock or lost a conflict, `EXPLAIN ANALYZE` and `CREATE
+//! TABLE AS EXECUTE`. A run that its client abandons before the last row is not sampled.
 
 #![allow(unsafe_code)]
 

@@ -2,6 +2,10 @@
 //!
 //! The stock plan is always made first, and alone picks the band. A winner that disables a method
 //! looks alike for all values, so it could not tell the values that it has won for.
+//!
+//! When the role changes, a cached winner is planned again, but a cached stock plan or a move to
+//! custom plans is not. So a session that prepares a statement as one role can miss another role's
+//! winner, or keep its custom plans.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

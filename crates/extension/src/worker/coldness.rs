@@ -1,4 +1,13 @@
 //! Times a replay as a client would meet it: with the reads from storage that a warm cache spares it.
+//!
+//! A plan's pages are those of the tables that it scans in order, and its other page accesses, up
+//! to the size of the tables and indexes that those are in. The share that is read is the pages
+//! that a client's mean run has read from storage, over the stock plan's pages. A table that is
+//! scanned in order pays at least for its share that is not in memory. A read costs what the daemon
+//! has measured, or else what the clients have waited for a page, and the live cost of its bounce
+//! is added.
+//!
+//! With `log_min_messages = debug1`, the server logs each charge.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;

@@ -1,4 +1,9 @@
 //! Runs one step of a replay: after its rest, read-only, and as the sampled backend was.
+//!
+//! The worker switches to the statement's role if the sampled user may still do so, or if the role
+//! came from a `SECURITY DEFINER` function. It rests after each run to keep to
+//! `cvmtune.replay_cpu_share`, and a parallel plan counts once for each of its processes, up to the
+//! number of cores.
 
 #![allow(unsafe_code)]
 

@@ -2,6 +2,10 @@
 //!
 //! A timer looks at what the other processes wait for. It runs in a signal handler, so it takes no
 //! lock, and may see a wait that is over or is for someone else. That costs only a repeated run.
+//!
+//! The waits that count are those for an `ACCESS EXCLUSIVE` lock on one of the database's tables
+//! (during a write's replay, for `SHARE` or stronger), for the replay's snapshot, and for a buffer
+//! pin. Giving way never uses up a statement's tries.
 
 #![allow(unsafe_code)]
 

@@ -1,8 +1,15 @@
-//! The one rule for "faster" and "slower". `docs/comparing.md` explains it, and gives its error rates.
+//! The one rule for "faster" and "slower". `docs/benchmarks.md` has its measured error rates.
 //!
 //! The test is paired: it looks only at each round's ratio of the candidate's time to stock's, so
 //! a load that drifts slowly cancels out. It is sequential: it may be asked after every round, and
 //! its error rate still holds. An ordinary t-test that was asked that often would not keep its own.
+//!
+//! The test is a t-test on the logarithms of the ratios. A statement's k candidates share its error
+//! budget of 5%, so a result is beyond noise when twice its Bayes factor reaches k / 0.05. It also
+//! needs at least 3 rounds for one candidate, 4 for up to six, and 5 for up to 25.
+//!
+//! The rule compares typical runs, so a plan that is much slower on rare runs can be adopted before
+//! such a run is seen.
 
 /// The share of statements that may adopt one of their candidates when none is faster than stock.
 const ERROR_BUDGET: f64 = 0.05;

@@ -2,6 +2,10 @@
 //!
 //! It reads `EXPLAIN (VERBOSE, FORMAT JSON)`, with or without `ANALYZE`, and a few facts from the
 //! catalog. Other logins read a finding too, so it names tables and columns, and never a value.
+//!
+//! The plan comes from one counted run of one sample. It has only the planner's estimates if the
+//! statement cannot be run or does not finish, and beside a winner whose search counted no rows.
+//! Where nothing else applies, the finding names the node that handles the most rows.
 
 mod condition;
 mod facts;

@@ -2,7 +2,15 @@
 //!
 //! Settings also reach statements that nobody has seen, so they are chosen on one half of the
 //! statements and confirmed on the other, by the one rule. Only a plan that changes is run, and its
-//! runs serve all settings that give it. `docs/settings.md` explains the proof.
+//! runs serve all settings that give it.
+//!
+//! 1. Each case is planned under each candidate, and a changed plan counts by its statement's
+//!    calls.
+//! 2. One half ranks the candidates. Of the best three, the first is proved that makes the other
+//!    half faster, and by 2% or more.
+//! 3. All statements are checked for losers under that candidate. One loses if its new plan is over
+//!    10% slower, fails, gives other rows, is not safe or gets more JIT, or if either plan scans an
+//!    index that can be approximate.
 
 mod candidates;
 mod progress;

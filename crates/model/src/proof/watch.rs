@@ -2,6 +2,9 @@
 //!
 //! The two are hours apart, and meanwhile the load and the data change too. So the statements whose
 //! plans stay as they were show how far all times have drifted, and that is taken out.
+//!
+//! A statement is slower at 1.25 times its earlier mean over at least three calls, or at twice that
+//! mean if the proof saw no change in its plan.
 
 use crate::statement::Totals;
 use crate::statistics::median;

@@ -1,4 +1,8 @@
 //! The confirmation, in which the screening's leaders must beat stock in fresh rounds.
+//!
+//! A leader's time includes its second planning. It must also give stock's rows on every sample,
+//! and be no more than 10% slower on any other sample of its band from the same login. If the
+//! client asked only for the first row, that must also hold when all rows are fetched.
 
 use super::screening::{Leader, Screening};
 use super::{

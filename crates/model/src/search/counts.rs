@@ -1,4 +1,9 @@
 //! Reads the real row counts of a plan's scans and joins.
+//!
+//! A wrong join order usually comes from wrong estimates, which no setting fixes. A count is known
+//! by the names of its tables. A table that is scanned twice, a partitioned table, a CTE and a
+//! subquery are known by their aliases. So there is no count for two scans of one table under one
+//! alias, for a `UNION`, or for a join that includes either.
 
 use serde_json::Value;
 

@@ -5,6 +5,14 @@
 //! result. It can lock rows in another order. And it can evaluate an expression that fails on a row which the stock plan never reaches.
 //! Such a winner waits for the DBA. The extension describes the statement and its plans, and all
 //! that is decided is decided here.
+//!
+//! Ties are ruled out by a unique index on columns that are never null, a `GROUP BY`, the
+//! statement's equalities, and columns in which `ANALYZE` found no value twice. Ties that appear
+//! later in such a column are noticed only by the first check after the next `ANALYZE`.
+//!
+//! These expressions count as able to fail: a cast other than to text or to a wider type; a
+//! divisor, pattern, time zone or length that comes from the rows; a scalar subquery that may give
+//! two rows; and a call of a function that is neither leakproof nor in the list below.
 
 use std::collections::BTreeSet;
 

@@ -2,7 +2,10 @@
 //!
 //! In the screening each candidate runs once, cut off at the best time so far. One run is no verdict,
 //! so the best few must then be confirmed against stock in fresh rounds, by the one rule. A client
-//! only ever runs a plan that has been confirmed. `docs/replays.md` explains the search.
+//! only ever runs a plan that has been confirmed. `docs/guard.md` lists the candidates.
+//!
+//! If the stock plan does not finish, its limit is the time to beat. The rows then cannot be
+//! compared, so the winner is only recommended, unless it only caches subqueries.
 
 mod configs;
 mod confirmation;

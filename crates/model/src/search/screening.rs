@@ -1,4 +1,17 @@
 //! The screening, in which each candidate runs once, cut off at the best time so far.
+//!
+//! Only a candidate that gives a new plan runs. The stages are these:
+//!
+//! 1. Cached subqueries go first, and then a pass in which each candidate gets a small share of
+//!    stock's time. A first look ends after that and a longer run of the likeliest candidates,
+//!    unless it has found a faster plan.
+//! 2. Each candidate gets its full run. If a cache or higher collapse limits have helped, the
+//!    others are tried on top of them.
+//! 3. The settings that have helped are combined, and the best is tried without parallel workers
+//!    and without the prices. Then any granted `work_mem` is tried.
+//! 4. If an estimate was wrong, the statement is planned with real row counts. That is left out if
+//!    no plan has finished, if custom plans lead, or if no other candidate gave a new plan.
+//! 5. The methods are disabled again without the prices.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;

@@ -1,5 +1,8 @@
 //! A band is the runs of one statement that have the same stock plan at about the same cost. This
 //! is its verdict, and what replays and the DBA do to that.
+//!
+//! A run's estimated cost must be within a factor of 1.41 of the band's first cost. A generic plan
+//! has one cost, and so one band, whatever its parameters' values.
 
 use super::candidate::{Check, Outcome, Slowest};
 use super::{

@@ -1,4 +1,18 @@
-//! A settled band, as it is stored and exported. `docs/guard.md` gives the format.
+//! A settled band, as it is stored and exported.
+//!
+//! The file and the export have `version` (1), `postgres_major`, `system_identifier`, and in
+//! `verdicts` one record for each band. A record holds ids, hashes of plans, parameters, row counts
+//! and times, but no query text. Besides the fields that are described below:
+//!
+//! - `answer` says whether the DBA has accepted or undone the winner.
+//! - `lost` marks a winner that cannot be planned.
+//! - `formulas` is the version of the cost formulas that gave the winner.
+//! - `followed` marks a standby's copy of its primary's verdict.
+//! - `statement.relations` is a hash of the statement's tables, from PostgreSQL 18 on. A record
+//!   without it goes to the first statement with its query id and stock plan, or to each of them if
+//!   the DBA has pinned, accepted or undone it.
+//! - `statement.queryid` is the id that the statement has with one value in each `IN` list. A
+//!   record with another length's id goes to that statement when that length is next planned.
 
 use super::band::BandState;
 use super::candidate::named;

@@ -1,4 +1,17 @@
 //! What a client's run does to its band. The clients' evidence outranks a replay's.
+//!
+//! A run suspends its winner if it has worked for longer than the stock plan does and three times
+//! as long as the winner did, and 10 ms more. Shorter excesses in a row add up.
+//!
+//! A check clears the winner if its replays were about as slow as that run, and no slower than
+//! stock's. Runs of up to twice that time are then tolerated, but the fourth of them brings another
+//! check. If the replays were fast, the client has met something that they cannot see, such as rows
+//! of its own transaction. A winner that is withdrawn for that is searched again after
+//! `cvmtune.reopen_after`, and that search can only recommend a plan.
+//!
+//! If a check withdraws a winner as slower, the statement gives back the saving that it has claimed
+//! since the check before. The server's total is a counter, so it stands still until that is made
+//! up.
 
 use super::band::{Alarm, BandState};
 use super::{Band, Consent, PlanFingerprint, Reason, RunTimes, Slowest, Winner};

@@ -1,4 +1,8 @@
 //! Times one query under every arm: a warm-up, and then rounds in random order.
+//!
+//! Each run's rows are fetched as text and compared with stock's, in any order. If stock's own rows
+//! vary, the query is not repeatable. Statements inside a function are searched only if the query
+//! itself has one plan, and then all get the same settings.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

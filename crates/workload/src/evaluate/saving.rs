@@ -1,4 +1,9 @@
 //! Works out how much would be saved on the workload, with each statement weighted by its calls.
+//!
+//! A log's statements count by their logged calls, and their share is of all logged time, with the
+//! writes. Samples and SQL files count by `pg_stat_statements` where that knows them, and their
+//! share is of the database's time there. Otherwise the share is unknown. A query whose logged time
+//! is far over its replayed time is left out of both the saving and the share.
 
 use std::collections::BTreeMap;
 

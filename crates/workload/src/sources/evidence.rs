@@ -1,5 +1,9 @@
 //! Tells the user's own SQL from a log. SQL runs with all the rights of the login, and a log has
 //! strangers' statements in it, so text counts as SQL only if something speaks for that.
+//!
+//! It does if its name ends in `.sql` or `.sql.gz`, or if it begins with an SQL command. It never
+//! does if it has a log's entry outside comments and quotes, or a log's file name. A piece of a log
+//! that has no entry's first line cannot be told from SQL.
 
 use super::log;
 use super::tokens::{Token, words};

@@ -2,6 +2,10 @@
 //!
 //! Timing costs each run some microseconds, so its entry lasts only for one count. The proof
 //! keeps what it needs of each statement in a list of its own.
+//!
+//! A count takes in up to `cvmtune.max_statements` cheap statements. The proof covers a fifth as
+//! many, those with the most time. A slow statement counts by about its last hour. Serializable
+//! transactions are not counted, and the shares of the server's time leave them out.
 
 use std::sync::atomic::Ordering::Relaxed;
 

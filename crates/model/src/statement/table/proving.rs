@@ -1,7 +1,11 @@
-//! Takes a proof of the server's costs through its stages. `docs/settings.md` explains them.
+//! Takes a proof of the server's costs through its stages.
 //!
 //! A worker can replay the statements of one login in one database. Those with the most time choose
 //! and confirm a candidate, and each further login's are then checked for losers.
+//!
+//! Before that, all statements are counted and sampled for a minute, or for a tenth of the DBA's
+//! budget if that is less. After the change they are counted again for the watch: at first at once,
+//! and in the end for a minute in each hour.
 
 use std::collections::HashMap;
 

@@ -2,6 +2,12 @@
 //!
 //! A function can undo `SET ROLE` and `SET SESSION AUTHORIZATION`, so all that the login can reach
 //! counts, whichever role the statement begins as.
+//!
+//! An ordinary role's statements may run on that role. They may also run on a login that is a
+//! member only of that role, or of roles that it can become, without `ADMIN OPTION`, and that has
+//! no further attribute and no object, grant or policy of its own. For a sample, the login may not
+//! reach a role that the sample's role does not inherit from. A role that the server lacks has no
+//! such login.
 
 use super::roles::{Facts, Roles};
 

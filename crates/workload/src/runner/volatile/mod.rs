@@ -5,6 +5,11 @@
 //! searched for one: from the query's names, through whatever they are defined by.
 //!
 //! EXPLAIN would not do. It leaves out some expressions, and planning already calls functions.
+//!
+//! The search follows views, policies, operators, casts, aggregates, domains, default arguments,
+//! and the bodies of SQL and PL/pgSQL functions. It goes by name and number of arguments, so it can
+//! also skip a query that calls a harmless overload. A few stable functions that read whatever a
+//! string names, such as `table_to_xml` and `crosstab`, count as volatile.
 
 mod harmless;
 

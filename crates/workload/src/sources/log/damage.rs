@@ -1,5 +1,21 @@
 //! Tells whether an entry is still what the server wrote. A query that has lost its WHERE, or has
 //! other blanks in a constant, may well be valid, so an entry that is in doubt is never run.
+//!
+//! - A further line without its tab is part of the statement if the entry's last such line is
+//!   indented, begins with a word such as `WHERE` or with a parenthesis or a comma, or ends with a
+//!   semicolon. Otherwise the entry is skipped, as it is when such a line follows a very long one,
+//!   or leaves a comment, quotes or brackets open.
+//! - Another program's line after an entry is passed over, unless the entry goes on after it or is
+//!   open without it.
+//! - A line that looks like an entry, with more blanks before it than the prefix can begin with,
+//!   may be part of a value. It is not run, and the entry before it is skipped.
+//! - Syslog, the journal and an entry that has lost a tab do not keep blanks exactly. There an
+//!   entry is skipped if it has a tab, a line break, eight spaces or an escape like `#012` inside
+//!   quotes.
+//! - A gap in syslog's numbers, a notice of a rate limit or a line that journalctl has withheld
+//!   costs the entries that may have lost a line.
+//! - An entry that rsyslog, RDS or Cloud Logging may have cut is skipped, and so is a last line
+//!   without its end.
 
 use crate::sources::tokens::words;
 

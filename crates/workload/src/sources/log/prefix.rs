@@ -1,4 +1,10 @@
 //! Takes apart what `log_line_prefix` has put before a line of a stderr log.
+//!
+//! A prefix does not quote its fields. The reading is preferred in which the role and the database
+//! have no blank and none of the separators next to them, except for an `@` in the role. If `%a`
+//! leaves two readings that differ in the role, the database or the session, the entry is skipped.
+//! Without `%d` every database's statements are taken, and without `%p` or `%c` a `SET` applies
+//! only within its own entry.
 
 /// Free text beside free text can be split in many ways, so a line gets this many tries at most.
 const MOST_STEPS: u32 = 2000;
