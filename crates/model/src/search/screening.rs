@@ -5,10 +5,9 @@
 //! 1. Cached subqueries go first, and then a pass in which each candidate gets a small share of
 //!    stock's time. A first look ends after that and a longer run of the likeliest candidates,
 //!    unless it has found a faster plan.
-//! 2. Each candidate gets its full run. If a cache or higher collapse limits have helped, the
-//!    others are tried on top of them.
-//! 3. The settings that have helped are combined, and the best is tried without parallel workers
-//!    and without the prices. Then any granted `work_mem` is tried.
+//! 2. If none is ahead yet, each gets its full run. The settings that have helped are combined, and
+//!    the best is tried without workers and without the prices. Any granted `work_mem` follows.
+//! 3. If a cache or higher collapse limits help, the other candidates are tried on top of them.
 //! 4. If an estimate was wrong, the statement is planned with real row counts. That is left out if
 //!    no plan has finished, if custom plans lead, or if no other candidate gave a new plan.
 //! 5. The methods are disabled again without the prices.
