@@ -64,14 +64,18 @@ fn a_run_that_its_client_cancelled_is_replayed_for_no_longer() {
          LOOP PERFORM pg_stat_clear_snapshot(), pg_sleep(0.01); END LOOP; PERFORM pg_cancel_backend({pid}); END $$"
     );
     let endless = "SELECT count(*) FROM visit u JOIN visit v USING (a) JOIN visit w USING (a) JOIN visit x USING (a)";
+    let mut longest_ms = 0f64;
     stage.sample("JOIN", || {
         std::thread::scope(|scope| {
             scope.spawn(|| stage.cluster.psql(&cancel));
+            let started = std::time::Instant::now();
             assert_eq!(client.error(endless).code().code(), "57014");
+            longest_ms = longest_ms.max(started.elapsed().as_secs_f64() * 1e3);
         })
     });
     stage.expect("JOIN", "stock");
-    assert_eq!(stage.read("stock_ms <= total_ms", "JOIN"), "t");
+    let stock_ms: f64 = stage.read("stock_ms", "JOIN").parse().unwrap();
+    assert!(stock_ms <= longest_ms, "{stock_ms} ms of {longest_ms}");
 }
 
 #[test]

@@ -504,7 +504,9 @@ impl Replayer for Samples {
         let (ms, has_finished) = match it.stock_ms.get() {
             Some(ms) => (ms, true),
             None if !is_known => return None,
-            None if it.sample.was_cancelled || it.sample.has_reached(limit_ms) => (limit_ms, false),
+            None if it.sample.has_reached(limit_ms) => (limit_ms, false),
+            // The client waited for a core for much of that time, which says nothing of the plan.
+            None if it.sample.was_cancelled => return None,
             // What a candidate pays for reads depends on the pages that a run of stock has touched.
             None if it.charges.has_reads() => return None,
             None => (it.sample.ms + it.planning_ms.get(), true),
