@@ -42,6 +42,10 @@ impl Room {
             Some("the data's file system has under 1 GiB free")
         } else if is_unattended && may_be_small {
             Some("the daemon cannot see whether the server has 512 MiB of memory to spare")
+        } else if is_unattended && self.disk_bytes.is_none() {
+            Some(
+                "the daemon cannot see whether the data's file system has room; give it a scratch_dir there",
+            )
         } else {
             None
         }
@@ -65,7 +69,8 @@ mod tests {
         assert_eq!(lacks(Some(2000), Some(2000), 128.0), [false, false]);
         assert_eq!(lacks(Some(900), Some(2000), 4096.0), [true, true]);
         assert_eq!(lacks(Some(2000), Some(900), 4096.0), [true, true]);
-        assert_eq!(lacks(None, None, 128.0), [false, true]);
-        assert_eq!(lacks(None, None, 1024.0), [false, false]);
+        assert_eq!(lacks(None, Some(2000), 128.0), [false, true]);
+        assert_eq!(lacks(None, Some(2000), 1024.0), [false, false]);
+        assert_eq!(lacks(Some(2000), None, 1024.0), [false, true]);
     }
 }
