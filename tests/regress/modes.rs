@@ -173,6 +173,9 @@ impl Run {
     fn compare_test(&self, test: &str) -> Comparison {
         let script = read(&self.suite.join(format!("sql/{test}.sql")));
         let actual = read(&self.suite.join(format!("results/{test}.out")));
+        // EXPLAIN says so when its plan is ours, and plans may differ.
+        let is_kept = |line: &&str| !line.starts_with("NOTICE:  cvmtune chose this plan");
+        let actual = String::from_iter(actual.split_inclusive('\n').filter(is_kept));
         let exceptions: Vec<_> = EXCEPTIONS.iter().filter(|it| it.test == test).collect();
         let variants = (0..10).map(|number| format!("{test}_{number}"));
         (std::iter::once(test.to_owned()).chain(variants))

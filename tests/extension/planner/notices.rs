@@ -35,3 +35,25 @@ fn a_client_gets_the_notices_of_one_planning() {
         );
     }
 }
+
+#[test]
+fn explain_says_when_the_prices_chose_the_plan_and_nothing_else_does() {
+    use super::session::{ALWAYS, DEAR_HASHING, JOIN, ZERO};
+    let Some((cluster, _)) = super::session::start() else {
+        return;
+    };
+    let (mut session, notices) = Session::with_notices(&cluster);
+    let explain = format!("EXPLAIN {JOIN}");
+    session.run(ZERO).run(ALWAYS).run(&explain);
+    session.run(DEAR_HASHING).run(JOIN);
+    assert_eq!(notices.try_iter().count(), 0);
+    session.run(&format!("PREPARE it AS {JOIN}; EXECUTE it"));
+    for sql in [&explain, "EXPLAIN (ANALYZE, FORMAT JSON) EXECUTE it"] {
+        session.run(sql);
+        let said = Vec::from_iter(notices.try_iter());
+        assert!(
+            matches!(&said[..], [one] if one.starts_with("cvmtune chose this plan, by its prices")),
+            "{said:?}"
+        );
+    }
+}

@@ -28,6 +28,19 @@ fn a_client_runs_the_stock_plan_until_another_has_won() {
     stage.expect("visit", "adopted");
     assert_eq!(client.counter("calibrated"), 0.0);
     assert!(!loops(&mut client, "EXECUTE slow") && loops(&mut stage.session(), &slow));
+    let (mut explaining, notices) = Session::with_notices(&stage.cluster);
+    for (mode, count) in [("off", 0), ("guarded", 1)] {
+        explaining
+            .run(&format!("SET cvmtune.mode = {mode}"))
+            .shape(&slow);
+        assert_eq!(
+            notices
+                .try_iter()
+                .filter(|it| it.contains("has proved faster"))
+                .count(),
+            count
+        );
+    }
     assert_eq!(client.text("EXECUTE slow"), "999");
     // A run that had to wait for a core suspends the winner until a replay has checked it.
     stage.expect("visit", "adopted");

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 
 use pgrx::pg_sys::{self, QueryDesc, ScanDirection};
 
-use super::timing;
+use super::{notice, timing};
 use crate::guard::PlanTag;
 use crate::planner::subplans;
 use crate::server::{self, errors, session, stack};
@@ -52,6 +52,9 @@ unsafe extern "C-unwind" fn start_hook(query: *mut QueryDesc, flags: c_int) {
     unsafe {
         if pg_sys::ParallelWorkerNumber >= 0 {
             worker::restrict_if_helping();
+        }
+        if notice::is_explained(query, flags) {
+            notice::tell(query);
         }
         match more_memory_kib(query) {
             None => previous(query, flags),

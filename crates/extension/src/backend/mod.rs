@@ -8,6 +8,7 @@ mod cheap;
 mod coverage;
 mod executor;
 mod fetches;
+mod notice;
 mod parser;
 mod planner;
 mod receiver;

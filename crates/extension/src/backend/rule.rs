@@ -117,7 +117,7 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
             report_as_a_verdict(statement, [stocks, own], config);
         }
     }
-    let (plan, plannings, differences) = match mode {
+    let (mut plan, plannings, differences) = match mode {
         Mode::Always => (
             guard::isolation::keep_out(calibrated.comparable_with(&stock, request)),
             Counter::Calibrated,
@@ -125,6 +125,9 @@ pub fn choose(request: &Request, triage: Triage) -> Result<Plan, Raised> {
         ),
         _ => (stock, Counter::Observed, Counter::WouldChange),
     };
+    if mode == Mode::Always && is_different {
+        super::notice::mark_as_calibrated(&mut plan);
+    }
     tally::add(plannings, 1);
     tally::add(differences, is_different.into());
     Ok(plan)
