@@ -143,6 +143,7 @@ fn readings(load: Load) -> (KernelReadings, BTreeMap<String, DiskTraffic>) {
         machine: Counts::new(),
         postgres,
         clusters: Default::default(),
+        usage: Default::default(),
         bounces: Ok(Bounces {
             devices: [
                 device(DISK, disk_bytes),

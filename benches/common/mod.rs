@@ -5,7 +5,7 @@
 
 pub mod analytics;
 pub mod backend;
-mod eviction;
+pub mod eviction;
 pub mod pgbench;
 pub mod process;
 pub mod stage;

@@ -11,6 +11,8 @@ pub enum Target {
     RatioAtLeast(f64),
     /// How far that ratio may be from 1.
     Within(f64),
+    /// By what factor it may be off, either way.
+    Factor(f64),
 }
 
 pub struct Figure {
@@ -39,6 +41,10 @@ impl Figure {
             Target::Within(share) => (
                 format!("ratio 1 ± {share}"),
                 ratio.is_some_and(|ratio| (ratio - 1.0).abs() <= share),
+            ),
+            Target::Factor(factor) => (
+                format!("within {factor}×"),
+                ratio.is_some_and(|ratio| (1.0 / factor..=factor).contains(&ratio)),
             ),
         };
         [

@@ -26,6 +26,48 @@ def _by_cluster(title: str, description: str, unit: str, why_empty: str, promql:
     return Graph(title, description, unit, why_empty, {CLUSTER: promql}, width=6)
 
 
+ANSWERS: list[Graph | Stat] = [
+    Stat(
+        "Is it working?",
+        "Daemons that write their parameters, and those that Prometheus cannot reach.",
+        "suffix: VMs",
+        reasons.NO_DAEMON,
+        {
+            "publishing": 'sum(cvmtune_task_up{@, task="segment", pg_cluster=""})',
+            "unreachable": "sum(1 - up{@})",
+        },
+        height=8,
+    ),
+    Graph(
+        "Where does the overhead go?",
+        "Shares of the time in which PostgreSQL's processes ran or waited to run, over all servers.",
+        "percentunit",
+        reasons.NO_USAGE,
+        {
+            "{{cause}}": "sum by (cause) (cvmtune_overhead_ratio{@}"
+            " * ignoring (cause, basis) group_left cvmtune_postgres_busy_processes{@})"
+            " / scalar(sum(cvmtune_postgres_busy_processes{@}))"
+        },
+        width=12,
+    ),
+    Stat(
+        "What have the settings saved?",
+        "The proved share of time, as the mean of the servers that have proved cost settings.",
+        "percentunit",
+        reasons.NO_PROOF,
+        {"saved": 'avg(cvmtune_settings_saving_ratio{@, figure="proved"})'},
+        height=8,
+    ),
+    Stat(
+        "What has the guard saved?",
+        "Over the chosen period and all servers, by the clients' own times.",
+        "s",
+        reasons.NO_GUARD,
+        {"saved": "sum(increase(cvmtune_guard_saved_seconds_total{@}[$__range]))"},
+        height=8,
+    ),
+]
+
 # Nothing in this row needs a PMU, a privilege or a connection.
 OVERVIEW: list[Graph | Stat] = [
     Stat(
@@ -34,19 +76,8 @@ OVERVIEW: list[Graph | Stat] = [
         "suffix: VMs",
         reasons.NO_DAEMON,
         {"{{technology}}": "count by (technology) (cvmtune_platform_info{@})"},
-        width=6,
+        width=8,
         shows=BigValueTextMode.VALUE_AND_NAME,
-    ),
-    Stat(
-        "Daemons that are publishing",
-        "Daemons that write their parameters, and those that Prometheus cannot reach.",
-        "suffix: VMs",
-        reasons.NO_DAEMON,
-        {
-            "publishing": 'sum(cvmtune_task_up{@, task="segment", pg_cluster=""})',
-            "unreachable": "sum(1 - up{@})",
-        },
-        width=6,
     ),
     Stat(
         "Oldest measurement",
@@ -54,7 +85,7 @@ OVERVIEW: list[Graph | Stat] = [
         "s",
         reasons.NO_SWEEP,
         {"{{instance}}": "topk(1, cvmtune_profile_age_seconds{@})"},
-        width=6,
+        width=8,
         shows=BigValueTextMode.VALUE_AND_NAME,
     ),
     Stat(
@@ -63,7 +94,7 @@ OVERVIEW: list[Graph | Stat] = [
         "bytes",
         reasons.NO_SWEEP,
         {"{{instance}}": 'bottomk(1, cvmtune_cache_budget_bytes{@, pg_cluster=""})'},
-        width=6,
+        width=8,
         shows=BigValueTextMode.VALUE_AND_NAME,
     ),
     Stat(
@@ -231,9 +262,13 @@ PLANNER: list[Graph | Stat] = [
 ]
 
 ROWS = {
-    "Overview": OVERVIEW,
+    "Answers": ANSWERS,
+    "The machines": OVERVIEW,
     "Advice and overheads": ADVICE,
     "Cache, latency and penalties": MEMORY,
     "Counters and bounce buffers": TRAFFIC,
     "Planner settings and the search for faster plans": PLANNER,
 }
+
+# Many machines can never fill this, so it takes one line until it is opened.
+COLLAPSED = {"Counters and bounce buffers"}

@@ -28,7 +28,7 @@ def variable(name: str, series: str, *, is_multiple: bool) -> dashboard.QueryVar
 
 
 def build(
-    name: str, matchers: str, rows: Mapping[str, Sequence[panels.Graph | panels.Stat]]
+    name: str, matchers: str, rows: Mapping[str, Sequence[panels.Graph | panels.Stat]], collapsed: set[str]
 ) -> dashboard.Dashboard:
     job_matcher = matchers.partition(",")[0]
     is_multiple = "=~" in job_matcher
@@ -48,18 +48,25 @@ def build(
     )
     ids = itertools.count(1)
     for title, row in rows.items():
-        built.with_row(dashboard.Row(title).id(next(ids)))
-        for panel in row:
-            built.with_panel(panels.build(panel, matchers, next(ids)))
+        heading = dashboard.Row(title).id(next(ids))
+        members = [panels.build(panel, matchers, next(ids)) for panel in row]
+        if title in collapsed:
+            for member in members:
+                heading.with_panel(member)
+            built.with_row(heading.collapsed(True))
+        else:
+            built.with_row(heading)
+            for member in members:
+                built.with_panel(member)
     return built
 
 
 def render() -> dict[Path, str]:
-    one = build("VM", vm.MATCHERS, vm.ROWS)
+    one = build("VM", vm.MATCHERS, vm.ROWS, vm.COLLAPSED)
     for name, promql in vm.MARKS.items():
         mark = dashboard.AnnotationQuery().name(name).datasource(panels.SOURCE).enable(True)
         one.annotation(mark.icon_color("orange").expr(promql.replace("@", vm.MATCHERS)))
-    many = build("fleet", fleet.MATCHERS, fleet.ROWS)
+    many = build("fleet", fleet.MATCHERS, fleet.ROWS, fleet.COLLAPSED)
     return {
         FOLDER / name: json.dumps(built.build(), cls=JSONEncoder, indent=1) + "\n"
         for name, built in [("vm.json", one), ("fleet.json", many)]

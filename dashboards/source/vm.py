@@ -20,6 +20,42 @@ def _each_thousand_instructions(metric: str) -> str:
     return f"1000 * {_rate(metric)} / {_rate('instructions_total')}"
 
 
+ANSWERS: list[Graph | Stat] = [
+    Stat(
+        "Is it working?",
+        "Whether the daemon's last write to the segment, which PostgreSQL reads, succeeded.",
+        "none",
+        reasons.NO_SWEEP,
+        {"segment {{pg_cluster}}": 'cvmtune_task_up{@, task="segment"}'},
+        words={0: ("not published", "red"), 1: ("published", "green")},
+        height=8,
+    ),
+    Graph(
+        "Where does the overhead go?",
+        "Shares of the time in which PostgreSQL's processes ran or waited to run. cvmtune status says more.",
+        "percentunit",
+        reasons.NO_USAGE,
+        {"{{cause}} {{pg_cluster}}": "max by (cause, pg_cluster) (cvmtune_overhead_ratio{@})"},
+        width=12,
+    ),
+    Stat(
+        "What have the settings saved?",
+        "The share of time that the cost settings in force save, as it was proved.",
+        "percentunit",
+        reasons.NO_PROOF,
+        {"saved {{pg_cluster}}": 'cvmtune_settings_saving_ratio{@, figure="proved"}'},
+        height=8,
+    ),
+    Stat(
+        "What has the guard saved?",
+        "Over the chosen period, by the clients' own times before and after each adoption.",
+        "s",
+        reasons.NO_GUARD,
+        {"saved {{pg_cluster}}": "increase(cvmtune_guard_saved_seconds_total{@}[$__range])"},
+        height=8,
+    ),
+]
+
 # Nothing in this row needs a PMU, a privilege or a connection.
 OVERVIEW: list[Graph | Stat] = [
     Stat(
@@ -28,15 +64,8 @@ OVERVIEW: list[Graph | Stat] = [
         "none",
         reasons.NO_DAEMON,
         {"{{technology}} ({{certainty}})": "cvmtune_platform_info{@}"},
+        width=8,
         shows=BigValueTextMode.NAME,
-    ),
-    Stat(
-        "Parameters",
-        "Whether the daemon's last write to the segment, which PostgreSQL reads, succeeded.",
-        "none",
-        reasons.NO_SWEEP,
-        {"segment {{pg_cluster}}": 'cvmtune_task_up{@, task="segment"}'},
-        words={0: ("not published", "red"), 1: ("published", "green")},
     ),
     Stat(
         "Last measured",
@@ -177,6 +206,25 @@ ADVICE: list[Graph | Stat] = [
         {"{{kind}}": 'cvmtune_overhead_seconds{@, kind!~".*wakeup"}'},
         has_steps=True,
     ),
+    Graph(
+        "PostgreSQL's CPU",
+        "CPUs kept busy by PostgreSQL's cgroup. It needs no PMU.",
+        "suffix: CPUs",
+        reasons.NO_CGROUP,
+        {"busy {{pg_cluster}}": _rate("cpu_clock_seconds_total", ', scope="postgres"')},
+        width=12,
+    ),
+    Graph(
+        "Steal time and resource pressure",
+        "CPU time that the host gave to others, where 100% is one CPU, and time in which some task waited.",
+        "percentunit",
+        reasons.NO_PROCFS,
+        {
+            "steal": _rate("steal_seconds_total"),
+            "waiting for {{resource}}": _rate("pressure_stall_seconds_total"),
+        },
+        width=12,
+    ),
 ]
 
 COUNTERS: list[Graph | Stat] = [
@@ -186,7 +234,7 @@ COUNTERS: list[Graph | Stat] = [
         "suffix: cycles",
         reasons.NO_PMU,
         {"{{scope}} {{pg_cluster}}": f"{_rate('cycles_total')} / {_rate('instructions_total')}"},
-        width=6,
+        width=12,
     ),
     Graph(
         "Misses per 1,000 instructions",
@@ -198,26 +246,7 @@ COUNTERS: list[Graph | Stat] = [
             "iTLB, {{scope}} {{pg_cluster}}": _each_thousand_instructions("itlb_misses_total"),
             "cache, {{scope}} {{pg_cluster}}": _each_thousand_instructions("cache_misses_total"),
         },
-        width=6,
-    ),
-    Graph(
-        "PostgreSQL's CPU",
-        "CPUs kept busy by PostgreSQL's cgroup. It needs no PMU.",
-        "suffix: CPUs",
-        reasons.NO_CGROUP,
-        {"busy {{pg_cluster}}": _rate("cpu_clock_seconds_total", ', scope="postgres"')},
-        width=6,
-    ),
-    Graph(
-        "Steal time and resource pressure",
-        "CPU time that the host gave to others, where 100% is one CPU, and time in which some task waited.",
-        "percentunit",
-        reasons.NO_PROCFS,
-        {
-            "steal": _rate("steal_seconds_total"),
-            "waiting for {{resource}}": _rate("pressure_stall_seconds_total"),
-        },
-        width=6,
+        width=12,
     ),
 ]
 
@@ -376,15 +405,19 @@ GUARD: list[Graph | Stat] = [
 ]
 
 ROWS = {
-    "Overview": OVERVIEW,
+    "Answers": ANSWERS,
+    "The machine": OVERVIEW,
     "Advice and overheads": ADVICE,
     "Cache, latency and penalties": MEMORY,
-    "Counters": COUNTERS,
+    "Hardware counters": COUNTERS,
     "Bounce buffers": BOUNCES,
     "Planner settings": SETTINGS,
     "How well the model predicts PostgreSQL": MODEL,
     "The search for faster plans": GUARD,
 }
+
+# Many machines can never fill these, so each takes one line until it is opened.
+COLLAPSED = {"Hardware counters", "Bounce buffers"}
 
 # Whoever made the change.
 MARKS = {"Planner setting changed": "changes(cvmtune_server_setting{@}[$__rate_interval]) > 0"}

@@ -9,7 +9,7 @@ use super::files;
 use super::output::Output;
 use cvmtune_workload::compare;
 
-/// Say how much slower one machine is than another, which costs grew, and what to do about each
+/// Say how much slower one machine is than another, why, and what to do about it
 ///
 /// Give it two JSON files that the same command wrote: profile, calibrate or evaluate.
 #[derive(clap::Args)]

@@ -17,7 +17,7 @@ use cvmtune_workload::tpch::schema;
 
 const BUDGET_FOR_A_LOG: Duration = Duration::from_mins(8);
 
-/// Say how much cvmtune would save on your workload, from a log, SQL files or the extension's samples
+/// Say how much cvmtune would save, from a log, SQL files or the extension's samples
 ///
 /// It times your queries with PostgreSQL's own plans, with pgtune's settings and with cvmtune's plans.
 /// Without the extension, it tries PostgreSQL's own planner settings, and prints those that help.

@@ -22,7 +22,7 @@ mod workload;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::daemon::{settings_job, status_poll, sweeper, verdict_copy};
 use cvmtune_telemetry::helper;
@@ -31,10 +31,9 @@ use cvmtune_telemetry::helper;
 #[derive(Parser)]
 #[command(name = "cvmtune", version)]
 #[command(after_help = "Examples:
-  cvmtune calibrate    measure this machine once
-  cvmtune advise       say where its overhead is, and what to change
-  cvmtune run          run the daemon
-  cvmtune doctor       check the installation, and say what is left to do")]
+  sudo cvmtune doctor                    what is left to do
+  cvmtune status                         is it working, where is the overhead, what has it saved
+  sudo cvmtune advise --dsn dbname=app   what to change")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -42,9 +41,6 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Detect(detect::Args),
-    Calibrate(calibrate::Args),
-    Run(run::Args),
     Status(status::Args),
     Doctor(doctor::Args),
     Advise(advise::Args),
@@ -54,6 +50,9 @@ enum Command {
     Tune(tune::Args),
     Profile(profile::Args),
     Compare(compare::Args),
+    Run(run::Args),
+    Detect(detect::Args),
+    Calibrate(calibrate::Args),
     Selftest(selftest::Args),
     // The hidden subcommands serve the daemon and the packages, and may change in any release.
     #[command(hide = true)]
@@ -76,8 +75,34 @@ enum Command {
     },
 }
 
+/// Each heading stands before the command that it names, and clap has no headings for subcommands.
+const GROUPS: [(&str, &str); 3] = [
+    ("status", "On a running server"),
+    ("evaluate", "On a workload of your choice"),
+    ("run", "On the machine"),
+];
+
+fn parse() -> Cli {
+    let all = Cli::command();
+    let mut listed = String::new();
+    for command in all.get_subcommands().filter(|it| !it.is_hide_set()) {
+        let (name, about) = (
+            command.get_name(),
+            command.get_about().cloned().unwrap_or_default(),
+        );
+        let heading = GROUPS.iter().find(|(first, _)| *first == name);
+        listed.extend(heading.map(|(_, heading)| format!("\n{heading}:\n")));
+        listed += &format!("  {name:<10} {about}\n");
+    }
+    let template = format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n{listed}\nOptions:\n{{options}}{{after-help}}"
+    );
+    Cli::from_arg_matches(&all.help_template(template).get_matches())
+        .unwrap_or_else(|error| error.exit())
+}
+
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let outcome = match parse().command {
         Command::Detect(args) => detect::run(&args),
         Command::Calibrate(args) => calibrate::run(&args),
         Command::Run(args) => run::run(&args),

@@ -17,7 +17,7 @@ use cvmtune_workload::profile::{self, Join, Options, Program, Queries, Subject, 
 use cvmtune_workload::runner::{self, Interrupt, Runner};
 use cvmtune_workload::sources::{self, LogFilter};
 
-/// Measure the time, CPU cycles, cache misses, page faults and bounced I/O of a command, a process or queries
+/// Measure the time, waits, counters and bounced I/O of a command, a process or queries
 ///
 /// A command begins a phase by writing the line `phase NAME` to descriptor 3, and reports a figure
 /// of its own with `value NAME NUMBER`. Counting bounced I/O and the kernel's work needs sudo.
@@ -49,6 +49,15 @@ pub struct Args {
     /// The role that runs the queries. For a log that names no role, it is also the one that sent them
     #[arg(long, conflicts_with_all = ["command", "pid"])]
     role: Option<String>,
+    /// If the file is a log: take this database's statements [default: the connection's]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["command", "pid"])]
+    log_database: Option<String>,
+    /// If the file is a stderr log: the log_line_prefix that it was written with [default: the server's]
+    #[arg(long, value_name = "PREFIX", conflicts_with_all = ["command", "pid"])]
+    log_line_prefix: Option<String>,
+    /// If the file is a log: how many sets of constants to run for each statement
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with_all = ["command", "pid"], value_parser = clap::value_parser!(u16).range(1..=1000))]
+    constants: u16,
     /// The config file [default: /etc/cvmtune/cvmtune.toml, if it exists]
     #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "pid"])]
     config: Option<PathBuf>,
@@ -168,10 +177,10 @@ fn queries(args: &Args, path: &Path, interrupt: &Interrupt) -> Result<Queries> {
         interrupt: interrupt.clone(),
     })?;
     let filter = LogFilter {
-        database: runner.server.database.clone(),
-        constants_per_statement: 1,
+        database: (args.log_database.clone()).unwrap_or_else(|| runner.server.database.clone()),
+        constants_per_statement: args.constants.into(),
         servers_line_prefix: runner.server.log_line_prefix.clone(),
-        line_prefix: None,
+        line_prefix: args.log_line_prefix.clone(),
     };
     let mut workload = sources::read(&[path.into()], &filter)?;
     runner.admit(&mut workload, args.role.as_deref())?;

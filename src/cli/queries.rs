@@ -8,12 +8,12 @@ use anyhow::{Result, ensure};
 use cvmtune_client::connection::{self, Dsn};
 use cvmtune_client::statements::{self, Answer, Coverage, Event, Statement};
 use cvmtune_report::{Block, text};
+use cvmtune_workload::sources::abridge;
 use serde::Serialize;
 
 use super::cluster::Choice;
 use super::output::Output;
 
-const SHOWN_QUERY_CHARS: usize = 48;
 const SHOWN_FINDINGS: usize = 10;
 
 /// List the slow statements and the plans that proved faster, and accept or undo one
@@ -151,8 +151,12 @@ fn list(statements: &[Statement]) -> Vec<Block> {
                 .into(),
         )];
     }
-    let row = |it: &Statement| {
-        let words = Vec::from_iter(it.query.as_deref().unwrap_or("-").split_whitespace());
+    let texts = Vec::from_iter(
+        statements
+            .iter()
+            .map(|it| it.query.as_deref().unwrap_or("-")),
+    );
+    let row = |(it, text): (&Statement, String)| {
         [
             it.queryid.to_string(),
             it.role.clone(),
@@ -161,13 +165,16 @@ fn list(statements: &[Statement]) -> Vec<Block> {
             time(it.after_ms),
             time(it.saved_ms),
             turn(it).map_or(it.verdict.clone(), |turn| format!("{}, {turn}", it.verdict)),
-            words.join(" ").chars().take(SHOWN_QUERY_CHARS).collect(),
+            text,
         ]
     };
     let header = [
         "queryid", "role", "calls", "before", "after", "saved", "verdict", "query",
     ];
-    let mut blocks = vec![Block::table(&header, statements.iter().map(row))];
+    let mut blocks = vec![Block::table(
+        &header,
+        statements.iter().zip(abridge(&texts)).map(row),
+    )];
     let queued = Vec::from_iter(statements.iter().filter_map(|it| it.queue_ms));
     blocks.extend(queued.iter().copied().reduce(f64::max).map(|ms| {
         Block::Paragraph(format!(

@@ -17,16 +17,20 @@ use crate::daemon::config::Config;
 use crate::daemon::places::{self, Flags};
 use crate::doctor;
 use cvmtune_advisor::health::Link;
+use cvmtune_advisor::overhead::{self, Breakdown};
 use cvmtune_advisor::{Status, findings};
 use cvmtune_client::extension::Extension;
+use cvmtune_client::settings::proved::Applied;
 use cvmtune_report::{Block, text};
+use cvmtune_telemetry::sample::Unavailable;
 
 /// The segment can be read without the daemon, so `status` does not wait long for one that hangs.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(2);
+const NO_ANSWER: &str = "the daemon does not answer";
 
-/// Show what the daemon publishes, and how old it is
+/// Say whether cvmtune is working, where the overhead goes, and what it has saved
 ///
-/// It reads the same shared file as PostgreSQL, and asks the daemon about tuning and the guard. It
+/// It reads the same shared file as PostgreSQL, and asks the daemon for the rest. It
 /// exits with 1 unless the daemon has published in the last 30 s.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -60,6 +64,10 @@ struct Report {
     /// The extension's state and the guard's totals, as the daemon last saw them.
     extension: Option<Extension>,
     extension_unknown: Option<String>,
+    overhead: Option<Breakdown>,
+    overhead_unknown: Option<String>,
+    /// The cost settings that are in force, with what they save.
+    settings: Option<Applied>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -94,7 +102,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .map(|(_, status)| status);
     let daemon = daemon.as_ref();
     let extension = extension_seen_by(daemon);
+    let breakdown = daemon.map_or_else(
+        || Err(Unavailable::without_fix(NO_ANSWER)),
+        Status::breakdown,
+    );
     let report = Report {
+        overhead: breakdown.clone().ok(),
+        overhead_unknown: breakdown.clone().err().map(|why| why.cause),
+        settings: daemon.and_then(|it| it.proved.in_force.clone()),
         extension: extension.ok().cloned(),
         extension_unknown: extension.err().map(Into::into),
         state: if is_live { "live" } else { "stale" },
@@ -138,13 +153,22 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 .as_ref()
                 .map(|cause| format!("tuned: ignored: {cause}")),
         });
+        lines.extend(
+            extension
+                .ok()
+                .map(|it| format!("extension: {}", it.state.as_str())),
+        );
         let unknown = |why| format!("unknown: {why}");
         let guard = extension.map_or_else(unknown, findings::guard::summary);
-        lines.push(format!("guard: {guard}"));
-        vec![
-            Block::List(lines),
+        let mut saved = daemon.map(Status::saving_of_settings).unwrap_or_default();
+        saved.push(format!("guard: {guard}"));
+        let mut blocks = vec![Block::List(lines)];
+        blocks.extend(overhead::report::document(&breakdown));
+        blocks.extend([
+            Block::List(saved),
             text::parameters(&report.parameters, &report.intervals),
-        ]
+        ]);
+        blocks
     })?;
     Ok(if is_live {
         ExitCode::SUCCESS
@@ -158,7 +182,7 @@ fn intervals_known_to(daemon: Option<&Status>) -> BTreeMap<String, Uncertainty> 
     let absent = match daemon {
         Some(daemon) if !daemon.intervals.is_empty() => return daemon.intervals.clone(),
         Some(_) => "the daemon gives none",
-        None => "the daemon does not answer",
+        None => NO_ANSWER,
     };
     let named = |name: Name| {
         (
@@ -173,7 +197,7 @@ fn intervals_known_to(daemon: Option<&Status>) -> BTreeMap<String, Uncertainty> 
 
 /// Returns what the daemon saw of the extension, or why it saw nothing.
 fn extension_seen_by(daemon: Option<&Status>) -> Result<&Extension, &str> {
-    let daemon = daemon.ok_or("the daemon does not answer")?;
+    let daemon = daemon.ok_or(NO_ANSWER)?;
     daemon.extension.as_ref().ok_or_else(|| {
         (daemon
             .fault(&Link::POSTGRES)

@@ -101,6 +101,7 @@ mod tests {
             .into(),
             postgres: Counts::new(),
             clusters: Default::default(),
+            usage: Default::default(),
             bounces: Err(why.clone()),
             pool: Err(why),
         }

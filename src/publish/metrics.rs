@@ -1,4 +1,4 @@
-//! Builds every metric from a snapshot. `docs/metrics.md` lists them.
+//! Builds every metric from a snapshot. `docs/monitoring.md` lists them.
 
 use cvmtune_model::Name;
 use cvmtune_probe::{Interval, Overhead, Uncertainty};
@@ -24,6 +24,9 @@ pub fn render(snapshot: &Snapshot, now: Timestamp) -> prometheus::Result<String>
             parameters(out, cluster);
             intervals(out, snapshot, cluster);
             advice(out, snapshot, cluster);
+            if let Some(Ok(breakdown)) = &cluster.overhead {
+                super::overhead::render(out, breakdown);
+            }
             super::settings::render(out, cluster, now);
             if let Some(extension) = &cluster.extension {
                 super::extension::render(out, extension);

@@ -5,6 +5,7 @@ mod extension;
 mod history;
 pub mod http;
 pub mod metrics;
+mod overhead;
 pub mod page;
 mod settings;
 mod snapshot;

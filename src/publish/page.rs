@@ -7,10 +7,10 @@ use jiff::Timestamp;
 
 use super::history::{History, SPAN, Trend};
 use super::{ClusterSnapshot, Snapshot};
-use cvmtune_advisor::Status;
 use cvmtune_advisor::advice::report;
 use cvmtune_advisor::findings::{self, Finding, Severity};
 use cvmtune_advisor::health::Link;
+use cvmtune_advisor::{Status, overhead};
 use cvmtune_client::extension;
 use cvmtune_client::units::Measurement;
 use cvmtune_files::config::ClusterName;
@@ -42,33 +42,53 @@ pub fn render(
         None => no_data(&status, Link::PROBES),
     };
     let section = |title: &str, block| vec![Block::Heading(title.into()), block];
-    let mut bounces = section(
-        "Mapped through bounce buffers",
-        bounces(&status, &cluster.history, clock),
-    );
-    bounces.push(Block::Note(text::MAPPED_ONCE.into()));
+    // A chart that has no data takes one line below the others.
+    let (mut charts, mut without_data) = (Vec::new(), Vec::new());
+    for (title, chart, caveat) in [
+        (
+            "Cycles per instruction",
+            cpi(&status, &cluster.history, clock),
+            None,
+        ),
+        (
+            "Mapped through bounce buffers",
+            bounces(&status, &cluster.history, clock),
+            Some(text::MAPPED_ONCE),
+        ),
+    ] {
+        match chart {
+            Block::Note(why) => without_data.push(Block::Note(format!("{title}. {why}"))),
+            chart => {
+                let mut blocks = section(title, chart);
+                blocks.extend(caveat.map(|it| Block::Note(it.into())));
+                charts.push(blocks);
+            }
+        }
+    }
     let link = |name: &ClusterName| [name.to_string(), format!("?cluster={name}")];
     let clusters = Block::Links("Clusters", snapshot.clusters.keys().map(link).collect());
     let mut document = Vec::from_iter((snapshot.clusters.len() > 1).then_some(clusters));
     document.extend([
         Block::Verdict(state.as_str(), verdict),
+        Block::Heading("Where the overhead goes".into()),
+        Block::PageOnly(overhead::report::document(&status.breakdown())),
+        Block::Heading("What cvmtune has saved".into()),
+        Block::PageOnly(
+            status
+                .saving_of_settings()
+                .into_iter()
+                .map(Block::Paragraph)
+                .collect(),
+        ),
+        Block::PageOnly(search(&status, name)),
+        Block::Heading("Advice".into()),
+        Block::PageOnly(advice(snapshot, cluster, name)),
         Block::Columns(vec![
             section("Latency of a random load", latency_curve(snapshot, &status)),
             section("Parameters", parameters),
         ]),
-        Block::Columns(vec![
-            section(
-                "Cycles per instruction",
-                cpi(&status, &cluster.history, clock),
-            ),
-            bounces,
-        ]),
-        Block::Heading("Advice".into()),
-        Block::PageOnly(advice(snapshot, cluster, name)),
-        Block::Heading("The server's cost settings".into()),
-        Block::PageOnly(cost_settings(cluster)),
-        Block::Heading("The search for faster plans".into()),
-        Block::PageOnly(search(&status, name)),
+        Block::Columns(charts),
+        Block::PageOnly(without_data),
         Block::Heading("How well the model predicts PostgreSQL".into()),
         Block::PageOnly(predictions(&status)),
         Block::Heading("Findings".into()),
@@ -141,19 +161,6 @@ fn no_data(status: &Status, source: Link) -> Block {
     Block::Note(format!("No data: {cause}."))
 }
 
-fn cost_settings(cluster: &ClusterSnapshot) -> Vec<Block> {
-    let none =
-        "No proved costs are in force. `cvmtune settings apply` or settings.feed proves some.";
-    let note = cluster
-        .proved
-        .in_force
-        .is_none()
-        .then(|| Block::Note(none.into()));
-    note.into_iter()
-        .chain(cluster.proved.describe().into_iter().map(Block::Paragraph))
-        .collect()
-}
-
 fn search(status: &Status, name: &ClusterName) -> Vec<Block> {
     let Some((extension, guard)) = (status.extension.as_ref()).and_then(|it| Some((it, it.guard?)))
     else {
@@ -161,7 +168,9 @@ fn search(status: &Status, name: &ClusterName) -> Vec<Block> {
             "{}.dsn, and the extension preloaded and created in that database",
             name.section()
         );
-        return vec![Block::Note(format!("No data: this needs {needs}."))];
+        return vec![Block::Note(format!(
+            "The search for faster plans is not seen: that needs {needs}."
+        ))];
     };
     let progress = match (extension.guarding_mode(), guard.trials_running > 0) {
         (_, true) => "A worker is trying plans now.",

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cvmtune_advisor::Status;
-use cvmtune_advisor::advice::{self, Advice, Facts, Item, Verified};
+use cvmtune_advisor::advice::{self, Advice, Facts, Item, RecentPast, Verified};
+use cvmtune_advisor::overhead::Breakdown;
 use cvmtune_client::extension::Extension;
 use cvmtune_client::facts::ServerFacts;
 use cvmtune_client::settings::proved::Proved;
@@ -18,7 +19,7 @@ use cvmtune_advisor::health::{Healths, Link};
 use cvmtune_calibrate::{Excess, Profile, Tuned, parameter_intervals};
 use cvmtune_probe::Uncertainty;
 use cvmtune_telemetry::platform::{Detection, KernelSettings, Technology};
-use cvmtune_telemetry::sample::SystemReadings;
+use cvmtune_telemetry::sample::{Reading, SystemReadings};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Sweeps {
@@ -70,6 +71,8 @@ pub struct ClusterSnapshot {
     pub server_facts: Option<ServerFacts>,
     pub counter_factor: Option<f64>,
     pub history: History,
+    pub overhead: Option<Reading<Breakdown>>,
+    pub recent_past: RecentPast,
 }
 
 impl Snapshot {
@@ -96,6 +99,10 @@ impl Snapshot {
             excess: self.excess,
             pool: self.totals.pool(),
             extension: cluster.extension.clone(),
+            overhead: cluster.overhead.clone().and_then(Result::ok),
+            overhead_unknown: cluster.overhead.clone().and_then(Result::err),
+            recent_past: cluster.recent_past.clone(),
+            proved: cluster.proved.clone(),
             sources: both(&self.sources, &cluster.sources),
             tasks: both(&self.tasks, &cluster.tasks),
             clusters: others
@@ -133,6 +140,7 @@ impl Snapshot {
             .units
             .iter()
             .for_each(|units| facts.take_units(units));
+        facts.take_recent_past(cluster.recent_past.clone());
         advice::advise(&facts)
     }
 

@@ -8,4 +8,5 @@ mod preload;
 mod selftest;
 mod server;
 mod tool;
+mod trials;
 mod verify;

@@ -43,12 +43,7 @@ fn open_advice_is_a_metric_and_on_the_page_until_a_trial_finds_no_gain() {
     cvmtune_remedy::verify::store::add(&daemon.path("state"), &[synthetic]).unwrap();
     daemon.reload(&config);
     daemon.wait_for_metric(HUGE_PAGES, 0.0);
-    assert!(
-        daemon
-            .get("/")
-            .1
-            .contains("huge_pages is no longer advised")
-    );
+    assert!(daemon.get("/").1.contains("huge_pages is not advised"));
 
     fs::write(daemon.path("state/verified-advice.json"), "{").unwrap();
     daemon.reload(&config);

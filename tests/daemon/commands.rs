@@ -124,6 +124,19 @@ fn doctor_never_prints_a_password() {
 }
 
 #[test]
+fn the_help_begins_with_the_five_commands_for_a_running_server() {
+    let help =
+        String::from_utf8(Command::new(BINARY).arg("--help").output().unwrap().stdout).unwrap();
+    let group = help.split("\n\n").nth(2).unwrap().lines().skip(1);
+    let names = Vec::from_iter(group.filter_map(|line| line.split_whitespace().next()));
+    assert_eq!(
+        names,
+        ["status", "doctor", "advise", "settings", "queries"],
+        "{help}"
+    );
+}
+
+#[test]
 fn every_command_has_json_and_examples() {
     for subcommand in [
         "detect",

@@ -26,6 +26,12 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// The rows and the panels in their order, with those inside a collapsed row.
+fn panels(dashboard: &Value) -> impl Iterator<Item = &Value> {
+    (items(&dashboard["panels"]).iter())
+        .flat_map(|panel| [panel].into_iter().chain(items(&panel["panels"])))
+}
+
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -62,11 +68,17 @@ fn each_panel_explains_itself_follows_the_variables_and_fits_the_grid() {
             .map(|variable| text(&variable["name"]))
             .collect();
         assert_eq!(variables, ["datasource", "job", "instance"]);
-        let panels: Vec<_> = items(&dashboard["panels"])
-            .iter()
+        let panels: Vec<_> = panels(&dashboard)
             .filter(|panel| panel["type"] != "row")
             .collect();
         assert!(panels.len() > 10);
+        for (panel, start) in
+            panels
+                .iter()
+                .zip(["Is it working", "Where does the overhead", "What ha"])
+        {
+            assert!(text(&panel["title"]).starts_with(start), "{panel}");
+        }
         for panel in panels {
             let (defaults, place) = (&panel["fieldConfig"]["defaults"], &panel["gridPos"]);
             for said in [
@@ -225,7 +237,7 @@ fn every_query_runs_on_the_real_daemon_and_has_data_where_every_source_works() {
     };
     for dashboard in dashboards() {
         let mut row = 0;
-        for panel in items(&dashboard["panels"]) {
+        for panel in panels(&dashboard) {
             row += usize::from(panel["type"] == "row");
             for target in items(&panel["targets"]) {
                 let (query, legend) = (text(&target["expr"]), text(&target["legendFormat"]));
@@ -236,9 +248,10 @@ fn every_query_runs_on_the_real_daemon_and_has_data_where_every_source_works() {
                 assert_eq!(clusters.unwrap().len() == 2, names_the_cluster, "{query}");
                 let is_reported = !query.contains("l3_reported")
                     || daemon.metric("cvmtune_l3_reported_bytes").is_some();
+                let needs_only_the_daemon = row == 2 || panel["title"] == "Is it working?";
                 assert!(
-                    has_data(query, &real) || row > 1 || !is_reported,
-                    "the first row lacks {query}"
+                    has_data(query, &real) || !needs_only_the_daemon || !is_reported,
+                    "the real daemon lacks {query}"
                 );
                 if dashboard["uid"] == "cvmtune-fleet" {
                     assert!(has_data(query, ".*"), "no data for both: {query}");

@@ -10,6 +10,7 @@ mod guard;
 mod hardship;
 mod harness;
 mod lifecycle;
+mod overhead;
 mod page;
 mod patroni;
 mod pooler;

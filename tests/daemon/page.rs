@@ -33,7 +33,7 @@ fn a_browser_shows_the_real_daemons_curve_parameters_and_findings() {
         "<td>cache_budget_bytes</td><td>3.0 MiB</td><td>config</td><td>none: it is set</td>",
         "No data: counters are switched off in the config.",
         "Fix: switch the source on there",
-        "maps a buffer once and reuses it",
+        "Where the overhead goes",
     ] {
         assert!(page.contains(part), "no {part} in {page}");
     }
@@ -69,9 +69,20 @@ fn the_last_hour_is_drawn_and_a_cause_stays_text() {
     for part in [
         "saved about 2.50 s, and the search has taken 250 ms",
         "checks are predicted within",
+        "maps a buffer once and reuses it",
     ] {
         assert!(page.contains(part), "no {part} in {page}");
     }
+    let in_order = [
+        "Parameters are live",
+        "waiting for a core",
+        "have saved about",
+        "<svg",
+    ];
+    assert!(
+        in_order.map(|part| page.find(part).unwrap()).is_sorted(),
+        "{page}"
+    );
     assert!(page.contains("&lt;img src=x&gt;") && verdict(&page).contains("&lt;b&gt;disk"));
     assert!(!page.contains("<img") && !page.contains("<script"));
 }

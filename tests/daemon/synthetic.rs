@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use cvmtune::publish::{ClusterSnapshot, Snapshot, http, metrics};
 use cvmtune_advisor::health::Health;
+use cvmtune_advisor::overhead::{Breakdown, Cause, Share};
 use cvmtune_calibrate::{Excess, Profile};
 use cvmtune_client::extension::{Extension, ExtensionState, Guard};
 use cvmtune_files::config::ClusterName;
@@ -43,6 +44,7 @@ pub fn readings() -> KernelReadings {
             can_grow: Some(false),
             machine_memory_bytes: Some(1 << 30),
         }),
+        usage: Default::default(),
     }
 }
 
@@ -123,6 +125,18 @@ pub fn full_snapshot() -> Snapshot {
         .settings_left_alone
         .insert(cvmtune_model::Setting::SeqPageCost);
     (snapshot.bounced_share, cluster.counter_factor) = (Some(0.5), Some(1.0));
+    let share = |cause| Share {
+        cause,
+        share: 0.05,
+        is_measured: false,
+        over_baseline: Some(0.01),
+    };
+    cluster.overhead = Some(Ok(Breakdown {
+        seconds: 60.0,
+        busy_seconds: 90.0,
+        shares: Cause::ALL.map(share).into(),
+        absent: Vec::new(),
+    }));
     snapshot.clusters.insert(ClusterName::DEFAULT, cluster);
     snapshot.totals.add(readings());
     let stall = serde_json::json!({"recent_ratio": 0.1, "total_seconds": 1.0});

@@ -51,12 +51,10 @@ fn each_measure_has_a_value_or_a_reason_and_the_arguments_are_not_kept() {
         .unwrap();
     let profile = place.saved("p.json");
     for (measure, label, _) in Measure::SHOWN {
-        let line = printed
-            .lines()
-            .find(|line| line.trim().starts_with(label))
-            .unwrap();
+        let has_a_row =
+            (printed.lines()).any(|line| line.trim().starts_with(&format!("{label}  ")));
         let is_absent = !profile.runs[0].total.measures.contains_key(&measure);
-        assert_eq!(line.contains("unavailable"), is_absent, "{printed}");
+        assert_eq!(has_a_row, !is_absent, "{label} in {printed}");
         assert!(!is_absent || printed.contains(&profile.why_not(measure).unwrap().cause));
     }
     assert!(!place.read("p.json").contains("hunter2"));
@@ -220,5 +218,18 @@ fn the_polars_example_has_its_phases() {
     assert_eq!(
         phase_names(&profile),
         ["(start)", "generate", "load", "query", "exit"]
+    );
+}
+
+#[test]
+fn the_wait_for_a_core_of_a_commands_children_is_measured() {
+    let place = Place::new();
+    let _pinned = cvmtune_probe::pin::to_current_cpu();
+    let script = "for each in 1 2 3; do timeout 1 sh -c 'while :; do :; done' & done; wait";
+    place.run("profile -o p.json -- sh -c", &[script]).unwrap();
+    let measures = &place.saved("p.json").runs[0].total.measures;
+    assert!(
+        measures[&Measure::CoreWaitSeconds] > measures[&Measure::CpuSeconds],
+        "{measures:?}"
     );
 }

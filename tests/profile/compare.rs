@@ -121,7 +121,7 @@ fn it_answers_first_and_keeps_the_rest_behind_a_flag() {
         [0, 1, 2].map(cost),
         [
             (Some("minor faults"), Some(4.0), Some("allocator")),
-            (Some("time off the CPU"), Some(3.0), Some("halt_polling")),
+            (Some("time off the CPU"), Some(3.0), None),
             (None, None, None)
         ]
     );
@@ -162,6 +162,40 @@ fn it_answers_first_and_keeps_the_rest_behind_a_flag() {
 }
 
 #[test]
+fn the_cause_that_added_most_time_is_first_and_one_within_the_runs_is_none() {
+    let with = |causes: [[f64; 3]; 3]| {
+        let mut profile = phased(&[(1.0, 5.0); 3]);
+        for (run, [core, faults, storage]) in profile["runs"]
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .zip(causes)
+        {
+            run["total"] = json!({"seconds": 5.0 + core + storage, "cpu_seconds": 5.0, "minor_faults": faults * 1e6,
+                "core_wait_seconds": core, "page_fault_seconds": faults, "storage_wait_seconds": storage});
+        }
+        profile
+    };
+    let quiet = with([[1.0, 0.01, 0.0], [1.0, 0.01, 2.0], [1.0, 0.01, 0.0]]);
+    let answer = compare(&quiet, &with([[4.0, 0.51, 1.0]; 3]))["answer"].take();
+    let named = |it: &Value| {
+        (
+            it["cause"].clone(),
+            it["added_share"].clone(),
+            it["advice"][0].clone(),
+        )
+    };
+    assert_eq!(
+        Vec::from_iter(answer["grown"].as_array().unwrap().iter().map(named)),
+        [
+            (json!("core_wait"), json!(0.3), Value::Null),
+            (json!("page_faults"), json!(0.05), json!("allocator"))
+        ]
+    );
+    assert_eq!(answer["uncertain"], json!(["waiting for storage"]));
+}
+
+#[test]
 fn a_slower_wake_up_leads_to_halt_polling_and_an_older_profile_has_none() {
     let plain: Value = serde_json::from_str(include_str!(
         "../fixtures/formats/profile-v1-overheads.json"
@@ -175,6 +209,10 @@ fn a_slower_wake_up_leads_to_halt_polling_and_an_older_profile_has_none() {
         (&grown[0]["growth"], &grown[0]["advice"][0]),
         (&json!(2.0), &json!("halt_polling"))
     );
+
+    let mut again = plain.clone();
+    again["wakeup_ns"] = json!(plain["wakeup_ns"].as_f64().unwrap() * 1.4);
+    assert_eq!(compare(&plain, &again)["answer"]["grown"], json!([]));
 
     let older = serde_json::from_str(include_str!("../fixtures/formats/profile-v1.json")).unwrap();
     assert_eq!(

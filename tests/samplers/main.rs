@@ -5,3 +5,4 @@ mod disks;
 mod kernel;
 mod postmaster;
 mod system;
+mod usage;

@@ -5,6 +5,7 @@
 pub mod advice;
 pub mod findings;
 pub mod health;
+pub mod overhead;
 mod status;
 
 pub use status::Status;

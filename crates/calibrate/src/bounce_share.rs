@@ -41,7 +41,7 @@ impl BounceShare {
 }
 
 /// Estimates the bounced reads. The tracepoint has no direction, so the disks' ratio is used.
-pub(super) fn bounced_read_bytes(bounces: &Bounces, disks: &BTreeMap<String, DiskTraffic>) -> f64 {
+pub fn bounced_read_bytes(bounces: &Bounces, disks: &BTreeMap<String, DiskTraffic>) -> f64 {
     let of_device = |(device, bounced): (&String, &DeviceBounces)| {
         let disk = disks.get(device).filter(|disk| disk.read_bytes > 0)?;
         let (read, written) = (disk.read_bytes as f64, disk.written_bytes as f64);

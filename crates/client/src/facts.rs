@@ -62,15 +62,37 @@ pub struct ServerFacts {
     /// Patroni keeps a connection to each server that it runs.
     #[serde(default)]
     pub is_under_patroni: bool,
-    /// These are totals over all databases, since their statistics were reset.
+    #[serde(flatten)]
+    pub statistics: Statistics,
+    /// Absent if the role may not see every database's size, or adding up the files is slow.
+    pub data_bytes: Option<u64>,
+}
+
+/// The server gives totals over all databases, since their statistics were reset.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Statistics {
     pub hit_bytes: f64,
     pub read_bytes: f64,
     pub read_seconds: Option<f64>,
     pub temp_files: f64,
     pub temp_bytes: f64,
     pub active_seconds: f64,
-    /// Absent if the role may not see every database's size, or adding up the files is slow.
-    pub data_bytes: Option<u64>,
+}
+
+impl Statistics {
+    /// Returns `None` if a total has fallen, as after a reset or a `DROP DATABASE`.
+    pub fn since(self, earlier: Self) -> Option<Self> {
+        let growth = |of: fn(Self) -> f64| Some(of(self) - of(earlier)).filter(|it| *it >= 0.0);
+        Some(Self {
+            hit_bytes: growth(|it| it.hit_bytes)?,
+            read_bytes: growth(|it| it.read_bytes)?,
+            read_seconds: (self.read_seconds.zip(earlier.read_seconds))
+                .map(|(now, then)| now - then),
+            temp_files: growth(|it| it.temp_files)?,
+            temp_bytes: growth(|it| it.temp_bytes)?,
+            active_seconds: growth(|it| it.active_seconds)?,
+        })
+    }
 }
 
 impl ServerFacts {

@@ -124,6 +124,12 @@ pub fn run_overheads() -> (Overheads, BTreeMap<Overhead, String>) {
     overheads(cpus, &mut Timer::start())
 }
 
+/// Times copying alone, in bytes per second, in less memory than a sweep takes.
+pub fn run_copying() -> Result<f64, ProbeError> {
+    let mut timer = Timer::start();
+    bandwidth::copy(&mut Arena::new(64 << 20, Pages::Huge, &timer)?, &mut timer)
+}
+
 fn overheads(
     cpus: Option<[usize; 2]>,
     timer: &mut Timer,

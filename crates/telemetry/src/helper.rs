@@ -90,5 +90,6 @@ pub fn nothing_read(cause: String, fix: impl Into<Fix>) -> KernelReadings {
         clusters: BTreeMap::new(),
         bounces: Err(why.clone()),
         pool: Err(why.clone()),
+        usage: [(ClusterName::DEFAULT, Err(why.clone()))].into(),
     }
 }

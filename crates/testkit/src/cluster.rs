@@ -252,11 +252,16 @@ impl Cluster {
 
     /// Starts a stopped server with these arguments on its command line.
     pub fn resume_with(&mut self, arguments: &[&str]) {
+        self.resume_in(&[], arguments);
+    }
+
+    /// Starts a stopped server with these variables in its environment too.
+    pub fn resume_in(&mut self, environment: &[(&str, String)], arguments: &[&str]) {
         assert!(self.postmaster.is_none(), "the server is running");
         let mut options = File::options();
         let log = options.create(true).append(true).open(self.log_path());
         let mut command = self.server_program("postgres");
-        command.args(arguments);
+        command.args(arguments).envs(environment.iter().cloned());
         command.stdout(Stdio::null()).stderr(log.unwrap());
         let dsn = self.dsn();
         let postmaster = self.postmaster.insert(ChildGuard::spawn(&mut command));

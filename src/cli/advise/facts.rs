@@ -1,7 +1,7 @@
 //! Gathers the facts that the advice rests on, as far as this user and this connection allow.
 
-use std::path::Path;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -11,17 +11,30 @@ use crate::daemon::config::Config;
 use crate::daemon::places::{self, Flags};
 use crate::daemon::{store, sweeper};
 use crate::doctor;
+use cvmtune_advisor::Status;
 use cvmtune_advisor::advice::Facts;
+use cvmtune_advisor::overhead::{Activity, Breakdown, Costs};
 use cvmtune_calibrate::Profile;
 use cvmtune_client::facts::ServerFacts;
 use cvmtune_client::units::Measurement;
 use cvmtune_probe::Overheads;
 use cvmtune_remedy::{drop_ins, verify};
 use cvmtune_telemetry::platform::{self, Hardware, KernelSettings, Technology};
-use cvmtune_telemetry::sample::{self, KernelOptions, KernelSampler, Pool, ServerProcess};
+use cvmtune_telemetry::sample::{
+    self, Family, KernelOptions, KernelSampler, Pool, Reading, ServerProcess, Unavailable, Usage,
+};
 
-pub fn gather(flags: &Flags, session: &mut Session) -> Result<Facts> {
+/// Without a daemon, the server is watched for this long, this often.
+const WATCH: Duration = Duration::from_secs(2);
+const WATCH_PERIOD: Duration = Duration::from_millis(50);
+const LEAST_WATCHED_SECONDS: f64 = 0.2;
+
+/// Also returns the overhead, or why it is not known.
+pub fn gather(flags: &Flags, session: &mut Session) -> Result<(Facts, Reading<Breakdown>)> {
     let root = Path::new("/");
+    let ask = |segment: PathBuf| doctor::ask_daemon(&segment, Duration::from_secs(5));
+    let daemon = flags.segment_to_read(&session.config).and_then(ask).ok();
+    let daemon = daemon.map(|(_, status)| status);
     let server = session.server.as_mut().map(ServerFacts::read).transpose();
     let technology = platform::detect_here().technology;
     let is_bouncing = technology.is_confidential() || platform::is_bouncing_forced();
@@ -29,7 +42,9 @@ pub fn gather(flags: &Flags, session: &mut Session) -> Result<Facts> {
         kernel: KernelSettings::read(root)?,
         is_bouncing,
         is_tdx: technology == Technology::Tdx,
-        pool: is_bouncing.then(|| pool(flags, &session.config)).flatten(),
+        pool: is_bouncing
+            .then(|| pool(daemon.as_ref(), &session.config))
+            .flatten(),
         server: server.context("cannot read the server's settings and statistics")?,
         drop_ins: drop_ins::find(root),
         ..Facts::default()
@@ -71,7 +86,53 @@ pub fn gather(flags: &Flags, session: &mut Session) -> Result<Facts> {
     // A profile may be from before a change. It only fills in what is too busy to be measured now.
     let (stored, (fresh, _)) = (facts.overheads, cvmtune_probe::run_overheads());
     facts.overheads = Overheads::of(|it| fresh.ns(it).or(stored.ns(it)));
-    Ok(facts)
+
+    // The connection may lead to another server than the one that the daemon follows.
+    let followed = sample::find_postmaster(root, session.config.chosen().pid_file.as_deref()).ok();
+    let is_followed = facts.server.as_ref().is_none_or(|server| {
+        server.is_near
+            && (server.postmaster_pid.is_none()
+                || server.postmaster_pid == followed.map(|it| it.pid))
+    });
+    let daemon = daemon.filter(|_| is_followed);
+    daemon
+        .iter()
+        .for_each(|it| facts.take_recent_past(it.recent_past.clone()));
+    let known = facts.overhead.clone().or(daemon.and_then(|it| it.overhead));
+    let breakdown = known.map_or_else(|| watch(&facts), Ok);
+    facts.overhead = breakdown.clone().ok();
+    Ok((facts, breakdown))
+}
+
+fn watch(facts: &Facts) -> Reading<Breakdown> {
+    let process = facts.process.as_ref().ok_or_else(|| {
+        Unavailable::new(
+            "cvmtune sees no running PostgreSQL here, or more than one",
+            "start it, or pass --dsn",
+        )
+    })?;
+    let (mut family, started) = (Family::of(Path::new("/"), process.pid), Instant::now());
+    let first = family.read(started)?;
+    let mut usage = Usage::default();
+    while started.elapsed() < WATCH {
+        std::thread::sleep(WATCH_PERIOD);
+        usage = family.read(Instant::now())?.since(first);
+    }
+    let uncounted = || Err(Unavailable::without_fix("only the daemon counts that"));
+    let activity = Activity {
+        usage,
+        copied_bytes: if facts.is_bouncing {
+            uncounted()
+        } else {
+            Activity::without_bounces()
+        },
+        dtlb_misses: uncounted(),
+    };
+    activity.break_down(
+        &Costs::of_overheads(&facts.overheads),
+        None,
+        LEAST_WATCHED_SECONDS,
+    )
 }
 
 fn sweep(config: &Config) -> Result<Profile> {
@@ -84,10 +145,8 @@ fn sweep(config: &Config) -> Result<Profile> {
 }
 
 /// The daemon knows the last minute's peak. Without it, root can watch the pool for a moment.
-fn pool(flags: &Flags, config: &Config) -> Option<Pool> {
-    let ask = |segment: std::path::PathBuf| doctor::ask_daemon(&segment, Duration::from_secs(5));
-    let status = flags.segment_to_read(config).and_then(ask).ok();
-    status.and_then(|(_, status)| status.pool).or_else(|| {
+fn pool(daemon: Option<&Status>, config: &Config) -> Option<Pool> {
+    daemon.and_then(|status| status.pool).or_else(|| {
         let options = KernelOptions {
             counters: false,
             swiotlb: true,

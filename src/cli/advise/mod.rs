@@ -16,6 +16,7 @@ use super::output::Output;
 use crate::daemon::config::Config;
 use crate::daemon::places::Flags;
 use cvmtune_advisor::advice::{self, Advice, Item, report};
+use cvmtune_advisor::overhead::{self, Breakdown};
 use cvmtune_client::connection::{self, Dsn, Server};
 use cvmtune_remedy::verify::Reservation;
 use cvmtune_report::Block;
@@ -87,6 +88,8 @@ struct Session {
 struct Report {
     kind: &'static str,
     version: u64,
+    overhead: Option<Breakdown>,
+    overhead_unknown: Option<String>,
     advice: Vec<Advice>,
     notes: Vec<String>,
 }
@@ -103,7 +106,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if let Some(items) = &args.revert {
         return apply::revert(args, items, &mut session).map(|()| ExitCode::SUCCESS);
     }
-    let mut facts = facts::gather(&args.flags, &mut session)?;
+    let (mut facts, breakdown) = facts::gather(&args.flags, &mut session)?;
     if let Some(items) = &args.apply {
         return apply::apply(args, items, &advice::advise(&facts), &mut session)
             .map(|()| ExitCode::SUCCESS);
@@ -117,11 +120,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let report = Report {
         kind: "advice",
         version: 1,
+        overhead: breakdown.clone().ok(),
+        overhead_unknown: breakdown.clone().err().map(|why| why.cause),
         advice: advice::advise(&facts),
         notes: session.notes,
     };
     args.output.show(&report, |it| {
-        let mut blocks = report::document(&it.advice, "--dsn");
+        let mut blocks = overhead::report::document(&breakdown);
+        blocks.extend(report::document(&it.advice, "--dsn"));
         blocks.push(Block::List(
             [it.notes.clone(), report::next_steps(&it.advice)].concat(),
         ));

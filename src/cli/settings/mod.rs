@@ -21,7 +21,7 @@ use cvmtune_client::units::{Identity, Measurement};
 const ADD_A_SECTION: &str =
     "Give this one a section such as [clusters.second] in the config, and pass --cluster second";
 
-/// Measure random_page_cost and the planner's other cost settings, and apply or revert them
+/// Measure the planner's cost settings, apply those that prove faster, or revert them
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cvmtune settings measure --dsn 'dbname=app' --scratch-dir /var/lib/postgresql

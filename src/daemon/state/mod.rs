@@ -15,17 +15,21 @@ use jiff::{Timestamp, ZonedDateTime};
 use tracing::{info, warn};
 
 pub use self::cluster::Cluster;
+use self::cluster::MachineCosts;
 use super::config::Config;
 use super::schedule::{Decision, Schedule};
 use super::store;
 use crate::publish::{AdviceFacts, Sweeps, Totals};
 use cvmtune_advisor::health::{self, Health, Healths, Link};
-use cvmtune_calibrate::Profile;
+use cvmtune_advisor::overhead::{Activity, Costs};
+use cvmtune_calibrate::{Profile, bounced_read_bytes};
 use cvmtune_files::config::ClusterName;
 use cvmtune_probe::Sweep;
 use cvmtune_report::text;
 use cvmtune_telemetry::platform::{self, Detection, Hardware};
-use cvmtune_telemetry::sample::{Disks, KernelReadings, Pressure, SystemReadings, Unavailable};
+use cvmtune_telemetry::sample::{
+    DiskTraffic, Disks, KernelReadings, Pressure, SystemReadings, Unavailable,
+};
 
 pub struct DaemonState {
     pub config: Config,
@@ -178,12 +182,14 @@ impl DaemonState {
             None
         };
         let disks = traffic.as_ref().and_then(|traffic| traffic.as_ref().ok());
+        let none = BTreeMap::new();
+        let machine = self.machine_costs(&readings, disks.unwrap_or(&none));
         let mut bounced_share = None;
         // The clusters share the disks. The default one goes last and is shown, as it has smoothed
         // its share since the start, while a reload may have just added another.
         for cluster in self.clusters.values_mut().rev() {
-            bounced_share =
-                Some(cluster.take_readings(&readings, disks.unwrap_or(&BTreeMap::new())));
+            bounced_share = Some(cluster.take_readings(&readings, disks.unwrap_or(&none)));
+            cluster.take_usage(&readings, &machine);
         }
         let disk_health = traffic
             .as_ref()
@@ -193,6 +199,29 @@ impl DaemonState {
         }
         self.bounced_share = disks.and(bounced_share);
         self.totals.add(readings);
+    }
+
+    fn machine_costs(
+        &self,
+        readings: &KernelReadings,
+        disks: &BTreeMap<String, DiskTraffic>,
+    ) -> MachineCosts {
+        let is_bouncing = self.is_bouncing_forced || self.platform.technology.is_confidential();
+        MachineCosts {
+            copied_bytes: match &readings.bounces {
+                // swiotlb copies a write once and a read twice.
+                Ok(bounces) => Ok(bounced_read_bytes(bounces, disks)
+                    + bounces
+                        .devices
+                        .values()
+                        .map(|it| it.bytes as f64)
+                        .sum::<f64>()),
+                Err(why) if is_bouncing => Err(why.clone()),
+                Err(_) => Activity::without_bounces(),
+            },
+            here: self.profile.as_ref().map(Costs::of).unwrap_or_default(),
+            baseline: self.baseline.as_ref().map(Costs::of_baseline),
+        }
     }
 
     pub fn is_sweep_due(&mut self) -> bool {

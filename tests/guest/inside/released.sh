@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# An upgrade from the packages of release 0.1.0, with all that it has stored.
+# An upgrade from the packages of an earlier release, with all that it has stored.
 
 misplanned='SELECT count(*) FROM parcels p JOIN scans s USING (order_id)
             WHERE (p.depot, p.region, p.carrier, s.depot, s.region, s.carrier) = (7, 7, 7, 7, 7, 7)'
@@ -24,7 +24,7 @@ as_root_in_postgres() {
 check_released_state() {
     wait_until "PostgreSQL" sql 'SELECT 1'
     dpkg --install /in/released/*.deb >/dev/null
-    [[ $(cvmtune --version) == *0.1.0 ]]
+    cvmtune --version | tee /root/released
     wait_until "the first parameters" get /healthz
     check_postgres
     wait_until "a quiet sweep" is_measured_for_good
@@ -45,7 +45,7 @@ check_released_upgrade() {
     local before
     before=$(stored_files)
     serves_throughout recovers_from dpkg --install /in/revision-1/*.deb
-    [[ $(cvmtune --version) != *0.1.0 ]]
+    [[ $(cvmtune --version) != "$(</root/released)" ]]
     runs_the_adopted_plan
     restart_postgres
     wait_until "the state live" is_live

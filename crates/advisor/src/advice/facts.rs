@@ -9,7 +9,8 @@ use cvmtune_probe::{Interval, Overheads};
 use cvmtune_telemetry::platform::KernelSettings;
 use cvmtune_telemetry::sample::{Pool, ServerProcess};
 
-use super::{Item, Verified, patroni};
+use super::{Item, RecentPast, Verified, patroni};
+use crate::overhead::Breakdown;
 
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
@@ -35,6 +36,9 @@ pub struct Facts {
     /// The item and the text of each drop-in file that cvmtune has written, by its path.
     pub drop_ins: BTreeMap<String, (Item, String)>,
     pub verified: Vec<Verified>,
+    /// The items are ranked by this, however short a time it covers.
+    pub overhead: Option<Breakdown>,
+    pub recent: RecentPast,
 }
 
 impl Facts {
@@ -53,6 +57,18 @@ impl Facts {
         self.are_units_whole = Some(units.is_whole());
         let reads = units.reads.filter(|reads| reads.past_buffers > 0.0);
         self.storage_share = reads.map(|reads| reads.from_storage / reads.past_buffers);
+    }
+
+    /// The server's statistics must be in already, as this takes the older part off them.
+    pub fn take_recent_past(&mut self, recent: RecentPast) {
+        if let Some((server, earlier)) = self.server.as_mut().zip(recent.statistics) {
+            server.statistics = server
+                .statistics
+                .since(earlier)
+                .unwrap_or(server.statistics);
+        }
+        self.overhead.clone_from(&recent.overhead);
+        self.recent = recent;
     }
 
     pub(super) fn is_under_patroni(&self) -> bool {

@@ -11,6 +11,7 @@ mod gain;
 mod initramfs;
 mod item;
 mod patroni;
+mod recent;
 pub mod report;
 mod reverted;
 mod rules;
@@ -24,6 +25,7 @@ pub use change::{Change, Effect, Step};
 pub use facts::Facts;
 pub use gain::{Basis, Gain};
 pub use item::Item;
+pub use recent::RecentPast;
 pub use reverted::steps_after_removing;
 pub use rules::{ALLOCATOR_VARIABLES, DROP_IN_FOLDERS, drop_in_item};
 pub use trial::{Load, Outcome, Trial, Verdict, Verified};
@@ -35,7 +37,7 @@ pub enum AdviceState {
     Open,
     /// The change is made, and waits for a restart or a boot.
     Applied,
-    /// The change was tried on this machine and gained nothing, so it is no longer advised.
+    /// The change gained nothing in a trial here, or what it would lower takes too little time.
     NoGain,
     /// Something costs time, but no change is safe.
     Blocked,
@@ -74,10 +76,21 @@ impl Advice {
     }
 
     /// Sorts what is open first. What can do harm, and then a full pool, come before any gain.
-    fn rank(&self) -> (AdviceState, bool, bool, i64, Item) {
+    /// A gain that was verified counts as it is, and any other as the share of time that it can lower.
+    fn rank(&self, facts: &Facts) -> (AdviceState, bool, bool, i64, Item) {
         let is_harmless = !self.change.as_ref().is_some_and(|it| it.is_withdrawal);
-        let speedup = self.change.as_ref().and_then(|change| change.gain.speedup);
-        let loss = (-1e6 * speedup.unwrap_or(1.0)) as i64;
+        let gain = self.change.as_ref().map(|change| &change.gain);
+        let saved = gain.and_then(|gain| Some(1.0 - 1.0 / gain.speedup?));
+        let lowered = (facts.overhead.as_ref()).and_then(|it| recent::share_of(self.item, it));
+        let share = match self.item {
+            _ if gain.is_some_and(|gain| gain.basis == Basis::Verified) => saved,
+            // These two also save copies that no share covers.
+            Item::SharedBuffers | Item::WorkMem => {
+                lowered.into_iter().chain(saved).reduce(f64::max)
+            }
+            _ => lowered.or(saved),
+        };
+        let loss = (-1e6 * share.unwrap_or_default()) as i64;
         (
             self.state,
             is_harmless,
@@ -91,7 +104,7 @@ impl Advice {
 /// Judges every item, and ranks them.
 pub fn advise(facts: &Facts) -> Vec<Advice> {
     let mut all = Vec::from(Item::ALL.map(|item| judge(item, facts)));
-    all.sort_by_key(Advice::rank);
+    all.sort_by_key(|advice| advice.rank(facts));
     all
 }
 
@@ -105,19 +118,28 @@ fn judge(item: Item, facts: &Facts) -> Advice {
     if let Some(change) = change.as_mut().filter(|_| facts.is_under_patroni()) {
         patroni::adapt(change);
     }
+    let mut is_worthwhile = true;
+    if let Some(change) = change.as_mut().filter(|it| !it.is_withdrawal)
+        && let Some(recent) = facts.recent.gain(item, facts.huge_page_saving_ns)
+    {
+        (change.gain, is_worthwhile) = recent;
+    }
     let trial = change.as_ref().and_then(|change| change.trial.as_ref());
     let verified = (facts.verified.iter())
         .filter(|verified| Some(&verified.trial) == trial)
         .max_by_key(|verified| verified.verified_at);
     if let Some((change, verified)) = change.as_mut().zip(verified) {
         match verified.verdict() {
-            Verdict::Gain => change.gain = verified.gain(),
+            Verdict::Gain => (is_worthwhile, change.gain) = (true, verified.gain()),
             Verdict::NoGain => (state, change.gain) = (AdviceState::NoGain, verified.gain()),
             Verdict::Unclear => change.gain.text += &format!(" {}", verified.gain().text),
         }
     }
     if state == AdviceState::Open && change.as_ref().is_some_and(|it| is_made(it, facts)) {
         state = AdviceState::Applied;
+    }
+    if state == AdviceState::Open && !is_worthwhile {
+        state = AdviceState::NoGain;
     }
     Advice {
         item,

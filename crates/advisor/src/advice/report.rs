@@ -16,7 +16,7 @@ pub fn document(all: &[Advice], connection: &str) -> Vec<Block> {
     }
     let in_state = |state| all.iter().filter(move |advice| advice.state == state);
     for advice in in_state(AdviceState::NoGain) {
-        let title = format!("{} is no longer advised", advice.item);
+        let title = format!("{} is not advised", advice.item);
         let gain = advice.change.iter().map(|it| prose("Gain", &it.gain.text));
         blocks.push(Block::Card(title, gain.collect()));
     }

@@ -1,11 +1,13 @@
 //! The sources that need capabilities, read together once an interval.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use cvmtune_files::config::ClusterName;
 
-use super::counters::{Counters, PidFiles, all_unavailable};
+use super::counters::{Counters, PidFiles, all_unavailable, pid_file_of};
+use super::server_usage::ServerUsage;
 use super::swiotlb::Swiotlb;
 use super::{KernelReadings, Reading, Unavailable, perf};
 
@@ -31,6 +33,7 @@ pub struct KernelSampler {
     next_cpu_check: Instant,
     counters: Option<Counters>,
     swiotlb: Option<Swiotlb>,
+    servers: BTreeMap<ClusterName, ServerUsage>,
     last_read: Instant,
 }
 
@@ -39,7 +42,12 @@ impl KernelSampler {
     pub fn new(options: KernelOptions) -> Self {
         perf::raise_descriptor_limit();
         let root = Path::new("/");
+        let server = |name: &ClusterName| {
+            let pid_file = pid_file_of(&options.pid_files, name);
+            (name.clone(), ServerUsage::new(root, pid_file))
+        };
         let mut sampler = Self {
+            servers: options.pid_files.keys().map(server).collect(),
             root: root.to_owned(),
             options,
             cpus: perf::online_cpus(root),
@@ -83,6 +91,9 @@ impl KernelSampler {
             clusters,
             bounces,
             pool,
+            usage: (self.servers.iter_mut())
+                .map(|(name, server)| (name.clone(), server.read(&self.root, now)))
+                .collect(),
         }
     }
 

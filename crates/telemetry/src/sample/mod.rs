@@ -12,9 +12,11 @@ mod reading;
 mod refusal;
 mod retry;
 mod server_process;
+mod server_usage;
 mod swiotlb;
 mod system;
 mod unavailable;
+mod usage;
 
 pub use bounce_log::BounceLog;
 pub use counters::{Counted, PidFiles, ProcessCounters, Tallies, count_known_loop};
@@ -25,3 +27,4 @@ pub use reading::*;
 pub use server_process::ServerProcess;
 pub use swiotlb::{Format, Tracer};
 pub use unavailable::{Fix, Unavailable};
+pub use usage::{Family, Usage};

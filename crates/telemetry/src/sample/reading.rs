@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use cvmtune_files::config::ClusterName;
 use serde::{Deserialize, Serialize};
 
-use super::Unavailable;
+use super::{Unavailable, Usage};
 
 pub type Reading<T> = Result<T, Unavailable>;
 
@@ -85,6 +85,9 @@ pub struct KernelReadings {
     pub clusters: BTreeMap<ClusterName, Counts>,
     pub bounces: Reading<Bounces>,
     pub pool: Reading<Pool>,
+    /// Where each cluster's processes have spent their time.
+    #[serde(default)]
+    pub usage: BTreeMap<ClusterName, Reading<Usage>>,
 }
 
 impl KernelReadings {

@@ -1,6 +1,7 @@
 //! Answers what a comparison is made for: how much slower, which costs grew, and what to do.
 
 use cvmtune_advisor::advice::Item;
+use cvmtune_advisor::overhead::Cause;
 use serde::Serialize;
 
 use super::row::Row;
@@ -8,6 +9,7 @@ use cvmtune_report::unit::Unit;
 
 /// A cost that grew by less may be noise, and explains little.
 pub(super) const LEAST_GROWTH: f64 = 1.1;
+const LEAST_ADDED_SHARE: f64 = 0.03;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Answer {
@@ -32,6 +34,9 @@ pub struct Grown {
     pub growth: Option<f64>,
     /// The items of `cvmtune advise` that address it.
     pub advice: &'static [Item],
+    /// A cause of overhead has its name, and the share of the second file's time that its growth took.
+    pub cause: Option<Cause>,
+    pub added_share: Option<f64>,
 }
 
 impl Answer {
@@ -54,6 +59,8 @@ impl Answer {
                 confidential,
                 growth: growth.is_finite().then_some(growth),
                 advice,
+                cause: None,
+                added_share: None,
             };
             Some((growth, grown))
         };
@@ -67,6 +74,31 @@ impl Answer {
             grown: costs.into_iter().map(|(_, grown)| grown).collect(),
             uncertain: Vec::new(),
         }
+    }
+
+    /// Puts the causes of overhead first, by the time that they added to `busy_seconds`.
+    pub(super) fn lead_with(&mut self, causes: Vec<(Cause, Row)>, busy_seconds: f64) {
+        let mut leading = Vec::new();
+        for (cause, row) in causes {
+            let (Some(plain), Some(confidential)) = (&row.plain, &row.confidential) else {
+                continue;
+            };
+            let added_share = (confidential.median - plain.median) / busy_seconds;
+            let is_within_the_runs = confidential.median <= plain.worst;
+            let mut one = Self::new(None, [(Some(row), cause.items())]);
+            self.costs_compared += one.costs_compared;
+            match one.grown.pop().filter(|_| added_share >= LEAST_ADDED_SHARE) {
+                Some(grown) if is_within_the_runs => self.uncertain.push(grown.measure),
+                grown => leading.extend(grown.map(|it| (added_share, cause, it))),
+            }
+        }
+        leading.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let named = leading.into_iter().map(|(share, cause, grown)| Grown {
+            cause: Some(cause),
+            added_share: Some(share),
+            ..grown
+        });
+        self.grown.splice(..0, named);
     }
 
     /// Takes a measure out of the causes.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use cvmtune_advisor::advice::Item;
+use cvmtune_advisor::overhead::Cause;
 use cvmtune_probe::{Interval, Overhead};
 
 use super::answer::{Answer, LEAST_GROWTH};
@@ -12,6 +13,9 @@ use crate::profile::report::machine;
 use cvmtune_calibrate::{Level, OLD_PROFILE, Profile};
 use cvmtune_report::text;
 use cvmtune_report::unit::Unit;
+
+/// These probes have no interval, and two sweeps of one shared machine can differ by nearly this.
+const LEAST_GROWTH_OF_AN_OVERHEAD: f64 = 1.8;
 
 pub fn compare(profiles: [&Profile; 2]) -> Comparison {
     let level = |name, unit, of: &dyn Fn(&Level) -> Option<f64>| {
@@ -62,10 +66,7 @@ pub fn compare(profiles: [&Profile; 2]) -> Comparison {
             Some(&[Item::SharedBuffers, Item::WorkMem]),
         ),
         (overhead(Overhead::HostTrap), Some(&[Item::HaltPolling])),
-        (
-            overhead(Overhead::Wakeup),
-            Some(&[Item::HaltPolling, Item::IoMethod, Item::DmCrypt]),
-        ),
+        (overhead(Overhead::Wakeup), Some(Cause::Wakeups.items())),
         (overhead(Overhead::AwakeWakeup), None),
         (
             overhead(Overhead::FirstTouch),
@@ -101,6 +102,14 @@ pub fn compare(profiles: [&Profile; 2]) -> Comparison {
     ] {
         if is_like {
             answer.doubt(measure);
+        }
+    }
+    for row in Overhead::ALL.into_iter().filter_map(overhead) {
+        if row
+            .ratio
+            .is_some_and(|ratio| ratio < LEAST_GROWTH_OF_AN_OVERHEAD)
+        {
+            answer.doubt(&row.measure);
         }
     }
     let parameter = |name, of: fn(&Profile) -> f64| {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 
 use cvmtune_advisor::advice::Item;
+use cvmtune_advisor::overhead::Cause;
 
 use super::answer::Answer;
 use super::result::{Comparison, Section, TimeRatios};
@@ -164,15 +165,27 @@ fn answer(
         .map(|side| side.median / 10.0)
         .sum();
     let waiting = Row::new("time off the CPU", Unit::Seconds, totals.map(waiting));
-    let waiting = (
-        waiting.filter(|row| reaches(row, tenth_of_time)),
-        &[Item::HaltPolling, Item::DmCrypt, Item::IoMethod][..],
-    );
+    let cause =
+        |(_, cause): (Measure, Cause)| Some((cause, comparison.row("total", cause.label())?));
+    let mut causes = Vec::from_iter(Measure::CAUSES.into_iter().filter_map(cause));
+    causes.retain(|(_, row)| row.plain.is_some() && row.confidential.is_some());
+    let has = |cause| causes.iter().any(|it| it.0 == cause);
+    // A file without the waits does not say what the time off the CPU went to, so no advice follows.
+    let waiting = waiting.filter(|row| reaches(row, tenth_of_time) && !has(Cause::CoreWait));
+    let waiting = (waiting, &[][..]);
     // Counts with the kernel's work and without it cannot be compared.
-    let costs = COSTS
+    let costs = COSTS.into_iter().filter(|cost| match cost.0 {
+        Measure::BouncedBytes => !has(Cause::BounceCopies),
+        Measure::MinorFaults if has(Cause::PageFaults) => false,
+        _ => !do_counts_differ,
+    });
+    let mut answer = Answer::new(time, costs.filter_map(cost).chain([waiting]));
+    let parts = ["CPU time"]
         .into_iter()
-        .filter(|cost| !do_counts_differ || cost.0 == Measure::BouncedBytes);
-    Answer::new(time, costs.filter_map(cost).chain([waiting]))
+        .chain(Cause::WAITS.map(Cause::label));
+    let second = |label| Some(comparison.row("total", label)?.confidential?.median);
+    answer.lead_with(causes, parts.filter_map(second).sum());
+    answer
 }
 
 fn section(name: &str, stretches: [Option<&Stretch>; 2]) -> Section {

@@ -3,8 +3,9 @@
 use super::answer::Grown;
 use super::result::{Comparison, Section};
 use super::row::{Row, Side};
+use cvmtune_advisor::overhead::Cause;
 use cvmtune_report::Block;
-use cvmtune_report::text::{count, number};
+use cvmtune_report::text::{count, number, percent};
 use cvmtune_report::timelines::{Timeline, Timelines};
 
 const COLOURS: [usize; 2] = [0, 5];
@@ -85,7 +86,14 @@ fn opening(comparison: &Comparison) -> Vec<Block> {
     )];
     if !answer.grown.is_empty() {
         blocks.push(Block::table(
-            &["cost", first, second, "growth", "advice"],
+            &[
+                "cost",
+                first,
+                second,
+                "growth",
+                "share added",
+                "what can lower it",
+            ],
             answer.grown.iter().map(grown),
         ));
     }
@@ -100,14 +108,16 @@ fn opening(comparison: &Comparison) -> Vec<Block> {
     blocks
 }
 
-fn grown(cost: &Grown) -> [String; 5] {
+fn grown(cost: &Grown) -> [String; 6] {
     let advice = Vec::from_iter(cost.advice.iter().map(|item| item.as_str())).join(", ");
+    let advice = cost.cause.map_or(advice, Cause::remedy);
     [
         cost.measure.clone(),
         cost.unit.write(cost.plain),
         cost.unit.write(cost.confidential),
         cost.growth
             .map_or("new".into(), |growth| format!("{}×", number(growth))),
+        cost.added_share.map_or("-".into(), percent),
         if advice.is_empty() {
             "none".into()
         } else {

@@ -71,6 +71,10 @@ pub fn run(program: &Program, recorder: &mut Recorder, interrupt: &Interrupt) ->
     let mut child = command
         .spawn()
         .with_context(|| format!("cannot run {name}"))?;
+    let usage = marking.recorder.follow(child.id());
+    if let Some((_, start)) = marking.starts.first_mut() {
+        start.usage = usage;
+    }
     // `command` keeps the pipe's other end open, so that ours never reads as closed.
     let followed = marking.follow(&child, marks, interrupt);
     let mut run = marking.end();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use cvmtune_advisor::overhead::Cause;
 use cvmtune_report::unit::Unit;
 use cvmtune_telemetry::sample::{Counted, Event};
 
@@ -24,6 +25,12 @@ pub enum Measure {
     MinorFaults,
     MajorFaults,
     BouncedBytes,
+    WakeupSeconds,
+    PageFaultSeconds,
+    BounceCopySeconds,
+    StorageWaitSeconds,
+    StealSeconds,
+    CoreWaitSeconds,
 }
 
 /// A measure that was not taken has no entry.
@@ -31,7 +38,7 @@ pub type Measures = BTreeMap<Measure, f64>;
 
 impl Measure {
     /// Reports show these measures, with these labels and units.
-    pub const SHOWN: [(Self, &str, Unit); 11] = [
+    pub const SHOWN: [(Self, &str, Unit); 17] = [
         (Self::Seconds, "time", Unit::Seconds),
         (Self::CpuSeconds, "CPU time", Unit::Seconds),
         (Self::Cycles, "cycles", Unit::Count),
@@ -47,7 +54,31 @@ impl Measure {
         (Self::MinorFaults, "minor faults", Unit::Count),
         (Self::MajorFaults, "major faults", Unit::Count),
         (Self::BouncedBytes, "bounced", Unit::Bytes),
+        Self::cause(0),
+        Self::cause(1),
+        Self::cause(2),
+        Self::cause(3),
+        Self::cause(4),
+        Self::cause(5),
     ];
+
+    /// The time that each cause of overhead took, summed over the processes.
+    pub const CAUSES: [(Self, Cause); 6] = [
+        (Self::WakeupSeconds, Cause::Wakeups),
+        (Self::PageFaultSeconds, Cause::PageFaults),
+        (Self::BounceCopySeconds, Cause::BounceCopies),
+        (Self::StorageWaitSeconds, Cause::StorageWait),
+        (Self::StealSeconds, Cause::Steal),
+        (Self::CoreWaitSeconds, Cause::CoreWait),
+    ];
+
+    const fn cause(at: usize) -> (Self, &'static str, Unit) {
+        (
+            Self::CAUSES[at].0,
+            Self::CAUSES[at].1.label(),
+            Unit::Seconds,
+        )
+    }
 
     /// Each quotient is listed with its dividend and its divisor.
     pub const QUOTIENTS: [(Self, Self, Self); 4] = [

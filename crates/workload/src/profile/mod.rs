@@ -10,6 +10,7 @@ mod queries;
 mod recorder;
 pub mod report;
 mod result;
+mod waits;
 
 use std::process::Command;
 

@@ -47,6 +47,7 @@ impl Watched {
         for thread_id in threads_under(self.process.pid)? {
             counters.follow_thread(thread_id);
         }
+        recorder.follow(self.process.pid as u32);
         let (start, begun) = (recorder.moment(Some(&mut counters)), Instant::now());
         while let Some(left) = self.duration.checked_sub(begun.elapsed())
             && self.is_running()

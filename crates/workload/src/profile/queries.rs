@@ -82,7 +82,10 @@ impl Queries {
         let pid: i32 = pid.map_err(|failure| failure.into_error("the server"))?;
         let mut counters = (runner.is_near && backend::is_ours(pid)).then(ProcessCounters::new);
         match &mut counters {
-            Some(counters) => counters.follow_thread(pid),
+            Some(counters) => {
+ counters.follow_thread(pid);
+ recorder.follow(pid as u32);
+}
             None => recorder.work_is_elsewhere(Unavailable {
                 cause: "the backend is not among this machine's processes".into(),
                 fix: Some("run this where PostgreSQL runs, in its container if it has one, and connect without a pooler".into()),

@@ -5,9 +5,11 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::measure::{self, Measure, Measures};
+use super::waits::Waits;
 use super::{Run, Span, WorkloadProfile};
+use cvmtune_advisor::overhead::{Activity, Costs};
 use cvmtune_telemetry::platform::{self, Hardware};
-use cvmtune_telemetry::sample::{BounceLog, ProcessCounters, Reading, Tallies, Unavailable};
+use cvmtune_telemetry::sample::{BounceLog, ProcessCounters, Reading, Tallies, Unavailable, Usage};
 
 const MOST_NOTES: usize = 20;
 
@@ -15,28 +17,50 @@ pub struct Recorder {
     pub profile: WorkloadProfile,
     /// The log of bounces, or why there is none, as when the work is on another machine.
     bounces: Reading<BounceLog>,
+    is_bouncing: bool,
+    costs: Costs,
+    waits: Option<Waits>,
 }
 
 pub struct Moment {
     at: Instant,
     tallies: Option<Tallies>,
     bounces_at: Instant,
+    pub(super) usage: Option<Reading<Usage>>,
 }
 
 impl Recorder {
     pub fn start(subject: String) -> Result<Self> {
+        let technology = platform::detect_here().technology;
+        let is_bouncing = technology.is_confidential() || platform::is_bouncing_forced();
+        let costs = Costs {
+            bounced_byte_ns: match is_bouncing {
+                true => cvmtune_probe::run_copying().ok().map(|rate| 1e9 / rate),
+                false => Some(0.0),
+            },
+            ..Costs::of_overheads(&cvmtune_probe::run_overheads().0)
+        };
         Ok(Self {
+            is_bouncing,
+            costs,
+            waits: None,
             profile: WorkloadProfile {
                 kind: WorkloadProfile::KIND.into(),
                 version: WorkloadProfile::VERSION,
                 started_at: Some(jiff::Timestamp::now()),
                 subject,
-                technology: Some(platform::detect_here().technology),
+                technology: Some(technology),
                 hardware: Some(Hardware::here()),
                 ..WorkloadProfile::default()
             },
             bounces: Ok(BounceLog::start()?),
         })
+    }
+
+    /// Reads the waits of this process and its descendants from now on, and returns their totals.
+    pub(super) fn follow(&mut self, pid: u32) -> Option<Reading<Usage>> {
+        self.waits = Waits::of(pid).ok();
+        self.waits.as_ref().map(Waits::read)
     }
 
     /// Marks every measure but time as unavailable.
@@ -45,7 +69,7 @@ impl Recorder {
         for (measure, ..) in Measure::SHOWN.into_iter().skip(1) {
             self.profile.unavailable.insert(measure, why.clone());
         }
-        self.bounces = Err(why);
+        (self.bounces, self.waits) = (Err(why), None);
     }
 
     pub(super) fn discard_counts(&mut self, run: &mut Run, why: Unavailable) {
@@ -80,6 +104,7 @@ impl Recorder {
                 counters.read()
             }),
             bounces_at: self.bounces.as_ref().map_or(at, BounceLog::now),
+            usage: self.waits.as_ref().map(Waits::read),
         }
     }
 
@@ -98,7 +123,11 @@ impl Recorder {
                 (measure, count.map(convert))
             });
         let mut measures = Measures::from([(Measure::Seconds, (end.at - start.at).as_secs_f64())]);
-        for (measure, reading) in counts.chain([(Measure::BouncedBytes, bounced)]) {
+        let causes = self.causes(start, end, &bounced);
+        for (measure, reading) in counts
+            .chain([(Measure::BouncedBytes, bounced)])
+            .chain(causes)
+        {
             match reading {
                 Ok(value) => drop(measures.insert(measure, value)),
                 Err(mut why) => {
@@ -113,6 +142,37 @@ impl Recorder {
             bounced_bytes_each_second: timeline.ok(),
             timed_out: false,
         }
+    }
+
+    fn causes(
+        &self,
+        start: &Moment,
+        end: &Moment,
+        bounced: &Reading<f64>,
+    ) -> Vec<(Measure, Reading<f64>)> {
+        let (Some(before), Some(after)) = (start.usage.clone(), end.usage.clone()) else {
+            return Vec::new();
+        };
+        let activity = before.and_then(|before| {
+            Ok(Activity {
+                usage: after?.since(before),
+                copied_bytes: if self.is_bouncing {
+                    bounced.clone()
+                } else {
+                    Ok(0.0)
+                },
+                dtlb_misses: Err(Unavailable::without_fix("only a sweep times a TLB miss")),
+            })
+        });
+        let seconds = |cause| {
+            let activity = activity.as_ref().map_err(Clone::clone)?;
+            activity
+                .seconds_of(cause, &self.costs)
+                .map_err(Unavailable::without_fix)
+        };
+        Measure::CAUSES
+            .map(|(measure, cause)| (measure, seconds(cause)))
+            .into()
     }
 
     pub(super) fn finish(mut self) -> WorkloadProfile {

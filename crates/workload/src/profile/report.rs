@@ -59,7 +59,7 @@ fn write_median(unit: Unit, runs: &[(usize, f64)]) -> Option<String> {
     median(runs.iter().map(|run| run.1)).map(|value| unit.write(value))
 }
 
-/// Makes a table with a row for each measure, and a column for each of `stretches`.
+/// Makes a table with a row for each measure that any of them has, and a column for each of `stretches`.
 fn medians(stretches: &[Stretch]) -> Block {
     let row = |(measure, label, unit): (Measure, &str, Unit)| {
         let cell = |stretch: &Stretch| match write_median(unit, &stretch.values(measure)) {
@@ -72,7 +72,13 @@ fn medians(stretches: &[Stretch]) -> Block {
     };
     let names = stretches.iter().map(Stretch::name);
     let header: Vec<_> = ["median"].into_iter().chain(names).collect();
-    Block::table(&header, Measure::SHOWN.map(row))
+    let is_known = |(measure, ..): &(Measure, _, _)| {
+        stretches.iter().any(|it| !it.values(*measure).is_empty())
+    };
+    Block::table(
+        &header,
+        Measure::SHOWN.into_iter().filter(is_known).map(row),
+    )
 }
 
 /// Lists what is unavailable or bears on the figures. `compare` also puts the lines in its JSON.

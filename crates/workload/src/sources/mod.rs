@@ -1,5 +1,6 @@
 //! Reads the user's queries from SQL files, from PostgreSQL's logs, or from the extension's samples.
 
+mod abridge;
 mod classify;
 mod collector;
 mod evidence;
@@ -26,6 +27,7 @@ use self::files::{read_file, read_folder};
 pub use self::names::Names;
 pub use self::settings::{is_role, role_set_by, setting_name};
 pub use self::tokens::literal;
+pub use abridge::abridge;
 use cvmtune_report::text::printable;
 
 const REPLAY_MARK: &str = "/* replayed by cvmtune */";

@@ -3,6 +3,7 @@
 use super::{Outcome, Search, TunedStatement, Tuning};
 use crate::evaluate::report::{left_alone, left_out};
 use crate::evaluate::summary::set_field;
+use crate::sources::abridge;
 use cvmtune_report::Block;
 use cvmtune_report::text::{at_least, count, milliseconds, percent};
 use cvmtune_report::unit::Unit;
@@ -15,19 +16,25 @@ pub fn document(tuning: &Tuning) -> Vec<Block> {
     if !tuning.statements.is_empty() {
         let header = [
             "statement",
+            "queryid",
             "other plans",
             "stock",
             "winner",
             "saving",
             "settings",
             "why",
+            "query",
         ];
+        let texts = abridge(&Vec::from_iter(
+            tuning.statements.iter().map(|it| it.sql.as_str()),
+        ));
         blocks.push(Block::table(
             &header,
             tuning
                 .statements
                 .iter()
-                .map(|it| row(it, tuning.by_the_worker)),
+                .zip(texts)
+                .map(|(it, text)| row(it, text, tuning.by_the_worker)),
         ));
     }
     let by_hand = |it: &TunedStatement| {
@@ -64,7 +71,7 @@ fn search(search: &Search) -> Vec<Block> {
 }
 
 /// A winner's times are its medians, summed over the sets of constants that it wins on.
-fn row(statement: &TunedStatement, is_by_the_worker: bool) -> Vec<String> {
+fn row(statement: &TunedStatement, text: String, is_by_the_worker: bool) -> Vec<String> {
     let sets = || statement.constants.iter();
     let wins = || sets().filter(|set| set.outcome == Outcome::Faster);
     let stock_ms: f64 = wins().filter_map(|set| set.stock_ms).sum();
@@ -89,8 +96,12 @@ fn row(statement: &TunedStatement, is_by_the_worker: bool) -> Vec<String> {
     } else {
         statement.tried.len().to_string()
     };
-    let mut row = vec![statement.name.clone(), tried];
-    row.extend(times.into_iter().chain([statement.reason.clone()]));
+    let mut row = vec![
+        statement.name.clone(),
+        statement.query_id.map_or("-".into(), |id| id.to_string()),
+        tried,
+    ];
+    row.extend(times.into_iter().chain([statement.reason.clone(), text]));
     row
 }
 

@@ -51,6 +51,9 @@ pub struct Search {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TunedStatement {
     pub name: String,
+    /// The text of its first query.
+    #[serde(default)]
+    pub sql: String,
     /// The id is absent without the extension.
     pub query_id: Option<i64>,
     /// What to `SET` for the winner, if it was found without the extension.

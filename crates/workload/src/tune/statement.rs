@@ -27,6 +27,7 @@ pub fn tune(
     let outcome = replays.search()?;
     let mut statement = TunedStatement {
         name: lead.query.name.clone(),
+        sql: lead.query.sql.clone(),
         query_id: live_costs.map(|_| query_id),
         settings: Vec::new(),
         stock_ms: stock.ms,

@@ -84,7 +84,7 @@ pub fn tune(
             caution: Reason::caution_in(&row.reason),
         }));
         if statement.as_ref().is_none_or(|it| it.winner.is_none()) {
-            statement = cases.first().and_then(|lead| result(&lead.query.name, row));
+            statement = cases.first().and_then(|lead| result(&lead.query, row));
         }
     }
     Ok(statement)
@@ -157,7 +157,7 @@ fn verdict(
     }
 }
 
-fn result(name: &str, row: statements::Statement) -> Option<TunedStatement> {
+fn result(Query { name, sql, .. }: &Query, row: statements::Statement) -> Option<TunedStatement> {
     let caution = Reason::caution_in(&row.reason);
     let stock_timed_out = caution == Some(Reason::StockTimedOut);
     let confirmation = row.winner_ms.map(|_| Confirmation {
@@ -175,6 +175,7 @@ fn result(name: &str, row: statements::Statement) -> Option<TunedStatement> {
     });
     Some(TunedStatement {
         name: name.into(),
+        sql: sql.clone(),
         query_id: Some(row.queryid),
         settings: Vec::new(),
         stock_ms: row.stock_ms.or(row.before_ms)?,

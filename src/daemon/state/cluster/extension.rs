@@ -70,6 +70,7 @@ impl Cluster {
             self.forget_task(task);
         }
         self.take_look(None);
+        self.overhead = Default::default();
     }
 
     fn take_look(&mut self, look: Option<Look>) {
@@ -77,7 +78,12 @@ impl Cluster {
         self.check_segment(look.as_ref().and_then(|look| look.segment.as_deref()));
         match look.as_ref().map(|look| &look.facts) {
             None => self.server.facts = None,
-            Some(Some(facts)) => self.server.facts = facts.clone().ok(),
+            Some(Some(facts)) => {
+                self.server.facts = facts.clone().ok();
+                facts
+                    .iter()
+                    .for_each(|it| self.overhead.take_statistics(it.statistics));
+            }
             Some(None) => {}
         }
         let (extension, settings) = look.map(|look| (look.extension, look.settings)).unzip();

@@ -1,6 +1,7 @@
 //! Holds what the daemon keeps for each of the host's clusters: its segment, its units and its connection.
 
 mod extension;
+mod overhead;
 mod tuned;
 mod units;
 mod verdicts;
@@ -15,6 +16,7 @@ use cvmtune_segment::{Contents, Resource, WriteError, Writer};
 use jiff::Timestamp;
 use tracing::info;
 
+pub(super) use self::overhead::MachineCosts;
 use super::note;
 use crate::daemon::config::Config;
 use crate::daemon::places;
@@ -46,6 +48,7 @@ pub struct Cluster {
     parameter_changes: u64,
     counter_factor: Option<f64>,
     history: History,
+    overhead: overhead::OverheadState,
     sources: Healths,
     tasks: Healths,
 }
@@ -90,6 +93,7 @@ impl Cluster {
             parameter_changes: 0,
             counter_factor: None,
             history: History::default(),
+            overhead: Default::default(),
             sources: Healths::new(),
             tasks: Healths::new(),
         }
@@ -221,6 +225,8 @@ impl Cluster {
             server_facts: self.server.facts.clone(),
             counter_factor: self.counter_factor,
             history: self.history.clone(),
+            overhead: self.overhead.shown.clone(),
+            recent_past: self.overhead.past.clone(),
         }
     }
 

@@ -4,6 +4,7 @@
 use cvmtune_report::text::{bytes, nanoseconds, percent};
 
 use super::{Ruling, blocked, drop_in, needs, open, right, server_here, unknown};
+use crate::advice::recent::LEAST_SHARE;
 use crate::advice::{Basis, Change, Effect, Facts, Gain, Item, Need, Step, Trial, patroni};
 
 /// A backend keeps up to this much free memory.
@@ -15,7 +16,6 @@ pub const VARIABLES: [(&str, u64); 2] = [
     ("MALLOC_MMAP_THRESHOLD_", TRIM_BYTES / 2),
 ];
 const LEAST_CPU_SECONDS: f64 = 10.0;
-const LEAST_FAULT_SHARE: f64 = 0.03;
 /// All backends together may keep one part in this many of the memory.
 const MEMORY_PARTS: u64 = 3;
 
@@ -39,23 +39,36 @@ pub fn judge(facts: &Facts) -> Ruling {
             "The server's environment sets glibc's trim threshold.",
         ));
     }
-    if process.cpu_seconds < LEAST_CPU_SECONDS {
-        return Ok(unknown(
-            "The server has done too little work since it started.",
-        ));
-    }
     let touch_ns = (facts.overheads.first_touch_ns)
         .ok_or_else(|| unknown("The first touch of a page could not be timed."))?;
-    let share = (process.minor_faults as f64 * touch_ns / 1e9 / process.cpu_seconds).min(1.0);
-    let measured = format!(
-        "The first touch of a page takes {}. At that price, the server's {} page faults took {} of its CPU time.",
-        nanoseconds(touch_ns),
-        process.minor_faults,
-        percent(share)
-    );
-    if share < LEAST_FAULT_SHARE {
-        return Ok(right(measured));
-    }
+    let mut measured = format!("The first touch of a page takes {}.", nanoseconds(touch_ns));
+    let gain = match facts.recent.gain(Item::Allocator, None) {
+        Some((gain, true)) => gain,
+        Some((gain, false)) => return Ok(right(format!("{measured} {}", gain.text))),
+        // Without a daemon, only the totals since the server's start are known.
+        None if process.cpu_seconds < LEAST_CPU_SECONDS => {
+            return Ok(unknown(
+                "The server has done too little work since it started.",
+            ));
+        }
+        None => {
+            let share =
+                (process.minor_faults as f64 * touch_ns / 1e9 / process.cpu_seconds).min(1.0);
+            measured += &format!(
+                " At that price, the server's {} page faults since its start took {} of its CPU time.",
+                process.minor_faults,
+                percent(share)
+            );
+            if share < LEAST_SHARE {
+                return Ok(right(measured));
+            }
+            Gain::new(
+                Basis::Estimated,
+                None,
+                "At most that share. The faults of new connections stay.",
+            )
+        }
+    };
     let Some(server) = server else {
         return Ok(needs(
             Need::Connection,
@@ -75,9 +88,6 @@ pub fn judge(facts: &Facts) -> Ruling {
             "{measured} {kept} That is too much of the memory."
         )));
     }
-    let gain = "On one ordinary guest, analytical queries lost nearly all their faults and gained 2%. \
-        The faults of new connections stay.";
-    let gain = Gain::new(Basis::Elsewhere, Some(1.02), gain);
     let (steps, effect) = match facts.is_under_patroni() {
         true => (
             patronis_steps(process.unit.as_deref()),

@@ -72,8 +72,7 @@ pub fn judge(facts: &Facts) -> Ruling {
             facts.kernel.initramfs_tools,
         ));
     }
-    let gain =
-        "Cloudflare reports twice the throughput on fast disks. No figure for PostgreSQL is known.";
+    let gain = "On its own machines, not this one, Cloudflare reports twice the throughput of fast disks. No figure for PostgreSQL is known.";
     let risk = "Some workloads get slower, so measure your own. The flags outlast a boot, so take \
         no_read_workqueue off before an older kernel opens the volume: there it can corrupt data.";
     let gain = Gain::new(Basis::Elsewhere, None, gain);

@@ -64,7 +64,8 @@ pub fn judge(facts: &Facts) -> Ruling {
         nanoseconds(halted_ns),
         nanoseconds(awake_ns)
     );
-    if speedup < LEAST_SPEEDUP {
+    // The share that wake-ups really take is steadier than one run of the probe.
+    if speedup < LEAST_SPEEDUP && !facts.recent.costly.contains(&Item::HaltPolling) {
         return Ok(right(measured));
     }
     if let Some(exposure) = exposure {

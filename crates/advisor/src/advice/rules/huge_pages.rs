@@ -13,9 +13,7 @@ use super::{
     Judged, Ruling, blocked, drop_in, needs, not_applicable, open, refusal_to_alter, right,
     server_here, unknown,
 };
-use crate::advice::{
-    Basis, Change, Effect, Facts, Gain, Item, Need, Step, Trial, initramfs, patroni,
-};
+use crate::advice::{Change, Effect, Facts, Gain, Item, Need, Step, Trial, initramfs, patroni};
 use crate::findings::machine::huge_page_saving;
 
 /// A pool may take at most this share of the machine's memory.
@@ -214,15 +212,14 @@ fn translation(facts: &Facts) -> String {
 }
 
 fn gain(facts: &Facts) -> Gain {
-    const ELSEWHERE: &str =
-        "On one ordinary guest, pgbench -S on 600 MB gained 19%, and analytical queries lost 3%.";
     let why_less = if facts.huge_page_saving_ns.is_some_and(|ns| ns.low <= 0.0) {
-        "only the smaller page tables are known to help"
+        " Expect little here, as only the smaller page tables are known to help."
     } else if facts.may_have_small_host_pages {
-        "the probes find that the host's own pages may be small"
+        " Expect less here, as the probes find that the host's own pages may be small."
     } else {
-        return Gain::new(Basis::Elsewhere, Some(1.19), ELSEWHERE);
+        ""
     };
-    let text = format!("{ELSEWHERE} Expect less here, as {why_less}.");
-    Gain::new(Basis::Elsewhere, None, text)
+    Gain::without_figure(format!(
+        "Lookups in large shared_buffers and new connections gain most, and analytical queries little.{why_less}"
+    ))
 }

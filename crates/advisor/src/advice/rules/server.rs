@@ -1,4 +1,5 @@
-//! The rules for PostgreSQL's own settings. The statistics behind them are totals since a reset.
+//! The rules for PostgreSQL's own settings. The statistics behind them are those of about the last
+//! hour where a daemon knows it, and else the totals since a reset.
 
 use cvmtune_client::facts::ServerFacts;
 use cvmtune_client::settings::advised::Advised;
@@ -30,7 +31,8 @@ fn connected(facts: &Facts) -> Result<&ServerFacts, Box<Judged>> {
 }
 
 fn with_a_workload(facts: &Facts) -> Result<&ServerFacts, Box<Judged>> {
-    let server = Some(connected(facts)?).filter(|it| it.active_seconds >= LEAST_ACTIVE_SECONDS);
+    let server =
+        Some(connected(facts)?).filter(|it| it.statistics.active_seconds >= LEAST_ACTIVE_SECONDS);
     Ok(server.ok_or_else(|| unknown("The server's statistics cover too little work."))?)
 }
 
@@ -46,7 +48,7 @@ fn gain_of(seconds: Option<f64>, server: &ServerFacts, what: &str, caveat: &str)
             "There is no figure, as this machine's memory has not been measured.",
         );
     };
-    let share = (seconds / server.active_seconds).min(1.0);
+    let share = (seconds / server.statistics.active_seconds).min(1.0);
     let text = format!(
         "{what} {} of the server's active time. {caveat}",
         percent(share)
@@ -61,8 +63,9 @@ fn gain_of(seconds: Option<f64>, server: &ServerFacts, what: &str, caveat: &str)
 pub fn shared_buffers(facts: &Facts) -> Ruling {
     let server = with_a_workload(facts)?;
     let (data_bytes, buffers_bytes) = (data_bytes(server)?, server.shared_buffers_bytes);
-    let times_read = server.read_bytes / data_bytes.max(1) as f64;
-    let miss_share = server.read_bytes / (server.read_bytes + server.hit_bytes).max(1.0);
+    let times_read = server.statistics.read_bytes / data_bytes.max(1) as f64;
+    let miss_share = server.statistics.read_bytes
+        / (server.statistics.read_bytes + server.statistics.hit_bytes).max(1.0);
     let mut measured = format!(
         "shared_buffers is {} and misses {} of accesses, so the {} of data has been read {} times over.",
         bytes(buffers_bytes),
@@ -102,8 +105,9 @@ pub fn shared_buffers(facts: &Facts) -> Ruling {
     // track_io_timing may have been on for only a part of the time that the statistics cover.
     let copy_seconds = facts
         .copy_bytes_per_second
-        .map(|rate| server.read_bytes / rate);
+        .map(|rate| server.statistics.read_bytes / rate);
     let gain = match server
+        .statistics
         .read_seconds
         .filter(|&seconds| Some(seconds) > copy_seconds)
     {
@@ -158,18 +162,18 @@ pub fn work_mem(facts: &Facts) -> Ruling {
     let current_bytes = server.work_mem_bytes.ok_or_else(|| {
         unknown("This role, database or DSN has its own work_mem, which hides the server's.")
     })?;
-    if server.temp_files < LEAST_TEMP_FILES {
+    if server.statistics.temp_files < LEAST_TEMP_FILES {
         return Ok(right(format!(
             "Only {:.0} temporary files have been written.",
-            server.temp_files
+            server.statistics.temp_files
         )));
     }
-    let spill_bytes = (server.temp_bytes / server.temp_files) as u64;
+    let spill_bytes = (server.statistics.temp_bytes / server.statistics.temp_files) as u64;
     let mut measured = format!(
         "With work_mem at {}, the server has spilled {} to {:.0} temporary files, of {} on average.",
         bytes(current_bytes),
-        bytes(server.temp_bytes as u64),
-        server.temp_files,
+        bytes(server.statistics.temp_bytes as u64),
+        server.statistics.temp_files,
         bytes(spill_bytes)
     );
     // Rows take more room in memory than in a file.
@@ -195,7 +199,7 @@ pub fn work_mem(facts: &Facts) -> Ruling {
     let gain = gain_of(
         facts
             .copy_bytes_per_second
-            .map(|rate| 2.0 * server.temp_bytes / rate),
+            .map(|rate| 2.0 * server.statistics.temp_bytes / rate),
         server,
         "At this machine's speed, copying the spills out and back took",
         "The disk and the merging cost more, and the largest spills will remain.",
@@ -253,7 +257,7 @@ pub fn io_method(facts: &Facts) -> Ruling {
         if is_cached { "fits" } else { "does not fit" },
         facts.overheads.wakeup_ns.map(wakeup).unwrap_or_default()
     );
-    let gain = "On pgsql-hackers, concurrent scans of cached data were 30% slower with worker than with sync or io_uring. \
+    let gain = "On another machine, as reported on pgsql-hackers, concurrent scans of cached data were 30% slower with worker than with sync or io_uring. \
         Other work gains little.";
     let change = Change {
         refusal: refusal.or_else(|| refusal_to_alter(facts, server, "io_method")),

@@ -1,8 +1,9 @@
 //! The rules, on synthetic machines that are modelled on each cloud's confidential VMs.
 
 mod harm;
+mod recent;
 
-use cvmtune_client::facts::ServerFacts;
+use cvmtune_client::facts::{ServerFacts, Statistics};
 use cvmtune_model::experiment::Rounds;
 use cvmtune_probe::Overheads;
 use cvmtune_telemetry::platform::{
@@ -66,9 +67,12 @@ fn gcp_snp() -> Facts {
             huge_pages: "try".into(),
             huge_pages_needed: Some(4200),
             shared_memory_type: "mmap".into(),
-            hit_bytes: 1e13,
-            read_bytes: 6e9,
-            active_seconds: 2000.0,
+            statistics: Statistics {
+                hit_bytes: 1e13,
+                read_bytes: 6e9,
+                active_seconds: 2000.0,
+                ..Statistics::default()
+            },
             data_bytes: Some(6 * GIB),
             ..ServerFacts::default()
         }),
@@ -121,7 +125,8 @@ fn aws_snp() -> Facts {
         let server = server(facts);
         (server.major, server.io_method, server.has_io_uring) = (18, Some("worker".into()), true);
         (server.shared_buffers_bytes, server.huge_pages_needed) = (128 * MIB, Some(75));
-        (server.read_bytes, server.temp_files, server.temp_bytes) = (1e12, 1000.0, 1e10);
+        let totals = &mut server.statistics;
+        (totals.read_bytes, totals.temp_files, totals.temp_bytes) = (1e12, 1000.0, 1e10);
     })
 }
 
@@ -188,7 +193,7 @@ fn each_cloud_gets_its_own_advice_with_the_largest_gain_first() {
     );
     assert_eq!(
         open_items(&aws_snp()),
-        "halt_polling huge_pages shared_buffers allocator work_mem io_method cost_units"
+        "halt_polling shared_buffers work_mem huge_pages allocator io_method cost_units"
     );
     assert_eq!(
         open_items(&azure_snp()),
@@ -507,7 +512,7 @@ fn a_trial_replaces_the_expected_gain_and_one_without_gain_ends_the_advice() {
     let noisy = after(same(), [0.5, 1.5]);
     assert_eq!(
         (noisy.state, noisy.change.unwrap().gain.basis),
-        (AdviceState::Open, Basis::Elsewhere)
+        (AdviceState::Open, Basis::None)
     );
     // The server has had other buffers since.
     assert_eq!(
@@ -526,7 +531,8 @@ proptest! {
         (server.shared_buffers_bytes, server.max_connections) = (sizes[4], sizes[5]);
         (server.work_mem_bytes, server.data_bytes) = (Some(sizes[6]), Some(sizes[7]));
         server.huge_pages_needed = Some(sizes[8]);
-        (server.read_bytes, server.temp_bytes, server.active_seconds) = (sizes[9] as f64, sizes[10] as f64, sizes[11] as f64);
+        let totals = &mut server.statistics;
+        (totals.read_bytes, totals.temp_bytes, totals.active_seconds) = (sizes[9] as f64, sizes[10] as f64, sizes[11] as f64);
         prop_assert_eq!(advise(&facts).len(), Item::ALL.len());
     }
 }
@@ -537,12 +543,12 @@ fn a_saving_within_its_interval_is_no_reason_for_huge_pages() {
         let saving_ns = Some(cvmtune_probe::Interval { low, high: 15.0 });
         let facts = changed(|facts| facts.huge_page_saving_ns = saving_ns);
         let judged = rules::judge(Item::HugePages, &facts);
-        (judged.measured, judged.change.unwrap().gain.speedup)
+        (judged.measured, judged.change.unwrap().gain.text)
     };
-    let (measured, speedup) = judged(9.0);
+    let (measured, gain) = judged(9.0);
     assert!(measured.contains("take 9.00 to 15.0 ns off"), "{measured}");
-    assert_eq!(speedup, Some(1.19));
-    let (measured, speedup) = judged(-2.0);
+    assert!(!gain.contains("Expect"), "{gain}");
+    let (measured, gain) = judged(-2.0);
     assert!(measured.contains("take nothing off"), "{measured}");
-    assert_eq!(speedup, None);
+    assert!(gain.contains("Expect little here"), "{gain}");
 }

@@ -51,6 +51,17 @@ use super::{Counts, Event, Reading, Unavailable};
 
 pub type PidFiles = BTreeMap<ClusterName, Option<PathBuf>>;
 
+/// A search could find another cluster's postmaster, so only a lone cluster may do without a file.
+pub fn pid_file_of(pid_files: &PidFiles, name: &ClusterName) -> Reading<Option<PathBuf>> {
+    match pid_files.get(name).cloned().flatten() {
+        None if pid_files.len() > 1 => Err(Unavailable::new(
+            "the config has several clusters, and no pid file for this one",
+            format!("set {}.pid_file to its postmaster.pid", name.section()),
+        )),
+        pid_file => Ok(pid_file),
+    }
+}
+
 pub struct Counters {
     root: PathBuf,
     cpus: Reading<Vec<usize>>,
@@ -62,15 +73,8 @@ pub struct Counters {
 impl Counters {
     pub fn open(root: &Path, cpus: Reading<Vec<usize>>, pid_files: &PidFiles) -> Self {
         let now = Instant::now();
-        let follower = |(name, pid_file): (&ClusterName, &Option<PathBuf>)| {
-            // A search could find another cluster's postmaster, and its counts would be wrong.
-            let pid_file = match pid_file {
-                None if pid_files.len() > 1 => Err(Unavailable::new(
-                    "the config has several clusters, and no pid file for this one",
-                    format!("set {}.pid_file to its postmaster.pid", name.section()),
-                )),
-                pid_file => Ok(pid_file.clone()),
-            };
+        let follower = |name: &ClusterName| {
+            let pid_file = pid_file_of(pid_files, name);
             (name.clone(), Follower::new(root, pid_file, now))
         };
         let mut counters = Self {
@@ -78,7 +82,7 @@ impl Counters {
             hardware: Retried::new(Hardware::open(root, &cpus), now),
             clock: Retried::new(open_clock(root, &cpus), now),
             cpus,
-            clusters: pid_files.iter().map(follower).collect(),
+            clusters: pid_files.keys().map(follower).collect(),
         };
         counters.maintain(now);
         counters
