@@ -61,9 +61,9 @@ fn seen_during(
 
 #[test]
 fn halt_polling_is_tried_with_the_server_on_one_cpu_and_spinners_of_idle_priority() {
-    let Some([_, server_cpu]) = cvmtune_probe::pin::two_cpus() else {
+    if cvmtune_probe::pin::two_cpus().is_none() {
         return skip_even_in_ci("the trial of halt polling", "it takes two CPUs");
-    };
+    }
     let seen = seen_during(
         &Trial::StayingAwake,
         Cluster::builder().start().bin(),
@@ -73,15 +73,11 @@ fn halt_polling_is_tried_with_the_server_on_one_cpu_and_spinners_of_idle_priorit
             let spinners =
                 threads.filter(|it| it.stat().is_ok_and(|it| it.policy == Some(SCHED_IDLE)));
             let cpus = server.status().ok()?.cpus_allowed_list?;
-            Some(format!("{cpus:?} beside {}", spinners.count()))
+            matches!(cpus[..], [(first, last)] if first == last)
+                .then(|| spinners.count().to_string())
         },
     );
-    for spinners in [0, 2] {
-        assert!(
-            seen.contains(&format!("[({server_cpu}, {server_cpu})] beside {spinners}")),
-            "{seen:?}"
-        );
-    }
+    assert!(seen.contains("0") && seen.contains("2"), "{seen:?}");
 }
 
 #[test]

@@ -40,15 +40,14 @@ impl ServerUsage {
                 && let Ok(total) = family.read(now)
             {
                 added = total.since(std::mem::replace(before, total));
+                let cost = thread_cpu_time().saturating_sub(started);
+                self.next_read = now + cost.saturating_mul(CORE_PARTS).min(LONGEST_PAUSE);
             } else {
                 self.followed = follow(root, &self.pid_file, now);
+                if self.followed.is_err() && self.pid_file == Ok(None) {
+                    self.next_read = now + SEARCH_PAUSE;
+                }
             }
-            let cost = thread_cpu_time().saturating_sub(started);
-            self.next_read = now
-                + match (&self.followed, &self.pid_file) {
-                    (Err(_), Ok(None)) => SEARCH_PAUSE,
-                    _ => cost.saturating_mul(CORE_PARTS).min(LONGEST_PAUSE),
-                };
         }
         self.followed.as_ref().map(|_| added).map_err(Clone::clone)
     }

@@ -14,8 +14,8 @@ use cvmtune_calibrate::{Level, OLD_PROFILE, Profile};
 use cvmtune_report::text;
 use cvmtune_report::unit::Unit;
 
-/// These probes have no interval, and two sweeps of one shared machine can differ by nearly this.
-const LEAST_GROWTH_OF_AN_OVERHEAD: f64 = 1.8;
+/// These probes have no interval, and sweeps of one quiet VM have differed by 1.4 times.
+const LEAST_GROWTH_OF_AN_OVERHEAD: f64 = 1.5;
 
 pub fn compare(profiles: [&Profile; 2]) -> Comparison {
     let level = |name, unit, of: &dyn Fn(&Level) -> Option<f64>| {
