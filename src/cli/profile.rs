@@ -11,6 +11,8 @@ use super::cluster::Choice;
 use super::files;
 use super::output::Output;
 use super::workload::{AllowVolatile, parse_time};
+use crate::daemon::places::Flags;
+use crate::daemon::store;
 use cvmtune_client::connection::Dsn;
 use cvmtune_report::text::printable;
 use cvmtune_workload::profile::{self, Join, Options, Program, Queries, Subject, Watched};
@@ -112,6 +114,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         warm_up_runs: args.warmup.into(),
         prepare: args.prepare.clone(),
         interrupt: interrupt.clone(),
+        stored_overheads: stored_overheads(args).unwrap_or_default(),
     };
     let profile = profile::profile(subject, &options)?;
     // A profile with no runs must not overwrite an earlier file.
@@ -132,6 +135,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Some(_) if interrupt.has_come() => Ok(Interrupt::EXIT_CODE.into()),
         Some(why) => bail!("{}", printable(why)),
     }
+}
+
+fn stored_overheads(args: &Args) -> Option<cvmtune_probe::Overheads> {
+    let config = args.choice.config(args.config.as_deref()).ok()?;
+    let read = |state_dir: PathBuf| store::read_profile_of_this_machine(&state_dir);
+    let stored = Flags::default()
+        .state_dirs_to_read(&config)
+        .into_iter()
+        .filter_map(read)
+        .next_back()?;
+    Some(stored.level.overheads)
 }
 
 fn subject(args: &Args, interrupt: &Interrupt) -> Result<(String, Subject)> {

@@ -47,6 +47,11 @@ pub fn restore_profile(state_dir: &Path, hardware: &Hardware) -> Option<Profile>
     None
 }
 
+pub fn read_profile_of_this_machine(state_dir: &Path) -> Option<Profile> {
+    let profile = read_profile(&profile_path(state_dir)).ok();
+    profile.filter(|it| it.hardware.difference(&Hardware::here()).is_none())
+}
+
 pub fn save_profile(state_dir: &Path, profile: &Profile) -> Result<()> {
     stored::write(&profile_path(state_dir), profile)
 }

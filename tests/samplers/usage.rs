@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use cvmtune_telemetry::sample::Family;
 use cvmtune_testkit::fake_root;
 
+const STAT: &str = "cpu  1 0 1 1 0 0 0 0 0 0\ncpu0 1\nintr 5 0 5\nprocs_blocked 3\n";
+
 /// A process that has run for `seconds`, and waited for half as long. Its ended children ran for `inherited`.
 fn process(root: &Path, [pid, parent]: [u32; 2], state: char, seconds: u64, inherited: u64) {
     let folder = root.join(format!("proc/{pid}"));
@@ -27,10 +29,7 @@ fn process(root: &Path, [pid, parent]: [u32; 2], state: char, seconds: u64, inhe
 
 #[test]
 fn children_count_once_whether_they_start_run_or_end() {
-    let folder = fake_root(&[(
-        "proc/stat",
-        "cpu  1 0 1 1 0 0 0 0 0 0\ncpu0 1\nintr 5 0 5\n",
-    )]);
+    let folder = fake_root(&[("proc/stat", STAT)]);
     let (root, head) = (folder.path(), 5_000_000);
     process(root, [head, 1], 'S', 1, 0);
     process(root, [head + 1, head], 'S', 100, 0);
@@ -63,4 +62,25 @@ fn children_count_once_whether_they_start_run_or_end() {
 
     fs::remove_dir_all(root.join(format!("proc/{head}"))).unwrap();
     assert!(family.read(now).unwrap_err().cause.contains("has ended"));
+}
+
+#[test]
+fn a_look_counts_a_small_familys_own_sleepers_and_the_machines_for_a_large_one() {
+    for (children, seconds) in [(9, 1.0), (99, 3.0)] {
+        let folder = fake_root(&[("proc/stat", STAT)]);
+        let (root, head) = (folder.path(), 5_000_000);
+        process(root, [head, 1], 'D', 1, 0);
+        (1..=children).for_each(|child| process(root, [head + child, head], 'S', 1, 0));
+        let mut family = Family::of(root, head);
+        let now = Instant::now();
+        let before = family.read(now).unwrap();
+        let added = family
+            .look(now + Duration::from_secs(1))
+            .unwrap()
+            .since(before);
+        assert_eq!(
+            (added.storage_wait_seconds.round(), added.seconds),
+            (seconds, 0.0)
+        );
+    }
 }

@@ -54,10 +54,7 @@ pub fn gather(flags: &Flags, session: &mut Session) -> Result<(Facts, Reading<Br
 
     // The user's own files come last, so that they replace the service's.
     for state_dir in flags.state_dirs_to_read(&session.config) {
-        let profile = store::read_profile(&store::profile_path(&state_dir)).ok();
-        if let Some(profile) =
-            profile.filter(|it| it.hardware.difference(&Hardware::here()).is_none())
-        {
+        if let Some(profile) = store::read_profile_of_this_machine(&state_dir) {
             facts.take_profile(&profile);
         }
         let mut take_stored = || -> Result<()> {

@@ -112,6 +112,9 @@ impl Activity {
     /// Returns the time that one cause took, or the reason that it is unknown.
     pub fn seconds_of(&self, cause: Cause, costs: &Costs) -> Result<f64, String> {
         let (usage, cpu_seconds) = (&self.usage, self.cpu_seconds());
+        let storage_seconds = usage
+            .storage_wait_seconds
+            .min(usage.most_storage_wait_seconds);
         let priced = |count: f64, ns: Option<f64>, what: &str| {
             let ns = ns.ok_or_else(|| format!("the probes have not timed {what}"))?;
             Ok::<_, String>(count * ns / 1e9)
@@ -140,10 +143,9 @@ impl Activity {
             }
             Cause::BounceCopies => {
                 let bytes = own_part * counted(&self.copied_bytes)?;
-                priced(bytes, costs.bounced_byte_ns, "copying")?
-                    .min(cpu_seconds + usage.storage_wait_seconds)
+                priced(bytes, costs.bounced_byte_ns, "copying")?.min(cpu_seconds + storage_seconds)
             }
-            Cause::StorageWait => of_all(usage.storage_wait_seconds)?,
+            Cause::StorageWait => storage_seconds,
             Cause::Steal if usage.is_steal_reported => own_part * usage.machine_steal_seconds,
             Cause::Steal => return Err("the host has reported none since the boot".into()),
             Cause::CoreWait => of_all(usage.core_wait_seconds)?,

@@ -18,6 +18,7 @@ fn activity(change: impl FnOnce(&mut Usage)) -> Activity {
         minor_faults: 5e5,
         core_wait_seconds: 4.0,
         storage_wait_seconds: 3.0,
+        most_storage_wait_seconds: 10.0,
         timeslices: 1e5,
         machine_busy_seconds: 20.0,
         machine_idle_seconds: 18.0,
@@ -69,12 +70,18 @@ fn a_vcpu_that_is_never_idle_or_gets_no_interrupt_is_not_woken() {
 }
 
 #[test]
+fn a_sleep_while_nothing_waits_for_storage_is_no_wait_for_it() {
+    let forking = activity(|it| it.most_storage_wait_seconds = 0.0);
+    assert_eq!(forking.seconds_of(Cause::StorageWait, &COSTS), Ok(0.0));
+}
+
+#[test]
 fn what_is_not_known_is_absent_and_never_zero() {
     let unseen = activity(|it| (it.seen_cpu_seconds, it.is_steal_reported) = (0.1, false));
     let found = unseen.break_down(&Costs::default(), None, 1.0).unwrap();
     assert_eq!(
         (found.shares.len(), found.absent.len()),
-        (0, Cause::ALL.len())
+        (1, Cause::ALL.len() - 1)
     );
     assert!(
         activity(|it| *it = Usage::default())

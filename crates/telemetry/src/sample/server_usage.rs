@@ -8,8 +8,9 @@ use rustix::time::{ClockId, clock_gettime};
 use super::{Family, Postmaster, Reading, Usage, find_postmaster};
 
 /// Reading may take one part in this many of a core, so a server with many connections is read less often.
-const CORE_PARTS: u32 = 4000;
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const CORE_PARTS: u32 = 1000;
+const LEAST_PAUSE: Duration = Duration::from_millis(1500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// Without a pid file, a search reads a file for every process.
 const SEARCH_PAUSE: Duration = Duration::from_secs(10);
 
@@ -30,26 +31,36 @@ impl ServerUsage {
         }
     }
 
-    /// Returns what is new since the last call. It covers no time while a read is not due.
+    /// Returns what is new since the last call. While no read is due, that is only the wait for storage.
     pub fn read(&mut self, root: &Path, now: Instant) -> Reading<Usage> {
-        let mut added = Usage::default();
-        if now >= self.next_read {
-            let started = thread_cpu_time();
-            if let Ok((postmaster, family, before)) = &mut self.followed
-                && postmaster.is_running(root)
-                && let Ok(total) = family.read(now)
-            {
-                added = total.since(std::mem::replace(before, total));
-                let cost = thread_cpu_time().saturating_sub(started);
-                self.next_read = now + cost.saturating_mul(CORE_PARTS).min(LONGEST_PAUSE);
+        let (is_due, started) = (now >= self.next_read, thread_cpu_time());
+        let is_followed = self.followed.is_ok();
+        if let Ok((postmaster, family, before)) = &mut self.followed
+            && postmaster.is_running(root)
+            && let Ok(total) = if is_due {
+                family.read(now)
             } else {
-                self.followed = follow(root, &self.pid_file, now);
-                if self.followed.is_err() && self.pid_file == Ok(None) {
-                    self.next_read = now + SEARCH_PAUSE;
-                }
+                family.look(now)
             }
+        {
+            if is_due {
+                let cost = thread_cpu_time().saturating_sub(started);
+                self.next_read = now
+                    + cost
+                        .saturating_mul(CORE_PARTS)
+                        .clamp(LEAST_PAUSE, LONGEST_PAUSE);
+            }
+            return Ok(total.since(std::mem::replace(before, total)));
         }
-        self.followed.as_ref().map(|_| added).map_err(Clone::clone)
+        if is_due || is_followed {
+            self.followed = follow(root, &self.pid_file, now);
+            let must_search = self.followed.is_err() && self.pid_file == Ok(None);
+            self.next_read = if must_search { now + SEARCH_PAUSE } else { now };
+        }
+        self.followed
+            .as_ref()
+            .map(|_| Usage::default())
+            .map_err(Clone::clone)
     }
 }
 

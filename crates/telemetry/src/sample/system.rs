@@ -54,7 +54,7 @@ fn pressure(directory: &Path) -> Reading<Pressure> {
     })
 }
 
-fn stall(path: &Path) -> Reading<Stall> {
+pub(super) fn stall(path: &Path) -> Reading<Stall> {
     let text = std::fs::read_to_string(path).map_err(|error| {
         Unavailable::new(
             format!(

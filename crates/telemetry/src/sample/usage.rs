@@ -4,7 +4,8 @@
 //! A process that ends hands its CPU time and its faults to its parent, so those two are complete.
 //! Its waits are lost if it starts and ends between two reads, so `seen_cpu_seconds` says how much
 //! of the work they cover. Linux times waits for storage only under `task_delayacct`, which is off
-//! by default, so each read counts the tasks in uninterruptible sleep instead.
+//! by default, so each look counts the tasks in uninterruptible sleep instead. That state has other
+//! causes too, such as `vfork`, so the machine's I/O pressure sets a limit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -16,8 +17,11 @@ use procfs::FromRead;
 use procfs::process::{Schedstat, Stat};
 use serde::{Deserialize, Serialize};
 
-use super::system::unreadable;
+use super::system::{stall, unreadable};
 use super::{Reading, Unavailable};
+
+/// A larger family is taken to be the machine's main user, and gets its count of blocked tasks.
+const MOST_LOOKED_AT: usize = 64;
 
 /// Each field is a sum over the same `seconds` of the clock.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -25,12 +29,14 @@ pub struct Usage {
     pub seconds: f64,
     pub cpu_seconds: f64,
     pub minor_faults: f64,
-    /// The CPU time of the tasks that the next three fields cover.
+    /// The CPU time of the tasks that the next two fields cover.
     pub seen_cpu_seconds: f64,
     pub core_wait_seconds: f64,
-    pub storage_wait_seconds: f64,
     /// How often a task was put on a CPU.
     pub timeslices: f64,
+    pub storage_wait_seconds: f64,
+    /// What that would be if all of the tasks had waited whenever any task of the machine did.
+    pub most_storage_wait_seconds: f64,
     /// The CPU time of all tasks, without that of interrupts.
     pub machine_busy_seconds: f64,
     pub machine_idle_seconds: f64,
@@ -50,6 +56,7 @@ impl Usage {
             seen_cpu_seconds: field(|it| it.seen_cpu_seconds),
             core_wait_seconds: field(|it| it.core_wait_seconds),
             storage_wait_seconds: field(|it| it.storage_wait_seconds),
+            most_storage_wait_seconds: field(|it| it.most_storage_wait_seconds),
             timeslices: field(|it| it.timeslices),
             machine_busy_seconds: field(|it| it.machine_busy_seconds),
             machine_idle_seconds: field(|it| it.machine_idle_seconds),
@@ -82,6 +89,8 @@ pub struct Family {
     strangers: BTreeSet<u32>,
     tasks: BTreeMap<u32, Schedstat>,
     last_read: Instant,
+    last_look: Instant,
+    io_stall_seconds: Option<f64>,
     total: Usage,
 }
 
@@ -95,14 +104,17 @@ impl Family {
             strangers: [std::process::id()].into(),
             tasks: BTreeMap::new(),
             last_read: Instant::now(),
+            last_look: Instant::now(),
+            io_stall_seconds: None,
             total: Usage::default(),
         }
     }
 
     /// Returns totals that never fall. Only the difference between two of them means anything.
     pub fn read(&mut self, now: Instant) -> Reading<Usage> {
-        let machine = machine_totals(&self.proc.join("stat"))?;
+        let (machine, _) = machine_totals(&self.proc.join("stat"))?;
         let processes = self.find_members()?;
+        let mut blocked = 0.0;
         let seconds = (now.saturating_duration_since(self.last_read)).as_secs_f64();
         let mut added = Usage {
             seconds,
@@ -122,14 +134,40 @@ impl Family {
                 added.seen_cpu_seconds += growth(|it| it.sum_exec_runtime) / 1e9;
                 added.core_wait_seconds += growth(|it| it.run_delay) / 1e9;
                 added.timeslices += growth(|it| it.pcount);
-                added.storage_wait_seconds += if state == 'D' { seconds } else { 0.0 };
+                blocked += f64::from(state == 'D');
                 tasks.insert(id, times);
             }
         }
         (self.tasks, self.last_read) = (tasks, now);
         // A child that ends during a read is missing from it, and is in its parent's totals next time.
         self.total = (self.total + added).zip(accounted, f64::max);
-        Ok(self.total)
+        Ok(self.note_blocked(now, blocked))
+    }
+
+    /// Adds only to the wait for storage, which needs many looks, at a cost that does not grow with the family.
+    pub fn look(&mut self, now: Instant) -> Reading<Usage> {
+        let blocked = if self.members.len() > MOST_LOOKED_AT {
+            machine_totals(&self.proc.join("stat"))?.1
+        } else {
+            self.find_members()?
+                .iter()
+                .filter(|it| it.state == 'D')
+                .count() as f64
+        };
+        Ok(self.note_blocked(now, blocked))
+    }
+
+    fn note_blocked(&mut self, now: Instant, blocked: f64) -> Usage {
+        let seconds = now.saturating_duration_since(self.last_look).as_secs_f64();
+        let total = stall(&self.proc.join("pressure/io"))
+            .ok()
+            .map(|it| it.total_seconds);
+        let stalled = (total.zip(self.io_stall_seconds)).map_or(seconds, |(now, then)| now - then);
+        (self.last_look, self.io_stall_seconds) = (now, total);
+        // The pressure is a mean over the CPUs, so even a lone task can wait a few times as long.
+        self.total.most_storage_wait_seconds += stalled * self.tasks.len().max(4) as f64;
+        self.total.storage_wait_seconds += blocked * seconds;
+        self.total
     }
 
     /// Reads the head first, so that a child that ends meanwhile is not counted twice.
@@ -180,8 +218,8 @@ fn ids_in(folder: &Path) -> std::io::Result<BTreeSet<u32>> {
     Ok(fs::read_dir(folder)?.filter_map(id).collect())
 }
 
-/// The procfs crate leaves the interrupts out.
-fn machine_totals(path: &Path) -> Reading<Usage> {
+/// Also returns how many tasks wait for I/O now. The procfs crate leaves the interrupts out.
+fn machine_totals(path: &Path) -> Reading<(Usage, f64)> {
     let text = fs::read_to_string(path).map_err(|error| unreadable(path, error))?;
     let numbers = |name: &str, count| -> Option<Vec<f64>> {
         let line = text.lines().find_map(|line| line.strip_prefix(name))?;
@@ -190,19 +228,24 @@ fn machine_totals(path: &Path) -> Reading<Usage> {
             .map(|it| Some(it.parse::<u64>().ok()? as f64))
             .collect()
     };
-    let (cpu, interrupts) = (numbers("cpu ", 8), numbers("intr ", 1));
-    let (Some(&[user, nice, system, idle, iowait, _, _, steal]), Some(&[interrupts])) =
-        (cpu.as_deref(), interrupts.as_deref())
+    let [cpu, interrupts, blocked] = [("cpu ", 8), ("intr ", 1), ("procs_blocked ", 1)]
+        .map(|(name, count)| numbers(name, count));
+    let (
+        Some(&[user, nice, system, idle, iowait, _, _, steal]),
+        Some(&[interrupts]),
+        Some(&[blocked]),
+    ) = (cpu.as_deref(), interrupts.as_deref(), blocked.as_deref())
     else {
-        return Err(unreadable(path, "it lacks the CPU times or the interrupts"));
+        return Err(unreadable(path, "it lacks a line that Linux has"));
     };
     let tick = 1.0 / procfs::ticks_per_second() as f64;
-    Ok(Usage {
+    let totals = Usage {
         machine_busy_seconds: (user + nice + system) * tick,
         machine_idle_seconds: (idle + iowait) * tick,
         machine_steal_seconds: steal * tick,
         machine_interrupts: interrupts,
         is_steal_reported: steal > 0.0,
         ..Usage::default()
-    })
+    };
+    Ok((totals, blocked))
 }

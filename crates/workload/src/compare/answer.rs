@@ -9,7 +9,7 @@ use cvmtune_report::unit::Unit;
 
 /// A cost that grew by less may be noise, and explains little.
 pub(super) const LEAST_GROWTH: f64 = 1.1;
-const LEAST_ADDED_SHARE: f64 = 0.03;
+const LEAST_ADDED_SHARE: f64 = 0.05;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Answer {
@@ -84,11 +84,12 @@ impl Answer {
                 continue;
             };
             let added_share = (confidential.median - plain.median) / busy_seconds;
-            let is_within_the_runs = confidential.median <= plain.worst;
+            let is_faster = self.time_ratio.is_some_and(|ratio| ratio < 0.99);
+            let may_be_noise = is_faster || confidential.median <= plain.worst;
             let mut one = Self::new(None, [(Some(row), cause.items())]);
             self.costs_compared += one.costs_compared;
             match one.grown.pop().filter(|_| added_share >= LEAST_ADDED_SHARE) {
-                Some(grown) if is_within_the_runs => self.uncertain.push(grown.measure),
+                Some(grown) if may_be_noise => self.uncertain.push(grown.measure),
                 grown => leading.extend(grown.map(|it| (added_share, cause, it))),
             }
         }

@@ -38,11 +38,13 @@ pub struct Options {
     /// A shell command that comes before each run, and before each join method.
     pub prepare: Option<String>,
     pub interrupt: Interrupt,
+    /// These stand in for what a busy machine keeps the probes from timing now.
+    pub stored_overheads: cvmtune_probe::Overheads,
 }
 
 /// Stops at the first failure, and keeps the runs before it.
 pub fn profile(mut subject: Subject, options: &Options) -> Result<WorkloadProfile> {
-    let mut recorder = Recorder::start(options.label.clone())?;
+    let mut recorder = Recorder::start(options.label.clone(), &options.stored_overheads)?;
     for number in 0..options.warm_up_runs + options.runs {
         match run(&mut subject, &mut recorder, options) {
             Ok(run) => recorder

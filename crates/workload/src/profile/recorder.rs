@@ -8,6 +8,7 @@ use super::measure::{self, Measure, Measures};
 use super::waits::Waits;
 use super::{Run, Span, WorkloadProfile};
 use cvmtune_advisor::overhead::{Activity, Costs};
+use cvmtune_probe::Overheads;
 use cvmtune_telemetry::platform::{self, Hardware};
 use cvmtune_telemetry::sample::{BounceLog, ProcessCounters, Reading, Tallies, Unavailable, Usage};
 
@@ -30,15 +31,16 @@ pub struct Moment {
 }
 
 impl Recorder {
-    pub fn start(subject: String) -> Result<Self> {
+    pub fn start(subject: String, stored: &Overheads) -> Result<Self> {
         let technology = platform::detect_here().technology;
         let is_bouncing = technology.is_confidential() || platform::is_bouncing_forced();
+        let fresh = cvmtune_probe::run_overheads().0;
         let costs = Costs {
             bounced_byte_ns: match is_bouncing {
                 true => cvmtune_probe::run_copying().ok().map(|rate| 1e9 / rate),
                 false => Some(0.0),
             },
-            ..Costs::of_overheads(&cvmtune_probe::run_overheads().0)
+            ..Costs::of_overheads(&Overheads::of(|it| fresh.ns(it).or(stored.ns(it))))
         };
         Ok(Self {
             is_bouncing,
@@ -123,8 +125,16 @@ impl Recorder {
                 (measure, count.map(convert))
             });
         let mut measures = Measures::from([(Measure::Seconds, (end.at - start.at).as_secs_f64())]);
-        let causes = self.causes(start, end, &bounced);
+        let counts = Vec::from_iter(counts);
+        let faults = counts.iter().find(|it| it.0 == Measure::MinorFaults);
+        let causes = self.causes(
+            start,
+            end,
+            &bounced,
+            faults.and_then(|it| it.1.clone().ok()),
+        );
         for (measure, reading) in counts
+            .into_iter()
             .chain([(Measure::BouncedBytes, bounced)])
             .chain(causes)
         {
@@ -149,13 +159,17 @@ impl Recorder {
         start: &Moment,
         end: &Moment,
         bounced: &Reading<f64>,
+        faults: Option<f64>,
     ) -> Vec<(Measure, Reading<f64>)> {
         let (Some(before), Some(after)) = (start.usage.clone(), end.usage.clone()) else {
             return Vec::new();
         };
         let activity = before.and_then(|before| {
+            let mut usage = after?.since(before);
+            // The counters follow parallel workers too, which are not the backend's children.
+            usage.minor_faults = usage.minor_faults.max(faults.unwrap_or_default());
             Ok(Activity {
-                usage: after?.since(before),
+                usage,
                 copied_bytes: if self.is_bouncing {
                     bounced.clone()
                 } else {

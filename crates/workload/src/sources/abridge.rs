@@ -1,6 +1,6 @@
 //! Shortens statements for a table. An ORM's all begin with a long list of columns, and differ after it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::tokens::words;
 
@@ -21,10 +21,18 @@ pub fn abridge(statements: &[&str]) -> Vec<String> {
         alike
             .entry(head_and_part(&short, tail_at))
             .or_default()
-            .push((whole, at));
+            .push(([short, whole], at));
     }
     let mut abridged = vec![String::new(); statements.len()];
-    for (short, mut group) in alike {
+    for (short, group) in alike {
+        // The select lists come back only if some differ in nothing else.
+        let [shorts, wholes] =
+            [0, 1].map(|form| BTreeSet::from_iter(group.iter().map(|it| &it.0[form])).len());
+        let mut group = Vec::from_iter(
+            group
+                .iter()
+                .map(|(forms, at)| (forms[usize::from(wholes > shorts)].clone(), *at)),
+        );
         group.sort();
         let mut texts = Vec::from_iter(group.iter().map(|it| &it.0));
         texts.dedup();

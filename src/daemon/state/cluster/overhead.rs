@@ -41,7 +41,11 @@ impl Cluster {
         let state = &mut self.overhead;
         let usage = match readings.usage.get(&self.name) {
             Some(Ok(usage)) => *usage,
-            Some(Err(why)) => return state.shown = Some(Err(why.clone())),
+            Some(Err(why)) => {
+                // What came before a gap must not pass for the last minute.
+                state.recent = Recent::default();
+                return state.shown = Some(Err(why.clone()));
+            }
             None => return state.shown = None,
         };
         let misses = readings

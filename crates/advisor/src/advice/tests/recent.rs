@@ -89,3 +89,13 @@ fn old_spills_and_reads_are_no_reason_for_more_memory() {
         [AdviceState::Open; 2]
     );
 }
+
+#[test]
+fn no_restart_is_advised_for_reads_that_take_next_to_no_time() {
+    for (read_bytes, state) in [(1e12, AdviceState::Open), (1.5e11, AdviceState::NoGain)] {
+        let mut facts = aws_snp();
+        server(&mut facts).statistics.read_bytes = read_bytes;
+        facts.recent.take_overhead(overhead(0.0, 0.0));
+        assert_eq!(judge(Item::SharedBuffers, &facts).state, state);
+    }
+}
