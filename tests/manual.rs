@@ -81,3 +81,14 @@ fn the_index_lists_every_page() {
     };
     assert_eq!(pages().iter().find(is_missing), None);
 }
+
+#[test]
+fn the_manual_stays_short() {
+    let is_in_the_manual = |page: &PathBuf| {
+        page.ends_with("README.md") || page.starts_with(Path::new(ROOT).join("docs"))
+    };
+    let manual = Vec::from_iter(pages().into_iter().filter(is_in_the_manual));
+    let words = |page| fs::read_to_string(page).unwrap().split_whitespace().count();
+    let size = (manual.len(), manual.iter().map(words).sum::<usize>());
+    assert!(size.0 <= 24 && size.1 <= 24_000, "{size:?}");
+}
