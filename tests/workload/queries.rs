@@ -54,7 +54,7 @@ fn a_recommendation_is_listed_shown_accepted_and_undone() {
         place.run(&format!("queries {queryid}")).unwrap(),
     );
     assert!(
-        list.contains(&queryid.to_string()) && list.contains("SELECT count(*)"),
+        list.contains(&queryid.to_string()) && list.contains("SELECT … FROM (public.visit v"),
         "{list}"
     );
     assert!(

@@ -160,12 +160,14 @@ check_joins() {
     [[ $(get /) == *"all devices"* ]]
     jq --exit-status '.runs[0].phases | all(.bounce_copy_seconds > 0 and .bounce_copy_seconds < .seconds)' /root/joins.json >/dev/null
     # The daemon's sandbox hides the server's processes, so this shows that the helper reads them.
-    wait_until "the share of bounce copies" has_a_share bounce_copies
+    wait_until "the share of bounce copies" a_cold_scan_has_a_share_of_bounces
     cvmtune status | sed --quiet '/^In the last/,/^No figure/s/^/  /p'
 }
 
-has_a_share() {
-    holds "$(metric "cvmtune_overhead_ratio{cause=\"$1\"" 0) > 0"
+a_cold_scan_has_a_share_of_bounces() {
+    evict_cold
+    sql 'SELECT count(*) FROM cold'
+    holds "$(metric 'cvmtune_overhead_ratio{cause="bounce_copies"' 0) > 0"
 }
 
 bounced_share_is_zero() {
