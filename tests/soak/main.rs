@@ -117,8 +117,9 @@ fn nothing_crashes_stalls_or_grows_and_no_row_is_wrong() {
         .filter(|line| line.contains("ERROR:") || line.contains("WARNING:"))
         // A restart can end a parallel worker before its leader.
         .filter(|line| !line.contains("due to administrator command"))
-        // A parallel worker that starts after its replay was cut off says this, as after any cancel.
+        // A parallel worker that starts after its replay was cut off says one of these, as after any cancel.
         .filter(|line| !line.contains("could not map dynamic shared memory segment"))
+        .filter(|line| !line.contains("could not attach to dynamic shared area"))
         .collect();
     assert!(errors.is_empty(), "{errors:#?}");
     let books = "SELECT (SELECT sum(abalance) FROM pgbench_accounts) = sum(delta) AND (SELECT sum(tbalance) FROM pgbench_tellers) = sum(delta)
