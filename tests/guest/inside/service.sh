@@ -95,7 +95,13 @@ check_removal() {
     dpkg --install /in/revision-2/cvmtune_*.deb >/dev/null
     wait_until "the daemon, installed again" get /healthz
 
-    dpkg --purge postgresql-15-cvmtune cvmtune >/dev/null
+    local backup=/var/lib/cvmtune/cluster-reports/settings-backup.json
+    install -D /dev/null $backup
+    [[ $(dpkg --purge postgresql-15-cvmtune cvmtune 2>&1) == *"Kept $backup"* ]]
+    [[ $(find /var/lib/cvmtune -type f) == "$backup" ]] || fail "the purge did not keep the backup alone"
+    rm $backup
+    dpkg --install /in/revision-2/cvmtune_*.deb >/dev/null
+    dpkg --purge cvmtune >/dev/null
     systemctl start postgresql@15-main
     wait_until "PostgreSQL" sql 'SELECT 1'
     local left
