@@ -124,11 +124,8 @@ fn judge(item: Item, facts: &Facts) -> Advice {
     {
         (change.gain, is_worthwhile) = recent;
     }
-    // The rule's own figure covers the copies, and the share covers the reads from storage.
-    if item == Item::SharedBuffers && facts.recent.overhead.is_some() {
-        let speedup = change.as_ref().and_then(|it| it.gain.speedup);
-        is_worthwhile = facts.recent.costly.contains(&item) || speedup.is_none_or(|it| it >= 1.01);
-    }
+    let speedup = change.as_ref().and_then(|it| it.gain.speedup);
+    is_worthwhile &= !facts.recent.rules_out(item, speedup);
     let trial = change.as_ref().and_then(|change| change.trial.as_ref());
     let verified = (facts.verified.iter())
         .filter(|verified| Some(&verified.trial) == trial)

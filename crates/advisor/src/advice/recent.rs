@@ -14,6 +14,7 @@ use crate::overhead::{Breakdown, Cause};
 pub(super) const LEAST_SHARE: f64 = 0.03;
 /// It then stays until that has fallen to this, so that it does not come and go.
 const LEAST_SHARE_TO_STAY: f64 = 0.01;
+const LEAST_SPEEDUP: f64 = 1.01;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct RecentPast {
@@ -78,6 +79,23 @@ impl RecentPast {
             }
             false => (Gain::new(Basis::Estimated, None, text), false),
         })
+    }
+
+    /// Whether an item that keeps its rule's own gain has too little to lower.
+    pub(super) fn rules_out(&self, item: Item, speedup: Option<f64>) -> bool {
+        let Some(overhead) = self
+            .overhead
+            .as_ref()
+            .filter(|_| !self.costly.contains(&item))
+        else {
+            return false;
+        };
+        match item {
+            // The rule's own figure covers the copies, and the share the reads from storage.
+            Item::SharedBuffers => speedup.is_some_and(|it| it < LEAST_SPEEDUP),
+            Item::IoMethod => share_of(item, overhead).is_some(),
+            _ => false,
+        }
     }
 }
 

@@ -99,3 +99,13 @@ fn no_restart_is_advised_for_reads_that_take_next_to_no_time() {
         assert_eq!(judge(Item::SharedBuffers, &facts).state, state);
     }
 }
+
+#[test]
+fn no_restart_is_advised_for_io_workers_while_wakeups_take_next_to_no_time() {
+    for (wakeups, state) in [(0.1, AdviceState::Open), (0.001, AdviceState::NoGain)] {
+        let mut facts = aws_snp();
+        server(&mut facts).io_method = Some("worker".into());
+        facts.recent.take_overhead(overhead(wakeups, 0.0));
+        assert_eq!(judge(Item::IoMethod, &facts).state, state);
+    }
+}
