@@ -51,7 +51,7 @@ pub fn examine(
         daemon::of_process(&status),
     ];
     findings.extend(running.map_or_else(|| sources::try_here(&config), of_daemon));
-    explain_no_bounces(&mut findings, &detection, platform::is_bouncing_forced());
+    explain_no_bounces(&mut findings, platform::is_bouncing(detection.technology));
     findings.extend(running.and_then(|status| {
         machine::of_profile(
             status,

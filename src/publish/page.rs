@@ -30,12 +30,7 @@ pub fn render(
 ) -> Result<String> {
     let (cluster, status) = (snapshot.clusters.get(name).zip(snapshot.status(name)))
         .context("the config has no such cluster")?;
-    let findings = findings::of_status(
-        &status,
-        snapshot.sweep_period,
-        snapshot.is_bouncing_forced,
-        now,
-    );
+    let findings = findings::of_status(&status, snapshot.sweep_period, snapshot.is_bouncing, now);
     let (state, verdict) = verdict(&status, snapshot.fault(cluster), &findings);
     let parameters = match &status.parameters {
         Some(parameters) => text::parameters(parameters, &status.intervals),

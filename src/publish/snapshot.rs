@@ -47,7 +47,7 @@ pub struct Snapshot {
     pub bounced_share: Option<f64>,
     pub totals: Totals,
     pub sweep_period: Duration,
-    pub is_bouncing_forced: bool,
+    pub is_bouncing: bool,
     pub system: Option<SystemReadings>,
     pub for_advice: AdviceFacts,
     pub clusters: BTreeMap<ClusterName, ClusterSnapshot>,
@@ -122,12 +122,11 @@ impl Snapshot {
         let Some(kernel) = self.for_advice.kernel_settings.clone() else {
             return Vec::new();
         };
-        let is_bouncing = self.is_bouncing_forced || self.platform.technology.is_confidential();
         let mut facts = Facts {
             kernel,
-            is_bouncing,
+            is_bouncing: self.is_bouncing,
             is_tdx: self.platform.technology == Technology::Tdx,
-            pool: self.totals.pool().filter(|_| is_bouncing),
+            pool: self.totals.pool().filter(|_| self.is_bouncing),
             server: cluster.server_facts.clone(),
             drop_ins: self.for_advice.drop_ins.clone(),
             verified: self.for_advice.verified.clone(),

@@ -72,7 +72,7 @@ pub fn full_snapshot() -> Snapshot {
         bounced_share: None,
         totals: Default::default(),
         sweep_period: std::time::Duration::from_hours(1),
-        is_bouncing_forced: false,
+        is_bouncing: false,
         system: None,
         for_advice: Default::default(),
         clusters: Default::default(),

@@ -4,10 +4,7 @@
 //! divided by `sampling.reference_scan_rate`, and is at most 1. Network and write traffic is left
 //! out.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
-
-use cvmtune_telemetry::sample::{Bounces, DeviceBounces, DiskTraffic};
 
 /// A share below this counts as zero, so that `eta_dm` returns fully to its measured level.
 const LEAST_SHARE: f64 = 0.01;
@@ -38,14 +35,4 @@ impl BounceShare {
             0.0
         }
     }
-}
-
-/// Estimates the bounced reads. The tracepoint has no direction, so the disks' ratio is used.
-pub fn bounced_read_bytes(bounces: &Bounces, disks: &BTreeMap<String, DiskTraffic>) -> f64 {
-    let of_device = |(device, bounced): (&String, &DeviceBounces)| {
-        let disk = disks.get(device).filter(|disk| disk.read_bytes > 0)?;
-        let (read, written) = (disk.read_bytes as f64, disk.written_bytes as f64);
-        Some((bounced.bytes as f64 * read / (read + written)).min(read))
-    };
-    bounces.devices.iter().filter_map(of_device).sum()
 }

@@ -17,7 +17,6 @@ mod profile;
 mod steady;
 mod tuned;
 
-pub use bounce_share::bounced_read_bytes;
 pub use counter_factor::CounterState;
 pub use excess::Excess;
 pub use fit::{Check, Fit, Timing};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use cvmtune_model::cost::{Access, KNOT_BYTES, PriceTable, ReadCosts};
 use cvmtune_model::{Name, Parameter, Parameters, Source};
 
-use super::bounce_share::{BounceShare, bounced_read_bytes};
+use super::bounce_share::BounceShare;
 use super::counter_factor::{CounterFactor, CounterState};
 use super::level::Adjustment;
 use super::miss_curve::SHARE_DEAD_BAND;
@@ -89,7 +89,7 @@ impl Live {
         let read_bytes = readings
             .bounces
             .as_ref()
-            .map_or(0.0, |bounces| bounced_read_bytes(bounces, disks));
+            .map_or(0.0, |bounces| bounces.read_bytes(disks));
         self.bounces
             .observe(read_bytes, seconds, policy.bounce_smoothing);
         self.counters.observe(postgres, seconds);

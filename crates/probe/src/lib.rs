@@ -124,6 +124,13 @@ pub fn run_overheads() -> (Overheads, BTreeMap<Overhead, String>) {
     overheads(cpus, &mut Timer::start())
 }
 
+/// Times the overheads now. `stored` may be from before a change, so it only fills in what is too
+/// busy to be timed.
+pub fn run_overheads_or(stored: &Overheads) -> Overheads {
+    let fresh = run_overheads().0;
+    Overheads::of(|it| fresh.ns(it).or(stored.ns(it)))
+}
+
 /// Times copying alone, in bytes per second, in less memory than a sweep takes.
 pub fn run_copying() -> Result<f64, ProbeError> {
     let mut timer = Timer::start();

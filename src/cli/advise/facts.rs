@@ -17,7 +17,6 @@ use cvmtune_advisor::overhead::{Activity, Breakdown, Costs};
 use cvmtune_calibrate::Profile;
 use cvmtune_client::facts::ServerFacts;
 use cvmtune_client::units::Measurement;
-use cvmtune_probe::Overheads;
 use cvmtune_remedy::{drop_ins, verify};
 use cvmtune_telemetry::platform::{self, Hardware, KernelSettings, Technology};
 use cvmtune_telemetry::sample::{
@@ -29,15 +28,14 @@ const WATCH: Duration = Duration::from_secs(2);
 const WATCH_PERIOD: Duration = Duration::from_millis(50);
 const LEAST_WATCHED_SECONDS: f64 = 0.2;
 
-/// Also returns the overhead, or why it is not known.
-pub fn gather(flags: &Flags, session: &mut Session) -> Result<(Facts, Reading<Breakdown>)> {
+pub fn gather(flags: &Flags, session: &mut Session) -> Result<Facts> {
     let root = Path::new("/");
     let ask = |segment: PathBuf| doctor::ask_daemon(&segment, Duration::from_secs(5));
     let daemon = flags.segment_to_read(&session.config).and_then(ask).ok();
     let daemon = daemon.map(|(_, status)| status);
     let server = session.server.as_mut().map(ServerFacts::read).transpose();
     let technology = platform::detect_here().technology;
-    let is_bouncing = technology.is_confidential() || platform::is_bouncing_forced();
+    let is_bouncing = platform::is_bouncing(technology);
     let mut facts = Facts {
         kernel: KernelSettings::read(root)?,
         is_bouncing,
@@ -50,7 +48,9 @@ pub fn gather(flags: &Flags, session: &mut Session) -> Result<(Facts, Reading<Br
         ..Facts::default()
     };
     facts.kernel.ask_dmsetup();
-    take_processes(&mut facts, &session.config);
+    let followed = sample::find_postmaster(root, session.config.chosen().pid_file.as_deref());
+    let followed = followed.ok().map(|it| it.pid);
+    take_processes(&mut facts, followed);
 
     // The user's own files come last, so that they replace the service's.
     for state_dir in flags.state_dirs_to_read(&session.config) {
@@ -80,25 +80,25 @@ pub fn gather(flags: &Flags, session: &mut Session) -> Result<(Facts, Reading<Br
                 .push(format!("The memory was not measured: {error:#}.")),
         }
     }
-    // A profile may be from before a change. It only fills in what is too busy to be measured now.
-    let (stored, (fresh, _)) = (facts.overheads, cvmtune_probe::run_overheads());
-    facts.overheads = Overheads::of(|it| fresh.ns(it).or(stored.ns(it)));
+    facts.overheads = cvmtune_probe::run_overheads_or(&facts.overheads);
 
     // The connection may lead to another server than the one that the daemon follows.
-    let followed = sample::find_postmaster(root, session.config.chosen().pid_file.as_deref()).ok();
     let is_followed = facts.server.as_ref().is_none_or(|server| {
-        server.is_near
-            && (server.postmaster_pid.is_none()
-                || server.postmaster_pid == followed.map(|it| it.pid))
+        server.is_near && (server.postmaster_pid.is_none() || server.postmaster_pid == followed)
     });
     let daemon = daemon.filter(|_| is_followed);
     daemon
         .iter()
         .for_each(|it| facts.take_recent_past(it.recent_past.clone()));
-    let known = facts.overhead.clone().or(daemon.and_then(|it| it.overhead));
-    let breakdown = known.map_or_else(|| watch(&facts), Ok);
+    facts.overhead = facts.overhead.take().or(daemon.and_then(|it| it.overhead));
+    Ok(facts)
+}
+
+/// Returns the overhead, which is watched for if no daemon knows it, or why it is not known.
+pub fn overhead(facts: &mut Facts) -> Reading<Breakdown> {
+    let breakdown = facts.overhead.take().map_or_else(|| watch(facts), Ok);
     facts.overhead = breakdown.clone().ok();
-    Ok((facts, breakdown))
+    breakdown
 }
 
 fn watch(facts: &Facts) -> Reading<Breakdown> {
@@ -156,7 +156,7 @@ fn pool(daemon: Option<&Status>, config: &Config) -> Option<Pool> {
     })
 }
 
-fn take_processes(facts: &mut Facts, config: &Config) {
+fn take_processes(facts: &mut Facts, followed: Option<u32>) {
     let root = Path::new("/");
     let page_bytes = facts.kernel.huge_pages.map(|pool| pool.page_bytes);
     let pids = Vec::from_iter(
@@ -171,11 +171,7 @@ fn take_processes(facts: &mut Facts, config: &Config) {
             .hugetlb_bytes
     };
     facts.least_hugetlb_limit_bytes = pids.iter().filter_map(limit).min();
-    let pid = match &facts.server {
-        Some(server) => server.postmaster_pid,
-        None => (sample::find_postmaster(root, config.chosen().pid_file.as_deref()).ok())
-            .map(|it| it.pid),
-    };
+    let pid = (facts.server.as_ref()).map_or(followed, |server| server.postmaster_pid);
     let all = Vec::from_iter(
         pids.iter()
             .filter_map(|&pid| ServerProcess::read(root, pid, page_bytes)),

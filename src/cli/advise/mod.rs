@@ -106,11 +106,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if let Some(items) = &args.revert {
         return apply::revert(args, items, &mut session).map(|()| ExitCode::SUCCESS);
     }
-    let (mut facts, breakdown) = facts::gather(&args.flags, &mut session)?;
+    let mut facts = facts::gather(&args.flags, &mut session)?;
     if let Some(items) = &args.apply {
         return apply::apply(args, items, &advice::advise(&facts), &mut session)
             .map(|()| ExitCode::SUCCESS);
     }
+    let breakdown = facts::overhead(&mut facts);
     // The trials take minutes, and have no use for the real server.
     session.server = None;
     let code = match &args.verify {

@@ -22,7 +22,7 @@ use super::store;
 use crate::publish::{AdviceFacts, Sweeps, Totals};
 use cvmtune_advisor::health::{self, Health, Healths, Link};
 use cvmtune_advisor::overhead::{Activity, Costs};
-use cvmtune_calibrate::{Profile, bounced_read_bytes};
+use cvmtune_calibrate::Profile;
 use cvmtune_files::config::ClusterName;
 use cvmtune_probe::Sweep;
 use cvmtune_report::text;
@@ -35,7 +35,7 @@ pub struct DaemonState {
     pub config: Config,
     pub clusters: BTreeMap<ClusterName, Cluster>,
     platform: Detection,
-    is_bouncing_forced: bool,
+    is_bouncing: bool,
     profile: Option<Profile>,
     baseline: Option<Profile>,
     state_dir: PathBuf,
@@ -80,8 +80,8 @@ impl DaemonState {
         let mut state = Self {
             config: Config::default(),
             clusters: [(ClusterName::DEFAULT, default.with_writer(writer))].into(),
+            is_bouncing: platform::is_bouncing(detection.technology),
             platform: detection,
-            is_bouncing_forced: platform::is_bouncing_forced(),
             profile,
             baseline: None,
             state_dir,
@@ -206,17 +206,10 @@ impl DaemonState {
         readings: &KernelReadings,
         disks: &BTreeMap<String, DiskTraffic>,
     ) -> MachineCosts {
-        let is_bouncing = self.is_bouncing_forced || self.platform.technology.is_confidential();
         MachineCosts {
             copied_bytes: match &readings.bounces {
-                // swiotlb copies a write once and a read twice.
-                Ok(bounces) => Ok(bounced_read_bytes(bounces, disks)
-                    + bounces
-                        .devices
-                        .values()
-                        .map(|it| it.bytes as f64)
-                        .sum::<f64>()),
-                Err(why) if is_bouncing => Err(why.clone()),
+                Ok(bounces) => Ok(bounces.copied_bytes(disks)),
+                Err(why) if self.is_bouncing => Err(why.clone()),
                 Err(_) => Activity::without_bounces(),
             },
             here: self.profile.as_ref().map(Costs::of).unwrap_or_default(),

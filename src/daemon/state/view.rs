@@ -18,7 +18,7 @@ impl DaemonState {
             bounced_share: self.bounced_share,
             totals: self.totals.clone(),
             sweep_period: self.config.probes.longest_period(),
-            is_bouncing_forced: self.is_bouncing_forced,
+            is_bouncing: self.is_bouncing,
             system: self.system.clone(),
             for_advice: self.for_advice.clone(),
             clusters: clusters

@@ -170,6 +170,30 @@ a_cold_scan_has_a_share_of_bounces() {
     holds "$(metric 'cvmtune_overhead_ratio{cause="bounce_copies"' 0) > 0"
 }
 
+# The same rows are read from a disk that bounces and from one that does not.
+check_bounces_rank_first() {
+    sql 'CREATE UNLOGGED TABLE direct WITH (fillfactor = 10) AS TABLE cold; ANALYZE direct'
+    sql "ALTER SYSTEM SET shared_buffers = '16MB'"
+    restart_postgres
+    runuser -u postgres -- /usr/lib/postgresql/15/bin/createuser --role pg_read_all_data root
+    local table file until
+    for table in direct cold; do
+        file=/var/lib/postgresql/15/main/$(sql "SELECT pg_relation_filepath('$table')")
+        echo "SELECT count(*) FROM $table" >/root/scan.sql
+        cvmtune profile --dsn 'dbname=postgres user=root' --query /root/scan.sql --warmup 2 --runs 15 -o "/root/$table.json" \
+            --prepare "sync; dd if=$file iflag=nocache count=0 status=none" >/dev/null
+    done
+    cvmtune compare --details /root/direct.json /root/cold.json | sed 's/^/  /'
+    until=$((SECONDS + 70))
+    while ((SECONDS < until)); do
+        evict_cold
+        sql 'SELECT count(*) FROM cold' >/dev/null
+    done
+    cvmtune status | sed --quiet '/^In the last/,/^No figure/s/^/  /p'
+    [[ $(cvmtune compare --json /root/direct.json /root/cold.json | jq --raw-output '.answer.grown[0].measure') == 'bounce copies' ]]
+    [[ $(get /metrics | grep '^cvmtune_overhead_ratio' | sort --key 2 --general-numeric-sort | tail --lines 1) == *bounce_copies* ]]
+}
+
 bounced_share_is_zero() {
     [[ $(metric cvmtune_bounced_share) == 0 ]]
 }

@@ -25,12 +25,12 @@ pub const INSTALL_FIX: &str = "install the package postgresql-N-cvmtune or cvmtu
 pub fn of_status(
     status: &Status,
     sweep_period: Duration,
-    is_bouncing_forced: bool,
+    is_bouncing: bool,
     now: Timestamp,
 ) -> Vec<Finding> {
     let mut findings = vec![machine::of_platform(&status.platform)];
     findings.extend(sources::of_daemon(status));
-    sources::explain_no_bounces(&mut findings, &status.platform, is_bouncing_forced);
+    sources::explain_no_bounces(&mut findings, is_bouncing);
     findings.extend(machine::of_profile(status, sweep_period, now));
     findings.extend(machine::of_calibration(status));
     findings.extend(of_extension(status));

@@ -4,7 +4,6 @@ use super::pool::of_pool;
 use super::{Finding, Severity};
 use crate::Status;
 use crate::health::{Health, Link};
-use cvmtune_telemetry::platform::Detection;
 use cvmtune_telemetry::sample::Pool;
 
 pub fn of_daemon(status: &Status) -> Vec<Finding> {
@@ -33,9 +32,8 @@ pub(super) fn of_tasks(
 }
 
 /// On a plain VM a tracepoint that works can still have nothing to report.
-pub fn explain_no_bounces(findings: &mut [Finding], platform: &Detection, is_forced: bool) {
-    if !is_forced
-        && !platform.technology.is_confidential()
+pub fn explain_no_bounces(findings: &mut [Finding], is_bouncing: bool) {
+    if !is_bouncing
         && let Some(finding) = (findings.iter_mut())
             .find(|finding| finding.name == Link::SWIOTLB_BOUNCES && finding.state == Severity::Ok)
     {

@@ -112,9 +112,11 @@ impl Activity {
     /// Returns the time that one cause took, or the reason that it is unknown.
     pub fn seconds_of(&self, cause: Cause, costs: &Costs) -> Result<f64, String> {
         let (usage, cpu_seconds) = (&self.usage, self.cpu_seconds());
-        let storage_seconds = usage
-            .storage_wait_seconds
-            .min(usage.most_storage_wait_seconds);
+        // It comes from a few looks, which can find more waiting than there was time for.
+        let asleep = usage.task_seconds - usage.seen_cpu_seconds - usage.core_wait_seconds;
+        let storage_seconds = (usage.storage_wait_seconds)
+            .min(usage.most_storage_wait_seconds)
+            .min(asleep.max(0.0));
         let priced = |count: f64, ns: Option<f64>, what: &str| {
             let ns = ns.ok_or_else(|| format!("the probes have not timed {what}"))?;
             Ok::<_, String>(count * ns / 1e9)
@@ -143,7 +145,9 @@ impl Activity {
             }
             Cause::BounceCopies => {
                 let bytes = own_part * counted(&self.copied_bytes)?;
-                priced(bytes, costs.bounced_byte_ns, "copying")?.min(cpu_seconds + storage_seconds)
+                // The kernel copies, either for a process or while that waits for the interrupt.
+                let most = (cpu_seconds - usage.user_seconds).max(0.0) + storage_seconds;
+                priced(bytes, costs.bounced_byte_ns, "copying")?.min(most)
             }
             Cause::StorageWait => storage_seconds,
             Cause::Steal if usage.is_steal_reported => own_part * usage.machine_steal_seconds,

@@ -14,6 +14,8 @@ fn activity(change: impl FnOnce(&mut Usage)) -> Activity {
     let mut usage = Usage {
         seconds: 10.0,
         cpu_seconds: 10.0,
+        user_seconds: 8.0,
+        task_seconds: 40.0,
         seen_cpu_seconds: 10.0,
         minor_faults: 5e5,
         core_wait_seconds: 4.0,
@@ -73,6 +75,20 @@ fn a_vcpu_that_is_never_idle_or_gets_no_interrupt_is_not_woken() {
 fn a_sleep_while_nothing_waits_for_storage_is_no_wait_for_it() {
     let forking = activity(|it| it.most_storage_wait_seconds = 0.0);
     assert_eq!(forking.seconds_of(Cause::StorageWait, &COSTS), Ok(0.0));
+}
+
+#[test]
+fn an_estimate_is_never_more_than_there_was_time_for() {
+    let lone = activity(|it| it.task_seconds = 15.0);
+    assert_eq!(lone.seconds_of(Cause::StorageWait, &COSTS), Ok(1.0));
+    let disturbed_probe = Costs {
+        bounced_byte_ns: Some(100.0),
+        ..COSTS
+    };
+    assert_eq!(
+        lone.seconds_of(Cause::BounceCopies, &disturbed_probe),
+        Ok(3.0)
+    );
 }
 
 #[test]

@@ -36,8 +36,12 @@ pub fn detect_here() -> Detection {
     verdict::decide(cpu, &kernel::Kernel::here(cpu))
 }
 
+pub fn is_bouncing(technology: Technology) -> bool {
+    technology.is_confidential() || is_bouncing_forced()
+}
+
 /// Whether the kernel was booted to bounce all DMA, as a confidential VM's does anyway.
-pub fn is_bouncing_forced() -> bool {
+fn is_bouncing_forced() -> bool {
     let forces = |word: &String| {
         word.starts_with("swiotlb=") && word.trim().split(['=', ',']).any(|part| part == "force")
     };

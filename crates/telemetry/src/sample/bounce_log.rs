@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::swiotlb::Swiotlb;
-use super::{Reading, perf};
+use super::{Bounces, Disks, Reading, perf};
 
 const RING_BYTES: u64 = 512 << 10;
 const DRAIN_PERIOD: Duration = Duration::from_millis(20);
@@ -16,6 +16,10 @@ struct Log {
     /// Each entry has a time and the bytes since the previous one. One failed read voids them all.
     entries: Reading<Vec<(Instant, u64)>>,
     lost_events: u64,
+    disks: Disks,
+    /// The bounces since the disks were last read, which `copied_bytes` does not have yet.
+    unsplit: Bounces,
+    copied_bytes: f64,
 }
 
 impl Log {
@@ -30,6 +34,10 @@ impl Log {
                     .fold(0, u64::saturating_add);
                 entries.extend((bytes > 0).then_some((now, bytes)));
                 self.lost_events = self.lost_events.saturating_add(bounces.lost_events);
+                for (device, bounced) in bounces.devices {
+                    let sum = &mut self.unsplit.devices.entry(device).or_default().bytes;
+                    *sum = sum.saturating_add(bounced.bytes);
+                }
             }
             (Ok(_), Err(why)) => self.entries = Err(why),
             (Err(_), _) => {}
@@ -46,6 +54,9 @@ impl BounceLog {
             swiotlb: Swiotlb::open(root, perf::online_cpus(root), RING_BYTES),
             entries: Ok(Vec::new()),
             lost_events: 0,
+            disks: Disks::new(root),
+            unsplit: Bounces::default(),
+            copied_bytes: 0.0,
         })));
         let shared = Arc::downgrade(&log.0);
         let works = |log: &mut Log| {
@@ -63,6 +74,16 @@ impl BounceLog {
     /// Drains the rings, and returns a time at or before which every bounce so far is logged.
     pub fn now(&self) -> Instant {
         self.with(Log::drain)
+    }
+
+    /// The bytes that were copied, up to the last drain. Only the difference of two means anything.
+    pub fn copied_bytes(&self) -> Reading<f64> {
+        self.with(|log| {
+            log.entries.as_ref().map_err(Clone::clone)?;
+            log.copied_bytes +=
+                std::mem::take(&mut log.unsplit).copied_bytes(&log.disks.traffic()?);
+            Ok(log.copied_bytes)
+        })
     }
 
     /// The bytes in each second after `start`; the last second ends early, at `end`.

@@ -27,4 +27,4 @@ pub use reading::*;
 pub use server_process::ServerProcess;
 pub use swiotlb::{Format, Tracer};
 pub use unavailable::{Fix, Unavailable};
-pub use usage::{Family, Usage};
+pub use usage::{Family, Usage, ids_in};

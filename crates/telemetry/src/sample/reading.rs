@@ -51,6 +51,24 @@ pub struct Bounces {
     pub lost_events: u64,
 }
 
+impl Bounces {
+    /// Estimates the bounced reads. The tracepoint has no direction, so the disks' ratio is used.
+    pub fn read_bytes(&self, disks: &BTreeMap<String, DiskTraffic>) -> f64 {
+        let of_device = |(device, bounced): (&String, &DeviceBounces)| {
+            let disk = disks.get(device).filter(|disk| disk.read_bytes > 0)?;
+            let (read, written) = (disk.read_bytes as f64, disk.written_bytes as f64);
+            Some((bounced.bytes as f64 * read / (read + written)).min(read))
+        };
+        self.devices.iter().filter_map(of_device).sum()
+    }
+
+    /// swiotlb copies a write once and a read twice.
+    pub fn copied_bytes(&self, disks: &BTreeMap<String, DiskTraffic>) -> f64 {
+        let mapped: f64 = self.devices.values().map(|it| it.bytes as f64).sum();
+        mapped + self.read_bytes(disks)
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeviceBounces {
     /// Includes `estimated_bytes`.

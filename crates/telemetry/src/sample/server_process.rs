@@ -1,10 +1,12 @@
 //! Reads what a running PostgreSQL shows of itself under /proc, without a connection.
 
 use std::fs;
+use std::ops::Add;
 use std::path::Path;
 
-use procfs::process::{MMPermissions, MMapPath, Process, Stat};
+use procfs::process::{MMPermissions, MMapPath, Process};
 
+use super::Usage;
 use crate::platform::{self, CgroupLimits};
 
 /// Either of these in the environment sets glibc's trim threshold.
@@ -36,13 +38,8 @@ impl ServerProcess {
         let all = procfs::process::all_processes_with_root(root.join("proc")).ok()?;
         let stats = all.filter_map(|process| process.ok()?.stat().ok());
         let children: Vec<_> = stats.filter(|stat| stat.ppid == own.pid).collect();
-        let total = |count: fn(&Stat) -> u64| {
-            (children.iter().chain([&own]).map(count)).fold(0, u64::saturating_add)
-        };
-        let ticks = total(|it| {
-            (it.utime.saturating_add(it.stime))
-                .saturating_add_signed(it.cutime.saturating_add(it.cstime))
-        });
+        let total =
+            (children.iter().map(Usage::accounted_to)).fold(Usage::accounted_to(&own), Usage::add);
         let environment = fs::read(folder.join("environ")).ok();
         Some(Self {
             pid,
@@ -59,8 +56,8 @@ impl ServerProcess {
                 let text = String::from_utf8_lossy(&bytes);
                 TRIM_THRESHOLDS.iter().any(|name| text.contains(name))
             }),
-            minor_faults: total(|it| it.minflt.saturating_add(it.cminflt)),
-            cpu_seconds: ticks as f64 / procfs::ticks_per_second() as f64,
+            minor_faults: total.minor_faults as u64,
+            cpu_seconds: total.cpu_seconds,
         })
     }
 }

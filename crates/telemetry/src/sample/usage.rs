@@ -28,6 +28,10 @@ const MOST_LOOKED_AT: usize = 64;
 pub struct Usage {
     pub seconds: f64,
     pub cpu_seconds: f64,
+    /// The part of that which was spent outside the kernel.
+    pub user_seconds: f64,
+    /// The time for which the tasks existed, added up.
+    pub task_seconds: f64,
     pub minor_faults: f64,
     /// The CPU time of the tasks that the next two fields cover.
     pub seen_cpu_seconds: f64,
@@ -52,6 +56,8 @@ impl Usage {
         Self {
             seconds: field(|it| it.seconds),
             cpu_seconds: field(|it| it.cpu_seconds),
+            user_seconds: field(|it| it.user_seconds),
+            task_seconds: field(|it| it.task_seconds),
             minor_faults: field(|it| it.minor_faults),
             seen_cpu_seconds: field(|it| it.seen_cpu_seconds),
             core_wait_seconds: field(|it| it.core_wait_seconds),
@@ -63,6 +69,20 @@ impl Usage {
             machine_steal_seconds: field(|it| it.machine_steal_seconds),
             machine_interrupts: field(|it| it.machine_interrupts),
             is_steal_reported: self.is_steal_reported || other.is_steal_reported,
+        }
+    }
+
+    /// A process's CPU time and faults, with those of its children that have ended.
+    pub(super) fn accounted_to(process: &Stat) -> Self {
+        let seconds = |own: u64, children| {
+            own.saturating_add_signed(children) as f64 / procfs::ticks_per_second() as f64
+        };
+        let user_seconds = seconds(process.utime, process.cutime);
+        Self {
+            cpu_seconds: user_seconds + seconds(process.stime, process.cstime),
+            user_seconds,
+            minor_faults: process.minflt.saturating_add(process.cminflt) as f64,
+            ..Self::default()
         }
     }
 
@@ -122,10 +142,7 @@ impl Family {
         };
         let (mut accounted, mut tasks) = (machine, BTreeMap::new());
         for process in &processes {
-            let ticks = (process.utime.saturating_add(process.stime))
-                .saturating_add_signed(process.cutime.saturating_add(process.cstime));
-            accounted.cpu_seconds += ticks as f64 / procfs::ticks_per_second() as f64;
-            accounted.minor_faults += process.minflt.saturating_add(process.cminflt) as f64;
+            accounted = accounted + Usage::accounted_to(process);
             for (id, state, times) in self.tasks_of(process) {
                 let before = self.tasks.get(&id);
                 let growth = |of: fn(&Schedstat) -> u64| {
@@ -138,6 +155,7 @@ impl Family {
                 tasks.insert(id, times);
             }
         }
+        added.task_seconds = seconds * tasks.len().max(processes.len()) as f64;
         (self.tasks, self.last_read) = (tasks, now);
         // A child that ends during a read is missing from it, and is in its parent's totals next time.
         self.total = (self.total + added).zip(accounted, f64::max);
@@ -213,7 +231,8 @@ impl Family {
     }
 }
 
-fn ids_in(folder: &Path) -> std::io::Result<BTreeSet<u32>> {
+/// Lists the processes in `/proc`, or the threads in a process's `task`.
+pub fn ids_in(folder: &Path) -> std::io::Result<BTreeSet<u32>> {
     let id = |entry: std::io::Result<fs::DirEntry>| entry.ok()?.file_name().to_str()?.parse().ok();
     Ok(fs::read_dir(folder)?.filter_map(id).collect())
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use procfs::process::Process;
 
-use cvmtune_telemetry::sample::ProcessCounters;
+use cvmtune_telemetry::sample::{ProcessCounters, ids_in};
 
 /// A worker takes about this long to start, and what it does before it is found is not counted.
 const WORKER_CHECK: Duration = Duration::from_millis(2);
@@ -26,8 +26,8 @@ pub fn is_ours(pid: i32) -> bool {
 }
 
 fn pids() -> impl Iterator<Item = i32> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    let ids = ids_in("/proc".as_ref()).unwrap_or_default();
+    ids.into_iter().map(u32::cast_signed)
 }
 
 pub struct Workers {

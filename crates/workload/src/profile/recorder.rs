@@ -27,20 +27,20 @@ pub struct Moment {
     at: Instant,
     tallies: Option<Tallies>,
     bounces_at: Instant,
+    copied_bytes: Reading<f64>,
     pub(super) usage: Option<Reading<Usage>>,
 }
 
 impl Recorder {
     pub fn start(subject: String, stored: &Overheads) -> Result<Self> {
         let technology = platform::detect_here().technology;
-        let is_bouncing = technology.is_confidential() || platform::is_bouncing_forced();
-        let fresh = cvmtune_probe::run_overheads().0;
+        let is_bouncing = platform::is_bouncing(technology);
         let costs = Costs {
             bounced_byte_ns: match is_bouncing {
                 true => cvmtune_probe::run_copying().ok().map(|rate| 1e9 / rate),
                 false => Some(0.0),
             },
-            ..Costs::of_overheads(&Overheads::of(|it| fresh.ns(it).or(stored.ns(it))))
+            ..Costs::of_overheads(&cvmtune_probe::run_overheads_or(stored))
         };
         Ok(Self {
             is_bouncing,
@@ -106,6 +106,11 @@ impl Recorder {
                 counters.read()
             }),
             bounces_at: self.bounces.as_ref().map_or(at, BounceLog::now),
+            copied_bytes: match &self.bounces {
+                _ if !self.is_bouncing => Ok(0.0),
+                Ok(log) => log.copied_bytes(),
+                Err(why) => Err(why.clone()),
+            },
             usage: self.waits.as_ref().map(Waits::read),
         }
     }
@@ -127,12 +132,7 @@ impl Recorder {
         let mut measures = Measures::from([(Measure::Seconds, (end.at - start.at).as_secs_f64())]);
         let counts = Vec::from_iter(counts);
         let faults = counts.iter().find(|it| it.0 == Measure::MinorFaults);
-        let causes = self.causes(
-            start,
-            end,
-            &bounced,
-            faults.and_then(|it| it.1.clone().ok()),
-        );
+        let causes = self.causes(start, end, faults.and_then(|it| it.1.clone().ok()));
         for (measure, reading) in counts
             .into_iter()
             .chain([(Measure::BouncedBytes, bounced)])
@@ -158,7 +158,6 @@ impl Recorder {
         &self,
         start: &Moment,
         end: &Moment,
-        bounced: &Reading<f64>,
         faults: Option<f64>,
     ) -> Vec<(Measure, Reading<f64>)> {
         let (Some(before), Some(after)) = (start.usage.clone(), end.usage.clone()) else {
@@ -170,11 +169,8 @@ impl Recorder {
             usage.minor_faults = usage.minor_faults.max(faults.unwrap_or_default());
             Ok(Activity {
                 usage,
-                copied_bytes: if self.is_bouncing {
-                    bounced.clone()
-                } else {
-                    Ok(0.0)
-                },
+                copied_bytes: (start.copied_bytes.clone())
+                    .and_then(|before| Ok(end.copied_bytes.clone()? - before)),
                 dtlb_misses: Err(Unavailable::without_fix("only a sweep times a TLB miss")),
             })
         });
