@@ -27,8 +27,10 @@ pub fn copy(arena: &mut Arena, timer: &mut Timer) -> Result<f64, ProbeError> {
     let mut from = 0;
     let block_ns = timer.ns_per_unit(WARM_UP, |count| {
         for _ in 0..count {
-            black_box(&mut *memory).copy_within(from..from + BLOCK_BYTES, half + from);
-            from = (from + BLOCK_BYTES) % half;
+            // At a distance of a power of two, source and target would compete for the TLB's sets.
+            let next = (from + BLOCK_BYTES) % half;
+            black_box(&mut *memory).copy_within(from..from + BLOCK_BYTES, half + next);
+            from = next;
         }
     })?;
     Ok(bytes_per_second(block_ns))

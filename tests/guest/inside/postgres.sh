@@ -177,6 +177,7 @@ check_bounces_rank_first() {
     restart_postgres
     runuser -u postgres -- /usr/lib/postgresql/15/bin/createuser --role pg_read_all_data root
     local table file until
+    mkfifo /root/rows
     for table in direct cold; do
         file=/var/lib/postgresql/15/main/$(sql "SELECT pg_relation_filepath('$table')")
         echo "SELECT count(*) FROM $table" >/root/scan.sql
@@ -185,10 +186,13 @@ check_bounces_rank_first() {
     done
     cvmtune compare --details /root/direct.json /root/cold.json | sed 's/^/  /'
     until=$((SECONDS + 70))
+    # One session scans, and each row that comes back starts the next eviction.
+    # shellcheck disable=SC2094
     while ((SECONDS < until)); do
-        evict_cold
-        sql 'SELECT count(*) FROM cold' >/dev/null
-    done
+        echo 'SELECT count(*) FROM cold;'
+        read -r <&3
+        dd if="$file" iflag=nocache count=0 status=none
+    done 3</root/rows | runuser -u postgres -- psql --no-align --tuples-only >/root/rows
     cvmtune status | sed --quiet '/^In the last/,/^No figure/s/^/  /p'
     [[ $(cvmtune compare --json /root/direct.json /root/cold.json | jq --raw-output '.answer.grown[0].measure') == 'bounce copies' ]]
     [[ $(get /metrics | grep '^cvmtune_overhead_ratio' | sort --key 2 --general-numeric-sort | tail --lines 1) == *bounce_copies* ]]
