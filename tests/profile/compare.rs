@@ -193,6 +193,18 @@ fn the_cause_that_added_most_time_is_first_and_one_within_the_runs_is_none() {
         ]
     );
     assert_eq!(answer["uncertain"], json!(["waiting for storage"]));
+
+    let [idle, barely_waiting] = [0.0, 9e-5].map(|core| {
+        let mut profile = quiet.clone();
+        for run in profile["runs"].as_array_mut().unwrap() {
+            run["total"] = json!({"seconds": 0.5, "cpu_seconds": 5e-5, "core_wait_seconds": core});
+        }
+        profile
+    });
+    assert_eq!(
+        compare(&idle, &barely_waiting)["answer"]["grown"],
+        json!([])
+    );
 }
 
 #[test]

@@ -65,22 +65,39 @@ fn children_count_once_whether_they_start_run_or_end() {
 }
 
 #[test]
-fn a_look_counts_a_small_familys_own_sleepers_and_the_machines_for_a_large_one() {
-    for (children, seconds) in [(9, 1.0), (99, 3.0)] {
+fn looks_count_the_familys_own_sleepers_and_not_a_neighbours() {
+    for (children, blocked) in [(9, 1), (99, 0), (99, 2)] {
         let folder = fake_root(&[("proc/stat", STAT)]);
         let (root, head) = (folder.path(), 5_000_000);
-        process(root, [head, 1], 'D', 1, 0);
+        process(root, [head, 1], 'S', 1, 0);
         (1..=children).for_each(|child| process(root, [head + child, head], 'S', 1, 0));
         let mut family = Family::of(root, head);
         let now = Instant::now();
         let before = family.read(now).unwrap();
-        let added = family
-            .look(now + Duration::from_secs(1))
-            .unwrap()
-            .since(before);
+        (1..=blocked).for_each(|child| process(root, [head + child, head], 'D', 1, 0));
+        let looks = (1..=12).map(|second| family.look(now + Duration::from_secs(second)));
+        let added = looks.last().unwrap().unwrap().since(before);
         assert_eq!(
             (added.storage_wait_seconds.round(), added.seconds),
-            (seconds, 0.0)
+            (f64::from(12 * blocked), 0.0)
         );
     }
+}
+
+#[test]
+fn a_family_that_was_followed_before_its_birth_counts_from_nothing() {
+    let folder = fake_root(&[("proc/stat", STAT)]);
+    let (root, head) = (folder.path(), 5_000_000);
+    let (family, first) = Family::unborn(root);
+    process(root, [head, 1], 'R', 4, 0);
+    let total = family.headed_by(head).read(Instant::now()).unwrap();
+    let added = total.since(first.unwrap());
+    assert_eq!(
+        [
+            added.cpu_seconds,
+            added.core_wait_seconds,
+            added.machine_interrupts
+        ],
+        [4.0, 2.0, 0.0]
+    );
 }

@@ -90,7 +90,8 @@ pub fn gather(flags: &Flags, session: &mut Session) -> Result<Facts> {
     daemon
         .iter()
         .for_each(|it| facts.take_recent_past(it.recent_past.clone()));
-    facts.overhead = facts.overhead.take().or(daemon.and_then(|it| it.overhead));
+    let lasting = facts.overhead.take().filter(|_| !facts.recent.has_ended);
+    facts.overhead = lasting.or(daemon.and_then(|it| it.overhead));
     Ok(facts)
 }
 

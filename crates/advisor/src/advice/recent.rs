@@ -20,6 +20,8 @@ const LEAST_SPEEDUP: f64 = 1.01;
 pub struct RecentPast {
     /// The last quarter of an hour or more, once that holds enough work to judge by.
     pub overhead: Option<Breakdown>,
+    /// Whether the server has stopped or gone quiet since, so that `overhead` is not of the present.
+    pub has_ended: bool,
     /// The items whose causes have reached the least share, and have not faded since.
     pub costly: BTreeSet<Item>,
     /// The server's statistics as they were up to an hour ago.
@@ -40,7 +42,7 @@ impl RecentPast {
             share_of(*item, &overhead).is_some_and(|share| share >= least)
         };
         self.costly = Item::ALL.into_iter().filter(is_costly).collect();
-        self.overhead = Some(overhead);
+        (self.overhead, self.has_ended) = (Some(overhead), false);
     }
 
     /// Returns the gain of an item that can lower nothing but a cause with a known share, and

@@ -22,6 +22,8 @@ pub use recent::Recent;
 const LEAST_SEEN: f64 = 0.05;
 /// With this much seen, the wait for a core counts as measured.
 const NEARLY_ALL: f64 = 0.9;
+/// User and system time each move in ticks of 10 ms, so a brief stretch can seem this much longer.
+const ROUNDING_SECONDS: f64 = 0.021;
 
 /// What the kernel counted in one stretch of time.
 #[derive(Debug, Clone, PartialEq)]
@@ -125,6 +127,11 @@ impl Activity {
         // The processes that were not seen are taken to be like the others.
         let of_all = |seen: f64| match usage.seen_cpu_seconds / cpu_seconds {
             _ if usage.seen_cpu_seconds >= cpu_seconds => Ok(seen),
+            _ if usage.timeslices > 0.0
+                && cpu_seconds - usage.seen_cpu_seconds <= ROUNDING_SECONDS =>
+            {
+                Ok(seen)
+            }
             part if part >= LEAST_SEEN => Ok(seen / part),
             _ => {
                 Err("the processes end too soon to be seen, or Linux keeps no schedstat".to_owned())

@@ -105,6 +105,11 @@ fn what_is_not_known_is_absent_and_never_zero() {
             .is_err()
     );
 
+    let brief = activity(|it| {
+        (it.cpu_seconds, it.seen_cpu_seconds, it.core_wait_seconds) = (0.01, 1e-4, 2e-5)
+    });
+    assert_eq!(brief.seconds_of(Cause::CoreWait, &COSTS), Ok(2e-5));
+
     let half_seen = activity(|it| it.seen_cpu_seconds = 5.0);
     assert_eq!(half_seen.seconds_of(Cause::CoreWait, &COSTS), Ok(8.0));
     let found = half_seen.break_down(&COSTS, None, 1.0).unwrap();

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::system::{stall, unreadable};
 use super::{Reading, Unavailable};
 
-/// A larger family is taken to be the machine's main user, and gets its count of blocked tasks.
+/// Of a larger family, each look takes another sample of this size.
 const MOST_LOOKED_AT: usize = 64;
 
 /// Each field is a sum over the same `seconds` of the clock.
@@ -108,6 +108,9 @@ pub struct Family {
     /// The other processes are remembered, so that each is looked at only once.
     strangers: BTreeSet<u32>,
     tasks: BTreeMap<u32, Schedstat>,
+    /// The members that ran before the last read and after the one before.
+    active: BTreeSet<u32>,
+    looks: usize,
     last_read: Instant,
     last_look: Instant,
     io_stall_seconds: Option<f64>,
@@ -123,11 +126,32 @@ impl Family {
             members: BTreeSet::new(),
             strangers: [std::process::id()].into(),
             tasks: BTreeMap::new(),
+            active: BTreeSet::new(),
+            looks: 0,
             last_read: Instant::now(),
             last_look: Instant::now(),
             io_stall_seconds: None,
             total: Usage::default(),
         }
+    }
+
+    /// For a process that is about to start, and is then named with [`Self::headed_by`]. It also
+    /// returns the totals to count from, so that no read falls into the process's first moments.
+    pub fn unborn(root: &Path) -> (Self, Reading<Usage>) {
+        let mut family = Self::of(root, 0);
+        family
+            .strangers
+            .extend(ids_in(&family.proc).unwrap_or_default());
+        let first = machine_totals(&family.proc.join("stat")).map(|(machine, _)| {
+            family.total = machine;
+            family.note_blocked(Instant::now(), 0.0)
+        });
+        (family, first)
+    }
+
+    #[must_use]
+    pub fn headed_by(self, head: u32) -> Self {
+        Self { head, ..self }
     }
 
     /// Returns totals that never fall. Only the difference between two of them means anything.
@@ -141,6 +165,7 @@ impl Family {
             ..Usage::default()
         };
         let (mut accounted, mut tasks) = (machine, BTreeMap::new());
+        self.active.clear();
         for process in &processes {
             accounted = accounted + Usage::accounted_to(process);
             for (id, state, times) in self.tasks_of(process) {
@@ -152,6 +177,9 @@ impl Family {
                 added.core_wait_seconds += growth(|it| it.run_delay) / 1e9;
                 added.timeslices += growth(|it| it.pcount);
                 blocked += f64::from(state == 'D');
+                if state == 'D' || growth(|it| it.pcount) > 0.0 {
+                    self.active.insert(process.pid as u32);
+                }
                 tasks.insert(id, times);
             }
         }
@@ -164,15 +192,28 @@ impl Family {
 
     /// Adds only to the wait for storage, which needs many looks, at a cost that does not grow with the family.
     pub fn look(&mut self, now: Instant) -> Reading<Usage> {
-        let blocked = if self.members.len() > MOST_LOOKED_AT {
-            machine_totals(&self.proc.join("stat"))?.1
+        self.looks = self.looks.wrapping_add(1);
+        let blocked = if self.members.len() <= MOST_LOOKED_AT {
+            let members = self.find_members()?;
+            members.iter().filter(|it| it.state == 'D').count() as f64
+        } else if machine_totals(&self.proc.join("stat"))?.1 == 0.0 {
+            0.0
         } else {
-            self.find_members()?
-                .iter()
-                .filter(|it| it.state == 'D')
-                .count() as f64
+            // A pool's idle connections must not crowd the working ones out of the sample.
+            self.blocked_among(&self.active) + self.blocked_among(&(&self.members - &self.active))
         };
         Ok(self.note_blocked(now, blocked))
+    }
+
+    fn blocked_among(&self, pids: &BTreeSet<u32>) -> f64 {
+        let step = pids.len().div_ceil(MOST_LOOKED_AT / 2).max(1);
+        let sample = pids.iter().skip(self.looks % step).step_by(step);
+        let blocked = sample.filter(|&&pid| self.stat(pid).is_some_and(|it| it.state == 'D'));
+        (blocked.count() * step) as f64
+    }
+
+    fn stat(&self, pid: u32) -> Option<Stat> {
+        Stat::from_file(self.proc.join(format!("{pid}/stat"))).ok()
     }
 
     fn note_blocked(&mut self, now: Instant, blocked: f64) -> Usage {
@@ -190,8 +231,7 @@ impl Family {
 
     /// Reads the head first, so that a child that ends meanwhile is not counted twice.
     fn find_members(&mut self) -> Reading<Vec<Stat>> {
-        let stat = |pid| Stat::from_file(self.proc.join(format!("{pid}/stat"))).ok();
-        let head = stat(self.head)
+        let head = (self.stat(self.head))
             .ok_or_else(|| Unavailable::without_fix(format!("process {} has ended", self.head)))?;
         let running = ids_in(&self.proc).map_err(|error| unreadable(&self.proc, error))?;
         self.strangers.retain(|pid| running.contains(pid));
@@ -200,7 +240,7 @@ impl Family {
         let mut found = vec![head];
         for pid in running {
             let is_wanted = pid != self.head && !self.strangers.contains(&pid);
-            let Some(process) = is_wanted.then(|| stat(pid)).flatten() else {
+            let Some(process) = is_wanted.then(|| self.stat(pid)).flatten() else {
                 continue;
             };
             if self.members.contains(&pid) || self.members.contains(&(process.ppid as u32)) {

@@ -184,7 +184,9 @@ fn answer(
         .into_iter()
         .chain(Cause::WAITS.map(Cause::label));
     let second = |label| Some(comparison.row("total", label)?.confidential?.median);
-    answer.lead_with(causes, parts.filter_map(second).sum());
+    let busy_seconds: f64 = parts.filter_map(second).sum();
+    // A process that was mostly idle has not been slowed by a large share of next to nothing.
+    answer.lead_with(causes, busy_seconds.max(10.0 * tenth_of_time));
     answer
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, PipeReader, Read};
+use std::path::Path;
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +18,7 @@ use super::process::family_of;
 use super::recorder::{Moment, Recorder};
 use super::{Phase, Run};
 use crate::runner::Interrupt;
-use cvmtune_telemetry::sample::{ProcessCounters, Unavailable};
+use cvmtune_telemetry::sample::{Family, ProcessCounters, Unavailable};
 
 /// The descriptor for marks has one digit, because shells redirect to no others.
 const DESCRIPTOR: i32 = 3;
@@ -66,15 +67,16 @@ pub fn run(program: &Program, recorder: &mut Recorder, interrupt: &Interrupt) ->
         run: Run::default(),
     };
     let usage_before = usage_of_children();
+    let (family, first) = Family::unborn(Path::new("/"));
     marking.counters.follow_next_program();
-    marking.begin("(start)".into());
+    let start = marking.recorder.moment(Some(&mut marking.counters));
+    marking
+        .starts
+        .push(("(start)".into(), start.moved_to_now(first.clone())));
     let mut child = command
         .spawn()
         .with_context(|| format!("cannot run {name}"))?;
-    let usage = marking.recorder.follow(child.id());
-    if let Some((_, start)) = marking.starts.first_mut() {
-        start.usage = usage;
-    }
+    (marking.recorder).follow_new(family.headed_by(child.id()), first);
     // `command` keeps the pipe's other end open, so that ours never reads as closed.
     let followed = marking.follow(&child, marks, interrupt);
     let mut run = marking.end();

@@ -91,30 +91,37 @@ impl Queries {
                 fix: Some("run this where PostgreSQL runs, in its container if it has one, and connect without a pooler".into()),
             }),
         }
-        let mut work = || {
-            let run = |query: &Query| {
-                let timeout = runner.options.timeout;
-                runner
-                    .run(query, planner, timeout)
-                    .map_err(|failure| failure.into_error(&query.name))
+        let (mut spans, mut moments) = (Vec::new(), Vec::new());
+        for query in queries {
+            let earlier = moments.len();
+            // The counts must cover what the time does, and not the transaction's set-up.
+            let count = |execute: &mut dyn FnMut()| {
+                let mut workers = Workers::of(pid);
+                moments.push(recorder.moment(counters.as_mut()));
+                match &mut counters {
+                    Some(counters) => workers.follow_during(counters, execute),
+                    None => execute(),
+                }
+                moments.push(recorder.moment(counters.as_mut()));
+                if workers.count > 0 {
+                    recorder.note("Parallel workers are counted with the backend.".into());
+                }
             };
-            queries.iter().map(run).collect::<Result<Vec<_>>>()
-        };
-        let mut workers = Workers::of(pid);
-        let start = recorder.moment(counters.as_mut());
-        let runs = match &mut counters {
-            Some(counters) => workers.follow_during(counters, work)?,
-            None => work()?,
-        };
-        let end = recorder.moment(counters.as_mut());
-        if workers.count > 0 {
-            recorder.note("Parallel workers are counted with the backend.".into());
+            let run = (runner.run_inside(query, planner, runner.options.timeout, count))
+                .map_err(|failure| failure.into_error(&query.name))?;
+            let mut span = match &moments[earlier..] {
+                [start, end] => recorder.span(start, end),
+                _ => Span::default(),
+            };
+            span.timed_out = run.rows.is_none();
+            span.measures.insert(Measure::Seconds, run.ms / 1e3);
+            spans.push(span);
         }
-        let mut span = recorder.span(&start, &end);
-        span.timed_out = runs.iter().any(|run| run.rows.is_none());
-        span.measures
-            .insert(Measure::Seconds, runs.iter().map(|run| run.ms / 1e3).sum());
-        Ok(span)
+        let mut sum = Span::sum(&Vec::from_iter(&spans));
+        if let [start, .., end] = &moments[..] {
+            sum.bounced_bytes_each_second = recorder.span(start, end).bounced_bytes_each_second;
+        }
+        Ok(sum)
     }
 
     /// PostgreSQL uses a method that is switched off where no other will do.

@@ -10,7 +10,9 @@ use super::{Run, Span, WorkloadProfile};
 use cvmtune_advisor::overhead::{Activity, Costs};
 use cvmtune_probe::Overheads;
 use cvmtune_telemetry::platform::{self, Hardware};
-use cvmtune_telemetry::sample::{BounceLog, ProcessCounters, Reading, Tallies, Unavailable, Usage};
+use cvmtune_telemetry::sample::{
+    BounceLog, Family, ProcessCounters, Reading, Tallies, Unavailable, Usage,
+};
 
 const MOST_NOTES: usize = 20;
 
@@ -21,6 +23,7 @@ pub struct Recorder {
     is_bouncing: bool,
     costs: Costs,
     waits: Option<Waits>,
+    followed: Option<u32>,
 }
 
 pub struct Moment {
@@ -28,7 +31,18 @@ pub struct Moment {
     tallies: Option<Tallies>,
     bounces_at: Instant,
     copied_bytes: Reading<f64>,
-    pub(super) usage: Option<Reading<Usage>>,
+    usage: Option<Reading<Usage>>,
+}
+
+impl Moment {
+    /// For work that has not begun, whose time must not include the reading of this moment.
+    pub(super) fn moved_to_now(self, usage: Reading<Usage>) -> Self {
+        Self {
+            at: Instant::now(),
+            usage: Some(usage),
+            ..self
+        }
+    }
 }
 
 impl Recorder {
@@ -46,6 +60,7 @@ impl Recorder {
             is_bouncing,
             costs,
             waits: None,
+            followed: None,
             profile: WorkloadProfile {
                 kind: WorkloadProfile::KIND.into(),
                 version: WorkloadProfile::VERSION,
@@ -59,10 +74,16 @@ impl Recorder {
         })
     }
 
-    /// Reads the waits of this process and its descendants from now on, and returns their totals.
-    pub(super) fn follow(&mut self, pid: u32) -> Option<Reading<Usage>> {
-        self.waits = Waits::of(pid).ok();
-        self.waits.as_ref().map(Waits::read)
+    /// Reads the waits of this process and its descendants from now on.
+    pub(super) fn follow(&mut self, pid: u32) {
+        if self.followed.replace(pid) != Some(pid) {
+            self.waits = Waits::of(pid).ok();
+        }
+    }
+
+    /// Does the same for a family that has just begun.
+    pub(super) fn follow_new(&mut self, family: Family, first: Reading<Usage>) {
+        self.waits = Waits::after(family, first).ok();
     }
 
     /// Marks every measure but time as unavailable.

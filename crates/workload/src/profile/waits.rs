@@ -17,6 +17,11 @@ impl Waits {
     pub fn of(pid: u32) -> std::io::Result<Self> {
         let mut family = Family::of(Path::new("/"), pid);
         let first = family.read(Instant::now());
+        Self::after(family, first)
+    }
+
+    /// Goes on from the totals `first`.
+    pub fn after(family: Family, first: Reading<Usage>) -> std::io::Result<Self> {
         let waits = Self(Arc::new(Mutex::new((family, first))));
         let shared = Arc::downgrade(&waits.0);
         std::thread::Builder::new().spawn(move || {

@@ -159,7 +159,9 @@ impl Runner {
         });
         let volatility = search_path.and_then(|search_path| {
             let mut catalog = self.connection.client.begin_read()?;
-            catalog.set_local(&[statement_timeout(timeout)])?;
+            // The planner expects hundreds of names, and would hash the whole of pg_class for them.
+            let by_index = ["hashjoin", "mergejoin"].map(|it| format!("enable_{it} = off"));
+            catalog.set_local(&[&by_index[..], &[statement_timeout(timeout)]].concat())?;
             let allowed = &self.options.allowed_volatile;
             let changes_role = (self.rights.role_for(query)).is_some_and(|it| it.is_taken_on())
                 || query.settings.iter().any(|it| sources::is_role(it));
@@ -247,6 +249,17 @@ impl Runner {
         planner: &Planner,
         limit: Duration,
     ) -> Result<Run, Failure> {
+        self.run_inside(query, planner, limit, |execute| execute())
+    }
+
+    /// `around` is given the part that is timed, and calls it once.
+    pub fn run_inside(
+        &mut self,
+        query: &Query,
+        planner: &Planner,
+        limit: Duration,
+        around: impl FnOnce(&mut dyn FnMut()),
+    ) -> Result<Run, Failure> {
         self.check_interrupt()?;
         let limit = Duration::from_millis(whole_ms(limit));
         let begun = Instant::now();
@@ -254,10 +267,14 @@ impl Runner {
             // The statement is prepared anew each time, so that no plan is cached.
             let mut statement = transaction.prepare(&query.marked_sql())?;
             let mut digest = Digest::new(query.is_ordered());
-            let started = Instant::now();
-            statement.stream(&query.values, |row| digest.add(row))?;
+            let mut took = Err(Error::new("the query was not run"));
+            around(&mut || {
+                let started = Instant::now();
+                let streamed = statement.stream(&query.values, |row| digest.add(row));
+                took = streamed.map(|()| started.elapsed());
+            });
             Ok(Run {
-                ms: started.elapsed().as_secs_f64() * 1e3,
+                ms: took?.as_secs_f64() * 1e3,
                 rows: Some(digest),
             })
         });

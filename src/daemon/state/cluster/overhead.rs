@@ -39,6 +39,7 @@ impl Cluster {
         machine: &MachineCosts,
     ) {
         let state = &mut self.overhead;
+        state.past.has_ended = true;
         let usage = match readings.usage.get(&self.name) {
             Some(Ok(usage)) => *usage,
             Some(Err(why)) => {
