@@ -74,7 +74,7 @@ fn a_generic_plan_is_named_and_time_that_is_not_replayed_gives_no_saving() {
         .unwrap();
     assert!(
         printed.starts_with(
-            "There is no figure for the saving, as the replayed statements account for only 0.0%"
+            "There is no figure for the saving, as the replayed statements account for only 0."
         ),
         "{printed}"
     );

@@ -141,7 +141,10 @@ pub fn measure(
     Ok(measured)
 }
 
-/// The run is cut off at the logged time, which it need not exceed to explain it.
+const GENERIC_RUNS: usize = 3;
+const LONGEST_STALL_MS: f64 = 1000.0;
+
+/// A run is cut off at the logged time, which it need not exceed to explain it.
 fn generic_plan_ms(runner: &mut Runner, query: &Query) -> Option<f64> {
     let mut generic = query.clone();
     generic
@@ -150,10 +153,15 @@ fn generic_plan_ms(runner: &mut Runner, query: &Query) -> Option<f64> {
     let limit = Duration::try_from_secs_f64(query.logged?.mean_ms / 1e3)
         .ok()?
         .min(runner.options.timeout);
-    runner
-        .run(&generic, &Planner::stock(), limit)
-        .ok()
-        .map(|run| run.ms)
+    let mut fastest_ms = f64::INFINITY;
+    // A stall of the machine must not pass for a slow plan.
+    for _ in 0..GENERIC_RUNS {
+        fastest_ms = fastest_ms.min(runner.run(&generic, &Planner::stock(), limit).ok()?.ms);
+        if fastest_ms > LONGEST_STALL_MS {
+            break;
+        }
+    }
+    Some(fastest_ms)
 }
 
 fn rows_of(lanes: &[Lane], is_stock: bool) -> Vec<Digest> {

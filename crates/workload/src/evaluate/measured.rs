@@ -19,7 +19,7 @@ pub struct Measured {
     /// The different plans, stock's first.
     pub plans: Vec<String>,
     pub learning: Option<Learning>,
-    /// One run of its generic plan, which is made only if it was far slower in the log.
+    /// The fastest run of its generic plan, which is run only if it was far slower in the log.
     pub generic_plan_ms: Option<f64>,
     /// Where a slow query's time goes, and what to do about it.
     #[serde(default)]
