@@ -68,13 +68,18 @@ fn a_generic_plan_is_named_and_time_that_is_not_replayed_gives_no_saving() {
         entry("SELECT id FROM few WHERE nap(id) OR $1 = 1"),
         entry("SELECT $1::int"),
     ];
-    place.write("synthetic.json", &format!("{}\n{}\n", log[0], log[1]));
+    // This is not replayed, and keeps a busy machine's few milliseconds under 0.05% of the log.
+    let vacuum = json!({"message": "duration: 90000 ms  statement: VACUUM few"});
+    place.write(
+        "synthetic.json",
+        &format!("{}\n{}\n{vacuum}\n", log[0], log[1]),
+    );
     let printed = place
         .replay("evaluate synthetic.json --arms pgtune")
         .unwrap();
     assert!(
         printed.starts_with(
-            "There is no figure for the saving, as the replayed statements account for only 0."
+            "There is no figure for the saving, as the replayed statements account for only 0.0%"
         ),
         "{printed}"
     );
